@@ -1,0 +1,1 @@
+"""Stores of bytes. They know no gRPC and no tensors."""

@@ -1,0 +1,1 @@
+"""A caching gateway for the KServe v2 gRPC protocol."""

@@ -1,0 +1,1 @@
+"""A model server, a gateway and some traffic, in one command."""

@@ -1,0 +1,1 @@
+"""Sockets to calls. Nothing here knows about caching."""

@@ -1,0 +1,1 @@
+"""The gRPC services, written once and served by any listener."""

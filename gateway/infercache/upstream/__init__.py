@@ -1,0 +1,1 @@
+"""The model servers behind the gateway: how to reach them and what they serve."""

@@ -1,0 +1,1 @@
+"""Pure functions over the bytes of requests, replies and headers."""

@@ -1,0 +1,1 @@
+"""The gateway's protobuf messages, in a descriptor pool of their own."""
