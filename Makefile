@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python .venv --editable .
+
+.PHONY: demo test lint bench protos
+
+demo: .venv/.project
+	$(BIN)/infercache demo
+
+test: .venv/.dev
+	$(BIN)/python -m tests.support.install triton grpcurl
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python protos/generate.py --check
+
+bench: .venv/.dev
+	$(BIN)/python -m tests.support.install triton h2load
+	$(BIN)/python -m loadtest.bench $(ARGS)
+
+protos: .venv/.dev
+	$(BIN)/python protos/generate.py
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/.project: pyproject.toml | $(BIN)/uv
+	$(INSTALL)
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/uv
+	$(INSTALL) --group dev
+	@touch $@ .venv/.project
