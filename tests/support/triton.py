@@ -10,7 +10,7 @@ import grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from tests.support.install import install, triton_home
-from tests.support.process import Metrics, ServerProcess, free_port, http_get
+from tests.support.process import Metrics, ServerProcess, free_port, http_get, wait_until
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,15 @@ class Triton(ServerProcess):
         return self._call("ModelStatistics", request).model_stats
 
     def executions(self, name):
-        return sum(version.execution_count for version in self.statistics(name))
+        """Triton counts an execution just after replying, so this waits for a steady reading."""
+        readings = [None]
+
+        def is_steady():
+            readings.append(sum(version.execution_count for version in self.statistics(name)))
+            return readings[-1] == readings[-2]
+
+        wait_until(is_steady, f"{name} to fall idle")
+        return readings[-1]
 
     def cache_hits(self, name):
         """Hits in Triton's own response cache."""

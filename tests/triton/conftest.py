@@ -1,0 +1,42 @@
+"""One real Triton, and one gateway that caches all its models, shared by these tests."""
+
+import pytest
+
+from tests.support.calls import Client
+from tests.support.process import GatewayProcess
+from tests.support.triton import Triton
+from tests.triton import models
+
+
+@pytest.fixture(scope="session")
+def triton():
+    flags = ["--grpc-header-forward-pattern=x-tenant"]
+    with Triton(models.ALL, flags=flags, explicit=True) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def gateway(triton):
+    with GatewayProcess("--upstream", triton.address, "--model", "*") as server:
+        yield server
+
+
+@pytest.fixture
+def direct(triton):
+    with Client(triton.address) as client:
+        yield client
+
+
+@pytest.fixture
+def cached(gateway):
+    with Client(gateway.address) as client:
+        yield client
+
+
+@pytest.fixture
+def switch(tmp_path):
+    """A file that exists until the test removes it; see `models.DOUBLE`."""
+    path = tmp_path / "switch"
+    path.touch()
+    yield path
+    path.unlink(missing_ok=True)
