@@ -1,5 +1,6 @@
 """Which rule governs a model."""
 
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from infercache.config.settings import Rule, Settings
@@ -18,3 +19,27 @@ def rule_for(settings: Settings, model_name: str) -> Rule | None:
 def names_exactly(rule: Rule) -> bool:
     """Whether the rule names one model, rather than being a glob."""
     return not any(wildcard in rule.match for wildcard in "*?[")
+
+
+def rules_with(rules: Iterable[Rule], globs: Iterable[str]) -> tuple[Rule, ...]:
+    """The rules, with one more that caches each `--model` glob.
+
+    It goes before the first rule that covers it, and takes that rule's other settings; or else
+    last. So `--model '*'` neither undoes a narrower `cache: false` nor drops a `revision`.
+    """
+    merged = list(rules)
+    for glob in globs:
+        new = Rule(match=glob)
+        at = next((at for at, rule in enumerate(merged) if _covers(rule, new)), len(merged))
+        if at < len(merged):
+            new = merged[at].model_copy(update={"match": glob, "cache": True})
+        merged.insert(at, new)
+    return tuple(merged)
+
+
+def _covers(wide: Rule, narrow: Rule) -> bool:
+    if names_exactly(narrow):
+        return fnmatchcase(narrow.match, wide.match)
+    # Only a star can stand for another glob's wildcards.
+    only_stars = not any(wildcard in wide.match for wildcard in "?[")
+    return wide.match == narrow.match or (only_stars and fnmatchcase(narrow.match, wide.match))

@@ -26,11 +26,19 @@ def _metadata_key(key: str) -> str:
 
 
 def _model_glob(glob: str) -> str:
-    if not glob or glob != glob.strip() or "," in glob:
+    # Stray quotes, commas and placeholders would leave a rule silently matching nothing.
+    if not glob or glob != glob.strip() or re.search("[,'\"$\u2018\u2019\u201c\u201d]", glob):
         raise ValueError(f"{glob!r} can match no model; give one name or glob, such as embed-*")
     return glob
 
 
+def _revision(revision: str) -> str:
+    if "${" in revision:
+        raise ValueError("${...} is not expanded, so it would never change; write the value")
+    return revision
+
+
+Revision = Annotated[str, AfterValidator(_revision)]
 MetadataKey = Annotated[str, AfterValidator(_metadata_key)]
 ModelGlob = Annotated[str, AfterValidator(_model_glob)]
 
@@ -60,7 +68,7 @@ class Rule(Section):
     upstream: str = DEFAULT_UPSTREAM
     cache: bool = True
     ttl: DurationOrNever = Field(default=3600.0, gt=0)
-    revision: str = ""
+    revision: Revision = ""
     ignore_metadata: frozenset[MetadataKey] = frozenset()
 
 

@@ -1,4 +1,4 @@
-"""Addresses, sizes and durations, read as people type them. What could mean two things is refused."""
+"""Addresses, sizes and durations, read as people type them. An ambiguous one is refused."""
 
 import ipaddress
 import math

@@ -1,0 +1,47 @@
+"""`infercache check`: shows what `serve` would do with each model, without listening."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+import uvloop
+
+from infercache.cli.options import gateway_options, settings_from
+from infercache.cli.tables import print_table
+from infercache.config.errors import ConfigError
+from infercache.config.settings import Settings
+from infercache.telemetry.logs import configure_logging
+
+if TYPE_CHECKING:
+    from infercache.app import ModelReport
+
+
+@click.command()
+@gateway_options
+def check(**flags: Any) -> None:
+    """Validate the settings, and show which models would be cached.
+
+    Takes the flags of serve. Exits 2 if an upstream is unreachable or a model is refused.
+    """
+    settings = settings_from(flags)
+    # The table says what the logs would.
+    configure_logging("debug" if settings.log_level == "debug" else "error", settings.log_format)
+    reports = uvloop.run(_check(settings))
+    print_table(["model", "upstream", "versions", "verdict", "why"], map(_row, reports))
+    if refused := [report.explanation for report in reports if report.refused]:
+        raise ConfigError("\n".join(refused))
+    if not any(report.cached for report in reports):
+        click.echo(
+            "\nNo model would be cached. Name one with --model NAME, or all with --model '*'."
+        )
+
+
+async def _check(settings: Settings) -> "list[ModelReport]":
+    from infercache.app import Gateway
+
+    return await Gateway(settings).check()
+
+
+def _row(report: "ModelReport") -> list[str]:
+    verdict = "refused" if report.refused else "cached" if report.cached else "bypassed"
+    why = ": ".join(filter(None, [report.reason, "" if report.refused else report.explanation]))
+    return [report.name, report.upstream, ", ".join(report.versions) or "-", verdict, why]

@@ -1,0 +1,80 @@
+"""`infercache demo`: runs the demonstration and prints what it measured."""
+
+import asyncio
+import os
+from statistics import median
+
+import click
+import uvloop
+
+from infercache.cli.options import default_of
+from infercache.cli.signals import on_stop_signal
+from infercache.cli.tables import print_table
+from infercache.config.units import split_address
+from infercache.telemetry.logs import configure_logging
+
+
+def _address(_context: click.Context, _option: click.Parameter, value: str) -> str:
+    try:
+        split_address(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    return value
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--keep", is_flag=True, help="Stay up afterwards, until Ctrl-C.")
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    default=default_of("listen"),
+    callback=_address,
+    help="The gRPC address; a free port is used if it is taken.",
+)
+@click.option(
+    "--http-listen",
+    metavar="HOST:PORT",
+    default=default_of("http_listen"),
+    callback=_address,
+    help="The metrics address, likewise.",
+)
+def demo(keep: bool, listen: str, http_listen: str) -> None:
+    """Run a small model server, the gateway and some traffic."""
+    # Idle BLAS threads spin, which would disturb the latencies on a small machine.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    configure_logging("warning", "auto")
+    uvloop.run(_demo(keep, listen, http_listen))
+
+
+async def _demo(keep: bool, listen: str, http_listen: str) -> None:
+    from infercache.demo.stack import running_stack
+    from infercache.demo.traffic import DIRECT, grpcurl_line, send_traffic
+
+    async with running_stack(listen, http_listen) as (server, gateway):
+        click.echo(f"Model server on {server.address}, gateway on {gateway.address}.\n")
+        outcome = await send_traffic(server.address, gateway.address)
+        direct = median(outcome.seconds[DIRECT])
+        rows = (_row(route, seconds, direct) for route, seconds in outcome.seconds.items())
+        print_table(["route", "calls", "median", "speed-up"], rows)
+        if outcome.wrong:
+            raise click.ClickException(f"{outcome.wrong} replies differed from the direct ones")
+        if "hit" not in outcome.seconds:
+            raise click.ClickException("the gateway answered no call from its cache")
+        executions = server.executions - len(outcome.seconds[DIRECT])
+        click.echo(
+            f"\nThe model ran {executions} times for {outcome.calls} calls through the gateway.\n"
+            "Every reply equals the model server's own, byte for byte.\n"
+        )
+        stopped = asyncio.Event()
+        on_stop_signal(stopped.set)
+        when = "Run" if keep else "With `infercache demo --keep` running, run"
+        click.echo(f"{when} this twice, and watch infercache-status:\n")
+        click.echo(f"  {grpcurl_line(gateway.address)}\n")
+        if keep:
+            click.echo(f"Metrics are at http://{gateway.http_address}/metrics. Ctrl-C stops.")
+            await stopped.wait()
+
+
+def _row(route: str, seconds: list[float], direct: float) -> list[str]:
+    typical = median(seconds)
+    return [route, str(len(seconds)), f"{typical * 1e3:.2f} ms", f"{direct / typical:.1f}x"]

@@ -1,0 +1,35 @@
+"""The `infercache` command: its subcommands, and how a configuration error ends the process."""
+
+import os
+from typing import Any
+
+import click
+
+from infercache.cli.check import check
+from infercache.cli.demo import demo
+from infercache.cli.serve import serve
+from infercache.config.errors import ConfigError
+
+
+class _Refusal(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ConfigError as error:
+            raise _Refusal(str(error)) from None
+
+
+@click.group(
+    cls=_Commands,
+    commands=[serve, check, demo],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="infercache", prog_name="infercache")
+def main() -> None:
+    """A caching gateway for the KServe v2 (Open Inference) gRPC protocol."""
+    # grpc reads this when it loads, which is why the commands import the gateway late.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")

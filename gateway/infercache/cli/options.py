@@ -1,0 +1,65 @@
+"""The flags that `serve` and `check` share. Each stays text until the loader reads it."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import click
+
+from infercache.config.loader import load_settings
+from infercache.config.settings import Settings
+
+
+def default_of(setting: str) -> str:
+    return str(Settings.model_fields[setting].default)
+
+
+def _setting(name: str, metavar: str, purpose: str) -> Callable[[Any], Any]:
+    """A flag for a top-level setting. A default filled in by click would beat the file."""
+    flag = "--" + name.replace("_", "-")
+    return click.option(flag, metavar=metavar, help=f"{purpose}  [default: {default_of(name)}]")
+
+
+_OPTIONS = [
+    click.option(
+        "--upstream",
+        metavar="HOST:PORT",
+        multiple=True,
+        help="The model server's gRPC address. Repeat it for replicas.",
+    ),
+    click.option(
+        "--model",
+        metavar="GLOB",
+        multiple=True,
+        help="Cache the models that match, as in 'embed-*'. Repeatable.",
+    ),
+    click.option(
+        "--ttl", metavar="DURATION", help="How long an answer is reused, or never.  [default: 1h]"
+    ),
+    click.option("--config", metavar="FILE", help="A YAML file of settings."),
+    _setting("listen", "HOST:PORT", "Where clients connect over gRPC."),
+    _setting("http_listen", "HOST:PORT", "Where /metrics, /livez and /readyz are served."),
+    click.option(
+        "--cache-config",
+        metavar="TYPE,KEY=VALUE",
+        multiple=True,
+        help="A cache's settings in Triton's syntax, as in local,size=256MiB. Repeatable.",
+    ),
+    click.option(
+        "--response-cache-byte-size",
+        metavar="SIZE",
+        help="Triton's older spelling of --cache-config local,size=SIZE.",
+    ),
+    _setting("log_level", "LEVEL", "debug, info, warning or error."),
+    _setting("log_format", "FORMAT", "json, console or auto."),
+]
+
+
+def gateway_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def settings_from(flags: Mapping[str, Any]) -> Settings:
+    return load_settings(flags, os.environ)

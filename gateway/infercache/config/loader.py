@@ -1,0 +1,100 @@
+"""Builds the settings from their three sources: flags over the environment over the file."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from infercache.config import environment, yaml_text
+from infercache.config.draft import Draft, describe
+from infercache.config.errors import ConfigError
+from infercache.config.rules import rules_with
+from infercache.config.settings import DEFAULT_UPSTREAM, Settings
+
+SHORTHANDS: dict[str, Callable[[str], Any]] = {
+    "config": str,
+    "upstream": environment.split_list,
+    "model": environment.split_list,
+    "cache_config": str.split,
+    "response_cache_byte_size": str,
+}
+"""The flags that are not named after a top-level setting, and how each one's variable is read."""
+
+
+def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Settings:
+    """`flags` holds text by flag name, as in `http_listen`; a repeatable flag holds a sequence."""
+    flags = {name: value for name, value in flags.items() if value not in (None, ())}
+    variables = environment.our_variables(environ)
+    shorthands = {_variable(name): name for name in SHORTHANDS}
+    from_environment = {
+        name: SHORTHANDS[name](variables[variable])
+        for variable, name in shorthands.items()
+        if variable in variables
+    }
+    given = from_environment | flags
+
+    draft = Draft()
+    if "config" in given:
+        draft.values, draft.origins = yaml_text.read_file(Path(given["config"]))
+    environment.apply(draft, variables, shorthands)
+    _apply_flags(draft, from_environment, _variable)
+    _apply_flags(draft, flags, _flag)
+    settings = draft.validate()
+    if "model" in given:
+        origin = _flag("model") if "model" in flags else _variable("model")
+        return _with_models(settings, given["model"], origin)
+    return settings
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _variable(name: str) -> str:
+    return environment.variable_name((name,))
+
+
+def _apply_flags(draft: Draft, flags: Mapping[str, Any], origin: Callable[[str], str]) -> None:
+    for name in flags.keys() - SHORTHANDS.keys():
+        draft.put((name,), environment.read_value(flags[name], (name,), origin(name)), origin(name))
+    if "upstream" in flags:
+        addresses = list(flags["upstream"])
+        draft.put(("upstreams", DEFAULT_UPSTREAM, "addresses"), addresses, origin("upstream"))
+    caches = _parse_cache_config(flags.get("cache_config", ()), origin("cache_config"))
+    for kind, values in caches.items():
+        draft.put(("caches", kind), values, origin("cache_config"))
+    if "response_cache_byte_size" in flags:
+        size_origin = origin("response_cache_byte_size")
+        if "size" in caches.get("local", {}):
+            raise ConfigError(
+                f"{size_origin} and {origin('cache_config')} both set caches.local.size; remove one"
+            )
+        draft.put(("caches", "local", "size"), flags["response_cache_byte_size"], size_origin)
+
+
+def _parse_cache_config(arguments: Sequence[str], origin: str) -> dict[str, dict[str, str]]:
+    """Triton's TYPE,KEY=VALUE[,KEY=VALUE]... No message quotes a value: it may be a password."""
+    caches: dict[str, dict[str, str]] = {}
+    for argument in arguments:
+        kind, *pairs = (part.strip() for part in argument.split(","))
+        if not kind.isidentifier() or not pairs or not all("=" in pair[1:] for pair in pairs):
+            raise ConfigError(
+                f"{origin}: write TYPE,KEY=VALUE[,KEY=VALUE]..., as in local,size=256MiB; "
+                "a value with a comma in it belongs in the file"
+            )
+        values = caches.setdefault(kind, {})
+        for pair in pairs:
+            key, value = (part.strip() for part in pair.split("=", maxsplit=1))
+            if key in values:
+                raise ConfigError(f"{origin}: caches.{kind}.{key} is given twice; remove one")
+            values[key] = value
+    return caches
+
+
+def _with_models(settings: Settings, globs: Sequence[str], origin: str) -> Settings:
+    given = {name: getattr(settings, name) for name in settings.model_fields_set}
+    try:
+        return Settings.model_validate(given | {"models": rules_with(settings.models, globs)})
+    except ValidationError as invalid:
+        raise ConfigError(f"{origin}: {describe(invalid.errors()[0])}") from None

@@ -1,0 +1,145 @@
+"""Reads YAML without its guesses about types.
+
+Every scalar stays the text that was typed, for the setting's own type to read. Left to YAML,
+`revision: 1.10` would equal `1.1`, `ttl: 1:30` would be 90, and a model named `no` would be false.
+"""
+
+import codecs
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from infercache.config import schema
+from infercache.config.errors import ConfigError
+from infercache.config.schema import KeyPath, dotted
+
+_LARGEST_FILE = 4 << 20
+_MOST_VALUES = 200_000
+_STANDARD_TAG = "tag:yaml.org,2002:"
+_QUOTE_HINT = "check the indentation and brackets, and quote a value that starts with * or ["
+
+
+def read_file(file: Path) -> tuple[dict[str, Any], dict[KeyPath, str]]:
+    """A file's settings, and the FILE:LINE of each."""
+    reader = _Reader(str(file))
+    values = reader.read(_read_text(file), ())
+    if not isinstance(values, dict):
+        raise ConfigError(f"{file}: must hold settings, each written as `key: value`")
+    return values, reader.origins
+
+
+def read_value(text: str, path: KeyPath, origin: str) -> object:
+    """One setting that is written as YAML outside a file."""
+    return _Reader(origin).read(text, path)
+
+
+def _read_text(file: Path) -> str:
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(_LARGEST_FILE + 1)
+    except OSError as error:
+        raise ConfigError(f"--config: cannot read {file}: {error.strerror}") from None
+    if len(content) > _LARGEST_FILE:
+        raise ConfigError(f"--config: {file} is over 4MiB; is it the configuration file?")
+    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{file}:{line}: is not UTF-8 text; save the file as UTF-8") from None
+
+
+class _Reader:
+    def __init__(self, source: str) -> None:
+        self.origins: dict[KeyPath, str] = {}
+        self._source = source
+        self._values_left = _MOST_VALUES
+
+    def read(self, text: str, path: KeyPath) -> object:
+        try:
+            documents = [
+                node
+                for node in yaml.compose_all(text, yaml.SafeLoader)
+                if node.tag != _STANDARD_TAG + "null"
+            ]
+            if len(documents) > 1:
+                raise self._error(documents[1], "a second YAML document starts; remove the ---")
+            return self._value(documents[0], path) if documents else {}
+        except yaml.MarkedYAMLError as error:
+            raise self._syntax_error(error, text) from None
+        except yaml.reader.ReaderError as error:
+            line = text.count("\n", 0, error.position) + 1
+            raise ConfigError(
+                f"{self._source}:{line}: holds a control character; save it as plain UTF-8 text"
+            ) from None
+        except RecursionError:
+            raise ConfigError(f"{self._source}: nests too deeply, or in itself") from None
+
+    def _value(self, node: yaml.Node, path: KeyPath) -> object:
+        self._values_left -= 1
+        if self._values_left < 0:
+            raise self._error(node, f"expands to over {_MOST_VALUES} values; use fewer aliases")
+        self.origins.setdefault(path, self._place(node))
+        if not node.tag.startswith(_STANDARD_TAG):
+            raise self._error(node, "YAML tags are not read; quote a value that starts with !")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, path)
+        if isinstance(node, yaml.SequenceNode):
+            return [self._value(item, (*path, index)) for index, item in enumerate(node.value)]
+        if node.tag != _STANDARD_TAG + "null":
+            return [node.value] if schema.is_list(path) else node.value
+        if schema.is_list(path):
+            return []
+        if schema.keys_at(path) or schema.is_named_map(path):
+            return {}
+        if path[-1] not in schema.keys_at(path[:-1]):
+            return None  # An unknown key, for validation to name.
+        raise self._error(node, f"{dotted(path)}: has no value; give one, or remove the key")
+
+    def _mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, object]:
+        own: dict[str, object] = {}
+        inherited: dict[str, object] = {}
+        lines: dict[str, int] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._error(key, "a key must be a plain name; is a {{ template }} unfilled?")
+            if key.value in lines:
+                raise self._error(
+                    key,
+                    f"{dotted((*path, key.value))}: is also set on line {lines[key.value]}; "
+                    "remove one",
+                )
+            lines[key.value] = key.start_mark.line + 1
+            if key.tag == _STANDARD_TAG + "merge":
+                for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(base, yaml.MappingNode):
+                        raise self._error(key, "<< must name a section, as in <<: *defaults")
+                    inherited = self._mapping(base, path) | inherited
+            else:
+                self.origins[*path, key.value] = self._place(key)
+                own[key.value] = self._value(value, (*path, key.value))
+        return inherited | own
+
+    def _syntax_error(self, error: yaml.MarkedYAMLError, text: str) -> ConfigError:
+        """Our own words only: PyYAML's quote the line, which may hold a password."""
+        mark = error.problem_mark or error.context_mark
+        if error.context_mark and not (error.context or "").startswith("while parsing a block"):
+            mark = error.context_mark  # Where the unclosed quote or bracket opens.
+        number = mark.line if mark else 0
+        line = "".join(text.splitlines()[number : number + 1])
+        if "\t" in line:
+            mend = "replace its tab with spaces"
+        elif "\xa0" in line:
+            mend = "replace its no-break space with a plain one"
+        elif "quoted scalar" in (error.context or ""):
+            mend = "close the quote, and use single quotes around a backslash"
+        else:
+            mend = _QUOTE_HINT
+        return ConfigError(f"{self._source}:{number + 1}: is not valid YAML; {mend}")
+
+    def _place(self, node: yaml.Node) -> str:
+        return f"{self._source}:{node.start_mark.line + 1}"
+
+    def _error(self, node: yaml.Node, problem: str) -> ConfigError:
+        return ConfigError(f"{self._place(node)}: {problem}")
