@@ -11,7 +11,10 @@ from infercache_backends.entry import Entry
 from infercache_backends.eviction import Gdsf, Ranked
 from infercache_backends.store import Admission, Usage
 
-ENTRY_OVERHEAD = 900
+MAX_ENTRY_SHARE = 0.25
+"""By default, no one entry may push out more than this share of the store."""
+
+ENTRY_OVERHEAD = 800
 """Resident bytes an entry takes beside its key and body; `loadtest.footprint` measures it."""
 
 
@@ -46,7 +49,7 @@ class MemoryStore:
     only the live entries that were given up for room.
     """
 
-    def __init__(self, capacity: int, max_entry_share: float = 0.25) -> None:
+    def __init__(self, capacity: int, max_entry_share: float = MAX_ENTRY_SHARE) -> None:
         if capacity <= 0:
             raise ValueError(f"capacity must be a positive number of bytes, not {capacity}")
         if not 0 < max_entry_share <= 1:
