@@ -1,0 +1,92 @@
+"""Replays public traces through the eviction policy, beside LRU, and compares hit ratios."""
+
+import argparse
+import csv
+import gzip
+from collections import OrderedDict
+from pathlib import Path
+from statistics import mean
+
+from infercache_backends.eviction import Gdsf, Ranked
+from infercache_backends.memory import MAX_ENTRY_SHARE
+from loadtest.report import exit_on_missed, print_table
+
+CAPACITIES = {
+    "nasa": (1_396_404, 13_964_049),
+    "scarab_recs": (2_891_284, 28_912_844),
+    "orm_busy": (902_103, 9_021_030),
+}
+MIN_MEAN = 65.0
+MAX_POINTS_UNDER_LRU = 2.0
+
+
+class Item(Ranked):
+    __slots__ = ("key", "size")
+
+    def __init__(self, key, size):
+        self.key = key
+        self.size = size
+
+
+def read_trace(path):
+    with gzip.open(path, "rt", newline="") as lines:
+        return [(row["key"], int(row["size"])) for row in csv.DictReader(lines)]
+
+
+def gdsf_hits(trace, capacity):
+    """Admits as the memory store does, but with no overhead per entry and equal costs."""
+    policy, held, used, hits = Gdsf(), {}, 0, 0
+    for key, size in trace:
+        if key in held:
+            policy.touch(held[key])
+            hits += 1
+        elif size <= capacity * MAX_ENTRY_SHARE:
+            used += size
+            while used > capacity:
+                used -= held.pop(policy.evict().key).size
+            held[key] = Item(key, size)
+            policy.add(held[key], max(size, 1), cost=1.0)
+    return hits
+
+
+def lru_hits(trace, capacity):
+    held, used, hits = OrderedDict(), 0, 0
+    for key, size in trace:
+        if key in held:
+            held.move_to_end(key)
+            hits += 1
+        elif size <= capacity:
+            used += size
+            while used > capacity:
+                used -= held.popitem(last=False)[1]
+            held[key] = size
+    return hits
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m loadtest.replay", description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder of TRACE.csv.gz, with columns key,size")
+    folder = parser.parse_args().data
+    paths = {name: folder / f"{name}.csv.gz" for name in CAPACITIES}
+    if absent := [path.name for path in paths.values() if not path.is_file()]:
+        parser.error(f"{folder} lacks {', '.join(absent)}; docs/benchmarks.md names the sources")
+
+    rows, ratios, missed = [], [], []
+    for name, path in paths.items():
+        trace = read_trace(path)
+        for capacity in CAPACITIES[name]:
+            lru, gdsf = (100 * hits(trace, capacity) / len(trace) for hits in (lru_hits, gdsf_hits))
+            ratios.append((lru, gdsf))
+            rows.append([name, f"{capacity:,}", f"{lru:.2f}", f"{gdsf:.2f}"])
+            if gdsf < lru - MAX_POINTS_UNDER_LRU:
+                missed.append(f"{name} at {capacity:,} bytes is {lru - gdsf:.2f} points under LRU")
+    lru, gdsf = map(mean, zip(*ratios, strict=True))
+    rows.append(["mean", "", f"{lru:.2f}", f"{gdsf:.2f}"])
+    if gdsf < MIN_MEAN:
+        missed.append(f"the mean hit ratio is {gdsf:.2f}, under {MIN_MEAN}")
+    print_table("Hit ratio, per cent", ["trace", "capacity, bytes", "LRU", "infercache"], rows)
+    exit_on_missed(missed)
+
+
+if __name__ == "__main__":
+    main()
