@@ -1,6 +1,7 @@
 """Every setting, with its type and default."""
 
 import re
+import unicodedata
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
@@ -29,6 +30,8 @@ def _model_glob(glob: str) -> str:
     # Stray quotes, commas and placeholders would leave a rule silently matching nothing.
     if not glob or glob != glob.strip() or re.search("[,'\"$\u2018\u2019\u201c\u201d]", glob):
         raise ValueError(f"{glob!r} can match no model; give one name or glob, such as embed-*")
+    if not glob.isprintable() or not unicodedata.is_normalized("NFKC", glob):
+        raise ValueError(f"{glob!a} holds an invisible or look-alike character; retype it")
     return glob
 
 

@@ -130,7 +130,10 @@ class _Reader:
         line = "".join(text.splitlines()[number : number + 1])
         if "\t" in line:
             mend = "replace its tab with spaces"
-        elif "\xa0" in line:
+        elif line.startswith("```"):
+            mend = "remove the Markdown fence"
+        elif "\xa0" in text:
+            number = text.count("\n", 0, text.index("\xa0"))
             mend = "replace its no-break space with a plain one"
         elif "quoted scalar" in (error.context or ""):
             mend = "close the quote, and use single quotes around a backslash"

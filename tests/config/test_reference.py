@@ -1,0 +1,45 @@
+"""docs/configuration.md names every key, variable and flag, and its example loads."""
+
+import re
+from pathlib import Path
+
+from infercache.cli.serve import serve
+from infercache.config import environment, schema
+from infercache.config.loader import SHORTHANDS, load_settings
+
+PAGE = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+
+
+def missing(names):
+    return [name for name in names if not re.search(rf"`{re.escape(name)}[` ]", PAGE)]
+
+
+def is_value(path):
+    return not (schema.keys_at(path) or schema.is_named_map(path))
+
+
+def test_every_key():
+    paths = filter(is_value, schema.walk(["NAME"]))
+    keys = [schema.dotted(path).replace("[0]", "[]") for path in paths]
+    assert "models[].match" in keys
+    assert missing(keys) == []
+
+
+def test_every_variable():
+    names = [name for name, path in environment.variables([]).items() if is_value(path)]
+    assert missing([*names, *(environment.variable_name((name,)) for name in SHORTHANDS)]) == []
+
+
+def test_no_two_settings_share_a_variable():
+    paths = [path for path in schema.walk(["default"]) if 0 not in path]
+    assert len(environment.variables([])) == len(paths)
+
+
+def test_every_flag():
+    assert missing(flag for option in serve.params for flag in option.opts) == []
+
+
+def test_the_example_loads(tmp_path):
+    file = tmp_path / "example.yaml"
+    file.write_text(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])
+    assert load_settings({"config": str(file)}, {}).models[0].match == "embed-sampler"
