@@ -1,0 +1,50 @@
+"""Plain integers that the request's path adds to, and that metrics read when scraped."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from infercache.telemetry.outcomes import Reason, Status
+
+OTHER_MODELS = "(other)"
+"""The label for names that the upstream does not serve, and for models past the limit."""
+_MAX_MODELS = 2000
+_MAX_VERSIONS = 32
+
+
+@dataclass(slots=True)
+class LookupCounts:
+    """Cache lookups for one version of a model."""
+
+    hits: int = 0
+    misses: int = 0
+    hit_ns: int = 0
+    miss_ns: int = 0
+    insert_ns: int = 0
+
+
+@dataclass(slots=True)
+class ModelCounts:
+    calls: Counter[tuple[Status, Reason | None]] = field(default_factory=Counter)
+    versions: dict[str, LookupCounts] = field(default_factory=dict)
+
+    def version(self, version: str) -> LookupCounts:
+        if version not in self.versions and len(self.versions) >= _MAX_VERSIONS:
+            version = OTHER_MODELS
+        return self.versions.setdefault(version, LookupCounts())
+
+
+class Counters:
+    def __init__(self) -> None:
+        self.models: dict[str, ModelCounts] = {}
+
+    def model(self, name: str) -> ModelCounts:
+        if name not in self.models and len(self.models) >= _MAX_MODELS:
+            name = OTHER_MODELS
+        return self.models.setdefault(name, ModelCounts())
+
+    def lookups(self) -> list[tuple[str, str, LookupCounts]]:
+        return [
+            (name, version, counts)
+            for name, model in self.models.items()
+            for version, counts in model.versions.items()
+        ]

@@ -1,0 +1,66 @@
+"""Structured logs on standard error, at a bounded rate.
+
+Callers log names and counts, never tensors or metadata values. Tracebacks are rendered without
+local variables for the same reason.
+"""
+
+import logging
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable
+
+import structlog
+from structlog.typing import EventDict, FilteringBoundLogger, Processor, WrappedLogger
+
+log: FilteringBoundLogger = structlog.get_logger()
+
+_WINDOW_SECONDS = 60.0
+_LINES_PER_WINDOW = 60
+
+
+class RateLimit:
+    """Lets each kind of event through a few times a minute, and later says how many it dropped."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._window_start = clock()
+        self._seen: Counter[str] = Counter()
+        self._dropped: Counter[str] = Counter()
+
+    def __call__(self, _logger: WrappedLogger, _level: str, event: EventDict) -> EventDict:
+        if self._clock() - self._window_start >= _WINDOW_SECONDS:
+            self._window_start = self._clock()
+            self._seen.clear()
+        kind = event["event"]
+        self._seen[kind] += 1
+        if self._seen[kind] > _LINES_PER_WINDOW:
+            self._dropped[kind] += 1
+            raise structlog.DropEvent
+        if dropped := self._dropped.pop(kind, 0):
+            event["similar_lines_dropped"] = dropped
+        return event
+
+
+def configure_logging(level: str, log_format: str) -> None:
+    """`auto` is readable text on a terminal and JSON lines elsewhere."""
+    renderer: Processor = structlog.processors.JSONRenderer()
+    if log_format == "console" or (log_format == "auto" and sys.stderr.isatty()):
+        renderer = structlog.dev.ConsoleRenderer(
+            colors=sys.stderr.isatty(),
+            exception_formatter=structlog.dev.plain_traceback,
+            repr_native_str=True,
+        )
+    structlog.configure(
+        processors=[
+            RateLimit(),
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.format_exc_info,
+            renderer,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(
+            logging.getLevelNamesMapping()[level.upper()]
+        ),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )

@@ -1,0 +1,33 @@
+"""The words for what became of a call: the same in code, trailers, metrics and logs."""
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    HIT = "hit"
+    MISS = "miss"
+    COALESCED = "coalesced"
+    BYPASS = "bypass"
+
+
+class Reason(StrEnum):
+    """Why a call was bypassed, or its answer not stored."""
+
+    NOT_ENABLED = "not-enabled"
+    UNKNOWN_MODEL = "unknown-model"
+    UNKNOWN_VERSION = "unknown-version"
+    CONFIG_UNAVAILABLE = "config-unavailable"
+    DECOUPLED = "decoupled"
+    SEQUENCE = "sequence"
+    REPLICAS_DIFFER = "replicas-differ"
+    SHARED_MEMORY = "shared-memory"
+    UNKNOWN_FIELD = "unknown-field"
+    INVALID_REQUEST = "invalid-request"
+    NO_STORE = "no-store"
+    ONLY_IF_CACHED = "only-if-cached"
+    ERROR = "error"
+    NO_OUTPUTS = "no-outputs"
+    BAD_SHAPE = "bad-shape"
+    OTHER_VERSION = "other-version"
+    TOO_LARGE = "too-large"
+    ABANDONED = "abandoned"
