@@ -1,0 +1,21 @@
+"""The hash functions that keys are made with."""
+
+import hashlib
+from collections.abc import Callable
+
+import xxhash
+
+Hash = Callable[[bytes | memoryview], bytes]
+
+
+def _sha256(data: bytes | memoryview) -> bytes:
+    return hashlib.sha256(data).digest()
+
+
+HASHES: dict[str, Hash] = {"xxh3": xxhash.xxh3_128_digest, "sha256": _sha256}
+
+
+def length_prefixed(*parts: bytes | str) -> bytes:
+    """Joins parts so that no two different lists give the same bytes."""
+    encoded = (part.encode() if isinstance(part, str) else part for part in parts)
+    return b"".join(len(part).to_bytes(8) + part for part in encoded)

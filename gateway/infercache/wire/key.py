@@ -1,0 +1,90 @@
+"""The cache key: the one function that decides which requests are the same.
+
+A key hashes fixed-size digests of its parts: the scope, the metadata, the envelope and each raw
+tensor. Any change to what is hashed needs a new KEY_FORMAT, so that stored entries just miss.
+"""
+
+from dataclasses import dataclass
+
+from infercache.wire.digest import Hash, length_prefixed
+from infercache.wire.head import Head
+from infercache.wire.request import Envelope, Request
+from infercache_protos import inference
+
+KEY_FORMAT = "1"
+
+
+@dataclass(frozen=True, slots=True)
+class Keyspace:
+    """All that a key holds beside the call itself."""
+
+    hash_bytes: Hash
+    digest: bytes
+    triton: bool
+    ignored_metadata: frozenset[bytes]
+
+
+def keyspace(
+    hash_bytes: Hash,
+    *,
+    upstream: str,
+    model: str,
+    version: str,
+    revision: str,
+    generation: bytes,
+    fingerprint: bytes,
+    triton: bool,
+    ignored_metadata: frozenset[str],
+) -> Keyspace:
+    ignored = sorted(name.lower().encode() for name in ignored_metadata)
+    # What is ignored counts too: an answer to any tenant must not outlive the rule that allowed it.
+    names = length_prefixed(KEY_FORMAT, upstream, model, version, revision, str(triton))
+    digest = hash_bytes(length_prefixed(names, generation, fingerprint, *ignored))
+    return Keyspace(hash_bytes, digest, triton, frozenset(ignored))
+
+
+def derive_key(space: Keyspace, head: Head, request: Request) -> bytes:
+    ignored = space.ignored_metadata
+    metadata = head.digest_without(ignored) if ignored and head.keyed else head.digest
+    return space.hash_bytes(space.digest + metadata + content_digest(space, request))
+
+
+def content_digest(space: Keyspace, request: Request) -> bytes:
+    """The part of the key that comes from the message."""
+    envelope = request.envelope
+    digest, order = envelope.digests.get(space.triton) or _digest_envelope(space, envelope)
+    if tensors := request.tensors:
+        for index in order:
+            digest += space.hash_bytes(tensors[index])
+    return digest
+
+
+def _digest_envelope(space: Keyspace, envelope: Envelope) -> tuple[bytes, list[int]]:
+    """Its digest, and the order in which raw tensors are hashed."""
+    request = envelope.parsed
+    order = list(range(len(request.inputs)))
+    if space.triton:
+        # Triton shows a model neither the order of its inputs, nor how its version was spelled.
+        order.sort(key=[tensor.name for tensor in request.inputs].__getitem__)
+        request = inference.ModelInferRequest(
+            parameters={
+                name: value
+                for name, value in request.parameters.items()
+                if not _only_schedules(name, value)
+            },
+            inputs=[request.inputs[index] for index in order],
+            outputs=request.outputs,
+        )
+    # Deterministic serialisation sorts maps, and like all protobuf it is free of ambiguity.
+    digested = space.hash_bytes(request.SerializeToString(deterministic=True)), order
+    envelope.digests[space.triton] = digested
+    return digested
+
+
+def _only_schedules(name: str, value: inference.InferParameter) -> bool:
+    """Triton refuses these with any other type or sign, and a hit must not hide that."""
+    if name not in ("priority", "timeout"):
+        return False
+    if value.HasField("int64_param"):
+        return value.int64_param >= 0
+    return name == "priority" and value.HasField("uint64_param")

@@ -1,0 +1,11 @@
+"""The paths of the RPCs that the gateway treats specially, or calls itself."""
+
+INFERENCE_SERVICE = "inference.GRPCInferenceService"
+
+
+def inference_method(name: str) -> str:
+    return f"/{INFERENCE_SERVICE}/{name}"
+
+
+MODEL_INFER = inference_method("ModelInfer")
+MODEL_STREAM_INFER = inference_method("ModelStreamInfer")

@@ -1,0 +1,70 @@
+"""How a gRPC call ends."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+Metadata = tuple[tuple[bytes, bytes], ...]
+"""Headers as HTTP/2 carries them, so `-bin` values are in base64."""
+
+
+class Code(IntEnum):
+    OK = 0
+    CANCELLED = 1
+    UNKNOWN = 2
+    INVALID_ARGUMENT = 3
+    DEADLINE_EXCEEDED = 4
+    NOT_FOUND = 5
+    ALREADY_EXISTS = 6
+    PERMISSION_DENIED = 7
+    RESOURCE_EXHAUSTED = 8
+    FAILED_PRECONDITION = 9
+    ABORTED = 10
+    OUT_OF_RANGE = 11
+    UNIMPLEMENTED = 12
+    INTERNAL = 13
+    UNAVAILABLE = 14
+    DATA_LOSS = 15
+    UNAUTHENTICATED = 16
+
+
+ABOUT_THE_REQUEST = frozenset(
+    {
+        Code.INVALID_ARGUMENT,
+        Code.NOT_FOUND,
+        Code.ALREADY_EXISTS,
+        Code.PERMISSION_DENIED,
+        Code.FAILED_PRECONDITION,
+        Code.OUT_OF_RANGE,
+        Code.UNIMPLEMENTED,
+        Code.UNAUTHENTICATED,
+    }
+)
+"""Errors that the same request would meet again. The others may be passing."""
+
+
+@dataclass(slots=True)
+class Reply:
+    """The end of a call. `body` counts only for a unary call that is OK."""
+
+    body: bytes = b""
+    trailers: Metadata = ()
+    initial: Metadata = ()
+    code: Code = Code.OK
+    message: str = ""
+
+
+def failure(code: Code, message: str) -> Reply:
+    """An error of the gateway's own, marked so that nobody looks for it in the upstream."""
+    return Reply(code=code, message=f"infercache: {message}")
+
+
+def over_limit(setting: str, what: str) -> Reply:
+    return failure(Code.RESOURCE_EXHAUSTED, f"{what}; the limit is set by limits.{setting}")
+
+
+class RpcError(Exception):
+    """Ends the call in which it is raised with `reply`."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(reply.message)
+        self.reply = reply
