@@ -1,0 +1,116 @@
+"""The models that one upstream serves, kept current in the background and through outages."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection
+
+from infercache.telemetry.logs import log
+from infercache.upstream.facts import ModelFacts, derive_facts
+from infercache.upstream.replica import Replica
+from infercache.upstream.replicas import Replicas
+from infercache.upstream.survey import Surveyor, UnreachableError
+from infercache.wire.metadata import GrpcMetadata
+
+_LOOKUP_BURST = 32
+_LOOKUPS_PER_SECOND = 4.0
+_MAX_NAME_LENGTH = 512
+
+
+class Catalog:
+    def __init__(self, replicas: Replicas, metadata: GrpcMetadata) -> None:
+        self.replicas = replicas
+        self.models: dict[str, ModelFacts] = {}
+        self.loaded = False
+        self.is_triton = False
+        self.problem = ""
+        """Why no replica answers, if none does."""
+        self.named: Collection[str] = ()
+        """Models to ask about in every refresh, for servers that cannot list theirs."""
+        self.on_change: Callable[[], None] = lambda: None
+        self._metadata = metadata
+        self._surveyors: dict[Replica, Surveyor] = {}
+        self._reports: object = None
+        self._asked: set[str] = set()
+        self._refreshing = asyncio.Lock()
+        self._next_refresh: asyncio.Task[None] | None = None
+        self._allowance = float(_LOOKUP_BURST)
+        self._allowance_at = time.monotonic()
+
+    async def refresh(self) -> None:
+        """Returns after a refresh that began after this call. Callers share one."""
+        if self._next_refresh is None:
+            self._next_refresh = asyncio.create_task(self._refresh_in_turn())
+        await asyncio.shield(self._next_refresh)
+
+    async def look_up(self, name: str) -> None:
+        """Refreshes for a model that the catalog lacks. Invented names cannot raise the rate."""
+        if self.problem or len(name) > _MAX_NAME_LENGTH:
+            return
+        if name not in self._asked:
+            now = time.monotonic()
+            earned = (now - self._allowance_at) * _LOOKUPS_PER_SECOND
+            self._allowance, self._allowance_at = min(_LOOKUP_BURST, self._allowance + earned), now
+            if self._allowance < 1:
+                return
+            self._allowance -= 1
+            self._asked.add(name)
+        await self.refresh()
+
+    def note_served(self, name: str) -> None:
+        """The upstream answered for `name`, so it is worth a lookup whatever the allowance."""
+        if len(self._asked) < 2 * _LOOKUP_BURST and len(name) <= _MAX_NAME_LENGTH:
+            self._asked.add(name)
+
+    async def close(self) -> None:
+        if self._next_refresh is not None:
+            self._next_refresh.cancel()
+        await self.replicas.close()
+
+    async def _refresh_in_turn(self) -> None:
+        async with self._refreshing:
+            self._next_refresh = None
+            asked, self._asked = self._asked, set()
+            await self.replicas.resolve()
+            self._surveyors = {
+                replica: self._surveyors.get(replica) or Surveyor(replica, self._metadata)
+                for replica in self.replicas.all
+            }
+            # A replica with no index must be asked about all that its peers are known to serve.
+            wanted = {*asked, *self.named, *self.models}
+            surveyors = list(self._surveyors.values())
+            problems = await asyncio.gather(*(self._survey(each, wanted) for each in surveyors))
+            answered = [
+                each for each, problem in zip(surveyors, problems, strict=True) if not problem
+            ]
+            # Only now, so that no call reaches a new replica before its models are compared.
+            for surveyor in answered:
+                surveyor.replica.reachable = True
+            if answered:
+                self._publish(answered)
+            self._note_outage(
+                "" if answered else "; ".join(problems) or "its name does not resolve"
+            )
+
+    async def _survey(self, surveyor: Surveyor, wanted: Collection[str]) -> str:
+        replica = surveyor.replica
+        try:
+            await surveyor.survey(wanted)
+        except UnreachableError as error:
+            replica.reachable = False
+            return f"{replica.address}: {error}"
+        return ""
+
+    def _publish(self, surveyors: list[Surveyor]) -> None:
+        reports = [surveyor.served for surveyor in surveyors]
+        is_triton = all(surveyor.server_name == "triton" for surveyor in surveyors)
+        if (reports, is_triton) != (self._reports, self.is_triton):
+            self._reports, self.is_triton, self.loaded = reports, is_triton, True
+            self.models = derive_facts(reports)
+            self.on_change()
+
+    def _note_outage(self, problem: str) -> None:
+        if problem and not self.problem:
+            log.warning("upstream unreachable", upstream=self.replicas.name, problem=problem)
+        elif self.problem and not problem:
+            log.info("upstream reachable", upstream=self.replicas.name)
+        self.problem = problem

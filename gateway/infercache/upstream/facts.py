@@ -1,0 +1,104 @@
+"""What the gateway needs to know about each model, worked out from what replicas report."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import xxhash
+
+from infercache.telemetry.outcomes import Reason
+from infercache.wire.digest import length_prefixed
+from infercache_protos import inference
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    """One model as one replica reports it."""
+
+    versions: frozenset[str]
+    """Empty if the server names none."""
+    description: bytes | None
+    """A digest of its config, or of its metadata on servers without configs. None if refused."""
+    config: inference.ModelConfig | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ModelFacts:
+    name: str
+    versions: frozenset[str]
+    latest: str
+    fingerprint: bytes
+    steps: frozenset[str] = frozenset()
+    """The models in an ensemble, at any depth."""
+    obstacle: Reason | None = None
+    """Why the model cannot be cached, whatever the rules say."""
+    culprit: str = ""
+    """The model that has the obstacle: this one, or one of its steps."""
+    config: inference.ModelConfig | None = field(default=None, compare=False)
+
+    @property
+    def opted_in(self) -> bool:
+        return self.config is not None and self.config.response_cache.enable
+
+
+def describe_config(config: inference.ModelConfig) -> bytes:
+    """A digest that is the same on every replica and in every poll."""
+    settled = inference.ModelConfig()
+    settled.CopyFrom(config)
+    settled.ClearField("instance_group")  # names each machine's own GPUs
+    # Maps among fields that we do not declare come in any order, so they count as a bag of bytes.
+    bag = np.bincount(np.frombuffer(settled.SerializeToString(), np.uint8), minlength=256)
+    settled.DiscardUnknownFields()
+    known = settled.SerializeToString(deterministic=True)
+    return xxhash.xxh3_128_digest(length_prefixed(known, bag.astype("<u8").tobytes()))
+
+
+def derive_facts(reports: Sequence[Mapping[str, Served]]) -> dict[str, ModelFacts]:
+    """Merges the reports of an upstream's replicas."""
+    by_replica = [{name: _facts(name, report, ()) for name in report} for report in reports]
+    merged = {name: facts for known in reversed(by_replica) for name, facts in known.items()}
+    for name, facts in merged.items():
+        if facts.obstacle is None and any(known.get(name) != facts for known in by_replica):
+            merged[name] = replace(facts, obstacle=Reason.REPLICAS_DIFFER, culprit=name)
+    return merged
+
+
+def _facts(name: str, report: Mapping[str, Served], within: tuple[str, ...]) -> ModelFacts:
+    served = report.get(name)
+    if served is None or name in within:
+        return ModelFacts(name, frozenset(), "", b"", frozenset(), Reason.UNKNOWN_MODEL, name)
+    obstacle, culprit = _own_obstacle(served), name
+    parts = [served.description or b""]
+    steps: set[str] = set()
+    for step in served.config.ensemble_scheduling.step if served.config else ():
+        inner = _facts(step.model_name, report, (*within, name))
+        version = inner.latest if step.model_version == -1 else str(step.model_version)
+        parts += [inner.fingerprint, version.encode()]
+        steps |= {inner.name, *inner.steps}
+        if inner.obstacle and obstacle in (None, inner.obstacle):
+            obstacle, culprit = inner.obstacle, inner.culprit
+    return ModelFacts(
+        name=name,
+        versions=served.versions,
+        latest=max(served.versions, key=_newness, default=""),
+        fingerprint=xxhash.xxh3_128_digest(length_prefixed(*parts)),
+        steps=frozenset(steps),
+        obstacle=obstacle,
+        culprit=culprit if obstacle else "",
+        config=served.config,
+    )
+
+
+def _own_obstacle(served: Served) -> Reason | None:
+    if served.description is None:
+        return Reason.CONFIG_UNAVAILABLE
+    if served.config and served.config.model_transaction_policy.decoupled:
+        return Reason.DECOUPLED
+    if served.config and served.config.HasField("sequence_batching"):
+        return Reason.SEQUENCE
+    return None
+
+
+def _newness(version: str) -> tuple[bool, int, str]:
+    """Numbers order as numbers. On MLServer a model with no version outranks all that have one."""
+    return version == "", int(version) if version.isascii() and version.isdigit() else -1, version

@@ -1,0 +1,127 @@
+"""The replicas of one upstream: who they are now, and which one takes a call."""
+
+import asyncio
+import socket
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Sequence
+
+import xxhash
+
+from infercache.config.units import join_address, split_address
+from infercache.telemetry.logs import log
+from infercache.upstream.channels import Dialer
+from infercache.upstream.replica import Replica
+from infercache.wire.metadata import GrpcMetadata
+from infercache.wire.status import Code, Reply, RpcError, failure
+
+Resolver = Callable[[str], Awaitable[list[str]]]
+"""From a host's name to its IP addresses. Raises OSError if it has none."""
+
+_RESOLVE_SECONDS = 3.0
+_PLACEMENTS = 65536
+_DEPARTURE_GRACE_SECONDS = 600.0
+
+
+async def resolve_by_dns(host: str) -> list[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return sorted({str(info[4][0]) for info in found})
+
+
+class Replicas:
+    def __init__(
+        self, name: str, addresses: Sequence[str], dialer: Dialer, resolver: Resolver
+    ) -> None:
+        self.name = name
+        self.all: list[Replica] = []
+        self._resolved: dict[str, list[str]] = {address: [] for address in addresses}
+        self._dialer = dialer
+        self._resolver = resolver
+        self._prefer_ipv6 = False
+        self._turn = 0
+        self._placements: OrderedDict[bytes, Replica] = OrderedDict()
+        self._departing: set[asyncio.Task[None]] = set()
+
+    async def resolve(self) -> None:
+        """Follows DNS. A name that fails to resolve keeps its last addresses."""
+        if self.all and not any(replica.reachable for replica in self.all):
+            self._prefer_ipv6 = not self._prefer_ipv6
+        await asyncio.gather(*map(self._resolve_one, self._resolved))
+        wanted = {ip: name for name, found in self._resolved.items() for ip in found}
+        known = {replica.address: replica for replica in self.all}
+        self.all = [
+            known.pop(address)
+            if address in known
+            else Replica(address, self._dialer.dial(address, authority))
+            for address, authority in wanted.items()
+        ]
+        for departed in known.values():
+            departed.reachable = False
+            closing = asyncio.create_task(departed.close(_DEPARTURE_GRACE_SECONDS))
+            self._departing.add(closing)
+            closing.add_done_callback(self._departing.discard)
+
+    def usable(self) -> list[Replica]:
+        """The reachable replicas; failing that all, so that callers get the real error."""
+        usable = [replica for replica in self.all if replica.reachable] or self.all
+        if not usable:
+            problem = f"upstream {self.name!r} has no address: its name does not resolve"
+            raise RpcError(failure(Code.UNAVAILABLE, problem))
+        return usable
+
+    def pick(self, affinity: bytes | None = None) -> Replica:
+        """The least busy replica, or the one that calls with this `affinity` stay on."""
+        if len(self.all) == 1:
+            return self.all[0]
+        usable = self.usable()
+        if affinity is not None:
+            return self._place(xxhash.xxh3_128_digest(affinity), usable)
+        self._turn = (self._turn + 1) % len(usable)
+        return min(usable[self._turn :] + usable[: self._turn], key=lambda r: r.in_flight)
+
+    async def call(
+        self,
+        path: str,
+        message: bytes,
+        metadata: GrpcMetadata,
+        timeout: float | None,
+        *,
+        affinity: bytes | None = None,
+        repeatable: bool = False,
+    ) -> tuple[Replica, Reply]:
+        """A unary call, which moves on from a dead replica where that cannot run anything twice."""
+        while True:
+            replica = self.pick(affinity)
+            reply = await replica.call(path, message, metadata, timeout)
+            lost = reply.code is Code.UNAVAILABLE and not replica.reachable
+            if not (lost and (repeatable or reply.message.startswith("failed to connect"))):
+                return replica, reply
+            if not any(other.reachable for other in self.all):
+                return replica, reply
+
+    async def close(self) -> None:
+        for closing in self._departing:
+            closing.cancel()
+        await asyncio.gather(*(replica.close() for replica in self.all))
+
+    async def _resolve_one(self, address: str) -> None:
+        host, port = split_address(address)
+        try:
+            found = await asyncio.wait_for(self._resolver(host), _RESOLVE_SECONDS)
+        except OSError as error:
+            log.debug("name not resolved", upstream=self.name, host=host, error=str(error))
+            return
+        # One family at a time, or a dual-stack server would count as two replicas.
+        family = [ip for ip in found if (":" in ip) == self._prefer_ipv6] or found
+        self._resolved[address] = [join_address(ip, port) for ip in family]
+
+    def _place(self, affinity: bytes, usable: list[Replica]) -> Replica:
+        """Hashing makes all gateways agree; the table keeps a newcomer from taking live work."""
+        replica = self._placements.pop(affinity, None)
+        if replica not in usable:
+            replica = max(
+                usable, key=lambda r: xxhash.xxh3_64_digest(affinity + r.address.encode())
+            )
+        self._placements[affinity] = replica
+        if len(self._placements) > _PLACEMENTS:
+            self._placements.popitem(last=False)
+        return replica

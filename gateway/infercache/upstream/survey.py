@@ -1,0 +1,165 @@
+"""Asks one replica what it serves, with whichever RPCs its kind of server has."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import replace
+from typing import TypeVar
+
+import xxhash
+from google.protobuf.message import DecodeError, Message
+
+from infercache.upstream.facts import Served, describe_config
+from infercache.upstream.replica import Replica
+from infercache.wire.metadata import GrpcMetadata
+from infercache.wire.methods import inference_method
+from infercache.wire.status import Code, Reply
+from infercache_protos import inference
+
+M = TypeVar("M", bound=Message)
+
+_TIMEOUT_SECONDS = 3.0
+_AT_ONCE = 16
+"""Descriptions fetched together, and read again in each survey: a large catalog takes turns."""
+_MAX_UNINDEXED_MODELS = 4096
+
+
+class UnreachableError(Exception):
+    """The replica did not answer. The message says how it failed."""
+
+
+class RefusedError(Exception):
+    """The replica answered, with an error."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(f"{reply.code.name}: {reply.message}")
+        self.code = reply.code
+
+
+class Surveyor:
+    def __init__(self, replica: Replica, metadata: GrpcMetadata) -> None:
+        self.replica = replica
+        self.server_name = ""
+        self.served: dict[str, Served] = {}
+        """Those described longest ago come first."""
+        self._metadata = metadata
+        self._outdated: set[str] = set()
+        self._has_index = self._has_config = True
+
+    def expect_change(self, names: Collection[str]) -> None:
+        self._outdated.update(name for name in names if name in self.served)
+
+    async def survey(self, wanted: Collection[str]) -> None:
+        """Updates `served`, or raises UnreachableError. `wanted` is for servers with no index."""
+        if not self.replica.reachable:
+            await self._greet()
+        index = await self._index()
+        served = {
+            name: model for name, model in self.served.items() if index is None or name in index
+        }
+        due = self._outdated & served.keys() | set(list(served)[:_AT_ONCE])
+        if index is None:
+            due |= self._unindexed(served, wanted)
+        else:
+            due |= {n for n in index if n not in served or served[n].versions != index[n]}
+        names = sorted(due)
+        for start in range(0, len(names), _AT_ONCE):
+            batch = names[start : start + _AT_ONCE]
+            found = await asyncio.gather(*(self._describe(name, index) for name in batch))
+            for name, model in zip(batch, found, strict=True):
+                served.pop(name, None)
+                if model is not None:
+                    served[name] = model
+        self.served = served
+        self._outdated -= due
+
+    async def ask(self, method: str, request: Message, reply_type: type[M]) -> M:
+        path, message = inference_method(method), request.SerializeToString()
+        reply = await self.replica.call(path, message, self._metadata, _TIMEOUT_SECONDS)
+        lost = reply.code is Code.UNAVAILABLE and "restricted" not in reply.message
+        # A proxy answers UNAVAILABLE for a server that is down; Triton for a model that is.
+        if reply.code in (Code.DEADLINE_EXCEEDED, Code.CANCELLED) or (
+            lost and not (method.startswith("Model") and self.replica.connected)
+        ):
+            raise UnreachableError(f"{reply.code.name}: {reply.message}")
+        if reply.code is not Code.OK:
+            raise RefusedError(reply)
+        try:
+            return reply_type.FromString(reply.body)
+        except DecodeError:
+            raise RefusedError(Reply(code=Code.INTERNAL, message="unreadable reply")) from None
+
+    async def _greet(self) -> None:
+        """Whatever is at this address now may be another server than before."""
+        try:
+            server = await self.ask(
+                "ServerMetadata",
+                inference.ServerMetadataRequest(),
+                inference.ServerMetadataResponse,
+            )
+        except RefusedError as refusal:
+            raise UnreachableError(f"it refuses ServerMetadata ({refusal})") from None
+        self.server_name = server.name
+        self._has_index = self._has_config = True
+        self.expect_change(self.served)
+
+    async def _index(self) -> dict[str, frozenset[str]] | None:
+        if not self._has_index:
+            return None
+        request = inference.RepositoryIndexRequest(ready=True)
+        try:
+            reply = await self.ask("RepositoryIndex", request, inference.RepositoryIndexResponse)
+        except RefusedError as refusal:
+            self._has_index = refusal.code is not Code.UNIMPLEMENTED
+            return None
+        versions: dict[str, set[str]] = {}
+        for model in reply.models:
+            if model.state.removeprefix("State.") == "READY":
+                versions.setdefault(model.name, set()).add(model.version)
+        return {name: frozenset(() if found == {""} else found) for name, found in versions.items()}
+
+    def _unindexed(self, served: dict[str, Served], wanted: Collection[str]) -> set[str]:
+        if len(served) >= _MAX_UNINDEXED_MODELS:
+            return set()
+        configs = (model.config for model in served.values() if model.config)
+        steps = {step.model_name for config in configs for step in config.ensemble_scheduling.step}
+        return (steps | set(wanted)) - served.keys()
+
+    async def _describe(self, name: str, index: dict[str, frozenset[str]] | None) -> Served | None:
+        if index is None and not await self._is_ready(name):
+            return None
+        model = await self._by_config(name)
+        if model is None or index is None:
+            listed = await self._by_metadata(name)
+            model = listed if model is None else replace(model, versions=listed.versions)
+        return model if index is None else replace(model, versions=index[name])
+
+    async def _is_ready(self, name: str) -> bool:
+        request = inference.ModelReadyRequest(name=name)
+        try:
+            return (await self.ask("ModelReady", request, inference.ModelReadyResponse)).ready
+        except RefusedError:
+            return False
+
+    async def _by_config(self, name: str) -> Served | None:
+        """None if the server has no such RPC, and so no decoupled or sequence models to hide."""
+        if not self._has_config:
+            return None
+        request = inference.ModelConfigRequest(name=name)
+        try:
+            config = (await self.ask("ModelConfig", request, inference.ModelConfigResponse)).config
+        except RefusedError as refusal:
+            if refusal.code is not Code.UNIMPLEMENTED or self.server_name == "triton":
+                return Served(frozenset(), None)
+            self._has_config = False
+            return None
+        return Served(frozenset(), describe_config(config), config)
+
+    async def _by_metadata(self, name: str) -> Served:
+        request = inference.ModelMetadataRequest(name=name)
+        try:
+            metadata = await self.ask("ModelMetadata", request, inference.ModelMetadataResponse)
+        except RefusedError:
+            return Served(frozenset(), b"")
+        metadata.DiscardUnknownFields()
+        digest = xxhash.xxh3_128_digest(metadata.SerializeToString(deterministic=True))
+        return Served(frozenset(metadata.versions), digest)
