@@ -1,0 +1,95 @@
+"""Identical calls share one fill. The table owns the fill, so no caller's leaving can end it."""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Flight(Generic[T]):
+    __slots__ = ("_ceiling", "_task", "_timer", "_waiters")
+
+    def __init__(self, task: asyncio.Task[T], ceiling: float) -> None:
+        self._task = task
+        self._ceiling = ceiling
+        self._timer: asyncio.TimerHandle | None = None
+        self._waiters: dict[asyncio.Future[T], None] = {}
+
+    @property
+    def joinable(self) -> bool:
+        """A fill that has hung must not hold its key for as long as callers keep coming."""
+        return not self._task.done() and time.monotonic() < self._ceiling
+
+    async def wait(self) -> T:
+        if self._task.done():
+            return self._task.result()
+        waiter = self._task.get_loop().create_future()
+        self._waiters[waiter] = None
+        try:
+            result: T = await waiter
+        finally:
+            del self._waiters[waiter]
+            if not self._waiters:
+                self.leave_running()
+        return result
+
+    def leave_running(self) -> None:
+        """With no one waiting, the fill goes on to its ceiling: its answer is still of use."""
+        if self._timer is None and not self._task.done():
+            delay = self._ceiling - time.monotonic()
+            self._timer = self._task.get_loop().call_later(max(delay, 0), self._give_up)
+
+    def land(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        for waiter in self._waiters:
+            if waiter.done():
+                continue
+            if self._task.cancelled():
+                waiter.cancel()
+            elif error := self._task.exception():
+                waiter.set_exception(error)
+            else:
+                waiter.set_result(self._task.result())
+
+    def _give_up(self) -> None:
+        self._timer = None
+        if not self._waiters:
+            self._task.cancel()
+
+
+class Flights(Generic[T]):
+    def __init__(self, fill_time: float) -> None:
+        self._fill_time = fill_time
+        self._by_key: dict[bytes, Flight[T]] = {}
+        self._tasks: set[asyncio.Task[T]] = set()
+
+    def __len__(self) -> int:
+        return len(self._tasks)
+
+    def find(self, key: bytes) -> Flight[T] | None:
+        flight = self._by_key.get(key)
+        return flight if flight is not None and flight.joinable else None
+
+    def start(self, key: bytes, fill: Coroutine[Any, Any, T]) -> Flight[T]:
+        """Later callers join this flight, even if an earlier one for the key is still out."""
+        task = asyncio.create_task(fill)
+        flight = self._by_key[key] = Flight(task, time.monotonic() + self._fill_time)
+
+        def landed(_: object) -> None:
+            self._tasks.discard(task)
+            if self._by_key.get(key) is flight:
+                del self._by_key[key]
+            flight.land()
+
+        self._tasks.add(task)
+        task.add_done_callback(landed)
+        return flight
+
+    async def drain(self, timeout: float) -> None:
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=timeout)
+        for task in self._tasks:
+            task.cancel()

@@ -1,0 +1,62 @@
+"""The cache's metrics: Triton's, under their own names, and ours."""
+
+from collections.abc import Callable
+
+from infercache.telemetry.counters import Counters, LookupCounts
+from infercache.telemetry.metrics import Metrics, Reading
+from infercache_backends.memory import MemoryStore
+
+
+def publish_triton_metrics(metrics: Metrics, counters: Counters, local: MemoryStore) -> None:
+    """Gauges, because a counter's name would gain `_total`. Durations are in microseconds."""
+
+    def total(part: Callable[[LookupCounts], int]) -> Reading:
+        return lambda: sum(part(counts) for _, _, counts in counters.lookups())
+
+    def per_model(part: Callable[[LookupCounts], int]) -> Reading:
+        return lambda: [
+            (part(counts), {"model": model, "version": version})
+            for model, version, counts in counters.lookups()
+        ]
+
+    readings: dict[str, tuple[str, Reading]] = {
+        "util": ("Share of the local cache in use", lambda: local.used / local.capacity),
+        "num_entries": ("Entries in the local cache", lambda: len(local)),
+        "num_evictions": ("Entries evicted from the local cache", lambda: local.evictions),
+        "num_lookups": ("Lookups", total(lambda c: c.hits + c.misses)),
+        "num_hits": ("Lookups that hit", total(lambda c: c.hits)),
+        "num_misses": ("Lookups that missed", total(lambda c: c.misses)),
+        "lookup_duration": ("Time in lookups", total(lambda c: (c.hit_ns + c.miss_ns) // 1000)),
+        "insertion_duration": ("Time in insertions", total(lambda c: c.insert_ns // 1000)),
+        "num_hits_per_model": ("Lookups that hit", per_model(lambda c: c.hits)),
+        "num_misses_per_model": ("Lookups that missed", per_model(lambda c: c.misses)),
+        "hit_duration_per_model": ("Time in hits", per_model(lambda c: c.hit_ns // 1000)),
+        "miss_duration_per_model": (
+            "Time in missed lookups and insertions",
+            per_model(lambda c: (c.miss_ns + c.insert_ns) // 1000),
+        ),
+    }
+    for name, (description, read) in readings.items():
+        metrics.gauge(f"nv_cache_{name}", description, read)
+
+
+def publish_cache_metrics(metrics: Metrics, counters: Counters, local: MemoryStore) -> None:
+    metrics.counter(
+        "infercache_requests",
+        "ModelInfer calls, by what became of them",
+        lambda: [
+            (count, {"model": model, "status": status.value, "reason": str(reason or "")})
+            for model, counts in counters.models.items()
+            for (status, reason), count in counts.calls.items()
+        ],
+    )
+    metrics.gauge(
+        "infercache_model_entries",
+        "Entries that each model has in the local cache",
+        lambda: [(usage.entries, {"model": model}) for model, usage in local.usage().items()],
+    )
+    metrics.gauge(
+        "infercache_model_bytes",
+        "Bytes that each model has in the local cache",
+        lambda: [(usage.bytes, {"model": model}) for model, usage in local.usage().items()],
+    )

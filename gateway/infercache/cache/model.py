@@ -1,0 +1,48 @@
+"""One model as the request's path sees it: its rule, its keyspaces and its counters."""
+
+from dataclasses import dataclass, field
+
+from infercache.config.settings import Rule
+from infercache.telemetry.counters import LookupCounts, ModelCounts
+from infercache.telemetry.outcomes import Reason
+from infercache.upstream.catalog import Catalog
+from infercache.upstream.facts import ModelFacts
+from infercache.wire.key import Keyspace
+
+_COST_SMOOTHING = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """One version in one generation. Read once a call, so a late fill lands under a dead key."""
+
+    version: str | None
+    """None if the server has no versions."""
+    generation: bytes
+    keyspace: Keyspace
+    counts: LookupCounts
+
+
+@dataclass(slots=True, eq=False)
+class Model:
+    name: str
+    catalog: Catalog
+    rule: Rule
+    facts: ModelFacts | None
+    counts: ModelCounts
+    bypass: Reason | None
+    scopes: dict[str, Scope] = field(default_factory=dict)
+    """By the version that a request names."""
+    cost: float = 0.0
+    """Seconds that the upstream takes, smoothed."""
+
+    def scope_for(self, version: str) -> Scope | None:
+        """For a version that is not in `scopes` as it is spelled."""
+        if self.facts is None or not self.facts.versions:
+            return self.scopes.get("")
+        if self.catalog.is_triton and version.isascii() and version.isdigit():
+            return self.scopes.get(version.lstrip("0") or "0")
+        return None
+
+    def observe_cost(self, seconds: float) -> None:
+        self.cost += (seconds - self.cost) * (_COST_SMOOTHING if self.cost else 1)

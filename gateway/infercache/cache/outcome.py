@@ -1,0 +1,44 @@
+"""A reply together with what the cache did about it, and the trailers that say so."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from infercache.telemetry.outcomes import Reason, Status
+from infercache.wire.status import Metadata, Reply
+
+_OURS = b"infercache-"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    status: Status
+    reason: Reason | None
+    label: tuple[Status, Reason | None]
+    """What the call is counted under."""
+    trailers: Metadata
+
+
+@lru_cache(maxsize=4096)
+def outcome(
+    status: Status, reason: Reason | None = None, tier: str = "", age: int | None = None
+) -> Outcome:
+    fields = {"status": status, "reason": reason, "tier": tier or None, "age": age}
+    trailers = tuple(
+        (_OURS + name.encode(), str(value).encode())
+        for name, value in fields.items()
+        if value is not None
+    )
+    return Outcome(status, reason, (status, reason), trailers)
+
+
+@dataclass(slots=True)
+class Answer(Reply):
+    outcome: Outcome = outcome(Status.MISS)  # noqa: RUF009 (it is frozen)
+
+
+def labelled(reply: Reply, what: Outcome) -> Answer:
+    # A gateway further upstream has labelled it too; two statuses would only confuse.
+    trailers = tuple(header for header in reply.trailers if not header[0].startswith(_OURS))
+    return Answer(
+        reply.body, trailers + what.trailers, reply.initial, reply.code, reply.message, what
+    )

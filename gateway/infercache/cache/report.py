@@ -1,0 +1,66 @@
+"""Says in words whether each model is cached, and if not, what to do about it."""
+
+from dataclasses import dataclass
+
+from infercache.cache.model import Model
+from infercache.config.rules import names_exactly
+from infercache.telemetry.logs import log
+from infercache.telemetry.outcomes import Reason
+
+_NEVER_CACHED = (Reason.DECOUPLED, Reason.SEQUENCE)
+_EXPLANATIONS = {
+    Reason.NOT_ENABLED: "no rule caches it; add --model or a rule if its answers are repeatable",
+    Reason.DECOUPLED: "{subject} is decoupled: one request has any number of replies",
+    Reason.SEQUENCE: "{subject} is a stateful sequence model: answers depend on earlier requests",
+    Reason.UNKNOWN_MODEL: "{subject} is not loaded",
+    Reason.CONFIG_UNAVAILABLE: (
+        "the upstream refuses the config of {subject}, which alone shows whether it is stateful"
+    ),
+    Reason.REPLICAS_DIFFER: "the upstream's replicas disagree about it, as in a rollout",
+}
+
+
+@dataclass(frozen=True)
+class ModelReport:
+    name: str
+    upstream: str
+    versions: tuple[str, ...]
+    cached: bool
+    reason: str
+    explanation: str
+    refused: bool
+    """The operator asked by name for what cannot be done."""
+
+
+def report_on(model: Model) -> ModelReport:
+    refused = model.bypass in _NEVER_CACHED and names_exactly(model.rule)
+    explanation = _explain(model)
+    if refused:
+        explanation = (
+            f"model {model.name!r} cannot be cached ({model.bypass}): {explanation}. "
+            "Drop it from --model, or give its rule `cache: false`"
+        )
+    return ModelReport(
+        name=model.name,
+        upstream=model.catalog.replicas.name,
+        versions=tuple(sorted(model.facts.versions if model.facts else ())),
+        cached=model.bypass is None,
+        reason=model.bypass or "",
+        explanation=explanation,
+        refused=refused,
+    )
+
+
+def log_verdict(model: Model) -> None:
+    if model.bypass is None:
+        log.info("model cached", model=model.name)
+    elif model.bypass is not Reason.NOT_ENABLED:
+        log.warning("model bypassed", model=model.name, reason=model.bypass, why=_explain(model))
+
+
+def _explain(model: Model) -> str:
+    if model.bypass is None:
+        return ""
+    culprit = model.facts.culprit if model.facts else ""
+    subject = "it" if culprit in ("", model.name) else f"its step {culprit!r}"
+    return _EXPLANATIONS[model.bypass].format(subject=subject)
