@@ -79,6 +79,10 @@ class Limits(Section):
     message_size: Size = Field(default=256 * MIB, gt=0, lt=1 << 31)
     metadata_size: Size = Field(default=64 << 10, gt=0, lt=1 << 31)
     streams_per_connection: int = Field(default=2048, gt=0, lt=1 << 31)
+    connections: int = Field(default=10_000, gt=0)
+    bytes_in_flight: Size = Field(default=2048 * MIB, gt=0)
+    transfer_time: Duration = Field(default=120.0, gt=0)
+    idle_time: DurationOrNever = Field(default=3600.0, gt=0)
     fill_time: Duration = Field(default=300.0, gt=0)
 
 

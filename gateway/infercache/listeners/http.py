@@ -1,0 +1,40 @@
+"""The HTTP port: metrics and probes."""
+
+import socket
+
+from aiohttp import web
+
+from infercache.services.health import Health
+from infercache.telemetry.metrics import Metrics
+
+_PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class HttpListener:
+    def __init__(self, health: Health, metrics: Metrics) -> None:
+        self._health = health
+        self._metrics = metrics
+        app = web.Application()
+        app.router.add_get("/metrics", self._scrape)
+        app.router.add_get("/livez", self._live)
+        app.router.add_get("/readyz", self._ready)
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+
+    async def start(self, bound: socket.socket) -> None:
+        await self._runner.setup()
+        await web.SockSite(self._runner, bound).start()
+
+    async def close(self) -> None:
+        await self._runner.cleanup()
+
+    async def _scrape(self, _request: web.Request) -> web.Response:
+        return web.Response(body=self._metrics.render(), headers={"Content-Type": _PROMETHEUS_TEXT})
+
+    async def _live(self, _request: web.Request) -> web.Response:
+        return web.Response(text="live\n")
+
+    async def _ready(self, _request: web.Request) -> web.Response:
+        if self._health.ready:
+            return web.Response(text="ready\n")
+        why = "draining" if self._health.draining else "waiting for the upstream's list of models"
+        return web.Response(status=503, text=f"{why}\n")

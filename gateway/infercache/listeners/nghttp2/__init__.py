@@ -1,0 +1,1 @@
+"""The default listener: libnghttp2 does HTTP/2, and this package adds gRPC."""

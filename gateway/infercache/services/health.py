@@ -1,0 +1,58 @@
+"""The gateway's readiness, and gRPC's health service over it."""
+
+import asyncio
+
+from infercache.services.routes import Routes, Stream, parse
+from infercache.wire.call import Call
+from infercache.wire.methods import INFERENCE_SERVICE
+from infercache.wire.status import Code, Reply, failure
+from infercache_protos import health
+
+HEALTH_SERVICE = "grpc.health.v1.Health"
+_Response = health.HealthCheckResponse
+
+
+class Health:
+    """Not ready at first, then ready whatever befalls the upstream, until it drains."""
+
+    def __init__(self) -> None:
+        self.ready = False
+        self.draining = False
+        self._changed = asyncio.Event()
+
+    def become_ready(self) -> None:
+        self.ready = not self.draining
+        self._announce()
+
+    def begin_draining(self) -> None:
+        self.ready, self.draining = False, True
+        self._announce()
+
+    def add_to(self, routes: Routes) -> None:
+        routes.unary[f"/{HEALTH_SERVICE}/Check"] = self._check
+        routes.streams[f"/{HEALTH_SERVICE}/Watch"] = self._watch
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _status(self, service: str) -> _Response:
+        if service not in ("", INFERENCE_SERVICE):
+            return _Response(status=_Response.SERVICE_UNKNOWN)
+        return _Response(status=_Response.SERVING if self.ready else _Response.NOT_SERVING)
+
+    def _check(self, _call: Call, message: bytes) -> Reply:
+        service = parse(health.HealthCheckRequest, message).service
+        response = self._status(service)
+        if response.status == _Response.SERVICE_UNKNOWN:
+            return failure(Code.NOT_FOUND, f"no service is named {service[:100]!r}")
+        return Reply(response.SerializeToString())
+
+    async def _watch(self, _call: Call, stream: Stream) -> Reply:
+        service = parse(health.HealthCheckRequest, await stream.receive() or b"").service
+        while True:
+            changed, draining = self._changed, self.draining
+            await stream.send(self._status(service).SerializeToString())
+            if draining:  # or a watcher would hold the drain up
+                return failure(Code.UNAVAILABLE, "the gateway is shutting down")
+            await changed.wait()

@@ -1,0 +1,59 @@
+"""ModelInfer: finds the model, asks the cache, and counts the call exactly once."""
+
+from collections.abc import Coroutine
+from typing import Any
+
+from infercache.cache.model import Model
+from infercache.cache.models import Models
+from infercache.cache.outcome import Answer
+from infercache.cache.path import Cache, Pending
+from infercache.services.routes import Routes
+from infercache.telemetry.counters import OTHER_MODELS, Counters
+from infercache.telemetry.outcomes import Reason, Status
+from infercache.wire.call import Call
+from infercache.wire.methods import MODEL_INFER
+from infercache.wire.request import Request, RequestReader
+
+
+class Inference:
+    def __init__(self, models: Models, cache: Cache, counters: Counters) -> None:
+        self._models = models
+        self._cache = cache
+        self._counters = counters
+        self._reader = RequestReader()
+
+    def add_to(self, routes: Routes) -> None:
+        routes.unary[MODEL_INFER] = self.model_infer
+
+    def model_infer(self, call: Call, message: bytes) -> Answer | Coroutine[Any, Any, Answer]:
+        request = self._reader.read(message)
+        model = self._models.known.get(request.envelope.model_name)
+        if model is None:
+            return self._after_lookup(call, request)
+        return self._answer(call, request, model)
+
+    def _answer(self, call: Call, request: Request, model: Model) -> Answer | Pending:
+        answer = self._cache.answer(call, request, model)
+        if not isinstance(answer, Answer):
+            return self._counted(answer, request, model)
+        model.counts.calls[answer.outcome.label] += 1
+        return answer
+
+    async def _counted(self, pending: Pending, request: Request, model: Model) -> Answer:
+        label: tuple[Status, Reason | None]
+        label = Status.BYPASS if model.bypass or request.bypass else Status.MISS, Reason.ABANDONED
+        try:
+            answer = await pending
+            label = answer.outcome.label
+            return answer
+        finally:
+            model.counts.calls[label] += 1
+
+    async def _after_lookup(self, call: Call, request: Request) -> Answer:
+        try:
+            model = await self._models.look_up(request.envelope.model_name)
+        except BaseException:
+            self._counters.model(OTHER_MODELS).calls[Status.BYPASS, Reason.ABANDONED] += 1
+            raise
+        answer = self._answer(call, request, model)
+        return answer if isinstance(answer, Answer) else await answer
