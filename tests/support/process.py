@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -124,7 +123,6 @@ class ServerProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                process_group=0,
             )
         if wait:
             self.wait_for(self.is_ready, "readiness")
@@ -142,15 +140,14 @@ class ServerProcess:
             raise RuntimeError(f"{type(self).__name__} exited {status} before {what}:\n{self.log}")
 
     def stop(self):
-        """Ends the server and its children, and returns its exit status. It can start again."""
+        """Ends the server and returns its exit status. It can start again."""
         if self.process is None:
             return None
         process, self.process = self.process, None
         process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(self.stop_timeout)
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        process.kill()
         return process.wait()
 
     def close(self):
