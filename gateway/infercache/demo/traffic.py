@@ -1,4 +1,4 @@
-"""The demonstration's calls: each query sent direct, then a skewed mix through the gateway."""
+"""The demonstration's calls: a skewed mix through the gateway, held against direct answers."""
 
 import json
 import random
@@ -36,20 +36,18 @@ class Outcome:
 
 async def send_traffic(server_address: str, gateway_address: str) -> Outcome:
     outcome = Outcome()
-    expected = {}
-    async with _channel(server_address) as channel:
-        for query in _QUERIES:
-            reply, _, seconds = await _infer(channel, query, "")
-            expected[query] = reply
-            outcome.seconds[DIRECT].append(seconds)
-
+    expected: dict[str, inference.ModelInferResponse] = {}
     # As in a search log, the query of rank n comes 1/n as often as the most popular.
     popularity = [1 / rank for rank in range(1, len(_QUERIES) + 1)]
-    async with _channel(gateway_address) as channel:
+    async with _channel(server_address) as server, _channel(gateway_address) as gateway:
         for query in random.Random(0).choices(_QUERIES, popularity, k=_CALLS):
+            # Each direct call is timed beside its miss, so a busy machine slows both alike.
+            if query not in expected:
+                expected[query], _, seconds = await _infer(server, query, "")
+                outcome.seconds[DIRECT].append(seconds)
             outcome.calls += 1
             expected[query].id = f"call-{outcome.calls}"
-            reply, status, seconds = await _infer(channel, query, expected[query].id)
+            reply, status, seconds = await _infer(gateway, query, expected[query].id)
             outcome.seconds[status].append(seconds)
             outcome.wrong += reply != expected[query]
     return outcome
