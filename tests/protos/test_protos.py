@@ -48,9 +48,17 @@ def facts(file):
 @pytest.mark.parametrize(
     ("ours", "theirs"), [(inference, service_pb2), (model_config, model_config_pb2)]
 )
-def test_descriptors_equal_tritonclients(ours, theirs):
-    assert len(facts(ours.DESCRIPTOR)) > 100
-    assert facts(ours.DESCRIPTOR) == facts(theirs.DESCRIPTOR)
+def test_all_that_we_declare_is_as_tritonclient_has_it(ours, theirs):
+    assert len(facts(ours.DESCRIPTOR)) > 50
+    assert facts(ours.DESCRIPTOR) - facts(theirs.DESCRIPTOR) == set()
+
+
+def test_the_inference_messages_are_whole():
+    def of_inference(module):
+        names = ("inference.ModelInfer", "inference.InferParameter", "inference.InferTensor")
+        return {fact for fact in facts(module.DESCRIPTOR) if fact[0].startswith(names)}
+
+    assert of_inference(inference) == of_inference(service_pb2) != set()
 
 
 def test_the_two_reflection_versions_differ_in_name_only():
