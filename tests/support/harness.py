@@ -1,0 +1,157 @@
+"""A gateway in the test's own loop, on a clock that the test moves, and a client for it."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+
+import grpc
+
+from infercache.app import Gateway
+from infercache.config.settings import Settings
+from infercache.wire.methods import MODEL_INFER
+from infercache_protos import inference
+
+
+class FakeClock:
+    def __init__(self, now=1_800_000_000.0):
+        self.now = now
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, seconds):
+        self.now += seconds
+
+
+def request_for(data=b"x", *, model="m", **fields):
+    """A ModelInfer request with one raw UINT8 input."""
+    request = inference.ModelInferRequest(model_name=model, raw_input_contents=[data], **fields)
+    request.inputs.add(name="x", datatype="UINT8", shape=[len(data)])
+    return request
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a unary call ended. `body` is None after an error."""
+
+    body: bytes | None
+    code: grpc.StatusCode
+    details: str
+    initial: dict
+    trailers: dict
+
+    @property
+    def reply(self):
+        assert self.code == grpc.StatusCode.OK, self.details
+        return inference.ModelInferResponse.FromString(self.body)
+
+    @property
+    def output(self):
+        return self.reply.raw_output_contents[0]
+
+    @property
+    def status(self):
+        return self.trailers.get("infercache-status")
+
+    @property
+    def reason(self):
+        return self.trailers.get("infercache-reason")
+
+
+class AsyncClient:
+    """One connection. Calls start at once and return tasks; an error is a result, not raised."""
+
+    def __init__(self, address):
+        options = [
+            ("grpc.max_receive_message_length", -1),
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.enable_http_proxy", 0),
+        ]
+        self.channel = grpc.aio.insecure_channel(address, options)
+
+    def call(self, path, message=b"", **options):
+        body = message if isinstance(message, bytes) else message.SerializeToString()
+        return asyncio.create_task(_result_of(self.channel.unary_unary(path)(body, **options)))
+
+    def infer(self, request=None, *, control=None, metadata=(), **options):
+        """`control` is the call's `cache-control`."""
+        metadata = (*metadata, *([("cache-control", control)] if control else []))
+        request = request_for() if request is None else request
+        return self.call(MODEL_INFER, request, metadata=metadata, **options)
+
+    def stream(self, path, **options):
+        return self.channel.stream_stream(path)(**options)
+
+    async def __aenter__(self):
+        return self
+
+    async def __aexit__(self, *_):
+        await self.channel.close()
+
+
+async def _result_of(call):
+    body = None
+    try:
+        with contextlib.suppress(grpc.aio.AioRpcError):
+            body = await call
+        initial, trailers = await call.initial_metadata(), await call.trailing_metadata()
+        details = await call.details() or ""
+        return Result(body, await call.code(), details, dict(tuple(initial)), dict(tuple(trailers)))
+    finally:
+        call.cancel()
+
+
+class Harness:
+    """A gateway over `replicas` (servers or addresses), by default caching every model.
+
+    `settings` are those of the configuration file, and `rule` adds to the one default rule. The
+    catalog is refreshed only by `poll` and by lookups. `hosts` is all the DNS there is.
+    """
+
+    def __init__(self, *replicas, rule=None, clock=None, hosts=None, **settings):
+        self.clock = clock or FakeClock()
+        self.hosts = hosts or {}
+        addresses = [getattr(replica, "address", replica) for replica in replicas]
+        settings = {
+            "listen": "127.0.0.1:0",
+            "http_listen": "127.0.0.1:0",
+            "upstreams": {"default": {"addresses": addresses}},
+            "models": [{"match": "*", **(rule or {})}],
+            **settings,
+        }
+        settings["upstreams"] = {
+            name: {"refresh_every": "1d", **upstream}
+            for name, upstream in settings["upstreams"].items()
+        }
+        self.gateway = Gateway(
+            Settings.model_validate(settings), clock=self.clock, resolver=self._resolve
+        )
+
+    def infer(self, request=None, **options):
+        return self.client.infer(request, **options)
+
+    async def poll(self, upstream="default"):
+        await self.gateway.poll(upstream)
+
+    def lookups(self):
+        """How many calls have reached the cache's lookup, hit or miss."""
+        return sum(counts.hits + counts.misses for *_, counts in self.gateway.counters.lookups())
+
+    def counted(self, status, reason=None, model="m"):
+        return self.gateway.counters.model(model).calls[status, reason]
+
+    async def _resolve(self, host):
+        if host.startswith("127."):
+            return [host]
+        if not self.hosts.get(host):
+            raise OSError(f"{host} does not resolve")
+        return list(self.hosts[host])
+
+    async def __aenter__(self):
+        await self.gateway.start()
+        self.client = AsyncClient(self.gateway.address)
+        return self
+
+    async def __aexit__(self, *_):
+        await self.client.channel.close()
+        await self.gateway.drain()
