@@ -1,0 +1,64 @@
+"""Logs and labels stay bounded, and background work outlives its failures."""
+
+import contextlib
+
+import structlog
+from structlog.testing import capture_logs
+
+from infercache.telemetry.background import Background
+from infercache.telemetry.counters import OTHER_MODELS, Counters
+from infercache.telemetry.logs import RateLimit
+from tests.support.harness import FakeClock, Harness, request_for
+from tests.support.scripted import ScriptedUpstream, until
+
+
+def lines_let_through(limit, event, times):
+    lines = []
+    for _ in range(times):
+        with contextlib.suppress(structlog.DropEvent):
+            lines.append(limit(None, "info", {"event": event}))
+    return lines
+
+
+def test_a_noisy_event_is_limited_alone_and_its_drops_are_reported_once():
+    clock = FakeClock()
+    limit = RateLimit(clock)
+    assert len(lines_let_through(limit, "noisy", 1000)) == 60
+    assert lines_let_through(limit, "rare", 1) == [{"event": "rare"}]
+    clock.advance(59)
+    assert lines_let_through(limit, "noisy", 1) == []
+    clock.advance(1)
+    assert lines_let_through(limit, "noisy", 2) == [
+        {"event": "noisy", "similar_lines_dropped": 941},
+        {"event": "noisy"},
+    ]
+
+
+def test_models_and_versions_past_the_limit_share_a_label():
+    counters = Counters()
+    for n in range(3000):
+        counters.model(f"model-{n}").version("1").hits += 1
+        counters.model("model-0").version(str(n)).hits += 1
+    assert len(counters.models) == 2001
+    assert len(counters.model("model-0").versions) == 33
+    assert sum(counts.hits for *_, counts in counters.lookups()) == 6000
+
+
+async def test_names_that_the_upstream_lacks_make_no_labels():
+    async with ScriptedUpstream() as upstream, Harness(upstream) as harness:
+        for n in range(5):
+            await harness.infer(request_for(model=f"typo-{n}"))
+        assert set(harness.gateway.counters.models) == {"m", OTHER_MODELS}
+        assert harness.counted("bypass", "unknown-model", OTHER_MODELS) == 5
+
+
+async def test_a_failed_round_is_logged_and_the_next_still_runs():
+    async def fail():
+        raise ValueError
+
+    background = Background()
+    with capture_logs() as lines:
+        background.every(0, fail)
+        await until(lambda: len(lines) >= 2)
+        await background.close()
+    assert {line["event"] for line in lines} == {"background work failed"}
