@@ -51,7 +51,7 @@ class Filler:
     async def fill(self, query: Query) -> Fill:
         """It has no deadline of its own: the flight table decides how long it may take."""
         model, request = query.model, query.request
-        started = time.perf_counter()
+        started, asked = time.perf_counter(), self._clock()
         try:
             _, reply = await model.catalog.replicas.call(
                 MODEL_INFER, request.message, to_grpcio(query.call.headers), None, repeatable=True
@@ -63,12 +63,15 @@ class Filler:
         model.observe_cost(time.perf_counter() - started)
         body, reason = inspect_reply(reply.body, query.scope.version)
         if body is not None and reason is None:
-            reason = self._store(query, body)
+            reason = self._store(query, body, asked)
         return Fill(reply, request.id, body, reason)
 
-    def _store(self, query: Query, body: bytes) -> Reason | None:
+    def _store(self, query: Query, body: bytes, asked: float) -> Reason | None:
         started = time.perf_counter_ns()
         now = self._clock()
-        admission = self._local.put(new_entry(query, body, now), now)
+        # This fill was sent, a refresh was sent and stored, and only then did this one land.
+        if (stored := self._local.peek(query.key, now)) and asked < stored.created <= now:
+            return None
+        admission = self._local.put(new_entry(query, body, asked, now), now)
         query.scope.counts.insert_ns += time.perf_counter_ns() - started
         return Reason.TOO_LARGE if admission is Admission.TOO_LARGE else None

@@ -1,0 +1,104 @@
+"""What is stored, what is not, and what the trailers and the log say about it."""
+
+import pytest
+from structlog.testing import capture_logs
+
+from infercache_protos import inference
+from tests.support.harness import Harness, request_for
+from tests.support.scripted import ScriptedUpstream, Step, until
+
+
+async def test_trailers(harness):
+    assert (await harness.infer()).trailers == {"infercache-status": "miss"}
+    harness.clock.advance(7.9)
+    assert (await harness.infer()).trailers == {
+        "infercache-status": "hit",
+        "infercache-tier": "local",
+        "infercache-age": "7",
+    }
+
+
+async def test_the_labels_of_a_gateway_further_upstream_are_replaced(harness, upstream):
+    upstream.script(Step(trailers=(("infercache-status", "hit"), ("infercache-age", "9"))))
+    assert (await harness.infer()).trailers == {"infercache-status": "miss"}
+
+
+@pytest.mark.parametrize("key_hash", ["xxh3", "sha256"])
+@pytest.mark.parametrize("kind", ["triton", "kserve"])
+async def test_a_hit_carries_the_callers_own_id(kind, key_hash):
+    async with (
+        ScriptedUpstream(kind=kind) as upstream,
+        Harness(upstream, key_hash=key_hash) as harness,
+    ):
+        expected = (await harness.infer(request_for(id="first"))).reply
+        for expected.id in ("", "é" * 200):
+            result = await harness.infer(request_for(id=expected.id))
+            assert (result.status, result.reply) == ("hit", expected)
+
+
+async def test_an_answer_too_large_is_delivered_and_counted_but_not_stored(upstream):
+    async with Harness(upstream, caches={"local": {"size": "64KiB"}}) as harness:
+        await harness.infer()
+        for _ in range(2):
+            result = await harness.infer(request_for(bytes(20_000)))
+            assert (result.reason, result.output) == ("too-large", b"w1:" + bytes(20_000))
+        assert harness.counted("miss", "too-large") == 2
+        assert (await harness.infer()).status == "hit"
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({}, "no-outputs"),
+        ({"outputs": [{"datatype": "FP32", "shape": [1]}]}, "bad-shape"),
+        ({"outputs": [{"datatype": "FP32", "shape": [0]}], "model_version": "2"}, "other-version"),
+    ],
+)
+async def test_an_unsound_reply_is_delivered_but_not_stored(harness, upstream, fields, reason):
+    body = inference.ModelInferResponse(**fields).SerializeToString()
+    upstream.script(Step(reply=body))
+    result = await harness.infer()
+    assert (result.body, result.reason) == (body, reason)
+    assert (await harness.infer()).output == b"w1:x"
+
+
+async def test_a_new_version_or_config_misses(harness, upstream):
+    await harness.infer()
+    upstream.models["m"].versions = ("1", "2")
+    await harness.poll()
+    assert (await harness.infer()).reply.model_version == "2"
+    assert (await harness.infer(request_for(model_version="01"))).status == "hit"
+    upstream.models["m"].config = {"max_batch_size": 8}
+    await harness.poll()
+    assert (await harness.infer()).status == "miss"
+
+
+async def test_hits_outlast_an_outage_and_misses_resume_after_it(harness, upstream):
+    await harness.infer()
+    await upstream.stop()
+    await harness.poll()
+    assert (await harness.infer()).status == "hit"
+    assert (await harness.infer(request_for(b"new"))).code.name == "UNAVAILABLE"
+    await upstream.start()
+    await until(lambda: harness.gateway.catalogs["default"].replicas.all[0].connected)
+    await harness.poll()
+    assert (await harness.infer(request_for(b"new"))).output == b"w1:new"
+
+
+@pytest.mark.parametrize(
+    ("header", "rule", "vary_input", "blamed"),
+    [
+        ("x-session", {}, False, ["x-session"]),
+        ("x-session", {}, True, []),
+        ("x-session", {"ignore_metadata": ["x-session"]}, False, []),
+        ("authorization", {}, False, []),
+    ],
+)
+async def test_the_warning_about_one_header(upstream, header, rule, vary_input, blamed):
+    async with Harness(upstream, rule=rule) as harness:
+        with capture_logs() as lines:
+            for n in range(60):
+                request = request_for(b"%d" % (n * vary_input))
+                await harness.infer(request, metadata=[(header, f"secret-{n}"), ("x-team", "a")])
+    assert [line["header"] for line in lines if "header" in line] == blamed
+    assert "secret" not in str(lines)
