@@ -1,5 +1,6 @@
 """What a request's headers say, worked out once for all the calls that repeat them."""
 
+from itertools import chain
 from operator import itemgetter
 
 from infercache.wire.cache_control import parse_cache_control
@@ -26,7 +27,7 @@ _MEMO_BYTES = 1 << 20
 
 
 def size_of(headers: Metadata) -> int:
-    return sum(len(name) + len(value) + _HEADER_OVERHEAD for name, value in headers)
+    return sum(map(len, chain.from_iterable(headers))) + _HEADER_OVERHEAD * len(headers)
 
 
 def _is_keyed(name: bytes) -> bool:
@@ -34,12 +35,22 @@ def _is_keyed(name: bytes) -> bool:
 
 
 class Head:
-    __slots__ = ("_hash", "control", "digest", "encoding", "is_grpc", "keyed", "path", "size")
+    __slots__ = (
+        "_hash",
+        "control",
+        "count",
+        "digest",
+        "encoding",
+        "is_grpc",
+        "keyed",
+        "path",
+        "size",
+    )
 
     def __init__(self, headers: Metadata, hash_bytes: Hash) -> None:
         named = dict(headers)
         self._hash = hash_bytes
-        self.size = size_of(headers)
+        self.count, self.size = len(headers), size_of(headers)
         self.path = named.get(b":path", b"").decode("latin-1")
         self.is_grpc = named.get(b"content-type", b"").startswith(b"application/grpc")
         self.encoding = named.get(b"grpc-encoding", b"identity")

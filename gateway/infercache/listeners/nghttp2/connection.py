@@ -14,6 +14,7 @@ from infercache.listeners.nghttp2.headers import NOT_GRPC, RESPONSE, STATUS_OK
 from infercache.telemetry.logs import log
 from infercache.wire.call import Call
 from infercache.wire.framing import PREFIX
+from infercache.wire.head import size_of
 from infercache.wire.status import Reply, RpcError, over_limit
 
 if TYPE_CHECKING:
@@ -248,11 +249,13 @@ class Connection(asyncio.BufferedProtocol):
         call = Call(head, headers, self.now, self._peer)
         self._last_call = self.now
         limits = self.limits
+        # A head leaves out the headers that change with each call.
+        size = head.size if len(headers) == head.count else size_of(headers)
         exchange: Exchange
         if (
             self._refusal
             or not head.is_grpc
-            or head.size > limits.metadata_size
+            or size > limits.metadata_size
             or len(self.exchanges) >= limits.streams_per_connection
             or self._queued > _WRITE_BATCH
         ) and (refusal := self._reason_to_refuse(call)):
@@ -269,8 +272,8 @@ class Connection(asyncio.BufferedProtocol):
 
     def _reason_to_refuse(self, call: Call) -> Reply | None:
         limits = self.limits
-        if call.head.size > limits.metadata_size:
-            what = f"{call.head.size} bytes of metadata are over {limits.metadata_size}"
+        if (size := size_of(call.headers)) > limits.metadata_size:
+            what = f"{size} bytes of metadata are over {limits.metadata_size}"
             return over_limit("metadata_size", what)
         if len(self.exchanges) >= limits.streams_per_connection:
             what = f"this connection has {limits.streams_per_connection} calls open"

@@ -1,0 +1,138 @@
+"""What only the ngh2 listener does itself: gRPC's framing, and the limits on a connection."""
+
+import time
+
+import ngh2
+import pytest
+
+from infercache.wire.methods import MODEL_INFER
+from infercache.wire.status import Code
+from tests.support.harness import request_for
+from tests.support.raw_h2 import frame
+from tests.support.scripted import until
+
+ECHO = "/test.Service/Echo"
+REQUEST = frame(request_for().SerializeToString())
+
+
+@pytest.fixture
+def listener():
+    return "nghttp2"
+
+
+@pytest.fixture
+async def raw(connect, harness):
+    """After each test the connection must still serve, and the gateway must hold nothing."""
+    client = await connect()
+    yield client
+    assert (await client.call(ECHO, frame(b"a")).ended()).code == Code.OK
+    listener = harness.gateway.listener
+    await until(lambda: not listener.calls_in_flight and not listener.budget.used)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "header", "code", "words"),
+    [
+        (MODEL_INFER, b"", None, Code.INTERNAL, "whole message"),
+        (MODEL_INFER, REQUEST[:-1], None, Code.INTERNAL, "whole message"),
+        (MODEL_INFER, REQUEST + b"\0", None, Code.INTERNAL, "whole message"),
+        (MODEL_INFER, REQUEST * 2, None, Code.UNIMPLEMENTED, "second message"),
+        (MODEL_INFER, frame(b"a", 1), (b"grpc-encoding", b"br"), Code.UNIMPLEMENTED, "'br'"),
+        (MODEL_INFER, REQUEST, (b"x-name", "é".encode()), Code.INVALID_ARGUMENT, "x-name"),
+        (ECHO, REQUEST[:-1], None, Code.INTERNAL, "mid-message"),
+        (ECHO, frame(b"a", 2), None, Code.INTERNAL, "flag 2"),
+        (ECHO, REQUEST, (b"x-bin", b"!"), Code.INVALID_ARGUMENT, "base64"),
+    ],
+)
+async def test_a_malformed_call(raw, path, body, header, code, words):
+    stream = await raw.call(path, body, [header] if header else []).ended()
+    assert (stream.code, words in stream.details) == (code, True), stream.details
+
+
+async def test_what_is_not_grpc_gets_415(raw):
+    stream = await raw.call("/", b"{}", [(b"content-type", b"application/json")]).ended()
+    assert stream.headers[b":status"] == b"415"
+
+
+async def test_a_request_sent_a_byte_at_a_time(raw):
+    whole = await raw.call(MODEL_INFER, REQUEST).ended()
+    stream = raw.open(MODEL_INFER)
+    for byte in REQUEST:
+        raw.send(stream, bytes([byte]))
+    raw.send(stream, b"", end=True)
+    await stream.ended()
+    assert (stream.headers[b"infercache-status"], stream.data) == (b"hit", whole.data)
+
+
+async def test_a_hit_that_is_reset_in_the_same_read(raw, harness):
+    await harness.infer()
+    stream = raw.open(MODEL_INFER)
+    raw.h2.send_data(stream.id, REQUEST, end_stream=True)
+    request = raw.h2.data_to_send()
+    raw.h2.reset_stream(stream.id)
+    raw.transport.write(request + raw.h2.data_to_send())
+    await raw.ping()
+    assert harness.counted("hit") == 1
+
+
+async def test_resets_far_past_ngh2s_default_limit(raw, upstream):
+    gate = upstream.hold()
+    patient = raw.call(MODEL_INFER, REQUEST)
+    for _ in range(50):
+        for _ in range(100):
+            raw.reset(raw.call(MODEL_INFER, REQUEST))
+        await raw.ping()
+    gate.open()
+    assert (await patient.ended()).code == Code.OK
+    assert not raw.seen(ngh2.GoAwayReceived)
+
+
+@pytest.mark.parametrize("limits", [{"metadata_size": "2KiB"}])
+@pytest.mark.parametrize("name", [b"x-large", b"tracestate"])
+async def test_metadata_over_the_limit(raw, name):
+    stream = await raw.call(MODEL_INFER, REQUEST, [(name, b"a" * 3000)]).ended()
+    assert "limits.metadata_size" in stream.details
+
+
+@pytest.mark.parametrize("limits", [{"streams_per_connection": 2}])
+async def test_streams_over_the_limit(raw):
+    allowed = [raw.open(ECHO), raw.open(ECHO)]
+    assert "limits.streams_per_connection" in (await raw.open(ECHO).ended()).details
+    for stream in allowed:
+        raw.send(stream, b"", end=True)
+        assert (await stream.ended()).code == Code.OK
+
+
+@pytest.mark.parametrize("limits", [{"connections": 1}])
+async def test_connections_over_the_limit(raw, connect):
+    stream = await (await connect()).call(MODEL_INFER, REQUEST).ended()
+    assert "limits.connections" in stream.details
+
+
+@pytest.mark.parametrize("limits", [{"bytes_in_flight": "64KiB"}])
+@pytest.mark.parametrize("path", [MODEL_INFER, ECHO])
+async def test_bytes_over_the_budget(raw, path):
+    stream = await raw.call(path, frame(bytes(40_000))).ended()
+    assert "limits.bytes_in_flight" in stream.details
+
+
+async def test_a_half_sent_message_times_out_but_a_silent_stream_does_not(raw, harness):
+    silent, halves = raw.open(ECHO), [raw.open(MODEL_INFER), raw.open(ECHO)]
+    for stream in halves:
+        raw.send(stream, REQUEST[:-1])
+    await raw.ping()
+    server = harness.gateway.listener
+    await until(lambda: server.budget.used == 2 * len(REQUEST[:-1]))
+    for later in (0, 121):
+        server.enforce_time_limits(time.monotonic() + later)
+    for stream in halves:
+        assert "limits.transfer_time" in (await stream.ended()).details
+    raw.send(silent, b"", end=True)
+    assert (await silent.ended()).code == Code.OK
+
+
+async def test_an_idle_connection_is_sent_away(connect, harness):
+    idle = await connect()
+    harness.gateway.listener.enforce_time_limits(time.monotonic() + 3601)
+    await until(lambda: idle.lost)
+    assert {event.error_code for event in idle.seen(ngh2.GoAwayReceived)} == {0}
