@@ -29,7 +29,7 @@ from infercache.telemetry.counters import Counters
 from infercache.telemetry.logs import log
 from infercache.telemetry.metrics import Metrics
 from infercache.upstream.catalog import Catalog
-from infercache.upstream.channels import Dialer
+from infercache.upstream.dialer import Dialer
 from infercache.upstream.replicas import Replicas, Resolver, resolve_by_dns
 from infercache.wire.digest import HASHES
 from infercache.wire.head import HeadReader

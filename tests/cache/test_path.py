@@ -5,7 +5,7 @@ from structlog.testing import capture_logs
 
 from infercache_protos import inference
 from tests.support.harness import Harness, request_for
-from tests.support.scripted import ScriptedUpstream, Step, until
+from tests.support.scripted import ScriptedUpstream, Step
 
 
 async def test_trailers(harness):
@@ -80,7 +80,6 @@ async def test_hits_outlast_an_outage_and_misses_resume_after_it(harness, upstre
     assert (await harness.infer()).status == "hit"
     assert (await harness.infer(request_for(b"new"))).code.name == "UNAVAILABLE"
     await upstream.start()
-    await until(lambda: harness.gateway.catalogs["default"].replicas.all[0].connected)
     await harness.poll()
     assert (await harness.infer(request_for(b"new"))).output == b"w1:new"
 

@@ -38,10 +38,8 @@ async def raw(connect, harness):
         (MODEL_INFER, REQUEST + b"\0", None, Code.INTERNAL, "whole message"),
         (MODEL_INFER, REQUEST * 2, None, Code.UNIMPLEMENTED, "second message"),
         (MODEL_INFER, frame(b"a", 1), (b"grpc-encoding", b"br"), Code.UNIMPLEMENTED, "'br'"),
-        (MODEL_INFER, REQUEST, (b"x-name", "é".encode()), Code.INVALID_ARGUMENT, "x-name"),
         (ECHO, REQUEST[:-1], None, Code.INTERNAL, "mid-message"),
         (ECHO, frame(b"a", 2), None, Code.INTERNAL, "flag 2"),
-        (ECHO, REQUEST, (b"x-bin", b"!"), Code.INVALID_ARGUMENT, "base64"),
     ],
 )
 async def test_a_malformed_call(raw, path, body, header, code, words):

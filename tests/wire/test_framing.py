@@ -24,7 +24,7 @@ def test_any_cutting_gives_the_same_messages(lengths, cuts, random):
         found += deframer.feed(data[:cut])
         data = data[cut:]
     assert found == [(False, message) for message in messages]
-    assert (deframer.mid_message, deframer.buffered) == (False, 0)
+    assert not deframer.mid_message
 
 
 @pytest.mark.parametrize("length", range(1, 8))

@@ -31,7 +31,7 @@ def key(request=None, headers=(), key_hash="xxh3", **scope):
     heads, requests = READERS[key_hash]
     read = requests.read(request if isinstance(request, bytes) else request.SerializeToString())
     assert read.bypass is None
-    head = heads.read(tuple((name.encode(), value.encode()) for name, value in headers))
+    head, _ = heads.read(tuple((name.encode(), value.encode()) for name, value in headers))
     return derive_key(keyspace(HASHES[key_hash], **SCOPE | scope), head, read)
 
 

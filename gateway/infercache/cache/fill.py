@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from infercache.cache.freshness import new_entry
 from infercache.cache.query import Query
 from infercache.telemetry.outcomes import Reason
-from infercache.wire.metadata import to_grpcio
 from infercache.wire.methods import MODEL_INFER
 from infercache.wire.response import inspect_reply, with_id
 from infercache.wire.status import ABOUT_THE_REQUEST, Code, Reply, RpcError
@@ -54,7 +53,7 @@ class Filler:
         started, asked = time.perf_counter(), self._clock()
         try:
             _, reply = await model.catalog.replicas.call(
-                MODEL_INFER, request.message, to_grpcio(query.call.headers), None, repeatable=True
+                MODEL_INFER, request.message, query.call.headers, None, repeatable=True
             )
         except RpcError as error:
             reply = error.reply

@@ -2,7 +2,6 @@
 
 from infercache.cache.model import Model
 from infercache.wire.call import Call
-from infercache.wire.metadata import to_grpcio
 from infercache.wire.methods import MODEL_INFER
 from infercache.wire.request import Envelope, Request
 from infercache.wire.status import Code, Reply, RpcError
@@ -20,7 +19,7 @@ async def forward(call: Call, request: Request, model: Model) -> Reply:
         _, reply = await model.catalog.replicas.call(
             MODEL_INFER,
             request.message,
-            to_grpcio(call.headers),
+            call.headers,
             call.time_left(),
             affinity=affinity_of(call, request.envelope),
         )

@@ -4,9 +4,9 @@ import asyncio
 
 from infercache.cache.models import Models
 from infercache.services.routes import Routes, Stream
-from infercache.upstream.replica import Replica, UpstreamStream
+from infercache.upstream.calls import UpstreamStream
+from infercache.upstream.replica import Replica
 from infercache.wire.call import Call
-from infercache.wire.metadata import to_grpcio
 from infercache.wire.status import Reply
 
 
@@ -23,15 +23,14 @@ class Relay:
 
 async def pipe(call: Call, client: Stream, replica: Replica) -> Reply:
     """Each direction holds one message at a time, so a slow reader slows the writer."""
-    metadata = to_grpcio(call.headers)
-    async with replica.stream(call.head.path, metadata, call.time_left()) as upstream:
+    async with replica.stream(call.head.path, call.headers, call.time_left()) as upstream:
         sending = asyncio.create_task(_send_all(client, upstream))
         try:
             if initial := await upstream.initial_metadata():
                 await client.send_initial(initial)
             async for message in upstream.messages():
                 await client.send(message)
-            return await upstream.end()
+            return await upstream.ended
         finally:
             sending.cancel()
 
@@ -40,4 +39,4 @@ async def _send_all(client: Stream, upstream: UpstreamStream) -> None:
     while (message := await client.receive()) is not None:
         if not await upstream.send(message):
             return
-    await upstream.done_sending()
+    upstream.done_sending()

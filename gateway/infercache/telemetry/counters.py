@@ -1,6 +1,6 @@
 """Plain integers that the request's path adds to, and that metrics read when scraped."""
 
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from infercache.telemetry.outcomes import Reason, Status
@@ -24,7 +24,9 @@ class LookupCounts:
 
 @dataclass(slots=True)
 class ModelCounts:
-    calls: Counter[tuple[Status, Reason | None]] = field(default_factory=Counter)
+    calls: defaultdict[tuple[Status, Reason | None], int] = field(
+        default_factory=lambda: defaultdict(int)
+    )
     versions: dict[str, LookupCounts] = field(default_factory=dict)
 
     def version(self, version: str) -> LookupCounts:

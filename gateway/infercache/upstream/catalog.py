@@ -4,12 +4,13 @@ import asyncio
 import time
 from collections.abc import Callable, Collection
 
+from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
 from infercache.upstream.facts import ModelFacts, derive_facts
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Replicas
 from infercache.upstream.survey import Surveyor, UnreachableError
-from infercache.wire.metadata import GrpcMetadata
+from infercache.wire.status import Metadata
 
 _LOOKUP_BURST = 32
 _LOOKUPS_PER_SECOND = 4.0
@@ -17,7 +18,7 @@ _MAX_NAME_LENGTH = 512
 
 
 class Catalog:
-    def __init__(self, replicas: Replicas, metadata: GrpcMetadata) -> None:
+    def __init__(self, replicas: Replicas, metadata: Metadata) -> None:
         self.replicas = replicas
         self.models: dict[str, ModelFacts] = {}
         self.loaded = False
@@ -31,6 +32,7 @@ class Catalog:
         self._surveyors: dict[Replica, Surveyor] = {}
         self._reports: object = None
         self._asked: set[str] = set()
+        self._background = Background()
         self._refreshing = asyncio.Lock()
         self._next_refresh: asyncio.Task[None] | None = None
         self._allowance = float(_LOOKUP_BURST)
@@ -39,7 +41,7 @@ class Catalog:
     async def refresh(self) -> None:
         """Returns after a refresh that began after this call. Callers share one."""
         if self._next_refresh is None:
-            self._next_refresh = asyncio.create_task(self._refresh_in_turn())
+            self._next_refresh = self._background.spawn(self._refresh_in_turn())
         await asyncio.shield(self._next_refresh)
 
     async def look_up(self, name: str) -> None:
@@ -62,9 +64,8 @@ class Catalog:
             self._asked.add(name)
 
     async def close(self) -> None:
-        if self._next_refresh is not None:
-            self._next_refresh.cancel()
-        await self.replicas.close()
+        await self._background.close()
+        self.replicas.close()
 
     async def _refresh_in_turn(self) -> None:
         async with self._refreshing:

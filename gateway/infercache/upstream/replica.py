@@ -1,107 +1,112 @@
 """One model server process, and calls to it on raw bytes."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from typing import Any
 
-import grpc
-from grpc._cython import cygrpc  # type: ignore[attr-defined]
+from infercache.http2.grpc_headers import request_headers
+from infercache.upstream.calls import Lost, UnaryCall, UpstreamStream, lost
+from infercache.upstream.connection import UpstreamConnection
+from infercache.upstream.dialer import Dialer
+from infercache.wire.status import DEADLINE_EXCEEDED, Metadata, Reply, RpcError, over_limit
 
-from infercache.wire.metadata import GrpcMetadata, from_grpcio
-from infercache.wire.methods import MODEL_INFER
-from infercache.wire.status import Code, Metadata, Reply
+_REDIAL_SECONDS = 0.02
+"""Calls in this time after a failed dial share its failure."""
+_MAX_CONNECTIONS = 128
+_TRIES_IF_REFUSED = 3
 
 
 class Replica:
-    def __init__(self, address: str, channel: grpc.aio.Channel) -> None:
+    def __init__(self, address: str, authority: str, dialer: Dialer) -> None:
         self.address = address
         self.reachable = False
         self.in_flight = 0
-        self._channel = channel
-        self._infer: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = channel.unary_unary(
-            MODEL_INFER
-        )
+        self._authority = authority
+        self._dialer = dialer
+        self._origin = dialer.origin(authority)
+        self._connections: list[UpstreamConnection] = []
+        self._dialing: asyncio.Task[str] | None = None
 
     async def call(
-        self, path: str, message: bytes, metadata: GrpcMetadata, timeout: float | None
+        self, path: str, message: bytes, metadata: Metadata, timeout: float | None
     ) -> Reply:
-        method = self._infer if path == MODEL_INFER else self._channel.unary_unary(path)
-        call = method(message, metadata=metadata, timeout=timeout)
+        headers = request_headers(self._origin, path, metadata, timeout)
         self.in_flight += 1
         try:
-            body = await call
-            trailers, initial = await call.trailing_metadata(), await call.initial_metadata()
-        except grpc.aio.AioRpcError as error:
-            return self._failed(error)
+            if timeout is None:
+                return await self._call(headers, message)
+            async with asyncio.timeout(timeout):
+                return await self._call(headers, message)
+        except TimeoutError:
+            return DEADLINE_EXCEEDED
+        except RpcError as error:
+            return error.reply
         finally:
             self.in_flight -= 1
-            call.cancel()  # grpc.aio does not cancel a call that is merely dropped
-        return Reply(body, from_grpcio(trailers), from_grpcio(initial))
 
     @contextlib.asynccontextmanager
     async def stream(
-        self, path: str, metadata: GrpcMetadata, timeout: float | None
-    ) -> AsyncIterator["UpstreamStream"]:
+        self, path: str, metadata: Metadata, timeout: float | None
+    ) -> AsyncIterator[UpstreamStream]:
         """Any RPC can be called as a bidirectional one: they all look alike on the wire."""
-        call: Any = self._channel.stream_stream(path)(metadata=metadata, timeout=timeout)
+        connection = await self._connection()
+        headers = request_headers(self._origin, path, metadata, timeout)
+        stream = connection.open(UpstreamStream, headers)
         self.in_flight += 1
         try:
-            yield UpstreamStream(self, call)
+            yield stream
         finally:
             self.in_flight -= 1
-            call.cancel()
+            connection.release(stream)
+            stream.inbox.discard()
 
-    @property
-    def connected(self) -> bool:
-        return self._channel.get_state() == grpc.ChannelConnectivity.READY
+    def close(self) -> None:
+        if self._dialing is not None:
+            self._dialing.cancel()
+        for connection in self._connections:
+            connection.abort("the gateway closed it")
 
-    def note_failure(self, code: Code) -> None:
-        # UNAVAILABLE also means a full queue or an unloaded version; the channel tells them apart.
-        if code is Code.UNAVAILABLE and not self.connected:
-            self.reachable = False
+    async def _call(self, headers: Metadata, message: bytes) -> Reply:
+        # A call that crosses a server's GOAWAY is refused unread, and so can safely go again.
+        for _ in range(_TRIES_IF_REFUSED):
+            connection = await self._connection()
+            call = connection.open(UnaryCall, headers)
+            try:
+                connection.queue_message(call.stream_id, message, end=True)
+                reply = await call.ended
+            finally:
+                connection.release(call)
+            if not isinstance(reply, Lost):
+                return reply
+            if reply.sent:
+                break
+        self.reachable = False
+        return reply
 
-    async def close(self, grace: float | None = None) -> None:
-        await self._channel.close(grace)
+    async def _connection(self) -> UpstreamConnection:
+        """Another is opened when all are full, so that long streams hold no call up."""
+        while True:
+            for connection in self._connections:
+                if connection.has_room:
+                    return connection
+            self._connections = [each for each in self._connections if not each.closed]
+            if len(self._connections) >= _MAX_CONNECTIONS:
+                what = f"{self.address} takes no more calls on {_MAX_CONNECTIONS} connections"
+                raise RpcError(over_limit("streams_per_connection", what))
+            self._dialing = self._dialing or asyncio.create_task(self._dial())
+            if problem := await asyncio.shield(self._dialing):
+                raise RpcError(lost(f"cannot connect to {self.address}: {problem}", sent=False))
 
-    def _failed(self, error: grpc.aio.AioRpcError) -> Reply:
-        code = Code[error.code().name]
-        self.note_failure(code)
-        trailers, initial = error.trailing_metadata(), error.initial_metadata()
-        return Reply(b"", from_grpcio(trailers), from_grpcio(initial), code, error.details() or "")
-
-
-class UpstreamStream:
-    def __init__(self, replica: Replica, call: Any) -> None:
-        self._replica = replica
-        self._call = call
-
-    async def send(self, message: bytes) -> bool:
-        """False once the upstream has ended the call."""
-        # grpc.aio's write() replaces the server's status with INTERNAL when the two cross.
-        await self._call._metadata_sent.wait()
-        if self._call.done():
-            return False
+    async def _dial(self) -> str:
         try:
-            await self._call._cython_call.send_serialized_message(message)
-        except cygrpc.InternalError:
-            return False
-        return True
-
-    async def done_sending(self) -> None:
-        await self._call._metadata_sent.wait()
-        with contextlib.suppress(cygrpc.InternalError):
-            await self._call.done_writing()
-
-    async def initial_metadata(self) -> Metadata:
-        return from_grpcio(await self._call.initial_metadata())
-
-    async def messages(self) -> AsyncIterator[bytes]:
-        with contextlib.suppress(grpc.aio.AioRpcError):  # `end` reports it
-            async for message in self._call:
-                yield message
-
-    async def end(self) -> Reply:
-        code = Code[(await self._call.code()).name]
-        self._replica.note_failure(code)
-        trailers = from_grpcio(await self._call.trailing_metadata())
-        return Reply(trailers=trailers, code=code, message=await self._call.details() or "")
+            connection = await self._dialer.dial(self.address, self._authority)
+            self._connections.append(connection)
+            if not connection.has_room:
+                raise ConnectionError("the server is not taking calls")
+        except OSError as error:
+            self.reachable = False
+            await asyncio.sleep(_REDIAL_SECONDS)
+            return str(error) or "timed out"
+        finally:
+            self._dialing = None
+        return ""

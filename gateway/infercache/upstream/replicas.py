@@ -9,17 +9,16 @@ import xxhash
 
 from infercache.config.units import join_address, split_address
 from infercache.telemetry.logs import log
-from infercache.upstream.channels import Dialer
+from infercache.upstream.calls import Lost
+from infercache.upstream.dialer import Dialer
 from infercache.upstream.replica import Replica
-from infercache.wire.metadata import GrpcMetadata
-from infercache.wire.status import Code, Reply, RpcError, failure
+from infercache.wire.status import Code, Metadata, Reply, RpcError, failure
 
 Resolver = Callable[[str], Awaitable[list[str]]]
 """From a host's name to its IP addresses. Raises OSError if it has none."""
 
 _RESOLVE_SECONDS = 3.0
 _PLACEMENTS = 65536
-_DEPARTURE_GRACE_SECONDS = 600.0
 
 
 async def resolve_by_dns(host: str) -> list[str]:
@@ -39,7 +38,7 @@ class Replicas:
         self._prefer_ipv6 = False
         self._turn = 0
         self._placements: OrderedDict[bytes, Replica] = OrderedDict()
-        self._departing: set[asyncio.Task[None]] = set()
+        self._departed: list[Replica] = []
 
     async def resolve(self) -> None:
         """Follows DNS. A name that fails to resolve keeps its last addresses."""
@@ -49,16 +48,15 @@ class Replicas:
         wanted = {ip: name for name, found in self._resolved.items() for ip in found}
         known = {replica.address: replica for replica in self.all}
         self.all = [
-            known.pop(address)
-            if address in known
-            else Replica(address, self._dialer.dial(address, authority))
+            known.pop(address) if address in known else Replica(address, authority, self._dialer)
             for address, authority in wanted.items()
         ]
-        for departed in known.values():
-            departed.reachable = False
-            closing = asyncio.create_task(departed.close(_DEPARTURE_GRACE_SECONDS))
-            self._departing.add(closing)
-            closing.add_done_callback(self._departing.discard)
+        self._departed += known.values()
+        for replica in self._departed:
+            replica.reachable = False
+            if not replica.in_flight:
+                replica.close()
+        self._departed = [replica for replica in self._departed if replica.in_flight]
 
     def usable(self) -> list[Replica]:
         """The reachable replicas; failing that all, so that callers get the real error."""
@@ -82,7 +80,7 @@ class Replicas:
         self,
         path: str,
         message: bytes,
-        metadata: GrpcMetadata,
+        metadata: Metadata,
         timeout: float | None,
         *,
         affinity: bytes | None = None,
@@ -92,16 +90,14 @@ class Replicas:
         while True:
             replica = self.pick(affinity)
             reply = await replica.call(path, message, metadata, timeout)
-            lost = reply.code is Code.UNAVAILABLE and not replica.reachable
-            if not (lost and (repeatable or reply.message.startswith("failed to connect"))):
+            if not isinstance(reply, Lost) or (reply.sent and not repeatable):
                 return replica, reply
             if not any(other.reachable for other in self.all):
                 return replica, reply
 
-    async def close(self) -> None:
-        for closing in self._departing:
-            closing.cancel()
-        await asyncio.gather(*(replica.close() for replica in self.all))
+    def close(self) -> None:
+        for replica in (*self.all, *self._departed):
+            replica.close()
 
     async def _resolve_one(self, address: str) -> None:
         host, port = split_address(address)

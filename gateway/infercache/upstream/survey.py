@@ -8,11 +8,11 @@ from typing import TypeVar
 import xxhash
 from google.protobuf.message import DecodeError, Message
 
+from infercache.upstream.calls import Lost
 from infercache.upstream.facts import Served, describe_config
 from infercache.upstream.replica import Replica
-from infercache.wire.metadata import GrpcMetadata
 from infercache.wire.methods import inference_method
-from infercache.wire.status import Code, Reply
+from infercache.wire.status import Code, Metadata, Reply
 from infercache_protos import inference
 
 M = TypeVar("M", bound=Message)
@@ -36,7 +36,7 @@ class RefusedError(Exception):
 
 
 class Surveyor:
-    def __init__(self, replica: Replica, metadata: GrpcMetadata) -> None:
+    def __init__(self, replica: Replica, metadata: Metadata) -> None:
         self.replica = replica
         self.server_name = ""
         self.served: dict[str, Served] = {}
@@ -75,10 +75,12 @@ class Surveyor:
     async def ask(self, method: str, request: Message, reply_type: type[M]) -> M:
         path, message = inference_method(method), request.SerializeToString()
         reply = await self.replica.call(path, message, self._metadata, _TIMEOUT_SECONDS)
-        lost = reply.code is Code.UNAVAILABLE and "restricted" not in reply.message
+        unavailable = reply.code is Code.UNAVAILABLE and "restricted" not in reply.message
         # A proxy answers UNAVAILABLE for a server that is down; Triton for a model that is.
-        if reply.code in (Code.DEADLINE_EXCEEDED, Code.CANCELLED) or (
-            lost and not (method.startswith("Model") and self.replica.connected)
+        if (
+            isinstance(reply, Lost)
+            or reply.code is Code.DEADLINE_EXCEEDED
+            or (unavailable and not method.startswith("Model"))
         ):
             raise UnreachableError(f"{reply.code.name}: {reply.message}")
         if reply.code is not Code.OK:

@@ -14,16 +14,15 @@ _SMALL_CHUNK = 1024
 class Deframer:
     """Turns the DATA of one stream into messages. Nothing is allocated on a length's word alone."""
 
-    __slots__ = ("_chunks", "_compressed", "_encoding", "_limit", "_missing", "_prefix", "buffered")
+    __slots__ = ("_chunks", "_compressed", "_limit", "_missing", "_prefix", "encoding")
 
     def __init__(self, encoding: bytes, max_message_size: int) -> None:
-        self._encoding = encoding
+        self.encoding = encoding
         self._limit = max_message_size
         self._prefix = b""
         self._compressed = False
         self._missing = -1  # bytes that the current message lacks; -1 between messages
         self._chunks: list[bytes] = []
-        self.buffered = 0
 
     @property
     def mid_message(self) -> bool:
@@ -35,7 +34,6 @@ class Deframer:
         if _SMALL_CHUNK <= size < self._missing:
             self._chunks.append(data)
             self._missing -= size
-            self.buffered += size
             return []
         messages = []
         position = 0
@@ -52,11 +50,11 @@ class Deframer:
             self._keep(chunk)
             if not self._missing:
                 messages.append((self._compressed, b"".join(self._chunks)))
-                self._chunks, self._missing, self.buffered = [], -1, 0
+                self._chunks, self._missing = [], -1
         return messages
 
     def inflate(self, compressed: bytes) -> bytes:
-        inflater = zlib.decompressobj(_WINDOW_BITS[self._encoding])
+        inflater = zlib.decompressobj(_WINDOW_BITS[self.encoding])
         try:
             message = inflater.decompress(compressed, self._limit + 1)
         except zlib.error as error:
@@ -75,10 +73,10 @@ class Deframer:
         if length > self._limit:
             what = f"a message of {length} bytes is over {self._limit}"
             raise RpcError(over_limit("message_size", what))
-        if flag and self._encoding == b"identity":
+        if flag and self.encoding == b"identity":
             raise _malformed("a message is compressed, but the call names no grpc-encoding")
-        if flag and self._encoding not in _WINDOW_BITS:
-            problem = f"grpc-encoding {self._encoding.decode('latin-1')!r} is not gzip or deflate"
+        if flag and self.encoding not in _WINDOW_BITS:
+            problem = f"grpc-encoding {self.encoding.decode('latin-1')!r} is not gzip or deflate"
             raise RpcError(failure(Code.UNIMPLEMENTED, problem))
         self._prefix, self._compressed, self._missing = b"", bool(flag), length
 
@@ -89,7 +87,6 @@ class Deframer:
         else:
             self._chunks.append(chunk)
         self._missing -= len(chunk)
-        self.buffered += len(chunk)
 
 
 def _malformed(problem: str) -> RpcError:

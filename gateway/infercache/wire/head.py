@@ -35,22 +35,12 @@ def _is_keyed(name: bytes) -> bool:
 
 
 class Head:
-    __slots__ = (
-        "_hash",
-        "control",
-        "count",
-        "digest",
-        "encoding",
-        "is_grpc",
-        "keyed",
-        "path",
-        "size",
-    )
+    __slots__ = ("_hash", "control", "digest", "encoding", "is_grpc", "keyed", "path", "size")
 
     def __init__(self, headers: Metadata, hash_bytes: Hash) -> None:
         named = dict(headers)
         self._hash = hash_bytes
-        self.count, self.size = len(headers), size_of(headers)
+        self.size = size_of(headers)
         self.path = named.get(b":path", b"").decode("latin-1")
         self.is_grpc = named.get(b"content-type", b"").startswith(b"application/grpc")
         self.encoding = named.get(b"grpc-encoding", b"identity")
@@ -72,14 +62,23 @@ class HeadReader:
         self._memo: dict[Metadata, Head] = {}
         self._memo_bytes = 0
 
-    def read(self, headers: Metadata) -> Head:
-        lasting = tuple([header for header in headers if header[0] not in PER_CALL])
-        head = self._memo.get(lasting)
-        if head is None:
-            head = Head(lasting, self._hash)
-            self._memo_bytes += head.size
-            if self._memo_bytes > _MEMO_BYTES:
-                self._memo.clear()
-                self._memo_bytes = head.size
-            self._memo[lasting] = head
+    def read(self, headers: Metadata) -> tuple[Head, int]:
+        """The head, and the size of all the headers."""
+        lasting = []
+        per_call_size = 0
+        for header in headers:
+            if header[0] in PER_CALL:
+                per_call_size += len(header[0]) + len(header[1]) + _HEADER_OVERHEAD
+            else:
+                lasting.append(header)
+        head = self._memo.get(key := tuple(lasting)) or self._remember(key)
+        return head, head.size + per_call_size
+
+    def _remember(self, lasting: Metadata) -> Head:
+        head = Head(lasting, self._hash)
+        self._memo_bytes += head.size
+        if self._memo_bytes > _MEMO_BYTES:
+            self._memo.clear()
+            self._memo_bytes = head.size
+        self._memo[lasting] = head
         return head

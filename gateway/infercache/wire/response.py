@@ -7,10 +7,14 @@ from infercache.wire.scan import ID_TAG, REPLY_RAW_TAG, UnscannableError, delimi
 from infercache.wire.tensors import DATATYPES, element_count, raw_holds
 from infercache_protos import inference
 
+_ID_HEADERS = [bytes((ID_TAG, length)) for length in range(0x80)]
+
 
 def with_id(body: bytes, request_id: bytes) -> bytes:
     """`body` must hold no id. Protobuf reads fields in any order, so appending one is enough."""
-    return body + delimited(ID_TAG, request_id) if request_id else body
+    if len(request_id) > 0x7F:
+        return body + delimited(ID_TAG, request_id)
+    return body + _ID_HEADERS[len(request_id)] + request_id if request_id else body
 
 
 def inspect_reply(message: bytes, version: str | None) -> tuple[bytes | None, Reason | None]:

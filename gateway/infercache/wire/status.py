@@ -53,6 +53,9 @@ class Reply:
     message: str = ""
 
 
+DEADLINE_EXCEEDED = Reply(code=Code.DEADLINE_EXCEEDED, message="Deadline Exceeded")
+
+
 def failure(code: Code, message: str) -> Reply:
     """An error of the gateway's own, marked so that nobody looks for it in the upstream."""
     return Reply(code=code, message=f"infercache: {message}")

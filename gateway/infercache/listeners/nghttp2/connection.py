@@ -1,183 +1,150 @@
-"""One client's HTTP/2 connection: bytes to events, events to exchanges, and flow control."""
+"""One client's connection: turns its events into calls, and holds it to its limits."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 import ngh2
 from ngh2 import DataReceived, ErrorCode, RequestReceived, Setting, StreamClosed
 
+from infercache.http2.endpoint import COPY_BELOW, WRITE_BATCH, Endpoint
+from infercache.http2.grpc_headers import RESPONSE, STATUS_OK
+from infercache.listeners.guard import reply_to_exception
 from infercache.listeners.nghttp2.exchange import Exchange, StreamExchange, UnaryExchange
-from infercache.listeners.nghttp2.headers import NOT_GRPC, RESPONSE, STATUS_OK
-from infercache.telemetry.logs import log
 from infercache.wire.call import Call
 from infercache.wire.framing import PREFIX
 from infercache.wire.head import size_of
-from infercache.wire.status import Reply, RpcError, over_limit
+from infercache.wire.status import Code, Reply, RpcError, failure, over_limit
 
 if TYPE_CHECKING:
     from infercache.listeners.nghttp2.server import Nghttp2Listener
 
-_STREAM_WINDOW = 4 << 20
-_CONNECTION_WINDOW = 1 << 30
-"""So wide that stalled streams cannot stall their neighbours. The byte budget bounds memory."""
-_MAX_FRAME = 1 << 20
-_WRITE_BATCH = 1 << 20
-_STREAM_BACKLOG = 64 << 10
-_RESETS = (1_000_000, 100_000)
-"""Burst and rate. Every deadline that expires is a reset, and must not close the connection."""
 _GOAWAY_PING = b"draining"
 _LINGER_SECONDS = 2.0
+_pack_prefix = PREFIX.pack
 
 
-class Connection(asyncio.BufferedProtocol):
-    _transport: asyncio.Transport
-
+class Connection(Endpoint):
     def __init__(self, listener: "Nghttp2Listener") -> None:
-        self.limits = limits = listener.limits
-        self.loop = asyncio.get_running_loop()
-        self.now = time.monotonic()
-        """When the client last sent anything."""
+        limits = listener.limits
+        # Twice ours, so that a call past the limit is told why instead of being queued.
+        streams = min(2 * limits.streams_per_connection, 1 << 30)
+        super().__init__(ngh2.Role.SERVER, limits, {Setting.MAX_CONCURRENT_STREAMS: streams})
         self.exchanges: dict[int, Exchange] = {}
         self.track = listener.track
-        # HTTP/2's own limits are looser than ours, so that a caller gets a status naming the limit.
-        self.h2 = ngh2.Connection(
-            ngh2.Role.SERVER,
-            ngh2.Configuration(
-                auto_window_update=False,
-                stream_reset_rate_limit=_RESETS,
-                glitch_rate_limit=_RESETS,
-                max_inbound_header_list_size=16 * limits.metadata_size,
-                max_inbound_header_count=limits.metadata_size,
-                max_send_header_block_length=16 * limits.metadata_size,
-                max_continuations=8 + limits.metadata_size // 1024,
-            ),
-        )
         self._listener = listener
+        self._routes = listener.routes
+        self._read_head = listener.heads.read
         self._budget = listener.budget
+        self._max_streams = limits.streams_per_connection
+        self._max_metadata = limits.metadata_size
+        self._max_message = limits.message_size
         self._peer = ""
         self._refusal: Reply | None = None
         self._held = self._queued = 0
-        self._blocked: dict[int, asyncio.Future[None]] = {}
         self._to_reset: set[int] = set()
-        self._pump_due = self._paused = self._closed = self._final_goaway_sent = False
         self._last_call = self.now
         self._leaving_since: float | None = None
-        self._closed_since = 0.0
+        self._final_goaway_sent = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        self._transport.set_write_buffer_limits(2 * _WRITE_BATCH)
         self._peer = str((transport.get_extra_info("peername") or ("",))[0])
-        self.h2.initiate_connection(
-            {
-                Setting.MAX_CONCURRENT_STREAMS: min(
-                    2 * self.limits.streams_per_connection, 1 << 30
-                ),
-                Setting.INITIAL_WINDOW_SIZE: _STREAM_WINDOW,
-                Setting.MAX_FRAME_SIZE: _MAX_FRAME,
-            }
-        )
-        self.h2.set_local_window_size(_CONNECTION_WINDOW)
-        self._pump()
+        super().connection_made(transport)
         self._listener.admit(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._end_calls()
+        super().connection_lost(exc)
         self._listener.forget(self)
 
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return self._listener.read_buffer
-
-    def buffer_updated(self, nbytes: int) -> None:
-        if self._closed:
-            return
-        self.now = time.monotonic()
-        try:
-            self.h2.receive_data(self._listener.read_buffer[:nbytes])
-        except ngh2.NGH2Error as error:
-            log.info("connection dropped", peer=self._peer, problem=str(error))
-            self.abort()
-        else:
-            self._pump()
-
     def pause_writing(self) -> None:
-        self._paused = True
-        self._transport.pause_reading()
+        super().pause_writing()
+        self.transport.pause_reading()
 
     def resume_writing(self) -> None:
-        self._paused = False
-        self._transport.resume_reading()
-        self._pump_soon()
+        super().resume_writing()
+        self.transport.resume_reading()
+
+    def on_events(self, events: list[ngh2.Event]) -> None:
+        exchanges = self.exchanges
+        # Unary calls whose headers came in this read. Most end in it too, and need no Exchange.
+        opened: dict[int, Call] = {}
+        for event in events:
+            if type(event) is DataReceived:
+                stream_id = event.stream_id
+                if call := opened.pop(stream_id, None):
+                    self._on_first_data(stream_id, call, event.data, event.end_stream)
+                elif exchange := exchanges.get(stream_id):
+                    exchange.on_data(event.data, event.end_stream)
+                else:
+                    self.acknowledge(stream_id, len(event.data))
+            elif type(event) is RequestReceived:
+                self._on_request(event, opened)
+            elif type(event) is StreamClosed:
+                if exchanges or opened:
+                    opened.pop(event.stream_id, None)
+                    if (exchange := exchanges.pop(event.stream_id, None)) and not exchange.finished:
+                        exchange.close()
+            else:
+                self._keep_open(opened)
+                self._on_rare_event(event)
+        if opened:
+            self._keep_open(opened)
+
+    def on_flushed(self) -> bool:
+        if (queued := self.h2.queued_body_size()) or self._queued:
+            self._note_queued(queued)
+        if not self._to_reset or self.paused:
+            return False
+        sent = [
+            stream_id for stream_id in self._to_reset if not self.h2.queued_body_size(stream_id)
+        ]
+        for stream_id in sent:
+            self._to_reset.remove(stream_id)
+            if stream_id in self.exchanges:
+                self.reset(stream_id, ErrorCode.NO_ERROR)
+        return bool(sent)
+
+    def end_calls(self, problem: str) -> None:
+        while self.exchanges:
+            self.exchanges.popitem()[1].close()
+        self._note_queued(0)
 
     def refuse_calls(self, reply: Reply) -> None:
         self._refusal = reply
 
     def go_away(self) -> None:
         """Asks the client to move on. Calls that cross the notice are still served."""
-        if self._leaving_since is None and not self._closed:
+        if self._leaving_since is None and not self.closed:
             self._leaving_since = time.monotonic()
-            with self.sending():
-                self.h2.send_shutdown_notice()
-                self.h2.ping(_GOAWAY_PING)
-
-    def abort(self) -> None:
-        self._end_calls()
-        self._transport.abort()
+            with self as h2:
+                h2.send_shutdown_notice()
+                h2.ping(_GOAWAY_PING)
 
     def enforce_time_limits(self, now: float) -> None:
-        if self._closed:
-            if now - self._closed_since > self.limits.transfer_time or (
-                now - self._closed_since > _LINGER_SECONDS
-                and not self._transport.get_write_buffer_size()
-            ):
-                self.abort()
+        limits, silence = self.limits, now - self.now
+        if self.closed or self.paused:
+            unread = self.transport.get_write_buffer_size()
+            if silence > (limits.transfer_time if unread else _LINGER_SECONDS):
+                self.abort("the client stopped reading")
             return
         if self._leaving_since is not None and now - self._leaving_since > _LINGER_SECONDS:
             self._send_final_goaway()
         if self.exchanges:
-            self._last_call = max(self._last_call, self.now)
-        elif now - self._last_call > self.limits.idle_time or self._refusal:
+            self._last_call = time.monotonic()
+        elif now - self._last_call > limits.idle_time or (self._refusal and silence > 1):
             self.go_away()
-        if self._paused and now - self.now > self.limits.transfer_time:
-            self.abort()
         for stream_id, exchange in list(self.exchanges.items()):
-            self._enforce_transfer_time(stream_id, exchange, now)
-
-    @contextlib.contextmanager
-    def sending(self) -> Iterator[None]:
-        """What is queued inside goes out in this turn of the loop, unless its stream has gone."""
-        with contextlib.suppress(ngh2.NGH2Error):
-            yield
-        self._pump_soon()
-
-    def send_ok(self, stream_id: int, reply: Reply) -> None:
-        """A whole small reply, from inside the pump."""
-        h2, body = self.h2, reply.body
-        try:
-            h2.send_response(stream_id, RESPONSE)
-            h2.send_data(stream_id, PREFIX.pack(0, len(body)) + body)
-            h2.send_trailers(stream_id, STATUS_OK + reply.trailers)
-        except ngh2.NGH2Error:
-            pass  # reset later in the same read
-
-    def acknowledge(self, stream_id: int, size: int) -> None:
-        with self.sending():
-            self.h2.acknowledge_received_data(size, stream_id)
+            if (since := exchange.waiting_since) is None or now - since <= limits.transfer_time:
+                continue
+            if exchange.finished:
+                self.reset(stream_id, ErrorCode.ENHANCE_YOUR_CALM)
+            else:
+                what = f"a message was left half sent for {limits.transfer_time:g} s"
+                exchange.finish(over_limit("transfer_time", what))
 
     def reset_once_sent(self, stream_id: int) -> None:
         """Tells a client that is still sending to stop. A reset now would overtake the status."""
         self._to_reset.add(stream_id)
-
-    async def drained(self, stream_id: int) -> None:
-        if self.h2.queued_body_size(stream_id) > _STREAM_BACKLOG:
-            self._blocked[stream_id] = self.loop.create_future()
-            try:
-                await self._blocked[stream_id]
-            finally:
-                del self._blocked[stream_id]
 
     def charge(self, size: int) -> None:
         """Raises RpcError if that is too much. The charge stands until it is given back."""
@@ -190,110 +157,80 @@ class Connection(asyncio.BufferedProtocol):
         self._budget.check(self._held + self._queued, size)
         self._note_queued(self._queued + size)
 
-    def _pump_soon(self) -> None:
-        if not self._pump_due:
-            self._pump_due = True
-            self.loop.call_soon(self._pump)
-
-    def _pump(self) -> None:
-        """Handles events and writes until neither is left. Hits are answered in here."""
-        h2, exchanges = self.h2, self.exchanges
-        self._pump_due = wrote = True
-        while not self._closed:
-            events = h2.events()
-            if not (events or wrote):
-                break
-            for event in events:
-                if type(event) is DataReceived:
-                    if exchange := exchanges.get(event.stream_id):
-                        exchange.on_data(event.data, event.end_stream)
-                    else:
-                        self.acknowledge(event.stream_id, len(event.data))
-                elif type(event) is RequestReceived:
-                    self._open(event)
-                elif type(event) is StreamClosed:
-                    exchange = exchanges.pop(event.stream_id, None)
-                    if exchange is not None and not exchange.finished:
-                        exchange.close()
-                else:
-                    self._on_rare_event(event)
-            wrote = self._write()
-        self._pump_due = False
-        if not self._closed:
-            self._note_queued(h2.queued_body_size())
-            for stream_id, blocked in self._blocked.items():
-                if not blocked.done() and h2.queued_body_size(stream_id) <= _STREAM_BACKLOG:
-                    blocked.set_result(None)
-
-    def _write(self) -> bool:
-        if self._paused or self._closed or self._transport.is_closing():
-            return False
-        try:
-            data = self.h2.data_to_send(_WRITE_BATCH)
-        except ngh2.NGH2Error:
-            self.abort()
-            return False
-        if data:
-            self._transport.write(data)
-            return True
-        sent = [each for each in self._to_reset if not self.h2.queued_body_size(each)]
-        for stream_id in sent:
-            self._to_reset.remove(stream_id)
-            if stream_id in self.exchanges:
-                self._reset(stream_id, ErrorCode.NO_ERROR)
-        return bool(sent)
-
-    def _open(self, event: RequestReceived) -> None:
-        listener, stream_id, headers = self._listener, event.stream_id, event.headers
-        head = listener.heads.read(headers)
-        call = Call(head, headers, self.now, self._peer)
-        self._last_call = self.now
-        limits = self.limits
-        # A head leaves out the headers that change with each call.
-        size = head.size if len(headers) == head.count else size_of(headers)
+    def _on_request(self, event: RequestReceived, opened: dict[int, Call]) -> None:
+        stream_id, headers = event.stream_id, event.headers
+        head, size = self._read_head(headers)
+        self._last_call = now = self.now
+        call = Call(head, headers, now, self._peer)
+        calls_open = len(self.exchanges) + len(opened)
         exchange: Exchange
         if (
-            self._refusal
+            calls_open >= self._max_streams
+            or size > self._max_metadata
+            or self._queued > WRITE_BATCH
+            or self._refusal
             or not head.is_grpc
-            or size > limits.metadata_size
-            or len(self.exchanges) >= limits.streams_per_connection
-            or self._queued > _WRITE_BATCH
-        ) and (refusal := self._reason_to_refuse(call)):
-            self._refuse(event, call, refusal)
-            return
-        if handler := listener.routes.unary.get(head.path):
-            exchange = UnaryExchange(self, stream_id, call, handler)
+        ) and (refusal := self._reason_to_refuse(call, calls_open)):
+            exchange = self.exchanges[stream_id] = Exchange(self, stream_id, call)
+            exchange.client_done = event.end_stream
+            exchange.finish(refusal)
+        elif head.path not in self._routes.unary:
+            handler = self._routes.streams.get(head.path, self._routes.fallback)
+            exchange = self.exchanges[stream_id] = StreamExchange(self, stream_id, call, handler)
+            if event.end_stream:
+                exchange.on_data(b"", True)
+        elif event.end_stream:
+            self._unary(stream_id, call).on_data(b"", True)
         else:
-            streaming = listener.routes.streams.get(head.path, listener.routes.fallback)
-            exchange = StreamExchange(self, stream_id, call, streaming)
-        self.exchanges[stream_id] = exchange
-        if event.end_stream:
-            exchange.on_data(b"", True)
+            opened[stream_id] = call
 
-    def _reason_to_refuse(self, call: Call) -> Reply | None:
-        limits = self.limits
-        if (size := size_of(call.headers)) > limits.metadata_size:
-            what = f"{size} bytes of metadata are over {limits.metadata_size}"
+    def _on_first_data(self, stream_id: int, call: Call, data: bytes, end: bool) -> None:
+        """Where a small hit is answered: one whole, plain message in, and a whole reply out."""
+        size = len(data) - 5
+        if not (end and 0 <= size <= self._max_message and data[:5] == _pack_prefix(0, size)):
+            self._unary(stream_id, call).on_data(data, end)
+            return
+        h2 = self.h2
+        h2.acknowledge_received_data(size + 5, stream_id)
+        try:
+            reply = self._routes.unary[call.head.path](call, data[5:])
+        except Exception as error:
+            reply = reply_to_exception(call, error)
+        if isinstance(reply, Reply) and not (reply.code or reply.initial):
+            body = reply.body
+            if len(body) < COPY_BELOW:
+                try:
+                    h2.send_response(stream_id, RESPONSE)
+                    h2.send_data(stream_id, _pack_prefix(0, len(body)) + body)
+                    h2.send_trailers(stream_id, STATUS_OK + reply.trailers)
+                except ngh2.NGH2Error:
+                    pass  # the client reset it later in the same read
+                return
+        self._unary(stream_id, call).answer_with(reply, size)
+
+    def _unary(self, stream_id: int, call: Call) -> UnaryExchange:
+        handler = self._routes.unary[call.head.path]
+        exchange = self.exchanges[stream_id] = UnaryExchange(self, stream_id, call, handler)
+        return exchange
+
+    def _keep_open(self, opened: dict[int, Call]) -> None:
+        while opened:
+            self._unary(*opened.popitem())
+
+    def _reason_to_refuse(self, call: Call, calls_open: int) -> Reply | None:
+        if not call.head.is_grpc:
+            return failure(Code.INVALID_ARGUMENT, "this port speaks gRPC only")
+        if (size := size_of(call.headers)) > self._max_metadata:
+            what = f"{size} bytes of metadata are over {self._max_metadata}"
             return over_limit("metadata_size", what)
-        if len(self.exchanges) >= limits.streams_per_connection:
-            what = f"this connection has {limits.streams_per_connection} calls open"
+        if calls_open >= self._max_streams:
+            what = f"this connection has {self._max_streams} calls open"
             return over_limit("streams_per_connection", what)
         try:
             self._budget.check(self._held + self._queued)
         except RpcError as error:
             return error.reply
-        return self._refusal or (None if call.head.is_grpc else Reply())
-
-    def _refuse(self, event: RequestReceived, call: Call, refusal: Reply) -> None:
-        exchange = self.exchanges[event.stream_id] = Exchange(self, event.stream_id, call)
-        exchange.client_done = event.end_stream
-        if call.head.is_grpc:
-            exchange.finish(refusal)
-        else:
-            with self.sending():
-                self.h2.send_response(event.stream_id, NOT_GRPC, end_stream=True)
-            exchange.close()
-            self.reset_once_sent(event.stream_id)
+        return self._refusal
 
     def _on_rare_event(self, event: ngh2.Event) -> None:
         match event:
@@ -302,41 +239,19 @@ class Connection(asyncio.BufferedProtocol):
             case ngh2.PingAcknowledged() if event.opaque_data == _GOAWAY_PING:
                 self._send_final_goaway()
             case ngh2.ConnectionClosed():
-                self._end_calls()
+                self.shut("the connection was closed")
                 # Closing with input unread would send a TCP reset, which can discard our replies.
-                if self._transport.can_write_eof() and not self._transport.is_closing():
-                    self._transport.write_eof()
+                if self.transport.can_write_eof() and not self.transport.is_closing():
+                    self.transport.write_eof()
                 else:
-                    self._transport.close()
+                    self.transport.close()
 
     def _send_final_goaway(self) -> None:
         if not self._final_goaway_sent:
             self._final_goaway_sent = True
-            with self.sending():
-                self.h2.send_goaway()
-
-    def _enforce_transfer_time(self, stream_id: int, exchange: Exchange, now: float) -> None:
-        if exchange.waiting_since is None:
-            if exchange.finished or exchange.awaits_request:
-                exchange.waiting_since = now
-        elif now - exchange.waiting_since > self.limits.transfer_time:
-            if exchange.finished:
-                self._reset(stream_id, ErrorCode.ENHANCE_YOUR_CALM)
-            else:
-                what = f"a message was left half sent for {self.limits.transfer_time:g} s"
-                exchange.finish(over_limit("transfer_time", what))
-
-    def _reset(self, stream_id: int, code: ErrorCode) -> None:
-        with self.sending():
-            self.h2.reset_stream(stream_id, code)
+            with self as h2:
+                h2.send_goaway()
 
     def _note_queued(self, queued: int) -> None:
         self._budget.used += queued - self._queued
         self._queued = queued
-
-    def _end_calls(self) -> None:
-        if not self._closed:
-            self._closed, self._closed_since = True, time.monotonic()
-        while self.exchanges:
-            self.exchanges.popitem()[1].close()
-        self._note_queued(0)

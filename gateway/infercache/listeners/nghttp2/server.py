@@ -12,7 +12,6 @@ from infercache.services.routes import Routes
 from infercache.wire.head import HeadReader
 from infercache.wire.status import over_limit
 
-_READ_BUFFER = 256 << 10
 _PATROL_SECONDS = 0.5
 _SPARE_CONNECTIONS = 128
 """Past the limit, this many are kept long enough to be told so. The rest are just closed."""
@@ -24,8 +23,6 @@ class Nghttp2Listener:
         self.heads = heads
         self.limits = limits
         self.budget = ByteBudget(limits.bytes_in_flight)
-        # Shared: each read is consumed before the next begins.
-        self.read_buffer = memoryview(bytearray(_READ_BUFFER))
         self._connections: set[Connection] = set()
         self._spares: set[Connection] = set()
         self._handlers: set[asyncio.Task[None]] = set()
@@ -56,7 +53,7 @@ class Nghttp2Listener:
                 await asyncio.wait_for(self._emptied.wait(), timeout)
         self._patrol.cancel()
         for connection in [*self._connections, *self._spares]:
-            connection.abort()
+            connection.abort("the drain ran out of time")
         await asyncio.gather(self._patrol, *self._handlers, return_exceptions=True)
 
     def admit(self, connection: Connection) -> None:
@@ -69,7 +66,7 @@ class Nghttp2Listener:
             what = f"the gateway has {self.limits.connections} connections open"
             connection.refuse_calls(over_limit("connections", what))
         else:
-            connection.abort()
+            connection.abort("too many connections")
 
     def forget(self, connection: Connection) -> None:
         self._connections.discard(connection)

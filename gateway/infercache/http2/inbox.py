@@ -1,0 +1,74 @@
+"""The messages arriving on one stream. DATA is acknowledged only as it is taken."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+
+from infercache.http2.endpoint import Endpoint
+from infercache.wire.framing import PREFIX, Deframer
+from infercache.wire.status import Code, RpcError, failure
+
+_CHUNK_OVERHEAD = 64
+
+
+class Inbox:
+    """`charge` is told of each change in the bytes held, and may raise RpcError."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        stream_id: int,
+        deframer: Deframer,
+        charge: Callable[[int], None] = lambda _size: None,
+    ) -> None:
+        self.deframer = deframer
+        self.half_sent_since: float | None = None
+        self._endpoint = endpoint
+        self._id = stream_id
+        self._charge = charge
+        self._chunks: deque[bytes] = deque()
+        self._messages: deque[tuple[bool, bytes]] = deque()
+        self._arrived = asyncio.Event()
+        self._ended = self._whole = False
+
+    def push(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+        self._arrived.set()
+        self._charge(len(chunk) + _CHUNK_OVERHEAD)
+
+    def end(self, *, whole: bool) -> None:
+        """`whole` says that the sender ended of its own accord, so no message may be cut short."""
+        self._ended, self._whole = True, whole
+        self._arrived.set()
+
+    def discard(self) -> None:
+        self._messages.clear()
+        while self._chunks:  # the connection's window is owed these
+            self._endpoint.acknowledge(self._id, len(self._chunks.pop()))
+        self.end(whole=False)
+
+    async def receive(self) -> bytes | None:
+        """None after the last message. Raises RpcError if the framing is broken."""
+        while not self._messages:
+            if self._chunks:
+                self._take_chunk()
+            elif not self._ended:
+                self._arrived.clear()
+                await self._arrived.wait()
+            elif self._whole and self.deframer.mid_message:
+                raise RpcError(failure(Code.INTERNAL, "the stream ended in mid-message"))
+            else:
+                return None
+        compressed, message = self._messages.popleft()
+        self._charge(-len(message) - PREFIX.size)
+        return self.deframer.inflate(message) if compressed else message
+
+    def _take_chunk(self) -> None:
+        chunk = self._chunks.popleft()
+        self._endpoint.acknowledge(self._id, len(chunk))
+        self._charge(-_CHUNK_OVERHEAD)
+        self._messages.extend(self.deframer.feed(chunk))
+        if self._messages or not self.deframer.mid_message:
+            self.half_sent_since = None
+        elif self.half_sent_since is None:
+            self.half_sent_since = self._endpoint.now

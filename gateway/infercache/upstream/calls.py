@@ -1,0 +1,115 @@
+"""The gateway's side of one call to an upstream: unary, or a stream."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from infercache.http2.endpoint import Endpoint
+from infercache.http2.grpc_headers import reply_from
+from infercache.http2.inbox import Inbox
+from infercache.wire.framing import Deframer
+from infercache.wire.metadata import end_to_end
+from infercache.wire.status import Code, Metadata, Reply, RpcError, failure
+
+
+@dataclass(slots=True)
+class Lost(Reply):
+    """The call failed with its connection, and not by any word of the server's."""
+
+    sent: bool = True
+    """False if the server cannot have started on it."""
+
+
+def lost(problem: str, *, sent: bool) -> Lost:
+    return Lost(code=Code.UNAVAILABLE, message=f"infercache: {problem}", sent=sent)
+
+
+class UpstreamCall:
+    def __init__(self, endpoint: Endpoint, stream_id: int) -> None:
+        self.stream_id = stream_id
+        self.ended: asyncio.Future[Reply] = endpoint.loop.create_future()
+        self._endpoint = endpoint
+        self._initial: Metadata = ()
+        self._deframer = Deframer(b"identity", endpoint.limits.message_size)
+
+    def on_headers(self, headers: Metadata, end: bool) -> None:
+        named = dict(headers)
+        if end or named[b":status"] != b"200":
+            self.end(reply_from(headers))
+        else:
+            self._initial = end_to_end(headers)
+            self._deframer.encoding = named.get(b"grpc-encoding", b"identity")
+
+    def on_data(self, data: bytes) -> None:
+        raise NotImplementedError
+
+    def end(self, reply: Reply) -> None:
+        """Only the first ending counts."""
+        if not self.ended.done():
+            self.ended.set_result(reply)
+
+
+class UnaryCall(UpstreamCall):
+    _body: bytes | None = None
+
+    def on_data(self, data: bytes) -> None:
+        self._endpoint.h2.acknowledge_received_data(len(data), self.stream_id)
+        if self.ended.done():
+            return
+        try:
+            for compressed, message in self._deframer.feed(data):
+                if self._body is not None:
+                    raise RpcError(failure(Code.INTERNAL, "the upstream replied twice to one call"))
+                self._body = self._deframer.inflate(message) if compressed else message
+        except RpcError as error:
+            self.end(error.reply)
+
+    def end(self, reply: Reply) -> None:
+        if not reply.code:
+            if self._body is None or self._deframer.mid_message:
+                reply = failure(Code.INTERNAL, "the upstream said OK without a whole reply")
+            else:
+                reply.body = self._body
+        reply.initial = self._initial
+        super().end(reply)
+
+
+class UpstreamStream(UpstreamCall):
+    def __init__(self, endpoint: Endpoint, stream_id: int) -> None:
+        super().__init__(endpoint, stream_id)
+        self.inbox = Inbox(endpoint, stream_id, self._deframer)
+        self._answered = asyncio.Event()
+
+    def on_headers(self, headers: Metadata, end: bool) -> None:
+        super().on_headers(headers, end)
+        self._answered.set()
+
+    def on_data(self, data: bytes) -> None:
+        self.inbox.push(data)
+
+    def end(self, reply: Reply) -> None:
+        if not self.ended.done():
+            self.inbox.end(whole=not reply.code)
+            self._answered.set()
+        super().end(reply)
+
+    async def send(self, message: bytes) -> bool:
+        """Waits while the upstream is not reading. False once it has ended the call."""
+        if self.ended.done():
+            return False
+        with self._endpoint:
+            self._endpoint.queue_message(self.stream_id, message)
+        await self._endpoint.drained(self.stream_id)
+        return True
+
+    def done_sending(self) -> None:
+        with self._endpoint as h2:
+            h2.end_stream(self.stream_id)
+
+    async def initial_metadata(self) -> Metadata:
+        await self._answered.wait()
+        return self._initial
+
+    async def messages(self) -> AsyncIterator[bytes]:
+        while (message := await self.inbox.receive()) is not None:
+            yield message

@@ -1,0 +1,96 @@
+"""One HTTP/2 connection to an upstream: opens calls on it, and hands them their events."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import ngh2
+from ngh2 import ErrorCode, Setting
+
+from infercache.config.settings import Limits
+from infercache.http2.endpoint import Endpoint
+from infercache.http2.grpc_headers import reply_from
+from infercache.http2.header_repair import HeaderRepair
+from infercache.upstream.calls import UpstreamCall, lost
+from infercache.wire.status import Code, Metadata, Reply, failure
+
+C = TypeVar("C", bound=UpstreamCall)
+
+_CODES_BY_RESET: dict[int, Code] = {
+    ErrorCode.CANCEL: Code.CANCELLED,
+    ErrorCode.ENHANCE_YOUR_CALM: Code.RESOURCE_EXHAUSTED,
+    ErrorCode.INADEQUATE_SECURITY: Code.PERMISSION_DENIED,
+}
+
+
+class UpstreamConnection(Endpoint):
+    """It never pings: Triton hangs up on that. The catalog's polls find dead replicas."""
+
+    def __init__(self, address: str, limits: Limits) -> None:
+        super().__init__(ngh2.Role.CLIENT, limits, {Setting.ENABLE_PUSH: 0})
+        self.greeted = self.loop.create_future()
+        """Done once the server has sent its settings; holds the problem if it hung up first."""
+        self._address = address
+        self._calls: dict[int, UpstreamCall] = {}
+        self._max_calls = 0
+        self._repair = HeaderRepair(16 * limits.metadata_size)
+
+    @property
+    def has_room(self) -> bool:
+        return not self.closed and len(self._calls) < self._max_calls and self.h2.can_send_request
+
+    def open(self, kind: Callable[[Endpoint, int], C], headers: Metadata) -> C:
+        call = kind(self, self.h2.send_request(headers))
+        self._calls[call.stream_id] = call
+        self.pump_soon()
+        return call
+
+    def release(self, call: UpstreamCall) -> None:
+        """Cancels the call upstream, unless both sides have ended it."""
+        if self._calls.pop(call.stream_id, None) is not None:
+            self.reset(call.stream_id, ErrorCode.CANCEL)
+
+    def receive(self, data: memoryview) -> None:
+        for piece in self._repair.feed(data):
+            if piece:
+                self.h2.receive_data(piece)
+
+    def on_events(self, events: list[ngh2.Event]) -> None:
+        calls = self._calls
+        for event in events:
+            if type(event) is ngh2.DataReceived:
+                if call := calls.get(event.stream_id):
+                    call.on_data(event.data)
+                    if event.end_stream:
+                        call.end(reply_from(()))
+                else:
+                    self.acknowledge(event.stream_id, len(event.data))
+            elif type(event) is ngh2.ResponseReceived:
+                if call := calls.get(event.stream_id):
+                    call.on_headers(event.headers, event.end_stream)
+            elif type(event) is ngh2.TrailersReceived:
+                if call := calls.get(event.stream_id):
+                    call.end(reply_from(event.headers))
+            elif type(event) is ngh2.StreamClosed:
+                if (call := calls.pop(event.stream_id, None)) and not call.ended.done():
+                    call.end(self._why_closed(event))
+            elif type(event) is ngh2.SettingsReceived:
+                self._max_calls = max(1, self.h2.remote_settings[Setting.MAX_CONCURRENT_STREAMS])
+                if not self.greeted.done():
+                    self.greeted.set_result("")
+            elif type(event) is ngh2.ConnectionClosed:
+                self.shut(event.debug_data.decode(errors="replace") or "the server went away")
+                self.transport.close()
+
+    def end_calls(self, problem: str) -> None:
+        if not self.greeted.done():
+            self.greeted.set_result(f"{problem}; is it a gRPC port, and is TLS set alike?")
+        while self._calls:
+            what = f"lost the connection to {self._address}: {problem}"
+            self._calls.popitem()[1].end(lost(what, sent=True))
+
+    def _why_closed(self, event: ngh2.StreamClosed) -> Reply:
+        if event.error_code == ErrorCode.REFUSED_STREAM:
+            return lost(f"{self._address} is not taking calls", sent=False)
+        why = event.local_error or f"HTTP/2 error {event.error_code}"
+        code = _CODES_BY_RESET.get(event.error_code, Code.INTERNAL)
+        return failure(code, f"the call to {self._address} was reset ({why})")

@@ -1,0 +1,44 @@
+"""Opens connections to an upstream's replicas."""
+
+import asyncio
+import socket
+
+from infercache.config.settings import Limits
+from infercache.config.units import split_address
+from infercache.upstream.connection import UpstreamConnection
+from infercache.wire.status import Metadata
+
+_CONNECT_SECONDS = 5.0
+# A host that vanishes sends no reset, and would leave calls with no deadline waiting for ever.
+_DEAD_PEER_OPTIONS = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_USER_TIMEOUT": 60_000}
+
+
+class Dialer:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+
+    def origin(self, authority: str) -> Metadata:
+        """`authority` is the configured name, which proxies route on."""
+        return (b":scheme", b"http"), (b":authority", authority.encode())
+
+    async def dial(self, address: str, authority: str) -> UpstreamConnection:
+        """Raises OSError unless the server has answered in HTTP/2."""
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            transport, connection = await asyncio.get_running_loop().create_connection(
+                lambda: UpstreamConnection(address, self._limits), *split_address(address)
+            )
+            try:
+                _detect_dead_peer(transport.get_extra_info("socket"))
+                if problem := await connection.greeted:
+                    raise ConnectionError(problem)
+            except BaseException:
+                transport.abort()
+                raise
+        return connection
+
+
+def _detect_dead_peer(connected: socket.socket) -> None:
+    connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _DEAD_PEER_OPTIONS.items():
+        if hasattr(socket, name):
+            connected.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
