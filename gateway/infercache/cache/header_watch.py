@@ -4,18 +4,21 @@ from collections import Counter
 
 from infercache.cache.query import Query
 from infercache.telemetry.logs import log
-from infercache.wire.key import content_digest
+from infercache.wire.digest import HASHES
+from infercache.wire.head import Head
+from infercache.wire.key import derive_key
 
 _REMEMBERED = 1024
 _MISSES_TO_WARN = 50
 _MAX_HEADERS = 32
+_NO_METADATA = Head((), HASHES["xxh3"])
 _CREDENTIALS = (b"authorization",)
 
 
 class HeaderWatch:
     def __init__(self) -> None:
         # Values are kept as hashes, as they may be large or secret.
-        self._last_seen: dict[int, frozenset[tuple[bytes, int]]] = {}
+        self._last_seen: dict[bytes, frozenset[tuple[bytes, int]]] = {}
         self._blamed: Counter[tuple[str, bytes]] = Counter()
 
     def note_miss(self, query: Query) -> None:
@@ -25,7 +28,7 @@ class HeaderWatch:
         headers = frozenset(
             (name[:64], hash(value)) for name, value in keyed if name not in space.ignored_metadata
         )
-        content = hash(space.digest + content_digest(space, query.request))
+        content = derive_key(space, _NO_METADATA, query.request)
         differing = {name for name, _ in headers ^ self._last_seen.pop(content, headers)}
         self._last_seen[content] = headers
         if len(self._last_seen) > _REMEMBERED:

@@ -7,6 +7,7 @@ import uvloop
 
 from infercache.cli.options import gateway_options, settings_from
 from infercache.cli.signals import on_stop_signal
+from infercache.cli.tuning import tune_process
 from infercache.config.settings import Settings
 from infercache.telemetry.logs import configure_logging
 
@@ -29,4 +30,5 @@ async def _serve(settings: Settings) -> None:
     gateway = Gateway(settings)
     on_stop_signal(gateway.stop)
     await gateway.start()
+    tune_process()
     await gateway.run()

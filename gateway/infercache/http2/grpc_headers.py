@@ -7,11 +7,11 @@ from infercache.wire.framing import ACCEPTED_ENCODINGS
 from infercache.wire.metadata import end_to_end
 from infercache.wire.status import Code, Metadata, Reply, failure
 
-_GRPC: Metadata = (
-    (b"content-type", b"application/grpc"),
-    (b"grpc-accept-encoding", ACCEPTED_ENCODINGS),
-)
+_CONTENT_TYPE = b"content-type", b"application/grpc"
+_GRPC: Metadata = (_CONTENT_TYPE, (b"grpc-accept-encoding", ACCEPTED_ENCODINGS))
 RESPONSE: Metadata = ((b":status", b"200"), *_GRPC)
+PLAIN_RESPONSE: Metadata = ((b":status", b"200"), _CONTENT_TYPE)
+"""For a call that was not compressed, whose client has no use for a list of encodings."""
 NOT_GRPC: Metadata = ((b":status", b"415"),)
 STATUS_OK: Metadata = ((b"grpc-status", b"0"),)
 

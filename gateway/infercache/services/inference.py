@@ -1,8 +1,5 @@
 """ModelInfer: finds the model, asks the cache, and counts the call exactly once."""
 
-from collections.abc import Coroutine
-from typing import Any
-
 from infercache.cache.model import Model
 from infercache.cache.models import Models
 from infercache.cache.outcome import Answer
@@ -25,14 +22,13 @@ class Inference:
     def add_to(self, routes: Routes) -> None:
         routes.unary[MODEL_INFER] = self.model_infer
 
-    def model_infer(self, call: Call, message: bytes) -> Answer | Coroutine[Any, Any, Answer]:
+    def model_infer(
+        self, call: Call, message: bytes, model: Model | None = None
+    ) -> Answer | Pending:
         request = self._reader.read(message)
-        model = self._models.known.get(request.envelope.model_name)
+        model = model or self._models.known.get(request.envelope.model_name)
         if model is None:
             return self._after_lookup(call, request)
-        return self._answer(call, request, model)
-
-    def _answer(self, call: Call, request: Request, model: Model) -> Answer | Pending:
         answer = self._cache.answer(call, request, model)
         if not isinstance(answer, Answer):
             return self._counted(answer, request, model)
@@ -55,5 +51,5 @@ class Inference:
         except BaseException:
             self._counters.model(OTHER_MODELS).calls[Status.BYPASS, Reason.ABANDONED] += 1
             raise
-        answer = self._answer(call, request, model)
+        answer = self.model_infer(call, request.message, model)
         return answer if isinstance(answer, Answer) else await answer

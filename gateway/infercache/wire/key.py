@@ -44,19 +44,14 @@ def keyspace(
 
 
 def derive_key(space: Keyspace, head: Head, request: Request) -> bytes:
-    ignored = space.ignored_metadata
+    hash_bytes, ignored = space.hash_bytes, space.ignored_metadata
     metadata = head.digest_without(ignored) if ignored and head.keyed else head.digest
-    return space.hash_bytes(space.digest + metadata + content_digest(space, request))
-
-
-def content_digest(space: Keyspace, request: Request) -> bytes:
-    """The part of the key that comes from the message."""
     envelope = request.envelope
     digest, order = envelope.digests.get(space.triton) or _digest_envelope(space, envelope)
     if tensors := request.tensors:
         for index in order:
-            digest += space.hash_bytes(tensors[index])
-    return digest
+            digest += hash_bytes(tensors[index])
+    return hash_bytes(space.digest + metadata + digest)
 
 
 def _digest_envelope(space: Keyspace, envelope: Envelope) -> tuple[bytes, list[int]]:

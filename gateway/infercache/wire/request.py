@@ -73,7 +73,7 @@ class Request:
     message: bytes
     envelope: Envelope
     id: bytes
-    tensors: list[memoryview]
+    tensors: list[bytes | memoryview]
     bypass: Reason | None
 
 
@@ -86,8 +86,8 @@ class RequestReader:
             serialized, request_id, tensors = scan(message, REQUEST_RAW_TAG)
         except UnscannableError as error:
             return _read_unscannable(message, error)
-        small = len(serialized) <= _MEMO_ENVELOPE_BYTES
-        envelope, raw_inputs = (small and self._memo.get(serialized)) or self._parse(serialized)
+        known = self._memo.get(serialized) if len(serialized) <= _MEMO_ENVELOPE_BYTES else None
+        envelope, raw_inputs = known or self._parse(serialized)
         if tensors and len(tensors) != raw_inputs:
             bypass = envelope.bypass or Reason.INVALID_REQUEST
             return Request(message, envelope, request_id, tensors, bypass)

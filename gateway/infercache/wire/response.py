@@ -42,7 +42,7 @@ def inspect_reply(message: bytes, version: str | None) -> tuple[bytes | None, Re
 
 
 def _fills_its_shape(
-    output: inference.ModelInferResponse.InferOutputTensor, raw: memoryview | None
+    output: inference.ModelInferResponse.InferOutputTensor, raw: bytes | memoryview | None
 ) -> bool:
     datatype = DATATYPES.get(output.datatype)
     count = element_count(output.shape)

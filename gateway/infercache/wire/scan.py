@@ -3,7 +3,11 @@
 ID_TAG = 3 << 3 | 2
 REQUEST_RAW_TAG = 7 << 3 | 2
 REPLY_RAW_TAG = 6 << 3 | 2
-_MAX_FIELDS = 8192
+_FIELD_TAGS = frozenset(range(1 << 3 | 2, REQUEST_RAW_TAG, 8))
+_FIELDS = range(8192)
+_COPY_BELOW = 4096  # where a copy is quicker than a view
+_MAX_INTERLEAVED = 64 << 10
+"""No writer alternates tensors with a large envelope, which would be copied again and again."""
 
 
 class UnscannableError(ValueError):
@@ -15,49 +19,60 @@ class UnscannableError(ValueError):
         self.unknown_field = unknown_field
 
 
-def scan(message: bytes, raw_tag: int) -> tuple[bytes, bytes, list[memoryview]]:
+def scan(message: bytes, raw_tag: int) -> tuple[bytes, bytes, list[bytes | memoryview]]:
     """Returns the envelope (all but `id` and raw tensors), the `id`, and the raw tensors.
 
     Every field of both messages is length-delimited, and the raw tensors have the highest number.
     """
-    envelope: list[bytes] = []
-    request_id = b""
-    tensors: list[memoryview] = []
-    position = tag = 0
+    envelope = request_id = b""
+    tensors: list[bytes | memoryview] = []
+    position = copied = tag = 0
     size = len(message)
     try:
-        for _ in range(_MAX_FIELDS):
-            if position == size:
-                return b"".join(envelope), request_id, tensors
-            tag = message[position]
-            if tag & 7 != 2 or not 8 < tag <= raw_tag:
+        for _ in _FIELDS:
+            if position >= size:
                 break
+            tag = message[position]
             length = message[position + 1]
             start = position + 2
             if length > 0x7F:
-                length &= 0x7F
-                for shift in (7, 14, 21, 28):
-                    byte = message[start]
-                    start += 1
-                    length |= (byte & 0x7F) << shift
-                    if byte < 0x80:
-                        break
-                else:
-                    break
+                length, start = _long_length(message, position + 1)
             end = start + length
-            if end > size:
-                break
             if tag == raw_tag:
-                tensors.append(memoryview(message)[start:end])
+                tensors.append(
+                    message[start:end] if length < _COPY_BELOW else memoryview(message)[start:end]
+                )
             elif tag == ID_TAG:
                 request_id = message[start:end]
-                request_id.decode()  # servers refuse an id that is not UTF-8, so a hit must too
+                if not request_id.isascii():
+                    request_id.decode()  # servers refuse one that is not UTF-8, so a hit must too
+            elif tag in _FIELD_TAGS and tag < raw_tag:
+                position = end
+                continue
             else:
-                envelope.append(message[position:end])
-            position = end
+                break
+            if position > copied:
+                if len(envelope) > _MAX_INTERLEAVED:
+                    break
+                envelope += message[copied:position]
+            position = copied = end
     except (IndexError, UnicodeDecodeError):
         pass
-    raise UnscannableError(b"".join(envelope), unknown_field=tag >> 3 > raw_tag >> 3)
+    if position == size:
+        return envelope + message[copied:] if copied < size else envelope, request_id, tensors
+    raise UnscannableError(envelope + message[copied:position], tag >> 3 > raw_tag >> 3)
+
+
+def _long_length(message: bytes, position: int) -> tuple[int, int]:
+    """A length of up to five bytes, and where it ends."""
+    length = 0
+    for shift in (0, 7, 14, 21, 28):
+        byte = message[position]
+        position += 1
+        length |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return length, position
+    raise IndexError
 
 
 def delimited(tag: int, payload: bytes | memoryview) -> bytes:

@@ -8,13 +8,13 @@ import ngh2
 from ngh2 import DataReceived, ErrorCode, RequestReceived, Setting, StreamClosed
 
 from infercache.http2.endpoint import COPY_BELOW, WRITE_BATCH, Endpoint
-from infercache.http2.grpc_headers import RESPONSE, STATUS_OK
+from infercache.http2.grpc_headers import PLAIN_RESPONSE, STATUS_OK
 from infercache.listeners.guard import reply_to_exception
 from infercache.listeners.nghttp2.exchange import Exchange, StreamExchange, UnaryExchange
 from infercache.wire.call import Call
 from infercache.wire.framing import PREFIX
-from infercache.wire.head import size_of
-from infercache.wire.status import Code, Reply, RpcError, failure, over_limit
+from infercache.wire.head import Head, size_of
+from infercache.wire.status import Code, Metadata, Reply, RpcError, failure, over_limit
 
 if TYPE_CHECKING:
     from infercache.listeners.nghttp2.server import Nghttp2Listener
@@ -25,6 +25,8 @@ _pack_prefix = PREFIX.pack
 
 
 class Connection(Endpoint):
+    _last_head: tuple[Head, bool]
+
     def __init__(self, listener: "Nghttp2Listener") -> None:
         limits = listener.limits
         # Twice ours, so that a call past the limit is told why instead of being queued.
@@ -34,16 +36,15 @@ class Connection(Endpoint):
         self.track = listener.track
         self._listener = listener
         self._routes = listener.routes
-        self._read_head = listener.heads.read
         self._budget = listener.budget
         self._max_streams = limits.streams_per_connection
-        self._max_metadata = limits.metadata_size
+        self._last_headers: Metadata = ()
         self._max_message = limits.message_size
         self._peer = ""
         self._refusal: Reply | None = None
         self._held = self._queued = 0
         self._to_reset: set[int] = set()
-        self._last_call = self.now
+        self._idle_since = self.now
         self._leaving_since: float | None = None
         self._final_goaway_sent = False
 
@@ -129,10 +130,15 @@ class Connection(Endpoint):
             return
         if self._leaving_since is not None and now - self._leaving_since > _LINGER_SECONDS:
             self._send_final_goaway()
+        if self.exchanges or self._last_headers:
+            self._idle_since, self._last_headers = time.monotonic(), ()
         if self.exchanges:
-            self._last_call = time.monotonic()
-        elif now - self._last_call > limits.idle_time or (self._refusal and silence > 1):
+            self._enforce_transfer_time(now)
+        elif now - self._idle_since > limits.idle_time or (self._refusal and silence > 1):
             self.go_away()
+
+    def _enforce_transfer_time(self, now: float) -> None:
+        limits = self.limits
         for stream_id, exchange in list(self.exchanges.items()):
             if (since := exchange.waiting_since) is None or now - since <= limits.transfer_time:
                 continue
@@ -158,31 +164,37 @@ class Connection(Endpoint):
         self._note_queued(self._queued + size)
 
     def _on_request(self, event: RequestReceived, opened: dict[int, Call]) -> None:
-        stream_id, headers = event.stream_id, event.headers
-        head, size = self._read_head(headers)
-        self._last_call = now = self.now
-        call = Call(head, headers, now, self._peer)
+        headers = event.headers
+        if headers != self._last_headers:  # comparing is quicker than the memo's hashing
+            self._last_headers, self._last_head = headers, self._vet(headers)
+        head, is_plain_unary = self._last_head
+        call = Call(head, headers, self.now, self._peer)
         calls_open = len(self.exchanges) + len(opened)
-        exchange: Exchange
-        if (
-            calls_open >= self._max_streams
-            or size > self._max_metadata
-            or self._queued > WRITE_BATCH
-            or self._refusal
-            or not head.is_grpc
-        ) and (refusal := self._reason_to_refuse(call, calls_open)):
-            exchange = self.exchanges[stream_id] = Exchange(self, stream_id, call)
-            exchange.client_done = event.end_stream
-            exchange.finish(refusal)
-        elif head.path not in self._routes.unary:
-            handler = self._routes.streams.get(head.path, self._routes.fallback)
-            exchange = self.exchanges[stream_id] = StreamExchange(self, stream_id, call, handler)
-            if event.end_stream:
-                exchange.on_data(b"", True)
-        elif event.end_stream:
-            self._unary(stream_id, call).on_data(b"", True)
+        within_limits = calls_open < self._max_streams and self._queued < WRITE_BATCH
+        if is_plain_unary and within_limits and not event.end_stream:
+            opened[event.stream_id] = call
         else:
-            opened[stream_id] = call
+            self._open_exchange(event.stream_id, call, calls_open, event.end_stream)
+
+    def _vet(self, headers: Metadata) -> tuple[Head, bool]:
+        """The head, and whether nothing in it keeps the call off the short path."""
+        head, size = self._listener.heads.read(headers)
+        fits = size <= self.limits.metadata_size and not self._refusal
+        return head, fits and head.is_grpc and head.path in self._routes.unary
+
+    def _open_exchange(self, stream_id: int, call: Call, calls_open: int, end: bool) -> None:
+        exchange: Exchange
+        if refusal := self._reason_to_refuse(call, calls_open):
+            exchange = self.exchanges[stream_id] = Exchange(self, stream_id, call)
+            exchange.client_done = end
+            exchange.finish(refusal)
+        elif call.head.path in self._routes.unary:
+            exchange = self._unary(stream_id, call)
+        else:
+            handler = self._routes.streams.get(call.head.path, self._routes.fallback)
+            exchange = self.exchanges[stream_id] = StreamExchange(self, stream_id, call, handler)
+        if end:
+            exchange.on_data(b"", True)
 
     def _on_first_data(self, stream_id: int, call: Call, data: bytes, end: bool) -> None:
         """Where a small hit is answered: one whole, plain message in, and a whole reply out."""
@@ -200,7 +212,7 @@ class Connection(Endpoint):
             body = reply.body
             if len(body) < COPY_BELOW:
                 try:
-                    h2.send_response(stream_id, RESPONSE)
+                    h2.send_response(stream_id, PLAIN_RESPONSE)
                     h2.send_data(stream_id, _pack_prefix(0, len(body)) + body)
                     h2.send_trailers(stream_id, STATUS_OK + reply.trailers)
                 except ngh2.NGH2Error:
@@ -220,8 +232,8 @@ class Connection(Endpoint):
     def _reason_to_refuse(self, call: Call, calls_open: int) -> Reply | None:
         if not call.head.is_grpc:
             return failure(Code.INVALID_ARGUMENT, "this port speaks gRPC only")
-        if (size := size_of(call.headers)) > self._max_metadata:
-            what = f"{size} bytes of metadata are over {self._max_metadata}"
+        if (size := size_of(call.headers)) > self.limits.metadata_size:
+            what = f"{size} bytes of metadata are over {self.limits.metadata_size}"
             return over_limit("metadata_size", what)
         if calls_open >= self._max_streams:
             what = f"this connection has {self._max_streams} calls open"
