@@ -8,6 +8,7 @@ import grpc
 
 from infercache.app import Gateway
 from infercache.config.settings import Settings
+from infercache.telemetry.outcomes import label_of
 from infercache.wire.methods import MODEL_INFER
 from infercache_protos import inference
 
@@ -138,7 +139,7 @@ class Harness:
         return sum(counts.hits + counts.misses for *_, counts in self.gateway.counters.lookups())
 
     def counted(self, status, reason=None, model="m"):
-        return self.gateway.counters.model(model).calls[status, reason]
+        return self.gateway.counters.model(model).calls[label_of(status, reason)]
 
     async def _resolve(self, host):
         if host.startswith("127."):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from infercache.telemetry.counters import Counters, LookupCounts
 from infercache.telemetry.metrics import Metrics, Reading
+from infercache.telemetry.outcomes import split_label
 from infercache_backends.memory import MemoryStore
 
 
@@ -45,9 +46,10 @@ def publish_cache_metrics(metrics: Metrics, counters: Counters, local: MemorySto
         "infercache_requests",
         "ModelInfer calls, by what became of them",
         lambda: [
-            (count, {"model": model, "status": status.value, "reason": str(reason or "")})
+            (count, {"model": model, "status": status, "reason": reason})
             for model, counts in counters.models.items()
-            for (status, reason), count in counts.calls.items()
+            for label, count in counts.calls.items()
+            for status, reason in [split_label(label)]
         ],
     )
     metrics.gauge(

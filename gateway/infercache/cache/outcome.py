@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from infercache.telemetry.outcomes import Reason, Status
+from infercache.telemetry.outcomes import Reason, Status, label_of
 from infercache.wire.status import Metadata, Reply
 
 _OURS = b"infercache-"
@@ -13,7 +13,7 @@ _OURS = b"infercache-"
 class Outcome:
     status: Status
     reason: Reason | None
-    label: tuple[Status, Reason | None]
+    label: str
     """What the call is counted under."""
     trailers: Metadata
 
@@ -28,7 +28,7 @@ def outcome(
         for name, value in fields.items()
         if value is not None
     )
-    return Outcome(status, reason, (status, reason), trailers)
+    return Outcome(status, reason, label_of(status, reason), trailers)
 
 
 @dataclass(slots=True)

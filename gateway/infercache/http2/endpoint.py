@@ -61,7 +61,7 @@ class Endpoint(asyncio.BufferedProtocol):
         self.h2.set_local_window_size(_CONNECTION_WINDOW)
         self._buffer = _per_thread.read_buffer
         self._blocked: dict[int, asyncio.Future[None]] = {}
-        self._pump_due = False
+        self._pump_due = self._unsent = False
 
     def receive(self, data: memoryview) -> None:
         self.h2.receive_data(data)
@@ -69,9 +69,8 @@ class Endpoint(asyncio.BufferedProtocol):
     def on_events(self, events: list[ngh2.Event]) -> None:
         raise NotImplementedError
 
-    def on_flushed(self) -> bool:
-        """All that can be written has been. True if this queued more."""
-        return False
+    def on_flushed(self) -> None:
+        """All that can be written has been."""
 
     def end_calls(self, problem: str) -> None:
         raise NotImplementedError
@@ -148,6 +147,7 @@ class Endpoint(asyncio.BufferedProtocol):
                 del self._blocked[stream_id]
 
     def pump_soon(self) -> None:
+        self._unsent = True
         if not self._pump_due:
             self._pump_due = True
             self.loop.call_soon(self._pump)
@@ -156,12 +156,14 @@ class Endpoint(asyncio.BufferedProtocol):
         """Handles events and writes, until neither is left."""
         h2 = self.h2
         self._pump_due = True
-        events = h2.events()
+        self.on_events(h2.events())
         while not self.closed:
-            self.on_events(events)
-            more = self._write()
-            events = h2.events()
-            if not (events or more or self.closed or self.on_flushed()):
+            self._unsent = self._write()
+            if events := h2.events():
+                self.on_events(events)
+            if not (self._unsent or self.closed):
+                self.on_flushed()
+            if not self._unsent:
                 break
         self._pump_due = False
         for stream_id, blocked in self._blocked.items():

@@ -6,10 +6,13 @@ from infercache.cache.outcome import Answer
 from infercache.cache.path import Cache, Pending
 from infercache.services.routes import Routes
 from infercache.telemetry.counters import OTHER_MODELS, Counters
-from infercache.telemetry.outcomes import Reason, Status
+from infercache.telemetry.outcomes import Reason, Status, label_of
 from infercache.wire.call import Call
 from infercache.wire.methods import MODEL_INFER
 from infercache.wire.request import Request, RequestReader
+
+_ABANDONED_MISS = label_of(Status.MISS, Reason.ABANDONED)
+_ABANDONED_BYPASS = label_of(Status.BYPASS, Reason.ABANDONED)
 
 
 class Inference:
@@ -36,8 +39,7 @@ class Inference:
         return answer
 
     async def _counted(self, pending: Pending, request: Request, model: Model) -> Answer:
-        label: tuple[Status, Reason | None]
-        label = Status.BYPASS if model.bypass or request.bypass else Status.MISS, Reason.ABANDONED
+        label = _ABANDONED_BYPASS if model.bypass or request.bypass else _ABANDONED_MISS
         try:
             answer = await pending
             label = answer.outcome.label
@@ -49,7 +51,7 @@ class Inference:
         try:
             model = await self._models.look_up(request.envelope.model_name)
         except BaseException:
-            self._counters.model(OTHER_MODELS).calls[Status.BYPASS, Reason.ABANDONED] += 1
+            self._counters.model(OTHER_MODELS).calls[_ABANDONED_BYPASS] += 1
             raise
         answer = self.model_infer(call, request.message, model)
         return answer if isinstance(answer, Answer) else await answer

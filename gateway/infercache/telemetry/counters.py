@@ -3,8 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from infercache.telemetry.outcomes import Reason, Status
-
 OTHER_MODELS = "(other)"
 """The label for names that the upstream does not serve, and for models past the limit."""
 _MAX_MODELS = 2000
@@ -24,9 +22,8 @@ class LookupCounts:
 
 @dataclass(slots=True)
 class ModelCounts:
-    calls: defaultdict[tuple[Status, Reason | None], int] = field(
-        default_factory=lambda: defaultdict(int)
-    )
+    calls: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
+    """By `label_of` their status and reason."""
     versions: dict[str, LookupCounts] = field(default_factory=dict)
 
     def version(self, version: str) -> LookupCounts:

@@ -1,5 +1,6 @@
 """The words for what became of a call: the same in code, trailers, metrics and logs."""
 
+import sys
 from enum import StrEnum
 
 
@@ -31,3 +32,13 @@ class Reason(StrEnum):
     OTHER_VERSION = "other-version"
     TOO_LARGE = "too-large"
     ABANDONED = "abandoned"
+
+
+def label_of(status: Status, reason: Reason | None = None) -> str:
+    """One interned string for the pair, because nothing is quicker to count under."""
+    return sys.intern(f"{status} {reason or ''}")
+
+
+def split_label(label: str) -> tuple[str, str]:
+    status, _, reason = label.partition(" ")
+    return status, reason

@@ -44,6 +44,9 @@ def keyspace(
 
 
 def derive_key(space: Keyspace, head: Head, request: Request) -> bytes:
+    last_space, last_head, key = request.last_key
+    if last_space is space and last_head is head:
+        return key
     hash_bytes, ignored = space.hash_bytes, space.ignored_metadata
     metadata = head.digest_without(ignored) if ignored and head.keyed else head.digest
     envelope = request.envelope
@@ -51,7 +54,9 @@ def derive_key(space: Keyspace, head: Head, request: Request) -> bytes:
     if tensors := request.tensors:
         for index in order:
             digest += hash_bytes(tensors[index])
-    return hash_bytes(space.digest + metadata + digest)
+    key = hash_bytes(space.digest + metadata + digest)
+    request.last_key = space, head, key
+    return key
 
 
 def _digest_envelope(space: Keyspace, envelope: Envelope) -> tuple[bytes, list[int]]:

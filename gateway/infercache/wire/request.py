@@ -10,6 +10,7 @@ from infercache_protos import inference
 
 _SEQUENCE_PARAMETERS = ("sequence_id", "sequence_start", "sequence_end")
 _PARSE_WHOLE_BYTES = 64 << 10
+_RECENT_BYTES = 512
 _MEMO_ENTRIES = 1024
 _MEMO_ENVELOPE_BYTES = 2048
 
@@ -75,13 +76,27 @@ class Request:
     id: bytes
     tensors: list[bytes | memoryview]
     bypass: Reason | None
+    last_key: tuple[object, object, bytes] = (None, None, b"")
+    """The key function's memo."""
 
 
 class RequestReader:
     def __init__(self) -> None:
         self._memo: dict[bytes, tuple[Envelope, int]] = {}
+        self._recent: dict[bytes, Request] = {}
 
     def read(self, message: bytes) -> Request:
+        """Callers that send no `id` repeat a popular request byte for byte: a short one is kept."""
+        if len(message) > _RECENT_BYTES:
+            return self._read(message)
+        request = self._recent.get(message)
+        if request is None:
+            if len(self._recent) >= _MEMO_ENTRIES:
+                self._recent.clear()
+            request = self._recent[message] = self._read(message)
+        return request
+
+    def _read(self, message: bytes) -> Request:
         try:
             serialized, request_id, tensors = scan(message, REQUEST_RAW_TAG)
         except UnscannableError as error:

@@ -25,7 +25,7 @@ _pack_prefix = PREFIX.pack
 
 
 class Connection(Endpoint):
-    _last_head: tuple[Head, bool]
+    _last_head: tuple[Head, int]
 
     def __init__(self, listener: "Nghttp2Listener") -> None:
         limits = listener.limits
@@ -39,6 +39,7 @@ class Connection(Endpoint):
         self._budget = listener.budget
         self._max_streams = limits.streams_per_connection
         self._last_headers: Metadata = ()
+        self._max_metadata = limits.metadata_size
         self._max_message = limits.message_size
         self._peer = ""
         self._refusal: Reply | None = None
@@ -69,33 +70,41 @@ class Connection(Endpoint):
         exchanges = self.exchanges
         # Unary calls whose headers came in this read. Most end in it too, and need no Exchange.
         opened: dict[int, Call] = {}
+        call, room = None, 0
         for event in events:
-            if type(event) is DataReceived:
+            if type(event) is StreamClosed:
+                if exchanges or opened:
+                    self._on_closed(event.stream_id, opened)
+            elif type(event) is DataReceived:
                 stream_id = event.stream_id
-                if call := opened.pop(stream_id, None):
-                    self._on_first_data(stream_id, call, event.data, event.end_stream)
+                if stream_id in opened:
+                    self._on_first_data(
+                        stream_id, opened.pop(stream_id), event.data, event.end_stream
+                    )
                 elif exchange := exchanges.get(stream_id):
                     exchange.on_data(event.data, event.end_stream)
                 else:
                     self.acknowledge(stream_id, len(event.data))
             elif type(event) is RequestReceived:
-                self._on_request(event, opened)
-            elif type(event) is StreamClosed:
-                if exchanges or opened:
-                    opened.pop(event.stream_id, None)
-                    if (exchange := exchanges.pop(event.stream_id, None)) and not exchange.finished:
-                        exchange.close()
+                # Calls with equal headers in one read are alike in all that a Call holds.
+                if call is None or event.headers != call.headers or room <= 0:
+                    call, room = self._admit(event.headers, len(opened))
+                if room > 0 and not event.end_stream:
+                    opened[event.stream_id] = call
+                else:
+                    self._open_exchange(event.stream_id, call, len(opened), event.end_stream)
+                room -= 1
             else:
                 self._keep_open(opened)
                 self._on_rare_event(event)
         if opened:
             self._keep_open(opened)
 
-    def on_flushed(self) -> bool:
+    def on_flushed(self) -> None:
         if (queued := self.h2.queued_body_size()) or self._queued:
             self._note_queued(queued)
         if not self._to_reset or self.paused:
-            return False
+            return
         sent = [
             stream_id for stream_id in self._to_reset if not self.h2.queued_body_size(stream_id)
         ]
@@ -103,7 +112,6 @@ class Connection(Endpoint):
             self._to_reset.remove(stream_id)
             if stream_id in self.exchanges:
                 self.reset(stream_id, ErrorCode.NO_ERROR)
-        return bool(sent)
 
     def end_calls(self, problem: str) -> None:
         while self.exchanges:
@@ -163,28 +171,26 @@ class Connection(Endpoint):
         self._budget.check(self._held + self._queued, size)
         self._note_queued(self._queued + size)
 
-    def _on_request(self, event: RequestReceived, opened: dict[int, Call]) -> None:
-        headers = event.headers
+    def _admit(self, headers: Metadata, opened: int) -> tuple[Call, int]:
+        """The call, and how many like it may take the short path."""
         if headers != self._last_headers:  # comparing is quicker than the memo's hashing
-            self._last_headers, self._last_head = headers, self._vet(headers)
-        head, is_plain_unary = self._last_head
+            self._last_headers, self._last_head = headers, self._listener.heads.read(headers)
+        head, size = self._last_head
         call = Call(head, headers, self.now, self._peer)
-        calls_open = len(self.exchanges) + len(opened)
-        within_limits = calls_open < self._max_streams and self._queued < WRITE_BATCH
-        if is_plain_unary and within_limits and not event.end_stream:
-            opened[event.stream_id] = call
-        else:
-            self._open_exchange(event.stream_id, call, calls_open, event.end_stream)
+        if size > self._max_metadata or self._refusal or self._queued > WRITE_BATCH:
+            return call, 0
+        if not head.is_grpc or head.path not in self._routes.unary:
+            return call, 0
+        return call, self._max_streams - len(self.exchanges) - opened
 
-    def _vet(self, headers: Metadata) -> tuple[Head, bool]:
-        """The head, and whether nothing in it keeps the call off the short path."""
-        head, size = self._listener.heads.read(headers)
-        fits = size <= self.limits.metadata_size and not self._refusal
-        return head, fits and head.is_grpc and head.path in self._routes.unary
+    def _on_closed(self, stream_id: int, opened: dict[int, Call]) -> None:
+        opened.pop(stream_id, None)
+        if (exchange := self.exchanges.pop(stream_id, None)) and not exchange.finished:
+            exchange.close()
 
-    def _open_exchange(self, stream_id: int, call: Call, calls_open: int, end: bool) -> None:
+    def _open_exchange(self, stream_id: int, call: Call, opened: int, end: bool) -> None:
         exchange: Exchange
-        if refusal := self._reason_to_refuse(call, calls_open):
+        if refusal := self._reason_to_refuse(call, len(self.exchanges) + opened):
             exchange = self.exchanges[stream_id] = Exchange(self, stream_id, call)
             exchange.client_done = end
             exchange.finish(refusal)
@@ -232,8 +238,8 @@ class Connection(Endpoint):
     def _reason_to_refuse(self, call: Call, calls_open: int) -> Reply | None:
         if not call.head.is_grpc:
             return failure(Code.INVALID_ARGUMENT, "this port speaks gRPC only")
-        if (size := size_of(call.headers)) > self.limits.metadata_size:
-            what = f"{size} bytes of metadata are over {self.limits.metadata_size}"
+        if (size := size_of(call.headers)) > self._max_metadata:
+            what = f"{size} bytes of metadata are over {self._max_metadata}"
             return over_limit("metadata_size", what)
         if calls_open >= self._max_streams:
             what = f"this connection has {self._max_streams} calls open"
