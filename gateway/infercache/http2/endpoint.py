@@ -17,8 +17,9 @@ COPY_BELOW = 16384
 WRITE_BATCH = 256 << 10
 _READ_BUFFER = 256 << 10
 _STREAM_WINDOW = 4 << 20
-_CONNECTION_WINDOW = 1 << 30
-"""So wide that stalled streams cannot stall their neighbours."""
+_CONNECTION_WINDOW = (1 << 31) - 1
+MAX_STALLED_STREAMS = _CONNECTION_WINDOW // 2 // _STREAM_WINDOW
+"""libnghttp2 reopens a window once half of it is taken: more than these could keep it shut."""
 _MAX_FRAME = 1 << 20
 _STREAM_BACKLOG = 64 << 10
 _RESETS = (1_000_000, 100_000)

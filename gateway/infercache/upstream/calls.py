@@ -53,7 +53,7 @@ class UnaryCall(UpstreamCall):
     _body: bytes | None = None
 
     def on_data(self, data: bytes) -> None:
-        self._endpoint.h2.acknowledge_received_data(len(data), self.stream_id)
+        self._endpoint.acknowledge(self.stream_id, len(data))
         if self.ended.done():
             return
         try:

@@ -7,10 +7,10 @@ import ngh2
 from ngh2 import ErrorCode, Setting
 
 from infercache.config.settings import Limits
-from infercache.http2.endpoint import Endpoint
+from infercache.http2.endpoint import MAX_STALLED_STREAMS, Endpoint
 from infercache.http2.grpc_headers import reply_from
-from infercache.http2.header_repair import HeaderRepair
-from infercache.upstream.calls import UpstreamCall, lost
+from infercache.http2.header_repair import BadHeadersError, HeaderRepair
+from infercache.upstream.calls import UpstreamCall, UpstreamStream, lost
 from infercache.wire.status import Code, Metadata, Reply, failure
 
 C = TypeVar("C", bound=UpstreamCall)
@@ -20,6 +20,8 @@ _CODES_BY_RESET: dict[int, Code] = {
     ErrorCode.ENHANCE_YOUR_CALM: Code.RESOURCE_EXHAUSTED,
     ErrorCode.INADEQUATE_SECURITY: Code.PERMISSION_DENIED,
 }
+_MAX_STRANDED = 16 << 20
+_CALL_OVERHEAD = 1024
 
 
 class UpstreamConnection(Endpoint):
@@ -31,28 +33,49 @@ class UpstreamConnection(Endpoint):
         """Done once the server has sent its settings; holds the problem if it hung up first."""
         self._address = address
         self._calls: dict[int, UpstreamCall] = {}
+        self._streams: set[int] = set()
+        """Calls whose reader sets the pace, until they are released."""
         self._max_calls = 0
+        self._stranded = 0
+        """Bytes of cancelled calls, which libnghttp2 keeps until it can write their resets."""
         self._repair = HeaderRepair(16 * limits.metadata_size)
 
     @property
     def has_room(self) -> bool:
-        return not self.closed and len(self._calls) < self._max_calls and self.h2.can_send_request
+        if self.closed or self._stranded > _MAX_STRANDED:
+            return False
+        if len(self._streams) >= MAX_STALLED_STREAMS:
+            return False
+        return len(self._calls) < self._max_calls and self.h2.can_send_request
 
     def open(self, kind: Callable[[Endpoint, int], C], headers: Metadata) -> C:
         call = kind(self, self.h2.send_request(headers))
         self._calls[call.stream_id] = call
+        if isinstance(call, UpstreamStream):
+            self._streams.add(call.stream_id)
         self.pump_soon()
         return call
 
     def release(self, call: UpstreamCall) -> None:
         """Cancels the call upstream, unless both sides have ended it."""
+        self._streams.discard(call.stream_id)
         if self._calls.pop(call.stream_id, None) is not None:
+            if self.paused:
+                self._stranded += self.h2.queued_body_size(call.stream_id) + _CALL_OVERHEAD
             self.reset(call.stream_id, ErrorCode.CANCEL)
 
+    def resume_writing(self) -> None:
+        self._stranded = 0
+        super().resume_writing()
+
     def receive(self, data: memoryview) -> None:
-        for piece in self._repair.feed(data):
-            if piece:
-                self.h2.receive_data(piece)
+        try:
+            for piece in self._repair.feed(data):
+                if piece:
+                    self.h2.receive_data(piece)
+        except (ngh2.NGH2Error, BadHeadersError):
+            self.on_events(self.h2.events())  # replies that came whole before it still count
+            raise
 
     def on_events(self, events: list[ngh2.Event]) -> None:
         calls = self._calls
