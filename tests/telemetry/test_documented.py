@@ -1,0 +1,25 @@
+"""The manual lists exactly the metrics that a scrape shows, and every status and reason."""
+
+import asyncio
+import re
+from pathlib import Path
+
+from infercache.telemetry.outcomes import Reason, Status
+from tests.support.harness import Harness
+from tests.support.process import Metrics, http_get
+from tests.support.scripted import ScriptedUpstream
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+async def test_the_documented_metrics_are_those_of_a_scrape():
+    async with ScriptedUpstream() as upstream, Harness(upstream) as harness:
+        assert [(await harness.infer()).status for _ in range(2)] == ["miss", "hit"]
+        scrape = await asyncio.to_thread(http_get, f"http://{harness.gateway.http_address}/metrics")
+    documented = re.findall(r"^\| `(\w+)` \|", (DOCS / "metrics.md").read_text(), re.MULTILINE)
+    assert set(Metrics(scrape).names) == set(documented)
+
+
+def test_every_status_and_reason_is_documented():
+    page = (DOCS / "caching.md").read_text()
+    assert [word for word in (*Status, *Reason) if f"`{word}`" not in page] == []
