@@ -2,9 +2,21 @@
 
 import re
 import unicodedata
+from itertools import combinations
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    SecretStr,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from infercache.config.errors import suggest
 from infercache.config.units import (
@@ -35,12 +47,22 @@ def _model_glob(glob: str) -> str:
     return glob
 
 
+def _cache_mode(mode: object) -> bool | str:
+    if isinstance(mode, str) and mode.lower() == "shadow":
+        return "shadow"
+    try:
+        return TypeAdapter(bool).validate_python(mode)
+    except ValidationError:
+        raise ValueError("must be true, false or shadow") from None
+
+
 def _revision(revision: str) -> str:
     if "${" in revision:
         raise ValueError("${...} is not expanded, so it would never change; write the value")
     return revision
 
 
+CacheMode = Annotated[bool | Literal["shadow"], PlainValidator(_cache_mode)]
 Revision = Annotated[str, AfterValidator(_revision)]
 MetadataKey = Annotated[str, AfterValidator(_metadata_key)]
 ModelGlob = Annotated[str, AfterValidator(_model_glob)]
@@ -50,9 +72,33 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
 
+class ListenerTls(Section):
+    cert_file: Path
+    key_file: Path
+    client_ca_file: Path | None = None
+
+
+class UpstreamTls(Section):
+    enabled: bool = True
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    server_name: str | None = None
+
+    @model_validator(mode="after")
+    def _identity_is_whole(self) -> Self:
+        if (self.cert_file is None) != (self.key_file is None):
+            raise ValueError("cert_file and key_file go together; give both or neither")
+        return self
+
+
 class UpstreamSettings(Section):
     addresses: tuple[RemoteAddress, ...] = Field(min_length=1)
     refresh_every: Duration = Field(default=1.0, gt=0)
+    tls: UpstreamTls | None = None
+    metadata: dict[MetadataKey, SecretStr] = {}
+    """For the gateway's own calls only, as is `metadata_files`."""
+    metadata_files: dict[MetadataKey, Path] = {}
 
 
 class LocalSettings(Section):
@@ -64,15 +110,27 @@ class CacheSettings(Section):
     local: LocalSettings = LocalSettings()
 
 
+class Tolerance(Section):
+    """What is not set depends on the datatype."""
+
+    rtol: float | None = Field(default=None, ge=0)
+    atol: float | None = Field(default=None, ge=0)
+
+
 class Rule(Section):
     """How the models that `match` are treated. Durations are seconds; `never` is infinity."""
 
     match: ModelGlob
     upstream: str = DEFAULT_UPSTREAM
-    cache: bool = True
+    cache: CacheMode = True
     ttl: DurationOrNever = Field(default=3600.0, gt=0)
     revision: Revision = ""
     ignore_metadata: frozenset[MetadataKey] = frozenset()
+    verify_every: DurationOrNever = Field(default=30.0, gt=0)
+    tolerance: Tolerance = Tolerance()
+    stale_while_refresh: Duration = 0.0
+    stale_if_error: Duration = 0.0
+    status_in_parameters: bool = False
 
 
 class Limits(Section):
@@ -83,12 +141,18 @@ class Limits(Section):
     bytes_in_flight: Size = Field(default=2048 * MIB, gt=0)
     transfer_time: Duration = Field(default=120.0, gt=0)
     idle_time: DurationOrNever = Field(default=3600.0, gt=0)
+    queued_fills: int = Field(default=8192, gt=0)
     fill_time: Duration = Field(default=300.0, gt=0)
 
 
 class Settings(Section):
     listen: Address = "127.0.0.1:8101"
     http_listen: Address = "127.0.0.1:8102"
+    admin_listen: Address = "127.0.0.1:8103"
+    admin_token: SecretStr | None = None
+    admin_token_file: Path | None = None
+    listener: Literal["nghttp2", "grpcio"] = "nghttp2"
+    tls: ListenerTls | None = None
     upstreams: dict[str, UpstreamSettings] = Field(min_length=1)
     caches: CacheSettings = CacheSettings()
     models: tuple[Rule, ...] = ()
@@ -111,8 +175,10 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _addresses_differ(self) -> Self:
-        if self.listen == self.http_listen and split_address(self.listen)[1]:
-            raise ValueError(f"listen and http_listen are both {self.listen}; change one port")
+        for one, other in combinations(("listen", "http_listen", "admin_listen"), 2):
+            address = getattr(self, one)
+            if address == getattr(self, other) and split_address(address)[1]:
+                raise ValueError(f"{one} and {other} are both {address}; change one port")
         for name, upstream in self.upstreams.items():
             if self.listen in upstream.addresses:
                 raise ValueError(

@@ -1,0 +1,46 @@
+"""Secrets, which are given as text or as the path of a file, and are never shown."""
+
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from infercache.config.errors import ConfigError
+from infercache.config.settings import UpstreamSettings
+
+
+def read_file(path: Path, setting: str) -> bytes:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"{setting}: cannot read {path}: {error.strerror}") from None
+    if not content.strip():
+        raise ConfigError(f"{setting}: {path} is empty")
+    return content
+
+
+def read_secret(path: Path, setting: str) -> str:
+    """Without the line end or byte-order mark that editors and `echo` add."""
+    try:
+        return read_file(path, setting).decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise ConfigError(f"{setting}: {path} is not UTF-8 text") from None
+
+
+def secret_from(value: SecretStr | None, path: Path | None, setting: str) -> str | None:
+    """`setting` holds the text, and `setting`_file the path."""
+    if value is not None and path is not None:
+        raise ConfigError(f"{setting} and {setting}_file are both set; remove one")
+    if path is not None:
+        return read_secret(path, f"{setting}_file")
+    return None if value is None else value.get_secret_value()
+
+
+def upstream_metadata(name: str, upstream: UpstreamSettings) -> tuple[tuple[bytes, bytes], ...]:
+    """The headers of the gateway's own calls. Files are read anew, as tokens are rotated."""
+    values = {key: value.get_secret_value() for key, value in upstream.metadata.items()}
+    for key, path in upstream.metadata_files.items():
+        values[key] = read_secret(path, f"upstreams.{name}.metadata_files.{key}")
+    for key, value in values.items():
+        if not (value.isascii() and value.isprintable()):
+            raise ConfigError(f"upstreams.{name}: metadata {key} must be one line of ASCII")
+    return tuple((key.encode(), value.strip().encode()) for key, value in values.items())

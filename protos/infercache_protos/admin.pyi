@@ -1,0 +1,177 @@
+# Written by protos/generate.py.
+# mypy: ignore-errors
+from infercache_protos import inference as _inference_pb2
+from infercache_protos import model_config as _model_config_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ClientCall(_message.Message):
+    __slots__ = ("request", "metadata")
+    class Header(_message.Message):
+        __slots__ = ("name", "value")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        value: str
+        def __init__(self, name: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FIELD_NUMBER: _ClassVar[int]
+    request: _inference_pb2.ModelInferRequest
+    metadata: _containers.RepeatedCompositeFieldContainer[ClientCall.Header]
+    def __init__(self, request: _Optional[_Union[_inference_pb2.ModelInferRequest, _Mapping]] = ..., metadata: _Optional[_Iterable[_Union[ClientCall.Header, _Mapping]]] = ...) -> None: ...
+
+class StatsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class StatsResponse(_message.Message):
+    __slots__ = ("models", "tiers", "upstreams", "calls_in_flight", "fills_in_flight")
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    TIERS_FIELD_NUMBER: _ClassVar[int]
+    UPSTREAMS_FIELD_NUMBER: _ClassVar[int]
+    CALLS_IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    FILLS_IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    models: _containers.RepeatedCompositeFieldContainer[ModelStats]
+    tiers: _containers.RepeatedCompositeFieldContainer[TierStats]
+    upstreams: _containers.RepeatedCompositeFieldContainer[UpstreamStats]
+    calls_in_flight: int
+    fills_in_flight: int
+    def __init__(self, models: _Optional[_Iterable[_Union[ModelStats, _Mapping]]] = ..., tiers: _Optional[_Iterable[_Union[TierStats, _Mapping]]] = ..., upstreams: _Optional[_Iterable[_Union[UpstreamStats, _Mapping]]] = ..., calls_in_flight: _Optional[int] = ..., fills_in_flight: _Optional[int] = ...) -> None: ...
+
+class ModelStats(_message.Message):
+    __slots__ = ("name", "upstream", "bypass_reason", "calls_by_status", "calls_by_reason", "entries", "bytes", "seconds_saved", "rotations_by_cause", "shadow")
+    class CallsByStatusEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class CallsByReasonEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class RotationsByCauseEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UPSTREAM_FIELD_NUMBER: _ClassVar[int]
+    BYPASS_REASON_FIELD_NUMBER: _ClassVar[int]
+    CALLS_BY_STATUS_FIELD_NUMBER: _ClassVar[int]
+    CALLS_BY_REASON_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_SAVED_FIELD_NUMBER: _ClassVar[int]
+    ROTATIONS_BY_CAUSE_FIELD_NUMBER: _ClassVar[int]
+    SHADOW_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    upstream: str
+    bypass_reason: str
+    calls_by_status: _containers.ScalarMap[str, int]
+    calls_by_reason: _containers.ScalarMap[str, int]
+    entries: int
+    bytes: int
+    seconds_saved: float
+    rotations_by_cause: _containers.ScalarMap[str, int]
+    shadow: ShadowStats
+    def __init__(self, name: _Optional[str] = ..., upstream: _Optional[str] = ..., bypass_reason: _Optional[str] = ..., calls_by_status: _Optional[_Mapping[str, int]] = ..., calls_by_reason: _Optional[_Mapping[str, int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., seconds_saved: _Optional[float] = ..., rotations_by_cause: _Optional[_Mapping[str, int]] = ..., shadow: _Optional[_Union[ShadowStats, _Mapping]] = ...) -> None: ...
+
+class ShadowStats(_message.Message):
+    __slots__ = ("lookups", "hits", "differed", "seconds_saved")
+    LOOKUPS_FIELD_NUMBER: _ClassVar[int]
+    HITS_FIELD_NUMBER: _ClassVar[int]
+    DIFFERED_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_SAVED_FIELD_NUMBER: _ClassVar[int]
+    lookups: int
+    hits: int
+    differed: int
+    seconds_saved: float
+    def __init__(self, lookups: _Optional[int] = ..., hits: _Optional[int] = ..., differed: _Optional[int] = ..., seconds_saved: _Optional[float] = ...) -> None: ...
+
+class TierStats(_message.Message):
+    __slots__ = ("name", "entries", "bytes", "capacity", "evictions")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    EVICTIONS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    entries: int
+    bytes: int
+    capacity: int
+    evictions: int
+    def __init__(self, name: _Optional[str] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., capacity: _Optional[int] = ..., evictions: _Optional[int] = ...) -> None: ...
+
+class UpstreamStats(_message.Message):
+    __slots__ = ("name", "replicas")
+    class Replica(_message.Message):
+        __slots__ = ("address", "reachable", "calls_in_flight")
+        ADDRESS_FIELD_NUMBER: _ClassVar[int]
+        REACHABLE_FIELD_NUMBER: _ClassVar[int]
+        CALLS_IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+        address: str
+        reachable: bool
+        calls_in_flight: int
+        def __init__(self, address: _Optional[str] = ..., reachable: _Optional[bool] = ..., calls_in_flight: _Optional[int] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    REPLICAS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    replicas: _containers.RepeatedCompositeFieldContainer[UpstreamStats.Replica]
+    def __init__(self, name: _Optional[str] = ..., replicas: _Optional[_Iterable[_Union[UpstreamStats.Replica, _Mapping]]] = ...) -> None: ...
+
+class PurgeRequest(_message.Message):
+    __slots__ = ("model", "all")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    all: bool
+    def __init__(self, model: _Optional[str] = ..., all: _Optional[bool] = ...) -> None: ...
+
+class PurgeResponse(_message.Message):
+    __slots__ = ("models",)
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    models: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, models: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ExplainRequest(_message.Message):
+    __slots__ = ("call",)
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    call: ClientCall
+    def __init__(self, call: _Optional[_Union[ClientCall, _Mapping]] = ...) -> None: ...
+
+class ExplainResponse(_message.Message):
+    __slots__ = ("status", "reason", "explanation", "tier", "age_seconds", "key", "key_parts")
+    class KeyPart(_message.Message):
+        __slots__ = ("name", "value")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        value: str
+        def __init__(self, name: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    EXPLANATION_FIELD_NUMBER: _ClassVar[int]
+    TIER_FIELD_NUMBER: _ClassVar[int]
+    AGE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    KEY_PARTS_FIELD_NUMBER: _ClassVar[int]
+    status: str
+    reason: str
+    explanation: str
+    tier: str
+    age_seconds: int
+    key: str
+    key_parts: _containers.RepeatedCompositeFieldContainer[ExplainResponse.KeyPart]
+    def __init__(self, status: _Optional[str] = ..., reason: _Optional[str] = ..., explanation: _Optional[str] = ..., tier: _Optional[str] = ..., age_seconds: _Optional[int] = ..., key: _Optional[str] = ..., key_parts: _Optional[_Iterable[_Union[ExplainResponse.KeyPart, _Mapping]]] = ...) -> None: ...
