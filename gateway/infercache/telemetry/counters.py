@@ -1,6 +1,6 @@
 """Plain integers that the request's path adds to, and that metrics read when scraped."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 OTHER_MODELS = "(other)"
@@ -18,6 +18,17 @@ class LookupCounts:
     hit_ns: int = 0
     miss_ns: int = 0
     insert_ns: int = 0
+    seconds_saved: float = 0.0
+
+
+@dataclass(slots=True)
+class ShadowCounts:
+    """What a model under `cache: shadow` would have gained, and got wrong."""
+
+    lookups: int = 0
+    hits: int = 0
+    differed: int = 0
+    seconds_saved: float = 0.0
 
 
 @dataclass(slots=True)
@@ -25,6 +36,13 @@ class ModelCounts:
     calls: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
     """By `label_of` their status and reason."""
     versions: dict[str, LookupCounts] = field(default_factory=dict)
+    rotations: Counter[str] = field(default_factory=Counter)
+    verifications: Counter[str] = field(default_factory=Counter)
+    shadow: ShadowCounts = field(default_factory=ShadowCounts)
+
+    @property
+    def seconds_saved(self) -> float:
+        return sum(counts.seconds_saved for counts in self.versions.values())
 
     def version(self, version: str) -> LookupCounts:
         if version not in self.versions and len(self.versions) >= _MAX_VERSIONS:

@@ -9,6 +9,7 @@ class Status(StrEnum):
     MISS = "miss"
     COALESCED = "coalesced"
     BYPASS = "bypass"
+    STALE = "stale"
 
 
 class Reason(StrEnum):
@@ -21,6 +22,8 @@ class Reason(StrEnum):
     DECOUPLED = "decoupled"
     SEQUENCE = "sequence"
     REPLICAS_DIFFER = "replicas-differ"
+    NONDETERMINISTIC = "nondeterministic"
+    SHADOW = "shadow"
     SHARED_MEMORY = "shared-memory"
     UNKNOWN_FIELD = "unknown-field"
     INVALID_REQUEST = "invalid-request"
@@ -31,7 +34,29 @@ class Reason(StrEnum):
     BAD_SHAPE = "bad-shape"
     OTHER_VERSION = "other-version"
     TOO_LARGE = "too-large"
+    RETIRED = "retired"
+    OVERLOADED = "overloaded"
     ABANDONED = "abandoned"
+
+
+class Cause(StrEnum):
+    """Why a model's answers were retired."""
+
+    PURGE = "purge"
+    LOAD = "load"
+    RELOAD = "reload"
+    VERIFICATION = "verification"
+    ROLLOUT = "rollout"
+
+
+class Verdict(StrEnum):
+    """What verifying a hit showed."""
+
+    SAME = "same"
+    CHANGED = "changed"
+    NONDETERMINISTIC = "nondeterministic"
+    REPLICAS_DIFFER = "replicas-differ"
+    INCONCLUSIVE = "inconclusive"
 
 
 def label_of(status: Status, reason: Reason | None = None) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
 from infercache.upstream.facts import ModelFacts, derive_facts
+from infercache.upstream.reloads import ReloadWatch
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Replicas
 from infercache.upstream.survey import Surveyor, UnreachableError
@@ -28,7 +29,11 @@ class Catalog:
         self.named: Collection[str] = ()
         """Models to ask about in every refresh, for servers that cannot list theirs."""
         self.on_change: Callable[[], None] = lambda: None
-        self._metadata = metadata
+        self.on_reload: Callable[[Collection[str]], None] = lambda _names: None
+        self.on_doubt: Callable[[Collection[str] | None], None] = lambda _names: None
+        """Replicas may now disagree about these models, or with None about any."""
+        self.reloads = ReloadWatch(replicas.name)
+        self.metadata = metadata
         self._surveyors: dict[Replica, Surveyor] = {}
         self._reports: object = None
         self._asked: set[str] = set()
@@ -43,6 +48,21 @@ class Catalog:
         if self._next_refresh is None:
             self._next_refresh = self._background.spawn(self._refresh_in_turn())
         await asyncio.shield(self._next_refresh)
+
+    async def poll(self) -> None:
+        """One round of the background's work."""
+        surveyors = {replica.address: surveyor for replica, surveyor in self._surveyors.items()}
+        if reloaded := await self.reloads.poll(surveyors):
+            self.on_reload(reloaded)
+            self._expect_change(reloaded)
+        await self.refresh()
+
+    async def refresh_after_load(self, names: Collection[str]) -> None:
+        self.reloads.forget(names)
+        self._expect_change(names)
+        for name in names:
+            self.note_served(name)
+        await self.refresh()
 
     async def look_up(self, name: str) -> None:
         """Refreshes for a model that the catalog lacks. Invented names cannot raise the rate."""
@@ -67,13 +87,19 @@ class Catalog:
         await self._background.close()
         self.replicas.close()
 
+    def _expect_change(self, names: Collection[str]) -> None:
+        for surveyor in self._surveyors.values():
+            surveyor.expect_change(names)
+        if len(self._surveyors) > 1:
+            self.on_doubt(names)
+
     async def _refresh_in_turn(self) -> None:
         async with self._refreshing:
             self._next_refresh = None
             asked, self._asked = self._asked, set()
             await self.replicas.resolve()
             self._surveyors = {
-                replica: self._surveyors.get(replica) or Surveyor(replica, self._metadata)
+                replica: self._surveyors.get(replica) or Surveyor(replica, lambda: self.metadata)
                 for replica in self.replicas.all
             }
             # A replica with no index must be asked about all that its peers are known to serve.
@@ -84,8 +110,11 @@ class Catalog:
                 each for each, problem in zip(surveyors, problems, strict=True) if not problem
             ]
             # Only now, so that no call reaches a new replica before its models are compared.
-            for surveyor in answered:
-                surveyor.replica.reachable = True
+            joined = [each.replica for each in answered if not each.replica.reachable]
+            for replica in joined:
+                replica.reachable, replica.joined_at = True, time.monotonic()
+            if joined:
+                self.on_doubt(None)
             if answered:
                 self._publish(answered)
             self._note_outage(

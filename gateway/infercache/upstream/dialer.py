@@ -3,7 +3,8 @@
 import asyncio
 import socket
 
-from infercache.config.settings import Limits
+from infercache.config.settings import Limits, UpstreamSettings
+from infercache.config.tls import client_context
 from infercache.config.units import split_address
 from infercache.upstream.connection import UpstreamConnection
 from infercache.wire.status import Metadata
@@ -14,18 +15,31 @@ _DEAD_PEER_OPTIONS = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_USER_TIMEOUT
 
 
 class Dialer:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, name: str, upstream: UpstreamSettings, limits: Limits) -> None:
+        """Raises ConfigError if a file that the settings name is unfit."""
         self._limits = limits
+        tls = upstream.tls if upstream.tls and upstream.tls.enabled else None
+        self._context = client_context(tls, f"upstreams.{name}.tls") if tls else None
+        self._server_name = tls.server_name if tls else None
 
     def origin(self, authority: str) -> Metadata:
         """`authority` is the configured name, which proxies route on."""
-        return (b":scheme", b"http"), (b":authority", authority.encode())
+        return (b":scheme", b"https" if self._context else b"http"), (
+            b":authority",
+            authority.encode(),
+        )
 
     async def dial(self, address: str, authority: str) -> UpstreamConnection:
         """Raises OSError unless the server has answered in HTTP/2."""
+        host, port = split_address(address)
+        name = (self._server_name or split_address(authority)[0]) if self._context else None
         async with asyncio.timeout(_CONNECT_SECONDS):
             transport, connection = await asyncio.get_running_loop().create_connection(
-                lambda: UpstreamConnection(address, self._limits), *split_address(address)
+                lambda: UpstreamConnection(address, self._limits),
+                host,
+                port,
+                ssl=self._context,
+                server_hostname=name,
             )
             try:
                 _detect_dead_peer(transport.get_extra_info("socket"))

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
+import time
+from collections import Counter
 from collections.abc import AsyncIterator
 
 from infercache.http2.grpc_headers import request_headers
 from infercache.upstream.calls import Lost, UnaryCall, UpstreamStream, lost
 from infercache.upstream.connection import UpstreamConnection
 from infercache.upstream.dialer import Dialer
-from infercache.wire.status import DEADLINE_EXCEEDED, Metadata, Reply, RpcError, over_limit
+from infercache.wire.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
 
 _REDIAL_SECONDS = 0.02
 """Calls in this time after a failed dial share its failure."""
@@ -21,6 +23,10 @@ class Replica:
         self.address = address
         self.reachable = False
         self.in_flight = 0
+        self.answered: Counter[tuple[str, str]] = Counter()
+        """OK replies by model and version, to calls sent since the tally last restarted."""
+        self.joined_at = 0.0
+        self._tally_since = 0.0
         self._authority = authority
         self._dialer = dialer
         self._origin = dialer.origin(authority)
@@ -60,6 +66,22 @@ class Replica:
             connection.release(stream)
             stream.inbox.discard()
 
+    @property
+    def connected(self) -> bool:
+        return any(connection.has_room for connection in self._connections)
+
+    def tally(self, model: str, version: str, sent: float) -> None:
+        if sent > self._tally_since:
+            self.answered[model, version] += 1
+
+    def restart_tally(self) -> None:
+        self.answered.clear()
+        self._tally_since = time.monotonic()
+
+    async def connect(self) -> None:
+        """Raises RpcError if a call could not be opened now."""
+        await self._connection()
+
     def close(self) -> None:
         if self._dialing is not None:
             self._dialing.cancel()
@@ -92,7 +114,7 @@ class Replica:
             self._connections = [each for each in self._connections if not each.closed]
             if len(self._connections) >= _MAX_CONNECTIONS:
                 what = f"{self.address} takes no more calls on {_MAX_CONNECTIONS} connections"
-                raise RpcError(over_limit("streams_per_connection", what))
+                raise RpcError(failure(Code.RESOURCE_EXHAUSTED, what))
             self._dialing = self._dialing or asyncio.create_task(self._dial())
             if problem := await asyncio.shield(self._dialing):
                 raise RpcError(lost(f"cannot connect to {self.address}: {problem}", sent=False))

@@ -1,6 +1,7 @@
 """The replicas of one upstream: who they are now, and which one takes a call."""
 
 import asyncio
+import random
 import socket
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
@@ -72,9 +73,37 @@ class Replicas:
             return self.all[0]
         usable = self.usable()
         if affinity is not None:
-            return self._place(xxhash.xxh3_128_digest(affinity), usable)
+            return self._placed(affinity, usable)
         self._turn = (self._turn + 1) % len(usable)
         return min(usable[self._turn :] + usable[: self._turn], key=lambda r: r.in_flight)
+
+    def sample(self, most: int | None) -> list[Replica]:
+        """Reachable replicas: those that joined last, and others by chance."""
+        reachable = sorted((r for r in self.all if r.reachable), key=lambda r: -r.joined_at)
+        if most is None or len(reachable) <= most:
+            return reachable
+        newest = most // 2
+        return reachable[:newest] + random.sample(reachable[newest:], most - newest)
+
+    def place(self, affinity: bytes, replica: Replica) -> None:
+        """Calls with this `affinity` go to `replica` from now on."""
+        digest = xxhash.xxh3_128_digest(affinity)
+        self._placements[digest] = replica
+        self._placements.move_to_end(digest)
+        if len(self._placements) > _PLACEMENTS:
+            self._placements.popitem(last=False)
+
+    async def connect(self, affinity: bytes | None = None) -> Replica:
+        """As `pick`, but passes over replicas that turn out to be dead."""
+        while True:
+            replica = self.pick(affinity)
+            try:
+                await replica.connect()
+            except RpcError:
+                if replica.reachable or not any(other.reachable for other in self.all):
+                    raise
+            else:
+                return replica
 
     async def call(
         self,
@@ -87,12 +116,16 @@ class Replicas:
         repeatable: bool = False,
     ) -> tuple[Replica, Reply]:
         """A unary call, which moves on from a dead replica where that cannot run anything twice."""
+        tries = len(self.all)
         while True:
             replica = self.pick(affinity)
             reply = await replica.call(path, message, metadata, timeout)
+            tries -= 1
             if not isinstance(reply, Lost) or (reply.sent and not repeatable):
                 return replica, reply
-            if not any(other.reachable for other in self.all):
+            if reply.sent:
+                repeatable = False  # once only: it may be this request that kills replicas
+            if tries <= 0 or not any(other.reachable for other in self.all):
                 return replica, reply
 
     def close(self) -> None:
@@ -110,14 +143,14 @@ class Replicas:
         family = [ip for ip in found if (":" in ip) == self._prefer_ipv6] or found
         self._resolved[address] = [join_address(ip, port) for ip in family]
 
-    def _place(self, affinity: bytes, usable: list[Replica]) -> Replica:
+    def _placed(self, affinity: bytes, usable: list[Replica]) -> Replica:
         """Hashing makes all gateways agree; the table keeps a newcomer from taking live work."""
-        replica = self._placements.pop(affinity, None)
-        if replica not in usable:
-            replica = max(
-                usable, key=lambda r: xxhash.xxh3_64_digest(affinity + r.address.encode())
-            )
-        self._placements[affinity] = replica
-        if len(self._placements) > _PLACEMENTS:
-            self._placements.popitem(last=False)
+        digest = xxhash.xxh3_128_digest(affinity)
+        replica = self._placements.get(digest)
+        # A replica that merely missed a poll still holds the state, so only a failed call moves it.
+        if replica is None or not (
+            replica in usable or (replica in self.all and replica.connected)
+        ):
+            replica = max(usable, key=lambda r: xxhash.xxh3_64_digest(digest + r.address.encode()))
+        self.place(affinity, replica)
         return replica

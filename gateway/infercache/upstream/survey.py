@@ -1,7 +1,7 @@
 """Asks one replica what it serves, with whichever RPCs its kind of server has."""
 
 import asyncio
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TypeVar
 
@@ -36,11 +36,12 @@ class RefusedError(Exception):
 
 
 class Surveyor:
-    def __init__(self, replica: Replica, metadata: Metadata) -> None:
+    def __init__(self, replica: Replica, metadata: Callable[[], Metadata]) -> None:
         self.replica = replica
         self.server_name = ""
         self.served: dict[str, Served] = {}
         """Those described longest ago come first."""
+        self.has_statistics = True
         self._metadata = metadata
         self._outdated: set[str] = set()
         self._has_index = self._has_config = True
@@ -56,7 +57,9 @@ class Surveyor:
         served = {
             name: model for name, model in self.served.items() if index is None or name in index
         }
-        due = self._outdated & served.keys() | set(list(served)[:_AT_ONCE])
+        outdated = set(self._outdated)
+        self._outdated.clear()  # now: what is added during the survey must wait for the next
+        due = outdated & served.keys() | set(list(served)[:_AT_ONCE])
         if index is None:
             due |= self._unindexed(served, wanted)
         else:
@@ -70,11 +73,10 @@ class Surveyor:
                 if model is not None:
                     served[name] = model
         self.served = served
-        self._outdated -= due
 
     async def ask(self, method: str, request: Message, reply_type: type[M]) -> M:
         path, message = inference_method(method), request.SerializeToString()
-        reply = await self.replica.call(path, message, self._metadata, _TIMEOUT_SECONDS)
+        reply = await self.replica.call(path, message, self._metadata(), _TIMEOUT_SECONDS)
         unavailable = reply.code is Code.UNAVAILABLE and "restricted" not in reply.message
         # A proxy answers UNAVAILABLE for a server that is down; Triton for a model that is.
         if (
@@ -99,9 +101,11 @@ class Surveyor:
                 inference.ServerMetadataResponse,
             )
         except RefusedError as refusal:
-            raise UnreachableError(f"it refuses ServerMetadata ({refusal})") from None
+            raise UnreachableError(
+                f"it refuses ServerMetadata ({refusal}); credentials go in its `metadata`"
+            ) from None
         self.server_name = server.name
-        self._has_index = self._has_config = True
+        self._has_index = self._has_config = self.has_statistics = True
         self.expect_change(self.served)
 
     async def _index(self) -> dict[str, frozenset[str]] | None:

@@ -3,15 +3,18 @@
 import math
 from dataclasses import dataclass
 
+from infercache.telemetry.outcomes import Reason
+
 _MAX_AGE_DIGITS = 12
 
 
 @dataclass(frozen=True, slots=True)
 class CacheControl:
     no_cache: bool = False
-    no_store: bool = False
+    bypass: Reason | None = None
     only_if_cached: bool = False
     max_age: float = math.inf
+    """Under `no-cache`, no age is young enough."""
 
 
 def parse_cache_control(value: bytes) -> CacheControl:
@@ -23,9 +26,10 @@ def parse_cache_control(value: bytes) -> CacheControl:
         names.add(name)
         if name == b"max-age":
             max_age = min(max_age, int(argument[:_MAX_AGE_DIGITS]) if argument.isdigit() else 0)
+    no_cache = b"no-cache" in names or max_age == 0
     return CacheControl(
-        no_cache=b"no-cache" in names or max_age == 0,
-        no_store=b"no-store" in names,
+        no_cache=no_cache,
+        bypass=Reason.NO_STORE if b"no-store" in names else None,
         only_if_cached=b"only-if-cached" in names,
-        max_age=max_age,
+        max_age=-math.inf if no_cache else max_age,
     )

@@ -4,7 +4,10 @@ A key hashes fixed-size digests of its parts: the scope, the metadata, the envel
 tensor. Any change to what is hashed needs a new KEY_FORMAT, so that stored entries just miss.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+
+from google.protobuf.text_format import MessageToString
 
 from infercache.wire.digest import Hash, length_prefixed
 from infercache.wire.head import Head
@@ -88,3 +91,33 @@ def _only_schedules(name: str, value: inference.InferParameter) -> bool:
     if value.HasField("int64_param"):
         return value.int64_param >= 0
     return name == "priority" and value.HasField("uint64_param")
+
+
+def describe_parts(space: Keyspace, head: Head, request: Request) -> list[tuple[str, str]]:
+    """The call's share of the key, for people. Contents and metadata are shown as digests."""
+
+    def brief(data: bytes | memoryview) -> str:
+        return f"{len(data)} bytes, {space.hash_bytes(data).hex()[:12]}"
+
+    def shown(parameters: Mapping[str, inference.InferParameter]) -> str:
+        pairs = sorted(parameters.items())
+        return "".join(
+            f" {name}={{{MessageToString(value, as_one_line=True)}}}" for name, value in pairs
+        )
+
+    parsed, parts = request.envelope.parsed, []
+    for index, tensor in enumerate(parsed.inputs):
+        if request.tensors:
+            contents = f"raw, {brief(request.tensors[index])}"
+        else:
+            contents = f"typed, {brief(tensor.contents.SerializeToString())}"
+        layout = f"{tensor.datatype} {list(tensor.shape)}"
+        parts.append((f"input {tensor.name}", f"{layout} {contents}{shown(tensor.parameters)}"))
+    parts += [(f"output {out.name}", f"requested{shown(out.parameters)}") for out in parsed.outputs]
+    parts += [
+        (f"parameter {name}", MessageToString(value, as_one_line=True))
+        for name, value in sorted(parsed.parameters.items())
+        if not (space.triton and _only_schedules(name, value))
+    ]
+    keyed = (header for header in head.keyed if header[0] not in space.ignored_metadata)
+    return parts + [(f"metadata {name.decode('latin-1')}", brief(value)) for name, value in keyed]

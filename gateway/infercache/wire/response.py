@@ -4,6 +4,7 @@ from google.protobuf.message import DecodeError
 
 from infercache.telemetry.outcomes import Reason
 from infercache.wire.scan import ID_TAG, REPLY_RAW_TAG, UnscannableError, delimited, scan
+from infercache.wire.status import Metadata
 from infercache.wire.tensors import DATATYPES, element_count, raw_holds
 from infercache_protos import inference
 
@@ -15,6 +16,14 @@ def with_id(body: bytes, request_id: bytes) -> bytes:
     if len(request_id) > 0x7F:
         return body + delimited(ID_TAG, request_id)
     return body + _ID_HEADERS[len(request_id)] + request_id if request_id else body
+
+
+def with_parameters(body: bytes, parameters: Metadata) -> bytes:
+    """Adds string parameters. Protobuf merges a message that is appended to another."""
+    extra = inference.ModelInferResponse()
+    for name, value in parameters:
+        extra.parameters[name.decode()].string_param = value.decode()
+    return body + extra.SerializeToString()
 
 
 def inspect_reply(message: bytes, version: str | None) -> tuple[bytes | None, Reason | None]:

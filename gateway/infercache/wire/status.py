@@ -27,8 +27,9 @@ class Code(IntEnum):
     UNAUTHENTICATED = 16
 
 
-ABOUT_THE_REQUEST = frozenset(
+_FINAL = frozenset(
     {
+        Code.OK,
         Code.INVALID_ARGUMENT,
         Code.NOT_FOUND,
         Code.ALREADY_EXISTS,
@@ -39,7 +40,6 @@ ABOUT_THE_REQUEST = frozenset(
         Code.UNAUTHENTICATED,
     }
 )
-"""Errors that the same request would meet again. The others may be passing."""
 
 
 @dataclass(slots=True)
@@ -51,6 +51,11 @@ class Reply:
     initial: Metadata = ()
     code: Code = Code.OK
     message: str = ""
+
+    @property
+    def transient(self) -> bool:
+        """An error that is not about the request or its credentials, and so may pass."""
+        return self.code not in _FINAL
 
 
 DEADLINE_EXCEEDED = Reply(code=Code.DEADLINE_EXCEEDED, message="Deadline Exceeded")

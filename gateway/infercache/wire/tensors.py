@@ -2,7 +2,12 @@
 
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infercache_protos import inference
 
 _ELEMENT_LENGTH = struct.Struct("<I")
 _MAX_DIMENSIONS = 64
@@ -13,24 +18,27 @@ class Datatype(NamedTuple):
     """Bytes per raw element, or 0 if each element has a length of its own."""
     contents: str
     """The field that holds typed elements."""
+    numpy: str
 
 
 DATATYPES = {
-    "BOOL": Datatype(1, "bool_contents"),
-    "INT8": Datatype(1, "int_contents"),
-    "INT16": Datatype(2, "int_contents"),
-    "INT32": Datatype(4, "int_contents"),
-    "INT64": Datatype(8, "int64_contents"),
-    "UINT8": Datatype(1, "uint_contents"),
-    "UINT16": Datatype(2, "uint_contents"),
-    "UINT32": Datatype(4, "uint_contents"),
-    "UINT64": Datatype(8, "uint64_contents"),
-    "FP16": Datatype(2, "bytes_contents"),
-    "BF16": Datatype(2, "bytes_contents"),
-    "FP32": Datatype(4, "fp32_contents"),
-    "FP64": Datatype(8, "fp64_contents"),
-    "BYTES": Datatype(0, "bytes_contents"),
+    "BOOL": Datatype(1, "bool_contents", "?"),
+    "INT8": Datatype(1, "int_contents", "i1"),
+    "INT16": Datatype(2, "int_contents", "<i2"),
+    "INT32": Datatype(4, "int_contents", "<i4"),
+    "INT64": Datatype(8, "int64_contents", "<i8"),
+    "UINT8": Datatype(1, "uint_contents", "u1"),
+    "UINT16": Datatype(2, "uint_contents", "<u2"),
+    "UINT32": Datatype(4, "uint_contents", "<u4"),
+    "UINT64": Datatype(8, "uint64_contents", "<u8"),
+    "FP16": Datatype(2, "bytes_contents", "<f2"),
+    "BF16": Datatype(2, "bytes_contents", "<u2"),
+    "FP32": Datatype(4, "fp32_contents", "<f4"),
+    "FP64": Datatype(8, "fp64_contents", "<f8"),
+    "BYTES": Datatype(0, "bytes_contents", "O"),
 }
+_TYPED_AS = {datatype.contents: datatype.numpy for datatype in DATATYPES.values()}
+"""The widest datatype that each field holds."""
 
 
 def element_count(shape: Sequence[int]) -> int | None:
@@ -60,3 +68,19 @@ def raw_holds(datatype: Datatype, raw: bytes | memoryview, count: int) -> bool:
         return len(raw) == count * datatype.width
     offsets = element_offsets(raw)
     return offsets is not None and len(offsets) == count + 1
+
+
+def to_array(name: str, raw: bytes | memoryview) -> NDArray[Any]:
+    """The flat elements of a raw tensor of any datatype but BYTES. BF16 is widened to FP32."""
+    array = np.frombuffer(raw, DATATYPES[name].numpy)
+    return (array.astype("<u4") << 16).view("<f4") if name == "BF16" else array
+
+
+def raw_from_typed(name: str, contents: inference.InferTensorContents) -> bytes:
+    datatype = DATATYPES[name]
+    elements = getattr(contents, datatype.contents)
+    if not datatype.width:
+        return b"".join(_ELEMENT_LENGTH.pack(len(element)) + element for element in elements)
+    if datatype.contents == "bytes_contents":
+        return b"".join(elements)
+    return np.array(list(elements), _TYPED_AS[datatype.contents]).astype(datatype.numpy).tobytes()

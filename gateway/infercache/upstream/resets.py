@@ -1,0 +1,75 @@
+"""Finds reloads in one replica's statistics, which are the only sign that Triton gives of one."""
+
+from collections import deque
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+ModelVersion = tuple[str, str]
+
+_FLAPS_TO_DISTRUST = 5
+_FLAP_WINDOW_POLLS = 60
+
+
+class Reading(NamedTuple):
+    """The successful inferences of one version since it was loaded."""
+
+    successes: int
+    ns: int
+
+
+class ResetDetector:
+    def __init__(self) -> None:
+        self.floors: dict[ModelVersion, int] = {}
+        """What each count must have reached by the next poll."""
+        self._last: dict[ModelVersion, Reading] = {}
+        self._before_drop: dict[ModelVersion, Reading] = {}
+        self._flaps: dict[ModelVersion, deque[int]] = {}
+        self._polls = 0
+
+    @property
+    def flapping(self) -> bool:
+        """The readings come from several servers in turn, as behind a per-call balancer."""
+        return any(
+            len(flaps) == _FLAPS_TO_DISTRUST and self._polls - flaps[0] <= _FLAP_WINDOW_POLLS
+            for flaps in self._flaps.values()
+        )
+
+    def forget(self, models: Collection[str]) -> None:
+        """Their reload is known already."""
+        self.floors = {key: floor for key, floor in self.floors.items() if key[0] not in models}
+
+    def observe(
+        self, readings: Mapping[ModelVersion, Reading], answered: Mapping[ModelVersion, int]
+    ) -> set[str]:
+        """The models that were reloaded or unloaded since the last poll.
+
+        `answered` counts the OK replies to calls that began and ended between the two polls.
+        Triton counts a call just after replying, so they are held against the next poll, not this.
+        """
+        self._polls += 1
+        reset = {name for name, _ in self.floors.keys() - readings.keys()}
+        floors = {}
+        for key, reading in readings.items():
+            floor = self.floors.get(key, 0)
+            dropped = reading.successes < floor
+            if dropped:
+                reset.add(key[0])
+            expected = 0 if dropped else floor + answered.get(key, 0)
+            floors[key] = max(reading.successes, expected)
+            self._look_for_flap(key, reading, dropped)
+        self.floors, self._last = floors, dict(readings)
+        for key in self._flaps.keys() - readings.keys():
+            del self._flaps[key]
+        for key in self._before_drop.keys() - readings.keys():
+            del self._before_drop[key]
+        return reset
+
+    def _look_for_flap(self, key: ModelVersion, reading: Reading, dropped: bool) -> None:
+        """A reload seldom drops to anything but zero, and never returns to its old reading."""
+        returned = reading.successes > 0 and self._before_drop.get(key) == reading
+        if returned:
+            del self._before_drop[key]
+        elif dropped and key in self._last:
+            self._before_drop[key] = self._last[key]
+        if returned or (dropped and reading.successes > 0):
+            self._flaps.setdefault(key, deque(maxlen=_FLAPS_TO_DISTRUST)).append(self._polls)
