@@ -1,15 +1,17 @@
-"""Fetches one answer from the upstream, and stores it if it is sound."""
+"""Fetches answers upstream, once for all identical calls, and stores those that are sound."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from infercache.cache.flight import Flight, Flights
 from infercache.cache.freshness import new_entry
+from infercache.cache.outcome import Answer, labelled, outcome
 from infercache.cache.query import Query
-from infercache.telemetry.outcomes import Reason
+from infercache.telemetry.outcomes import Reason, Status
 from infercache.wire.methods import MODEL_INFER
 from infercache.wire.response import inspect_reply, with_id
-from infercache.wire.status import ABOUT_THE_REQUEST, Code, Reply, RpcError
+from infercache.wire.status import Code, Reply, RpcError
 from infercache_backends.memory import MemoryStore
 from infercache_backends.store import Admission
 
@@ -26,10 +28,6 @@ class Fill:
     reason: Reason | None = None
     """Why it was not stored."""
 
-    @property
-    def transient(self) -> bool:
-        return self.reply.code is not Code.OK and self.reply.code not in ABOUT_THE_REQUEST
-
     def reply_for(self, request_id: bytes) -> Reply | None:
         """What another caller would have been told, or None if only the upstream can say."""
         reply = self.reply
@@ -43,29 +41,40 @@ class Fill:
 
 
 class Filler:
-    def __init__(self, local: MemoryStore, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, local: MemoryStore, flights: Flights[Fill], clock: Callable[[], float]
+    ) -> None:
         self._local = local
+        self._flights = flights
         self._clock = clock
 
-    async def fill(self, query: Query) -> Fill:
-        """It has no deadline of its own: the flight table decides how long it may take."""
-        model, request = query.model, query.request
-        started, asked = time.perf_counter(), self._clock()
-        try:
-            _, reply = await model.catalog.replicas.call(
-                MODEL_INFER, request.message, query.call.headers, None, repeatable=True
-            )
-        except RpcError as error:
-            reply = error.reply
-        if reply.code is not Code.OK:
-            return Fill(reply, request.id, reason=Reason.ERROR)
-        model.observe_cost(time.perf_counter() - started)
-        body, reason = inspect_reply(reply.body, query.scope.version)
-        if body is not None and reason is None:
-            reason = self._store(query, body, asked)
-        return Fill(reply, request.id, body, reason)
+    async def answer(self, query: Query) -> Answer:
+        for last_chance in (False, True):
+            flight = None if query.call.head.control.no_cache else self._flights.find(query.key)
+            if flight is None:
+                break
+            fill = await flight.wait()
+            if fill.reply.transient and not last_chance:
+                continue  # the first waiter to wake starts a new flight, and the rest join it
+            if reply := fill.reply_for(query.request.id):
+                return labelled(reply, outcome(Status.COALESCED, fill.reason))
+            break
+        if refusal := self._flights.refusal(len(query.request.message)):
+            return labelled(refusal, outcome(Status.MISS, Reason.OVERLOADED))
+        fill = await self._launch(query).wait()
+        return labelled(fill.reply, outcome(Status.MISS, fill.reason))
 
-    def _store(self, query: Query, body: bytes, asked: float) -> Reason | None:
+    def refresh(self, query: Query) -> None:
+        """Fills in the background, if there is room and it is not under way."""
+        if not self._flights.find(query.key) and not self._flights.refusal(
+            len(query.request.message)
+        ):
+            self._launch(query).leave_running()
+
+    def store(self, query: Query, body: bytes, asked: float) -> Reason | None:
+        """Returns why the answer was not kept, if that is worth telling."""
+        if not query.is_current:
+            return Reason.RETIRED
         started = time.perf_counter_ns()
         now = self._clock()
         # This fill was sent, a refresh was sent and stored, and only then did this one land.
@@ -74,3 +83,25 @@ class Filler:
         admission = self._local.put(new_entry(query, body, asked, now), now)
         query.scope.counts.insert_ns += time.perf_counter_ns() - started
         return Reason.TOO_LARGE if admission is Admission.TOO_LARGE else None
+
+    def _launch(self, query: Query) -> Flight[Fill]:
+        return self._flights.start(query.key, self._fill(query), len(query.request.message))
+
+    async def _fill(self, query: Query) -> Fill:
+        """It has no deadline of its own: the flight table decides how long it may take."""
+        model, request, version = query.model, query.request, query.scope.version
+        sent, asked = time.monotonic(), self._clock()
+        try:
+            replica, reply = await model.catalog.replicas.call(
+                MODEL_INFER, request.message, query.call.headers, None, repeatable=True
+            )
+        except RpcError as error:
+            return Fill(error.reply, request.id, reason=Reason.ERROR)
+        if reply.code is not Code.OK:
+            return Fill(reply, request.id, reason=Reason.ERROR)
+        model.observe_cost(time.monotonic() - sent)
+        body, reason = inspect_reply(reply.body, version)
+        if body is not None and reason is None:
+            replica.tally(model.name, version or "", sent)
+            reason = self.store(query, body, asked)
+        return Fill(reply, request.id, body, reason)

@@ -5,6 +5,9 @@ import time
 from collections.abc import Coroutine
 from typing import Any, Generic, TypeVar
 
+from infercache.config.settings import Limits
+from infercache.wire.status import Reply, over_limit
+
 T = TypeVar("T")
 
 
@@ -61,8 +64,9 @@ class Flight(Generic[T]):
 
 
 class Flights(Generic[T]):
-    def __init__(self, fill_time: float) -> None:
-        self._fill_time = fill_time
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._bytes = 0
         self._by_key: dict[bytes, Flight[T]] = {}
         self._tasks: set[asyncio.Task[T]] = set()
 
@@ -73,18 +77,30 @@ class Flights(Generic[T]):
         flight = self._by_key.get(key)
         return flight if flight is not None and flight.joinable else None
 
-    def start(self, key: bytes, fill: Coroutine[Any, Any, T]) -> Flight[T]:
+    def refusal(self, size: int) -> Reply | None:
+        """Fills outlive their callers, so the listener's limits do not bound them."""
+        limits = self._limits
+        if len(self._tasks) >= limits.queued_fills:
+            return over_limit("queued_fills", f"{len(self._tasks)} misses wait for the upstream")
+        if self._bytes + size > limits.bytes_in_flight:
+            what = f"misses that wait for the upstream hold {self._bytes} bytes"
+            return over_limit("bytes_in_flight", what)
+        return None
+
+    def start(self, key: bytes, fill: Coroutine[Any, Any, T], size: int) -> Flight[T]:
         """Later callers join this flight, even if an earlier one for the key is still out."""
         task = asyncio.create_task(fill)
-        flight = self._by_key[key] = Flight(task, time.monotonic() + self._fill_time)
+        flight = self._by_key[key] = Flight(task, time.monotonic() + self._limits.fill_time)
 
         def landed(_: object) -> None:
             self._tasks.discard(task)
+            self._bytes -= size
             if self._by_key.get(key) is flight:
                 del self._by_key[key]
             flight.land()
 
         self._tasks.add(task)
+        self._bytes += size
         task.add_done_callback(landed)
         return flight
 

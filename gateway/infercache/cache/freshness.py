@@ -1,6 +1,7 @@
-"""How long an answer may be served."""
+"""How long an answer may be served: pure functions of the entry, the rule and the time."""
 
 from infercache.cache.query import Query
+from infercache.config.settings import Rule
 from infercache.wire.cache_control import CacheControl
 from infercache_backends.entry import Entry
 
@@ -9,16 +10,23 @@ _MAX_JITTER = 0.05
 
 def new_entry(query: Query, body: bytes, asked: float, now: float) -> Entry:
     """Age counts from the asking, as in HTTP; the TTL from now, so a slow answer is kept too."""
-    model = query.model
+    model, rule = query.model, query.model.rule
     # Spreads the expiry of entries made together. It only ever shortens.
-    fresh_until = now + model.rule.ttl * (1 - _MAX_JITTER * query.key[0] / 255)
+    fresh_until = now + rule.ttl * (1 - _MAX_JITTER * query.key[0] / 255)
+    keep_until = fresh_until + max(rule.stale_while_refresh, rule.stale_if_error)
     generation = query.scope.generation
     return Entry(
-        query.key, model.name, generation, body, asked, fresh_until, fresh_until, model.cost
+        query.key, model.name, generation, body, asked, fresh_until, keep_until, model.cost
     )
 
 
-def is_fresh(entry: Entry, control: CacheControl, now: float) -> bool:
+def is_fresh(
+    entry: Entry, rule: Rule, control: CacheControl, now: float, grace: float = 0.0
+) -> bool:
+    """With `grace`, whether it may be served stale. A TTL shortened since applies at once."""
+    age = now - entry.created
     return (
-        now < entry.fresh_until and now - entry.created <= control.max_age and not control.no_cache
+        now - grace < entry.fresh_until
+        and age <= control.max_age
+        and age - grace < rule.ttl + entry.cost
     )

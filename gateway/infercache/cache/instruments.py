@@ -1,8 +1,8 @@
 """The cache's metrics: Triton's, under their own names, and ours."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from infercache.telemetry.counters import Counters, LookupCounts
+from infercache.telemetry.counters import Counters, LookupCounts, ModelCounts, ShadowCounts
 from infercache.telemetry.metrics import Metrics, Reading
 from infercache.telemetry.outcomes import split_label
 from infercache_backends.memory import MemoryStore
@@ -52,6 +52,37 @@ def publish_cache_metrics(metrics: Metrics, counters: Counters, local: MemorySto
             for status, reason in [split_label(label)]
         ],
     )
+
+    def by(label: str, part: Callable[[ModelCounts], Mapping[str, int]]) -> Reading:
+        return lambda: [
+            (count, {"model": model, label: str(value)})
+            for model, counts in counters.models.items()
+            for value, count in part(counts).items()
+        ]
+
+    def shadowed(part: Callable[[ShadowCounts], float]) -> Reading:
+        return lambda: [
+            (part(counts.shadow), {"model": model})
+            for model, counts in counters.models.items()
+            if counts.shadow.lookups
+        ]
+
+    readings: dict[str, tuple[str, Reading]] = {
+        "rotations": (
+            "Times that a model's answers were retired",
+            by("cause", lambda c: c.rotations),
+        ),
+        "verifications": ("Hits that were verified", by("verdict", lambda c: c.verifications)),
+        "shadow_lookups": ("Shadowed calls", shadowed(lambda c: c.lookups)),
+        "shadow_hits": ("Shadowed calls that would have hit", shadowed(lambda c: c.hits)),
+        "shadow_differed": ("Would-be hits that were wrong", shadowed(lambda c: c.differed)),
+        "shadow_saved_seconds": (
+            "Upstream time of would-be hits",
+            shadowed(lambda c: c.seconds_saved),
+        ),
+    }
+    for name, (description, read) in readings.items():
+        metrics.counter(f"infercache_{name}", description, read)
     metrics.gauge(
         "infercache_model_entries",
         "Entries that each model has in the local cache",

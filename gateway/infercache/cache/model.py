@@ -1,7 +1,10 @@
 """One model as the request's path sees it: its rule, its keyspaces and its counters."""
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from infercache.cache.trust import Trust
 from infercache.config.settings import Rule
 from infercache.telemetry.counters import LookupCounts, ModelCounts
 from infercache.telemetry.outcomes import Reason
@@ -35,14 +38,24 @@ class Model:
     """By the version that a request names."""
     cost: float = 0.0
     """Seconds that the upstream takes, smoothed."""
+    generation: bytes = b""
+    trust: Trust = field(default_factory=Trust)
+    verify_at: float = math.inf
+    """The first hit from then on sets off a verification."""
+    oldest_hit: float = math.inf
+    """When the oldest answer served since the last verification was made."""
 
     def scope_for(self, version: str) -> Scope | None:
-        """For a version that is not in `scopes` as it is spelled."""
+        if version in self.scopes:
+            return self.scopes[version]
         if self.facts is None or not self.facts.versions:
             return self.scopes.get("")
         if self.catalog.is_triton and version.isascii() and version.isdigit():
             return self.scopes.get(version.lstrip("0") or "0")
         return None
+
+    def is_or_holds(self, names: Collection[str]) -> bool:
+        return self.name in names or bool(self.facts and not self.facts.steps.isdisjoint(names))
 
     def observe_cost(self, seconds: float) -> None:
         self.cost += (seconds - self.cost) * (_COST_SMOOTHING if self.cost else 1)

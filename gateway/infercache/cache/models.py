@@ -1,6 +1,8 @@
 """The table of models: the operator's rules applied to what the upstreams serve."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 
 from infercache.cache.generations import Generations
 from infercache.cache.model import Model, Scope
@@ -15,6 +17,8 @@ from infercache.wire.digest import HASHES
 from infercache.wire.key import keyspace
 from infercache_backends.memory import MemoryStore
 
+_STAND_IN = Rule(match="*", cache=False, verify_every=math.inf)
+
 
 class Models:
     def __init__(
@@ -24,6 +28,7 @@ class Models:
         generations: Generations,
         local: MemoryStore,
         counters: Counters,
+        clock: Callable[[], float],
     ) -> None:
         self.known: dict[str, Model] = {}
         self.catalogs = catalogs
@@ -31,10 +36,13 @@ class Models:
         self._generations = generations
         self._local = local
         self._counters = counters
+        self._clock = clock
+        self.on_replicas_agree: Callable[[str], object] = lambda _name: None
         self._hash = HASHES[settings.key_hash]
         self.apply(settings)
         for catalog in catalogs.values():
             catalog.on_change = self.rebuild
+            catalog.on_doubt = partial(self._verify_soon, catalog)
 
     def apply(self, settings: Settings) -> None:
         self.settings = settings
@@ -55,41 +63,71 @@ class Models:
     async def look_up(self, name: str) -> Model:
         """A name that is not served gets a stand-in, which no table or label remembers."""
         catalog = self.catalog_for(name)
-        await catalog.look_up(name)
+        if name not in self.known:
+            await catalog.look_up(name)
         if model := self.known.get(name):
             return model
         counts = self._counters.model(OTHER_MODELS)
-        return Model(name, catalog, Rule(match="*"), None, counts, Reason.UNKNOWN_MODEL)
+        return Model(name, catalog, _STAND_IN, None, counts, Reason.UNKNOWN_MODEL)
 
     def rebuild(self) -> None:
         """Model objects outlive a rebuild, so what they have learned does too."""
         before, self.known = self.known, {}
+        agreed = []
         for catalog in self.catalogs.values():
             for name, facts in catalog.models.items():
-                if name not in self.known and self.catalog_for(name) is catalog:
-                    self.known[name] = self._updated(before.get(name), catalog, facts)
+                if name in self.known or self.catalog_for(name) is not catalog:
+                    continue
+                model = self.known[name] = before.get(name) or self._new_model(catalog, name)
+                differed = model.facts and model.facts.obstacle is Reason.REPLICAS_DIFFER
+                if differed and facts.obstacle is None:
+                    agreed.append(name)
+                model.catalog, model.facts = catalog, facts
+                self._set_rule(model, facts)
+                self.update(model)
         for name in before.keys() - self.known.keys():
-            before[name].bypass = Reason.UNKNOWN_MODEL
+            before[name].bypass, before[name].facts = Reason.UNKNOWN_MODEL, None
             self._local.retire(name, b"")
         self._generations.keep_only(self.known)
+        for name in agreed:
+            self.on_replicas_agree(name)
 
-    def _updated(self, model: Model | None, catalog: Catalog, facts: ModelFacts) -> Model:
-        name = facts.name
-        rule = rule_for(self.settings, name) or Rule(
-            match="*", cache=facts.opted_in, ttl=self.settings.ttl
-        )
-        bypass = facts.obstacle if rule.cache else Reason.NOT_ENABLED
-        changed = model is None or model.bypass != bypass
-        model = model or Model(name, catalog, rule, facts, self._counters.model(name), bypass)
-        model.catalog, model.rule, model.facts, model.bypass = catalog, rule, facts, bypass
-        model.scopes = self._scopes(model, facts) if rule.cache else {}
-        if changed:
+    def update(self, model: Model) -> None:
+        """Works out again what follows from a model's rule, facts, trust and generation."""
+        if (facts := model.facts) is None:
+            return
+        shadow = Reason.SHADOW if model.rule.cache == "shadow" else None
+        bypass = facts.obstacle or model.trust.suspension or shadow
+        bypass = bypass if model.rule.cache else Reason.NOT_ENABLED
+        if bypass != model.bypass:
+            model.bypass = bypass
             log_verdict(model)
-        return model
+        generation = self._generations.token(model.name) if model.rule.cache else b""
+        if generation != model.generation:
+            model.generation, model.oldest_hit = generation, math.inf
+            self._local.retire(model.name, generation)
+            if model.trust.suspension is None:
+                model.trust.sample = None
+        model.scopes = self._scopes(model, facts) if model.rule.cache else {}
+
+    def _new_model(self, catalog: Catalog, name: str) -> Model:
+        return Model(name, catalog, _STAND_IN, None, self._counters.model(name), Reason.NOT_ENABLED)
+
+    def _set_rule(self, model: Model, facts: ModelFacts) -> None:
+        rule = rule_for(self.settings, model.name)
+        rule = rule or Rule(match="*", cache=facts.opted_in, ttl=self.settings.ttl)
+        if rule.verify_every != model.rule.verify_every:
+            model.verify_at, model.oldest_hit = self._clock() + rule.verify_every, math.inf
+        model.rule = rule
+
+    def _verify_soon(self, catalog: Catalog, names: Collection[str] | None) -> None:
+        for model in self.known.values():
+            doubted = model.catalog is catalog and (names is None or model.is_or_holds(names))
+            if doubted and model.rule.verify_every < math.inf:
+                model.verify_at = 0.0
 
     def _scopes(self, model: Model, facts: ModelFacts) -> dict[str, Scope]:
-        generation = self._generations.token(model.name)
-        self._local.retire(model.name, generation)
+        generation = model.generation
         scopes = {}
         for version in facts.versions or ("",):
             space = keyspace(

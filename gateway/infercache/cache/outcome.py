@@ -4,8 +4,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from infercache.telemetry.outcomes import Reason, Status, label_of
-from infercache.wire.status import Metadata, Reply
+from infercache.wire.response import with_id
+from infercache.wire.status import Code, Metadata, Reply, failure
+from infercache_backends.entry import Entry
 
+NOT_CACHED = failure(Code.NOT_FOUND, "the answer is not cached, and the call is only-if-cached")
+_OK = Code.OK  # an enum's attributes are slow to look up
 _OURS = b"infercache-"
 
 
@@ -34,6 +38,11 @@ def outcome(
 @dataclass(slots=True)
 class Answer(Reply):
     outcome: Outcome = outcome(Status.MISS)  # noqa: RUF009 (it is frozen)
+
+
+def from_entry(entry: Entry, request_id: bytes, status: Status, tier: str, now: float) -> Answer:
+    what = outcome(status, None, tier, int(now - entry.created) if now > entry.created else 0)
+    return Answer(with_id(entry.body, request_id), what.trailers, (), _OK, "", what)
 
 
 def labelled(reply: Reply, what: Outcome) -> Answer:

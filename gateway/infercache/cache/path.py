@@ -4,86 +4,80 @@ from collections.abc import Callable, Coroutine
 from time import perf_counter_ns
 from typing import Any
 
-from infercache.cache.fill import Fill, Filler
-from infercache.cache.flight import Flights
-from infercache.cache.forward import forward
+from infercache.cache.bypass import Bypass
+from infercache.cache.fill import Filler
 from infercache.cache.freshness import is_fresh
 from infercache.cache.header_watch import HeaderWatch
 from infercache.cache.model import Model
-from infercache.cache.outcome import Answer, labelled, outcome
+from infercache.cache.outcome import NOT_CACHED, Answer, from_entry, labelled, outcome
 from infercache.cache.query import Query
+from infercache.cache.verify import Verifier
 from infercache.telemetry.outcomes import Reason, Status
 from infercache.wire.call import Call
 from infercache.wire.key import derive_key
 from infercache.wire.request import Request
-from infercache.wire.response import with_id
-from infercache.wire.status import Code, failure
+from infercache_backends.entry import Entry
 from infercache_backends.memory import MemoryStore
 
 Pending = Coroutine[Any, Any, Answer]
 
-_HIT, _OK = Status.HIT, Code.OK  # an enum's attributes are slow to look up
-_NOT_CACHED = failure(Code.NOT_FOUND, "the answer is not cached, and the call is only-if-cached")
+_HIT = Status.HIT  # an enum's attributes are slow to look up
 
 
 class Cache:
     def __init__(
-        self, local: MemoryStore, flights: Flights[Fill], filler: Filler, clock: Callable[[], float]
+        self, local: MemoryStore, filler: Filler, verifier: Verifier, clock: Callable[[], float]
     ) -> None:
         self._local = local
-        self._flights = flights
         self._filler = filler
+        self._verifier = verifier
         self._clock = clock
+        self._bypass = Bypass(local, filler, clock)
         self._header_watch = HeaderWatch()
 
     def answer(self, call: Call, request: Request, model: Model) -> Answer | Pending:
         """A hit in memory is answered at once; anything else must be awaited."""
-        control, version = call.head.control, request.envelope.version
-        if (
-            reason := model.bypass
-            or request.bypass
-            or (Reason.NO_STORE if control.no_store else None)
-        ):
-            return self._bypass(call, request, model, reason)
+        head, version = call.head, request.envelope.version
+        if reason := model.bypass or request.bypass or head.control.bypass:
+            return self._bypass.answer(call, request, model, reason)
         scope = model.scopes.get(version) or model.scope_for(version)
         if scope is None:
-            return self._bypass(call, request, model, Reason.UNKNOWN_VERSION)
+            return self._bypass.answer(call, request, model, Reason.UNKNOWN_VERSION)
 
         started = perf_counter_ns()
-        key = derive_key(scope.keyspace, call.head, request)
+        key = derive_key(scope.keyspace, head, request)
         now = self._clock()
         entry = self._local.get(key, now)
         counts = scope.counts
-        if entry is not None and is_fresh(entry, control, now):
-            counts.hits += 1
-            counts.hit_ns += perf_counter_ns() - started
-            hit = outcome(
-                _HIT, None, "local", int(now - entry.created) if now > entry.created else 0
-            )
-            return Answer(with_id(entry.body, request.id), hit.trailers, (), _OK, "", hit)
-        counts.misses += 1
-        counts.miss_ns += perf_counter_ns() - started
-        return self._miss(Query(call, request, model, scope, key))
+        if entry is None or not is_fresh(entry, model.rule, head.control, now):
+            counts.misses += 1
+            counts.miss_ns += perf_counter_ns() - started
+            return self._miss(Query(call, request, model, scope, key), entry)
+        counts.hits += 1
+        counts.hit_ns += perf_counter_ns() - started
+        counts.seconds_saved += entry.cost
+        if now >= model.verify_at or entry.created < model.oldest_hit:
+            self._verifier.note_hit(Query(call, request, model, scope, key), entry, now)
+        return from_entry(entry, request.id, _HIT, "local", now)
 
-    async def _miss(self, query: Query) -> Answer:
-        control = query.call.head.control
-        if control.only_if_cached:
-            return labelled(_NOT_CACHED, outcome(Status.MISS, Reason.ONLY_IF_CACHED))
+    async def _miss(self, query: Query, expired: Entry | None) -> Answer:
+        rule, only_if_cached = query.model.rule, query.call.head.control.only_if_cached
+        if stale := self._stale(query, expired, rule.stale_while_refresh):
+            if not only_if_cached:
+                self._filler.refresh(query)
+            return stale
+        if only_if_cached:
+            return labelled(NOT_CACHED, outcome(Status.MISS, Reason.ONLY_IF_CACHED))
         self._header_watch.note_miss(query)
-        for last_chance in (False, True):
-            flight = None if control.no_cache else self._flights.find(query.key)
-            if flight is None:
-                break
-            fill = await flight.wait()
-            if fill.transient and not last_chance:
-                continue  # the first waiter to wake starts a new flight, and the rest join it
-            if reply := fill.reply_for(query.request.id):
-                return labelled(reply, outcome(Status.COALESCED, fill.reason))
-            break
-        fill = await self._flights.start(query.key, self._filler.fill(query)).wait()
-        return labelled(fill.reply, outcome(Status.MISS, fill.reason))
+        answer = await self._filler.answer(query)
+        if answer.transient and (stale := self._stale(query, expired, rule.stale_if_error)):
+            return stale
+        return answer
 
-    async def _bypass(self, call: Call, request: Request, model: Model, reason: Reason) -> Answer:
-        only_if_cached = call.head.control.only_if_cached
-        reply = _NOT_CACHED if only_if_cached else await forward(call, request, model)
-        return labelled(reply, outcome(Status.BYPASS, reason))
+    def _stale(self, query: Query, entry: Entry | None, grace: float) -> Answer | None:
+        if entry is None or not grace or not query.is_current:
+            return None
+        now = self._clock()
+        if not is_fresh(entry, query.model.rule, query.call.head.control, now, grace):
+            return None
+        return from_entry(entry, query.request.id, Status.STALE, "local", now)

@@ -1,8 +1,9 @@
-"""A cacheable call that memory could not answer at once."""
+"""A cacheable call, with its key."""
 
 from dataclasses import dataclass
 
 from infercache.cache.model import Model, Scope
+from infercache.telemetry.outcomes import Reason
 from infercache.wire.call import Call
 from infercache.wire.request import Request
 
@@ -14,3 +15,10 @@ class Query:
     model: Model
     scope: Scope
     key: bytes
+
+    @property
+    def is_current(self) -> bool:
+        """False once the model has changed, been purged or been suspended under the call."""
+        scope = self.model.scope_for(self.request.envelope.version)
+        usable = self.model.bypass in (None, Reason.SHADOW)
+        return usable and scope is not None and scope.keyspace.digest == self.scope.keyspace.digest

@@ -14,9 +14,19 @@ _EXPLANATIONS = {
     Reason.SEQUENCE: "{subject} is a stateful sequence model: answers depend on earlier requests",
     Reason.UNKNOWN_MODEL: "{subject} is not loaded",
     Reason.CONFIG_UNAVAILABLE: (
-        "the upstream refuses the config of {subject}, which alone shows whether it is stateful"
+        "the upstream refuses the config of {subject}, which alone shows whether it is stateful; "
+        "if it is restricted, set the header under the upstream's `metadata`"
     ),
     Reason.REPLICAS_DIFFER: "the upstream's replicas disagree about it, as in a rollout",
+    Reason.NONDETERMINISTIC: (
+        "it gave different answers to one request; purge it to try again, or raise its `tolerance`"
+    ),
+    Reason.SHADOW: "its rule says `cache: shadow`, so hits are counted but not served",
+    Reason.UNKNOWN_VERSION: "the upstream does not list that version",
+    Reason.SHARED_MEMORY: "a tensor is in shared memory, which the gateway cannot read",
+    Reason.UNKNOWN_FIELD: "the request has a field that the gateway does not know",
+    Reason.INVALID_REQUEST: "the request is malformed, repeats an input, or mixes raw and typed",
+    Reason.NO_STORE: "the call says `cache-control: no-store`",
 }
 
 
@@ -34,7 +44,7 @@ class ModelReport:
 
 def report_on(model: Model) -> ModelReport:
     refused = model.bypass in _NEVER_CACHED and names_exactly(model.rule)
-    explanation = _explain(model)
+    explanation = explain_reason(model, model.bypass)
     if refused:
         explanation = (
             f"model {model.name!r} cannot be cached ({model.bypass}): {explanation}. "
@@ -54,13 +64,18 @@ def report_on(model: Model) -> ModelReport:
 def log_verdict(model: Model) -> None:
     if model.bypass is None:
         log.info("model cached", model=model.name)
-    elif model.bypass is not Reason.NOT_ENABLED:
-        log.warning("model bypassed", model=model.name, reason=model.bypass, why=_explain(model))
+    else:
+        by_choice = model.bypass in (Reason.NOT_ENABLED, Reason.SHADOW)
+        why = explain_reason(model, model.bypass)
+        write = log.info if by_choice else log.warning
+        write("model bypassed", model=model.name, reason=model.bypass, why=why)
 
 
-def _explain(model: Model) -> str:
-    if model.bypass is None:
+def explain_reason(model: Model, reason: Reason | None) -> str:
+    if reason is None:
         return ""
+    if reason is Reason.SEQUENCE and model.bypass is not reason:
+        return "the request belongs to a sequence"
     culprit = model.facts.culprit if model.facts else ""
     subject = "it" if culprit in ("", model.name) else f"its step {culprit!r}"
-    return _EXPLANATIONS[model.bypass].format(subject=subject)
+    return _EXPLANATIONS[reason].format(subject=subject)

@@ -1,0 +1,90 @@
+"""Calls that the cache does not answer: they go straight upstream, deadline and all."""
+
+import time
+from collections.abc import Callable
+
+from infercache.cache.fill import Filler
+from infercache.cache.freshness import is_fresh
+from infercache.cache.model import Model
+from infercache.cache.outcome import NOT_CACHED, Answer, labelled, outcome
+from infercache.cache.query import Query
+from infercache.telemetry.logs import log
+from infercache.telemetry.outcomes import Reason, Status
+from infercache.wire.call import Call
+from infercache.wire.compare import same_answer
+from infercache.wire.key import derive_key
+from infercache.wire.methods import MODEL_INFER
+from infercache.wire.request import Envelope, Request
+from infercache.wire.response import inspect_reply
+from infercache.wire.status import Code, Reply, RpcError
+from infercache_backends.memory import MemoryStore
+
+
+def affinity_of(call: Call, envelope: Envelope) -> bytes | None:
+    """What ties a request to one replica: its client's shared memory, or its sequence."""
+    if envelope.shared_memory:
+        return call.peer.encode()
+    return envelope.sequence
+
+
+async def forward(call: Call, request: Request, model: Model) -> Reply:
+    try:
+        _, reply = await model.catalog.replicas.call(
+            MODEL_INFER,
+            request.message,
+            call.headers,
+            call.time_left(),
+            affinity=affinity_of(call, request.envelope),
+        )
+    except RpcError as error:
+        return error.reply
+    if model.facts is None and reply.code is Code.OK:
+        model.catalog.note_served(model.name)
+    return reply
+
+
+class Bypass:
+    def __init__(self, local: MemoryStore, filler: Filler, clock: Callable[[], float]) -> None:
+        self._local = local
+        self._filler = filler
+        self._clock = clock
+
+    async def answer(self, call: Call, request: Request, model: Model, reason: Reason) -> Answer:
+        control = call.head.control
+        if control.only_if_cached:
+            reply = NOT_CACHED
+        elif (
+            reason is Reason.SHADOW
+            and not (request.bypass or control.bypass)
+            and (scope := model.scope_for(request.envelope.version))
+        ):
+            key = derive_key(scope.keyspace, call.head, request)
+            reply = await self._shadow(Query(call, request, model, scope, key))
+        else:
+            reply = await forward(call, request, model)
+        return labelled(reply, outcome(Status.BYPASS, reason))
+
+    async def _shadow(self, query: Query) -> Reply:
+        """Keeps the cache as if it were in use, and counts what it would have got wrong."""
+        model, counts = query.model, query.model.counts.shadow
+        asked = self._clock()
+        entry = self._local.get(query.key, asked)
+        if entry is not None and not is_fresh(entry, model.rule, query.call.head.control, asked):
+            entry = None
+        started = time.perf_counter()
+        reply = await forward(query.call, query.request, model)
+        seconds = time.perf_counter() - started
+        counts.lookups += 1
+        counts.hits += entry is not None
+        body, fault = inspect_reply(reply.body, query.scope.version)
+        if reply.code or fault or body is None:
+            return reply
+        model.observe_cost(seconds)
+        if entry is not None:
+            counts.seconds_saved += seconds
+            if same_answer(entry.body, body, model.rule.tolerance):
+                return reply
+            counts.differed += 1
+            log.warning("a cached answer would have differed", model=model.name)
+        self._filler.store(query, body, asked)
+        return reply

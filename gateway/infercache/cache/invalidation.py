@@ -1,0 +1,41 @@
+"""Retires a model's answers when it may have changed."""
+
+from collections.abc import Collection
+
+from infercache.cache.generations import Generations
+from infercache.cache.models import Models
+from infercache.telemetry.logs import log
+from infercache.telemetry.outcomes import Cause
+from infercache.upstream.catalog import Catalog
+
+
+class Invalidation:
+    def __init__(self, models: Models, generations: Generations) -> None:
+        self._models = models
+        self._generations = generations
+        for catalog in models.catalogs.values():
+            catalog.on_reload = self._on_reload
+        models.on_replicas_agree = lambda name: self.rotate([name], Cause.ROLLOUT)
+
+    def rotate(self, names: Collection[str], cause: Cause) -> list[str]:
+        """Gives new generations to these models and the ensembles that hold them; returns all."""
+        rotated = [model for model in self._models.known.values() if model.is_or_holds(names)]
+        for model in rotated:
+            if cause is not Cause.VERIFICATION:
+                model.trust.pardon(purged=cause is Cause.PURGE)
+            if model.rule.cache:
+                self._generations.rotate(model.name)
+                model.counts.rotations[cause] += 1
+                self._models.update(model)
+                log.info("answers retired", model=model.name, cause=cause)
+        return sorted(model.name for model in rotated)
+
+    async def after_load(self, catalog: Catalog, name: str) -> None:
+        """A load or unload has passed through. Triton loads an ensemble's steps with it."""
+        facts = catalog.models.get(name)
+        names = {name, *(facts.steps if facts else ())}
+        rotated = self.rotate(names, Cause.LOAD)
+        await catalog.refresh_after_load({*names, *rotated})
+
+    def _on_reload(self, names: Collection[str]) -> None:
+        self.rotate(names, Cause.RELOAD)

@@ -1,0 +1,40 @@
+"""What verification has found out about one model."""
+
+from collections import deque
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from infercache.telemetry.outcomes import Reason
+
+if TYPE_CHECKING:
+    from infercache.cache.query import Query
+    from infercache_backends.entry import Entry
+
+_CHANGES_TOO_MANY = 3
+_CHANGE_WINDOW_SECONDS = 600.0
+
+
+@dataclass(slots=True)
+class Trust:
+    suspension: Reason | None = None
+    suspended_at: float = 0.0
+    sample: "tuple[Query, Entry] | None" = None
+    """The hit to verify next; or, while replicas differ, the one that showed it."""
+    sampled_at: float = 0.0
+    checked_at: float = 0.0
+    checking: bool = False
+    changes: deque[float] = field(default_factory=lambda: deque(maxlen=_CHANGES_TOO_MANY))
+
+    def note_change(self, now: float) -> bool:
+        """True if the model changes too often to be worth caching."""
+        self.changes.append(now)
+        return (
+            len(self.changes) == _CHANGES_TOO_MANY
+            and now - self.changes[0] <= _CHANGE_WINDOW_SECONDS
+        )
+
+    def pardon(self, *, purged: bool) -> None:
+        """A reload may cure a random model. Replicas that differ must be seen to agree."""
+        self.changes.clear()
+        if purged or self.suspension is Reason.NONDETERMINISTIC:
+            self.suspension = None
