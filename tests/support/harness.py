@@ -116,6 +116,7 @@ class Harness:
         settings = {
             "listen": "127.0.0.1:0",
             "http_listen": "127.0.0.1:0",
+            "admin_listen": "127.0.0.1:0",
             "upstreams": {"default": {"addresses": addresses}},
             "models": [{"match": "*", **(rule or {})}],
             **settings,

@@ -189,7 +189,9 @@ class GatewayProcess(ServerProcess):
         self.env = {**environment_without_settings(), **(env or {})}
         self.address = free_address()
         self.http_address = free_address()
+        self.admin_address = free_address()
         self.flags = [*flags, "--listen", self.address, "--http-listen", self.http_address]
+        self.flags += ["--admin-listen", self.admin_address]
         if config is not None:
             path = self.directory / "infercache.yaml"
             path.write_text(yaml.safe_dump(config))

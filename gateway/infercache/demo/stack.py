@@ -22,6 +22,7 @@ async def running_stack(
             "upstream": [server.address],
             "model": [MODEL],
             "listen": _or_free_port(listen),
+            "admin_listen": _or_free_port("127.0.0.1:8103"),
             "http_listen": _or_free_port(http_listen),
         }
         # No environment: variables meant for a real gateway must not reach this one.

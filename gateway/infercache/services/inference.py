@@ -10,6 +10,7 @@ from infercache.telemetry.outcomes import Reason, Status, label_of
 from infercache.wire.call import Call
 from infercache.wire.methods import MODEL_INFER
 from infercache.wire.request import Request, RequestReader
+from infercache.wire.response import with_parameters
 
 _ABANDONED_MISS = label_of(Status.MISS, Reason.ABANDONED)
 _ABANDONED_BYPASS = label_of(Status.BYPASS, Reason.ABANDONED)
@@ -33,6 +34,8 @@ class Inference:
         if model is None:
             return self._after_lookup(call, request)
         answer = self._cache.answer(call, request, model)
+        if model.rule.status_in_parameters:
+            answer = _with_status_in_parameters(answer)
         if not isinstance(answer, Answer):
             return self._counted(answer, request, model)
         model.counts.calls[answer.outcome.label] += 1
@@ -55,3 +58,10 @@ class Inference:
             raise
         answer = self.model_infer(call, request.message, model)
         return answer if isinstance(answer, Answer) else await answer
+
+
+async def _with_status_in_parameters(pending: Answer | Pending) -> Answer:
+    """For clients that hide trailers."""
+    answer = pending if isinstance(pending, Answer) else await pending
+    answer.body = with_parameters(answer.body, answer.outcome.trailers)
+    return answer

@@ -1,30 +1,110 @@
 """Passes every RPC but ModelInfer upstream as bytes: the servers' messages conflict."""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 
+from google.protobuf.message import DecodeError
+
+from infercache.cache.bypass import affinity_of
 from infercache.cache.models import Models
 from infercache.services.routes import Routes, Stream
 from infercache.upstream.calls import UpstreamStream
 from infercache.upstream.replica import Replica
+from infercache.upstream.replicas import Replicas
 from infercache.wire.call import Call
-from infercache.wire.status import Reply
+from infercache.wire.methods import MODEL_STREAM_INFER, inference_method
+from infercache.wire.request import RequestReader
+from infercache.wire.status import Code, Reply, RpcError, failure
+from infercache_protos import inference
+
+_ABOUT_THE_SERVER = ("ServerLive", "ServerReady", "ServerMetadata", "RepositoryIndex")
+_ABOUT_ONE_MODEL = ("ModelReady", "ModelMetadata", "ModelConfig", "ModelStatistics")
 
 
 class Relay:
     def __init__(self, models: Models) -> None:
         self._models = models
+        self._reader = RequestReader()
 
     def add_to(self, routes: Routes) -> None:
-        routes.fallback = self._any_rpc
+        for name in _ABOUT_ONE_MODEL:
+            routes.unary[inference_method(name)] = self._about_one_model
+        for name in _ABOUT_THE_SERVER:
+            routes.unary[inference_method(name)] = self._ask
+        routes.streams[MODEL_STREAM_INFER] = self._stream_infer
+        routes.fallback = self._server_wide
 
-    async def _any_rpc(self, call: Call, client: Stream) -> Reply:
-        return await pipe(call, client, self._models.default_catalog.replicas.pick())
+    async def _about_one_model(self, call: Call, message: bytes) -> Reply:
+        name = ""
+        with contextlib.suppress(DecodeError):  # the upstream words the refusal
+            name = inference.ModelReadyRequest.FromString(message).name  # field 1 in them all
+        return await self._ask(call, message, name)
+
+    async def _ask(self, call: Call, message: bytes, name: str = "") -> Reply:
+        """For questions that change nothing, and so can be put again if a replica dies."""
+        catalog = self._models.catalog_for(name) if name else self._models.default_catalog
+        # A client's statistics add up only if they all come from one replica.
+        _, reply = await catalog.replicas.call(
+            call.head.path,
+            message,
+            call.headers,
+            call.time_left(),
+            affinity=call.peer.encode(),
+            repeatable=True,
+        )
+        return reply
+
+    async def _server_wide(self, call: Call, client: Stream) -> Reply:
+        """By client, so that the shared memory it registers is where its inferences go."""
+        replicas = self._models.default_catalog.replicas
+        return await _pipe(
+            call, client, _received(client), await replicas.connect(call.peer.encode())
+        )
+
+    async def _stream_infer(self, call: Call, client: Stream) -> Reply:
+        """A stream goes where its first request would, and stays there."""
+        replicas = self._models.default_catalog.replicas
+        one_place = len(self._models.catalogs) == 1 and len(replicas.all) == 1
+        if one_place or (first := await client.receive()) is None:
+            return await _pipe(call, client, _received(client), await replicas.connect())
+        envelope = self._reader.read(first).envelope
+        replicas = self._models.catalog_for(envelope.model_name).replicas
+        replica = await replicas.connect(affinity_of(call, envelope))
+
+        async def requests() -> AsyncIterator[bytes]:
+            yield first
+            async for message in _received(client):
+                self._keep_with_stream(call, message, replicas, replica)
+                yield message
+
+        return await _pipe(call, client, requests(), replica)
+
+    def _keep_with_stream(
+        self, call: Call, message: bytes, replicas: Replicas, replica: Replica
+    ) -> None:
+        envelope = self._reader.read(message).envelope
+        if self._models.catalog_for(envelope.model_name).replicas is not replicas:
+            problem = (
+                f"model {envelope.model_name[:100]!r} is not on upstream {replicas.name!r}, where "
+                "this stream's first request put it; open one stream for each upstream"
+            )
+            raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
+        if envelope.sequence is not None:
+            replicas.place(envelope.sequence, replica)
 
 
-async def pipe(call: Call, client: Stream, replica: Replica) -> Reply:
+async def _received(client: Stream) -> AsyncIterator[bytes]:
+    while (message := await client.receive()) is not None:
+        yield message
+
+
+async def _pipe(
+    call: Call, client: Stream, requests: AsyncIterator[bytes], replica: Replica
+) -> Reply:
     """Each direction holds one message at a time, so a slow reader slows the writer."""
     async with replica.stream(call.head.path, call.headers, call.time_left()) as upstream:
-        sending = asyncio.create_task(_send_all(client, upstream))
+        sending = asyncio.create_task(_send_all(requests, upstream))
         try:
             if initial := await upstream.initial_metadata():
                 await client.send_initial(initial)
@@ -35,8 +115,12 @@ async def pipe(call: Call, client: Stream, replica: Replica) -> Reply:
             sending.cancel()
 
 
-async def _send_all(client: Stream, upstream: UpstreamStream) -> None:
-    while (message := await client.receive()) is not None:
-        if not await upstream.send(message):
-            return
-    upstream.done_sending()
+async def _send_all(requests: AsyncIterator[bytes], upstream: UpstreamStream) -> None:
+    try:
+        async for message in requests:
+            if not await upstream.send(message):
+                return
+    except RpcError as error:
+        upstream.end(error.reply)
+    else:
+        upstream.done_sending()

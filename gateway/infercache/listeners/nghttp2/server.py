@@ -5,7 +5,8 @@ import contextlib
 import socket
 import time
 
-from infercache.config.settings import Limits
+from infercache.config.settings import Limits, ListenerTls
+from infercache.config.tls import server_context
 from infercache.listeners.budget import ByteBudget
 from infercache.listeners.nghttp2.connection import Connection
 from infercache.services.routes import Routes
@@ -18,7 +19,10 @@ _SPARE_CONNECTIONS = 128
 
 
 class Nghttp2Listener:
-    def __init__(self, routes: Routes, heads: HeadReader, limits: Limits) -> None:
+    def __init__(
+        self, routes: Routes, heads: HeadReader, limits: Limits, tls: ListenerTls | None
+    ) -> None:
+        self._tls = server_context(tls) if tls else None
         self.routes = routes
         self.heads = heads
         self.limits = limits
@@ -34,12 +38,14 @@ class Nghttp2Listener:
         return len(self._handlers)
 
     @property
-    def connections(self) -> int:
-        return len(self._connections)
+    def bytes_in_flight(self) -> int:
+        return self.budget.used
 
     async def start(self, bound: socket.socket) -> None:
         loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(lambda: Connection(self), sock=bound, backlog=1024)
+        self._server = await loop.create_server(
+            lambda: Connection(self), sock=bound, backlog=1024, ssl=self._tls
+        )
         self._patrol = asyncio.create_task(self._patrol_forever())
 
     async def drain(self, timeout: float) -> None:

@@ -1,0 +1,61 @@
+"""Loads and unloads: they go to every replica, and retire the model's answers."""
+
+import asyncio
+import contextlib
+
+from google.protobuf.message import DecodeError
+
+from infercache.cache.invalidation import Invalidation
+from infercache.cache.models import Models
+from infercache.services.routes import Routes
+from infercache.telemetry.background import Background
+from infercache.upstream.catalog import Catalog
+from infercache.wire.call import Call
+from infercache.wire.methods import INFERENCE_SERVICE
+from infercache.wire.status import Code, Reply
+from infercache_protos import inference
+
+_SERVICES = (INFERENCE_SERVICE, "inference.model_repository.ModelRepositoryService")
+_NOT_ATTEMPTED = (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED, Code.UNIMPLEMENTED)
+
+
+class Repository:
+    def __init__(self, models: Models, invalidation: Invalidation, background: Background) -> None:
+        self._models = models
+        self._invalidation = invalidation
+        self._background = background
+
+    def add_to(self, routes: Routes) -> None:
+        for service in _SERVICES:
+            for method in ("RepositoryModelLoad", "RepositoryModelUnload"):
+                routes.unary[f"/{service}/{method}"] = self._load_or_unload
+
+    async def _load_or_unload(self, call: Call, message: bytes) -> Reply:
+        name = _model_name(message)
+        catalog = self._models.catalog_for(name)
+        # A server finishes a load that its caller gave up on, so the gateway sees it through too.
+        return await asyncio.shield(
+            self._background.spawn(self._send(call, message, catalog, name))
+        )
+
+    async def _send(self, call: Call, message: bytes, catalog: Catalog, name: str) -> Reply:
+        if (timeout := call.time_left()) is not None:
+            timeout = max(timeout, self._models.settings.limits.fill_time)
+        replies = await asyncio.gather(
+            *(
+                replica.call(call.head.path, message, call.headers, timeout)
+                for replica in catalog.replicas.usable()
+            )
+        )
+        # Even a failed load may have replaced the model. One that was turned away has not.
+        if any(reply.code not in _NOT_ATTEMPTED for reply in replies):
+            await self._invalidation.after_load(catalog, name)
+        return next((reply for reply in replies if reply.code), replies[0])
+
+
+def _model_name(message: bytes) -> str:
+    """Triton and MLServer have it in field 2; KServe in field 1, where they have the repository."""
+    with contextlib.suppress(DecodeError):
+        request = inference.RepositoryModelLoadRequest.FromString(message)
+        return request.model_name or request.repository_name
+    return ""
