@@ -10,7 +10,7 @@ from tests.support.harness import Harness
 from tests.support.raw_h2 import RawClient
 from tests.support.scripted import ScriptedUpstream
 
-LISTENERS = {"nghttp2": {}}
+LISTENERS = {name: {"listener": name} for name in ("nghttp2", "grpcio")}
 """The settings that choose each listener."""
 
 

@@ -1,19 +1,72 @@
 """TLS contexts for both hops, from the files that the settings name."""
 
 import ssl
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Generic, TypeVar
+
+import structlog
 
 from infercache.config.errors import ConfigError
 from infercache.config.secrets import read_file
 from infercache.config.settings import ListenerTls, UpstreamTls
 
+T = TypeVar("T")
+
+
+class Renewed(Generic[T]):
+    """What `build` makes of a section's files, made again whenever one of them changes."""
+
+    def __init__(self, tls: ListenerTls | UpstreamTls, build: Callable[[], T]) -> None:
+        """Raises ConfigError if the files are unfit now. Later, the last good ones are kept."""
+        self._paths = [value for _, value in tls if isinstance(value, Path)]
+        self._build = build
+        self._stamps = [_stamp(path) for path in self._paths]
+        self._built = build()
+
+    def current(self) -> T:
+        if (stamps := [_stamp(path) for path in self._paths]) != self._stamps:
+            self._stamps = stamps
+            log = structlog.get_logger()
+            try:
+                self._built = self._build()
+            except (ConfigError, OSError) as error:
+                log.warning("keeping the old TLS files", problem=str(error))
+            else:
+                log.info("read renewed TLS files", files=[str(path) for path in self._paths])
+        return self._built
+
+
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
 
 def server_context(tls: ListenerTls) -> ssl.SSLContext:
+    """Each handshake uses the files as they are then."""
+    renewed = Renewed(tls, partial(_server_context, tls))
+
+    def use_current(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+        connection.context = renewed.current()
+
+    context = renewed.current()
+    context.sni_callback = use_current  # called even when the client names no server
+    return context
+
+
+def _server_context(tls: ListenerTls) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     _load_identity(context, tls.cert_file, tls.key_file, "tls")
     if tls.client_ca_file is not None:
         _trust(context, tls.client_ca_file, "tls.client_ca_file")
         context.verify_mode = ssl.CERT_REQUIRED
+    # A resumed session would skip the check against a renewed client CA.
+    context.options |= ssl.OP_NO_TICKET
+    context.num_tickets = 0
     context.set_alpn_protocols(["h2"])
     return context
 

@@ -1,0 +1,5 @@
+"""The listener built on grpcio's server."""
+
+from infercache.listeners.grpcio.server import GrpcioListener
+
+__all__ = ["GrpcioListener"]

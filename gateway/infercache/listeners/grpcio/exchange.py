@@ -1,0 +1,122 @@
+"""One call on grpcio's server: its messages, and the bytes that it is charged for."""
+
+import asyncio
+from dataclasses import dataclass
+
+import grpc
+
+from infercache.config.settings import Limits
+from infercache.listeners.budget import ByteBudget
+from infercache.listeners.grpcio.metadata import to_grpcio
+from infercache.services.routes import UnaryHandler
+from infercache.wire.call import Call
+from infercache.wire.status import Code, Metadata, Reply, RpcError, failure, over_limit
+
+_STATUS_CODES = {Code[status.name]: status for status in grpc.StatusCode}
+
+
+@dataclass(slots=True)
+class Usage:
+    """What one connection's calls hold."""
+
+    calls: int = 0
+    held: int = 0
+
+
+class Exchange:
+    def __init__(
+        self,
+        context: "grpc.aio.ServicerContext[bytes, bytes]",
+        limits: Limits,
+        budget: ByteBudget,
+        usage: Usage,
+    ) -> None:
+        self._context = context
+        self._limits = limits
+        self._budget = budget
+        self._usage = usage
+        self._request_size = 0
+        self._responded = self._closed = False
+
+    async def answer(self, call: Call, handler: UnaryHandler) -> Reply:
+        try:
+            async with asyncio.timeout(self._limits.transfer_time):
+                if (message := await self.receive()) is None:
+                    problem = "the request ended without a whole message"
+                    return failure(Code.INTERNAL, problem)
+                if await self._read() is not None:
+                    return failure(Code.UNIMPLEMENTED, "a unary call sent a second message")
+        except TimeoutError:
+            what = f"a message was left half sent for {self._limits.transfer_time:g} s"
+            return over_limit("transfer_time", what)
+        reply = handler(call, message)
+        if not isinstance(reply, Reply):
+            reply = await reply
+        del message
+        self._hold_request(0)
+        if not reply.code:
+            await self.send_initial(reply.initial)
+            await self.send(reply.body)
+        return reply
+
+    async def receive(self) -> bytes | None:
+        self._hold_request(0)
+        if (message := await self._read()) is None:
+            # grpcio reports a cancelled call as a clean end, and cancels this task just after.
+            # One more trip through its queue lets that land before a relay passes the end on.
+            await self._read()
+            await asyncio.sleep(0)
+            return None
+        if len(message) > self._limits.message_size:
+            what = f"a message of {len(message)} bytes is over {self._limits.message_size}"
+            raise RpcError(over_limit("message_size", what))
+        self._hold_request(len(message))
+        return message
+
+    async def send_initial(self, metadata: Metadata) -> None:
+        if metadata and not self._responded:
+            self._responded = True
+            try:
+                await self._context.send_initial_metadata(to_grpcio(metadata))
+            except grpc.aio.BaseError:
+                raise asyncio.CancelledError from None
+
+    async def send(self, message: bytes) -> None:
+        self._budget.check(self._usage.held, len(message))
+        self._responded = True
+        self._charge(len(message))
+        try:
+            await self._context.write(message)
+        except grpc.aio.BaseError:  # the client has gone
+            raise asyncio.CancelledError from None
+        finally:
+            self._charge(-len(message))
+
+    async def finish(self, reply: Reply) -> None:
+        await self.send_initial(reply.initial)
+        self._context.set_code(_STATUS_CODES[reply.code])
+        self._context.set_details(reply.message)
+        self._context.set_trailing_metadata(to_grpcio(reply.trailers))
+
+    def close(self) -> None:
+        self._hold_request(0)
+        self._closed = True
+
+    async def _read(self) -> bytes | None:
+        try:
+            message = await self._context.read()
+        except grpc.aio.BaseError:
+            raise asyncio.CancelledError from None
+        if self._closed:
+            raise asyncio.CancelledError
+        return message if isinstance(message, bytes) else None
+
+    def _hold_request(self, size: int) -> None:
+        if size:
+            self._budget.check(self._usage.held, size)
+        self._charge(size - self._request_size)
+        self._request_size = size
+
+    def _charge(self, size: int) -> None:
+        self._usage.held += size
+        self._budget.used += size

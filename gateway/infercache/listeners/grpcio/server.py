@@ -1,0 +1,148 @@
+"""Runs grpcio's server, admits its calls within the limits, and drains it."""
+
+import asyncio
+import socket
+import time
+from functools import partial
+
+import grpc
+
+from infercache.config.errors import ConfigError
+from infercache.config.settings import Limits, ListenerTls
+from infercache.listeners.budget import ByteBudget
+from infercache.listeners.grpcio.credentials import server_credentials
+from infercache.listeners.grpcio.exchange import Exchange, Usage
+from infercache.listeners.grpcio.metadata import host_of, request_headers
+from infercache.listeners.guard import reply_to_exception
+from infercache.listeners.sockets import address_of
+from infercache.services.routes import Routes
+from infercache.wire.call import Call
+from infercache.wire.head import HeadReader
+from infercache.wire.status import Reply, RpcError, over_limit
+
+_INT_MAX = (1 << 31) - 1
+_SPARE_CONNECTIONS = 128
+_SPARE_MESSAGE_BYTES = 16 << 20
+_MAX_PENDING_CALLS = 100_000
+
+
+def _options(limits: Limits) -> list[tuple[str, int]]:
+    """grpcio's limits lie above ours, so that a call past one of ours is told its name."""
+    options = {
+        "grpc.so_reuseport": 0,
+        "grpc.max_receive_message_length": limits.message_size + _SPARE_MESSAGE_BYTES,
+        "grpc.max_metadata_size": 16 * limits.metadata_size,
+        "grpc.absolute_max_metadata_size": 16 * limits.metadata_size,
+        "grpc.max_concurrent_streams": 2 * limits.streams_per_connection,
+        "grpc.max_allowed_incoming_connections": limits.connections + _SPARE_CONNECTIONS,
+        "grpc.max_connection_idle_ms": limits.idle_time * 1000,
+        "grpc.server_handshake_timeout_ms": limits.transfer_time * 1000,
+        # By default it cancels calls once 1,000 wait for Python to take them.
+        "grpc.server.max_pending_requests": _MAX_PENDING_CALLS,
+        "grpc.server.max_pending_requests_hard_limit": _MAX_PENDING_CALLS,
+        "grpc.keepalive_permit_without_calls": 1,
+        "grpc.http2.max_ping_strikes": 0,
+    }
+    return [(name, int(min(value, _INT_MAX))) for name, value in options.items()]
+
+
+class GrpcioListener(grpc.GenericRpcHandler):
+    def __init__(
+        self, routes: Routes, heads: HeadReader, limits: Limits, tls: ListenerTls | None
+    ) -> None:
+        self._credentials = server_credentials(tls) if tls else None
+        self._routes = routes
+        self._heads = heads
+        self._limits = limits
+        self._budget = ByteBudget(limits.bytes_in_flight)
+        self._connections: dict[str, Usage] = {}
+        """Those with a call open: grpcio shows no others."""
+        self._handlers: set[asyncio.Task[None]] = set()
+
+    @property
+    def calls_in_flight(self) -> int:
+        return len(self._handlers)
+
+    @property
+    def bytes_in_flight(self) -> int:
+        return self._budget.used
+
+    async def start(self, bound: socket.socket) -> None:
+        address = address_of(bound)
+        bound.close()  # grpcio cannot adopt a socket
+        self._server = grpc.aio.server(handlers=[self], options=_options(self._limits))
+        try:
+            if self._credentials is None:
+                self._server.add_insecure_port(address)
+            else:
+                self._server.add_secure_port(address, self._credentials)
+        except RuntimeError:
+            raise ConfigError(
+                f"listener: grpcio cannot listen on {address}: the port was taken, or it does not "
+                "support the key in tls.key_file; use an RSA or P-256 key, or --listener nghttp2"
+            ) from None
+        await self._server.start()
+
+    async def drain(self, timeout: float) -> None:
+        await self._server.stop(timeout)
+        for handler in self._handlers:
+            handler.cancel()
+        await asyncio.gather(*self._handlers, return_exceptions=True)
+
+    def service(
+        self, handler_call_details: grpc.HandlerCallDetails
+    ) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        """Every RPC is served as a bidirectional one: they all look alike on the wire."""
+        return grpc.stream_stream_rpc_method_handler(
+            partial(self._serve, handler_call_details.method)
+        )
+
+    async def _serve(
+        self, path: str, _requests: object, context: "grpc.aio.ServicerContext[bytes, bytes]"
+    ) -> None:
+        task, peer = asyncio.current_task(), context.peer()
+        assert task is not None
+        self._handlers.add(task)
+        usage = self._connections.setdefault(peer, Usage())
+        usage.calls += 1
+        exchange = Exchange(context, self._limits, self._budget, usage)
+        try:
+            try:
+                metadata = context.invocation_metadata() or ()
+                headers = request_headers(path, metadata, context.time_remaining())
+                head, size = self._heads.read(headers)
+                self._admit(size, usage)
+            except RpcError as error:
+                reply = error.reply
+            else:
+                call = Call(head, headers, time.monotonic(), host_of(peer))
+                reply = await self._handle(call, exchange)
+            await exchange.finish(reply)
+        finally:
+            exchange.close()
+            self._handlers.discard(task)
+            usage.calls -= 1
+            if not usage.calls:
+                del self._connections[peer]
+
+    def _admit(self, metadata_size: int, usage: Usage) -> None:
+        limits = self._limits
+        if metadata_size > limits.metadata_size:
+            what = f"{metadata_size} bytes of metadata are over {limits.metadata_size}"
+            raise RpcError(over_limit("metadata_size", what))
+        if usage.calls > limits.streams_per_connection:
+            what = f"this connection has {limits.streams_per_connection} calls open"
+            raise RpcError(over_limit("streams_per_connection", what))
+        if usage.calls == 1 and len(self._connections) > limits.connections:
+            what = f"the gateway has calls open on {limits.connections} connections"
+            raise RpcError(over_limit("connections", what))
+        self._budget.check(usage.held)
+
+    async def _handle(self, call: Call, exchange: Exchange) -> Reply:
+        routes, path = self._routes, call.head.path
+        try:
+            if path in routes.unary:
+                return await exchange.answer(call, routes.unary[path])
+            return await routes.streams.get(path, routes.fallback)(call, exchange)
+        except Exception as error:
+            return reply_to_exception(call, error)
