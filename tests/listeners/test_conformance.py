@@ -10,6 +10,7 @@ import pytest
 from grpc import StatusCode
 from grpc.aio import EOF
 
+from infercache.upstream.calls import UpstreamStream
 from infercache.wire.methods import MODEL_INFER
 from tests.support.harness import request_for
 from tests.support.raw_h2 import frame
@@ -261,3 +262,79 @@ async def test_thousands_of_timeouts_do_not_fail_patient_calls_on_the_connection
 async def test_a_message_over_the_limit_fails_only_its_call(client, path):
     assert (await client.call(path, request_for(bytes(2000)))).code == StatusCode.RESOURCE_EXHAUSTED
     assert (await client.call(path, request_for())).code == StatusCode.OK
+
+
+async def assert_names_the_limit(harness, stream, setting):
+    await stream.ended()
+    assert (stream.code, f"limits.{setting}" in stream.details) == (8, True), stream.details
+    await until(lambda: not harness.gateway.listener.bytes_in_flight)
+
+
+@pytest.mark.parametrize("path", [MODEL_INFER, ECHO])
+@pytest.mark.parametrize(
+    ("limits", "body", "headers"),
+    [
+        ({"message_size": "1KiB"}, frame(bytes(2000)), []),
+        (
+            {"message_size": "1KiB"},
+            frame(gzip.compress(bytes(2000), mtime=0), 1),
+            [(b"grpc-encoding", b"gzip")],
+        ),
+        ({"metadata_size": "2KiB"}, frame(b""), [(b"x-large", b"a" * 3000)]),
+        ({"bytes_in_flight": "64KiB"}, frame(bytes(40_000)), []),
+    ],
+    ids=["message", "inflated", "metadata", "bytes"],
+)
+async def test_a_call_over_a_limit_is_told_which(harness, connect, limits, path, body, headers):
+    await assert_names_the_limit(harness, (await connect()).call(path, body, headers), *limits)
+
+
+@pytest.mark.parametrize("limits", [{"streams_per_connection": 1}, {"connections": 1}])
+async def test_one_too_many_is_told_which_limit(harness, connect, upstream, limits):
+    raw = await connect()
+    allowed = raw.open(ECHO)
+    await until(lambda: upstream.calls_to(ECHO))
+    other = await connect() if "connections" in limits else raw
+    await assert_names_the_limit(harness, other.open(ECHO), *limits)
+    raw.send(allowed, b"", end=True)
+    assert (await allowed.ended()).code == 0
+
+
+@pytest.mark.parametrize("limits", [{"transfer_time": "50ms"}])
+async def test_a_half_sent_request_times_out(harness, connect):
+    raw = await connect()
+    stream = raw.open(MODEL_INFER)
+    raw.send(stream, frame(b"ab")[:-1])
+    await assert_names_the_limit(harness, stream, "transfer_time")
+
+
+async def test_a_cancelled_stream_is_not_passed_on_as_a_complete_one(harness, connect, upstream):
+    raw, gate = await connect(), Gate()
+    await harness.client.call(ECHO)
+    ended_cleanly = []
+    done_sending = UpstreamStream.done_sending
+
+    async def read_then_wait(context):
+        await context.read()
+        await gate.pass_through()
+
+    upstream.handlers[SCRIPTED] = read_then_wait
+    # Watched at the gateway, as a grpcio upstream cannot tell the two apart either.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            UpstreamStream, "done_sending", lambda self: ended_cleanly.append(done_sending(self))
+        )
+        for count in range(1, 51):
+            stream = raw.open(SCRIPTED)
+            raw.send(stream, frame(b"a"))
+            await gate.reached(count)
+            raw.reset(stream)
+        await until(lambda: not harness.gateway.listener.calls_in_flight)
+    assert not ended_cleanly
+
+
+async def test_credentials_that_differ_outside_ascii_share_no_entry(connect):
+    raw, body = await connect(), frame(request_for().SerializeToString())
+    for value in (b"\xe9", b"\xe8", "\xe9".encode()):
+        stream = await raw.call(MODEL_INFER, body, [(b"authorization", value)]).ended()
+        assert stream.headers.get(b"infercache-status") != b"hit"

@@ -42,5 +42,6 @@ def upstream_metadata(name: str, upstream: UpstreamSettings) -> tuple[tuple[byte
         values[key] = read_secret(path, f"upstreams.{name}.metadata_files.{key}")
     for key, value in values.items():
         if not (value.isascii() and value.isprintable()):
-            raise ConfigError(f"upstreams.{name}: metadata {key} must be one line of ASCII")
+            section = "metadata_files" if key in upstream.metadata_files else "metadata"
+            raise ConfigError(f"upstreams.{name}.{section}.{key}: must be one line of ASCII")
     return tuple((key.encode(), value.strip().encode()) for key, value in values.items())

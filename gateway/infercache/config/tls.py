@@ -14,6 +14,14 @@ from infercache.config.settings import ListenerTls, UpstreamTls
 
 T = TypeVar("T")
 
+_log = structlog.get_logger()
+_HANDSHAKE_MENDS = {
+    "WRONG_VERSION_NUMBER": "the client is not using TLS; turn it on there",
+    "PEER_DID_NOT_RETURN_A_CERTIFICATE": "give the client a certificate from tls.client_ca_file",
+    "CERTIFICATE_VERIFY_FAILED": "give the client a valid certificate from tls.client_ca_file",
+    "TLSV1_ALERT_UNKNOWN_CA": "give the client the CA that signed tls.cert_file",
+}
+
 
 class Renewed(Generic[T]):
     """What `build` makes of a section's files, made again whenever one of them changes."""
@@ -28,13 +36,12 @@ class Renewed(Generic[T]):
     def current(self) -> T:
         if (stamps := [_stamp(path) for path in self._paths]) != self._stamps:
             self._stamps = stamps
-            log = structlog.get_logger()
             try:
                 self._built = self._build()
             except (ConfigError, OSError) as error:
-                log.warning("keeping the old TLS files", problem=str(error))
+                _log.warning("keeping the old TLS files", problem=str(error))
             else:
-                log.info("read renewed TLS files", files=[str(path) for path in self._paths])
+                _log.info("read renewed TLS files", files=[str(path) for path in self._paths])
         return self._built
 
 
@@ -46,6 +53,19 @@ def _stamp(path: Path) -> tuple[int, int, int] | None:
     return status.st_ino, status.st_ctime_ns, status.st_size
 
 
+class _ReportingConnection(ssl.SSLObject):
+    """The event loop drops a failed handshake without a word."""
+
+    def do_handshake(self) -> None:
+        try:
+            super().do_handshake()
+        except ssl.SSLError as error:
+            if error.errno == ssl.SSL_ERROR_SSL:
+                mend = _HANDSHAKE_MENDS.get(error.reason, "check the client's TLS settings")
+                _log.warning("a client's TLS handshake failed", problem=error.reason, mend=mend)
+            raise
+
+
 def server_context(tls: ListenerTls) -> ssl.SSLContext:
     """Each handshake uses the files as they are then."""
     renewed = Renewed(tls, partial(_server_context, tls))
@@ -55,6 +75,7 @@ def server_context(tls: ListenerTls) -> ssl.SSLContext:
 
     context = renewed.current()
     context.sni_callback = use_current  # called even when the client names no server
+    context.sslobject_class = _ReportingConnection
     return context
 
 
@@ -98,6 +119,6 @@ def _load_identity(context: ssl.SSLContext, cert: Path, key: Path, setting: str)
         context.load_cert_chain(cert, key, password=b"")  # never a prompt
     except ssl.SSLError as error:
         raise ConfigError(
-            f"{setting}: {cert} and {key} are not a PEM certificate and its unencrypted key "
-            f"({error.reason or 'unreadable'})"
+            f"{setting}: cert_file {cert} and key_file {key} are not a PEM certificate and "
+            f"its unencrypted key ({error.reason or 'unreadable'})"
         ) from None

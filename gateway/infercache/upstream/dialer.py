@@ -2,9 +2,11 @@
 
 import asyncio
 import socket
+import ssl
+from functools import partial
 
 from infercache.config.settings import Limits, UpstreamSettings
-from infercache.config.tls import client_context
+from infercache.config.tls import Renewed, client_context
 from infercache.config.units import split_address
 from infercache.upstream.connection import UpstreamConnection
 from infercache.wire.status import Metadata
@@ -19,7 +21,8 @@ class Dialer:
         """Raises ConfigError if a file that the settings name is unfit."""
         self._limits = limits
         tls = upstream.tls if upstream.tls and upstream.tls.enabled else None
-        self._context = client_context(tls, f"upstreams.{name}.tls") if tls else None
+        self._setting = f"upstreams.{name}.tls"
+        self._context = Renewed(tls, partial(client_context, tls, self._setting)) if tls else None
         self._server_name = tls.server_name if tls else None
 
     def origin(self, authority: str) -> Metadata:
@@ -31,6 +34,26 @@ class Dialer:
 
     async def dial(self, address: str, authority: str) -> UpstreamConnection:
         """Raises OSError unless the server has answered in HTTP/2."""
+        try:
+            return await self._open(address, authority)
+        except ssl.SSLCertVerificationError as error:
+            raise ConnectionError(
+                f"its certificate is not trusted ({error.verify_message}); "
+                f"check {self._setting}.ca_file and server_name"
+            ) from None
+        except (ssl.SSLError, ConnectionResetError) as error:
+            problem = getattr(error, "reason", None) or "the server hung up"
+            raise ConnectionError(f"{problem}; {self._mend()}") from None
+
+    def _mend(self) -> str:
+        if self._context is None:
+            return f"if it uses TLS, set {self._setting}"
+        return (
+            f"if it does not use TLS, remove {self._setting}; "
+            "if it wants a client certificate, check cert_file and key_file there"
+        )
+
+    async def _open(self, address: str, authority: str) -> UpstreamConnection:
         host, port = split_address(address)
         name = (self._server_name or split_address(authority)[0]) if self._context else None
         async with asyncio.timeout(_CONNECT_SECONDS):
@@ -38,13 +61,13 @@ class Dialer:
                 lambda: UpstreamConnection(address, self._limits),
                 host,
                 port,
-                ssl=self._context,
+                ssl=self._context.current() if self._context else None,
                 server_hostname=name,
             )
             try:
                 _detect_dead_peer(transport.get_extra_info("socket"))
                 if problem := await connection.greeted:
-                    raise ConnectionError(problem)
+                    raise ConnectionError(f"{problem} ({self._mend()})")
             except BaseException:
                 transport.abort()
                 raise
