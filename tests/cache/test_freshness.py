@@ -7,6 +7,8 @@ from tests.support.harness import Harness, request_for
 
 
 async def test_an_answer_is_served_for_its_ttl_less_jitter_and_no_longer(harness, upstream):
+    harness.change_rule(ttl="100s", verify_every="never")
+
     async def outputs():
         return {(await harness.infer(request_for(b"%d" % n))).output[:3] for n in range(20)}
 

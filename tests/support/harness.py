@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import grpc
 
 from infercache.app import Gateway
-from infercache.config.settings import Settings
-from infercache.telemetry.outcomes import label_of
+from infercache.config.settings import Rule, Settings
+from infercache.telemetry.outcomes import Cause, label_of
 from infercache.wire.methods import MODEL_INFER
 from infercache_protos import inference
 
@@ -134,6 +134,21 @@ class Harness:
 
     async def poll(self, upstream="default"):
         await self.gateway.poll(upstream)
+
+    async def verified(self):
+        """Waits for the verifications that have begun."""
+        await self.gateway.verifier.background.settle()
+
+    def counts(self, model="m"):
+        return self.gateway.counters.model(model)
+
+    def purge(self, model="m"):
+        self.gateway.invalidation.rotate([model], Cause.PURGE)
+
+    def change_rule(self, **rule):
+        """Replaces all rules with one, as a reload of the configuration would."""
+        rules = (Rule.model_validate({"match": "*", **rule}),)
+        self.gateway.reload(self.gateway.settings.model_copy(update={"models": rules}))
 
     def lookups(self):
         """How many calls have reached the cache's lookup, hit or miss."""

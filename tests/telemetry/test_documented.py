@@ -4,7 +4,7 @@ import asyncio
 import re
 from pathlib import Path
 
-from infercache.telemetry.outcomes import Reason, Status
+from infercache.telemetry.outcomes import Cause, Reason, Status, Verdict
 from tests.support.harness import Harness
 from tests.support.process import Metrics, http_get
 from tests.support.scripted import ScriptedUpstream
@@ -15,6 +15,12 @@ DOCS = Path(__file__).parents[2] / "docs"
 async def test_the_documented_metrics_are_those_of_a_scrape():
     async with ScriptedUpstream() as upstream, Harness(upstream) as harness:
         assert [(await harness.infer()).status for _ in range(2)] == ["miss", "hit"]
+        harness.clock.advance(30)
+        await harness.infer()
+        await harness.verified()
+        harness.purge()
+        harness.change_rule(cache="shadow")
+        await harness.infer()
         scrape = await asyncio.to_thread(http_get, f"http://{harness.gateway.http_address}/metrics")
     documented = re.findall(r"^\| `(\w+)` \|", (DOCS / "metrics.md").read_text(), re.MULTILINE)
     assert set(Metrics(scrape).names) == set(documented)
@@ -23,3 +29,8 @@ async def test_the_documented_metrics_are_those_of_a_scrape():
 def test_every_status_and_reason_is_documented():
     page = (DOCS / "caching.md").read_text()
     assert [word for word in (*Status, *Reason) if f"`{word}`" not in page] == []
+
+
+def test_every_cause_and_verdict_is_documented():
+    page = (DOCS / "invalidation.md").read_text()
+    assert [word for word in (*Cause, *Verdict) if f"`{word}`" not in page] == []

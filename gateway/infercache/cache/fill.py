@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from infercache.cache.flight import Flight, Flights
-from infercache.cache.freshness import new_entry
+from infercache.cache.freshness import is_outage, new_entry
 from infercache.cache.outcome import Answer, labelled, outcome
 from infercache.cache.query import Query
 from infercache.telemetry.outcomes import Reason, Status
@@ -84,6 +84,12 @@ class Filler:
         query.scope.counts.insert_ns += time.perf_counter_ns() - started
         return Reason.TOO_LARGE if admission is Admission.TOO_LARGE else None
 
+    def _end_grace(self, key: bytes) -> None:
+        """The upstream now refuses this call, so its expired answer must not be served stale."""
+        now = self._clock()
+        if (entry := self._local.peek(key, now)) and entry.fresh_until <= now:
+            self._local.delete(key)
+
     def _launch(self, query: Query) -> Flight[Fill]:
         return self._flights.start(query.key, self._fill(query), len(query.request.message))
 
@@ -98,10 +104,13 @@ class Filler:
         except RpcError as error:
             return Fill(error.reply, request.id, reason=Reason.ERROR)
         if reply.code is not Code.OK:
+            if not is_outage(reply):
+                self._end_grace(query.key)
             return Fill(reply, request.id, reason=Reason.ERROR)
         model.observe_cost(time.monotonic() - sent)
         body, reason = inspect_reply(reply.body, version)
         if body is not None and reason is None:
-            replica.tally(model.name, version or "", sent)
             reason = self.store(query, body, asked)
+            if reason is not Reason.RETIRED:  # or it may have been counted before a reload
+                replica.tally(model.name, version or "", sent)
         return Fill(reply, request.id, body, reason)

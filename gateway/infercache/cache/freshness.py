@@ -3,6 +3,7 @@
 from infercache.cache.query import Query
 from infercache.config.settings import Rule
 from infercache.wire.cache_control import CacheControl
+from infercache.wire.status import Reply
 from infercache_backends.entry import Entry
 
 _MAX_JITTER = 0.05
@@ -18,6 +19,11 @@ def new_entry(query: Query, body: bytes, asked: float, now: float) -> Entry:
     return Entry(
         query.key, model.name, generation, body, asked, fresh_until, keep_until, model.cost
     )
+
+
+def is_outage(reply: Reply) -> bool:
+    """Whether a stale answer may stand in. Triton refuses a credential with UNAVAILABLE."""
+    return reply.transient and "restricted" not in reply.message
 
 
 def is_fresh(

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from infercache.cache.generations import Generations
 from infercache.cache.models import Models
 from infercache.telemetry.logs import log
-from infercache.telemetry.outcomes import Cause
+from infercache.telemetry.outcomes import Cause, Reason
 from infercache.upstream.catalog import Catalog
 
 
@@ -21,10 +21,12 @@ class Invalidation:
         """Gives new generations to these models and the ensembles that hold them; returns all."""
         rotated = [model for model in self._models.known.values() if model.is_or_holds(names)]
         for model in rotated:
+            if cause is Cause.PURGE and model.trust.suspension is Reason.REPLICAS_DIFFER:
+                model.verify_at = 0.0  # they may differ still
             if cause is not Cause.VERIFICATION:
                 model.trust.pardon(purged=cause is Cause.PURGE)
+            self._generations.rotate(model.name)  # even if not cached: its rule may change back
             if model.rule.cache:
-                self._generations.rotate(model.name)
                 model.counts.rotations[cause] += 1
                 self._models.update(model)
                 log.info("answers retired", model=model.name, cause=cause)
@@ -36,6 +38,8 @@ class Invalidation:
         names = {name, *(facts.steps if facts else ())}
         rotated = self.rotate(names, Cause.LOAD)
         await catalog.refresh_after_load({*names, *rotated})
+        if (facts := catalog.models.get(name)) and (new_steps := facts.steps - names):
+            await catalog.refresh_after_load(self.rotate(new_steps, Cause.LOAD))
 
     def _on_reload(self, names: Collection[str]) -> None:
         self.rotate(names, Cause.RELOAD)

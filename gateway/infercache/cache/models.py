@@ -118,6 +118,9 @@ class Models:
         rule = rule or Rule(match="*", cache=facts.opted_in, ttl=self.settings.ttl)
         if rule.verify_every != model.rule.verify_every:
             model.verify_at, model.oldest_hit = self._clock() + rule.verify_every, math.inf
+            # Replicas may differ from the start, and one that has served nothing shows no reload.
+            if len(model.catalog.replicas.all) > 1 and rule.verify_every < math.inf:
+                model.verify_at = 0.0
         model.rule = rule
 
     def _verify_soon(self, catalog: Catalog, names: Collection[str] | None) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from infercache.cache.bypass import Bypass
 from infercache.cache.fill import Filler
-from infercache.cache.freshness import is_fresh
+from infercache.cache.freshness import is_fresh, is_outage
 from infercache.cache.header_watch import HeaderWatch
 from infercache.cache.model import Model
 from infercache.cache.outcome import NOT_CACHED, Answer, from_entry, labelled, outcome
@@ -70,7 +70,7 @@ class Cache:
             return labelled(NOT_CACHED, outcome(Status.MISS, Reason.ONLY_IF_CACHED))
         self._header_watch.note_miss(query)
         answer = await self._filler.answer(query)
-        if answer.transient and (stale := self._stale(query, expired, rule.stale_if_error)):
+        if is_outage(answer) and (stale := self._stale(query, expired, rule.stale_if_error)):
             return stale
         return answer
 

@@ -22,6 +22,7 @@ class Trust:
     """The hit to verify next; or, while replicas differ, the one that showed it."""
     sampled_at: float = 0.0
     checked_at: float = 0.0
+    checked_key: bytes = b""
     checking: bool = False
     changes: deque[float] = field(default_factory=lambda: deque(maxlen=_CHANGES_TOO_MANY))
 

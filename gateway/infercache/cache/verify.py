@@ -38,11 +38,16 @@ class Verifier:
             model.oldest_hit = -math.inf
             return
         lapsed = now - trust.sampled_at > 2 * every  # its credentials may have, too
-        if entry.created < model.oldest_hit or lapsed or trust.sample is None:
+        superseded = trust.sample is not None and not trust.sample[0].is_current
+        if trust.sample is None or entry.created < model.oldest_hit or lapsed or superseded:
             trust.sample, trust.sampled_at, model.oldest_hit = (query, entry), now, entry.created
         if now >= model.verify_at and not trust.checking:
             sample, trust.sample, model.oldest_hit = trust.sample, None, math.inf
             model.verify_at = now + every
+            # One request may be refused now, or get the same answer from any weights. An answer
+            # that is older than the last check is as good a witness, so they take turns.
+            if sample[0].key == trust.checked_key and entry.created <= trust.checked_at:
+                sample = query, entry
             self._begin(*sample)
 
     def review_suspensions(self) -> None:
@@ -52,7 +57,7 @@ class Verifier:
             if trust.suspension is None or trust.checking:
                 continue
             if now - trust.suspended_at >= COOL_OFF_SECONDS:
-                self._lift(model)
+                self._lift(model, Cause.COOL_OFF)
             elif (
                 trust.suspension is Reason.REPLICAS_DIFFER
                 and trust.sample
@@ -62,7 +67,7 @@ class Verifier:
 
     def _begin(self, query: Query, entry: Entry) -> None:
         trust = query.model.trust
-        trust.checking, trust.checked_at = True, self._clock()
+        trust.checking, trust.checked_at, trust.checked_key = True, self._clock(), query.key
 
         def done(_: object) -> None:
             trust.checking = False
@@ -73,12 +78,13 @@ class Verifier:
         model = query.model
         generation, suspended = model.generation, model.trust.suspension is not None
         verdict = await self._judge(query, None if suspended else entry.body)
-        if model.generation != generation and verdict is not Verdict.REPLICAS_DIFFER:
+        moved_on = model.generation != generation or not (suspended or query.is_current)
+        if moved_on and verdict is not Verdict.REPLICAS_DIFFER:
             verdict = Verdict.INCONCLUSIVE  # a reload fell between the questions
         model.counts.verifications[verdict] += 1
         match verdict:
             case Verdict.SAME if suspended:
-                self._lift(model)
+                self._lift(model, Cause.ROLLOUT)
             case Verdict.CHANGED if not model.trust.note_change(self._clock()):
                 self._invalidation.rotate([model.name], Cause.VERIFICATION)
             case Verdict.CHANGED | Verdict.NONDETERMINISTIC:
@@ -111,13 +117,15 @@ class Verifier:
     async def _ask(self, query: Query, replicas: Sequence[Replica]) -> dict[Replica, bytes]:
         """The sound answers. An error proves nothing."""
         message, headers = query.request.message, query.call.headers
+        # The latest version can move on while replicas are being compared.
+        scope = query.model.scope_for(query.request.envelope.version) or query.scope
         timeout = self._models.settings.limits.fill_time
         replies = await asyncio.gather(
             *(replica.call(MODEL_INFER, message, headers, timeout) for replica in replicas)
         )
         answers = {}
         for replica, reply in zip(replicas, replies, strict=True):
-            body, fault = inspect_reply(reply.body, query.scope.version)
+            body, fault = inspect_reply(reply.body, scope.version)
             if not reply.code and not fault and body is not None:
                 answers[replica] = body
         return answers
@@ -131,6 +139,6 @@ class Verifier:
                 self._invalidation.rotate([model.name], Cause.VERIFICATION)
             self._models.update(model)
 
-    def _lift(self, model: Model) -> None:
+    def _lift(self, model: Model, cause: Cause) -> None:
         model.trust.suspension = None
-        self._invalidation.rotate([model.name], Cause.ROLLOUT)
+        self._invalidation.rotate([model.name], cause)

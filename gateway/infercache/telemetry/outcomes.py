@@ -47,6 +47,7 @@ class Cause(StrEnum):
     RELOAD = "reload"
     VERIFICATION = "verification"
     ROLLOUT = "rollout"
+    COOL_OFF = "cool-off"
 
 
 class Verdict(StrEnum):

@@ -59,6 +59,8 @@ class Catalog:
 
     async def refresh_after_load(self, names: Collection[str]) -> None:
         self.reloads.forget(names)
+        for replica in self.replicas.all:
+            replica.forget_tally(names)
         self._expect_change(names)
         for name in names:
             self.note_served(name)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 
 from infercache.http2.grpc_headers import request_headers
 from infercache.upstream.calls import Lost, UnaryCall, UpstreamStream, lost
@@ -73,6 +73,10 @@ class Replica:
     def tally(self, model: str, version: str, sent: float) -> None:
         if sent > self._tally_since:
             self.answered[model, version] += 1
+
+    def forget_tally(self, models: Collection[str]) -> None:
+        for key in [key for key in self.answered if key[0] in models]:
+            del self.answered[key]
 
     def restart_tally(self) -> None:
         self.answered.clear()

@@ -69,7 +69,7 @@ class Replicas:
 
     def pick(self, affinity: bytes | None = None) -> Replica:
         """The least busy replica, or the one that calls with this `affinity` stay on."""
-        if len(self.all) == 1:
+        if len(self.all) == 1 and affinity is None:
             return self.all[0]
         usable = self.usable()
         if affinity is not None:
