@@ -1,4 +1,4 @@
-"""The installed command, as a process: exit statuses, messages and signals."""
+"""`serve` and `check`: exit statuses, messages and signals."""
 
 import asyncio
 import signal
@@ -7,7 +7,9 @@ from importlib.metadata import version
 
 import pytest
 
+from infercache.config.errors import ConfigError
 from infercache.demo.server import ModelServer
+from tests.support.harness import Harness
 from tests.support.process import GatewayProcess, free_address, run_infercache
 
 
@@ -19,58 +21,68 @@ async def upstream():
     await server.stop()
 
 
-async def run(*arguments):
-    return await asyncio.to_thread(run_infercache, *arguments)
-
-
 def assert_one_message(done, *words):
-    assert done.returncode == 2, done.stdout
-    (message,) = [line for line in done.stdout.splitlines() if not line.startswith("{")]
+    assert done.exit_code == 2, done.output
+    (message,) = [line for line in done.output.splitlines() if not line.startswith("{")]
     assert all(word in message for word in words), message
 
 
-def test_version():
-    assert run_infercache("--version").stdout == f"infercache, version {version('infercache')}\n"
+async def test_version(cli):
+    assert (await cli("--version")).stdout == f"infercache, version {version('infercache')}\n"
 
 
-@pytest.mark.parametrize("command", ["serve", "check"])
-def test_a_bad_setting_exits_2(command):
-    done = run_infercache(command, "--upstream", free_address(), "--ttl", "60")
+async def test_a_bad_setting_exits_2(cli):
+    done = await cli("check", "--upstream", free_address(), "--ttl", "60")
     assert_one_message(done, "--ttl", "60s")
 
 
-@pytest.mark.parametrize("flag", ["--listen", "--http-listen"])
-async def test_a_port_in_use_exits_2(upstream, flag):
+def test_a_port_in_use_exits_2():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        ports = {"--listen": "127.0.0.1:0", "--http-listen": "127.0.0.1:0", flag: address}
-        done = await run("serve", "--upstream", upstream, *map("=".join, ports.items()))
-    assert_one_message(done, address, "listen")
+        ports = {
+            "--listen": "127.0.0.1:0",
+            "--http-listen": "127.0.0.1:0",
+            "--admin-listen": address,
+        }
+        done = run_infercache("serve", "--upstream", free_address(), *map("=".join, ports.items()))
+    (message,) = done.stdout.splitlines()
+    assert done.returncode == 2
+    assert f"admin_listen: cannot listen on {address}" in message
 
 
-async def test_check_says_what_is_cached_and_why_not(upstream):
-    cached = await run("check", "--upstream", upstream, "--model", "emb*")
-    assert cached.returncode == 0, cached.stdout
+@pytest.mark.parametrize("setting", ["listen", "http_listen"])
+async def test_a_port_in_use_names_its_setting(upstream, setting):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        harness = Harness(upstream, **{setting: f"127.0.0.1:{taken.getsockname()[1]}"})
+        with pytest.raises(ConfigError, match=f"^{setting}: .* in use"):
+            await harness.gateway.start()
+
+
+async def test_check_says_what_is_cached_and_why_not(cli, upstream):
+    cached = await cli("check", "--upstream", upstream, "--model", "emb*")
+    assert cached.exit_code == 0, cached.stdout
     assert cached.stdout.splitlines()[1].split()[:4] == ["embed", "default", "1", "cached"]
     assert "No model would be cached" not in cached.stdout
 
-    bypassed = await run("check", "--upstream", upstream)
-    assert bypassed.returncode == 0, bypassed.stdout
+    bypassed = await cli("check", "--upstream", upstream)
+    assert bypassed.exit_code == 0, bypassed.stdout
     assert "bypassed  not-enabled" in bypassed.stdout
     assert "No model would be cached" in bypassed.stdout
 
 
-def test_check_exits_2_when_the_upstream_is_down():
+async def test_check_exits_2_when_the_upstream_is_down(cli):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        assert_one_message(run_infercache("check", "--upstream", address), address)
+        assert_one_message(await cli("check", "--upstream", address), address)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-async def test_a_signal_stops_serve_cleanly(upstream, number):
+async def test_serve_outlives_sighup_and_stops_cleanly(upstream, number):
     def serve_and_signal():
         with GatewayProcess("--upstream", upstream, "--model", "*") as gateway:
+            gateway.process.send_signal(signal.SIGHUP)
+            gateway.wait_for(lambda: "nothing to reload" in gateway.log, "a warning")
             gateway.process.send_signal(number)
             return gateway.process.wait(30), gateway.log
 

@@ -40,10 +40,11 @@ def explain(
     key = derive_key(scope.keyspace, head, request)
     parts = _scope_parts(model, scope) + describe_parts(scope.keyspace, head, request)
     entry = local.peek(key, now)
-    if entry is None:
-        return Explanation(Status.MISS, _NO_ENTRY, key=key, parts=parts)
-    status, text = _judge(entry, model, head, now)
-    return Explanation(status, text, None, "local", max(0, int(now - entry.created)), key, parts)
+    status, text = _judge(entry, model, head, now) if entry else (Status.MISS, _NO_ENTRY)
+    if status is Status.MISS and head.control.only_if_cached:
+        reason = Reason.ONLY_IF_CACHED
+    tier, age = ("local", max(0, int(now - entry.created))) if entry else ("", 0)
+    return Explanation(status, text, reason, tier, age, key, parts)
 
 
 def _judge(entry: Entry, model: Model, head: Head, now: float) -> tuple[Status, str]:
@@ -54,6 +55,11 @@ def _judge(entry: Entry, model: Model, head: Head, now: float) -> tuple[Status, 
         return Status.STALE, "the stored answer has expired, and is served while it is refreshed"
     if now - entry.created > head.control.max_age:
         return Status.MISS, "the stored answer is older than the call's cache-control allows"
+    if is_fresh(entry, rule, head.control, now, rule.stale_if_error):
+        return (
+            Status.MISS,
+            "the stored answer has expired, and is served only if the upstream fails",
+        )
     return Status.MISS, "the stored answer has expired"
 
 

@@ -7,19 +7,10 @@ from statistics import median
 import click
 import uvloop
 
-from infercache.cli.options import default_of
+from infercache.cli.options import checked_address, default_of
 from infercache.cli.signals import on_stop_signal
 from infercache.cli.tables import print_table
-from infercache.config.units import split_address
 from infercache.telemetry.logs import configure_logging
-
-
-def _address(_context: click.Context, _option: click.Parameter, value: str) -> str:
-    try:
-        split_address(value)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-    return value
 
 
 @click.command(context_settings={"show_default": True})
@@ -28,14 +19,14 @@ def _address(_context: click.Context, _option: click.Parameter, value: str) -> s
     "--listen",
     metavar="HOST:PORT",
     default=default_of("listen"),
-    callback=_address,
+    callback=checked_address,
     help="The gRPC address; a free port is used if it is taken.",
 )
 @click.option(
     "--http-listen",
     metavar="HOST:PORT",
     default=default_of("http_listen"),
-    callback=_address,
+    callback=checked_address,
     help="The metrics address, likewise.",
 )
 def demo(keep: bool, listen: str, http_listen: str) -> None:

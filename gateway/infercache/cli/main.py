@@ -7,7 +7,10 @@ import click
 
 from infercache.cli.check import check
 from infercache.cli.demo import demo
+from infercache.cli.explain import explain
+from infercache.cli.purge import purge
 from infercache.cli.serve import serve
+from infercache.cli.stats import stats
 from infercache.config.errors import ConfigError
 
 
@@ -25,7 +28,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, check, demo],
+    commands=[serve, check, demo, stats, purge, explain],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="infercache", prog_name="infercache")

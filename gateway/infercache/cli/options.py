@@ -8,10 +8,19 @@ import click
 
 from infercache.config.loader import load_settings
 from infercache.config.settings import Settings
+from infercache.config.units import split_address
 
 
 def default_of(setting: str) -> str:
     return str(Settings.model_fields[setting].default)
+
+
+def checked_address(_context: click.Context, _option: click.Parameter, value: str) -> str:
+    try:
+        split_address(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    return value
 
 
 def _setting(name: str, metavar: str, purpose: str) -> Callable[[Any], Any]:

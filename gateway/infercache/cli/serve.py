@@ -1,14 +1,17 @@
 """`infercache serve`: runs the gateway until it is told to stop."""
 
+import asyncio
+import os
+import signal
 from typing import Any
 
 import click
 import uvloop
 
-from infercache.cli.options import gateway_options, settings_from
+from infercache.cli.options import gateway_options
+from infercache.cli.reload import Reloader
 from infercache.cli.signals import on_stop_signal
 from infercache.cli.tuning import tune_process
-from infercache.config.settings import Settings
 from infercache.telemetry.logs import configure_logging
 
 
@@ -18,17 +21,25 @@ def serve(**flags: Any) -> None:
     """Run the gateway in front of a model server.
 
     Flags win over INFERCACHE_* environment variables, which win over the file.
+    The rules are reloaded when the file changes, and on SIGHUP.
     """
-    settings = settings_from(flags)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a loop to handle it
+    reloader = Reloader(flags, os.environ)
+    settings = reloader.settings
     configure_logging(settings.log_level, settings.log_format)
-    uvloop.run(_serve(settings))
+    uvloop.run(_serve(reloader))
 
 
-async def _serve(settings: Settings) -> None:
+async def _serve(reloader: Reloader) -> None:
     from infercache.app import Gateway
 
-    gateway = Gateway(settings)
+    gateway = Gateway(reloader.settings)
     on_stop_signal(gateway.stop)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
     await gateway.start()
     tune_process()
-    await gateway.run()
+    reloading = asyncio.create_task(reloader.run(gateway.reload))
+    try:
+        await gateway.run()
+    finally:
+        reloading.cancel()

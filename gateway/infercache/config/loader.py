@@ -22,8 +22,20 @@ SHORTHANDS: dict[str, Callable[[str], Any]] = {
 """The flags that are not named after a top-level setting, and how each one's variable is read."""
 
 
-def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Settings:
-    """`flags` holds text by flag name, as in `http_listen`; a repeatable flag holds a sequence."""
+def config_file(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Path | None:
+    name = flags.get("config")
+    if name is None:
+        name = environment.our_variables(environ).get(_variable("config"))
+    return None if name is None else Path(name)
+
+
+def load_settings(
+    flags: Mapping[str, Any], environ: Mapping[str, str], content: bytes | None = None
+) -> Settings:
+    """`flags` holds text by flag name, as in `http_listen`; a repeatable flag holds a sequence.
+
+    `content` is the configuration file, if it has been read already.
+    """
     flags = {name: value for name, value in flags.items() if value not in (None, ())}
     variables = environment.our_variables(environ)
     shorthands = {_variable(name): name for name in SHORTHANDS}
@@ -35,8 +47,8 @@ def load_settings(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Setti
     given = from_environment | flags
 
     draft = Draft()
-    if "config" in given:
-        draft.values, draft.origins = yaml_text.read_file(Path(given["config"]))
+    if file := config_file(flags, environ):
+        draft.values, draft.origins = yaml_text.read_file(file, content)
     environment.apply(draft, variables, shorthands)
     _apply_flags(draft, from_environment, _variable)
     _apply_flags(draft, flags, _flag)

@@ -20,10 +20,12 @@ _STANDARD_TAG = "tag:yaml.org,2002:"
 _QUOTE_HINT = "check the indentation and brackets, and quote a value that starts with * or ["
 
 
-def read_file(file: Path) -> tuple[dict[str, Any], dict[KeyPath, str]]:
-    """A file's settings, and the FILE:LINE of each."""
+def read_file(
+    file: Path, content: bytes | None = None
+) -> tuple[dict[str, Any], dict[KeyPath, str]]:
+    """A file's settings, and the FILE:LINE of each. `content` is the file, if already read."""
     reader = _Reader(str(file))
-    values = reader.read(_read_text(file), ())
+    values = reader.read(_decode(file, read_bytes(file) if content is None else content), ())
     if not isinstance(values, dict):
         raise ConfigError(f"{file}: must hold settings, each written as `key: value`")
     return values, reader.origins
@@ -34,7 +36,7 @@ def read_value(text: str, path: KeyPath, origin: str) -> object:
     return _Reader(origin).read(text, path)
 
 
-def _read_text(file: Path) -> str:
+def read_bytes(file: Path) -> bytes:
     try:
         with file.open("rb") as stream:
             content = stream.read(_LARGEST_FILE + 1)
@@ -42,6 +44,10 @@ def _read_text(file: Path) -> str:
         raise ConfigError(f"--config: cannot read {file}: {error.strerror}") from None
     if len(content) > _LARGEST_FILE:
         raise ConfigError(f"--config: {file} is over 4MiB; is it the configuration file?")
+    return content
+
+
+def _decode(file: Path, content: bytes) -> str:
     utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return content.decode("utf-16" if utf16 else "utf-8-sig")

@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+import uuid
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -25,6 +26,8 @@ from infercache_backends.memory import MemoryStore
 from infercache_protos import admin
 
 ADMIN_SERVICE = "infercache.admin.v1.Admin"
+GATEWAY_ID = "infercache-gateway"
+"""The trailer by which a caller knows two addresses for one gateway."""
 
 M = TypeVar("M", bound=Message)
 
@@ -32,6 +35,9 @@ M = TypeVar("M", bound=Message)
 def admin_token(settings: Settings, bound_address: str) -> str | None:
     """Raises ConfigError if other machines could reach the port without one."""
     token = secret_from(settings.admin_token, settings.admin_token_file, "admin_token")
+    token = token and token.strip()
+    if token and not (token.isascii() and token.isprintable()):
+        raise ConfigError("admin_token: must be one line of ASCII, as it is sent in a header")
     if not token and not ipaddress.ip_address(split_address(bound_address)[0]).is_loopback:
         raise ConfigError(
             f"admin_listen: {settings.admin_listen} is not on loopback, so it needs a token; "
@@ -51,6 +57,7 @@ class Admin:
         clock: Callable[[], float],
     ) -> None:
         self.token: str | None = None
+        self._trailers = ((GATEWAY_ID.encode(), uuid.uuid4().hex.encode()),)
         self._models = models
         self._invalidation = invalidation
         self._stats = stats
@@ -68,7 +75,8 @@ class Admin:
     ) -> None:
         async def handle(call: Call, message: bytes) -> Reply:
             self._authenticate(call)
-            return Reply((await method(parse(kind, message))).SerializeToString())
+            response = await method(parse(kind, message))
+            return Reply(response.SerializeToString(), trailers=self._trailers)
 
         routes.unary[f"/{ADMIN_SERVICE}/{name}"] = handle
 
@@ -88,14 +96,15 @@ class Admin:
         if not (request.all or request.model):
             raise RpcError(failure(Code.INVALID_ARGUMENT, "name a model, or set `all`"))
         if not request.all and (await self._models.look_up(request.model)).facts is None:
-            problem = f"no model is named {request.model!r}; {suggest(request.model, known)}"
+            name = request.model[:200]
+            mend = suggest(name, known) if known else "the gateway knows of none yet"
+            problem = f"no model is named {name!r}; {mend}"
             raise RpcError(failure(Code.NOT_FOUND, problem[:1000]))
         names = list(known) if request.all else [request.model]
         return admin.PurgeResponse(models=self._invalidation.rotate(names, Cause.PURGE))
 
     async def _explain(self, asked: admin.ExplainRequest) -> admin.ExplainResponse:
-        headers = tuple((h.name.lower().encode(), h.value.encode()) for h in asked.call.metadata)
-        head, _ = self._heads.read(headers)
+        head, _ = self._heads.read(tuple(map(_as_sent, asked.call.metadata)))
         request = RequestReader().read(asked.call.request.SerializeToString())
         model = await self._models.look_up(request.envelope.model_name)
         found = explain(head, request, model, self._local, self._clock())
@@ -110,3 +119,9 @@ class Admin:
         for name, value in found.parts:
             response.key_parts.add(name=name, value=value)
         return response
+
+
+def _as_sent(header: admin.ClientCall.Header) -> tuple[bytes, bytes]:
+    """gRPC clients send a binary value as base64 without its padding."""
+    name, value = header.name.lower().encode(), header.value.encode()
+    return name, value.rstrip(b"=") if name.endswith(b"-bin") else value

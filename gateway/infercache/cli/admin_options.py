@@ -1,0 +1,126 @@
+"""The flags of the commands that talk to running gateways, and what they are turned into."""
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from pydantic import SecretStr
+
+from infercache.cli.fleet import Fleet
+from infercache.cli.options import checked_address, default_of
+from infercache.cli.request_file import read_request
+from infercache.config.environment import our_variables
+from infercache.config.errors import ConfigError
+from infercache.config.secrets import read_secret, secret_from
+from infercache.config.settings import UpstreamTls
+from infercache.config.tls import client_context
+from infercache.config.units import parse_duration
+from infercache_protos import admin
+
+Command = Callable[..., None]
+
+_FILE = click.Path(path_type=Path)
+_FLEET_OPTIONS = [
+    click.option(
+        "--admin",
+        "address",
+        metavar="HOST:PORT",
+        default=default_of("admin_listen"),
+        show_default=True,
+        callback=checked_address,
+        help="The admin port. Every address that HOST resolves to is called.",
+    ),
+    click.option(
+        "--token-file",
+        type=_FILE,
+        help="The admin token.  [default: INFERCACHE_ADMIN_TOKEN or INFERCACHE_ADMIN_TOKEN_FILE]",
+    ),
+    click.option(
+        "--timeout",
+        metavar="DURATION",
+        type=parse_duration,
+        default="10s",
+        show_default=True,
+        help="How long to wait for each gateway.",
+    ),
+    click.option("--tls", is_flag=True, help="Use TLS. Any other --tls flag implies it."),
+    click.option("--tls-ca-file", type=_FILE, help="Who signed the gateway's certificate."),
+    click.option("--tls-cert-file", type=_FILE, help="A client certificate, for mutual TLS."),
+    click.option("--tls-key-file", type=_FILE, help="Its key."),
+    click.option("--tls-server-name", metavar="NAME", help="The certificate's name, if not HOST."),
+]
+
+
+def with_fleet(command: Command) -> Command:
+    """Adds --admin and its companions, and passes the command one `fleet` in their place."""
+
+    @functools.wraps(command)
+    def run(address: str, token_file: Path | None, timeout: float, tls: bool, **rest: Any) -> None:
+        names = ("ca_file", "cert_file", "key_file", "server_name")
+        tls_flags = {name: rest.pop(f"tls_{name}") for name in names}
+        secured = _tls(tls_flags) if tls or any(tls_flags.values()) else None
+        command(fleet=Fleet(address, timeout, _token(token_file), secured), **rest)
+
+    decorated: Command = run
+    for option in reversed(_FLEET_OPTIONS):
+        decorated = option(decorated)
+    return decorated
+
+
+def with_call(command: Command) -> Command:
+    """Adds FILE and -H, and passes the command one `call` in their place."""
+
+    @click.argument("file")
+    @click.option(
+        "-H",
+        "--header",
+        "headers",
+        metavar="KEY:VALUE",
+        multiple=True,
+        help="Metadata that callers send with the request. Repeatable.",
+    )
+    @functools.wraps(command)
+    def run(file: str, headers: tuple[str, ...], **rest: Any) -> None:
+        metadata = [_header(text) for text in headers]
+        command(call=admin.ClientCall(request=read_request(file), metadata=metadata), **rest)
+
+    return run
+
+
+def _header(text: str) -> admin.ClientCall.Header:
+    """No message quotes the text: it may be a credential."""
+    name, colon, value = (part.strip() for part in text.partition(":"))
+    if not colon or not re.fullmatch(r"[0-9A-Za-z_.-]+", name):
+        raise ConfigError("-H: write KEY:VALUE, as in -H 'x-tenant: blue'")
+    if not (value.isascii() and value.isprintable()):
+        raise ConfigError(f"-H {name}: must be one line of ASCII; a -bin key takes base64")
+    return admin.ClientCall.Header(name=name.lower(), value=value)
+
+
+def _token(file: Path | None) -> str | None:
+    if file is not None:
+        token: str | None = read_secret(file, "--token-file")
+    else:
+        variables = our_variables(os.environ)
+        text, path = (variables.get(f"INFERCACHE_ADMIN_TOKEN{end}") for end in ("", "_FILE"))
+        token = secret_from(
+            SecretStr(text) if text else None, Path(path) if path else None, "admin_token"
+        )
+    if token and not (token.isascii() and token.isprintable()):
+        raise ConfigError("the admin token must be one line of ASCII; is it the right file?")
+    return token
+
+
+def _tls(flags: dict[str, Any]) -> UpstreamTls:
+    if (flags["cert_file"] is None) != (flags["key_file"] is None):
+        raise ConfigError("--tls-cert-file and --tls-key-file go together; give both or neither")
+    tls = UpstreamTls(**flags)
+    try:
+        client_context(tls, "--tls")  # grpc would only say that it cannot connect
+    except ConfigError as error:
+        raise ConfigError(re.sub(r"^--tls\.(\w+)_file", r"--tls-\1-file", str(error))) from None
+    return tls

@@ -1,0 +1,140 @@
+"""Makes one admin call to every gateway behind a name, and says which of them answered."""
+
+import socket
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import click
+from google.protobuf.message import Message
+
+from infercache.config.settings import UpstreamTls
+from infercache.config.units import join_address, split_address
+
+M = TypeVar("M", bound=Message)
+
+_MOST_AT_ONCE = 32
+_LONGEST_PROBLEM = 1000
+_TOKEN_MEND = "give the gateway's token with --token-file or INFERCACHE_ADMIN_TOKEN"
+
+
+@dataclass(frozen=True)
+class Attempt(Generic[M]):
+    """What came of calling one address."""
+
+    address: str
+    reply: M | None = None
+    gateway: str = ""
+    """The same for every address of one gateway."""
+    problem: str = ""
+    unreachable: bool = False
+
+    @property
+    def is_ipv6(self) -> bool:
+        return self.address.startswith("[")
+
+
+def resolve(host: str) -> list[str]:
+    found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    return [str(info[4][0]) for info in found]
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The gateways that `address` stands for."""
+
+    address: str
+    timeout: float
+    token: str | None = field(default=None, repr=False)
+    tls: UpstreamTls | None = None
+
+    def ask(
+        self, method: str, request: Message, kind: type[M], show: Callable[[dict[str, M]], None]
+    ) -> None:
+        """Gives `show` the replies by address, if any came; then raises if a gateway failed."""
+        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+            attempts = list(
+                pool.map(lambda at: self._call(at, method, request, kind), self._addresses())
+            )
+        gateways: dict[str, tuple[str, M]] = {}
+        for attempt in attempts:
+            if attempt.reply is not None:
+                gateways.setdefault(attempt.gateway, (attempt.address, attempt.reply))
+        if replies := dict(gateways.values()):
+            show(replies)
+            noun = "gateway" if len(replies) == 1 else "gateways"
+            click.echo(f"Reached {len(replies)} {noun}: {', '.join(replies)}", err=True)
+        failed = []
+        for attempt in attempts:
+            if attempt.reply is not None:
+                continue
+            if not _is_second_address(attempt, attempts):
+                failed.append(f"{attempt.address}: {attempt.problem}")
+            elif not attempt.address.startswith(("127.", "[::1]")):
+                note = f"{attempt.address} is silent; taken for a gateway's address in the other"
+                click.echo(f"{note} IP family", err=True)
+        if failed:
+            raise click.ClickException("\n".join(failed))
+
+    def _addresses(self) -> list[str]:
+        host, port = split_address(self.address)
+        try:
+            return sorted({join_address(ip, port) for ip in resolve(host)})
+        except (OSError, UnicodeError) as error:
+            raise click.ClickException(f"--admin: cannot resolve {host}: {error}") from None
+
+    def _call(self, address: str, method: str, request: Message, kind: type[M]) -> Attempt[M]:
+        import grpc
+
+        from infercache.services.admin import ADMIN_SERVICE, GATEWAY_ID
+
+        options: list[tuple[str, int | str]] = [
+            ("grpc.max_receive_message_length", 64 << 20),
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.use_local_subchannel_pool", 1),
+        ]
+        if tls := self.tls:
+            files = (tls.ca_file, tls.key_file, tls.cert_file)
+            credentials = grpc.ssl_channel_credentials(
+                *(f.read_bytes() if f else None for f in files)
+            )
+            # An address is dialled, but the certificate is for the name.
+            name = tls.server_name or split_address(self.address)[0]
+            options.append(("grpc.ssl_target_name_override", name))
+            channel = grpc.secure_channel(address, credentials, options)
+        else:
+            channel = grpc.insecure_channel(address, options)
+        metadata = (("authorization", f"Bearer {self.token}"),) if self.token else ()
+        with channel:
+            stub: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+            stub = channel.unary_unary(f"/{ADMIN_SERVICE}/{method}")
+            try:
+                body, call = stub.with_call(request.SerializeToString(), self.timeout, metadata)
+            except grpc.RpcError as error:
+                code = error.code().name
+                problem = self._describe(code, (error.details() or code)[:_LONGEST_PROBLEM])
+                return Attempt(address, problem=problem, unreachable=code == "UNAVAILABLE")
+        ids = (str(value) for key, value in call.trailing_metadata() if key == GATEWAY_ID)
+        return Attempt(address, kind.FromString(body), next(ids, address))
+
+    def _describe(self, code: str, details: str) -> str:
+        match code:
+            case "UNAUTHENTICATED":
+                return f"the token is {'wrong' if self.token else 'missing'}; {_TOKEN_MEND}"
+            case "UNIMPLEMENTED":
+                return "it has no such admin call; is this the gateway's admin_listen port?"
+            case "DEADLINE_EXCEEDED":
+                return f"no answer in {self.timeout:g}s; check the address, or raise --timeout"
+            case "UNAVAILABLE":
+                cause = details.rpartition("last error: ")[2]
+                mend = "check --admin, and that the --tls flags match the gateway's `tls`"
+                return f"cannot connect ({cause}); {mend}"
+        return details
+
+
+def _is_second_address(failed: Attempt[M], attempts: Sequence[Attempt[M]]) -> bool:
+    """Whether its whole IP family is silent, while as many gateways answer in the other."""
+    family = [attempt for attempt in attempts if attempt.is_ipv6 == failed.is_ipv6]
+    answered = sum(not attempt.unreachable for attempt in attempts)
+    return all(attempt.unreachable for attempt in family) and answered >= len(family)

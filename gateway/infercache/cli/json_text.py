@@ -1,0 +1,109 @@
+"""Reads a JSON file as editors and shells save it, and finds the line of any value in it."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+
+from infercache.config.errors import ConfigError
+from infercache.config.schema import KeyPath, dotted
+
+_LARGEST_FILE = 512 << 20
+_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[{}\[\],:]|[^\s"{}\[\],:]+')
+_SYNTAX_MENDS = {
+    r"//|/\*|#": "remove the comment",
+    r"```": "remove the Markdown fence",
+    "['\u2018\u2019\u201c\u201d]": 'use straight double quotes (")',
+    "[\xa0\u200b\ufeff\x00\x1a]": "remove the invisible character there",
+    r",\s*[\]}]|(?<=,)\s*[\]}]": "remove the comma before the closing bracket",
+    r"True|False|None": "write true, false or null",
+}
+
+
+class JsonFile:
+    """`name` is a path, or - for standard input."""
+
+    def __init__(self, name: str) -> None:
+        self._name = "standard input" if name == "-" else name
+        self._text = self._decode(self._read(name))
+        self.value = self._parse()
+
+    def error(self, path: KeyPath, problem: str) -> ConfigError:
+        offset = next((offset for at, offset in self._places() if at == path), 0)
+        return self._error_at(offset, f"{dotted(path)}: {problem}" if path else problem)
+
+    def _read(self, name: str) -> bytes:
+        try:
+            with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as stream:
+                content = stream.read(_LARGEST_FILE + 1)
+        except OSError as error:
+            raise ConfigError(f"cannot read {self._name}: {error.strerror}") from None
+        if len(content) > _LARGEST_FILE:
+            raise ConfigError(f"{self._name}: is over 512MiB; is it the right file?")
+        return content
+
+    def _decode(self, content: bytes) -> str:
+        try:
+            text = content.decode(json.detect_encoding(content))
+        except UnicodeDecodeError as error:
+            line = content.count(b"\n", 0, error.start) + 1
+            raise ConfigError(f"{self._name}:{line}: is not UTF-8 text; save it as UTF-8") from None
+        if not text.strip():
+            raise ConfigError(f"{self._name}: is empty")
+        return text.replace("\r\n", "\n").replace("\r", "\n")
+
+    def _parse(self) -> object:
+        repeats = False
+
+        def as_dict(pairs: list[tuple[str, object]]) -> dict[str, object]:
+            nonlocal repeats
+            fields = dict(pairs)
+            repeats |= len(fields) < len(pairs)
+            return fields
+
+        try:
+            value = json.loads(self._text, object_pairs_hook=as_dict)
+        except json.JSONDecodeError as error:
+            raise self._error_at(error.pos, f"is not valid JSON; {self._mend(error)}") from None
+        except (RecursionError, ValueError):
+            raise ConfigError(f"{self._name}: nests too deeply, or has a huge number") from None
+        if repeats:
+            seen: set[KeyPath] = set()
+            for path, offset in self._places():
+                if path in seen:
+                    raise self._error_at(offset, f"{dotted(path)}: is given twice; remove one")
+                seen.add(path)
+        return value
+
+    def _mend(self, error: json.JSONDecodeError) -> str:
+        for pattern, mend in _SYNTAX_MENDS.items():
+            if re.compile(pattern).match(self._text, error.pos):
+                return mend
+        if re.search(r",\s*$", self._text[: error.pos]) and self._text[error.pos :][:1] in "]}":
+            return "remove the last comma, or add what should follow it"
+        if error.pos >= len(self._text.rstrip()):
+            return "it ends early; close its brackets"
+        if error.msg == "Extra data":
+            return "more follows the first value; keep one to a file"
+        return f"{error.msg.removesuffix(' at').lower()} at column {error.colno}"
+
+    def _places(self) -> Iterator[tuple[KeyPath, int]]:
+        """Where each key and list item starts. The text is known to be valid."""
+        path: list[str | int] = []
+        previous = ""
+        for match in _TOKEN.finditer(self._text):
+            token = match[0]
+            if token in ("}", "]"):
+                path.pop()
+            elif previous in ("{", "[", ","):
+                last = path[-1]
+                path[-1] = last + 1 if isinstance(last, int) else json.loads(token)
+                yield tuple(path), match.start()
+            if token in ("{", "["):
+                path.append("" if token == "{" else -1)
+            previous = token
+
+    def _error_at(self, offset: int, problem: str) -> ConfigError:
+        line = self._text.count("\n", 0, offset) + 1
+        return ConfigError(f"{self._name}:{line}: {problem}")

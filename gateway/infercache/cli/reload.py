@@ -1,0 +1,59 @@
+"""Keeps a running gateway's rules in step with its configuration file."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from infercache.config import yaml_text
+from infercache.config.errors import ConfigError
+from infercache.config.loader import config_file, load_settings
+from infercache.config.settings import Settings
+from infercache.config.watch import FileWatch
+from infercache.telemetry.logs import log
+
+_POLL_SECONDS = 1.0
+
+
+class Reloader:
+    """`settings` are those to start with. The same flags and variables win over each new file."""
+
+    def __init__(self, flags: Mapping[str, Any], environ: Mapping[str, str]) -> None:
+        self._flags, self._environ = flags, environ
+        self._asked = asyncio.Event()
+        self._watch = content = None
+        file = config_file(flags, environ)
+        if file and file.is_file():  # a pipe can be read only once
+            content = yaml_text.read_bytes(file)
+            self._watch = FileWatch(file, content)
+        self.settings = load_settings(flags, environ, content)
+
+    def ask(self) -> None:
+        """Reloads without waiting for a change."""
+        self._asked.set()
+
+    async def run(self, adopt: Callable[[Settings], None]) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._asked.wait(), _POLL_SECONDS)
+            try:
+                await self.poll(adopt)
+            except Exception:
+                log.exception("rules not reloaded")
+
+    async def poll(self, adopt: Callable[[Settings], None]) -> None:
+        asked = self._asked.is_set()
+        self._asked.clear()
+        if self._watch is None:
+            if asked:
+                log.warning("nothing to reload", mend="start with --config and a regular file")
+            return
+        try:
+            if settings := await asyncio.to_thread(self._load, self._watch, asked):
+                adopt(settings)
+        except ConfigError as error:
+            log.error("rules not reloaded; the old ones stay", why=str(error))
+
+    def _load(self, watch: FileWatch, at_once: bool) -> Settings | None:
+        content = watch.new_content(at_once)
+        return None if content is None else load_settings(self._flags, self._environ, content)

@@ -1,0 +1,106 @@
+"""`infercache stats`: what the calls have come to, as tables or as JSON."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import click
+from google.protobuf.json_format import MessageToDict
+
+from infercache.cli.admin_options import with_fleet
+from infercache.cli.fleet import Fleet
+from infercache.cli.tables import print_table
+from infercache.config.units import format_size
+from infercache.telemetry.outcomes import Status
+from infercache_protos import admin
+
+Replies = dict[str, admin.StatsResponse]
+
+_MODEL_HEADINGS = "model,state,calls,hits,misses,bypassed,hit ratio,time saved,entries,size"
+_SHADOW_HEADINGS = "shadow model,lookups,would hit,hit ratio,would save,would differ"
+_TIER_HEADINGS = "gateway,tier,entries,size,capacity,evictions"
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print each gateway's figures as JSON.")
+@with_fleet
+def stats(fleet: Fleet, as_json: bool) -> None:
+    """Show each model's hit ratio and the time saved, summed over the gateways."""
+    show = _print_json if as_json else _print_tables
+    fleet.ask("Stats", admin.StatsRequest(), admin.StatsResponse, show)
+
+
+def _print_json(replies: Replies) -> None:
+    by_gateway = {
+        address: MessageToDict(
+            reply, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
+        )
+        for address, reply in replies.items()
+    }
+    click.echo(json.dumps(by_gateway, indent=2))
+
+
+def _print_tables(replies: Replies) -> None:
+    models = defaultdict(list)
+    for reply in replies.values():
+        for model in reply.models:
+            models[model.name].append(model)
+    groups = [models[name] for name in sorted(models)]
+    shadows = [_shadow_row(group) for group in groups if any(m.shadow.lookups for m in group)]
+    tiers = [_tier_row(at, tier) for at, reply in replies.items() for tier in reply.tiers]
+    replicas = [
+        [address, upstream.name, replica.address, "up" if replica.reachable else "down"]
+        for address, reply in replies.items()
+        for upstream in reply.upstreams
+        for replica in upstream.replicas
+    ]
+    for headings, rows in [
+        (_MODEL_HEADINGS, [_model_row(group) for group in groups]),
+        (_SHADOW_HEADINGS, shadows),
+        (_TIER_HEADINGS, tiers),
+        ("gateway,upstream,replica,state", replicas),
+    ]:
+        if rows:
+            print_table(headings.split(","), rows)
+            click.echo()
+
+
+def _model_row(group: Sequence[admin.ModelStats]) -> list[str]:
+    calls: Counter[str] = Counter()
+    for model in group:
+        calls.update(dict(model.calls_by_status))
+    misses, bypassed = calls[Status.MISS], calls[Status.BYPASS]
+    hits = calls.total() - misses - bypassed
+    return [
+        group[0].name,
+        ", ".join(sorted({model.bypass_reason or "cached" for model in group})),
+        *map(str, (calls.total(), hits, misses, bypassed)),
+        _ratio(hits, hits + misses),
+        _duration(sum(model.seconds_saved for model in group)),
+        str(sum(model.entries for model in group)),
+        format_size(sum(model.bytes for model in group)),
+    ]
+
+
+def _shadow_row(group: Sequence[admin.ModelStats]) -> list[str]:
+    lookups = sum(model.shadow.lookups for model in group)
+    hits = sum(model.shadow.hits for model in group)
+    saved = _duration(sum(model.shadow.seconds_saved for model in group))
+    differed = sum(model.shadow.differed for model in group)
+    return [group[0].name, str(lookups), str(hits), _ratio(hits, lookups), saved, str(differed)]
+
+
+def _tier_row(address: str, tier: admin.TierStats) -> list[str]:
+    sizes = map(format_size, (tier.bytes, tier.capacity))
+    return [address, tier.name, str(tier.entries), *sizes, str(tier.evictions)]
+
+
+def _ratio(part: int, whole: int) -> str:
+    return f"{part / whole:.1%}" if whole else "-"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length in (("h", 3600), ("m", 60), ("s", 1)):
+        if seconds >= length:
+            return f"{seconds / length:.1f}{unit}"
+    return f"{seconds * 1000:.0f}ms"
