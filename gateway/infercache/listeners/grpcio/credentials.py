@@ -20,7 +20,9 @@ def server_credentials(tls: ListenerTls) -> grpc.ServerCredentials:
         return None if in_use is before else in_use
 
     return grpc.dynamic_ssl_server_credentials(
-        in_use, if_changed, require_client_authentication=tls.client_ca_file is not None
+        in_use,
+        if_changed,  # type: ignore[arg-type]  # the stubs lack None, which means "no change"
+        require_client_authentication=tls.client_ca_file is not None,
     )
 
 

@@ -78,8 +78,7 @@ class GrpcioListener(grpc.GenericRpcHandler):
                 self._server.add_secure_port(address, self._credentials)
         except RuntimeError:
             raise ConfigError(
-                f"listener: grpcio cannot listen on {address}: the port was taken, or it does not "
-                "support the key in tls.key_file; use an RSA or P-256 key, or --listener nghttp2"
+                f"listener: grpcio cannot listen on {address}; choose another address"
             ) from None
         await self._server.start()
 
