@@ -1,5 +1,6 @@
 """What only the ngh2 listener does itself: gRPC's framing, and the limits on a connection."""
 
+import struct
 import time
 
 import ngh2
@@ -8,8 +9,8 @@ import pytest
 from infercache.wire.methods import MODEL_INFER
 from infercache.wire.status import Code
 from tests.support.harness import request_for
-from tests.support.raw_h2 import frame
-from tests.support.scripted import until
+from tests.support.raw_h2 import RawStream, frame
+from tests.support.scripted import Step, until
 
 ECHO = "/test.Service/Echo"
 REQUEST = frame(request_for().SerializeToString())
@@ -134,3 +135,58 @@ async def test_an_idle_connection_is_sent_away(connect, harness):
     harness.gateway.listener.enforce_time_limits(time.monotonic() + 3601)
     await until(lambda: idle.lost)
     assert {event.error_code for event in idle.seen(ngh2.GoAwayReceived)} == {0}
+
+
+@pytest.mark.parametrize("path", [MODEL_INFER, ECHO])
+@pytest.mark.parametrize("end", [True, False])
+async def test_data_a_reset_and_a_goaway_in_one_read(raw, connect, path, end, caplog):
+    leaving = await connect()
+    stream_id = leaving.h2.send_request(
+        [
+            *((b":method", b"POST"), (b":scheme", b"http"), (b":authority", b"a")),
+            *((b":path", path.encode()), (b"content-type", b"application/grpc")),
+        ]
+    )
+    leaving.streams[stream_id] = RawStream(stream_id)
+    leaving.h2.send_data(stream_id, REQUEST, end_stream=end)
+    request = leaving.h2.data_to_send()
+    leaving.h2.reset_stream(stream_id)
+    goaway = struct.pack(">IBIII", 8 << 8 | 7, 0, 0, 0, 0)
+    leaving.transport.write(request + leaving.h2.data_to_send() + goaway)
+    await until(lambda: leaving.lost)
+    assert not [record for record in caplog.records if record.name == "asyncio"]
+
+
+@pytest.mark.parametrize(("unread_for", "survives"), [(0, True), (121, False)])
+async def test_a_full_socket_is_timed_from_when_it_filled(
+    connect, harness, upstream, unread_for, survives
+):
+    raw, server = await connect(), harness.gateway.listener
+    (connection,) = server._connections
+    raw.h2.update_settings({ngh2.Setting.INITIAL_WINDOW_SIZE: 1 << 30})
+    raw.h2.set_local_window_size(1 << 30)
+    gate = upstream.hold()
+    upstream.script(Step(reply=bytes(24 << 20)))
+    stream = raw.call(MODEL_INFER, REQUEST, [(b"cache-control", b"no-store")])
+    await gate.reached()
+    raw.transport.pause_reading()
+    connection.now -= 1000  # the call was long, and the client had nothing to say
+    gate.open()
+    await until(lambda: connection.paused)
+    for round_ in (0, 1, 2):
+        server.enforce_time_limits(time.monotonic() + round_ * unread_for)
+    raw.transport.resume_reading()
+    await until(lambda: stream.closed or raw.lost)
+    assert (len(stream.data) == 5 + (24 << 20)) is survives
+
+
+async def test_a_stream_that_is_never_read_times_out(connect, harness):
+    deaf, server = await connect(auto_window_update=False), harness.gateway.listener
+    stream = deaf.open(ECHO)
+    deaf.send(stream, frame(bytes(1 << 20)))
+    await until(lambda: stream.data)
+    server.enforce_time_limits(time.monotonic() + 121)
+    await until(lambda: not server.calls_in_flight)
+    server.enforce_time_limits(time.monotonic() + 242)
+    assert (await stream.ended()).error_code == ngh2.ErrorCode.ENHANCE_YOUR_CALM
+    await until(lambda: not server.bytes_in_flight)

@@ -3,12 +3,19 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from contextvars import ContextVar
 
 from infercache.http2.endpoint import Endpoint
 from infercache.wire.framing import PREFIX, Deframer
 from infercache.wire.status import Code, RpcError, failure
 
 _CHUNK_OVERHEAD = 64
+
+charge_for_replies: ContextVar[Callable[[int], None]] = ContextVar(
+    "charge_for_replies", default=lambda _size: None
+)
+"""A listener sets this in a stream's task, to be told of the bytes that upstream streams opened
+there hold. It must not raise, and it writes off what is still charged when its call ends."""
 
 
 class Inbox:
@@ -19,7 +26,7 @@ class Inbox:
         endpoint: Endpoint,
         stream_id: int,
         deframer: Deframer,
-        charge: Callable[[int], None] = lambda _size: None,
+        charge: Callable[[int], None],
     ) -> None:
         self.deframer = deframer
         self.half_sent_since: float | None = None
@@ -30,6 +37,8 @@ class Inbox:
         self._messages: deque[tuple[bool, bytes]] = deque()
         self._arrived = asyncio.Event()
         self._ended = self._whole = False
+        self._last_size = 0
+        """The last message stays charged: its reader holds it until the next one comes."""
 
     def push(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
@@ -60,8 +69,12 @@ class Inbox:
             else:
                 return None
         compressed, message = self._messages.popleft()
-        self._charge(-len(message) - PREFIX.size)
-        return self.deframer.inflate(message) if compressed else message
+        released = self._last_size + len(message) + PREFIX.size
+        if compressed:
+            message = self.deframer.inflate(message)
+        self._last_size = len(message)
+        self._charge(len(message) - released)
+        return message
 
     def _take_chunk(self) -> None:
         chunk = self._chunks.popleft()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from infercache.http2.endpoint import Endpoint
 from infercache.http2.grpc_headers import reply_from
-from infercache.http2.inbox import Inbox
+from infercache.http2.inbox import Inbox, charge_for_replies
 from infercache.wire.framing import Deframer
 from infercache.wire.metadata import end_to_end
 from infercache.wire.status import Code, Metadata, Reply, RpcError, failure
@@ -77,7 +77,7 @@ class UnaryCall(UpstreamCall):
 class UpstreamStream(UpstreamCall):
     def __init__(self, endpoint: Endpoint, stream_id: int) -> None:
         super().__init__(endpoint, stream_id)
-        self.inbox = Inbox(endpoint, stream_id, self._deframer)
+        self.inbox = Inbox(endpoint, stream_id, self._deframer, charge_for_replies.get())
         self._answered = asyncio.Event()
 
     def on_headers(self, headers: Metadata, end: bool) -> None:

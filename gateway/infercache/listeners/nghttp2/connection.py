@@ -45,7 +45,8 @@ class Connection(Endpoint):
         self._refusal: Reply | None = None
         self._held = self._queued = 0
         self._to_reset: set[int] = set()
-        self._idle_since = self.now
+        self._idle_since = self._unread_since = self.now
+        self._unread = 0
         self._leaving_since: float | None = None
         self._final_goaway_sent = False
 
@@ -61,6 +62,7 @@ class Connection(Endpoint):
     def pause_writing(self) -> None:
         super().pause_writing()
         self.transport.pause_reading()
+        self._unread_since, self._unread = time.monotonic(), self.transport.get_write_buffer_size()
 
     def resume_writing(self) -> None:
         super().resume_writing()
@@ -133,7 +135,10 @@ class Connection(Endpoint):
         limits, silence = self.limits, now - self.now
         if self.closed or self.paused:
             unread = self.transport.get_write_buffer_size()
-            if silence > (limits.transfer_time if unread else _LINGER_SECONDS):
+            if unread < self._unread:  # the client is slow, but it reads
+                self._unread_since, self._unread = now, unread
+            stalled = min(silence, now - self._unread_since)
+            if stalled > (limits.transfer_time if unread else _LINGER_SECONDS):
                 self.abort("the client stopped reading")
             return
         if self._leaving_since is not None and now - self._leaving_since > _LINGER_SECONDS:
@@ -153,7 +158,7 @@ class Connection(Endpoint):
             if exchange.finished:
                 self.reset(stream_id, ErrorCode.ENHANCE_YOUR_CALM)
             else:
-                what = f"a message was left half sent for {limits.transfer_time:g} s"
+                what = f"a message was left half sent or unread for {limits.transfer_time:g} s"
                 exchange.finish(over_limit("transfer_time", what))
 
     def reset_once_sent(self, stream_id: int) -> None:
@@ -209,7 +214,10 @@ class Connection(Endpoint):
             self._unary(stream_id, call).on_data(data, end)
             return
         h2 = self.h2
-        h2.acknowledge_received_data(size + 5, stream_id)
+        try:
+            h2.acknowledge_received_data(size + 5, stream_id)
+        except ngh2.NGH2Error:
+            return  # the client closed the connection later in the same read
         try:
             reply = self._routes.unary[call.head.path](call, data[5:])
         except Exception as error:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from infercache.http2.endpoint import COPY_BELOW
 from infercache.http2.grpc_headers import NOT_GRPC, RESPONSE, trailers_of
-from infercache.http2.inbox import Inbox
+from infercache.http2.inbox import Inbox, charge_for_replies
 from infercache.listeners.guard import reply_to_exception
 from infercache.services.routes import StreamHandler, UnaryHandler
 from infercache.wire.call import Call
@@ -41,7 +41,7 @@ class Exchange:
         return self._finished_at if self.finished else None
 
     def on_data(self, data: bytes, end: bool) -> None:
-        self._connection.h2.acknowledge_received_data(len(data), self._id)
+        self._connection.acknowledge(self._id, len(data))
 
     def finish(self, reply: Reply) -> None:
         """Sends the status. Only the first one counts."""
@@ -126,7 +126,7 @@ class UnaryExchange(Exchange):
         return super().waiting_since or (None if self.client_done else self._call.started)
 
     def on_data(self, data: bytes, end: bool) -> None:
-        self._connection.h2.acknowledge_received_data(len(data), self._id)
+        self._connection.acknowledge(self._id, len(data))
         if self.finished:
             return
         self.client_done = end
@@ -174,6 +174,8 @@ class UnaryExchange(Exchange):
 
 
 class StreamExchange(Exchange):
+    _sending_since: float | None = None
+
     def __init__(
         self, connection: "Connection", stream_id: int, call: Call, handler: StreamHandler
     ) -> None:
@@ -184,7 +186,7 @@ class StreamExchange(Exchange):
     @property
     def waiting_since(self) -> float | None:
         """Between messages, a stream may be silent for as long as it likes."""
-        return super().waiting_since or self._inbox.half_sent_since
+        return super().waiting_since or self._sending_since or self._inbox.half_sent_since
 
     def on_data(self, data: bytes, end: bool) -> None:
         if self.finished:
@@ -221,4 +223,18 @@ class StreamExchange(Exchange):
         if self.finished:
             raise asyncio.CancelledError
         self._send_message((), message)
+        self._sending_since = monotonic()
         await self._connection.drained(self._id)
+        self._sending_since = None
+
+    async def _run(self, handling: Awaitable[Reply]) -> None:
+        charge_for_replies.set(self._charge_for_replies)
+        await super()._run(handling)
+
+    def _charge_for_replies(self, size: int) -> None:
+        """Ends the call itself: the handler may be stuck sending to a client that does not read."""
+        if not self.finished:
+            try:
+                self._charge(size)
+            except RpcError as error:
+                self.finish(error.reply)
