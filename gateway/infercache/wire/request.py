@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from google.protobuf.message import DecodeError
 
 from infercache.telemetry.outcomes import Reason
+from infercache.wire.bulk import is_cheap_to_parse, without_tensors
 from infercache.wire.scan import REQUEST_RAW_TAG, UnscannableError, scan
 from infercache_protos import inference
 
@@ -30,6 +31,8 @@ class Envelope:
 
     def __init__(self, serialized: bytes) -> None:
         self.bypass: Reason | None = None
+        if len(serialized) > _PARSE_WHOLE_BYTES and not is_cheap_to_parse(serialized):
+            serialized, self.bypass = without_tensors(serialized), Reason.TOO_LARGE
         try:
             self.parsed = inference.ModelInferRequest.FromString(serialized)
         except DecodeError:

@@ -36,7 +36,7 @@ def scan(message: bytes, raw_tag: int) -> tuple[bytes, bytes, list[bytes | memor
             length = message[position + 1]
             start = position + 2
             if length > 0x7F:
-                length, start = _long_length(message, position + 1)
+                length, start = long_length(message, position + 1)
             end = start + length
             if tag == raw_tag:
                 tensors.append(
@@ -63,7 +63,7 @@ def scan(message: bytes, raw_tag: int) -> tuple[bytes, bytes, list[bytes | memor
     raise UnscannableError(envelope + message[copied:position], tag >> 3 > raw_tag >> 3)
 
 
-def _long_length(message: bytes, position: int) -> tuple[int, int]:
+def long_length(message: bytes, position: int) -> tuple[int, int]:
     """A length of up to five bytes, and where it ends."""
     length = 0
     for shift in (0, 7, 14, 21, 28):
