@@ -1,0 +1,24 @@
+"""A short, seeded run of each fuzzer."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.fuzz.targets import TARGETS
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_seeded_slice_finds_nothing(target, tmp_path, pytestconfig):
+    run = subprocess.run(
+        [sys.executable, "-m", "tests.fuzz.run", target, tmp_path, "-seed=1", "-runs=3000"],
+        cwd=pytestconfig.rootpath,
+        env={**os.environ, "PYTHONHASHSEED": "0"},
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "Done 3000 " in run.stderr
+    assert "NEW" in run.stderr, "the code under test is not instrumented"

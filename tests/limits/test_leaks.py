@@ -1,0 +1,55 @@
+"""What callers abandon or invent leaves nothing behind."""
+
+import asyncio
+import time
+
+import grpc
+
+from infercache.wire.methods import MODEL_INFER, inference_method
+from tests.limits.traffic import DEAF, framed_request, in_flight, settled
+from tests.support.harness import request_for
+from tests.support.process import Metrics, http_get
+from tests.support.scripted import until
+
+
+async def test_ten_thousand_abandoned_calls_and_streams(harness, upstream, connect):
+    gate, request = upstream.hold(), framed_request()
+    for batch in range(20):
+        raw = await connect()
+        # Some wait upstream, and the rest on a fill or on the remainder of their own message.
+        streams = [raw.call(DEAF, request) for _ in range(25)]
+        bypass = [(b"cache-control", b"no-store")]
+        streams += [raw.call(MODEL_INFER, request, bypass) for _ in range(25)]
+        streams += [raw.call(MODEL_INFER, framed_request(b"%d" % batch)) for _ in range(250)]
+        for _ in range(200):
+            streams.append(raw.open(MODEL_INFER))
+            raw.send(streams[-1], request[:-1])
+        await until(lambda: in_flight(harness.gateway)[0] >= 300)
+        if batch % 2:
+            raw.transport.abort()
+        else:
+            for stream in streams:
+                raw.reset(stream)
+        await until(lambda: in_flight(harness.gateway)[:2] == (0, 0))
+    gate.open()
+    await settled(harness.gateway)
+    assert (await harness.infer(request_for(b"7"))).status == "hit"
+
+
+async def test_invented_model_names(harness, upstream):
+    async def invent(numbers):
+        calls = [harness.infer(request_for(model=f"invented-{number}")) for number in numbers]
+        assert {result.code for result in await asyncio.gather(*calls)} == {
+            grpc.StatusCode.NOT_FOUND
+        }
+        url = f"http://{harness.gateway.http_address}/metrics"
+        return Metrics(await asyncio.to_thread(http_get, url))
+
+    started = time.monotonic()
+    before, after = await invent(range(50)), await invent(range(50, 500))
+    assert "invented" not in after.text and len(after.samples) == len(before.samples)
+    gateway = harness.gateway
+    assert set(gateway.models.known) == set(gateway.catalogs["default"].models) == {"m"}
+    allowance = 32 + 4 * (time.monotonic() - started)
+    for method in ("ModelReady", "ModelMetadata", "ModelConfig", "RepositoryIndex"):
+        assert len(upstream.calls_to(inference_method(method))) <= allowance + 2

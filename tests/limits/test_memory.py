@@ -1,0 +1,111 @@
+"""Bad input to a real gateway process: each gets a status, and its peak memory stays low."""
+
+import asyncio
+import gzip
+import re
+import struct
+from pathlib import Path
+
+import grpc
+import pytest
+
+from infercache.wire.methods import MODEL_INFER
+from infercache.wire.scan import delimited
+from infercache.wire.status import Code
+from tests.limits.traffic import ECHO, FLOOD, GZIP, MIB
+from tests.support.harness import AsyncClient, request_for
+from tests.support.process import GatewayProcess
+from tests.support.raw_h2 import RawClient, frame
+from tests.support.scripted import until
+
+LIMITS = {"message_size": "16MiB", "bytes_in_flight": "64MiB"}
+HEADROOM = 128 * MIB
+
+
+def peak_memory(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) << 10
+
+
+def field(number, payload):
+    return delimited(number << 3 | 2, payload)
+
+
+def absurd_requests():
+    parameters = b"".join(b"\x22\x08\x0a\x06%06x" % number for number in range(1_000_000))
+    yield "dimensions", field(5, field(3, b"\1" * 15_000_000))
+    yield "inputs", field(5, b"") * 5_000_000
+    yield "parameters", parameters
+    yield "parameters of an input", field(5, parameters)
+    yield "empty strings", field(5, field(5, field(8, b"") * 7_000_000))
+
+
+async def malformed_protobuf(client, _raw, _upstream):
+    result = await client.infer(field(1, b"m") + b"\x2a\x7f\xff")
+    assert (result.status, "DecodeError" in result.details) == ("bypass", True), result.details
+
+
+async def lying_prefixes(_client, raw, _upstream):
+    for claimed, code in ((2**32 - 1, Code.RESOURCE_EXHAUSTED), (15 * MIB, Code.INTERNAL)):
+        streams = [raw.open(MODEL_INFER) for _ in range(100)]
+        for end, data in ((False, struct.pack(">BI", 0, claimed) + b"short"), (True, b"")):
+            for stream in streams:
+                raw.send(stream, data, end=end)
+        assert {(await stream.ended()).code for stream in streams} == {code}
+
+
+async def bombs(_client, raw, _upstream):
+    bomb = frame(gzip.compress(bytes(192 * MIB), 1), 1)
+    for path in (MODEL_INFER, ECHO):
+        stream = await raw.call(path, bomb, GZIP).ended()
+        assert stream.code == Code.RESOURCE_EXHAUSTED
+        assert "decompressed" in stream.details.lower()
+
+
+async def absurd_shapes(client, _raw, upstream):
+    async def refuse(context):
+        await context.read()
+        await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "absurd")
+
+    upstream.handlers[MODEL_INFER] = refuse
+    huge = request_for()
+    huge.inputs[0].shape[:] = [2**62, 2**62, -1]
+    assert (await client.infer(huge)).details == "absurd"
+    for name, fields in absurd_requests():
+        result = await client.infer(field(1, b"m") + fields)
+        assert (result.details, result.status) == ("absurd", "bypass"), name
+    del upstream.handlers[MODEL_INFER]
+
+
+async def unread_streams(_client, raw, upstream):
+    """Uncounted, they would hold 4 MiB each."""
+    async with RawClient(raw.address, auto_window_update=False) as deaf:
+        for _ in range(64):
+            deaf.open(FLOOD)
+        await until(lambda: sum(call.cancelled for call in upstream.calls_to(FLOOD)) >= 32)
+
+
+@pytest.mark.timeout(60)
+async def test_bad_input_is_answered_in_bounded_memory(upstream, listener):
+    process = GatewayProcess(
+        "--upstream",
+        upstream.address,
+        "--model",
+        "m",
+        config={"limits": LIMITS, "listener": listener},
+    )
+    try:
+        await asyncio.to_thread(process.start)
+        async with AsyncClient(process.address) as client, RawClient(process.address) as raw:
+            await client.infer()
+            ceiling = peak_memory(process) + HEADROOM
+            senders = [malformed_protobuf, lying_prefixes, bombs, absurd_shapes]
+            if listener == "nghttp2":  # grpcio's does not count what an upstream sends ahead
+                senders.append(unread_streams)
+            for send in senders:
+                await send(client, raw, upstream)
+                assert (await client.infer()).status == "hit", send.__name__
+                assert peak_memory(process) < ceiling, send.__name__
+        assert "Traceback" not in process.log
+    finally:
+        await asyncio.to_thread(process.close)
