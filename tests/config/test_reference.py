@@ -3,7 +3,10 @@
 import re
 from pathlib import Path
 
+from infercache.cli.explain import explain
+from infercache.cli.purge import purge
 from infercache.cli.serve import serve
+from infercache.cli.stats import stats
 from infercache.config import environment, schema
 from infercache.config.loader import SHORTHANDS, load_settings
 
@@ -15,13 +18,13 @@ def missing(names):
 
 
 def is_value(path):
-    return not (schema.keys_at(path) or schema.is_named_map(path))
+    return not (schema.keys_at(path) or schema.keys_at((*path, "NAME")))
 
 
 def test_every_key():
     paths = filter(is_value, schema.walk(["NAME"]))
     keys = [schema.dotted(path).replace("[0]", "[]") for path in paths]
-    assert "models[].match" in keys
+    assert {"models[].match", "upstreams.NAME.metadata"} <= set(keys)
     assert missing(keys) == []
 
 
@@ -33,6 +36,19 @@ def test_every_variable():
 def test_no_two_settings_share_a_variable():
     paths = [path for path in schema.walk(["default"]) if 0 not in path]
     assert len(environment.variables([])) == len(paths)
+
+
+def test_headers_are_one_variable():
+    environ = {"INFERCACHE_UPSTREAMS_DEFAULT_METADATA": "{x-key: a}"}
+    upstream = load_settings({"upstream": ["triton:8001"]}, environ).upstreams["default"]
+    assert upstream.metadata["x-key"].get_secret_value() == "a"
+    assert "INFERCACHE_UPSTREAMS_DEFAULT_METADATA_DEFAULT" not in environment.variables([])
+
+
+def test_every_admin_flag():
+    page = (Path(__file__).parents[2] / "docs" / "admin.md").read_text()
+    flags = {option.opts[0] for command in (stats, purge, explain) for option in command.params}
+    assert [flag for flag in flags if flag.startswith("-") and flag not in page] == []
 
 
 def test_every_flag():

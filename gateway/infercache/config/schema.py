@@ -32,11 +32,12 @@ def is_named_map(path: KeyPath) -> bool:
 
 
 def walk(names: Iterable[str], path: KeyPath = ()) -> Iterator[KeyPath]:
-    """Every setting and section below a path. `names` stand in for the keys of named maps."""
+    """Every setting and section below a path. `names` stand in for those of named sections."""
     names = tuple(names)
     if is_list(path):
         yield from walk(names, (*path, 0))
-    for key in names if is_named_map(path) else keys_at(path):
+    # A map of plain values, such as headers, is one setting.
+    for key in names if is_named_map(path) and keys_at((*path, "")) else keys_at(path):
         yield (*path, key)
         yield from walk(names, (*path, key))
 
