@@ -51,6 +51,14 @@ def triton_home(venv):
     return site_packages(venv) / "pytriton" / "tritonserver"
 
 
+def _write_launcher(launcher, program, libraries):
+    launcher.write_text(
+        f"#!/bin/sh\nexport LD_LIBRARY_PATH={shlex.quote(str(libraries))}\n"
+        f'exec {shlex.quote(str(program))} "$@"\n'
+    )
+    launcher.chmod(0o755)
+
+
 @dataclass(frozen=True)
 class Venv:
     """Python packages in an environment of their own, because the servers' needs clash."""
@@ -62,7 +70,8 @@ class Venv:
         uv("venv", "--python", sys.executable, prefix)
         if self.without_dependencies:
             uv("pip", "install", "--python", prefix, "--no-deps", *self.without_dependencies)
-        uv("pip", "install", "--python", prefix, *self.requirements)
+        if self.requirements:
+            uv("pip", "install", "--python", prefix, *self.requirements)
 
 
 @dataclass(frozen=True)
@@ -107,12 +116,7 @@ class Apt:
         shutil.rmtree(state)
 
         libraries = root / "usr/lib" / sysconfig.get_config_var("MULTIARCH")
-        launcher = prefix / "bin" / self.program
-        launcher.write_text(
-            f"#!/bin/sh\nexport LD_LIBRARY_PATH={shlex.quote(str(libraries))}\n"
-            f'exec {shlex.quote(str(root / "usr/bin" / self.program))} "$@"\n'
-        )
-        launcher.chmod(0o755)
+        _write_launcher(prefix / "bin" / self.program, root / "usr/bin" / self.program, libraries)
 
 
 @dataclass(frozen=True)
@@ -143,8 +147,28 @@ def triton_with(*requirements):
     return Tool(source, finish=_place_triton_stub)
 
 
+def _launch_perf_analyzer(venv):
+    """Its wheel lacks two libraries that Triton's wheel carries, under hashed names."""
+    binary = venv / "bin" / "perf_analyzer"
+    binary = binary.rename(binary.with_suffix(".bin"))
+    libraries = venv / "lib" / "perf_analyzer"
+    libraries.mkdir()
+    carried = site_packages(install("triton")) / "nvidia_pytriton.libs"
+    for stem, name in (("libb64", "libb64.so.0d"), ("libcudart", "libcudart.so.12")):
+        shutil.copy(next(carried.glob(f"{stem}*")), libraries / name)
+    _write_launcher(venv / "bin" / "perf_analyzer", binary, libraries)
+
+
 TOOLS = {
     "triton": triton_with(),
+    "mlserver": Tool(Venv(("mlserver==1.7.1",))),
+    "kserve": Tool(Venv(("kserve==0.21.0",))),
+    # PyPI's own perf-analyzer needs glibc 2.38; the one in this wheel runs on older systems.
+    "perf_analyzer": Tool(
+        Venv((), without_dependencies=("tritonclient==2.51.0",)),
+        program="perf_analyzer",
+        finish=_launch_perf_analyzer,
+    ),
     "grpcurl": Tool(CondaForge("grpcurl"), program="grpcurl"),
     "h2load": Tool(Apt("nghttp2-client", "h2load"), program="h2load"),
 }

@@ -1,0 +1,49 @@
+"""Real KServe as a child process, serving models written for the occasion."""
+
+from tritonclient.grpc import service_pb2
+
+from tests.support.calls import Client
+from tests.support.install import ROOT, install
+from tests.support.process import ServerProcess, free_address
+
+PROGRAM = ROOT / "tests/servers/programs/kserve_server.py"
+
+
+class KServe(ServerProcess):
+    """KServe on a free loopback port. `models` maps names to weights; see `PROGRAM`."""
+
+    start_timeout = 100.0
+
+    def __init__(self, models):
+        self.venv = install("kserve")
+        super().__init__()
+        self.address = free_address()
+        self.repository = self.directory / "models"
+        for name, weight in models.items():
+            self.write(name, weight)
+
+    def write(self, name, weight):
+        """Puts a model in the repository, without loading it, and returns its folder."""
+        folder = self.repository / name
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "weight").write_text(str(weight))
+        return folder
+
+    def command(self):
+        return [self.venv / "bin" / "python", PROGRAM, self.address, self.repository]
+
+    def is_ready(self):
+        with Client(self.address) as client:
+            return client.call("ServerLive", service_pb2.ServerLiveRequest()).reply is not None
+
+    @staticmethod
+    def repository_request(name):
+        """The message that loads or unloads a model. KServe reads its name from field 1."""
+        return service_pb2.RepositoryModelLoadRequest(repository_name=name)
+
+    def load(self, name):
+        """KServe 0.21 reports an error even after a load that worked, so this asks afterwards."""
+        with Client(self.address) as client:
+            outcome = client.call("RepositoryModelLoad", self.repository_request(name))
+            ready = client.call("ModelReady", service_pb2.ModelReadyRequest(name=name)).reply
+        assert ready and ready.ready, outcome.details

@@ -1,0 +1,68 @@
+"""Real MLServer as a child process, serving a model repository written for the occasion."""
+
+import json
+import shutil
+
+from tritonclient.grpc import service_pb2
+
+from tests.support.calls import Client
+from tests.support.install import ROOT, install
+from tests.support.process import ServerProcess, free_port
+
+RUNTIME = ROOT / "tests/servers/programs/mlserver_runtime.py"
+
+
+class MLServer(ServerProcess):
+    """MLServer on free loopback ports. `models` maps names to weights; see `RUNTIME`."""
+
+    start_timeout = 100.0
+
+    def __init__(self, models):
+        self.venv = install("mlserver")
+        super().__init__()
+        self.address = f"127.0.0.1:{(port := free_port())}"
+        self.repository = self.directory / "models"
+        self.repository.mkdir()
+        settings = {
+            "host": "127.0.0.1",
+            "grpc_port": port,
+            "http_port": free_port(),
+            "metrics_endpoint": None,
+            "parallel_workers": 0,
+            "debug": False,
+        }
+        (self.repository / "settings.json").write_text(json.dumps(settings))
+        self._first_models = list(models)
+        for name, weight in models.items():
+            self.write(name, weight)
+
+    def write(self, name, weight, version=""):
+        """Puts a model in the repository, without loading it, and returns its folder."""
+        folder = self.repository / name / version
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(RUNTIME, folder)
+        (folder / "weight").write_text(str(weight))
+        settings = {"name": name, "implementation": f"{RUNTIME.stem}.Scale"}
+        if version:
+            settings["parameters"] = {"version": version}
+        (folder / "model-settings.json").write_text(json.dumps(settings))
+        return folder
+
+    def command(self):
+        return [self.venv / "bin" / "mlserver", "start", self.repository]
+
+    def is_ready(self):
+        with Client(self.address) as client:
+            requests = (service_pb2.ModelReadyRequest(name=name) for name in self._first_models)
+            replies = (client.call("ModelReady", request).reply for request in requests)
+            return all(reply and reply.ready for reply in replies)
+
+    @staticmethod
+    def repository_request(name):
+        """The message that loads or unloads a model."""
+        return service_pb2.RepositoryModelLoadRequest(model_name=name)
+
+    def load(self, name):
+        with Client(self.address) as client:
+            outcome = client.call("RepositoryModelLoad", self.repository_request(name))
+        assert outcome.reply is not None, outcome.details
