@@ -137,10 +137,19 @@ class Surveyor:
         if model is None or index is None:
             listed = await self._by_metadata(name)
             model = listed if model is None else replace(model, versions=listed.versions)
-        return model if index is None else replace(model, versions=index[name])
+        if index is None:
+            return model
+        return replace(model, versions=await self._loaded_versions(name, index[name]))
 
-    async def _is_ready(self, name: str) -> bool:
-        request = inference.ModelReadyRequest(name=name)
+    async def _loaded_versions(self, name: str, indexed: frozenset[str]) -> frozenset[str]:
+        """MLServer's index shows the versions on its disk, and calls all ready if any one is."""
+        if self.server_name != "mlserver":
+            return indexed
+        known = self.served[name].versions if name in self.served else frozenset()
+        return frozenset([v for v in indexed | (known - {""}) if await self._is_ready(name, v)])
+
+    async def _is_ready(self, name: str, version: str = "") -> bool:
+        request = inference.ModelReadyRequest(name=name, version=version)
         try:
             return (await self.ask("ModelReady", request, inference.ModelReadyResponse)).ready
         except RefusedError:
