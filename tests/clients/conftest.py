@@ -1,0 +1,27 @@
+"""A small real Triton, with a gateway in front of it for each listener."""
+
+import pytest
+
+from tests.support.process import GatewayProcess
+from tests.support.triton import Triton
+from tests.triton import models
+
+
+@pytest.fixture(scope="session")
+def triton():
+    with Triton([models.DOUBLE, models.ONE_BY_ONE]) as server:
+        yield server
+
+
+@pytest.fixture(scope="session", params=["nghttp2", "grpcio"])
+def gateway(request, triton):
+    flags = ("--upstream", triton.address, "--model", "*", "--listener", request.param)
+    with GatewayProcess(*flags) as server:
+        yield server
+
+
+@pytest.fixture
+def new_hits(gateway):
+    """Counts the hits since the test began."""
+    before = gateway.requests(status="hit")
+    return lambda: gateway.requests(status="hit") - before
