@@ -30,6 +30,7 @@ from infercache.services.reflection import Reflection
 from infercache.services.relay import Relay
 from infercache.services.repository import Repository
 from infercache.services.routes import Routes
+from infercache.services.statistics import Statistics
 from infercache.services.stats import StatsReader
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
@@ -191,7 +192,9 @@ class Gateway:
     def _routes(self) -> Routes:
         routes = Routes()
         Inference(self.models, self.cache, self.counters).add_to(routes)
-        Relay(self.models).add_to(routes)
+        relay = Relay(self.models)
+        relay.add_to(routes)
+        Statistics(relay.about_one_model, self.counters).add_to(routes)
         Repository(self.models, self.invalidation, self._background).add_to(routes)
         self.health.add_to(routes)
         Reflection([INFERENCE_SERVICE, HEALTH_SERVICE]).add_to(routes)

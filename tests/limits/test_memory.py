@@ -99,9 +99,7 @@ async def test_bad_input_is_answered_in_bounded_memory(upstream, listener):
         async with AsyncClient(process.address) as client, RawClient(process.address) as raw:
             await client.infer()
             ceiling = peak_memory(process) + HEADROOM
-            senders = [malformed_protobuf, lying_prefixes, bombs, absurd_shapes]
-            if listener == "nghttp2":  # grpcio's does not count what an upstream sends ahead
-                senders.append(unread_streams)
+            senders = [malformed_protobuf, lying_prefixes, bombs, absurd_shapes, unread_streams]
             for send in senders:
                 await send(client, raw, upstream)
                 assert (await client.infer()).status == "hit", send.__name__

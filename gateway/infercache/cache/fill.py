@@ -57,6 +57,7 @@ class Filler:
             if fill.reply.transient and not last_chance:
                 continue  # the first waiter to wake starts a new flight, and the rest join it
             if reply := fill.reply_for(query.request.id):
+                query.scope.counts.spared += not reply.code
                 return labelled(reply, outcome(Status.COALESCED, fill.reason))
             break
         if refusal := self._flights.refusal(len(query.request.message)):

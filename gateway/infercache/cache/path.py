@@ -80,4 +80,5 @@ class Cache:
         now = self._clock()
         if not is_fresh(entry, query.model.rule, query.call.head.control, now, grace):
             return None
+        query.scope.counts.spared += 1
         return from_entry(entry, query.request.id, Status.STALE, "local", now)

@@ -19,7 +19,7 @@ from infercache.wire.status import Code, Reply, RpcError, failure
 from infercache_protos import inference
 
 _ABOUT_THE_SERVER = ("ServerLive", "ServerReady", "ServerMetadata", "RepositoryIndex")
-_ABOUT_ONE_MODEL = ("ModelReady", "ModelMetadata", "ModelConfig", "ModelStatistics")
+_ABOUT_ONE_MODEL = ("ModelReady", "ModelMetadata", "ModelConfig")
 
 
 class Relay:
@@ -29,13 +29,13 @@ class Relay:
 
     def add_to(self, routes: Routes) -> None:
         for name in _ABOUT_ONE_MODEL:
-            routes.unary[inference_method(name)] = self._about_one_model
+            routes.unary[inference_method(name)] = self.about_one_model
         for name in _ABOUT_THE_SERVER:
             routes.unary[inference_method(name)] = self._ask
         routes.streams[MODEL_STREAM_INFER] = self._stream_infer
         routes.fallback = self._server_wide
 
-    async def _about_one_model(self, call: Call, message: bytes) -> Reply:
+    async def about_one_model(self, call: Call, message: bytes) -> Reply:
         name = ""
         with contextlib.suppress(DecodeError):  # the upstream words the refusal
             name = inference.ModelReadyRequest.FromString(message).name  # field 1 in them all

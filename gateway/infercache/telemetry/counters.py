@@ -15,6 +15,8 @@ class LookupCounts:
 
     hits: int = 0
     misses: int = 0
+    spared: int = 0
+    """Misses that were answered all the same, by another's fill or a stale entry."""
     hit_ns: int = 0
     miss_ns: int = 0
     insert_ns: int = 0

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import grpc
 
 from infercache.config.settings import Limits
+from infercache.http2.inbox import charge_for_replies
 from infercache.listeners.budget import ByteBudget
 from infercache.listeners.grpcio.metadata import to_grpcio
 from infercache.services.routes import UnaryHandler
@@ -35,7 +36,11 @@ class Exchange:
         self._limits = limits
         self._budget = budget
         self._usage = usage
-        self._request_size = 0
+        self._request_size = self._unread_replies = 0
+        self._task = asyncio.current_task()
+        self.overrun: Reply | None = None
+        """Why the call was cancelled, if it was for a limit."""
+        charge_for_replies.set(self._charge_for_replies)
         self._responded = self._closed = False
 
     async def answer(self, call: Call, handler: UnaryHandler) -> Reply:
@@ -100,7 +105,21 @@ class Exchange:
 
     def close(self) -> None:
         self._hold_request(0)
+        self._charge_for_replies(-self._unread_replies)
         self._closed = True
+
+    def _charge_for_replies(self, size: int) -> None:
+        """Ends the call itself: the handler may be stuck sending to a client that does not read."""
+        if self._closed:
+            return
+        self._unread_replies += size
+        self._charge(size)
+        if size > 0 and self.overrun is None and self._task is not None:
+            try:
+                self._budget.check(self._usage.held)
+            except RpcError as error:
+                self.overrun = error.reply
+                self._task.cancel()
 
     async def _read(self) -> bytes | None:
         try:

@@ -115,7 +115,13 @@ class GrpcioListener(grpc.GenericRpcHandler):
                 reply = error.reply
             else:
                 call = Call(head, headers, time.monotonic(), host_of(peer))
-                reply = await self._handle(call, exchange)
+                try:
+                    reply = await self._handle(call, exchange)
+                except asyncio.CancelledError:
+                    if exchange.overrun is None:
+                        raise
+                    task.uncancel()
+                    reply = exchange.overrun
             await exchange.finish(reply)
         finally:
             exchange.close()
