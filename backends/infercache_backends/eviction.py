@@ -64,6 +64,14 @@ class Gdsf(Generic[Item]):
             self._queue.remove(item.place)
             item.place = None
 
+    def lowest_priority(self) -> float:
+        """No item's is lower. IndexError if there is none."""
+        return self._queue[0][0]
+
+    def front(self) -> Item:
+        """The victim, unless it was used since it was queued."""
+        return self._queue[0][2]
+
     def evict(self) -> Item:
         """Remove and return the item of lowest priority; IndexError if there is none.
 
@@ -73,7 +81,7 @@ class Gdsf(Generic[Item]):
         for _ in range(MAX_MOVES):
             queued_at, _, item = self._queue.pop(0)
             # Never past an item still queued: priorities must only rise.
-            self.clock = queued_at
+            self.clock = max(self.clock, queued_at)
             priority = item.clock + item.frequency * item.worth
             if priority <= queued_at:
                 item.place = None

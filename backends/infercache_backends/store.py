@@ -1,7 +1,10 @@
-"""The words in which a store answers."""
+"""What a slow store must do, and the words in which every store answers."""
 
+from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+
+from infercache_backends.entry import Entry
 
 
 class Admission(Enum):
@@ -9,10 +12,66 @@ class Admission(Enum):
 
     STORED = "stored"
     TOO_LARGE = "too-large"
+    FULL = "full"
 
 
 class Usage(NamedTuple):
-    """What one group holds in a store."""
+    """What a store, or one group in it, holds."""
 
     entries: int
     bytes: int
+
+
+class Occupancy(NamedTuple):
+    """How full a store is. What it cannot tell is zero."""
+
+    entries: int = 0
+    bytes: int = 0
+    capacity: int = 0
+    evictions: int = 0
+
+
+class StoreError(Exception):
+    """The store failed. The message is fit for a log: it holds no credential."""
+
+
+class Store(Protocol):
+    """Entries by key. Every coroutine raises StoreError when it fails, and nothing else."""
+
+    name: str
+    max_entry_size: int
+    occupancy: Occupancy
+
+    @property
+    def damaged(self) -> int:
+        """Entries that failed their checks, and so were misses."""
+
+    async def open(self) -> None: ...
+
+    async def get_many(self, keys: Sequence[bytes], now: float) -> list[Entry | None]: ...
+
+    async def put_many(self, entries: Sequence[Entry], now: float) -> None: ...
+
+    async def tidy(self, generations: Mapping[str, bytes], now: float) -> None:
+        """A bounded share of housekeeping. `generations` has the live one of some groups."""
+
+    async def close(self) -> None: ...
+
+
+class Records(Protocol):
+    """Small values that are never evicted for room, by table and name."""
+
+    name: str
+
+    async def read(self, table: str, names: Sequence[str] | None = None) -> dict[str, bytes]:
+        """Those of `names` that exist, or the whole table."""
+
+    async def write(self, table: str, values: Mapping[str, bytes]) -> None: ...
+
+    async def create(self, table: str, values: Mapping[str, bytes]) -> dict[str, bytes]:
+        """Writes those that do not exist, and returns what each holds now."""
+
+    async def erase(self, table: str, names: Collection[str]) -> None: ...
+
+    async def incarnation(self, table: str) -> bytes:
+        """Changes whenever the table may have gone back in time, as on a restart or a failover."""

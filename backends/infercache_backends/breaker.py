@@ -1,0 +1,41 @@
+"""Stops calling a store that keeps failing, and tries it again now and then."""
+
+import time
+from collections.abc import Callable
+
+_FAILURES_TO_OPEN = 3
+_RETRY_SECONDS = 1.0
+
+
+class Breaker:
+    def __init__(
+        self, on_change: Callable[[str], None], clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        """`on_change` gets the problem when the breaker opens, and "" when it closes."""
+        self.is_open = False
+        self.failures = 0
+        self._on_change = on_change
+        self._clock = clock
+        self._in_a_row = 0
+        self._retry_at = 0.0
+
+    def retry_is_due(self) -> bool:
+        """True at most once a second while it is open."""
+        if not self.is_open or self._clock() < self._retry_at:
+            return False
+        self._retry_at = self._clock() + _RETRY_SECONDS
+        return True
+
+    def succeeded(self) -> None:
+        self._in_a_row = 0
+        if self.is_open:
+            self.is_open = False
+            self._on_change("")
+
+    def failed(self, problem: str) -> None:
+        self.failures += 1
+        self._in_a_row += 1
+        self._retry_at = self._clock() + _RETRY_SECONDS
+        if self._in_a_row >= _FAILURES_TO_OPEN and not self.is_open:
+            self.is_open = True
+            self._on_change(problem)
