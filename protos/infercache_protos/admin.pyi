@@ -101,18 +101,20 @@ class ShadowStats(_message.Message):
     def __init__(self, lookups: _Optional[int] = ..., hits: _Optional[int] = ..., differed: _Optional[int] = ..., seconds_saved: _Optional[float] = ...) -> None: ...
 
 class TierStats(_message.Message):
-    __slots__ = ("name", "entries", "bytes", "capacity", "evictions")
+    __slots__ = ("name", "entries", "bytes", "capacity", "evictions", "failing")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
     BYTES_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
     EVICTIONS_FIELD_NUMBER: _ClassVar[int]
+    FAILING_FIELD_NUMBER: _ClassVar[int]
     name: str
     entries: int
     bytes: int
     capacity: int
     evictions: int
-    def __init__(self, name: _Optional[str] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., capacity: _Optional[int] = ..., evictions: _Optional[int] = ...) -> None: ...
+    failing: bool
+    def __init__(self, name: _Optional[str] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., capacity: _Optional[int] = ..., evictions: _Optional[int] = ..., failing: _Optional[bool] = ...) -> None: ...
 
 class UpstreamStats(_message.Message):
     __slots__ = ("name", "replicas")
@@ -175,3 +177,104 @@ class ExplainResponse(_message.Message):
     key: str
     key_parts: _containers.RepeatedCompositeFieldContainer[ExplainResponse.KeyPart]
     def __init__(self, status: _Optional[str] = ..., reason: _Optional[str] = ..., explanation: _Optional[str] = ..., tier: _Optional[str] = ..., age_seconds: _Optional[int] = ..., key: _Optional[str] = ..., key_parts: _Optional[_Iterable[_Union[ExplainResponse.KeyPart, _Mapping]]] = ...) -> None: ...
+
+class PinRequest(_message.Message):
+    __slots__ = ("call", "metadata_files")
+    class MetadataFilesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    METADATA_FILES_FIELD_NUMBER: _ClassVar[int]
+    call: ClientCall
+    metadata_files: _containers.ScalarMap[str, str]
+    def __init__(self, call: _Optional[_Union[ClientCall, _Mapping]] = ..., metadata_files: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class PinResponse(_message.Message):
+    __slots__ = ("pin", "keeping")
+    PIN_FIELD_NUMBER: _ClassVar[int]
+    KEEPING_FIELD_NUMBER: _ClassVar[int]
+    pin: PinInfo
+    keeping: str
+    def __init__(self, pin: _Optional[_Union[PinInfo, _Mapping]] = ..., keeping: _Optional[str] = ...) -> None: ...
+
+class PinInfo(_message.Message):
+    __slots__ = ("id", "model", "bytes", "kept_in", "problem")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    KEPT_IN_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    model: str
+    bytes: int
+    kept_in: str
+    problem: str
+    def __init__(self, id: _Optional[str] = ..., model: _Optional[str] = ..., bytes: _Optional[int] = ..., kept_in: _Optional[str] = ..., problem: _Optional[str] = ...) -> None: ...
+
+class UnpinRequest(_message.Message):
+    __slots__ = ("id", "pin")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    PIN_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    pin: PinRequest
+    def __init__(self, id: _Optional[str] = ..., pin: _Optional[_Union[PinRequest, _Mapping]] = ...) -> None: ...
+
+class UnpinResponse(_message.Message):
+    __slots__ = ("id", "found")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    FOUND_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    found: bool
+    def __init__(self, id: _Optional[str] = ..., found: _Optional[bool] = ...) -> None: ...
+
+class ListPinsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListPinsResponse(_message.Message):
+    __slots__ = ("pins", "bytes", "budget")
+    PINS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    BUDGET_FIELD_NUMBER: _ClassVar[int]
+    pins: _containers.RepeatedCompositeFieldContainer[PinInfo]
+    bytes: int
+    budget: int
+    def __init__(self, pins: _Optional[_Iterable[_Union[PinInfo, _Mapping]]] = ..., bytes: _Optional[int] = ..., budget: _Optional[int] = ...) -> None: ...
+
+class WarmRequest(_message.Message):
+    __slots__ = ("call",)
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    call: ClientCall
+    def __init__(self, call: _Optional[_Union[ClientCall, _Mapping]] = ...) -> None: ...
+
+class WarmResponse(_message.Message):
+    __slots__ = ("status", "reason", "error")
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    status: str
+    reason: str
+    error: str
+    def __init__(self, status: _Optional[str] = ..., reason: _Optional[str] = ..., error: _Optional[str] = ...) -> None: ...
+
+class ResizeRequest(_message.Message):
+    __slots__ = ("bytes", "auto")
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    AUTO_FIELD_NUMBER: _ClassVar[int]
+    bytes: int
+    auto: bool
+    def __init__(self, bytes: _Optional[int] = ..., auto: _Optional[bool] = ...) -> None: ...
+
+class ResizeResponse(_message.Message):
+    __slots__ = ("previous_bytes", "bytes", "auto")
+    PREVIOUS_BYTES_FIELD_NUMBER: _ClassVar[int]
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    AUTO_FIELD_NUMBER: _ClassVar[int]
+    previous_bytes: int
+    bytes: int
+    auto: bool
+    def __init__(self, previous_bytes: _Optional[int] = ..., bytes: _Optional[int] = ..., auto: _Optional[bool] = ...) -> None: ...

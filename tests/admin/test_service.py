@@ -8,7 +8,7 @@ import grpc
 import pytest
 
 from infercache.config.errors import ConfigError
-from infercache.services.admin import ADMIN_SERVICE, admin_token
+from infercache.services.admin_calls import ADMIN_SERVICE, admin_token
 from infercache_protos import admin
 from tests.support.harness import AsyncClient, Harness, request_for
 from tests.support.install import install, run

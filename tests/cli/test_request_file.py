@@ -2,7 +2,7 @@
 
 import pytest
 
-from infercache.cli.request_file import read_request
+from infercache.config.request_file import read_request
 from infercache.config.errors import ConfigError
 
 TEXT = """{

@@ -190,7 +190,7 @@ def test_aliases_cannot_expand_without_bound(load, monkeypatch):
         ({"cache_config": ["locl,size=1"]}, "--cache-config: caches.locl: unknown setting; did"),
         ({"cache_config": ["local,sise=1"]}, "did you mean size?"),
         ({"cache_config": ["local,size=1", "local,size=2"]}, "given twice"),
-        ({"cache_config": ["local,size=1"], "response_cache_byte_size": "2"}, "both set"),
+        ({"cache_config": ["local,size=1"], "response_cache_byte_size": "2"}, "incompatible flags"),
         ({"env": {"INFERCACHE_TTL": "60"}}, "INFERCACHE_TTL: ttl: '60' is ambiguous"),
         ({"env": {"INFERCACHE_LISEN": "a:1"}}, "did you mean INFERCACHE_LISTEN?"),
         ({"env": {"INFERCACHE_PORT": "9000"}}, "INFERCACHE_PORT: unknown variable"),

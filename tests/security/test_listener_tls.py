@@ -6,7 +6,7 @@ import pytest
 from grpc import StatusCode
 from structlog.testing import capture_logs
 
-from infercache.services.admin import ADMIN_SERVICE
+from infercache.services.admin_calls import ADMIN_SERVICE
 from tests.security.certificates import Authority, TlsClient
 from tests.support.harness import AsyncClient, Harness, request_for
 from tests.support.scripted import until

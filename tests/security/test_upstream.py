@@ -10,7 +10,7 @@ from structlog.testing import capture_logs
 from tritonclient.grpc import service_pb2_grpc
 
 from infercache.config.errors import ConfigError
-from infercache.services.admin import ADMIN_SERVICE
+from infercache.services.admin_calls import ADMIN_SERVICE
 from infercache.wire.methods import inference_method
 from infercache_protos import inference
 from tests.security.certificates import CHANNEL_OPTIONS, TlsClient

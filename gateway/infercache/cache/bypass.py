@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from infercache.cache.fill import Filler
 from infercache.cache.freshness import is_fresh
+from infercache.cache.lookup import Lookup
 from infercache.cache.model import Model
 from infercache.cache.outcome import NOT_CACHED, Answer, labelled, outcome
 from infercache.cache.query import Query
@@ -17,7 +18,6 @@ from infercache.wire.methods import MODEL_INFER
 from infercache.wire.request import Envelope, Request
 from infercache.wire.response import inspect_reply
 from infercache.wire.status import Code, Reply, RpcError
-from infercache_backends.memory import MemoryStore
 
 
 def affinity_of(call: Call, envelope: Envelope) -> bytes | None:
@@ -44,8 +44,8 @@ async def forward(call: Call, request: Request, model: Model) -> Reply:
 
 
 class Bypass:
-    def __init__(self, local: MemoryStore, filler: Filler, clock: Callable[[], float]) -> None:
-        self._local = local
+    def __init__(self, lookup: Lookup, filler: Filler, clock: Callable[[], float]) -> None:
+        self._lookup = lookup
         self._filler = filler
         self._clock = clock
 
@@ -67,9 +67,9 @@ class Bypass:
     async def _shadow(self, query: Query) -> Reply:
         """Keeps the cache as if it were in use, and counts what it would have got wrong."""
         model, counts = query.model, query.model.counts.shadow
-        asked = self._clock()
-        entry = self._local.get(query.key, asked)
-        if entry is not None and not is_fresh(entry, model.rule, query.call.head.control, asked):
+        found = await self._lookup.find(query, counts_as_use=True)
+        asked, entry = self._clock(), found.entry if found else None
+        if entry is not None and not is_fresh(entry, model, query.call.head.control, asked):
             entry = None
         started = time.perf_counter()
         reply = await forward(query.call, query.request, model)

@@ -12,8 +12,8 @@ from infercache.telemetry.outcomes import Reason, Status
 from infercache.wire.methods import MODEL_INFER
 from infercache.wire.response import inspect_reply, with_id
 from infercache.wire.status import Code, Reply, RpcError
-from infercache_backends.memory import MemoryStore
 from infercache_backends.store import Admission
+from infercache_backends.tiered import Tiers
 
 _STATUS_DETAILS = b"grpc-status-details-bin"
 
@@ -41,10 +41,8 @@ class Fill:
 
 
 class Filler:
-    def __init__(
-        self, local: MemoryStore, flights: Flights[Fill], clock: Callable[[], float]
-    ) -> None:
-        self._local = local
+    def __init__(self, tiers: Tiers, flights: Flights[Fill], clock: Callable[[], float]) -> None:
+        self._tiers = tiers
         self._flights = flights
         self._clock = clock
 
@@ -65,11 +63,12 @@ class Filler:
         fill = await self._launch(query).wait()
         return labelled(fill.reply, outcome(Status.MISS, fill.reason))
 
+    def is_filling(self, query: Query) -> bool:
+        return self._flights.find(query.key) is not None
+
     def refresh(self, query: Query) -> None:
         """Fills in the background, if there is room and it is not under way."""
-        if not self._flights.find(query.key) and not self._flights.refusal(
-            len(query.request.message)
-        ):
+        if not self.is_filling(query) and not self._flights.refusal(len(query.request.message)):
             self._launch(query).leave_running()
 
     def store(self, query: Query, body: bytes, asked: float) -> Reason | None:
@@ -79,17 +78,19 @@ class Filler:
         started = time.perf_counter_ns()
         now = self._clock()
         # This fill was sent, a refresh was sent and stored, and only then did this one land.
-        if (stored := self._local.peek(query.key, now)) and asked < stored.created <= now:
+        if (stored := self._tiers.local.peek(query.key, now)) and asked < stored.created <= now:
             return None
-        admission = self._local.put(new_entry(query, body, asked, now), now)
+        admission = self._tiers.put(new_entry(query, body, asked, now, stored), now)
         query.scope.counts.insert_ns += time.perf_counter_ns() - started
-        return Reason.TOO_LARGE if admission is Admission.TOO_LARGE else None
+        return None if admission is Admission.STORED else Reason(admission.value)
 
-    def _end_grace(self, key: bytes) -> None:
+    def _end_grace(self, query: Query) -> None:
         """The upstream now refuses this call, so its expired answer must not be served stale."""
         now = self._clock()
-        if (entry := self._local.peek(key, now)) and entry.fresh_until <= now:
-            self._local.delete(key)
+        rule, entry = query.model.rule, self._tiers.local.peek(query.key, now)
+        has_grace = rule.stale_while_refresh or rule.stale_if_error
+        if has_grace and (entry is None or entry.fresh_until <= now):
+            self._tiers.forget(new_entry(query, b"", now, now, None), now)
 
     def _launch(self, query: Query) -> Flight[Fill]:
         return self._flights.start(query.key, self._fill(query), len(query.request.message))
@@ -106,7 +107,7 @@ class Filler:
             return Fill(error.reply, request.id, reason=Reason.ERROR)
         if reply.code is not Code.OK:
             if not is_outage(reply):
-                self._end_grace(query.key)
+                self._end_grace(query)
             return Fill(reply, request.id, reason=Reason.ERROR)
         model.observe_cost(time.monotonic() - sent)
         body, reason = inspect_reply(reply.body, version)

@@ -1,6 +1,6 @@
 """Retires a model's answers when it may have changed."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 
 from infercache.cache.generations import Generations
 from infercache.cache.models import Models
@@ -13,6 +13,7 @@ class Invalidation:
     def __init__(self, models: Models, generations: Generations) -> None:
         self._models = models
         self._generations = generations
+        self.publisher: Callable[[bool], Awaitable[str]] | None = None
         for catalog in models.catalogs.values():
             catalog.on_reload = self._on_reload
         models.on_replicas_agree = lambda name: self.rotate([name], Cause.ROLLOUT)
@@ -31,6 +32,10 @@ class Invalidation:
                 self._models.update(model)
                 log.info("answers retired", model=model.name, cause=cause)
         return sorted(model.name for model in rotated)
+
+    async def publish(self, *, everything: bool = False) -> str:
+        """Gets rotations into the shared store, if any, now. Returns the problem if that fails."""
+        return await self.publisher(everything) if self.publisher else ""
 
     async def after_load(self, catalog: Catalog, name: str) -> None:
         """A load or unload has passed through. Triton loads an ensemble's steps with it."""

@@ -38,6 +38,11 @@ class Model:
     """By the version that a request names."""
     cost: float = 0.0
     """Seconds that the upstream takes, smoothed."""
+    lifetime: float = math.inf
+    """The longest TTL that the rule allows."""
+    age_limit: float = math.inf
+    """Finite while a purge by another gateway could have gone unheard."""
+    refreshes_ahead: bool = False
     generation: bytes = b""
     trust: Trust = field(default_factory=Trust)
     verify_at: float = math.inf

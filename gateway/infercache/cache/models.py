@@ -1,7 +1,7 @@
 """The table of models: the operator's rules applied to what the upstreams serve."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
 
 from infercache.cache.generations import Generations
@@ -16,6 +16,7 @@ from infercache.upstream.facts import ModelFacts
 from infercache.wire.digest import HASHES
 from infercache.wire.key import keyspace
 from infercache_backends.memory import MemoryStore
+from infercache_backends.quota import Quota
 
 _STAND_IN = Rule(match="*", cache=False, verify_every=math.inf)
 
@@ -38,6 +39,8 @@ class Models:
         self._counters = counters
         self._clock = clock
         self.on_replicas_agree: Callable[[str], object] = lambda _name: None
+        self.after_look_up: Callable[[], Awaitable[None]] | None = None
+        self._age_limit = math.inf
         self._hash = HASHES[settings.key_hash]
         self.apply(settings)
         for catalog in catalogs.values():
@@ -54,6 +57,16 @@ class Models:
             ]
         self.rebuild()
 
+    @property
+    def reserved(self) -> int:
+        return sum(model.rule.reserve for model in self.known.values() if model.rule.cache)
+
+    def limit_age(self, seconds: float) -> None:
+        if seconds != self._age_limit:
+            self._age_limit = seconds
+            for model in self.known.values():
+                model.age_limit = seconds
+
     def catalog_for(self, name: str) -> Catalog:
         if model := self.known.get(name):
             return model.catalog
@@ -65,6 +78,8 @@ class Models:
         catalog = self.catalog_for(name)
         if name not in self.known:
             await catalog.look_up(name)
+            if name in self.known and self.after_look_up:
+                await self.after_look_up()
         if model := self.known.get(name):
             return model
         counts = self._counters.model(OTHER_MODELS)
@@ -87,7 +102,9 @@ class Models:
                 self.update(model)
         for name in before.keys() - self.known.keys():
             before[name].bypass, before[name].facts = Reason.UNKNOWN_MODEL, None
-            self._local.retire(name, b"")
+            self._local.retire(name, None)
+            self._local.set_quota(name, Quota())
+            self._generations.rotate(name)  # it may come back with other weights
         self._generations.keep_only(self.known)
         for name in agreed:
             self.on_replicas_agree(name)
@@ -121,7 +138,10 @@ class Models:
             # Replicas may differ from the start, and one that has served nothing shows no reload.
             if len(model.catalog.replicas.all) > 1 and rule.verify_every < math.inf:
                 model.verify_at = 0.0
-        model.rule = rule
+        model.rule, model.age_limit = rule, self._age_limit
+        model.lifetime, model.refreshes_ahead = rule.max_ttl or rule.ttl, rule.max_ttl is not None
+        limits = rule.max_entries or math.inf, rule.max_size or math.inf
+        self._local.set_quota(model.name, Quota(*limits, rule.reserve, rule.when_full == "keep"))
 
     def _verify_soon(self, catalog: Catalog, names: Collection[str] | None) -> None:
         for model in self.known.values():

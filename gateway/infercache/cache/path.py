@@ -6,8 +6,9 @@ from typing import Any
 
 from infercache.cache.bypass import Bypass
 from infercache.cache.fill import Filler
-from infercache.cache.freshness import is_fresh, is_outage
+from infercache.cache.freshness import is_fresh, is_near_expiry, is_outage
 from infercache.cache.header_watch import HeaderWatch
+from infercache.cache.lookup import Lookup
 from infercache.cache.model import Model
 from infercache.cache.outcome import NOT_CACHED, Answer, from_entry, labelled, outcome
 from infercache.cache.query import Query
@@ -17,22 +18,24 @@ from infercache.wire.call import Call
 from infercache.wire.key import derive_key
 from infercache.wire.request import Request
 from infercache_backends.entry import Entry
-from infercache_backends.memory import MemoryStore
+from infercache_backends.tiered import LOCAL, Found, Tiers
 
 Pending = Coroutine[Any, Any, Answer]
 
 _HIT = Status.HIT  # an enum's attributes are slow to look up
+_POPULAR_USES = 3
 
 
 class Cache:
     def __init__(
-        self, local: MemoryStore, filler: Filler, verifier: Verifier, clock: Callable[[], float]
+        self, tiers: Tiers, filler: Filler, verifier: Verifier, clock: Callable[[], float]
     ) -> None:
-        self._local = local
+        self._local = tiers.local
         self._filler = filler
         self._verifier = verifier
         self._clock = clock
-        self._bypass = Bypass(local, filler, clock)
+        self._lookup = Lookup(tiers, filler, verifier, clock)
+        self._bypass = Bypass(self._lookup, filler, clock)
         self._header_watch = HeaderWatch()
 
     def answer(self, call: Call, request: Request, model: Model) -> Answer | Pending:
@@ -48,19 +51,33 @@ class Cache:
         key = derive_key(scope.keyspace, head, request)
         now = self._clock()
         entry = self._local.get(key, now)
+        if entry is None or not is_fresh(entry, model, head.control, now):
+            return self._beyond_memory(
+                Query(call, request, model, scope, key), perf_counter_ns() - started
+            )
         counts = scope.counts
-        if entry is None or not is_fresh(entry, model.rule, head.control, now):
-            counts.misses += 1
-            counts.miss_ns += perf_counter_ns() - started
-            return self._miss(Query(call, request, model, scope, key), entry)
         counts.hits += 1
         counts.hit_ns += perf_counter_ns() - started
         counts.seconds_saved += entry.cost
-        if now >= model.verify_at or entry.created < model.oldest_hit:
-            self._verifier.note_hit(Query(call, request, model, scope, key), entry, now)
-        return from_entry(entry, request.id, _HIT, "local", now)
+        if now >= model.verify_at or entry.created < model.oldest_hit or model.refreshes_ahead:
+            self._after_hit(Query(call, request, model, scope, key), entry, now)
+        return from_entry(entry, request.id, _HIT, LOCAL, now)
 
-    async def _miss(self, query: Query, expired: Entry | None) -> Answer:
+    async def _beyond_memory(self, query: Query, spent_ns: int) -> Answer:
+        started = perf_counter_ns() - spent_ns
+        found = await self._lookup.find(query)
+        now, counts = self._clock(), query.scope.counts
+        if found is None or not is_fresh(found.entry, query.model, query.call.head.control, now):
+            counts.misses += 1
+            counts.miss_ns += perf_counter_ns() - started
+            return await self._miss(query, found)
+        counts.hits += 1
+        counts.hit_ns += perf_counter_ns() - started
+        counts.seconds_saved += found.entry.cost
+        self._after_hit(query, found.entry, now)
+        return from_entry(found.entry, query.request.id, _HIT, found.tier, now)
+
+    async def _miss(self, query: Query, expired: Found | None) -> Answer:
         rule, only_if_cached = query.model.rule, query.call.head.control.only_if_cached
         if stale := self._stale(query, expired, rule.stale_while_refresh):
             if not only_if_cached:
@@ -74,11 +91,17 @@ class Cache:
             return stale
         return answer
 
-    def _stale(self, query: Query, entry: Entry | None, grace: float) -> Answer | None:
-        if entry is None or not grace or not query.is_current:
+    def _stale(self, query: Query, found: Found | None, grace: float) -> Answer | None:
+        if found is None or not grace or not query.is_current:
             return None
         now = self._clock()
-        if not is_fresh(entry, query.model.rule, query.call.head.control, now, grace):
+        if not is_fresh(found.entry, query.model, query.call.head.control, now, grace):
             return None
         query.scope.counts.spared += 1
-        return from_entry(entry, query.request.id, Status.STALE, "local", now)
+        return from_entry(found.entry, query.request.id, Status.STALE, found.tier, now)
+
+    def _after_hit(self, query: Query, entry: Entry, now: float) -> None:
+        self._verifier.note_hit(query, entry, now)
+        due = query.model.refreshes_ahead and is_near_expiry(entry, now)
+        if due and self._local.uses(query.key) >= _POPULAR_USES:
+            self._filler.refresh(query)

@@ -1,5 +1,6 @@
 """What verification has found out about one model."""
 
+import asyncio
 from collections import deque
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -23,7 +24,9 @@ class Trust:
     sampled_at: float = 0.0
     checked_at: float = 0.0
     checked_key: bytes = b""
-    checking: bool = False
+    checking: "asyncio.Task[None] | None" = None
+    inherited_before: float = 0.0
+    """Stored answers older than this are from before our time, and unchecked."""
     changes: deque[float] = field(default_factory=lambda: deque(maxlen=_CHANGES_TOO_MANY))
 
     def note_change(self, now: float) -> bool:

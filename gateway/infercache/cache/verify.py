@@ -50,6 +50,14 @@ class Verifier:
                 sample = query, entry
             self._begin(*sample)
 
+    async def vouches_for(self, query: Query, entry: Entry) -> bool:
+        """The model may have changed while no gateway watched, so one old answer is checked."""
+        model, trust = query.model, query.model.trust
+        if entry.created >= trust.inherited_before or model.rule.verify_every == math.inf:
+            return True
+        await asyncio.wait([trust.checking or self._begin(query, entry)])
+        return entry.created >= trust.inherited_before
+
     def review_suspensions(self) -> None:
         now = self._clock()
         for model in list(self._models.known.values()):
@@ -65,14 +73,16 @@ class Verifier:
             ):
                 self._begin(*trust.sample)
 
-    def _begin(self, query: Query, entry: Entry) -> None:
+    def _begin(self, query: Query, entry: Entry) -> asyncio.Task[None]:
         trust = query.model.trust
-        trust.checking, trust.checked_at, trust.checked_key = True, self._clock(), query.key
+        trust.checked_at, trust.checked_key = self._clock(), query.key
 
         def done(_: object) -> None:
-            trust.checking = False
+            trust.checking = None
 
-        self.background.spawn(self._verify(query, entry)).add_done_callback(done)
+        trust.checking = self.background.spawn(self._verify(query, entry))
+        trust.checking.add_done_callback(done)
+        return trust.checking
 
     async def _verify(self, query: Query, entry: Entry) -> None:
         model = query.model
@@ -85,6 +95,8 @@ class Verifier:
         match verdict:
             case Verdict.SAME if suspended:
                 self._lift(model, Cause.ROLLOUT)
+            case Verdict.SAME if entry.created < model.trust.inherited_before:
+                model.trust.inherited_before = 0.0
             case Verdict.CHANGED if not model.trust.note_change(self._clock()):
                 self._invalidation.rotate([model.name], Cause.VERIFICATION)
             case Verdict.CHANGED | Verdict.NONDETERMINISTIC:

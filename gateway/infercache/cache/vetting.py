@@ -10,7 +10,7 @@ from infercache.telemetry.counters import ModelCounts
 from infercache.telemetry.logs import log
 from infercache.telemetry.outcomes import Reason
 
-_RELOADED = frozenset({"models", "ttl"})
+_RELOADED = frozenset({"models", "ttl", "pins"})
 
 
 def reports_on(models: Models) -> list[ModelReport]:

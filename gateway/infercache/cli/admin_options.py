@@ -12,9 +12,9 @@ from pydantic import SecretStr
 
 from infercache.cli.fleet import Fleet
 from infercache.cli.options import checked_address, default_of
-from infercache.cli.request_file import read_request
 from infercache.config.environment import our_variables
 from infercache.config.errors import ConfigError
+from infercache.config.request_file import read_request
 from infercache.config.secrets import read_secret, secret_from
 from infercache.config.settings import UpstreamTls
 from infercache.config.tls import client_context

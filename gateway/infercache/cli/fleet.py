@@ -87,7 +87,7 @@ class Fleet:
     def _call(self, address: str, method: str, request: Message, kind: type[M]) -> Attempt[M]:
         import grpc
 
-        from infercache.services.admin import ADMIN_SERVICE, GATEWAY_ID
+        from infercache.services.admin_calls import ADMIN_SERVICE, GATEWAY_ID
 
         options: list[tuple[str, int | str]] = [
             ("grpc.max_receive_message_length", 64 << 20),

@@ -57,6 +57,9 @@ _OPTIONS = [
         help="A cache's settings in Triton's syntax, as in local,size=256MiB. Repeatable.",
     ),
     click.option(
+        "--tiers", metavar="NAMES", help="How several caches stack, as in local,disk,redis."
+    ),
+    click.option(
         "--response-cache-byte-size",
         metavar="SIZE",
         help="Triton's older spelling of --cache-config local,size=SIZE.",

@@ -78,9 +78,10 @@ def _apply_flags(draft: Draft, flags: Mapping[str, Any], origin: Callable[[str],
         draft.put(("caches", kind), values, origin("cache_config"))
     if "response_cache_byte_size" in flags:
         size_origin = origin("response_cache_byte_size")
-        if "size" in caches.get("local", {}):
+        if caches:
             raise ConfigError(
-                f"{size_origin} and {origin('cache_config')} both set caches.local.size; remove one"
+                f"incompatible flags: {size_origin} and {origin('cache_config')}; "
+                "give the size as --cache-config local,size=SIZE instead"
             )
         draft.put(("caches", "local", "size"), flags["response_cache_byte_size"], size_origin)
 

@@ -8,8 +8,6 @@ from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
-    ConfigDict,
     Field,
     PlainValidator,
     SecretStr,
@@ -18,17 +16,19 @@ from pydantic import (
     model_validator,
 )
 
+from infercache.config.caches import MIB, CacheSettings, TierName
 from infercache.config.errors import suggest
+from infercache.config.section import Section
 from infercache.config.units import (
     Address,
     Duration,
     DurationOrNever,
     RemoteAddress,
     Size,
+    format_size,
     split_address,
 )
 
-MIB = 1 << 20
 DEFAULT_UPSTREAM = "default"
 
 
@@ -68,10 +68,6 @@ MetadataKey = Annotated[str, AfterValidator(_metadata_key)]
 ModelGlob = Annotated[str, AfterValidator(_model_glob)]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
-
 class ListenerTls(Section):
     cert_file: Path
     key_file: Path
@@ -96,18 +92,9 @@ class UpstreamSettings(Section):
     addresses: tuple[RemoteAddress, ...] = Field(min_length=1)
     refresh_every: Duration = Field(default=1.0, gt=0)
     tls: UpstreamTls | None = None
-    metadata: dict[MetadataKey, SecretStr] = {}
+    metadata: dict[MetadataKey, SecretStr] = Field(default_factory=dict)
     """For the gateway's own calls only, as is `metadata_files`."""
-    metadata_files: dict[MetadataKey, Path] = {}
-
-
-class LocalSettings(Section):
-    size: Size = Field(default=256 * MIB, gt=0)
-    max_entry_share: float = Field(default=0.25, gt=0, le=1)
-
-
-class CacheSettings(Section):
-    local: LocalSettings = LocalSettings()
+    metadata_files: dict[MetadataKey, Path] = Field(default_factory=dict)
 
 
 class Tolerance(Section):
@@ -131,6 +118,23 @@ class Rule(Section):
     stale_while_refresh: Duration = 0.0
     stale_if_error: Duration = 0.0
     status_in_parameters: bool = False
+    max_ttl: DurationOrNever | None = None
+    max_entries: int | None = Field(default=None, gt=0)
+    max_size: Size | None = Field(default=None, gt=0)
+    reserve: Size = 0
+    when_full: Literal["evict", "keep"] = "evict"
+
+    @model_validator(mode="after")
+    def _reserve_fits(self) -> Self:
+        if self.max_size is not None and self.reserve > self.max_size:
+            raise ValueError("reserve is larger than max_size; lower it")
+        return self
+
+
+class PinSettings(Section):
+    request: Path
+    metadata: dict[MetadataKey, SecretStr] = Field(default_factory=dict)
+    metadata_files: dict[MetadataKey, Path] = Field(default_factory=dict)
 
 
 class Limits(Section):
@@ -155,6 +159,9 @@ class Settings(Section):
     tls: ListenerTls | None = None
     upstreams: dict[str, UpstreamSettings] = Field(min_length=1)
     caches: CacheSettings = CacheSettings()
+    tiers: tuple[TierName, ...] = ()
+    pins: tuple[PinSettings, ...] = ()
+    pin_secrets_dir: Path | None = None
     models: tuple[Rule, ...] = ()
     ttl: DurationOrNever = Field(default=3600.0, gt=0)
     """For rules that name no `ttl`, and for models that opt in through their Triton config."""
@@ -171,6 +178,22 @@ class Settings(Section):
                     f"models[{index}].upstream: no upstream is named {rule.upstream!r}; "
                     + suggest(rule.upstream, self.upstreams)
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _caches_suit_the_rules(self) -> Self:
+        self.caches.tiers_in_use(self.tiers)
+        local = self.caches.local
+        size = local.min_size if local.size == "auto" else local.size
+        if (reserved := sum(rule.reserve for rule in self.models)) > size:
+            raise ValueError(
+                f"models: the reserves add up to {format_size(reserved)}, but the local cache "
+                f"has {format_size(size)}; lower them, or raise caches.local.size"
+            )
+        for index, rule in enumerate(self.models):
+            ttl = rule.ttl if "ttl" in rule.model_fields_set else self.ttl
+            if rule.max_ttl is not None and rule.max_ttl < ttl:
+                raise ValueError(f"models[{index}].max_ttl: it is shorter than the ttl; raise it")
         return self
 
     @model_validator(mode="after")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from infercache.cache.models import Models
 from infercache.telemetry.counters import Counters, ModelCounts
 from infercache.telemetry.outcomes import Reason, split_label
-from infercache_backends.memory import MemoryStore
+from infercache_backends.tiered import Tiers
 from infercache_protos import admin
 
 
@@ -14,32 +14,29 @@ class StatsReader:
         self,
         models: Models,
         counters: Counters,
-        local: MemoryStore,
+        tiers: Tiers,
         in_flight: Callable[[], tuple[int, int]],
     ) -> None:
         self._models = models
         self._counters = counters
-        self._local = local
+        self._tiers = tiers
         self._in_flight = in_flight
 
     def read(self) -> admin.StatsResponse:
-        local = self._local
         calls, fills = self._in_flight()
         stats = admin.StatsResponse(calls_in_flight=calls, fills_in_flight=fills)
-        usage = local.usage()
+        usage = self._tiers.local.usage()
         for name, counts in sorted(self._counters.models.items()):
             row = stats.models.add(name=name, bypass_reason=Reason.UNKNOWN_MODEL)
             if model := self._models.known.get(name):
                 row.upstream, row.bypass_reason = model.catalog.replicas.name, model.bypass or ""
             row.entries, row.bytes = usage.get(name, (0, 0))
             _add_counts(row, counts)
-        stats.tiers.add(
-            name="local",
-            entries=len(local),
-            bytes=local.used,
-            capacity=local.capacity,
-            evictions=local.evictions,
-        )
+        failing = {
+            tier.name for tier in self._tiers.slow if tier.reads.is_open or tier.writes.is_open
+        }
+        for name, held in self._tiers.occupancy().items():
+            stats.tiers.add(name=name, failing=name in failing, **held._asdict())
         for name, catalog in self._models.catalogs.items():
             upstream = stats.upstreams.add(name=name)
             for replica in catalog.replicas.all:

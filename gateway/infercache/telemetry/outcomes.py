@@ -34,6 +34,7 @@ class Reason(StrEnum):
     BAD_SHAPE = "bad-shape"
     OTHER_VERSION = "other-version"
     TOO_LARGE = "too-large"
+    FULL = "full"
     RETIRED = "retired"
     OVERLOADED = "overloaded"
     ABANDONED = "abandoned"

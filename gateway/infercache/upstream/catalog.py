@@ -51,11 +51,14 @@ class Catalog:
 
     async def poll(self) -> None:
         """One round of the background's work."""
+        await self.poll_statistics()
+        await self.refresh()
+
+    async def poll_statistics(self) -> None:
         surveyors = {replica.address: surveyor for replica, surveyor in self._surveyors.items()}
         if reloaded := await self.reloads.poll(surveyors):
             self.on_reload(reloaded)
             self._expect_change(reloaded)
-        await self.refresh()
 
     async def refresh_after_load(self, names: Collection[str]) -> None:
         self.reloads.forget(names)

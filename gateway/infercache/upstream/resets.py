@@ -16,12 +16,15 @@ class Reading(NamedTuple):
     successes: int
     ns: int
 
+    def follows(self, earlier: "Reading") -> bool:
+        return self.successes > earlier.successes and self.ns >= earlier.ns
+
 
 class ResetDetector:
     def __init__(self) -> None:
         self.floors: dict[ModelVersion, int] = {}
         """What each count must have reached by the next poll."""
-        self._last: dict[ModelVersion, Reading] = {}
+        self.last: dict[ModelVersion, Reading] = {}
         self._before_drop: dict[ModelVersion, Reading] = {}
         self._flaps: dict[ModelVersion, deque[int]] = {}
         self._polls = 0
@@ -57,7 +60,7 @@ class ResetDetector:
             expected = 0 if dropped else floor + answered.get(key, 0)
             floors[key] = max(reading.successes, expected)
             self._look_for_flap(key, reading, dropped)
-        self.floors, self._last = floors, dict(readings)
+        self.floors, self.last = floors, dict(readings)
         for key in self._flaps.keys() - readings.keys():
             del self._flaps[key]
         for key in self._before_drop.keys() - readings.keys():
@@ -69,7 +72,7 @@ class ResetDetector:
         returned = reading.successes > 0 and self._before_drop.get(key) == reading
         if returned:
             del self._before_drop[key]
-        elif dropped and key in self._last:
-            self._before_drop[key] = self._last[key]
+        elif dropped and key in self.last:
+            self._before_drop[key] = self.last[key]
         if returned or (dropped and reading.successes > 0):
             self._flaps.setdefault(key, deque(maxlen=_FLAPS_TO_DISTRUST)).append(self._polls)

@@ -10,3 +10,9 @@ _ONE_HOP = frozenset(
 
 def end_to_end(metadata: Metadata) -> Metadata:
     return tuple([header for header in metadata if header[0] not in _ONE_HOP])
+
+
+def header_as_sent(name: str, value: str) -> tuple[bytes, bytes]:
+    """gRPC clients send a binary value as base64 without its padding."""
+    name = name.lower()
+    return name.encode(), (value.rstrip("=") if name.endswith("-bin") else value).encode()

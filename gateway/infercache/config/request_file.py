@@ -9,8 +9,8 @@ from typing import Any
 
 from google.protobuf import json_format, message_factory
 
-from infercache.cli.json_text import JsonFile
 from infercache.config.errors import suggest
+from infercache.config.json_text import JsonFile
 from infercache.config.schema import KeyPath
 from infercache_protos import inference
 

@@ -1,0 +1,180 @@
+"""The life of a gateway: checking, starting, becoming ready, and draining."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from functools import partial
+
+from infercache.app.parts import Parts
+from infercache.app.ports import admin_routes, grpc_listener, inference_routes, metrics_of
+from infercache.cache.configured_pins import configured_pins
+from infercache.cache.pins import TEND_SECONDS
+from infercache.cache.report import ModelReport
+from infercache.cache.vetting import apply_rules, reports_on, vet
+from infercache.config.errors import ConfigError
+from infercache.config.secrets import upstream_metadata
+from infercache.config.settings import Settings
+from infercache.listeners.http import HttpListener
+from infercache.listeners.sockets import address_of, bind
+from infercache.services.admin_calls import admin_token
+from infercache.telemetry.logs import log
+from infercache.upstream.replicas import Resolver, resolve_by_dns
+from infercache_backends.store import StoreError
+
+_SWEEP_SECONDS = 1.0
+_SWEEP_BATCH = 200
+_RESIZE_SECONDS = 2.0
+_DRAIN_SECONDS = 25.0
+
+
+class Gateway(Parts):
+    address: str
+    http_address: str
+    admin_address: str
+
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Callable[[], float] = time.time,
+        resolver: Resolver = resolve_by_dns,
+    ) -> None:
+        super().__init__(settings, clock, resolver)
+        self.listener = grpc_listener(self, inference_routes(self))
+        self._becoming_ready = False
+        self._stopping = asyncio.Event()
+        self._late_error: ConfigError | None = None
+        self._running = contextlib.AsyncExitStack()
+
+    async def check(self) -> list[ModelReport]:
+        """What would be cached, without listening."""
+        try:
+            await self.stores.open(beside_a_gateway=True)
+            await self._refresh_catalogs()
+            for name, catalog in self.catalogs.items():
+                if not catalog.loaded:
+                    raise ConfigError(
+                        f"upstreams.{name}: cannot reach it ({catalog.problem}); "
+                        "check that the address is the model server's gRPC port"
+                    )
+            return reports_on(self.models)
+        finally:
+            await self.stores.close()
+            await self._close_upstreams()
+
+    async def start(self) -> None:
+        """If the upstream is down, the gateway starts all the same and is ready once it is up."""
+        settings = self.settings
+        # Drained in the reverse of this order.
+        async with contextlib.AsyncExitStack() as running:
+            on_drain = running.push_async_callback
+            grpc_socket = running.enter_context(bind(settings.listen, "listen"))
+            http_socket = running.enter_context(bind(settings.http_listen, "http_listen"))
+            admin_socket = running.enter_context(bind(settings.admin_listen, "admin_listen"))
+            self.address, self.http_address = address_of(grpc_socket), address_of(http_socket)
+            self.admin_address = address_of(admin_socket)
+            token = admin_token(settings, self.admin_address)
+
+            on_drain(self._close_upstreams)
+            on_drain(self.stores.close)
+            await self.stores.open()
+            await self._load_pins()
+            if self.persistence:
+                on_drain(self.persistence.close)
+            for background in (self.verifier.background, self.pins.background, self.background):
+                on_drain(background.close)
+
+            metrics = metrics_of(self, self.listener)
+            running.callback(metrics.close)
+            http = HttpListener(self.health, metrics)
+            await http.start(http_socket)
+            on_drain(http.close)
+
+            await self._refresh_catalogs()
+            await self._become_ready_if_loaded()
+            admin = grpc_listener(self, admin_routes(self, self.listener, token))
+            await admin.start(admin_socket)
+            on_drain(admin.drain, 1)
+            await self.listener.start(grpc_socket)
+            on_drain(self.flights.drain, 0)
+            on_drain(self.listener.drain, _DRAIN_SECONDS)
+            self._start_background_work()
+            self._running = running.pop_all()
+        log.info("listening", grpc=self.address, http=self.http_address, admin=self.admin_address)
+
+    async def run(self) -> None:
+        """Serves until `stop`, then drains."""
+        try:
+            await self._stopping.wait()
+        finally:
+            await self.drain()
+        if self._late_error:
+            raise self._late_error
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def drain(self) -> None:
+        self.health.begin_draining()
+        await self._running.aclose()
+
+    async def poll(self, upstream: str) -> None:
+        """One round of keeping up with an upstream."""
+        catalog = self.catalogs[upstream]
+        with contextlib.suppress(ConfigError):  # a file that is being replaced keeps its last value
+            catalog.metadata = upstream_metadata(upstream, self.settings.upstreams[upstream])
+        await catalog.poll()
+        self.verifier.review_suspensions()
+        try:
+            await self._become_ready_if_loaded()
+        except ConfigError as error:
+            self._late_error = error
+            self.stop()
+
+    def reload(self, settings: Settings) -> None:
+        """Adopts the new rules and pins, or raises ConfigError and keeps the old."""
+        pins = configured_pins(settings)
+        apply_rules(self.models, settings)
+        self.pins.set_configured(pins)
+
+    def _start_background_work(self) -> None:
+        every = self.background.every
+        for name, upstream in self.settings.upstreams.items():
+            every(upstream.refresh_every, partial(self.poll, name))
+        for tier in self.tiers.slow:
+            every(_SWEEP_SECONDS, partial(tier.tidy, self.generations.settled))
+        every(_SWEEP_SECONDS, self._sweep)
+        every(_RESIZE_SECONDS, self._adjust_size)
+        every(TEND_SECONDS, self._tend_pins)
+
+    async def _become_ready_if_loaded(self) -> None:
+        if self._becoming_ready or not all(catalog.loaded for catalog in self.catalogs.values()):
+            return
+        self._becoming_ready = True
+        vet(self.models)
+        if self.persistence:
+            await self.persistence.start()
+        self.health.become_ready()
+
+    async def _load_pins(self) -> None:
+        try:
+            await self.saved_pins.load()
+        except StoreError as error:
+            log.warning("saved pins not loaded", problem=str(error))
+
+    async def _tend_pins(self) -> None:
+        if self.health.ready:
+            self.pins.tend()
+
+    async def _adjust_size(self) -> None:
+        self.sizing.adjust(self.committed())
+
+    async def _sweep(self) -> None:
+        while self.local.sweep(self.clock(), _SWEEP_BATCH):
+            await asyncio.sleep(0)
+
+    async def _refresh_catalogs(self) -> None:
+        await asyncio.gather(*(catalog.refresh() for catalog in self.catalogs.values()))
+
+    async def _close_upstreams(self) -> None:
+        await asyncio.gather(*(catalog.close() for catalog in self.catalogs.values()))

@@ -1,0 +1,127 @@
+"""Builds the tiers that the settings ask for, and opens them. A failure here stops start-up."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+
+from infercache.config.caches import DiskSettings, LocalSettings, RedisSettings
+from infercache.config.errors import ConfigError
+from infercache.config.machine import read_memory
+from infercache.config.secrets import read_file, secret_from
+from infercache.config.settings import Settings
+from infercache.config.units import format_size, join_address, split_address
+from infercache.telemetry.logs import log
+from infercache_backends.disk import DiskStore, InUseError
+from infercache_backends.memory import MemoryStore
+from infercache_backends.slow_tier import SlowTier
+from infercache_backends.store import Records, StoreError
+from infercache_backends.tiered import Tiers
+
+if TYPE_CHECKING:
+    from infercache_backends.redis_client import RedisOptions
+
+_FLUSH_SECONDS = 10.0
+_MENDS = {
+    "WRONGPASS": "check user and password",
+    "NOAUTH": "set password, password_file or TRITONCACHE_REDIS_PASSWORD",
+    "NOPERM": "let this user read and write the keys under the prefix",
+    "MOVED": "this is a cluster, so set `cluster: true`",
+    "READONLY": "this is a replica, so give the primary's address, or use Sentinel",
+    "": "check the address, and that TLS is set alike on both sides",
+}
+
+
+class Stores:
+    def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
+        caches = settings.caches
+        names = caches.tiers_in_use(settings.tiers)
+        self.records: Records | None = None
+        """Where generations and pins are kept: Redis if there is one, else the disk."""
+        self._where: dict[str, str] = {}
+        slow = []
+        if caches.disk and "disk" in names:
+            self.records = disk = _disk(caches.disk)
+            slow.append(SlowTier(disk, caches.disk.write_queue, clock, _report))
+        if caches.redis and "redis" in names:
+            from infercache_backends.redis import RedisStore  # redis-py is slow to import
+
+            options = _redis_options(caches.redis.with_url_applied(), os.environ)
+            self._where["redis"] = ", ".join(join_address(*node) for node in options.nodes)
+            self.records = redis = RedisStore(options)
+            slow.append(SlowTier(redis, caches.redis.write_queue, clock, _report))
+        self.tiers = Tiers(_local(caches.local, in_use="local" in names), slow)
+
+    async def open(self, *, beside_a_gateway: bool = False) -> None:
+        for tier in self.tiers.slow:
+            try:
+                await tier.store.open()
+            except StoreError as error:
+                if beside_a_gateway and isinstance(error, InUseError):
+                    continue
+                problem = str(error)
+                if where := self._where.get(tier.name):
+                    mend = next(mend for code, mend in _MENDS.items() if code in problem)
+                    problem = f"cannot use Redis at {where}: {problem.rstrip('.')}; {mend}"
+                raise ConfigError(f"caches.{tier.name}: {problem}") from None
+
+    async def close(self) -> None:
+        """Queued writes go first."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FLUSH_SECONDS):
+                await asyncio.gather(*(tier.flush() for tier in self.tiers.slow))
+        for tier in self.tiers.slow:
+            await tier.close()
+
+
+def _report(tier: str, what: str, problem: str) -> None:
+    if problem:
+        log.warning("store failing", tier=tier, breaker=what, problem=problem)
+    else:
+        log.info("store recovered", tier=tier, breaker=what)
+
+
+def _local(local: LocalSettings, *, in_use: bool) -> MemoryStore:
+    setting, size = ("min_size", local.min_size) if local.size == "auto" else ("size", local.size)
+    if in_use and size > (limit := read_memory().limit):
+        raise ConfigError(
+            f"caches.local.{setting}: {format_size(size)} is larger than the memory of this "
+            f"machine or container, {format_size(limit)}; give about half of that, or less"
+        )
+    return MemoryStore(size, local.max_entry_share, pins_only=not in_use)
+
+
+def _disk(disk: DiskSettings) -> DiskStore:
+    def report(problem: str) -> None:
+        log.warning("store corrupt", tier="disk", problem=problem)
+
+    return DiskStore(disk.path.expanduser(), disk.size, disk.max_entry_share, report)
+
+
+def _redis_options(redis: RedisSettings, environ: Mapping[str, str]) -> "RedisOptions":
+    from infercache_backends.redis_client import RedisOptions, RedisTls
+
+    files = {name: getattr(redis, name) for name in ("cert", "key", "cacert", "cacert_dir")}
+    for name, path in files.items():
+        if path and name != "cacert_dir":
+            read_file(path, f"caches.redis.{name}")
+    tls = RedisTls(sni=redis.sni, **{name: str(path) for name, path in files.items() if path})
+    first = [(redis.host, redis.port)] if redis.host and redis.port else []
+    timeouts = ("connect_timeout", "socket_timeout", "wait_timeout")
+    password = secret_from(redis.password, redis.password_file, "caches.redis.password")
+    return RedisOptions(
+        nodes=first + [split_address(node) for node in redis.nodes],
+        cluster=redis.cluster,
+        sentinel_master=redis.sentinel_master,
+        sentinel_password=secret_from(
+            redis.sentinel_password, redis.sentinel_password_file, "caches.redis.sentinel_password"
+        ),
+        user=redis.user or environ.get("TRITONCACHE_REDIS_USERNAME") or None,
+        password=password or environ.get("TRITONCACHE_REDIS_PASSWORD") or None,
+        db=redis.db,
+        tls=tls if redis.tls_enabled else None,
+        prefix=redis.prefix,
+        pool_size=redis.pool_size,
+        **{name: seconds for name in timeouts if (seconds := getattr(redis, name))},
+    )

@@ -1,0 +1,155 @@
+"""The settings of each cache. Redis's are named as in Triton."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import unquote, urlsplit
+
+from pydantic import BeforeValidator, Field, PlainValidator, SecretStr, model_validator
+
+from infercache.config.section import Section
+from infercache.config.units import RemoteAddress, Size, format_size, parse_duration, parse_size
+
+MIB = 1 << 20
+SMALLEST_LOCAL = 4 << 10
+_SMALLEST_DISK = MIB
+_REDIS_PORT = 6379
+
+TierName = Literal["local", "disk", "redis"]
+
+
+def at_least(smallest: int, value: object) -> int:
+    if (size := parse_size(value)) < smallest:
+        raise ValueError(
+            f"{size} bytes is too small to be useful; give at least {format_size(smallest)}"
+        )
+    return size
+
+
+def _local_size(value: object) -> int | str:
+    return "auto" if str(value).lower() == "auto" else at_least(SMALLEST_LOCAL, value)
+
+
+def _milliseconds_or_duration(value: object) -> float:
+    """A bare number is milliseconds, as in Triton."""
+    return int(str(value)) / 1000 if str(value).isdigit() else parse_duration(value)
+
+
+Timeout = Annotated[float, BeforeValidator(_milliseconds_or_duration)]
+
+
+class LocalSettings(Section):
+    size: Annotated[int | Literal["auto"], PlainValidator(_local_size)] = 256 * MIB
+    min_size: Annotated[int, BeforeValidator(lambda v: at_least(SMALLEST_LOCAL, v))] = 64 * MIB
+    max_memory_share: float = Field(default=0.5, gt=0, le=0.9)
+    max_entry_share: float = Field(default=0.25, gt=0, le=1)
+    max_pin_share: float = Field(default=0.25, ge=0, le=1)
+
+
+class DiskSettings(Section):
+    path: Path
+    size: Annotated[int, BeforeValidator(lambda v: at_least(_SMALLEST_DISK, v))] = 10240 * MIB
+    max_entry_share: float = Field(default=0.25, gt=0, le=0.5)
+    write_queue: Size = Field(default=64 * MIB, gt=0)
+
+
+class RedisSettings(Section):
+    host: str | None = None
+    port: int | None = Field(default=None, gt=0, lt=1 << 16)
+    url: SecretStr | None = None
+    cluster: bool = False
+    nodes: tuple[RemoteAddress, ...] = ()
+    sentinel_master: str | None = None
+    sentinel_password: SecretStr | None = None
+    sentinel_password_file: Path | None = None
+    user: str | None = None
+    password: SecretStr | None = None
+    password_file: Path | None = None
+    db: int = Field(default=0, ge=0)
+    prefix: str = "infercache:"
+    connect_timeout: Timeout = 0.0
+    socket_timeout: Timeout = 0.0
+    wait_timeout: Timeout = 0.0
+    """For all three, zero asks for the default: no call can wait for ever."""
+    pool_size: int = Field(default=8, gt=0)
+    tls_enabled: bool = False
+    cert: Path | None = None
+    key: Path | None = None
+    cacert: Path | None = None
+    cacert_dir: Path | None = None
+    sni: str | None = None
+    write_queue: Size = Field(default=64 * MIB, gt=0)
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.url is not None:
+            if self.host is not None or self.port is not None:
+                raise ValueError("give either url, or host and port")
+            self.with_url_applied()
+        else:
+            missing = [name for name in ("host", "port") if not getattr(self, name)]
+            if len(missing) == 1 or (missing and not self.nodes):
+                raise ValueError(
+                    f"{' and '.join(missing)} missing; both host and port are required, "
+                    "as in redis,host=redis,port=6379"
+                )
+        if self.nodes and not (self.cluster or self.sentinel_master):
+            raise ValueError(
+                "nodes needs `cluster: true` or sentinel_master; else use host and port"
+            )
+        if self.cluster and (self.sentinel_master or self.db):
+            raise ValueError("a cluster has neither sentinel_master nor db; remove them")
+        if (self.cert is None) != (self.key is None):
+            raise ValueError("cert and key go together; give both or neither")
+        tls_only = ("cert", "cacert", "cacert_dir", "sni")
+        if (
+            given := [name for name in tls_only if getattr(self, name)]
+        ) and not self.with_url_applied().tls_enabled:
+            raise ValueError(f"{given[0]} is set, but TLS is off; set tls_enabled")
+        return self
+
+    def with_url_applied(self) -> Self:
+        """What the URL leaves out comes from the other settings. No error quotes it."""
+        if self.url is None:
+            return self
+        try:
+            url = urlsplit(self.url.get_secret_value())
+            port, db = url.port or _REDIS_PORT, int(url.path.strip("/") or self.db)
+        except ValueError:
+            url = urlsplit("")
+        if url.scheme not in ("redis", "rediss") or not url.hostname or url.query or url.fragment:
+            raise ValueError(
+                "url must be redis://[USER:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS, "
+                "with special characters percent-encoded"
+            )
+        parts = {
+            "url": None,
+            "host": url.hostname,
+            "port": port,
+            "db": db,
+            "tls_enabled": self.tls_enabled or url.scheme == "rediss",
+            "user": unquote(url.username) if url.username else self.user,
+            "password": SecretStr(unquote(url.password)) if url.password else self.password,
+        }
+        return self.model_copy(update=parts)
+
+
+class CacheSettings(Section):
+    local: LocalSettings = LocalSettings()
+    disk: DiskSettings | None = None
+    redis: RedisSettings | None = None
+
+    def tiers_in_use(self, tiers: tuple[TierName, ...]) -> tuple[TierName, ...]:
+        """Raises ValueError unless `tiers` and the configured caches make sense together."""
+        names: tuple[TierName, ...] = ("local", "disk", "redis")
+        configured = tuple(n for n in names if n in self.model_fields_set and getattr(self, n))
+        if not tiers and len(configured) > 1:
+            raise ValueError(
+                f"multiple cache configurations ({', '.join(configured)}); keep one, or say how "
+                f"they stack with --tiers {','.join(configured)}"
+            )
+        if tiers != tuple(name for name in names if name in tiers):
+            raise ValueError("tiers: name each once, fastest first, as in local,disk,redis")
+        for name in tiers:
+            if getattr(self, name) is None:
+                raise ValueError(f"tiers: {name} is not configured; add caches.{name}")
+        return tiers or configured or ("local",)

@@ -1,0 +1,66 @@
+"""How an admin RPC is served: its token, its messages, and the client's call that it may carry."""
+
+import hmac
+import ipaddress
+import uuid
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from google.protobuf.message import Message
+
+from infercache.config.errors import ConfigError
+from infercache.config.secrets import secret_from
+from infercache.config.settings import Settings
+from infercache.config.units import split_address
+from infercache.services.routes import Routes, parse
+from infercache.wire.call import Call
+from infercache.wire.metadata import header_as_sent
+from infercache.wire.status import Code, Metadata, Reply, RpcError, failure
+from infercache_protos import admin
+
+ADMIN_SERVICE = "infercache.admin.v1.Admin"
+GATEWAY_ID = "infercache-gateway"
+"""The trailer by which a caller knows two addresses for one gateway."""
+
+M = TypeVar("M", bound=Message)
+
+
+def admin_token(settings: Settings, bound_address: str) -> str | None:
+    """Raises ConfigError if other machines could reach the port without one."""
+    token = secret_from(settings.admin_token, settings.admin_token_file, "admin_token")
+    token = token and token.strip()
+    if token and not (token.isascii() and token.isprintable()):
+        raise ConfigError("admin_token: must be one line of ASCII, as it is sent in a header")
+    if not token and not ipaddress.ip_address(split_address(bound_address)[0]).is_loopback:
+        raise ConfigError(
+            f"admin_listen: {settings.admin_listen} is not on loopback, so it needs a token; "
+            "set admin_token_file or INFERCACHE_ADMIN_TOKEN, or listen on 127.0.0.1"
+        )
+    return token
+
+
+class AdminRoutes:
+    def __init__(self, token: str | None) -> None:
+        self.routes = Routes()
+        self._token = token
+        self._trailers = ((GATEWAY_ID.encode(), uuid.uuid4().hex.encode()),)
+
+    def add(self, name: str, kind: type[M], method: Callable[[M], Awaitable[Message]]) -> None:
+        async def handle(call: Call, message: bytes) -> Reply:
+            self._authenticate(call)
+            response = await method(parse(kind, message))
+            return Reply(response.SerializeToString(), trailers=self._trailers)
+
+        self.routes.unary[f"/{ADMIN_SERVICE}/{name}"] = handle
+
+    def _authenticate(self, call: Call) -> None:
+        scheme, _, given = dict(call.headers).get(b"authorization", b"").partition(b" ")
+        if self._token and not (
+            scheme.lower() == b"bearer" and hmac.compare_digest(given, self._token.encode())
+        ):
+            problem = "the admin token is missing or wrong; send `authorization: Bearer TOKEN`"
+            raise RpcError(failure(Code.UNAUTHENTICATED, problem))
+
+
+def headers_of(call: admin.ClientCall) -> Metadata:
+    return tuple(header_as_sent(header.name, header.value) for header in call.metadata)

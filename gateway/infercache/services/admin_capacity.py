@@ -1,0 +1,92 @@
+"""The admin RPCs that decide what the cache holds: Pin, Unpin, ListPins, Warm and Resize."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from infercache.cache.outcome import Answer
+from infercache.cache.pin import Pin
+from infercache.cache.pins import Held
+from infercache.cache.saved_pins import SavedPins
+from infercache.cache.sizing import Sizing
+from infercache.services.admin_calls import AdminRoutes, headers_of
+from infercache.services.inference import Inference
+from infercache.wire.call import Call
+from infercache.wire.head import HeadReader
+from infercache.wire.status import Code, RpcError, failure
+from infercache_backends.memory import MemoryStore
+from infercache_protos import admin
+
+
+class AdminCapacity:
+    def __init__(
+        self,
+        saved: SavedPins,
+        sizing: Sizing,
+        committed: Callable[[], int],
+        local: MemoryStore,
+        inference: Inference,
+        heads: HeadReader,
+    ) -> None:
+        self._saved = saved
+        self._sizing = sizing
+        self._committed = committed
+        self._local = local
+        self._inference = inference
+        self._heads = heads
+
+    def add_to(self, routes: AdminRoutes) -> None:
+        routes.add("Pin", admin.PinRequest, self._pin)
+        routes.add("Unpin", admin.UnpinRequest, self._unpin)
+        routes.add("ListPins", admin.ListPinsRequest, self._list_pins)
+        routes.add("Warm", admin.WarmRequest, self._warm)
+        routes.add("Resize", admin.ResizeRequest, self._resize)
+
+    async def _pin(self, request: admin.PinRequest) -> admin.PinResponse:
+        held, keeping = await self._saved.pin(_pin_of(request))
+        return admin.PinResponse(pin=_describe(held), keeping=keeping)
+
+    async def _unpin(self, request: admin.UnpinRequest) -> admin.UnpinResponse:
+        pin_id = request.id or _pin_of(request.pin).id
+        return admin.UnpinResponse(id=pin_id, found=await self._saved.unpin(pin_id))
+
+    async def _list_pins(self, _request: admin.ListPinsRequest) -> admin.ListPinsResponse:
+        pins = self._saved.pins
+        listed = map(_describe, pins.held.values())
+        return admin.ListPinsResponse(pins=listed, bytes=pins.used, budget=pins.budget)
+
+    async def _warm(self, request: admin.WarmRequest) -> admin.WarmResponse:
+        headers = headers_of(request.call)
+        call = Call(self._heads.read(headers)[0], headers, time.monotonic(), "")
+        answer = self._inference.model_infer(call, request.call.request.SerializeToString())
+        answer = answer if isinstance(answer, Answer) else await answer
+        return admin.WarmResponse(
+            status=answer.outcome.status,
+            reason=answer.outcome.reason or "",
+            error=f"{answer.code.name}: {answer.message}" if answer.code else "",
+        )
+
+    async def _resize(self, request: admin.ResizeRequest) -> admin.ResizeResponse:
+        before = self._local.capacity
+        try:
+            self._sizing.resize(None if request.auto else request.bytes, self._committed())
+        except ValueError as error:
+            raise RpcError(failure(Code.FAILED_PRECONDITION, str(error))) from None
+        return admin.ResizeResponse(
+            previous_bytes=before, bytes=self._local.capacity, auto=self._sizing.is_auto
+        )
+
+
+def _pin_of(request: admin.PinRequest) -> Pin:
+    files = {name.lower(): Path(path) for name, path in request.metadata_files.items()}
+    return Pin.of(request.call.request, headers_of(request.call), files)
+
+
+def _describe(held: Held) -> admin.PinInfo:
+    return admin.PinInfo(
+        id=held.pin.id,
+        model=held.request.envelope.model_name,
+        bytes=held.size,
+        kept_in="config" if held.pin.from_config else held.saved_in or "memory",
+        problem=held.problem,
+    )
