@@ -170,6 +170,7 @@ TOOLS = {
         finish=_launch_perf_analyzer,
     ),
     "grpcurl": Tool(CondaForge("grpcurl"), program="grpcurl"),
+    "redis": Tool(CondaForge("redis-server"), program="redis-server"),
     "h2load": Tool(Apt("nghttp2-client", "h2load"), program="h2load"),
 }
 
