@@ -12,8 +12,9 @@ from tests.support.scripted import ScriptedUpstream
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-async def test_the_documented_metrics_are_those_of_a_scrape():
-    async with ScriptedUpstream() as upstream, Harness(upstream) as harness:
+async def test_the_documented_metrics_are_those_of_a_scrape(tmp_path):
+    tiers = {"caches": {"disk": {"path": tmp_path, "size": "64MiB"}}, "tiers": ["local", "disk"]}
+    async with ScriptedUpstream() as upstream, Harness(upstream, **tiers) as harness:
         assert [(await harness.infer()).status for _ in range(2)] == ["miss", "hit"]
         harness.clock.advance(30)
         await harness.infer()

@@ -16,6 +16,16 @@ class Generation:
     provisional: bool = False
     """Made for want of another: a token that is already in the shared store wins."""
     unsaved: bool = True
+    replaces: bytes = b""
+    """The token that the shared store held when this one was made."""
+    overtaken: bool = False
+    """A purge elsewhere may be newer than its answers, so it must never be shared."""
+
+    def shareable(self) -> "Generation":
+        if not self.overtaken:
+            return self
+        token = secrets.token_bytes(_TOKEN_BYTES)
+        return Generation(token, self.serial + 1, self.provisional, replaces=self.replaces)
 
 
 class Generations:
@@ -31,10 +41,12 @@ class Generations:
         return self.current[model].token
 
     def rotate(self, model: str, after: int = 0) -> Generation:
-        if model in self.current:
-            after = max(after, self.current[model].serial)
+        replaces = b""
+        if old := self.current.get(model):
+            after, replaces = max(after, old.serial), old.replaces if old.unsaved else old.token
         serial = max(int(self._clock() * 1000), after + 1)
-        generation = self.current[model] = Generation(secrets.token_bytes(_TOKEN_BYTES), serial)
+        token = secrets.token_bytes(_TOKEN_BYTES)
+        generation = self.current[model] = Generation(token, serial, replaces=replaces)
         self.on_unsaved()
         return generation
 

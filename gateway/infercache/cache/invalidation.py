@@ -26,6 +26,7 @@ class Invalidation:
                 model.verify_at = 0.0  # they may differ still
             if cause is not Cause.VERIFICATION:
                 model.trust.pardon(purged=cause is Cause.PURGE)
+            model.trust.inherit(0.0)
             self._generations.rotate(model.name)  # even if not cached: its rule may change back
             if model.rule.cache:
                 model.counts.rotations[cause] += 1

@@ -53,7 +53,7 @@ class Persistence:
                 await self.generations.rotate_the_rest()
         except StoreError as error:
             problem = str(error)
-        return problem and f"{self._name} cannot be reached ({problem})"
+        return problem and f"{self._name} cannot be reached or written to ({problem})"
 
     async def close(self) -> None:
         await self._background.close()

@@ -67,13 +67,29 @@ class SavedStatistics:
 
     async def save(self) -> None:
         """Only once generations are saved, or a reload could be forgotten before it took effect."""
-        current = {
-            upstream: encode(self._models.catalogs[upstream].reloads.detectors)
-            for upstream in self._saved
-        }
+        current = {upstream: encode(self._vouching(upstream)) for upstream in self._saved}
         if changed := {
             name: record for name, record in current.items() if record != self._saved[name]
         }:
             with contextlib.suppress(StoreError):  # the tier reports its own failures
                 await self._records.write(TABLE, changed)
                 self._saved |= changed
+
+    def _vouching(self, upstream: str) -> dict[str, ResetDetector]:
+        """A saved reading vouches for stored answers, so those that cannot are left out."""
+        catalog = self._models.catalogs[upstream]
+        ours = (model for model in self._models.known.values() if model.catalog is catalog)
+        cached = [model for model in ours if model.rule.cache and model.facts]
+        names = {model.name for model in cached}
+        names.update(*(model.facts.steps for model in cached if model.facts))
+        names -= {model.name for model in cached if model.trust.inherited_before}
+        vouching = {}
+        for address, detector in catalog.reloads.detectors.items():
+            vouching[address] = ResetDetector()
+            vouching[address].last = {
+                key: reading
+                for key, reading in detector.last.items()
+                # One that is short of its floor may be from after a reload not yet confirmed.
+                if key[0] in names and reading.successes >= detector.floors.get(key, 0)
+            }
+        return vouching

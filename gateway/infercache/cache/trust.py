@@ -27,7 +27,12 @@ class Trust:
     checking: "asyncio.Task[None] | None" = None
     inherited_before: float = 0.0
     """Stored answers older than this are from before our time, and unchecked."""
+    inheritance_refused: bool = False
+    """They cannot be checked, because the model's answers vary."""
     changes: deque[float] = field(default_factory=lambda: deque(maxlen=_CHANGES_TOO_MANY))
+
+    def inherit(self, before: float) -> None:
+        self.inherited_before, self.inheritance_refused = before, False
 
     def note_change(self, now: float) -> bool:
         """True if the model changes too often to be worth caching."""

@@ -51,11 +51,15 @@ class Verifier:
             self._begin(*sample)
 
     async def vouches_for(self, query: Query, entry: Entry) -> bool:
-        """The model may have changed while no gateway watched, so one old answer is checked."""
-        model, trust = query.model, query.model.trust
-        if entry.created >= trust.inherited_before or model.rule.verify_every == math.inf:
+        """The model may have changed while no gateway watched, so one old answer is checked.
+
+        Even under `verify_every: never`: the only other safe course is to drop them all.
+        """
+        trust = query.model.trust
+        if entry.created >= trust.inherited_before:
             return True
-        await asyncio.wait([trust.checking or self._begin(query, entry)])
+        if query.is_current and not trust.inheritance_refused:
+            await asyncio.wait([trust.checking or self._begin(query, entry)])
         return entry.created >= trust.inherited_before
 
     def review_suspensions(self) -> None:
@@ -97,6 +101,12 @@ class Verifier:
                 self._lift(model, Cause.ROLLOUT)
             case Verdict.SAME if entry.created < model.trust.inherited_before:
                 model.trust.inherited_before = 0.0
+            case Verdict.CHANGED if model.rule.verify_every == math.inf:
+                self._invalidation.rotate([model.name], Cause.VERIFICATION)
+            case Verdict.NONDETERMINISTIC | Verdict.REPLICAS_DIFFER if (
+                model.rule.verify_every == math.inf and not suspended
+            ):
+                model.trust.inheritance_refused = True  # the operator wants it cached regardless
             case Verdict.CHANGED if not model.trust.note_change(self._clock()):
                 self._invalidation.rotate([model.name], Cause.VERIFICATION)
             case Verdict.CHANGED | Verdict.NONDETERMINISTIC:
