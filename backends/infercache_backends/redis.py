@@ -6,11 +6,12 @@ import math
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from typing import Any
 
-from redis.exceptions import RedisClusterException, RedisError, ResponseError
+from redis.exceptions import OutOfMemoryError, RedisError, ResponseError
 
 from infercache_backends import frame
 from infercache_backends.entry import Entry
 from infercache_backends.redis_client import RedisOptions, connect
+from infercache_backends.redis_errors import describe
 from infercache_backends.store import Occupancy, StoreError
 
 LONGEST_LIFE_SECONDS = 30 * 86400
@@ -33,15 +34,19 @@ class RedisStore:
         self._pool = asyncio.Semaphore(options.pool_size)
 
     async def open(self) -> None:
-        """Also proves that this user may read and write under the prefix."""
-        probe = self._entry_prefix + b"probe"
+        """Also proves that this user may run every command that we need, under the prefix."""
+        # Two keys of different slots, which a cluster's node refuses if it is taken for a server.
+        probes = [self._entry_prefix + name for name in (b"probe1", b"probe2")]
+        table = self._table("probe")
         async with self._redis(extra_seconds=5) as redis:
-            await redis.get(probe)
-            try:
-                await redis.set(probe, b"", px=1000)
-            except ResponseError as error:
-                if "maxmemory" not in str(error):  # a full server only costs hits
-                    raise
+            await self._mget(redis, probes)
+            with contextlib.suppress(OutOfMemoryError):  # a full server only costs hits
+                await redis.set(probes[0], b"", px=1000)
+                await redis.hset(table, "probe", b"")
+                await redis.hsetnx(table, "probe", b"")
+            await redis.hmget(table, ["probe"])
+            await redis.hgetall(table)
+            await redis.hdel(table, "probe")
 
     async def close(self) -> None:
         with contextlib.suppress(RedisError, OSError):
@@ -50,7 +55,7 @@ class RedisStore:
     async def get_many(self, keys: Sequence[bytes], now: float) -> list[Entry | None]:
         names = [self._entry_name(key) for key in keys]
         async with self._redis() as redis:
-            frames = await (redis.mget_nonatomic if self._options.cluster else redis.mget)(names)
+            frames = await self._mget(redis, names)
         entries = []
         for key, framed in zip(keys, frames, strict=True):
             entry = None if framed is None else frame.decode(framed, key)
@@ -114,6 +119,9 @@ class RedisStore:
             except ResponseError:
                 return b""
 
+    async def _mget(self, redis: Any, names: Sequence[bytes]) -> Any:
+        return await (redis.mget_nonatomic if self._options.cluster else redis.mget)(names)
+
     def _entry_name(self, key: bytes) -> bytes:
         return self._entry_prefix + key.hex().encode()
 
@@ -124,19 +132,13 @@ class RedisStore:
     async def _redis(self, extra_seconds: float = 0.0) -> AsyncIterator[Any]:
         """One deadline covers redis-py's own waits, retries and rediscovery."""
         options = self._options
-        seconds = options.wait_timeout + options.socket_timeout + extra_seconds
+        # Longer than either timeout: only when one of them fires does redis-py look for a new node.
+        seconds = options.wait_timeout + max(options.socket_timeout, options.connect_timeout)
         try:
-            async with asyncio.timeout(max(seconds, options.connect_timeout)), self._pool:
+            async with asyncio.timeout(seconds + extra_seconds), self._pool:
                 yield self._clients.data
-        except (RedisError, RedisClusterException, OSError) as error:
-            raise StoreError(self._describe(error)) from None
-
-    def _describe(self, error: BaseException) -> str:
-        """With Redis's own word for it, such as WRONGPASS, which redis-py takes off."""
-        while isinstance(error, RedisClusterException) and error.__cause__:
-            error = error.__cause__
-        code = getattr(error, "status_code", None) or ""
-        text = f"{code} {error}".strip() or "timed out"
-        for secret in (self._options.password, self._options.sentinel_password):
-            text = text.replace(secret, "***") if secret else text
-        return text[:500]
+        except Exception as error:  # not all that redis-py raises is a RedisError
+            problem = describe(error)
+            for secret in (options.password, options.sentinel_password):
+                problem = problem.replace(secret, "***") if secret else problem
+            raise StoreError(problem) from None

@@ -1,5 +1,6 @@
 """Makes a redis-py client for a standalone server, a Sentinel set or a Cluster."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,9 +8,12 @@ from typing import Any
 from redis.asyncio import BlockingConnectionPool, Connection, Redis, RedisCluster, SSLConnection
 from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.retry import Retry
-from redis.asyncio.sentinel import Sentinel, SentinelManagedSSLConnection
+from redis.asyncio.sentinel import MasterNotFoundError, Sentinel, SentinelManagedSSLConnection
 from redis.backoff import NoBackoff
 from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import RedisError
+
+from infercache_backends.redis_errors import describe
 
 _READ_SIZE = 256 << 10
 
@@ -51,6 +55,29 @@ class Clients:
             await client.aclose()
 
 
+class _Sentinels(Sentinel):
+    """Asks all at once. One after another, a lost first sentinel would use up every deadline."""
+
+    async def discover_master(self, service_name: str) -> tuple[str, int]:
+        asking = [asyncio.create_task(sentinel.sentinel_masters()) for sentinel in self.sentinels]
+        problems = set()
+        try:
+            for answer in asyncio.as_completed(asking):
+                try:
+                    state = (await answer).get(service_name)
+                except RedisError as error:
+                    problems.add(describe(error))
+                    continue
+                if state and self.check_master_state(state, service_name):
+                    return state["ip"], state["port"]
+                problems.add(f"{service_name!r} is {'down' if state else 'not a master it knows'}")
+        finally:
+            for task in asking:
+                task.cancel()
+            await asyncio.gather(*asking, return_exceptions=True)
+        raise MasterNotFoundError(f"asking Sentinel: {', '.join(sorted(problems))}")
+
+
 def connect(options: RedisOptions) -> Clients:
     """Connections are opened when they are first needed."""
     common: dict[str, Any] = {
@@ -82,8 +109,10 @@ def connect(options: RedisOptions) -> Clients:
         return Clients(cluster)
     if options.sentinel_master:
         watching = common | {"password": options.sentinel_password, "ssl": bool(tls)}
-        sentinel: Any = Sentinel(options.nodes, sentinel_kwargs=watching)
+        sentinel: Any = _Sentinels(options.nodes, sentinel_kwargs=watching)
         if tls:
+            for client in sentinel.sentinels:
+                client.connection_pool.connection_class = _with_sni(SSLConnection, tls)
             common["connection_class"] = _with_sni(SentinelManagedSSLConnection, tls)
         master = sentinel.master_for(options.sentinel_master, db=options.db, **common | login)
         return Clients(master, sentinel.sentinels)

@@ -69,10 +69,12 @@ class Redis(ServerProcess):
 class Sentinel(Redis):
     """One sentinel, which alone is a quorum."""
 
-    def __init__(self, master_name, primary, *config_words, master_password=None):
+    def __init__(
+        self, master_name, primary, *config_words, master_password=None, primary_port=None
+    ):
         super().__init__(*config_words)
         lines = [
-            f"sentinel monitor {master_name} {HOST} {primary.port} 1",
+            f"sentinel monitor {master_name} {HOST} {primary_port or primary.port} 1",
             f"sentinel down-after-milliseconds {master_name} 500",
             f"sentinel failover-timeout {master_name} 2000",
             *([f"sentinel auth-pass {master_name} {master_password}"] if master_password else []),

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import os
+import re
+import ssl
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -23,12 +25,23 @@ if TYPE_CHECKING:
     from infercache_backends.redis_client import RedisOptions
 
 _FLUSH_SECONDS = 10.0
+# The first whose pattern is found in the problem.
 _MENDS = {
+    "Sentinel: .*(WRONGPASS|NOAUTH|without any password)": "check sentinel_password",
+    "Sentinel: .*unknown command": "this is not a sentinel, so remove sentinel_master",
+    "not a master it knows": "check sentinel_master",
     "WRONGPASS": "check user and password",
     "NOAUTH": "set password, password_file or TRITONCACHE_REDIS_PASSWORD",
-    "NOPERM": "let this user read and write the keys under the prefix",
-    "MOVED": "this is a cluster, so set `cluster: true`",
+    "without any password": "this server has no password, so remove ours",
+    "NOPERM": "give this user the commands and keys that docs/redis.md lists",
+    "MOVED|CROSSSLOT": "this is a cluster, so set `cluster: true`",
+    "Cluster mode is not enabled": "remove `cluster: true`, or let this user run CLUSTER SLOTS",
+    "unknown command .MGET": "if this is a sentinel, set sentinel_master",
     "READONLY": "this is a replica, so give the primary's address, or use Sentinel",
+    "DB index": "check db",
+    "certificate verify failed": "check cacert or cacert_dir, and sni",
+    "resolve|host name": "check the host",
+    "refused": "check the address, and that Redis is running",
     "": "check the address, and that TLS is set alike on both sides",
 }
 
@@ -62,7 +75,7 @@ class Stores:
                     continue
                 problem = str(error)
                 if where := self._where.get(tier.name):
-                    mend = next(mend for code, mend in _MENDS.items() if code in problem)
+                    mend = next(mend for sign, mend in _MENDS.items() if re.search(sign, problem))
                     problem = f"cannot use Redis at {where}: {problem.rstrip('.')}; {mend}"
                 raise ConfigError(f"caches.{tier.name}: {problem}") from None
 
@@ -99,13 +112,33 @@ def _disk(disk: DiskSettings) -> DiskStore:
     return DiskStore(disk.path.expanduser(), disk.size, disk.max_entry_share, report)
 
 
+def _check_tls_files(redis: RedisSettings) -> None:
+    """redis-py would report a bad file as a failed connection, and ignore a missing folder."""
+    for name in ("cert", "key", "cacert"):
+        if path := getattr(redis, name):
+            read_file(path, f"caches.redis.{name}")
+    if redis.cacert_dir and not redis.cacert_dir.is_dir():
+        raise ConfigError(f"caches.redis.cacert_dir: {redis.cacert_dir} is not a folder")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        if redis.cacert:
+            context.load_verify_locations(redis.cacert)
+    except ssl.SSLError:
+        raise ConfigError(f"caches.redis.cacert: {redis.cacert} holds no PEM certificate") from None
+    try:
+        if redis.cert:
+            context.load_cert_chain(redis.cert, redis.key, password="")
+    except ssl.SSLError:
+        raise ConfigError(
+            "caches.redis.cert: give a PEM certificate, and in key its unencrypted PEM key"
+        ) from None
+
+
 def _redis_options(redis: RedisSettings, environ: Mapping[str, str]) -> "RedisOptions":
     from infercache_backends.redis_client import RedisOptions, RedisTls
 
     files = {name: getattr(redis, name) for name in ("cert", "key", "cacert", "cacert_dir")}
-    for name, path in files.items():
-        if path and name != "cacert_dir":
-            read_file(path, f"caches.redis.{name}")
+    _check_tls_files(redis)
     tls = RedisTls(sni=redis.sni, **{name: str(path) for name, path in files.items() if path})
     first = [(redis.host, redis.port)] if redis.host and redis.port else []
     timeouts = ("connect_timeout", "socket_timeout", "wait_timeout")

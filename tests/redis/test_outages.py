@@ -1,0 +1,130 @@
+"""Whatever happens to Redis under load, calls succeed with the right answer."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections import Counter
+
+import pytest
+from structlog.testing import capture_logs
+
+from tests.support.harness import Harness, request_for
+from tests.support.process import Metrics, http_get, http_ok
+from tests.support.redis import Cluster, Redis, SentinelSet
+from tests.support.scripted import until
+
+TENSOR = b"tensor-bytes-"
+
+
+class Load:
+    """Callers that mix a few repeated requests with new ones, and check every answer."""
+
+    def __init__(self, harness):
+        self.harness = harness
+        self.url = f"http://{harness.gateway.http_address}"
+        self.statuses = Counter()
+        self.wrong = []
+        self._numbers = itertools.count()
+
+    async def call_for_ever(self):
+        for n in self._numbers:
+            data = TENSOR + b"%d" % (n if n % 2 else n % 16)
+            result = await self.harness.infer(request_for(data), timeout=10)
+            if result.body is None or result.output != b"w1:" + data:
+                self.wrong.append(result)
+            self.statuses[result.status] += 1
+            await asyncio.sleep(0.01)
+
+    async def hits_again(self):
+        before = self.statuses["hit"]
+        await until(lambda: self.statuses["hit"] >= before + 20)
+
+    async def breakers(self, *, read, write):
+        """Waits for these readings, and the gateway must be ready all the while."""
+        async with asyncio.timeout(20):
+            while True:
+                assert await asyncio.to_thread(http_ok, f"{self.url}/readyz")
+                metrics = Metrics(await asyncio.to_thread(http_get, f"{self.url}/metrics"))
+                readings = [
+                    metrics.total("infercache_tier_breaker_open", tier="redis", operation=operation)
+                    for operation in ("read", "write")
+                ]
+                if readings == [read, write]:
+                    return
+                await asyncio.sleep(0.1)
+
+    async def recovers(self):
+        await self.breakers(read=0, write=0)
+        await self.hits_again()
+
+
+@contextlib.asynccontextmanager
+async def under_load(upstream, redis):
+    caches = {"redis": {**redis.settings, "socket_timeout": 250, "wait_timeout": 250}}
+    with capture_logs() as log:
+        async with Harness(upstream, clock=time.time, caches=caches) as harness:
+            load = Load(harness)
+            callers = [asyncio.create_task(load.call_for_ever()) for _ in range(8)]
+            try:
+                await load.hits_again()
+                yield load
+                assert not any(caller.done() for caller in callers)
+            finally:
+                for caller in callers:
+                    caller.cancel()
+                await asyncio.wait(callers)
+    assert load.wrong == []
+    assert {"store failing", "store recovered"} <= {line["event"] for line in log}
+    assert len(log) < 25, log
+    assert TENSOR.decode() not in str(log)
+
+
+async def test_killed(upstream, server):
+    async with under_load(upstream, server) as load:
+        server.kill()
+        await load.breakers(read=1, write=1)
+        await asyncio.to_thread(server.start)
+        await load.recovers()
+
+
+async def test_frozen(upstream, server):
+    async with under_load(upstream, server) as load:
+        server.freeze()
+        await load.breakers(read=1, write=1)
+        server.thaw()
+        await load.recovers()
+
+
+async def test_full_it_is_still_read(upstream):
+    with Redis("--maxmemory", "8mb") as server, server.client() as client:
+        async with under_load(upstream, server) as load:
+            client.setrange("ballast", 9 << 20, "x")
+            await load.breakers(read=0, write=1)
+            await load.hits_again()
+            client.delete("ballast")
+            await load.recovers()
+
+
+async def test_failed_over_by_sentinel(upstream):
+    with SentinelSet(password="s3cret") as servers:
+        async with under_load(upstream, servers) as load:
+            servers.sentinel.freeze()  # or the failover might beat the breaker
+            servers.primary.kill()
+            await load.breakers(read=1, write=1)
+            servers.sentinel.thaw()
+            await load.recovers()
+        assert servers.replica.client(password="s3cret").info()["role"] == "master"
+
+
+@pytest.mark.parametrize("frozen", [False, True], ids=["killed", "frozen"])
+async def test_a_cluster_loses_a_node(upstream, frozen):
+    with Cluster() as cluster:
+        async with under_load(upstream, cluster) as load:
+            assert all(node.client().dbsize() for node in cluster.nodes)
+            node = cluster.nodes[0]
+            lose, restore = (node.freeze, node.thaw) if frozen else (node.kill, node.start)
+            lose()
+            await load.breakers(read=1, write=1)
+            await asyncio.to_thread(restore)
+            await load.recovers()
