@@ -1,13 +1,18 @@
-"""Measures the gateway beside Triton's own cache and a plain relay. Exits 1 on a missed target."""
+"""Measures the gateway beside Triton's own cache and plain servers. Exits 1 on a missed target."""
 
 import click
 
-from loadtest import hits, misses
+from loadtest import hits, misses, tiers
 from loadtest.measure import Plan, split_cores
 from loadtest.payloads import PAYLOADS
 from loadtest.report import exit_on_missed
 
-SECTIONS = {"hits": hits.throughput, "latency": hits.latency, "misses": misses.throughput}
+SECTIONS = {
+    "hits": hits.throughput,
+    "latency": hits.latency,
+    "misses": misses.throughput,
+    "tiers": tiers.throughput,
+}
 
 
 def some_of(flag, choices):

@@ -19,7 +19,11 @@ async def serve(address, upstream):
     async def relay(request, _context):
         return await forward(request)
 
-    methods = {"ModelInfer": grpc.unary_unary_rpc_method_handler(relay)}
+    await serve_model_infer(address, relay)
+
+
+async def serve_model_infer(address, handler):
+    methods = {"ModelInfer": grpc.unary_unary_rpc_method_handler(handler)}
     server = grpc.aio.server(
         handlers=[grpc.method_handlers_generic_handler(SERVICE, methods)], options=OPTIONS
     )

@@ -6,6 +6,7 @@ They are two files so that pins and generations outlive a corrupt file of entrie
 import asyncio
 import contextlib
 import fcntl
+import math
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,7 @@ _READ_SECONDS = 1.0
 _WRITE_SECONDS = 30.0
 _LARGEST_BLOB = 900 << 20
 _MIN_SPARE = 128 << 10
+_RECORD_OVERHEAD = 256
 
 
 class InUseError(StoreError):
@@ -40,12 +42,13 @@ class DiskStore:
         self, folder: Path, size: int, max_entry_share: float, report: Callable[[str], None]
     ) -> None:
         """`report` is told of each file that was found corrupt."""
-        spare = max(_MIN_SPARE, size // 50)  # once for the journal, and once for the records
+        self._size = size
+        self._spare = max(_MIN_SPARE, size // 50)  # once for the journal, once for the records
         self.max_entry_size = min(_LARGEST_BLOB, int(size * max_entry_share))
         self.occupancy = Occupancy()
         self._folder = folder
         self._report = report
-        self._entries = EntryFile(folder / "entries.sqlite", size - 2 * spare, spare)
+        self._entries = EntryFile(folder / "entries.sqlite", self._spare)
         self._records = SqliteFile(
             folder / "records.sqlite",
             _RECORDS_VERSION,
@@ -54,6 +57,7 @@ class DiskStore:
         )
         self._thread = ThreadPoolExecutor(1, "disk")
         self._lock: int | None = None
+        self._closed = False
 
     @property
     def damaged(self) -> int:
@@ -70,7 +74,11 @@ class DiskStore:
             ) from None
         except OSError as error:
             raise StoreError(f"cannot use the folder {self._folder}: {error.strerror}") from None
-        for step in (self._entries.open, lambda: self._select("", None)):
+        files = (self._folder, self._entries.file.path, self._records.path)
+        for path in files:  # SQLite would open them read-only without a word
+            if path.exists() and not os.access(path, os.W_OK):
+                raise StoreError(f"cannot write to {path}; give this user access to it")
+        for step in (self._share_budget, lambda: self._select("", None)):
             with contextlib.suppress(CorruptError, FullError):  # these only cost hits
                 await self._run(step, None)
         await self.tidy({}, 0.0)
@@ -79,6 +87,7 @@ class DiskStore:
         with contextlib.suppress(StoreError):
             for file in (self._entries.file, self._records):
                 await self._run(file.close, _WRITE_SECONDS)
+        self._closed = True
         self._thread.shutdown(wait=False, cancel_futures=True)
         if self._lock is not None:
             os.close(self._lock)
@@ -100,10 +109,12 @@ class DiskStore:
 
     async def write(self, table: str, values: Mapping[str, bytes]) -> None:
         rows = [(table, *row) for row in values.items()]
+        await self._make_way(table, values)
         await self._change("INSERT OR REPLACE INTO records VALUES (?, ?, ?)", rows)
 
     async def create(self, table: str, values: Mapping[str, bytes]) -> dict[str, bytes]:
         rows = [(table, *row) for row in values.items()]
+        await self._make_way(table, values)
         await self._change("INSERT OR IGNORE INTO records VALUES (?, ?, ?)", rows)
         return await self.read(table, list(values))
 
@@ -113,6 +124,26 @@ class DiskStore:
 
     async def incarnation(self, table: str) -> bytes:
         return b""
+
+    async def _make_way(self, table: str, values: Mapping[str, bytes]) -> None:
+        """Pins can be large. They take their room from the entries, up to half of the budget."""
+        incoming = sum(len(name) + len(value) + _RECORD_OVERHEAD for name, value in values.items())
+
+        def make_way() -> None:
+            needed = self._records.bytes_in_use() + 2 * incoming  # once more in the journal
+            if needed > self._size // 2 and values.keys() - self._select(table, None).keys():
+                raise StoreError(
+                    f"records would take {needed} bytes, over half of the size of {self._folder}"
+                )
+            self._share_budget(needed)
+
+        with contextlib.suppress(CorruptError, FullError):  # the write may succeed all the same
+            await self._run(make_way, _WRITE_SECONDS)
+
+    def _share_budget(self, records_need: int = 0) -> None:
+        spare = self._spare
+        records = math.ceil(max(records_need, self._records.size(), 1) / spare) * spare
+        self._entries.resize(max(spare, self._size - spare - records))
 
     def _select(self, table: str, names: Sequence[str] | None) -> dict[str, bytes]:
         with self._records.transaction() as database:
@@ -132,6 +163,8 @@ class DiskStore:
             await self._run(change, _WRITE_SECONDS)
 
     async def _run(self, work: Callable[[], T], seconds: float | None) -> T:
+        if self._closed:
+            raise StoreError(f"{self._folder} is closed")
         try:
             async with asyncio.timeout(seconds):
                 return await asyncio.get_running_loop().run_in_executor(self._thread, work)
@@ -139,5 +172,5 @@ class DiskStore:
             raise StoreError(f"{self._folder} did not answer in {seconds:g} s") from None
         except CorruptError as error:
             self._report(str(error))
-            self._thread.submit(self._entries.forget_count)
+            self._entries.forget_count()
             raise

@@ -1,6 +1,5 @@
 """The file of entries: least recently used go first, and the file never outgrows its size."""
 
-import sqlite3
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -31,19 +30,32 @@ _BYTES_PER_JOURNALLED_ROW = 8 * PAGE_SIZE
 
 
 class EntryFile:
-    def __init__(self, path: Path, size: int, journal_size: int) -> None:
-        self._pages = size // PAGE_SIZE
+    def __init__(self, path: Path, journal_size: int) -> None:
+        self._pages = 0
         self._rows_at_once = max(1, min(256, journal_size // _BYTES_PER_JOURNALLED_ROW))
-        # Entries carry checksums and can be made again, so they are not worth waiting on the disk.
-        pragmas = f"PRAGMA synchronous=OFF; PRAGMA max_page_count={self._pages}"
-        self.file = SqliteFile(path, _VERSION, _SCHEMA, pragmas)
+        self.file = SqliteFile(path, _VERSION, _SCHEMA, "")
         self.damaged = 0
         self._count: int | None = None
         self._evictions = 0
         self._touched: dict[bytes, float] = {}
 
-    def open(self) -> None:
-        """Shrinks a file that was made under a larger budget."""
+    def resize(self, size: int) -> None:
+        """Comes before any other use. A file that is larger is shrunk."""
+        if size // PAGE_SIZE == self._pages:
+            return
+        self._pages = size // PAGE_SIZE
+        # Entries carry checksums and can be made again, so they are not worth waiting on the disk.
+        self.file.pragmas = f"PRAGMA synchronous=OFF; PRAGMA max_page_count={self._pages}"
+        try:
+            self._shrink()
+        except FullError:  # even deleting takes room, in the journal
+            if self.file.size() > size:
+                self.discard()
+            raise
+        finally:
+            self.file.close()  # the limit on pages cannot be set below the size of the file
+
+    def _shrink(self) -> None:
         self.occupancy()
         self._make_room(0)
         while self.file.size() > self._pages * PAGE_SIZE:
@@ -51,8 +63,6 @@ class EntryFile:
                 if not database.execute("PRAGMA freelist_count").fetchone()[0]:
                     break
                 database.executescript(f"PRAGMA incremental_vacuum({self._rows_at_once})")
-        self.file.close()  # the limit on pages cannot be set below the size of the file
-        self.occupancy()
 
     def discard(self) -> None:
         self.file.discard()
@@ -83,7 +93,8 @@ class EntryFile:
                 batch, size = [], 0
             batch.append(entry)
             size += len(entry.body) + _ROW_OVERHEAD
-        self._put(batch, size, now)
+        if batch:
+            self._put(batch, size, now)
 
     def tidy(self, generations: Mapping[str, bytes], now: float) -> None:
         self._record_uses()
@@ -101,10 +112,12 @@ class EntryFile:
         with self.file.transaction() as database:
             if self._count is None:
                 self._count = database.execute("SELECT count(*) FROM entries").fetchone()[0]
-            used = _pages_in_use(database) * PAGE_SIZE
+        used = self.file.bytes_in_use()
         return Occupancy(self._count or 0, used, self._pages * PAGE_SIZE, self._evictions)
 
     def _put(self, entries: list[Entry], size: int, now: float) -> None:
+        if size > self._pages * PAGE_SIZE:
+            raise FullError(f"{self.file.path}: the records leave no room for {size} bytes")
         # Pages are freed in transactions of their own: one that is reused at once is journalled.
         with self.file.transaction() as database:
             keys = [(entry.key,) for entry in entries]
@@ -130,8 +143,7 @@ class EntryFile:
     def _make_room(self, size: int) -> None:
         most = self._pages - size // PAGE_SIZE - _SPARE_PAGES
         while True:
-            with self.file.transaction() as database:
-                used = _pages_in_use(database)
+            used = self.file.bytes_in_use() // PAGE_SIZE
             if used <= most:
                 return
             self._record_uses()
@@ -157,9 +169,3 @@ class EntryFile:
     def _counted(self, change: int) -> None:
         if self._count is not None:
             self._count += change
-
-
-def _pages_in_use(database: sqlite3.Connection) -> int:
-    query = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
-    pages: int = database.execute(query).fetchone()[0]
-    return pages

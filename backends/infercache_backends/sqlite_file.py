@@ -8,7 +8,14 @@ from pathlib import Path
 from infercache_backends.store import StoreError
 
 PAGE_SIZE = 4096
-_CORRUPT = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+# Our statements are fixed, so one that is refused has met a damaged schema or index.
+_CORRUPT = (
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_NOTADB,
+    sqlite3.SQLITE_ERROR,
+    sqlite3.SQLITE_CONSTRAINT,
+)
+_HIGHEST_PLAUSIBLE_VERSION = 255
 
 
 class CorruptError(StoreError):
@@ -24,9 +31,10 @@ class SqliteFile:
 
     def __init__(self, path: Path, version: int, schema: str, pragmas: str) -> None:
         self.path = path
+        self.pragmas = pragmas
+        """Run on each new connection."""
         self._version = version
         self._schema = schema
-        self._pragmas = pragmas
         self._database: sqlite3.Connection | None = None
 
     @contextlib.contextmanager
@@ -35,13 +43,20 @@ class SqliteFile:
             database = self._database or self._connect()
             with database:
                 yield database
-        except sqlite3.Error as error:
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if code in _CORRUPT or "no such" in str(error):
+        except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter quotes a damaged schema
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
+            if code & 0xFF in _CORRUPT or code == sqlite3.SQLITE_READONLY_DBMOVED:
                 self.discard()
                 raise CorruptError(f"{self.path} was corrupt ({error}), and was emptied") from None
-            kind = FullError if code == sqlite3.SQLITE_FULL else StoreError
-            raise kind(f"{self.path}: {error}") from None
+            # A quota or a limit on file size shows as a failed write.
+            is_full = code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
+            raise (FullError if is_full else StoreError)(f"{self.path}: {error}") from None
+
+    def bytes_in_use(self) -> int:
+        query = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
+        with self.transaction() as database:
+            pages: int = database.execute(query).fetchone()[0]
+        return pages * PAGE_SIZE
 
     def size(self) -> int:
         try:
@@ -64,6 +79,8 @@ class SqliteFile:
         database = sqlite3.connect(self.path)
         try:
             (version,) = database.execute("PRAGMA user_version").fetchone()
+            if not 0 <= version <= _HIGHEST_PLAUSIBLE_VERSION:
+                raise sqlite3.DatabaseError(f"format {version}")
             if version > self._version:
                 raise StoreError(
                     f"{self.path} has format {version}, from a later infercache than this one; "
@@ -76,7 +93,7 @@ class SqliteFile:
                 )
             # A write-ahead log would hold a second copy of each entry, outside the budget.
             database.executescript(
-                f"PRAGMA journal_mode=TRUNCATE; PRAGMA secure_delete=OFF; {self._pragmas}"
+                f"PRAGMA journal_mode=TRUNCATE; PRAGMA secure_delete=OFF; {self.pragmas}"
             )
         except BaseException:
             database.close()

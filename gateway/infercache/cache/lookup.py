@@ -33,7 +33,12 @@ class Lookup:
         if counts_as_use:
             self._tiers.local.get(query.key, self._clock())
         held = self._in_memory(query)
-        if not self._tiers.slow or (held and fresh(held.entry)) or self._filler.is_filling(query):
+        if not self._tiers.slow or (held and fresh(held.entry)):
+            return held
+        # Whoever began the fill has looked already, but memory may not have kept what was found.
+        rule = query.model.rule
+        wants_stale = not held and (rule.stale_while_refresh or rule.stale_if_error)
+        if self._filler.is_filling(query) and not wants_stale:
             return held
         found = await self._in_slow_tiers(query, fresh)
         if found and await self._verifier.vouches_for(query, found.entry) and query.is_current:

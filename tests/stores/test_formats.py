@@ -1,0 +1,134 @@
+"""What an earlier gateway stored must still be read. A failure here calls for a new version."""
+
+import contextlib
+import json
+import shutil
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from infercache.cache import saved_pins, saved_statistics, shared_generations
+from infercache.cache.generations import Generation
+from infercache.cache.pin import Pin
+from infercache.upstream.facts import Served, derive_facts, describe_config
+from infercache.upstream.resets import Reading, ResetDetector
+from infercache.wire.digest import HASHES
+from infercache.wire.head import HeadReader
+from infercache.wire.key import derive_key, keyspace
+from infercache.wire.request import RequestReader
+from infercache_backends import frame
+from infercache_backends.entry import Entry
+from infercache_protos import inference
+from tests.stores.samples import NOW, found, opened_disk
+from tests.support.harness import request_for
+
+GOLDEN = Path(__file__).with_name("golden")
+ENTRY = Entry(bytes(range(16)), "m", b"G" * 16, b"reply", NOW, NOW + 60, NOW + 90, 0.25)
+GENERATION = Generation(b"G" * 16, 1_800_000_000_000, unsaved=False)
+READINGS = {("m", "1"): Reading(7, 123_456)}
+PIN = Pin.of(request_for(), ((b"x-tenant", b"a"),), {"authorization": Path("/run/token")})
+
+
+def records():
+    detector = ResetDetector()
+    detector.last = READINGS
+    statistics = saved_statistics.encode({"triton:8001": detector})
+    return {
+        shared_generations.TABLE: {"m": shared_generations.encode(GENERATION, b"run-id")},
+        saved_statistics.TABLE: {"default": statistics},
+        saved_pins.TABLE: {PIN.id: PIN.encode()},
+    }
+
+
+def keys():
+    config = inference.ModelConfig(name="m", max_batch_size=8, response_cache={"enable": True})
+    served = Served(frozenset("1"), describe_config(config), config)
+    fingerprint = derive_facts([{"m": served}])["m"].fingerprint
+    request = request_for(parameters={"b": {"int64_param": 1}, "a": {"string_param": "z"}})
+    request.outputs.add(name="y")
+    derived = {"fingerprint": fingerprint.hex()}
+    for name, hash_bytes in HASHES.items():
+        for triton in (True, False):
+            space = keyspace(
+                hash_bytes,
+                upstream="default",
+                model="m",
+                version="1",
+                revision="r",
+                generation=GENERATION.token,
+                fingerprint=fingerprint,
+                triton=triton,
+                ignored_metadata=frozenset(["x-session"]),
+            )
+            head, _ = HeadReader(hash_bytes).read(((b"x-tenant", b"a"), (b"x-session", b"s")))
+            key = derive_key(space, head, RequestReader().read(request.SerializeToString()))
+            derived[f"{name}, {'Triton' if triton else 'other'}"] = key.hex()
+    return derived
+
+
+def golden(name):
+    return (GOLDEN / name).read_bytes()
+
+
+async def fill(store):
+    await store.put_many([ENTRY], NOW)
+    for table, values in records().items():
+        await store.write(table, values)
+
+
+def dump(path):
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        return [*database.execute("PRAGMA user_version"), *database.iterdump()]
+
+
+def test_keys():
+    assert keys() == json.loads(golden("keys-1.json"))
+
+
+def test_frame():
+    assert frame.decode(golden("frame-1.bin"), ENTRY.key) == ENTRY
+    assert frame.encode(ENTRY) == golden("frame-1.bin")
+
+
+def test_a_frame_that_is_cut_changed_or_under_another_key_is_refused():
+    whole = golden("frame-1.bin")
+    assert frame.decode(whole, b"another") is None
+    for at, byte in enumerate(whole):
+        assert frame.decode(whole[:at], ENTRY.key) is None
+        assert frame.decode(whole[:at] + bytes([byte ^ 1]) + whole[at + 1 :], ENTRY.key) is None
+
+
+@pytest.mark.parametrize(
+    ("table", "name", "decode", "value"),
+    [
+        ("generations", "generation-1.bin", shared_generations.decode, GENERATION),
+        ("statistics", "statistics-1.json", saved_statistics.decode, {"triton:8001": READINGS}),
+        ("pins", "pin-1.json", Pin.decode, PIN),
+    ],
+)
+def test_record(table, name, decode, value):
+    assert decode(golden(name)) == value
+    assert list(records()[table].values()) == [golden(name)]
+
+
+async def test_disk_files_are_read(tmp_path):
+    async with opened_disk(shutil.copytree(GOLDEN / "disk-1", tmp_path / "copy")) as store:
+        assert await found(store, [ENTRY])
+        assert {table: await store.read(table) for table in records()} == records()
+
+
+async def test_disk_files_are_written_alike(tmp_path):
+    async with opened_disk(tmp_path) as store:
+        await fill(store)
+    for name in ("entries.sqlite", "records.sqlite"):
+        assert dump(tmp_path / name) == dump(GOLDEN / "disk-1" / name)
+
+
+async def test_redis_names(redis, redis_store):
+    await fill(redis_store)
+    names = json.loads(golden("redis-1.json"))
+    with redis.client() as client:
+        assert client.get(names["entry"]) == golden("frame-1.bin")
+        for name, field, sample in names["records"]:
+            assert client.hgetall(name) == {field.encode(): golden(sample)}
