@@ -59,7 +59,8 @@ class _Sentinels(Sentinel):
     """Asks all at once. One after another, a lost first sentinel would use up every deadline."""
 
     async def discover_master(self, service_name: str) -> tuple[str, int]:
-        asking = [asyncio.create_task(sentinel.sentinel_masters()) for sentinel in self.sentinels]
+        sentinels: Sequence[Any] = self.sentinels
+        asking = [asyncio.create_task(sentinel.sentinel_masters()) for sentinel in sentinels]
         problems = set()
         try:
             for answer in asyncio.as_completed(asking):
