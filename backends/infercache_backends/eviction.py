@@ -31,6 +31,10 @@ class Ranked:
     place: tuple[float, int, Any] | None
     """The priority it was queued at, a serial number to break ties, and the item."""
 
+    @property
+    def priority(self) -> float:
+        return self.clock + self.frequency * self.worth
+
 
 Item = TypeVar("Item", bound=Ranked)
 
@@ -64,31 +68,31 @@ class Gdsf(Generic[Item]):
             self._queue.remove(item.place)
             item.place = None
 
-    def lowest_priority(self) -> float:
-        """No item's is lower. IndexError if there is none."""
-        return self._queue[0][0]
-
-    def front(self) -> Item:
-        """The victim, unless it was used since it was queued."""
-        return self._queue[0][2]
-
-    def evict(self) -> Item:
-        """Remove and return the item of lowest priority; IndexError if there is none.
+    def victim(self) -> Item:
+        """The item of lowest priority, left in the queue; IndexError if there is none.
 
         If MAX_MOVES items in a row are out of place, the lowest of those is taken instead.
         """
         moved = []
         for _ in range(MAX_MOVES):
-            queued_at, _, item = self._queue.pop(0)
-            # Never past an item still queued: priorities must only rise.
-            self.clock = max(self.clock, queued_at)
-            priority = item.clock + item.frequency * item.worth
-            if priority <= queued_at:
-                item.place = None
+            queued_at, _, item = self._queue[0]
+            if (priority := item.priority) <= queued_at:
                 return item
+            self._queue.pop(0)
             moved.append(self._enqueue(item, priority))
-        victim = min(moved)[2]
-        self.remove(victim)
+        return min(moved)[2]
+
+    def evict(self, victim: Item | None = None) -> Item:
+        """Remove and return what `victim()` gives, or has just given."""
+        victim = self.victim() if victim is None else victim
+        queued_at, _, front = self._queue[0]
+        # Never past an item still queued: priorities must only rise.
+        self.clock = max(self.clock, queued_at)
+        if victim is front:
+            self._queue.pop(0)
+            victim.place = None
+        else:
+            self.remove(victim)
         return victim
 
     def _enqueue(self, item: Item, priority: float) -> tuple[float, int, Item]:

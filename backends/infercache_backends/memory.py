@@ -9,8 +9,9 @@ from math import inf
 from sortedcontainers import SortedList
 
 from infercache_backends.entry import Entry
-from infercache_backends.eviction import Gdsf, Ranked
+from infercache_backends.eviction import Ranked
 from infercache_backends.quota import Quota
+from infercache_backends.shares import Share, Shares
 from infercache_backends.store import Admission, Occupancy, Usage
 
 ENTRY_OVERHEAD = 800
@@ -23,29 +24,12 @@ def weight_of(entry: Entry) -> int:
     return len(entry.key) + len(entry.body) + ENTRY_OVERHEAD
 
 
-class _Share:
-    """Entries that are ranked together: those of a group with a quota, or all the others."""
-
-    __slots__ = ("entries", "policy", "quota", "used")
-
-    def __init__(self, quota: Quota) -> None:
-        self.quota = quota
-        self.policy: Gdsf[_Slot] = Gdsf()
-        self.entries = self.used = 0
-        """Of live generations, and not pinned."""
-
-    def can_spare(self, incoming: int) -> bool:
-        if not self.entries or self.quota.keep:
-            return False
-        return self.used + incoming - weight_of(self.policy.front().entry) >= self.quota.reserve
-
-
 class _Cohort:
     """The entries of one generation of one group. They die together, by one flag."""
 
     __slots__ = ("live", "policy", "ranked", "ranked_bytes", "share", "slots", "used")
 
-    def __init__(self, share: _Share) -> None:
+    def __init__(self, share: "Share[_Slot]") -> None:
         self.live = True
         self.share, self.policy = share, share.policy
         self.slots: set[_Slot] = set()
@@ -81,14 +65,15 @@ class MemoryStore:
             )
         self.capacity = capacity
         self.pins_only = pins_only
+        self.max_pin_share = 1.0
+        """A pinned entry may be this large, even where another may not."""
         self.used = 0
         self.evictions = 0
         self.on_evict: Callable[[bytes], None] | None = None
         self.on_put: Callable[[bytes], None] | None = None
         self._max_entry_share = max_entry_share
         self._slots: dict[bytes, _Slot] = {}
-        self._commons = _Share(Quota())
-        self._shares: dict[str, _Share] = {}
+        self._shares: Shares[_Slot] = Shares(lambda slot: weight_of(slot.entry))
         self._pinned: set[bytes] = set()
         self._expiries: SortedList[tuple[float, bytes]] = SortedList()
         # A cohort is forgotten with its last entry, so these never outgrow the store.
@@ -129,17 +114,9 @@ class MemoryStore:
         # Even if the new answer is refused, the one that it supersedes must go.
         self.delete(entry.key)
         weight, pinned = weight_of(entry), entry.key in self._pinned
-        share = self._shares.get(entry.group, self._commons)
-        if not pinned:
-            if self.pins_only:
-                return Admission.FULL
-            if weight > min(self.capacity * self._max_entry_share, share.quota.max_size):
-                return Admission.TOO_LARGE
-            if not self._fit_quota(share, weight, now):
-                return Admission.FULL
-        # Never more than its own weight, so that a store that was just made smaller stalls no put.
-        if not self._shrink_to(max(self.capacity, self.used) - weight, now, share, weight, pinned):
-            return Admission.FULL
+        share = self._shares.of(entry.group)
+        if refusal := self._make_room(None if pinned else share, weight, now):
+            return refusal
 
         cohorts = self._live.setdefault(entry.group, {})
         if (cohort := cohorts.get(entry.generation)) is None:
@@ -175,13 +152,8 @@ class MemoryStore:
 
     def set_quota(self, group: str, quota: Quota) -> None:
         """Giving a group its first quota, or taking it away, retires its entries."""
-        if group in self._shares and quota != Quota():
-            self._shares[group].quota = quota
-        elif group in self._shares or quota != Quota():
+        if self._shares.set_quota(group, quota):
             self.retire(group, None)
-            if self._shares.pop(group, None) is None:
-                self._shares[group] = _Share(quota)
-                self._shares[group].policy.clock = self._commons.policy.clock
 
     def retire(self, group: str, live_generation: bytes | None) -> None:
         """Mark dead what the group now holds of other generations, without visiting the entries.
@@ -204,7 +176,7 @@ class MemoryStore:
             if not (self._drop_waste(now) or self._drop_excess()):
                 return False
         waste = bool(self._dead) or self._first_expired(now) is not None
-        return waste or self._share_in_excess() is not None
+        return waste or self._excess() is not None
 
     def usage(self) -> dict[str, Usage]:
         """What each group holds, leaving out retired generations."""
@@ -216,75 +188,70 @@ class MemoryStore:
             for group, cohorts in self._live.items()
         }
 
-    def _fit_quota(self, share: _Share, weight: int, now: float) -> bool:
+    def _make_room(self, share: Share[_Slot] | None, weight: int, now: float) -> Admission | None:
+        """Returns the refusal, if any. A pinned entry has no share."""
+        if share is None:
+            if weight > self.capacity * max(self._max_entry_share, self.max_pin_share):
+                return Admission.TOO_LARGE
+        elif self.pins_only:
+            return Admission.FULL
+        elif weight > min(self.capacity * self._max_entry_share, share.quota.max_size):
+            return Admission.TOO_LARGE
+        elif not self._fit_quota(share, weight, now):
+            return Admission.FULL
+        # Never more than its own weight, so that a store that was just made smaller stalls no put.
+        size = max(self.capacity, self.used) - weight
+        while self.used > size:
+            if self._drop_waste(now):
+                continue
+            shares = self._shares
+            victim = shares.victim_for(share, weight) if share else shares.victim_regardless()
+            if victim is None:
+                return Admission.FULL
+            self._evict(victim)
+            shares.advance_clocks(victim.cohort.policy.clock)
+            if self.on_evict is not None:
+                self.on_evict(victim.entry.key)
+        return None
+
+    def _fit_quota(self, share: Share[_Slot], weight: int, now: float) -> bool:
         quota = share.quota
         most_entries = max(quota.max_entries, share.entries) - 1
         most_bytes = max(quota.max_size, share.used) - weight
-        if not quota.keep:
-            while share.entries > most_entries or share.used > most_bytes:
-                self._evict(share)
-            return True
         # Expired entries make room, but finding this group's among all must take bounded time.
         for _ in range(_WASTE_PER_PUT):
-            if share.entries < quota.max_entries and share.used + weight <= quota.max_size:
+            if self._admits(share, weight):
                 return True
             if (expired := self._first_expired(now)) is None:
                 break
             self._drop(expired)
-        return False
-
-    def _shrink_to(self, size: int, now: float, asking: _Share, weight: int, pinned: bool) -> bool:
-        quota = asking.quota
-        may_evict = pinned or not quota.keep or asking.used + weight <= quota.reserve
-        while self.used > size:
-            if self._drop_waste(now):
-                continue
-            if not may_evict or (share := self._share_to_evict_from(asking, weight)) is None:
-                return False
-            self._evict_for_room(share)
+        if quota.keep:
+            return self._admits(share, weight)
+        while share.entries > most_entries or share.used > most_bytes:
+            self._evict(share.policy.victim())
         return True
 
-    def _share_to_evict_from(self, asking: _Share | None, weight: int) -> _Share | None:
-        if not self._shares:
-            return self._commons if self._commons.entries else None
-        candidates = [
-            share
-            for share in (self._commons, *self._shares.values())
-            if share.can_spare(weight if share is asking else 0)
-        ]
-        if not candidates and asking and asking.entries and not asking.quota.keep:
-            return asking
-        return min(candidates, key=lambda share: share.policy.lowest_priority(), default=None)
+    def _admits(self, share: Share[_Slot], weight: int) -> bool:
+        if share.quota.keep and share.used + weight > share.quota.reserve:
+            return share.has_room(weight) and self._shares.promised(share, weight) <= self.capacity
+        return share.has_room(weight)
 
-    def _share_in_excess(self) -> _Share | None:
-        """Limits are only ever exceeded because they were lowered, and then nothing is spared."""
-        for share in self._shares.values():
-            if share.entries > share.quota.max_entries or share.used > share.quota.max_size:
-                return share
-        if self.used <= self.capacity:
-            return None
-        largest = max((self._commons, *self._shares.values()), key=lambda share: share.used)
-        return self._share_to_evict_from(None, 0) or (largest if largest.entries else None)
+    def _excess(self) -> _Slot | None:
+        """The next to go because a limit was lowered."""
+        if share := self._shares.over_quota():
+            return share.policy.victim()
+        return self._shares.victim_regardless() if self.used > self.capacity else None
 
     def _drop_excess(self) -> bool:
-        if (share := self._share_in_excess()) is not None:
-            self._evict(share)
-        return share is not None
+        if (victim := self._excess()) is not None:
+            self._evict(victim)
+        return victim is not None
 
-    def _evict_for_room(self, share: _Share) -> None:
-        key = self._evict(share)
-        for other in self._shares.values():  # one clock, or their priorities would not compare
-            other.policy.clock = max(other.policy.clock, share.policy.clock)
-        self._commons.policy.clock = max(self._commons.policy.clock, share.policy.clock)
-        if self.on_evict is not None:
-            self.on_evict(key)
-
-    def _evict(self, share: _Share) -> bytes:
-        slot = share.policy.evict()
+    def _evict(self, slot: _Slot) -> None:
+        slot.cohort.policy.evict(slot)
         self._count_ranked(slot.cohort, -1, -weight_of(slot.entry))
         self.evictions += slot.cohort.live
         self._drop(slot)
-        return slot.entry.key
 
     def _drop_waste(self, now: float) -> bool:
         """Drop one dead or expired entry, if there is one."""

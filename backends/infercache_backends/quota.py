@@ -11,4 +11,4 @@ class Quota:
     reserve: int = 0
     """Other groups may borrow it while it is unused, but cannot evict the group below it."""
     keep: bool = False
-    """Nothing live of the group's is evicted, and it evicts nothing: when full, it refuses."""
+    """When full it refuses. It borrows no reserve, and evicts others only to fill its own."""

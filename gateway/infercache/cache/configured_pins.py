@@ -17,7 +17,7 @@ def configured_pins(settings: Settings) -> list[Pin]:
         )
         try:
             request = read_request(str(wanted.request))
-            pins.append(Pin.of(request, metadata, wanted.metadata_files, from_config=True))
+            pins.append(Pin.of(request, metadata, wanted.metadata_files))
             pins[-1].headers()
         except ConfigError as error:
             raise ConfigError(f"pins[{index}]: {error}") from None

@@ -3,14 +3,16 @@
 import base64
 import json
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import xxhash
 
+from infercache.config.errors import ConfigError
 from infercache.config.secrets import read_secret
 from infercache.wire.digest import length_prefixed
+from infercache.wire.metadata import header_as_sent
 from infercache.wire.status import Metadata
 from infercache_protos import inference
 
@@ -27,7 +29,6 @@ class Pin:
     metadata: Metadata = ()
     metadata_files: tuple[tuple[str, Path], ...] = ()
     """Headers whose values are read from files, each time the answer is computed."""
-    from_config: bool = field(default=False, compare=False)
 
     @classmethod
     def of(
@@ -35,14 +36,12 @@ class Pin:
         request: inference.ModelInferRequest,
         metadata: Metadata,
         metadata_files: dict[str, Path],
-        *,
-        from_config: bool = False,
     ) -> "Pin":
         """The same call gives the same pin, however it was spelled."""
         request.ClearField("id")
         headers = tuple(sorted(metadata, key=lambda header: header[0]))
         files = tuple(sorted(metadata_files.items()))
-        return cls(request.SerializeToString(deterministic=True), headers, files, from_config)
+        return cls(request.SerializeToString(deterministic=True), headers, files)
 
     @cached_property
     def id(self) -> str:
@@ -60,11 +59,14 @@ class Pin:
         return None
 
     def headers(self) -> Metadata:
-        """Raises ConfigError if a file cannot be read."""
-        return self.metadata + tuple(
-            (name.encode(), read_secret(path, f"pin {self.id}, header {name}").encode())
-            for name, path in self.metadata_files
-        )
+        """Raises ConfigError if a file cannot be read, or holds what no header can."""
+        headers = list(self.metadata)
+        for name, path in self.metadata_files:
+            value = read_secret(path, f"header {name}")
+            if not (value.isascii() and value.isprintable()):
+                raise ConfigError(f"header {name}: {path} must hold one line of ASCII")
+            headers.append(header_as_sent(name, value))
+        return tuple(headers)
 
     def encode(self) -> bytes:
         record = {

@@ -1,6 +1,7 @@
 """Keeps the answers to pinned requests in memory, fresh, and within their own budget."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,9 +20,9 @@ from infercache.wire.call import Call
 from infercache.wire.head import HeadReader
 from infercache.wire.key import derive_key
 from infercache.wire.request import Request, RequestReader
-from infercache.wire.status import Code, Reply, RpcError, failure
+from infercache.wire.status import Code, RpcError, failure
 from infercache_backends.entry import Entry
-from infercache_backends.memory import MemoryStore, weight_of
+from infercache_backends.memory import ENTRY_OVERHEAD, MemoryStore, weight_of
 
 TEND_SECONDS = 0.25
 _MAX_PINS = 4096
@@ -29,6 +30,8 @@ _AT_ONCE = 4
 _REFRESH_AT = 0.75
 """The share of its life after which an answer is computed again."""
 _RETRY_SECONDS = 2.0
+_RETRY_OVER_BUDGET_SECONDS = 60.0
+"""Each try may cost an inference, and room seldom appears by itself."""
 _REREAD_SECONDS = 10.0
 
 
@@ -41,6 +44,8 @@ class Held:
     size: int = 0
     """The request and its answer."""
     problem: str = "not computed yet"
+    from_config: bool = False
+    from_admin: bool = False
     saved_in: str = ""
     busy: bool = False
     retry_at: float = 0.0
@@ -57,7 +62,7 @@ class Pins:
     ) -> None:
         self.held: dict[str, Held] = {}
         self.background = Background()
-        self._share = models.settings.caches.local.max_pin_share
+        self._share = local.max_pin_share = models.settings.caches.local.max_pin_share
         self._models = models
         self._local = local
         self._filler = filler
@@ -75,7 +80,7 @@ class Pins:
 
     @property
     def capacity_needed(self) -> int:
-        return int(self.used / self._share) if self._share else 0
+        return math.ceil(self.used / self._share) if self._share else 0
 
     async def add(self, pin: Pin) -> Held:
         """Returns once the answer is computed. Raises RpcError, having pinned nothing."""
@@ -86,9 +91,12 @@ class Pins:
         try:
             await self._compute(held)
         except BaseException:
-            if is_new:
+            if self._is_held(held) and is_new and not (held.from_admin or held.from_config):
                 self.remove(pin.id)
             raise
+        if not self._is_held(held):
+            raise RpcError(failure(Code.ABORTED, "it was unpinned meanwhile; pin it again"))
+        held.from_admin = True
         return held
 
     def hold(self, pin: Pin) -> Held:
@@ -102,11 +110,11 @@ class Pins:
             self._move(held, None)
 
     def set_configured(self, pins: Sequence[Pin]) -> None:
+        wanted = {self.hold(pin) for pin in pins}
         for held in list(self.held.values()):
-            if held.pin.from_config and held.pin not in pins:
+            was_configured, held.from_config = held.from_config, held in wanted
+            if was_configured and not (held.from_config or held.from_admin):
                 self.remove(held.pin.id)
-        for pin in pins:
-            self.hold(pin)
 
     def tend(self) -> None:
         """Computes again what a purge, a reload or time has taken, or is about to."""
@@ -128,7 +136,9 @@ class Pins:
             async with self._turns:
                 await self._compute(held)
         except RpcError as error:
-            held.retry_at = self._clock() + _RETRY_SECONDS
+            no_room = error.reply.code is Code.RESOURCE_EXHAUSTED
+            wait = _RETRY_OVER_BUDGET_SECONDS if no_room else _RETRY_SECONDS
+            held.retry_at = self._clock() + wait
             if held.problem != error.reply.message:
                 model = held.request.envelope.model_name
                 log.warning(
@@ -141,17 +151,20 @@ class Pins:
     async def _compute(self, held: Held) -> None:
         await self._models.look_up(held.request.envelope.model_name)
         while True:
+            if not self._is_held(held):
+                return
             query = self._query(held)
             self._move(held, query.key)
             if (entry := self._lasting_entry(query)) is not None:
                 break
             answer = await self._filler.answer(query)
             if answer.code:
-                raise RpcError(Reply(code=answer.code, message=answer.message))
+                # Under its own code, it would read as the admin port's refusal or absence.
+                raise _unfit(f"the upstream answered {answer.code.name}: {answer.message}")
             if (entry := self._local.peek(query.key, self._clock())) is not None:
                 break
             if answer.outcome.reason is not Reason.RETIRED:
-                self._check_budget(held, len(answer.body))
+                self._check_budget(held, len(answer.body) + len(query.key) + ENTRY_OVERHEAD)
                 raise _unfit(f"its answer cannot be stored ({answer.outcome.reason or 'full'})")
         self._check_budget(held, weight_of(entry))
         held.size, held.problem = len(held.pin.message) + weight_of(entry), ""
@@ -200,9 +213,12 @@ class Pins:
         lead = min(life / 2, 2 * (entry.cost + TEND_SECONDS))
         return entry if now - entry.created < min(life * _REFRESH_AT, life - lead) else None
 
+    def _is_held(self, held: Held) -> bool:
+        return self.held.get(held.pin.id) is held
+
     def _move(self, held: Held, key: bytes | None) -> None:
         """Two pins can share a key, if they differ only in what the key leaves out."""
-        if held.pin.id not in self.held:
+        if not self._is_held(held):
             key = None  # it was unpinned while its answer was being computed
         old, held.key = held.key, key
         if key is not None:

@@ -23,7 +23,8 @@ class SavedPins:
             return
         for name, record in (await self._records.read(TABLE)).items():
             if (pin := Pin.decode(record)) and pin.id == name and not self._stray_file(pin):
-                self.pins.hold(pin).saved_in = self._records.name
+                held = self.pins.hold(pin)
+                held.from_admin, held.saved_in = True, self._records.name
             else:
                 log.warning(
                     "saved pin ignored", pin=name[:32], why="damaged, or names a stray file"
@@ -52,7 +53,7 @@ class SavedPins:
     async def unpin(self, pin_id: str) -> bool:
         """False if there was no such pin. It is erased anyway: another gateway may have it."""
         held = self.pins.held.get(pin_id)
-        if held and held.pin.from_config:
+        if held and held.from_config:
             problem = "this pin is in the configuration file; remove it there"
             raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
         if self._records is not None:
@@ -62,7 +63,7 @@ class SavedPins:
                 problem = (
                     f"still pinned: it could not be erased from {self._records.name} ({error})"
                 )
-                raise RpcError(failure(Code.UNAVAILABLE, problem)) from None
+                raise RpcError(failure(Code.ABORTED, problem)) from None
         self.pins.remove(pin_id)
         return held is not None
 
@@ -70,6 +71,10 @@ class SavedPins:
         """Or whoever can pin could have any of the gateway's files sent upstream."""
         folder = self._secrets_dir
         for _, path in pin.metadata_files:
-            if folder is None or not path.resolve().is_relative_to(folder.resolve()):
+            if (
+                folder is None
+                or "\0" in str(path)
+                or not path.resolve().is_relative_to(folder.resolve())
+            ):
                 return path
         return None

@@ -55,11 +55,13 @@ class Sizing:
         limit, available = self._memory()
         size, floor = self._local.capacity, max(self._settings.min_size, committed)
         ceiling = int(limit * self._settings.max_memory_share)
+        why = "outside the bounds of auto"
         if available < limit * _SCARCE:
-            self._set(max(floor, int(min(size, self._local.used) * _SHRINKAGE)), "memory pressure")
+            size, why = int(min(size, self._local.used) * _SHRINKAGE), "memory pressure"
         elif self._regrets > self._puts * _REGRET_TO_GROW and available > limit * _AMPLE:
-            grown = min(ceiling, int(size * _GROWTH), size + available // 2)
-            self._set(max(floor, grown), "evicted answers were asked for again")
+            size = min(int(size * _GROWTH), size + available // 2)
+            why = "evicted answers were asked for again"
+        self._set(max(floor, min(ceiling, size)), why)
         self._puts = self._regrets = 0
 
     def _set(self, size: int, why: str) -> None:

@@ -39,14 +39,6 @@ _FLEET_OPTIONS = [
         type=_FILE,
         help="The admin token.  [default: INFERCACHE_ADMIN_TOKEN or INFERCACHE_ADMIN_TOKEN_FILE]",
     ),
-    click.option(
-        "--timeout",
-        metavar="DURATION",
-        type=parse_duration,
-        default="10s",
-        show_default=True,
-        help="How long to wait for each gateway.",
-    ),
     click.option("--tls", is_flag=True, help="Use TLS. Any other --tls flag implies it."),
     click.option("--tls-ca-file", type=_FILE, help="Who signed the gateway's certificate."),
     click.option("--tls-cert-file", type=_FILE, help="A client certificate, for mutual TLS."),
@@ -55,7 +47,7 @@ _FLEET_OPTIONS = [
 ]
 
 
-def with_fleet(command: Command) -> Command:
+def with_fleet(command: Command, wait: str = "10s") -> Command:
     """Adds --admin and its companions, and passes the command one `fleet` in their place."""
 
     @functools.wraps(command)
@@ -65,40 +57,85 @@ def with_fleet(command: Command) -> Command:
         secured = _tls(tls_flags) if tls or any(tls_flags.values()) else None
         command(fleet=Fleet(address, timeout, _token(token_file), secured), **rest)
 
-    decorated: Command = run
+    decorated: Command = click.option(
+        "--timeout",
+        metavar="DURATION",
+        type=parse_duration,
+        default=wait,
+        show_default=True,
+        help="How long to wait for each answer of a gateway.",
+    )(run)
     for option in reversed(_FLEET_OPTIONS):
         decorated = option(decorated)
     return decorated
+
+
+def with_patient_fleet(command: Command) -> Command:
+    """As `with_fleet`, for a command that waits for a model."""
+    return with_fleet(command, wait="5m")
+
+
+def _headers(
+    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
+) -> list[admin.ClientCall.Header]:
+    """No message quotes the text: it may be a credential."""
+    headers = []
+    for text in texts:
+        name, value = _named(text, "-H: write KEY:VALUE, as in -H 'x-tenant: blue'")
+        if not (value.isascii() and value.isprintable()):
+            raise ConfigError(f"-H {name}: must be one line of ASCII; a -bin key takes base64")
+        headers.append(admin.ClientCall.Header(name=name, value=value))
+    return headers
+
+
+def _header_files(
+    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
+) -> dict[str, str]:
+    usage = "--header-file: write KEY:PATH, with the file's absolute path on the gateway"
+    files = dict(_named(text, usage) for text in texts)
+    if not all(path.startswith("/") for path in files.values()):
+        raise ConfigError(usage)
+    if len(files) < len(texts):
+        raise ConfigError("--header-file: a KEY is given twice; remove one")
+    return files
+
+
+def _named(text: str, usage: str) -> tuple[str, str]:
+    name, colon, value = (part.strip() for part in text.partition(":"))
+    if not colon or not re.fullmatch(r"[0-9A-Za-z_.-]+", name):
+        raise ConfigError(usage)
+    return name.lower(), value
+
+
+with_headers = click.option(
+    "-H",
+    "--header",
+    "headers",
+    metavar="KEY:VALUE",
+    multiple=True,
+    callback=_headers,
+    help="Metadata that callers send with the request. Repeatable.",
+)
+with_header_files = click.option(
+    "--header-file",
+    "header_files",
+    metavar="KEY:PATH",
+    multiple=True,
+    callback=_header_files,
+    help="Metadata whose value is in a file in the gateway's pin_secrets_dir. Repeatable.",
+)
 
 
 def with_call(command: Command) -> Command:
     """Adds FILE and -H, and passes the command one `call` in their place."""
 
     @click.argument("file")
-    @click.option(
-        "-H",
-        "--header",
-        "headers",
-        metavar="KEY:VALUE",
-        multiple=True,
-        help="Metadata that callers send with the request. Repeatable.",
-    )
+    @with_headers
     @functools.wraps(command)
-    def run(file: str, headers: tuple[str, ...], **rest: Any) -> None:
-        metadata = [_header(text) for text in headers]
-        command(call=admin.ClientCall(request=read_request(file), metadata=metadata), **rest)
+    def run(file: str, headers: list[admin.ClientCall.Header], **rest: Any) -> None:
+        command(call=admin.ClientCall(request=read_request(file), metadata=headers), **rest)
 
     return run
-
-
-def _header(text: str) -> admin.ClientCall.Header:
-    """No message quotes the text: it may be a credential."""
-    name, colon, value = (part.strip() for part in text.partition(":"))
-    if not colon or not re.fullmatch(r"[0-9A-Za-z_.-]+", name):
-        raise ConfigError("-H: write KEY:VALUE, as in -H 'x-tenant: blue'")
-    if not (value.isascii() and value.isprintable()):
-        raise ConfigError(f"-H {name}: must be one line of ASCII; a -bin key takes base64")
-    return admin.ClientCall.Header(name=name.lower(), value=value)
 
 
 def _token(file: Path | None) -> str | None:

@@ -1,16 +1,20 @@
 """Makes one admin call to every gateway behind a name, and says which of them answered."""
 
 import socket
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import click
 from google.protobuf.message import Message
 
 from infercache.config.settings import UpstreamTls
 from infercache.config.units import join_address, split_address
+
+if TYPE_CHECKING:
+    import grpc
 
 M = TypeVar("M", bound=Message)
 
@@ -35,6 +39,14 @@ class Attempt(Generic[M]):
         return self.address.startswith("[")
 
 
+@dataclass(frozen=True)
+class Link:
+    """A connection to one address, which threads may share."""
+
+    address: str
+    channel: "grpc.Channel"
+
+
 def resolve(host: str) -> list[str]:
     found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return [str(info[4][0]) for info in found]
@@ -53,10 +65,13 @@ class Fleet:
         self, method: str, request: Message, kind: type[M], show: Callable[[dict[str, M]], None]
     ) -> None:
         """Gives `show` the replies by address, if any came; then raises if a gateway failed."""
+
+        def call_once(address: str) -> Attempt[M]:
+            with self.connect(address) as link:
+                return self.call(link, method, request, kind)
+
         with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
-            attempts = list(
-                pool.map(lambda at: self._call(at, method, request, kind), self._addresses())
-            )
+            attempts = list(pool.map(call_once, self._addresses()))
         gateways: dict[str, tuple[str, M]] = {}
         for attempt in attempts:
             if attempt.reply is not None:
@@ -84,10 +99,9 @@ class Fleet:
         except (OSError, UnicodeError) as error:
             raise click.ClickException(f"--admin: cannot resolve {host}: {error}") from None
 
-    def _call(self, address: str, method: str, request: Message, kind: type[M]) -> Attempt[M]:
+    @contextmanager
+    def connect(self, address: str) -> Iterator[Link]:
         import grpc
-
-        from infercache.services.admin_calls import ADMIN_SERVICE, GATEWAY_ID
 
         options: list[tuple[str, int | str]] = [
             ("grpc.max_receive_message_length", 64 << 20),
@@ -105,16 +119,24 @@ class Fleet:
             channel = grpc.secure_channel(address, credentials, options)
         else:
             channel = grpc.insecure_channel(address, options)
-        metadata = (("authorization", f"Bearer {self.token}"),) if self.token else ()
         with channel:
-            stub: grpc.UnaryUnaryMultiCallable[bytes, bytes]
-            stub = channel.unary_unary(f"/{ADMIN_SERVICE}/{method}")
-            try:
-                body, call = stub.with_call(request.SerializeToString(), self.timeout, metadata)
-            except grpc.RpcError as error:
-                code = error.code().name
-                problem = self._describe(code, (error.details() or code)[:_LONGEST_PROBLEM])
-                return Attempt(address, problem=problem, unreachable=code == "UNAVAILABLE")
+            yield Link(address, channel)
+
+    def call(self, link: Link, method: str, request: Message, kind: type[M]) -> Attempt[M]:
+        import grpc
+
+        from infercache.services.admin_calls import ADMIN_SERVICE, GATEWAY_ID
+
+        address = link.address
+        metadata = (("authorization", f"Bearer {self.token}"),) if self.token else ()
+        stub: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+        stub = link.channel.unary_unary(f"/{ADMIN_SERVICE}/{method}")
+        try:
+            body, call = stub.with_call(request.SerializeToString(), self.timeout, metadata)
+        except grpc.RpcError as error:
+            code = error.code().name
+            problem = self._describe(code, (error.details() or code)[:_LONGEST_PROBLEM])
+            return Attempt(address, problem=problem, unreachable=code == "UNAVAILABLE")
         ids = (str(value) for key, value in call.trailing_metadata() if key == GATEWAY_ID)
         return Attempt(address, kind.FromString(body), next(ids, address))
 

@@ -8,9 +8,12 @@ import click
 from infercache.cli.check import check
 from infercache.cli.demo import demo
 from infercache.cli.explain import explain
+from infercache.cli.pins import pin, pins, unpin
 from infercache.cli.purge import purge
+from infercache.cli.resize import resize
 from infercache.cli.serve import serve
 from infercache.cli.stats import stats
+from infercache.cli.warm import warm
 from infercache.config.errors import ConfigError
 
 
@@ -28,7 +31,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, check, demo, stats, purge, explain],
+    commands=[serve, check, demo, stats, purge, explain, pin, unpin, pins, warm, resize],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="infercache", prog_name="infercache")

@@ -18,7 +18,7 @@ Replies = dict[str, admin.StatsResponse]
 
 _MODEL_HEADINGS = "model,state,calls,hits,misses,bypassed,hit ratio,time saved,entries,size"
 _SHADOW_HEADINGS = "shadow model,lookups,would hit,hit ratio,would save,would differ"
-_TIER_HEADINGS = "gateway,tier,entries,size,capacity,evictions"
+_TIER_HEADINGS = "gateway,tier,entries,size,capacity,evictions,state"
 
 
 @click.command()
@@ -92,7 +92,8 @@ def _shadow_row(group: Sequence[admin.ModelStats]) -> list[str]:
 
 def _tier_row(address: str, tier: admin.TierStats) -> list[str]:
     sizes = map(format_size, (tier.bytes, tier.capacity))
-    return [address, tier.name, str(tier.entries), *sizes, str(tier.evictions)]
+    state = "failing" if tier.failing else "ok"
+    return [address, tier.name, str(tier.entries), *sizes, str(tier.evictions), state]
 
 
 def _ratio(part: int, whole: int) -> str:

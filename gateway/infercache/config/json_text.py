@@ -4,12 +4,13 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from typing import BinaryIO
 
 from infercache.config.errors import ConfigError
 from infercache.config.schema import KeyPath, dotted
 
-_LARGEST_FILE = 512 << 20
+LARGEST_TEXT = 512 << 20
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[{}\[\],:]|[^\s"{}\[\],:]+')
 _SYNTAX_MENDS = {
     r"//|/\*|#": "remove the comment",
@@ -21,37 +22,16 @@ _SYNTAX_MENDS = {
 }
 
 
-class JsonFile:
-    """`name` is a path, or - for standard input."""
+class JsonText:
+    """One JSON value, which starts on `first_line` of the file that `name` stands for."""
 
-    def __init__(self, name: str) -> None:
-        self._name = "standard input" if name == "-" else name
-        self._text = self._decode(self._read(name))
+    def __init__(self, name: str, text: str, first_line: int = 1) -> None:
+        self._name, self._text, self._first_line = name, text, first_line
         self.value = self._parse()
 
     def error(self, path: KeyPath, problem: str) -> ConfigError:
         offset = next((offset for at, offset in self._places() if at == path), 0)
         return self._error_at(offset, f"{dotted(path)}: {problem}" if path else problem)
-
-    def _read(self, name: str) -> bytes:
-        try:
-            with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as stream:
-                content = stream.read(_LARGEST_FILE + 1)
-        except OSError as error:
-            raise ConfigError(f"cannot read {self._name}: {error.strerror}") from None
-        if len(content) > _LARGEST_FILE:
-            raise ConfigError(f"{self._name}: is over 512MiB; is it the right file?")
-        return content
-
-    def _decode(self, content: bytes) -> str:
-        try:
-            text = content.decode(json.detect_encoding(content))
-        except UnicodeDecodeError as error:
-            line = content.count(b"\n", 0, error.start) + 1
-            raise ConfigError(f"{self._name}:{line}: is not UTF-8 text; save it as UTF-8") from None
-        if not text.strip():
-            raise ConfigError(f"{self._name}: is empty")
-        return text.replace("\r\n", "\n").replace("\r", "\n")
 
     def _parse(self) -> object:
         repeats = False
@@ -67,7 +47,7 @@ class JsonFile:
         except json.JSONDecodeError as error:
             raise self._error_at(error.pos, f"is not valid JSON; {self._mend(error)}") from None
         except (RecursionError, ValueError):
-            raise ConfigError(f"{self._name}: nests too deeply, or has a huge number") from None
+            raise self._error_at(0, "nests too deeply, or has a huge number") from None
         if repeats:
             seen: set[KeyPath] = set()
             for path, offset in self._places():
@@ -105,5 +85,35 @@ class JsonFile:
             previous = token
 
     def _error_at(self, offset: int, problem: str) -> ConfigError:
-        line = self._text.count("\n", 0, offset) + 1
+        line = self._text.count("\n", 0, offset) + self._first_line
         return ConfigError(f"{self._name}:{line}: {problem}")
+
+
+def shown_name(name: str) -> str:
+    return "standard input" if name == "-" else name
+
+
+@contextmanager
+def opened(name: str) -> Iterator[BinaryIO]:
+    """`name` is a path, or - for standard input. A failure to read is a ConfigError."""
+    try:
+        with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as stream:
+            yield stream
+    except OSError as error:
+        raise ConfigError(f"cannot read {shown_name(name)}: {error.strerror}") from None
+
+
+def read_json(name: str) -> JsonText:
+    with opened(name) as stream:
+        content = stream.read(LARGEST_TEXT + 1)
+    name = shown_name(name)
+    if len(content) > LARGEST_TEXT:
+        raise ConfigError(f"{name}: is over 512MiB; is it the right file?")
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{name}:{line}: is not UTF-8 text; save it as UTF-8") from None
+    if not text.strip():
+        raise ConfigError(f"{name}: is empty")
+    return JsonText(name, text.replace("\r\n", "\n").replace("\r", "\n"))

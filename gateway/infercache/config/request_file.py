@@ -10,7 +10,7 @@ from typing import Any
 from google.protobuf import json_format, message_factory
 
 from infercache.config.errors import suggest
-from infercache.config.json_text import JsonFile
+from infercache.config.json_text import JsonText, read_json
 from infercache.config.schema import KeyPath
 from infercache_protos import inference
 
@@ -20,7 +20,11 @@ _REST_FORM = 'belongs to the REST form; write "contents": {"fp32_contents": [...
 
 def read_request(name: str) -> inference.ModelInferRequest:
     """`name` is a path, or - for standard input. Raises ConfigError."""
-    file = JsonFile(name)
+    return request_from(read_json(name))
+
+
+def request_from(file: JsonText) -> inference.ModelInferRequest:
+    """Raises ConfigError."""
     request = inference.ModelInferRequest()
     fields = _checked_message(file, file.value, request.DESCRIPTOR, ())
     try:
@@ -32,7 +36,7 @@ def read_request(name: str) -> inference.ModelInferRequest:
     return request
 
 
-def _checked_message(file: JsonFile, value: object, kind: Any, path: KeyPath) -> dict[str, Any]:
+def _checked_message(file: JsonText, value: object, kind: Any, path: KeyPath) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise file.error(path, f"must be one {kind.name}, written as {{...}}")
     known = {name: field for field in kind.fields for name in (field.name, field.json_name)}
@@ -51,7 +55,7 @@ def _checked_message(file: JsonFile, value: object, kind: Any, path: KeyPath) ->
     return value
 
 
-def _check_field(file: JsonFile, value: object, field: Any, path: KeyPath) -> None:
+def _check_field(file: JsonText, value: object, field: Any, path: KeyPath) -> None:
     kind = field.message_type
     if kind and kind.GetOptions().map_entry:
         if not isinstance(value, dict):

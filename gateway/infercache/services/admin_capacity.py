@@ -87,6 +87,6 @@ def _describe(held: Held) -> admin.PinInfo:
         id=held.pin.id,
         model=held.request.envelope.model_name,
         bytes=held.size,
-        kept_in="config" if held.pin.from_config else held.saved_in or "memory",
+        kept_in="config" if held.from_config else held.saved_in or "memory",
         problem=held.problem,
     )

@@ -1,0 +1,93 @@
+"""`infercache pin`, `unpin` and `pins`: the answers that are never evicted."""
+
+import click
+
+from infercache.cli.admin_options import (
+    with_call,
+    with_fleet,
+    with_header_files,
+    with_headers,
+    with_patient_fleet,
+)
+from infercache.cli.fleet import Fleet
+from infercache.cli.tables import print_table
+from infercache.config.request_file import read_request
+from infercache.config.units import format_size
+from infercache_protos import admin
+
+
+@click.command()
+@with_call
+@with_header_files
+@with_patient_fleet
+def pin(fleet: Fleet, call: admin.ClientCall, header_files: dict[str, str]) -> None:
+    """Keep a request's answer in memory, and fresh.
+
+    FILE is a ModelInferRequest in JSON, as for grpcurl, or - for standard input. The command
+    returns once the answer is computed.
+    """
+    request = admin.PinRequest(call=call, metadata_files=header_files)
+    fleet.ask("Pin", request, admin.PinResponse, _print_pinned)
+
+
+def _print_pinned(replies: dict[str, admin.PinResponse]) -> None:
+    for address, reply in replies.items():
+        what = f"{reply.pin.id} ({reply.pin.model}, {format_size(reply.pin.bytes)})"
+        click.echo(f"{address}: pinned {what}; {reply.keeping}")
+
+
+@click.command()
+@click.argument("file", required=False)
+@click.option("--id", "pin_id", metavar="ID", help="The pin's id, as `infercache pins` lists it.")
+@with_headers
+@with_header_files
+@with_fleet
+def unpin(
+    fleet: Fleet,
+    file: str | None,
+    pin_id: str | None,
+    headers: list[admin.ClientCall.Header],
+    header_files: dict[str, str],
+) -> None:
+    """Let a pinned answer be evicted and expire again.
+
+    Give the FILE and headers that it was pinned with, or its --id.
+    """
+    if bool(file) == bool(pin_id) or (pin_id and (headers or header_files)):
+        raise click.UsageError("give either a FILE, with its headers, or --id")
+    if file:
+        call = admin.ClientCall(request=read_request(file), metadata=headers)
+        request = admin.UnpinRequest(pin=admin.PinRequest(call=call, metadata_files=header_files))
+    else:
+        request = admin.UnpinRequest(id=pin_id)
+    found = []
+
+    def show(replies: dict[str, admin.UnpinResponse]) -> None:
+        for address, reply in replies.items():
+            found.append(reply.found)
+            click.echo(f"{address}: {'unpinned' if reply.found else 'has no pin'} {reply.id}")
+
+    fleet.ask("Unpin", request, admin.UnpinResponse, show)
+    if not any(found):
+        raise click.ClickException("no gateway had this pin; `infercache pins` lists their ids")
+
+
+@click.command()
+@with_fleet
+def pins(fleet: Fleet) -> None:
+    """List the pins, and how much of their budget they take."""
+    fleet.ask("ListPins", admin.ListPinsRequest(), admin.ListPinsResponse, _print_listing)
+
+
+def _print_listing(replies: dict[str, admin.ListPinsResponse]) -> None:
+    rows = [
+        [at, each.id, each.model, format_size(each.bytes), each.kept_in, each.problem or "held"]
+        for at, reply in replies.items()
+        for each in reply.pins
+    ]
+    if rows:
+        print_table(["gateway", "id", "model", "size", "kept in", "state"], rows)
+        click.echo()
+    for address, reply in replies.items():
+        used, budget = format_size(reply.bytes), format_size(reply.budget)
+        click.echo(f"{address}: {len(reply.pins)} pinned, taking {used} of {budget}")

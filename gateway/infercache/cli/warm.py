@@ -1,0 +1,128 @@
+"""`infercache warm`: sends a file of requests through the cache of every gateway."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from typing import BinaryIO
+
+import click
+from rich.console import Console
+from rich.progress import Progress
+
+from infercache.cli.admin_options import with_headers, with_patient_fleet
+from infercache.cli.fleet import Fleet, Link
+from infercache.config.errors import ConfigError
+from infercache.config.json_text import opened, shown_name
+from infercache.config.request_stream import Record, read_requests
+from infercache.telemetry.outcomes import Reason, Status
+from infercache_protos import admin
+
+_COMPUTED, _CACHED, _FAILED = "computed", "already cached", "failed"
+
+Verdict = tuple[str, list[str]]
+"""What came of one record, and its problems."""
+
+
+@click.command()
+@click.argument("file")
+@with_headers
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 256),
+    default=8,
+    show_default=True,
+    help="How many requests are in flight at once.",
+)
+@with_patient_fleet
+def warm(fleet: Fleet, file: str, headers: list[admin.ClientCall.Header], concurrency: int) -> None:
+    """Fill the cache from a file of requests.
+
+    FILE holds ModelInferRequests in JSON, as for grpcurl: one, an array, or one a line. A bad
+    record is reported with its line, and the others go on.
+    """
+    with opened(file) as stream:
+        warming = _Warming(fleet, shown_name(file), stream, headers, concurrency)
+        # Any call tells which addresses are one gateway.
+        fleet.ask("Stats", admin.StatsRequest(), admin.StatsResponse, warming.run)
+    if warming.tally[_FAILED]:
+        raise click.exceptions.Exit(1)
+
+
+class _Warming:
+    def __init__(
+        self,
+        fleet: Fleet,
+        name: str,
+        stream: BinaryIO,
+        headers: Sequence[admin.ClientCall.Header],
+        concurrency: int,
+    ) -> None:
+        self.tally: Counter[str] = Counter()
+        self._fleet, self._name, self._stream = fleet, name, stream
+        self._headers, self._concurrency = headers, concurrency
+        console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        self._progress = Progress(console=console, transient=True, disable=not console.is_terminal)
+        self._size = os.path.getsize(name) if os.path.isfile(name) else None
+        self._bar = self._progress.add_task("warming", total=self._size)
+
+    def run(self, addresses: Iterable[str]) -> None:
+        try:
+            # The links close first, so that Ctrl-C does not wait for the calls in flight.
+            with self._progress, ThreadPoolExecutor(self._concurrency) as pool, ExitStack() as held:
+                self._send_all(
+                    pool, [held.enter_context(self._fleet.connect(a)) for a in addresses]
+                )
+        finally:
+            if self.tally:
+                click.echo(self._summary())
+        if not self.tally:
+            raise ConfigError(f"{self._name}: holds no requests")
+
+    def _send_all(self, pool: ThreadPoolExecutor, links: Sequence[Link]) -> None:
+        in_flight: set[Future[Verdict]] = set()
+        try:
+            for record in read_requests(self._name, self._stream):
+                if len(in_flight) == self._concurrency:
+                    done, in_flight = wait(in_flight, return_when=FIRST_COMPLETED)
+                    self._count(done)
+                in_flight.add(pool.submit(self._send, links, record))
+        except ConfigError:
+            self._count(in_flight)
+            raise
+        self._count(in_flight)
+
+    def _send(self, links: Sequence[Link], record: Record) -> Verdict:
+        if record.request is None:
+            return _FAILED, [record.problem]
+        call = admin.ClientCall(request=record.request, metadata=self._headers)
+        verdict, problems = _CACHED, []
+        # In turn, so that gateways with a shared tier find the first one's answer there.
+        for link in links:
+            sent = self._fleet.call(link, "Warm", admin.WarmRequest(call=call), admin.WarmResponse)
+            if sent.reply is None or _problem_of(sent.reply):
+                problem = sent.problem if sent.reply is None else _problem_of(sent.reply)
+                problems.append(f"{self._name}:{record.line}: {link.address}: {problem}")
+            elif sent.reply.status in (Status.MISS, Status.BYPASS):
+                verdict = _COMPUTED
+        return _FAILED if problems else verdict, problems
+
+    def _count(self, calls: Iterable[Future[Verdict]]) -> None:
+        for call in calls:
+            verdict, problems = call.result()
+            self.tally[verdict] += 1
+            for problem in problems:
+                self._progress.console.print(problem)
+        read = self._stream.tell() if self._size and not self._stream.closed else self._size
+        self._progress.update(self._bar, completed=read, description=self._summary())
+
+    def _summary(self) -> str:
+        counts = (f"{self.tally[verdict]} {verdict}" for verdict in (_COMPUTED, _CACHED, _FAILED))
+        return f"{self.tally.total()} read: {', '.join(counts)}"
+
+
+def _problem_of(reply: admin.WarmResponse) -> str:
+    if reply.error or reply.reason in ("", Reason.SHADOW):
+        return reply.error
+    return f"not cached ({reply.reason})"
