@@ -3,10 +3,8 @@
 import re
 from pathlib import Path
 
-from infercache.cli.explain import explain
-from infercache.cli.purge import purge
+from infercache.cli.main import main
 from infercache.cli.serve import serve
-from infercache.cli.stats import stats
 from infercache.config import environment, schema
 from infercache.config.loader import SHORTHANDS, load_settings
 
@@ -47,7 +45,8 @@ def test_headers_are_one_variable():
 
 def test_every_admin_flag():
     page = (Path(__file__).parents[2] / "docs" / "admin.md").read_text()
-    flags = {option.opts[0] for command in (stats, purge, explain) for option in command.params}
+    commands = [c for name, c in main.commands.items() if name not in ("serve", "check", "demo")]
+    flags = {option.opts[0] for command in commands for option in command.params}
     assert [flag for flag in flags if flag.startswith("-") and flag not in page] == []
 
 

@@ -135,7 +135,11 @@ class Fleet:
             body, call = stub.with_call(request.SerializeToString(), self.timeout, metadata)
         except grpc.RpcError as error:
             code = error.code().name
-            problem = self._describe(code, (error.details() or code)[:_LONGEST_PROBLEM])
+            details = (error.details() or code)[:_LONGEST_PROBLEM]
+            # A gateway that answers UNAVAILABLE was reached, and has said what it lacks.
+            if code == "UNAVAILABLE" and details.startswith("infercache: "):
+                return Attempt(address, problem=details)
+            problem = self._describe(code, details)
             return Attempt(address, problem=problem, unreachable=code == "UNAVAILABLE")
         ids = (str(value) for key, value in call.trailing_metadata() if key == GATEWAY_ID)
         return Attempt(address, kind.FromString(body), next(ids, address))

@@ -32,7 +32,8 @@ class Record(NamedTuple):
 def read_requests(name: str, stream: BinaryIO) -> Iterator[Record]:
     """A bad record is yielded as one. Raises ConfigError if the file cannot be read on."""
     lines = _lines(name, stream)
-    head, filled = [], []
+    head: list[tuple[int, str]] = []
+    filled = []
     for number, line in lines:
         if line.strip() or head:
             head.append((number, line))

@@ -1,0 +1,11 @@
+"""A scripted upstream with three models."""
+
+import pytest
+
+from tests.support.scripted import ScriptedUpstream
+
+
+@pytest.fixture
+async def upstream():
+    async with ScriptedUpstream(["m", "n", "flood"]) as server:
+        yield server

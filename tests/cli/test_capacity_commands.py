@@ -1,0 +1,169 @@
+"""`pin`, `unpin`, `pins`, `warm` and `resize`, and the cache settings that stop start-up."""
+
+import asyncio
+import io
+import json
+
+import grpc
+import pytest
+from google.protobuf.json_format import MessageToDict
+
+from infercache.cli import fleet, stats
+from infercache.config.errors import ConfigError
+from infercache.config.request_stream import read_requests
+from infercache_protos import admin
+from tests.support.harness import Harness, request_for
+from tests.support.process import free_address
+from tests.support.scripted import Step
+
+
+@pytest.fixture
+async def harness(scripted):
+    async with Harness(scripted, models=[{"match": "m"}]) as running:
+        yield running
+
+
+@pytest.fixture
+def run(cli, harness):
+    return lambda *words, **options: cli(
+        *words, f"--admin={harness.gateway.admin_address}", **options
+    )
+
+
+def record(data=b"x", **fields):
+    return json.dumps(MessageToDict(request_for(data, **fields)))
+
+
+async def test_pin_list_and_unpin(run, harness):
+    pinned = await run("pin", "-", "-H", "x-tenant: blue", input=record())
+    assert "kept in memory only: there is no disk or Redis tier" in pinned.stdout
+    assert (await harness.infer(metadata=[("x-tenant", "blue")])).status == "hit"
+    _, pin_id, model, _, *rest = (await run("pins")).stdout.splitlines()[1].split()
+    assert (pin_id in pinned.stdout, model, rest) == (True, "m", ["memory", "held"])
+    assert (await run("unpin", "-", input=record())).exit_code == 1
+    assert (await run("unpin", "-", "-H", "X-Tenant:blue", input=record(id="7"))).exit_code == 0
+    await run("pin", "-", "-H", "x-tenant: blue", input=record())
+    assert f"unpinned {pin_id}" in (await run("unpin", "--id", pin_id)).stdout
+    assert "0 pinned, taking 0B of 64MiB" in (await run("pins")).stdout
+
+
+async def test_resize(run):
+    assert "from 256MiB to 1MiB" in (await run("resize", "1MiB")).stdout
+    assert "from 1MiB to auto" in (await run("resize", "auto")).stdout
+
+
+async def test_mistakes_are_named(run):
+    for arguments, text, status, words in [
+        (["unpin"], "", 2, "either a FILE"),
+        (["pin", "-", "--header-file", "a:relative"], record(), 2, "absolute path"),
+        (["pin", "-", "--header-file", "a:/absent"], record(), 1, "pin_secrets_dir"),
+        (["pin", "-"], record(model="n"), 1, "not-enabled"),
+        (["resize", "1G"], "", 2, "ambiguous"),
+        (["resize", "1"], "", 1, "too small"),
+        (["warm", "absent"], "", 2, "cannot read absent"),
+        (["warm", "-"], "\n", 2, "is empty"),
+        (["warm", "-"], "[]", 2, "holds no requests"),
+    ]:
+        result = await run(*arguments, input=text)
+        assert (result.exit_code, words in result.stderr) == (status, True), result.output
+
+
+async def test_warm_names_each_bad_line_and_goes_on(run, harness, scripted, tmp_path):
+    lines = ['{"model_name": "m"', record(b"bad"), "", record(), record(model="n"), record()]
+    (file := tmp_path / "warm.jsonl").write_text("\n".join(lines))
+    scripted.script(Step(code=grpc.StatusCode.INVALID_ARGUMENT, details="no"))
+    result = await run("warm", file, "--concurrency", 1)
+    assert (result.exit_code, result.stdout) == (
+        1,
+        "5 read: 1 computed, 1 already cached, 3 failed\n",
+    )
+    problems = [(1, "ends early"), (2, "INVALID_ARGUMENT: no"), (5, "not cached (not-enabled)")]
+    for line, (number, words) in zip(result.stderr.splitlines(), problems, strict=False):
+        assert line.startswith(f"{file}:{number}: ")
+        assert words in line
+    assert (await harness.infer()).status == "hit"
+
+
+async def test_warm_bounds_its_concurrency(run, scripted):
+    gate, text = scripted.hold(), "\n".join(record(b"%d" % number) for number in range(9))
+    warming = asyncio.create_task(run("warm", "-", "--concurrency", 3, input=text))
+    await gate.reached(3)
+    await asyncio.sleep(0.1)
+    arrivals = gate.arrivals
+    gate.open()
+    assert (arrivals, (await warming).stdout[:18]) == (3, "9 read: 9 computed")
+
+
+async def test_a_gateway_with_two_addresses_is_warmed_once(run, harness, monkeypatch):
+    monkeypatch.setattr(fleet, "resolve", lambda _: ["127.0.0.1", "::ffff:127.0.0.1"])
+    assert (await run("warm", "-", input=record())).exit_code == 0
+    assert harness.lookups() == 1
+
+
+def read(text, encoding="utf-8"):
+    return read_requests("f", io.BytesIO(text.encode(encoding, "surrogateescape")))
+
+
+GOOD = {"model_name": "m", "id": '}]"\\'}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        (json.dumps(GOOD, indent=1), [1]),
+        (json.dumps([GOOD] * 2), [1, 1]),
+        (json.dumps([GOOD] * 2, indent=1), [2, 6]),
+        (f"\n{json.dumps(GOOD, indent=1)}" * 2, [2, 6]),
+        (f"{json.dumps(GOOD)}\r\n\r\n" * 2, [1, 3]),
+    ],
+)
+def test_each_layout_of_a_warm_file(text, lines, encoding):
+    found = [(each.line, each.request.id) for each in read(text, encoding)]
+    assert found == [(line, GOOD["id"]) for line in lines]
+
+
+def test_bad_items_of_an_array_are_named_by_line():
+    records = read(f'[\n7,\n{{\n"model": 1}},\n{{"id": "\udcff"}},\n{record()},\n')
+    assert [next(records).problem[:4] for _ in range(4)] == ["f:2:", "f:4:", "f:5:", ""]
+    with pytest.raises(ConfigError, match="f:6: the array is not closed"):
+        next(records)
+
+
+def test_stats_shows_a_failing_tier(capsys):
+    tiers = [{"name": "local"}, {"name": "redis", "failing": True}]
+    stats._print_tables({"gateway": admin.StatsResponse(tiers=tiers)})
+    assert [row.split()[-1] for row in capsys.readouterr().out.splitlines()[1:3]] == [
+        "ok",
+        "failing",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--cache-config local,size=1MiB --response-cache-byte-size 1048576", "incompatible flags"),
+        (
+            "--cache-config local,size=1MiB --cache-config disk,path=unused",
+            "multiple cache configurations",
+        ),
+        ("--cache-config local,size=100", "too small to be useful"),
+        ("--response-cache-byte-size 0", "too small to be useful"),
+        ("--cache-config disk,path=unused,size=100", "too small to be useful"),
+        ("--cache-config local,size=900TiB", "larger than the memory"),
+        ("--cache-config local,size=auto,min_size=900TiB", "larger than the memory"),
+    ],
+)
+async def test_a_cache_that_cannot_work_exits_2(cli, flags, words):
+    result = await cli("check", "--upstream", free_address(), *flags.split())
+    assert (result.exit_code, words in result.stderr) == (2, True), result.output
+
+
+async def test_a_gateway_that_lacks_its_store_is_not_called_unreachable(run, harness):
+    async def publish(_everything):
+        return "redis cannot be reached"
+
+    harness.gateway.invalidation.publisher = publish
+    result = await run("purge", "m")
+    assert (result.exit_code, "redis cannot be reached" in result.stderr) == (1, True)
+    assert "cannot connect" not in result.stderr
