@@ -7,7 +7,13 @@ from collections.abc import Callable
 from functools import partial
 
 from infercache.app.parts import Parts
-from infercache.app.ports import admin_routes, grpc_listener, inference_routes, metrics_of
+from infercache.app.ports import (
+    admin_routes,
+    grpc_listener,
+    http_listener,
+    inference_routes,
+    metrics_of,
+)
 from infercache.cache.configured_pins import configured_pins
 from infercache.cache.pins import TEND_SECONDS
 from infercache.cache.report import ModelReport
@@ -15,7 +21,6 @@ from infercache.cache.vetting import apply_rules, reports_on, vet
 from infercache.config.errors import ConfigError
 from infercache.config.secrets import upstream_metadata
 from infercache.config.settings import Settings
-from infercache.listeners.http import HttpListener
 from infercache.listeners.sockets import address_of, bind
 from infercache.services.admin_calls import admin_token
 from infercache.telemetry.logs import log
@@ -86,7 +91,7 @@ class Gateway(Parts):
 
             metrics = metrics_of(self, self.listener)
             running.callback(metrics.close)
-            http = HttpListener(self.health, metrics)
+            http = http_listener(self, self.listener, metrics)
             await http.start(http_socket)
             on_drain(http.close)
 

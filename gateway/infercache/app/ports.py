@@ -3,6 +3,7 @@
 from infercache.app.parts import Parts
 from infercache.cache.instruments import publish_cache_metrics, publish_triton_metrics
 from infercache.cache.tier_instruments import publish_tier_metrics
+from infercache.listeners.http import HttpListener
 from infercache.listeners.listener import Listener
 from infercache.listeners.nghttp2.server import Nghttp2Listener
 from infercache.services.admin import Admin
@@ -26,6 +27,10 @@ def grpc_listener(parts: Parts, routes: Routes) -> Listener:
 
         return GrpcioListener(routes, parts.heads, settings.limits, settings.tls)
     return Nghttp2Listener(routes, parts.heads, settings.limits, settings.tls)
+
+
+def http_listener(parts: Parts, listener: Listener, metrics: Metrics) -> HttpListener:
+    return HttpListener(parts.health, metrics)
 
 
 def inference_routes(parts: Parts) -> Routes:
