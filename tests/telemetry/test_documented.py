@@ -24,7 +24,8 @@ async def test_the_documented_metrics_are_those_of_a_scrape(tmp_path):
         await harness.infer()
         scrape = await asyncio.to_thread(http_get, f"http://{harness.gateway.http_address}/metrics")
     documented = re.findall(r"^\| `(\w+)` \|", (DOCS / "metrics.md").read_text(), re.MULTILINE)
-    assert set(Metrics(scrape).names) == set(documented)
+    scraped = {re.sub("_(bucket|count|sum)$", "", name) for name in Metrics(scrape).names}
+    assert scraped == set(documented)
 
 
 def test_every_status_and_reason_is_documented():

@@ -15,6 +15,7 @@ from infercache.app.ports import (
     metrics_of,
 )
 from infercache.cache.configured_pins import configured_pins
+from infercache.cache.instruments import publish_upstream_metrics
 from infercache.cache.pins import TEND_SECONDS
 from infercache.cache.report import ModelReport
 from infercache.cache.vetting import apply_rules, reports_on, vet
@@ -30,7 +31,6 @@ from infercache_backends.store import StoreError
 _SWEEP_SECONDS = 1.0
 _SWEEP_BATCH = 200
 _RESIZE_SECONDS = 2.0
-_DRAIN_SECONDS = 25.0
 
 
 class Gateway(Parts):
@@ -91,6 +91,7 @@ class Gateway(Parts):
 
             metrics = metrics_of(self, self.listener)
             running.callback(metrics.close)
+            publish_upstream_metrics(metrics, self.catalogs)
             http = http_listener(self, self.listener, metrics)
             await http.start(http_socket)
             on_drain(http.close)
@@ -102,7 +103,7 @@ class Gateway(Parts):
             on_drain(admin.drain, 1)
             await self.listener.start(grpc_socket)
             on_drain(self.flights.drain, 0)
-            on_drain(self.listener.drain, _DRAIN_SECONDS)
+            on_drain(self.listener.drain, settings.drain.timeout)
             self._start_background_work()
             self._running = running.pop_all()
         log.info("listening", grpc=self.address, http=self.http_address, admin=self.admin_address)
@@ -111,6 +112,9 @@ class Gateway(Parts):
         """Serves until `stop`, then drains."""
         try:
             await self._stopping.wait()
+            self.health.begin_draining()
+            log.info("draining", calls=self.listener.calls_in_flight)
+            await asyncio.sleep(self.settings.drain.delay)
         finally:
             await self.drain()
         if self._late_error:

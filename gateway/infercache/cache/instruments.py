@@ -1,10 +1,13 @@
 """The cache's metrics: Triton's, under their own names, and ours."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 
 from infercache.telemetry.counters import Counters, LookupCounts, ModelCounts, ShadowCounts
+from infercache.telemetry.durations import Durations
 from infercache.telemetry.metrics import Metrics, Reading
 from infercache.telemetry.outcomes import split_label
+from infercache.upstream.catalog import Catalog
 from infercache_backends.memory import MemoryStore
 
 
@@ -41,6 +44,30 @@ def publish_triton_metrics(metrics: Metrics, counters: Counters, local: MemorySt
         metrics.gauge(f"nv_cache_{name}", description, read)
 
 
+def publish_upstream_metrics(metrics: Metrics, catalogs: Mapping[str, Catalog]) -> None:
+    metrics.gauge(
+        "infercache_upstream_replicas",
+        "Replicas of each upstream",
+        lambda: [
+            (
+                sum(replica.reachable == reachable for replica in catalog.replicas.all),
+                {"upstream": name, "state": state},
+            )
+            for name, catalog in catalogs.items()
+            for state, reachable in (("reachable", True), ("unreachable", False))
+        ],
+    )
+
+
+def _durations_by_status(counters: Counters) -> dict[tuple[str, ...], list[Durations]]:
+    grouped: dict[tuple[str, ...], list[Durations]] = defaultdict(list)
+    for model, counts in counters.models.items():
+        for label, counted in counts.calls.items():
+            counts.durations[label].catch_up(counted)
+            grouped[model, split_label(label)[0]].append(counts.durations[label])
+    return grouped
+
+
 def publish_cache_metrics(metrics: Metrics, counters: Counters, local: MemoryStore) -> None:
     metrics.counter(
         "infercache_requests",
@@ -50,6 +77,21 @@ def publish_cache_metrics(metrics: Metrics, counters: Counters, local: MemorySto
             for model, counts in counters.models.items()
             for label, count in counts.calls.items()
             for status, reason in [split_label(label)]
+        ],
+    )
+    metrics.histogram(
+        "infercache_request_duration_seconds",
+        "From a ModelInfer call's headers to its answer",
+        ("model", "status"),
+        lambda: _durations_by_status(counters),
+    )
+    metrics.counter(
+        "infercache_saved_seconds",
+        "Upstream time that hits spared",
+        lambda: [
+            (float(counts.seconds_saved), {"model": model})
+            for model, counts in counters.models.items()
+            if counts.versions
         ],
     )
 

@@ -145,8 +145,15 @@ class Limits(Section):
     bytes_in_flight: Size = Field(default=2048 * MIB, gt=0)
     transfer_time: Duration = Field(default=120.0, gt=0)
     idle_time: DurationOrNever = Field(default=3600.0, gt=0)
+    connection_age: DurationOrNever = Field(default=1800.0, gt=0)
     queued_fills: int = Field(default=8192, gt=0)
     fill_time: Duration = Field(default=300.0, gt=0)
+
+
+class Drain(Section):
+    delay: Duration = 0.0
+    """Still serving but not ready, while balancers learn of it."""
+    timeout: Duration = 25.0
 
 
 class Settings(Section):
@@ -167,6 +174,7 @@ class Settings(Section):
     """For rules that name no `ttl`, and for models that opt in through their Triton config."""
     key_hash: Literal["xxh3", "sha256"] = "xxh3"
     limits: Limits = Limits()
+    drain: Drain = Drain()
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "console"] = "auto"
 

@@ -1,5 +1,7 @@
 """ModelInfer: finds the model, asks the cache, and counts the call exactly once."""
 
+from time import monotonic
+
 from infercache.cache.model import Model
 from infercache.cache.models import Models
 from infercache.cache.outcome import Answer
@@ -14,6 +16,8 @@ from infercache.wire.response import with_parameters
 
 _ABANDONED_MISS = label_of(Status.MISS, Reason.ABANDONED)
 _ABANDONED_BYPASS = label_of(Status.BYPASS, Reason.ABANDONED)
+_TIME_EVERY = 31
+"""Timing every hit would slow it. A prime, so as not to fall in step with a client's batches."""
 
 
 class Inference:
@@ -37,24 +41,29 @@ class Inference:
         if model.rule.status_in_parameters:
             answer = _with_status_in_parameters(answer)
         if not isinstance(answer, Answer):
-            return self._counted(answer, request, model)
-        model.counts.calls[answer.outcome.label] += 1
+            return self._counted(answer, call, request, model)
+        calls, label = model.counts.calls, answer.outcome.label
+        calls[label] = counted = calls[label] + 1
+        if counted % _TIME_EVERY == 1:
+            model.counts.durations[label].sample(monotonic() - call.started, counted)
         return answer
 
-    async def _counted(self, pending: Pending, request: Request, model: Model) -> Answer:
+    async def _counted(
+        self, pending: Pending, call: Call, request: Request, model: Model
+    ) -> Answer:
         label = _ABANDONED_BYPASS if model.bypass or request.bypass else _ABANDONED_MISS
         try:
             answer = await pending
             label = answer.outcome.label
             return answer
         finally:
-            model.counts.calls[label] += 1
+            model.counts.count(label, monotonic() - call.started)
 
     async def _after_lookup(self, call: Call, request: Request) -> Answer:
         try:
             model = await self._models.look_up(request.envelope.model_name)
         except BaseException:
-            self._counters.model(OTHER_MODELS).calls[_ABANDONED_BYPASS] += 1
+            self._counters.model(OTHER_MODELS).count(_ABANDONED_BYPASS, monotonic() - call.started)
             raise
         answer = self.model_infer(call, request.message, model)
         return answer if isinstance(answer, Answer) else await answer

@@ -3,6 +3,8 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from infercache.telemetry.durations import Durations
+
 OTHER_MODELS = "(other)"
 """The label for names that the upstream does not serve, and for models past the limit."""
 _MAX_MODELS = 2000
@@ -37,6 +39,8 @@ class ShadowCounts:
 class ModelCounts:
     calls: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
     """By `label_of` their status and reason."""
+    durations: defaultdict[str, Durations] = field(default_factory=lambda: defaultdict(Durations))
+    """Under the same labels."""
     versions: dict[str, LookupCounts] = field(default_factory=dict)
     rotations: Counter[str] = field(default_factory=Counter)
     verifications: Counter[str] = field(default_factory=Counter)
@@ -45,6 +49,10 @@ class ModelCounts:
     @property
     def seconds_saved(self) -> float:
         return sum(counts.seconds_saved for counts in self.versions.values())
+
+    def count(self, label: str, seconds: float) -> None:
+        self.calls[label] += 1
+        self.durations[label].add(seconds)
 
     def version(self, version: str) -> LookupCounts:
         if version not in self.versions and len(self.versions) >= _MAX_VERSIONS:

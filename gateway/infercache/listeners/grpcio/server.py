@@ -36,6 +36,9 @@ def _options(limits: Limits) -> list[tuple[str, int]]:
         "grpc.max_concurrent_streams": 2 * limits.streams_per_connection,
         "grpc.max_allowed_incoming_connections": limits.connections + _SPARE_CONNECTIONS,
         "grpc.max_connection_idle_ms": limits.idle_time * 1000,
+        # grpcio adds the jitter, and takes the largest number to mean no limit.
+        "grpc.max_connection_age_ms": max(limits.connection_age * 1000, 1),
+        "grpc.max_connection_age_grace_ms": _INT_MAX,
         "grpc.server_handshake_timeout_ms": limits.transfer_time * 1000,
         # By default it cancels calls once 1,000 wait for Python to take them.
         "grpc.server.max_pending_requests": _MAX_PENDING_CALLS,

@@ -1,6 +1,7 @@
 """One client's connection: turns its events into calls, and holds it to its limits."""
 
 import asyncio
+import random
 import time
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 _GOAWAY_PING = b"draining"
 _LINGER_SECONDS = 2.0
+_AGE_JITTER = (0.9, 1.1)
+"""As grpcio's, so that clients that came together do not leave together."""
 _pack_prefix = PREFIX.pack
 
 
@@ -47,6 +50,7 @@ class Connection(Endpoint):
         self._to_reset: set[int] = set()
         self._idle_since = self._unread_since = self.now
         self._unread = 0
+        self._too_old_at = self.now + limits.connection_age * random.uniform(*_AGE_JITTER)
         self._leaving_since: float | None = None
         self._final_goaway_sent = False
 
@@ -143,6 +147,8 @@ class Connection(Endpoint):
             return
         if self._leaving_since is not None and now - self._leaving_since > _LINGER_SECONDS:
             self._send_final_goaway()
+        if now > self._too_old_at:
+            self.go_away()
         if self.exchanges or self._last_headers:
             self._idle_since, self._last_headers = time.monotonic(), ()
         if self.exchanges:

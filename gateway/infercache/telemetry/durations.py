@@ -1,0 +1,41 @@
+"""A histogram of how long calls took, in plain numbers."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from itertools import accumulate
+
+BOUNDS = (
+    *(0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05),
+    *(0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0),
+)
+
+
+class Durations:
+    """A call that was counted but not timed is taken to have lasted as long as the last sample."""
+
+    __slots__ = ("_buckets", "_count", "_last_sample", "_seconds")
+
+    def __init__(self) -> None:
+        self._buckets = [0] * (len(BOUNDS) + 1)
+        self._count = 0
+        self._seconds = self._last_sample = 0.0
+
+    def add(self, seconds: float, calls: int = 1) -> None:
+        self._buckets[bisect_left(BOUNDS, seconds)] += calls
+        self._count += calls
+        self._seconds += seconds * calls
+
+    def sample(self, seconds: float, counted: int) -> None:
+        """`counted` is the number of calls so far, this one included."""
+        self.catch_up(counted - 1)
+        self._last_sample = seconds
+
+    def catch_up(self, counted: int) -> None:
+        self.add(self._last_sample, counted - self._count)
+
+    @staticmethod
+    def merged(parts: Iterable["Durations"]) -> tuple[list[int], float]:
+        """The calls at or under each bound and then all calls, and their seconds."""
+        parts = list(parts)
+        buckets = map(sum, zip(*(part._buckets for part in parts), strict=True))
+        return list(accumulate(buckets)), sum(part._seconds for part in parts)
