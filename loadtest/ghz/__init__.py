@@ -1,0 +1,1 @@
+"""Configs and data for the ghz load tester."""
