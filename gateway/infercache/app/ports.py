@@ -16,6 +16,8 @@ from infercache.services.repository import Repository
 from infercache.services.routes import Routes
 from infercache.services.statistics import Statistics
 from infercache.services.stats import StatsReader
+from infercache.services.status.history import SAMPLE_SECONDS, History
+from infercache.services.status.page import StatusPage
 from infercache.telemetry.metrics import Metrics
 from infercache.wire.methods import INFERENCE_SERVICE
 
@@ -30,7 +32,11 @@ def grpc_listener(parts: Parts, routes: Routes) -> Listener:
 
 
 def http_listener(parts: Parts, listener: Listener, metrics: Metrics) -> HttpListener:
-    return HttpListener(parts.health, metrics)
+    """Also starts the sampling for the status page, which ends with the other background work."""
+    history = History(parts.counters)
+    parts.background.every(SAMPLE_SECONDS, history.sample)
+    page = StatusPage(stats_of(parts, listener), history, parts.health, parts.clock)
+    return HttpListener(parts.health, metrics, page)
 
 
 def inference_routes(parts: Parts) -> Routes:

@@ -27,7 +27,7 @@ from infercache.telemetry.logs import configure_logging
     metavar="HOST:PORT",
     default=default_of("http_listen"),
     callback=checked_address,
-    help="The metrics address, likewise.",
+    help="The address of the status page and metrics, likewise.",
 )
 def demo(keep: bool, listen: str, http_listen: str) -> None:
     """Run a small model server, the gateway and some traffic."""
@@ -62,7 +62,7 @@ async def _demo(keep: bool, listen: str, http_listen: str) -> None:
         click.echo(f"{when} this twice, and watch infercache-status:\n")
         click.echo(f"  {grpcurl_line(gateway.address)}\n")
         if keep:
-            click.echo(f"Metrics are at http://{gateway.http_address}/metrics. Ctrl-C stops.")
+            click.echo(f"The status page is at http://{gateway.http_address}/ (Ctrl-C stops).")
             await stopped.wait()
 
 

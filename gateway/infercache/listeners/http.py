@@ -1,20 +1,23 @@
-"""The HTTP port: metrics and probes."""
+"""The HTTP port: the status page, metrics and probes."""
 
 import socket
 
 from aiohttp import web
 
 from infercache.services.health import Health
+from infercache.services.status.page import HEADERS, StatusPage
 from infercache.telemetry.metrics import Metrics
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class HttpListener:
-    def __init__(self, health: Health, metrics: Metrics) -> None:
+    def __init__(self, health: Health, metrics: Metrics, page: StatusPage) -> None:
         self._health = health
         self._metrics = metrics
+        self._page = page
         app = web.Application()
+        app.router.add_get("/", self._status)
         app.router.add_get("/metrics", self._scrape)
         app.router.add_get("/livez", self._live)
         app.router.add_get("/readyz", self._ready)
@@ -26,6 +29,9 @@ class HttpListener:
 
     async def close(self) -> None:
         await self._runner.cleanup()
+
+    async def _status(self, _request: web.Request) -> web.Response:
+        return web.Response(body=self._page.render().encode(), headers=HEADERS)
 
     async def _scrape(self, _request: web.Request) -> web.Response:
         return web.Response(body=self._metrics.render(), headers={"Content-Type": _PROMETHEUS_TEXT})

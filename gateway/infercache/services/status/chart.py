@@ -1,0 +1,45 @@
+"""The geometry of the page's drawings, in a box of 100 by 100."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+
+class Trace(NamedTuple):
+    """SVG paths of a line, and of the area under it."""
+
+    line: str
+    area: str
+
+
+class Segment(NamedTuple):
+    name: str
+    amount: int
+    start: float
+    width: float
+
+
+def trace(ratios: Sequence[float], slots: int) -> Trace:
+    """The last ratio is at the right edge, `slots` of them fill the width, and NaN is a gap."""
+    line = area = ""
+    points = enumerate(ratios, start=slots - len(ratios))
+    for idle, group in groupby(points, key=lambda point: math.isnan(point[1])):
+        if idle:
+            continue
+        run = [(100 * slot / (slots - 1), 100 * (1 - ratio)) for slot, ratio in group]
+        path = "L".join(f"{x:.1f} {y:.1f}" for x, y in run)
+        line += f"M{path}h0"  # the empty stroke draws a lone sample as a dot
+        area += f"M{run[0][0]:.1f} 100L{path}V100Z"
+    return Trace(line, area)
+
+
+def segments(amounts: Mapping[str, int]) -> list[Segment]:
+    """A stacked bar, with the largest part first."""
+    total, start, parts = sum(amounts.values()), 0.0, []
+    for name, amount in sorted(amounts.items(), key=lambda item: (-item[1], item[0])):
+        if amount:
+            width = 100 * amount / total
+            parts.append(Segment(name, amount, round(start, 2), round(width, 2)))
+            start += width
+    return parts

@@ -1,0 +1,57 @@
+"""Each model's recent hit ratio, sampled from the counters away from any call's path."""
+
+import math
+from array import array
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from infercache.telemetry.counters import Counters
+from infercache.telemetry.outcomes import Status, split_label
+
+SAMPLE_SECONDS = 5.0
+SAMPLES = 360
+_RAN_THE_MODEL = (Status.MISS, "partial")
+
+
+class Tally(NamedTuple):
+    hits: int
+    """Calls answered without an upstream call of their own."""
+    lookups: int
+
+    @classmethod
+    def of(cls, calls_by_status: Mapping[str, int]) -> "Tally":
+        lookups = sum(calls_by_status.values()) - calls_by_status.get(Status.BYPASS, 0)
+        misses = sum(calls_by_status.get(status, 0) for status in _RAN_THE_MODEL)
+        return cls(lookups - misses, lookups)
+
+    @property
+    def ratio(self) -> float:
+        """NaN without lookups."""
+        return self.hits / self.lookups if self.lookups else math.nan
+
+
+class History:
+    """Four bytes a sample, for as many models as the counters allow."""
+
+    def __init__(self, counters: Counters) -> None:
+        self._counters = counters
+        self._last: dict[str, Tally] = {}
+        self._ratios: dict[str, array[float]] = {}
+
+    async def sample(self) -> None:
+        for name, counts in self._counters.models.items():
+            calls: Counter[str] = Counter()
+            for label, count in counts.calls.items():
+                calls[split_label(label)[0]] += count
+            now = Tally.of(calls)
+            if not now.lookups:
+                continue
+            before, self._last[name] = self._last.get(name, Tally(0, 0)), now
+            ratios = self._ratios.setdefault(name, array("f"))
+            ratios.append(Tally(now.hits - before.hits, now.lookups - before.lookups).ratio)
+            del ratios[:-SAMPLES]
+
+    def of(self, model: str) -> Sequence[float]:
+        """Oldest first, from its first lookup on. NaN marks an interval without lookups."""
+        return self._ratios.get(model, ())

@@ -1,0 +1,114 @@
+"""Renders the page from the gateway's statistics, and says what a browser may let it do."""
+
+import base64
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+
+import jinja2
+
+from infercache.config.units import format_size
+from infercache.services.health import Health
+from infercache.services.stats import StatsReader
+from infercache.services.status import chart, words
+from infercache.services.status.history import SAMPLE_SECONDS, History, Tally
+from infercache.telemetry.counters import OTHER_MODELS
+from infercache_protos import admin
+
+MAX_MODELS = 40
+"""The page is rendered on the loop that answers calls, so its size is bounded."""
+_FEWEST_SLOTS = 13
+
+
+def _asset(name: str) -> str:
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _hash_source(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+_STYLE, _SCRIPT = _asset("page.css"), _asset("refresh.js")
+HEADERS = {
+    "Content-Type": "text/html; charset=utf-8",
+    "Content-Security-Policy": (
+        f"default-src 'none'; style-src {_hash_source(_STYLE)}; "
+        f"script-src {_hash_source(_SCRIPT)}; connect-src 'self'; img-src data:; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(
+        explained=words.explained,
+        visible=words.visible,
+        number=words.count,
+        percent=words.percent,
+        duration=words.duration,
+        size=format_size,
+        segments=chart.segments,
+        tally=Tally.of,
+    )
+    return environment.from_string(_asset("page.html"))
+
+
+class StatusPage:
+    def __init__(
+        self, stats: StatsReader, history: History, health: Health, clock: Callable[[], float]
+    ) -> None:
+        self._stats = stats
+        self._history = history
+        self._health = health
+        self._clock = clock
+        self._started = clock()
+        self._template = _template()
+
+    def render(self) -> str:
+        stats = self._stats.read()
+        calls: Counter[str] = Counter()
+        for model in stats.models:
+            calls.update(dict(model.calls_by_status))
+        models = [m for m in stats.models if m.name != OTHER_MODELS or _calls_to(m)]
+        shown = sorted(models, key=_calls_to, reverse=True)[:MAX_MODELS]
+        histories = [self._history.of(model.name) for model in shown]
+        slots = max([_FEWEST_SLOTS, *map(len, histories)])
+        traces = [chart.trace(ratios, slots) for ratios in histories]
+        return self._template.render(
+            style=_STYLE,
+            script=_SCRIPT,
+            state=self._state(stats),
+            uptime=max(0, self._clock() - self._started),
+            stats=stats,
+            calls=calls,
+            models=list(zip(shown, traces, strict=True)),
+            hidden=len(models) - len(shown),
+            span=(slots - 1) * SAMPLE_SECONDS,
+        )
+
+    def _state(self, stats: admin.StatsResponse) -> tuple[str, str]:
+        """How good things are, as a class of the style sheet, and in words."""
+        if self._health.draining:
+            return "warn", "Draining"
+        if not self._health.ready:
+            return "warn", "Waiting for the upstream's list of models"
+        up = [[replica.reachable for replica in upstream.replicas] for upstream in stats.upstreams]
+        if not all(map(any, up)):
+            return "bad", "An upstream is down"
+        if any(tier.failing for tier in stats.tiers):
+            return "warn", "A tier is failing"
+        if not all(map(all, up)):
+            return "warn", "A replica is down"
+        return "good", "Healthy"
+
+
+def _calls_to(model: admin.ModelStats) -> int:
+    return sum(model.calls_by_status.values())
