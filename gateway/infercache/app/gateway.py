@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -33,6 +34,16 @@ _SWEEP_BATCH = 200
 _RESIZE_SECONDS = 2.0
 
 
+def _traces_are_wanted() -> bool:
+    def variable(name: str) -> str:
+        return os.environ.get(f"OTEL_{name}", "").strip().lower()
+
+    if variable("SDK_DISABLED") == "true" or variable("TRACES_EXPORTER") == "none":
+        return False
+    switches = ("TRACES_EXPORTER", "EXPORTER_OTLP_ENDPOINT", "EXPORTER_OTLP_TRACES_ENDPOINT")
+    return any(map(variable, switches))
+
+
 class Gateway(Parts):
     address: str
     http_address: str
@@ -45,7 +56,13 @@ class Gateway(Parts):
         resolver: Resolver = resolve_by_dns,
     ) -> None:
         super().__init__(settings, clock, resolver)
-        self.listener = grpc_listener(self, inference_routes(self))
+        routes = inference_routes(self)
+        self._traces = None
+        if _traces_are_wanted():
+            from infercache.app.tracing import Tracing  # slow to import
+
+            self._traces = Tracing(self, routes).export
+        self.listener = grpc_listener(self, routes)
         self._becoming_ready = False
         self._stopping = asyncio.Event()
         self._late_error: ConfigError | None = None
@@ -80,6 +97,8 @@ class Gateway(Parts):
             self.admin_address = address_of(admin_socket)
             token = admin_token(settings, self.admin_address)
 
+            if self._traces:
+                on_drain(self._traces.close)
             on_drain(self._close_upstreams)
             on_drain(self.stores.close)
             await self.stores.open()
