@@ -8,7 +8,7 @@ demo: .venv/.project
 	$(BIN)/infercache demo
 
 test: .venv/.dev
-	$(BIN)/python -m tests.support.install triton mlserver kserve grpcurl perf_analyzer redis
+	$(BIN)/python -m tests.support.install triton mlserver kserve grpcurl perf_analyzer redis kustomize
 	$(BIN)/pytest $(ARGS)
 
 lint: .venv/.dev

@@ -171,6 +171,7 @@ TOOLS = {
     ),
     "grpcurl": Tool(CondaForge("grpcurl"), program="grpcurl"),
     "redis": Tool(CondaForge("redis-server"), program="redis-server"),
+    "kustomize": Tool(CondaForge("kustomize"), program="kustomize"),
     "h2load": Tool(Apt("nghttp2-client", "h2load"), program="h2load"),
 }
 

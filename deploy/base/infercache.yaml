@@ -1,0 +1,22 @@
+listen: 0.0.0.0:8101
+http_listen: 0.0.0.0:8102
+admin_listen: 0.0.0.0:8103
+
+upstreams:
+  default:
+    addresses: ["triton:8001"]   # a headless Service, so that each replica is seen
+
+# Name the models whose answers may be reused, as in [{match: "embed-*", ttl: 12h}].
+# With no rule, only those whose Triton config enables response_cache are cached.
+models: []
+
+# These fit the container's memory limit; docs/deployment.md has the sum.
+caches:
+  local: {size: 512MiB}
+limits:
+  bytes_in_flight: 256MiB
+  message_size: 64MiB
+  connection_age: 10m            # moves long-lived clients to pods that the autoscaler adds
+
+# Together they must stay below the pod's terminationGracePeriodSeconds.
+drain: {delay: 5s, timeout: 30s}

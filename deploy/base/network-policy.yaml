@@ -1,0 +1,27 @@
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: infercache
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: infercache}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 8101}]
+      from:
+        - podSelector: {}
+        - namespaceSelector:
+            matchLabels: {infercache/client: "true"}
+    - ports: [{port: 8102}]
+      from:
+        - podSelector: {}
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: monitoring}
+        - namespaceSelector:
+            matchLabels: {infercache/monitor: "true"}
+    - ports: [{port: 8103}]
+      from:
+        - podSelector:
+            matchLabels: {app.kubernetes.io/name: infercache}
+        - podSelector:
+            matchLabels: {infercache/admin: "true"}

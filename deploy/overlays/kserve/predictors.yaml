@@ -1,0 +1,13 @@
+# The predictor's own pods. Through KServe's Service or ingress the gateway could not tell the
+# replicas apart, so it would miss reloads and rollouts.
+apiVersion: v1
+kind: Service
+metadata:
+  name: infercache-predictors
+spec:
+  clusterIP: None
+  selector:
+    serving.kserve.io/inferenceservice: my-model   # the InferenceService's name
+    component: predictor
+  ports:
+    - {name: grpc, port: 9000, appProtocol: kubernetes.io/h2c}

@@ -1,0 +1,5 @@
+# The base, with Redis.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [../../base]
+components: [../../components/redis]

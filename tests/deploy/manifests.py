@@ -1,0 +1,97 @@
+"""What deploy/ holds, built with kustomize, and each gateway container as something to run."""
+
+import functools
+import json
+import re
+
+import yaml
+
+from tests.support.install import ROOT, install, run
+
+DEPLOY = ROOT / "deploy"
+TARGETS = {"base": DEPLOY / "base"} | {p.name: p for p in sorted((DEPLOY / "overlays").iterdir())}
+DOCKERFILE = (DEPLOY / "Dockerfile").read_text().replace("\\\n", " ")
+
+
+@functools.cache
+def built(target):
+    return list(yaml.safe_load_all(run(install("kustomize"), "build", TARGETS[target])))
+
+
+def find(target, kind, name="infercache"):
+    found = (o for o in built(target) if (o["kind"], o["metadata"]["name"]) == (kind, name))
+    return next(found, None)
+
+
+def pod_of(target, name="infercache"):
+    return find(target, "Deployment", name)["spec"]["template"]["spec"]
+
+
+def named(items, name):
+    return next(item for item in items if item["name"] == name)
+
+
+def _in_image(arguments, environment, **rest):
+    entrypoint = json.loads(re.search(r"^ENTRYPOINT (.*)", DOCKERFILE, re.M)[1])
+    defaults = dict(re.findall(r"(INFERCACHE_\w+)=(\S+)", DOCKERFILE))
+    return {"command": entrypoint + arguments, "env": defaults | environment, **rest}
+
+
+def _environment(target, container):
+    """Only the keys that the init container fills have values."""
+    secret, *keys = named(pod_of(target)["initContainers"], "fill-secret")["args"]
+    values = {(secret, key): f"random-{key}" for key in keys}
+
+    def value(variable):
+        if "value" in variable:
+            return variable["value"]
+        reference = variable["valueFrom"]["secretKeyRef"]
+        return values[reference["name"], reference["key"]]
+
+    return {variable["name"]: value(variable) for variable in container["env"]}
+
+
+def _redis_arguments(target):
+    if not find(target, "Deployment", "infercache-redis"):
+        return None
+    (redis,) = pod_of(target, "infercache-redis")["containers"]
+    variables = _environment(target, redis)
+    return [re.sub(r"\$\((\w+)\)", lambda m: variables[m[1]], word) for word in redis["args"]]
+
+
+def kubernetes_container(target):
+    pod = pod_of(target)
+    gateway = named(pod["containers"], "gateway")
+    (mount,) = gateway["volumeMounts"]
+    config = find(target, "ConfigMap", named(pod["volumes"], mount["name"])["configMap"]["name"])
+    ports = {port["name"]: port["containerPort"] for port in gateway["ports"]}
+    probes = [gateway[f"{kind}Probe"]["httpGet"] for kind in ("startup", "liveness", "readiness")]
+    service, admin = (find(target, "Service", name) for name in ("infercache", "infercache-admin"))
+    served = {
+        p["name"]: ports[p["targetPort"]] for s in (service, admin) for p in s["spec"]["ports"]
+    }
+    return _in_image(
+        gateway["args"],
+        _environment(target, gateway),
+        files={f"{mount['mountPath']}/{name}": text for name, text in config["data"].items()},
+        probes=[f"http://127.0.0.1:{ports[probe['port']]}{probe['path']}" for probe in probes],
+        addresses={name: f"127.0.0.1:{port}" for name, port in served.items()},
+        redis=_redis_arguments(target),
+        hosts=["triton", *(o["metadata"]["name"] for o in built(target) if o["kind"] == "Service")],
+    )
+
+
+def compose_container():
+    services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
+    gateway = services["gateway"]
+    source, mount, _ = gateway["volumes"][0].split(":")
+    grpc, http = (f"127.0.0.1:{port.split(':')[-1]}" for port in gateway["ports"])
+    return _in_image(
+        gateway["command"],
+        gateway["environment"],
+        files={f"{mount}/infercache.yaml": (DEPLOY / source / "infercache.yaml").read_text()},
+        probes=[f"http://{http}/readyz"],
+        addresses={"grpc": grpc, "http": http, "admin": "127.0.0.1:8103"},
+        redis=["--port", "6379", *services["redis"]["command"][1:]],
+        hosts=list(services),
+    )

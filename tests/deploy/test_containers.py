@@ -1,0 +1,79 @@
+"""Each gateway container starts as it is declared, and exports what the alerts and panels read."""
+
+import json
+import re
+
+import pytest
+
+from infercache.telemetry.outcomes import Reason, Status
+from tests.deploy.manifests import built, compose_container, find, kubernetes_container
+from tests.deploy.sandbox import run_containers
+from tests.support.process import Metrics
+
+RUN = ["base", "redis", "sidecar", "kserve"]
+ADDED_BY_PROMETHEUS = {"job", "namespace", "pod"}
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    containers = {target: kubernetes_container(target) for target in RUN}
+    containers["redis"]["purge"] = True
+    containers["compose"] = compose_container()
+    return run_containers(containers, tmp_path_factory.mktemp("containers"))
+
+
+@pytest.mark.parametrize("name", [*RUN, "compose"])
+def test_a_container_answers_its_probes_and_caches(seen, name):
+    assert seen[name]["statuses"][:2] == ["miss", "hit"]
+
+
+def test_monitoring_leaves_the_container_as_it_is():
+    assert kubernetes_container("monitoring") == kubernetes_container("base")
+
+
+def test_purge_needs_only_the_containers_own_environment(seen):
+    assert seen["redis"]["statuses"] == ["miss", "hit", "miss"], seen["redis"]["purged"]
+
+
+@pytest.mark.parametrize("name", ["redis", "compose"])
+def test_redis_is_in_use(seen, name):
+    metrics = Metrics(seen[name]["metrics"])
+    assert metrics.total("infercache_tier_lookups_total", tier="redis") > 0
+    assert metrics.total("infercache_tier_errors_total") == 0
+
+
+def queries():
+    (rule,) = (o for o in built("monitoring") if o["kind"] == "PrometheusRule")
+    (text,) = find("monitoring", "ConfigMap", "infercache-dashboard")["data"].values()
+    dashboard = json.loads(text)
+    yield from (alert["expr"] for group in rule["spec"]["groups"] for alert in group["rules"])
+    yield from (target["expr"] for panel in dashboard["panels"] for target in panel["targets"])
+    for variable in dashboard["templating"]["list"]:
+        if variable["type"] == "query":
+            yield re.fullmatch(r"label_values\((.*), \w+\)", variable["query"])[1]
+
+
+def metrics_in(query):
+    bare = re.sub(r"\{[^}]*\}|\[[^]]*\]|\bby \([^)]*\)|\boffset \w+|\bor\b", " ", query)
+    return set(re.findall(r"\b[a-zA-Z_]\w*\b(?!\s*\()", bare))
+
+
+def test_alerts_and_panels_read_only_what_a_scrape_holds(seen):
+    scrape = Metrics(seen["redis"]["metrics"])
+    for query in queries():
+        names = metrics_in(query)
+        assert names, query
+        assert names <= scrape.names | {"up"}, query
+        samples = [sample for sample in scrape.samples if sample.name in names]
+        labels = set(re.findall(r'(\w+)[=!]~?=?"', query))
+        labels.update(*(by.split(", ") for by in re.findall(r"\bby \(([^)]*)\)", query)))
+        assert labels <= ADDED_BY_PROMETHEUS.union(*(s.labels for s in samples)), query
+
+
+def test_alerts_and_panels_match_only_words_that_the_gateway_uses(seen):
+    states = {s.labels.get("state") for s in Metrics(seen["redis"]["metrics"]).samples}
+    words = {"status": set(Status), "reason": {"", *Reason}, "state": states}
+    matchers = re.findall(r'(status|reason|state)[=!~]+"([^"]*)"', " ".join(queries()))
+    assert {label for label, _ in matchers} == set(words)
+    for label, pattern in matchers:
+        assert set(pattern.split("|")) <= words[label]

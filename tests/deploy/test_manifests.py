@@ -1,0 +1,78 @@
+"""Every overlay builds, fits the Kubernetes schemas, and agrees with the gateway's settings."""
+
+import json
+import tomllib
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from infercache.config.settings import Settings
+from tests.deploy.manifests import DEPLOY, DOCKERFILE, ROOT, TARGETS, built, find, named, pod_of
+
+OLDEST_KUBERNETES = "1.30"
+CUSTOM_KINDS = {"ServiceMonitor", "PrometheusRule"}
+MIB = 2**20
+
+
+@pytest.fixture(scope="module")
+def settings():
+    return Settings.model_validate(yaml.safe_load((DEPLOY / "base/infercache.yaml").read_text()))
+
+
+def test_every_object_fits_its_schema():
+    distinct = {json.dumps(o): o for target in TARGETS for o in built(target)}
+    for manifest in distinct.values():
+        if manifest["kind"] not in CUSTOM_KINDS:
+            kubernetes_validate.validate(manifest, OLDEST_KUBERNETES, strict=True)
+
+
+def test_a_misspelt_field_would_be_caught():
+    service = find("base", "Service") | {"spec": {"selectors": {}}}
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(service, OLDEST_KUBERNETES, strict=True)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_only_monitoring_needs_custom_resources(target):
+    custom = {manifest["kind"] for manifest in built(target)} & CUSTOM_KINDS
+    assert custom == (CUSTOM_KINDS if target == "monitoring" else set())
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_no_secret_is_committed(target):
+    secrets = [manifest for manifest in built(target) if manifest["kind"] == "Secret"]
+    assert [set(secret) for secret in secrets] == [{"apiVersion", "kind", "metadata"}]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_settings_fit_the_pod(target, settings):
+    pod = pod_of(target)
+    limit = named(pod["containers"], "gateway")["resources"]["limits"]["memory"]
+    process, write_queue = 128 * MIB, 64 * MIB
+    held = 1.25 * settings.caches.local.size + 2 * settings.limits.bytes_in_flight
+    assert held + process + write_queue <= int(limit.removesuffix("Mi")) * MIB
+    assert settings.drain.delay + settings.drain.timeout < pod["terminationGracePeriodSeconds"]
+
+
+def test_the_service_monitor_finds_the_metrics_port():
+    monitor, service = find("monitoring", "ServiceMonitor")["spec"], find("monitoring", "Service")
+    labels = service["metadata"]["labels"]
+    assert monitor["selector"]["matchLabels"].items() <= labels.items()
+    assert labels[monitor["jobLabel"]] == "infercache"
+    assert named(service["spec"]["ports"], monitor["endpoints"][0]["port"])["port"] == 8102
+
+
+def test_the_image_holds_this_version_and_every_package():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    image = f"infercache:{project['project']['version']}"
+    assert named(pod_of("base")["containers"], "gateway")["image"] == image
+    assert f"image: {image}\n" in (DEPLOY / "compose.yaml").read_text()
+
+    copies = [line.split()[1:-1] for line in DOCKERFILE.splitlines() if line.startswith("COPY")]
+    copied = {source for copy in copies if not copy[0].startswith("--") for source in copy}
+    admitted = {line[1:] for line in (ROOT / ".dockerignore").read_text().split() if line[0] == "!"}
+    packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    assert copied == admitted
+    assert all((ROOT / source).exists() for source in copied)
+    assert {package.split("/")[0] for package in packages} <= copied
