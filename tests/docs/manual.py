@@ -1,0 +1,76 @@
+"""Reads the README and docs/: their code blocks, commands, links and headings."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+_BLOCK = re.compile(r"(?ms)^(?:<!-- yaml: ([^\n]+) -->\n)? *```(\w*)\n(.*?)^ *```$")
+_HERE_DOCUMENT = re.compile(r"(?ms)<<'?(\w+)'?$.*?^\1$")
+
+
+@dataclass(frozen=True)
+class Block:
+    page: Path
+    line: int
+    kind: str | None
+    """From `<!-- yaml: KIND -->` on the line before."""
+    language: str
+    text: str
+
+    def __str__(self):
+        return f"{self.page.name}:{self.line}"
+
+
+def blocks(*languages, pages=PAGES):
+    found = []
+    for page in pages:
+        text = page.read_text()
+        for match in _BLOCK.finditer(text):
+            if match[2] in languages:
+                found.append(Block(page, text.count("\n", 0, match.start()) + 1, *match.groups()))
+    return found
+
+
+def prose(page):
+    return _BLOCK.sub("", page.read_text())
+
+
+def commands_in(script):
+    """Each simple command's words, without comments or redirections."""
+    script = _HERE_DOCUMENT.sub("", script).replace("\\\n", " ")
+    lexer = shlex.shlex(script.replace("\n", "\n;"), posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    commands = [[]]
+    for word in lexer:
+        if word in ("<", ">", ">>"):
+            next(lexer)
+        elif set(word) <= set(";|&") and word:
+            commands.append([])
+        else:
+            commands[-1].append(word)
+    return [words for words in commands if words]
+
+
+def uses_of(program):
+    """The place and the arguments of each use in a shell block, also after `VAR=x` or `--`."""
+    uses = []
+    for block in blocks("sh", "bash", "shell"):
+        for words in commands_in(block.text):
+            for at, word in enumerate(words):
+                leads = at == 0 or re.fullmatch(r"--|[A-Z_]+=.*", words[at - 1])
+                if leads and Path(word).name == program:
+                    uses.append((str(block), words[at + 1 :]))
+                    break
+    return uses
+
+
+def links(page):
+    return re.findall(r'(?:\]\(|\bsrc=")([^)"\s]+)', re.sub(r"`[^`\n]*`", "", prose(page)))
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
