@@ -25,21 +25,44 @@ def weight_of(entry: Entry) -> int:
 
 
 class _Cohort:
-    """The entries of one generation of one group. They die together, by one flag."""
+    """The entries of one generation of one group. They die together, by one flag.
 
-    __slots__ = ("live", "policy", "ranked", "ranked_bytes", "share", "slots", "used")
+    They are linked in a list: a set would grow under churn, and pause to do it.
+    """
+
+    __slots__ = ("entries", "live", "newest", "policy", "ranked", "ranked_bytes", "share", "used")
 
     def __init__(self, share: "Share[_Slot]") -> None:
         self.live = True
         self.share, self.policy = share, share.policy
-        self.slots: set[_Slot] = set()
-        self.used = self.ranked = self.ranked_bytes = 0
+        self.newest: _Slot | None = None
+        self.entries = self.used = self.ranked = self.ranked_bytes = 0
+
+    def add(self, slot: "_Slot") -> None:
+        slot.older, slot.newer = self.newest, None
+        if self.newest is not None:
+            self.newest.newer = slot
+        self.newest = slot
+        self.entries += 1
+
+    def remove(self, slot: "_Slot") -> None:
+        older, newer = slot.older, slot.newer
+        if older is not None:
+            older.newer = newer
+        if newer is None:
+            self.newest = older
+        else:
+            newer.older = older
+        self.entries -= 1
 
 
 class _Slot(Ranked):
     """It is pinned if it has no place in a policy."""
 
-    __slots__ = ("cohort", "entry")
+    __slots__ = ("cohort", "entry", "newer", "older")
+
+    newer: "_Slot | None"
+    older: "_Slot | None"
 
     def __init__(self, entry: Entry, cohort: _Cohort) -> None:
         self.entry = entry
@@ -122,7 +145,7 @@ class MemoryStore:
         if (cohort := cohorts.get(entry.generation)) is None:
             cohort = cohorts[entry.generation] = _Cohort(share)
         slot = self._slots[entry.key] = _Slot(entry, cohort)
-        cohort.slots.add(slot)
+        cohort.add(slot)
         cohort.used += weight
         self.used += weight
         slot.frequency, slot.place = frequency, None
@@ -182,7 +205,7 @@ class MemoryStore:
         """What each group holds, leaving out retired generations."""
         return {
             group: Usage(
-                entries=sum(len(cohort.slots) for cohort in cohorts.values()),
+                entries=sum(cohort.entries for cohort in cohorts.values()),
                 bytes=sum(cohort.used for cohort in cohorts.values()),
             )
             for group, cohorts in self._live.items()
@@ -255,14 +278,10 @@ class MemoryStore:
 
     def _drop_waste(self, now: float) -> bool:
         """Drop one dead or expired entry, if there is one."""
-        if self._dead:
-            # pop() resumes where it left off; next(iter()) would rescan the emptied part.
-            self._drop(next(iter(self._dead)).slots.pop())
-        elif (slot := self._first_expired(now)) is not None:
+        slot = next(iter(self._dead)).newest if self._dead else self._first_expired(now)
+        if slot is not None:
             self._drop(slot)
-        else:
-            return False
-        return True
+        return slot is not None
 
     def _first_expired(self, now: float) -> _Slot | None:
         if self._expiries:
@@ -297,8 +316,8 @@ class MemoryStore:
         weight = weight_of(entry)
         self.used -= weight
         cohort.used -= weight
-        cohort.slots.discard(slot)
-        if cohort.slots:
+        cohort.remove(slot)
+        if cohort.entries:
             return
         if cohort.live:
             cohorts = self._live[entry.group]
