@@ -81,7 +81,7 @@ spec:
             - {name: config, mountPath: /etc/infercache, readOnly: true}
       volumes:
         - name: config
-          configMap: {name: infercache}
+          configMap: {name: infercache-config}
         # Only the init container mounts this: the gateway holds no credential for the API server.
         - name: api-access
           projected:

@@ -8,7 +8,7 @@ resources:
   - network-policy.yaml
 # The ConfigMap's name holds a hash of the file, so a change rolls the pods.
 configMapGenerator:
-  - name: infercache
+  - name: infercache-config
     files: [infercache.yaml]
 images:
   - name: infercache

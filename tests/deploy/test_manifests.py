@@ -1,6 +1,8 @@
 """Every overlay builds, fits the Kubernetes schemas, and agrees with the gateway's settings."""
 
 import json
+import re
+import shutil
 import tomllib
 
 import kubernetes_validate
@@ -9,6 +11,7 @@ import yaml
 
 from infercache.config.settings import Settings
 from tests.deploy.manifests import DEPLOY, DOCKERFILE, ROOT, TARGETS, built, find, named, pod_of
+from tests.support.install import install, run
 
 OLDEST_KUBERNETES = "1.30"
 CUSTOM_KINDS = {"ServiceMonitor", "PrometheusRule"}
@@ -76,3 +79,23 @@ def test_the_image_holds_this_version_and_every_package():
     assert copied == admitted
     assert all((ROOT / source).exists() for source in copied)
     assert {package.split("/")[0] for package in packages} <= copied
+
+
+def test_the_manuals_own_overlay_builds(tmp_path):
+    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
+    overlay = shutil.copytree(DEPLOY, tmp_path / "deploy") / "production"
+    overlay.mkdir()
+    (overlay / "kustomization.yaml").write_text(example)
+    (overlay / "infercache.yaml").write_text("ttl: 7h\n")
+    output = run(install("kustomize"), "build", overlay)
+    assert output.count("image: my-team/infercache:") == 2
+    assert all(part in output for part in ("ttl: 7h", "ServiceMonitor", "redis-password"))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_init_container_may_fill_its_secret_and_no_other(target):
+    """kustomize rewrites `resourceNames` to a generated ConfigMap's if the two share a name."""
+    secret = named(pod_of(target)["initContainers"], "fill-secret")["args"][0]
+    (rule,) = find(target, "Role")["rules"]
+    assert find(target, "Secret", secret)
+    assert rule["resourceNames"] == [secret]
