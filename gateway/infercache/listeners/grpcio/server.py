@@ -24,6 +24,9 @@ _INT_MAX = (1 << 31) - 1
 _SPARE_CONNECTIONS = 128
 _SPARE_MESSAGE_BYTES = 16 << 20
 _MAX_PENDING_CALLS = 100_000
+_GLANCE_SECONDS = 0.02
+_LULL_SECONDS = 0.1
+_MAX_HOLD_SECONDS = 0.5
 
 
 def _options(limits: Limits) -> list[tuple[str, int]]:
@@ -61,6 +64,7 @@ class GrpcioListener(grpc.GenericRpcHandler):
         self._connections: dict[str, Usage] = {}
         """Those with a call open: grpcio shows no others."""
         self._handlers: set[asyncio.Task[None]] = set()
+        self._hold: asyncio.Event | None = None
 
     @property
     def calls_in_flight(self) -> int:
@@ -86,10 +90,23 @@ class GrpcioListener(grpc.GenericRpcHandler):
         await self._server.start()
 
     async def drain(self, timeout: float) -> None:
+        # grpcio cancels the calls that cross its GOAWAY, and cannot send one without stopping.
+        # So new calls are held until their clients, waiting for them, fall silent.
+        self._hold = asyncio.Event()
+        await self._lull()
+        asyncio.get_running_loop().call_later(_LULL_SECONDS, self._hold.set)
         await self._server.stop(timeout)
         for handler in self._handlers:
             handler.cancel()
         await asyncio.gather(*self._handlers, return_exceptions=True)
+
+    async def _lull(self) -> None:
+        give_up = time.monotonic() + _MAX_HOLD_SECONDS
+        await asyncio.sleep(_GLANCE_SECONDS)
+        before: set[asyncio.Task[None]] = set()
+        while self._handlers != before and time.monotonic() < give_up:
+            before = set(self._handlers)
+            await asyncio.sleep(_LULL_SECONDS)
 
     def service(
         self, handler_call_details: grpc.HandlerCallDetails
@@ -109,6 +126,8 @@ class GrpcioListener(grpc.GenericRpcHandler):
         usage.calls += 1
         exchange = Exchange(context, self._limits, self._budget, usage)
         try:
+            if self._hold is not None:
+                await self._hold.wait()
             try:
                 metadata = context.invocation_metadata() or ()
                 headers = request_headers(path, metadata, context.time_remaining())
