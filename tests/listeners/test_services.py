@@ -60,6 +60,7 @@ async def test_a_drain_finishes_calls_in_flight_and_takes_no_new_connection(harn
     await gate.reached()
     await until(lambda: upstream.calls_to("/test.Service/Echo"))
     draining = asyncio.create_task(harness.gateway.drain())
+    await until(lambda: harness.client.channel.get_state().name != "READY")  # GOAWAY
     await stream.write(b"late")
     assert await stream.read() == b"late"
     async with AsyncClient(harness.gateway.address) as newcomer:

@@ -47,7 +47,7 @@ _OPTIONS = [
     ),
     click.option("--config", metavar="FILE", help="A YAML file of settings."),
     _setting("listen", "HOST:PORT", "Where clients connect over gRPC."),
-    _setting("http_listen", "HOST:PORT", "Where /metrics, /livez and /readyz are served."),
+    _setting("http_listen", "HOST:PORT", "For metrics, probes and the status page."),
     _setting("admin_listen", "HOST:PORT", "Where stats, purge and the like connect."),
     _setting("listener", "NAME", "nghttp2, or the slower grpcio."),
     click.option(
