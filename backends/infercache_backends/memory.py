@@ -97,7 +97,7 @@ class MemoryStore:
         self._max_entry_share = max_entry_share
         self._slots: dict[bytes, _Slot] = {}
         self._shares: Shares[_Slot] = Shares(lambda slot: weight_of(slot.entry))
-        self._pinned: set[bytes] = set()
+        self.pinned: set[bytes] = set()
         self._expiries: SortedList[tuple[float, bytes]] = SortedList()
         # A cohort is forgotten with its last entry, so these never outgrow the store.
         self._live: dict[str, dict[bytes, _Cohort]] = {}
@@ -136,7 +136,7 @@ class MemoryStore:
         frequency = self.uses(entry.key) or 1
         # Even if the new answer is refused, the one that it supersedes must go.
         self.delete(entry.key)
-        weight, pinned = weight_of(entry), entry.key in self._pinned
+        weight, pinned = weight_of(entry), entry.key in self.pinned
         share = self._shares.of(entry.group)
         if refusal := self._make_room(None if pinned else share, weight, now):
             return refusal
@@ -163,13 +163,13 @@ class MemoryStore:
 
     def pin(self, key: bytes) -> None:
         """What is stored under this key, now or later, is never evicted and is under no quota."""
-        self._pinned.add(key)
+        self.pinned.add(key)
         if (slot := self._slots.get(key)) is not None:
             self._unrank(slot)
 
     def unpin(self, key: bytes, now: float) -> None:
         """Its entry is offered to the store again, as any other would be."""
-        self._pinned.discard(key)
+        self.pinned.discard(key)
         if (entry := self.peek(key, now)) is not None:
             self.put(entry, now)
 

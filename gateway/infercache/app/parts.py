@@ -17,6 +17,7 @@ from infercache.cache.sizing import Sizing
 from infercache.cache.verify import Verifier
 from infercache.config.secrets import upstream_metadata
 from infercache.config.settings import Settings
+from infercache.reuse.pipeline import Reuse
 from infercache.services.health import Health
 from infercache.services.inference import Inference
 from infercache.telemetry.background import Background
@@ -54,7 +55,8 @@ class Parts:
         self.flights: Flights[Fill] = Flights(settings.limits)
         filler = Filler(self.tiers, self.flights, clock)
         self.cache = Cache(self.tiers, filler, self.verifier, clock)
-        self.inference = Inference(self.models, self.cache, self.counters)
+        self.reuse = Reuse(self.models, self.cache, self.tiers, filler, self.verifier, clock)
+        self.inference = Inference(self.models, self.cache, self.reuse, self.counters)
 
         self.pins = Pins(self.models, self.local, filler, self.heads, clock)
         self.pins.set_configured(configured_pins(settings))

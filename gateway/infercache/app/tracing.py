@@ -50,7 +50,7 @@ class Tracing:
         routes.fallback = partial(self._stream, routes.fallback)
         _wrap(parts.cache, "answer", self._answer)
         if parts.tiers.slow:
-            _wrap(parts.cache._lookup, "find", self._find)
+            _wrap(parts.cache.lookup, "find", self._find)
         for name, catalog in parts.catalogs.items():
             _wrap(catalog.replicas, "call", partial(self._upstream, name))
 

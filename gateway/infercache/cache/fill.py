@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from infercache.cache.flight import Flight, Flights
 from infercache.cache.freshness import is_outage, new_entry
-from infercache.cache.outcome import Answer, labelled, outcome
-from infercache.cache.query import Query
+from infercache.cache.outcome import Answer, labelled, outcome, relabelled
+from infercache.cache.query import Query, Source
 from infercache.telemetry.outcomes import Reason, Status
 from infercache.wire.methods import MODEL_INFER
 from infercache.wire.response import inspect_reply, with_id
@@ -27,10 +27,14 @@ class Fill:
     """The answer less its `id`, if there is one."""
     reason: Reason | None = None
     """Why it was not stored."""
+    rows: dict[bytes, bytes] | None = None
+    """If it was for a batch of rows: those of their answers that could be told apart, by key."""
 
     def reply_for(self, request_id: bytes) -> Reply | None:
         """What another caller would have been told, or None if only the upstream can say."""
         reply = self.reply
+        if self.rows is not None:
+            return None
         if reply.code is Code.OK:
             return None if self.body is None else Reply(with_id(self.body, request_id))
         details = tuple(header for header in reply.trailers if header[0] == _STATUS_DETAILS)
@@ -43,12 +47,12 @@ class Fill:
 class Filler:
     def __init__(self, tiers: Tiers, flights: Flights[Fill], clock: Callable[[], float]) -> None:
         self._tiers = tiers
-        self._flights = flights
+        self.flights = flights
         self._clock = clock
 
     async def answer(self, query: Query) -> Answer:
         for last_chance in (False, True):
-            flight = None if query.call.head.control.no_cache else self._flights.find(query.key)
+            flight = None if query.call.head.control.no_cache else self.flights.find(query.key)
             if flight is None:
                 break
             fill = await flight.wait()
@@ -58,17 +62,19 @@ class Filler:
                 query.scope.counts.spared += not reply.code
                 return labelled(reply, outcome(Status.COALESCED, fill.reason))
             break
-        if refusal := self._flights.refusal(len(query.request.message)):
+        if refusal := self.flights.refusal(len(query.request.message)):
             return labelled(refusal, outcome(Status.MISS, Reason.OVERLOADED))
         fill = await self._launch(query).wait()
+        if isinstance(fill.reply, Answer):
+            return relabelled(replace(fill.reply), reason=fill.reason)
         return labelled(fill.reply, outcome(Status.MISS, fill.reason))
 
     def is_filling(self, query: Query) -> bool:
-        return self._flights.find(query.key) is not None
+        return self.flights.find(query.key) is not None
 
     def refresh(self, query: Query) -> None:
         """Fills in the background, if there is room and it is not under way."""
-        if not self.is_filling(query) and not self._flights.refusal(len(query.request.message)):
+        if not self.is_filling(query) and not self.flights.refusal(len(query.request.message)):
             self._launch(query).leave_running()
 
     def store(self, query: Query, body: bytes, asked: float) -> Reason | None:
@@ -84,6 +90,24 @@ class Filler:
         query.scope.counts.insert_ns += time.perf_counter_ns() - started
         return None if admission is Admission.STORED else Reason(admission.value)
 
+    async def fetch(self, query: Query, rows: int = 1) -> Fill:
+        """It has no deadline of its own: the flight table decides how long it may take."""
+        model, request, version = query.model, query.request, query.scope.version
+        sent = time.monotonic()
+        try:
+            replica, reply = await model.catalog.replicas.call(
+                MODEL_INFER, request.message, query.call.headers, None, repeatable=True
+            )
+        except RpcError as error:
+            return Fill(error.reply, request.id, reason=Reason.ERROR)
+        if reply.code is not Code.OK:
+            return Fill(reply, request.id, reason=Reason.ERROR)
+        model.observe_cost((time.monotonic() - sent) / rows)
+        body, reason = inspect_reply(reply.body, version)
+        if reason is None and query.is_current:  # or it may have been counted before a reload
+            replica.tally(model.name, version or "", sent)
+        return Fill(reply, request.id, body, reason)
+
     def _end_grace(self, query: Query) -> None:
         """The upstream now refuses this call, so its expired answer must not be served stale."""
         now = self._clock()
@@ -93,26 +117,23 @@ class Filler:
             self._tiers.forget(new_entry(query, b"", now, now, None), now)
 
     def _launch(self, query: Query) -> Flight[Fill]:
-        return self._flights.start(query.key, self._fill(query), len(query.request.message))
+        return self.flights.start([query.key], self._fill(query), len(query.request.message))
 
     async def _fill(self, query: Query) -> Fill:
-        """It has no deadline of its own: the flight table decides how long it may take."""
-        model, request, version = query.model, query.request, query.scope.version
-        sent, asked = time.monotonic(), self._clock()
-        try:
-            replica, reply = await model.catalog.replicas.call(
-                MODEL_INFER, request.message, query.call.headers, None, repeatable=True
-            )
-        except RpcError as error:
-            return Fill(error.reply, request.id, reason=Reason.ERROR)
-        if reply.code is not Code.OK:
-            if not is_outage(reply):
-                self._end_grace(query)
-            return Fill(reply, request.id, reason=Reason.ERROR)
-        model.observe_cost(time.monotonic() - sent)
-        body, reason = inspect_reply(reply.body, version)
-        if body is not None and reason is None:
-            reason = self.store(query, body, asked)
-            if reason is not Reason.RETIRED:  # or it may have been counted before a reload
-                replica.tally(model.name, version or "", sent)
-        return Fill(reply, request.id, body, reason)
+        asked = self._clock()
+        fill = await (_from_source(query, query.source) if query.source else self.fetch(query))
+        if fill.body is not None and fill.reason is None:
+            fill.reason = self.store(query, fill.body, asked)
+        elif fill.reply.code and not is_outage(fill.reply):
+            self._end_grace(query)
+        return fill
+
+
+async def _from_source(query: Query, source: Source) -> Fill:
+    started = time.monotonic()
+    answer = await source(query)
+    fill = Fill(answer, query.request.id, reason=Reason.ERROR if answer.code else None)
+    if not answer.code and answer.outcome.is_exact:
+        query.model.observe_cost(time.monotonic() - started)
+        fill.body, fill.reason = inspect_reply(answer.body, query.scope.version)
+    return fill

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from typing import Any, Generic, TypeVar
 
 from infercache.config.settings import Limits
@@ -87,16 +87,19 @@ class Flights(Generic[T]):
             return over_limit("bytes_in_flight", what)
         return None
 
-    def start(self, key: bytes, fill: Coroutine[Any, Any, T], size: int) -> Flight[T]:
-        """Later callers join this flight, even if an earlier one for the key is still out."""
+    def start(self, keys: Sequence[bytes], fill: Coroutine[Any, Any, T], size: int) -> Flight[T]:
+        """Later callers join this flight, even if an earlier one for a key is still out."""
         task = asyncio.create_task(fill)
-        flight = self._by_key[key] = Flight(task, time.monotonic() + self._limits.fill_time)
+        flight = Flight(task, time.monotonic() + self._limits.fill_time)
+        for key in keys:
+            self._by_key[key] = flight
 
         def landed(_: object) -> None:
             self._tasks.discard(task)
             self._bytes -= size
-            if self._by_key.get(key) is flight:
-                del self._by_key[key]
+            for key in keys:
+                if self._by_key.get(key) is flight:
+                    del self._by_key[key]
             flight.land()
 
         self._tasks.add(task)

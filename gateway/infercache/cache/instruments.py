@@ -102,6 +102,13 @@ def publish_cache_metrics(metrics: Metrics, counters: Counters, local: MemorySto
             for value, count in part(counts).items()
         ]
 
+    def by_row(part: Callable[[ModelCounts], int]) -> Reading:
+        return lambda: [
+            (part(counts), {"model": model})
+            for model, counts in counters.models.items()
+            if counts.rows
+        ]
+
     def shadowed(part: Callable[[ShadowCounts], float]) -> Reading:
         return lambda: [
             (part(counts.shadow), {"model": model})
@@ -115,6 +122,8 @@ def publish_cache_metrics(metrics: Metrics, counters: Counters, local: MemorySto
             by("cause", lambda c: c.rotations),
         ),
         "verifications": ("Hits that were verified", by("verdict", lambda c: c.verifications)),
+        "rows": ("Rows in batches that were answered by row", by_row(lambda c: c.rows)),
+        "rows_hit": ("Those of them that came from the cache", by_row(lambda c: c.rows_hit)),
         "shadow_lookups": ("Shadowed calls", shadowed(lambda c: c.lookups)),
         "shadow_hits": ("Shadowed calls that would have hit", shadowed(lambda c: c.hits)),
         "shadow_differed": ("Would-be hits that were wrong", shadowed(lambda c: c.differed)),

@@ -43,6 +43,9 @@ class Model:
     age_limit: float = math.inf
     """Finite while a purge by another gateway could have gone unheard."""
     refreshes_ahead: bool = False
+    by_rows: bool = False
+    has_extras: bool = False
+    """Whether its rule asks for anything beside the exact cache."""
     generation: bytes = b""
     trust: Trust = field(default_factory=Trust)
     verify_at: float = math.inf
@@ -55,9 +58,26 @@ class Model:
             return self.scopes[version]
         if self.facts is None or not self.facts.versions:
             return self.scopes.get("")
+        resolved = self.resolve(version)
+        return None if resolved is None else self.scopes.get(resolved)
+
+    def resolve(self, version: str) -> str | None:
+        """The version that the upstream would use, if it names its versions and has that one."""
+        facts = self.facts
+        if facts is None or not facts.versions:
+            return None
         if self.catalog.is_triton and version.isascii() and version.isdigit():
-            return self.scopes.get(version.lstrip("0") or "0")
-        return None
+            version = version.lstrip("0") or "0"
+        return facts.latest if not version else version if version in facts.versions else None
+
+    @property
+    def max_batch_size(self) -> int | None:
+        """None if the server does not say."""
+        return self.facts.config.max_batch_size if self.facts and self.facts.config else None
+
+    @property
+    def is_plain_ensemble(self) -> bool:
+        return bool(self.facts and self.facts.steps and not self.facts.obstacle)
 
     def is_or_holds(self, names: Collection[str]) -> bool:
         return self.name in names or bool(self.facts and not self.facts.steps.isdisjoint(names))

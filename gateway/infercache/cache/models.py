@@ -125,6 +125,8 @@ class Models:
             self._local.retire(model.name, generation)
             if model.trust.suspension is None:
                 model.trust.sample = None
+        has_rows = model.max_batch_size != 0 and not (model.rule.steps and facts.steps)
+        model.by_rows = model.rule.rows and has_rows and not model.trust.rows_depend
         model.scopes = self._scopes(model, facts) if model.rule.cache else {}
 
     def _new_model(self, catalog: Catalog, name: str) -> Model:
@@ -140,6 +142,9 @@ class Models:
                 model.verify_at = 0.0
         model.rule, model.age_limit = rule, self._age_limit
         model.lifetime, model.refreshes_ahead = rule.max_ttl or rule.ttl, rule.max_ttl is not None
+        model.has_extras = bool(
+            rule.rows or rule.steps or rule.normalize or rule.status_in_parameters
+        )
         limits = rule.max_entries or math.inf, rule.max_size or math.inf
         self._local.set_quota(model.name, Quota(*limits, rule.reserve, rule.when_full == "keep"))
 
@@ -158,7 +163,8 @@ class Models:
                 upstream=model.catalog.replicas.name,
                 model=model.name,
                 version=version,
-                revision=model.rule.revision,
+                # Rows cut from batches must never answer a model that is cached whole.
+                revision=model.rule.revision + "\0rows" * model.by_rows,
                 generation=generation,
                 fingerprint=facts.fingerprint,
                 triton=model.catalog.is_triton and bool(version),

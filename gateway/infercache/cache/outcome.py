@@ -17,22 +17,40 @@ _OURS = b"infercache-"
 class Outcome:
     status: Status
     reason: Reason | None
+    tier: str
+    age: int | None
+    via: tuple[str, ...]
     label: str
     """What the call is counted under."""
     trailers: Metadata
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether the answer may be stored as the request's own."""
+        return self.status is not Status.STALE and "normalize" not in self.via
+
 
 @lru_cache(maxsize=4096)
 def outcome(
-    status: Status, reason: Reason | None = None, tier: str = "", age: int | None = None
+    status: Status,
+    reason: Reason | None = None,
+    tier: str = "",
+    age: int | None = None,
+    via: tuple[str, ...] = (),
 ) -> Outcome:
-    fields = {"status": status, "reason": reason, "tier": tier or None, "age": age}
+    fields = {
+        "status": status,
+        "reason": reason,
+        "tier": tier or None,
+        "age": age,
+        "via": ",".join(via) or None,
+    }
     trailers = tuple(
         (_OURS + name.encode(), str(value).encode())
         for name, value in fields.items()
         if value is not None
     )
-    return Outcome(status, reason, label_of(status, reason), trailers)
+    return Outcome(status, reason, tier, age, via, label_of(status, reason), trailers)
 
 
 @dataclass(slots=True)
@@ -51,3 +69,13 @@ def labelled(reply: Reply, what: Outcome) -> Answer:
     return Answer(
         reply.body, trailers + what.trailers, reply.initial, reply.code, reply.message, what
     )
+
+
+def relabelled(answer: Answer, *, via: str = "", reason: Reason | None = None) -> Answer:
+    """Adds to what an answer says of itself, and keeps its other trailers."""
+    old = answer.outcome
+    vias = tuple(sorted({*old.via, via} - {""}))
+    answer.outcome = outcome(old.status, old.reason or reason, old.tier, old.age, vias)
+    others = tuple(header for header in answer.trailers if header not in old.trailers)
+    answer.trailers = others + answer.outcome.trailers
+    return answer

@@ -11,7 +11,7 @@ from infercache.cache.header_watch import HeaderWatch
 from infercache.cache.lookup import Lookup
 from infercache.cache.model import Model
 from infercache.cache.outcome import NOT_CACHED, Answer, from_entry, labelled, outcome
-from infercache.cache.query import Query
+from infercache.cache.query import Query, Source
 from infercache.cache.verify import Verifier
 from infercache.telemetry.outcomes import Reason, Status
 from infercache.wire.call import Call
@@ -34,18 +34,20 @@ class Cache:
         self._filler = filler
         self._verifier = verifier
         self._clock = clock
-        self._lookup = Lookup(tiers, filler, verifier, clock)
-        self._bypass = Bypass(self._lookup, filler, clock)
+        self.lookup = Lookup(tiers, filler, verifier, clock)
+        self.bypass = Bypass(self.lookup, filler, clock)
         self._header_watch = HeaderWatch()
 
-    def answer(self, call: Call, request: Request, model: Model) -> Answer | Pending:
+    def answer(
+        self, call: Call, request: Request, model: Model, source: Source | None = None
+    ) -> Answer | Pending:
         """A hit in memory is answered at once; anything else must be awaited."""
         head, version = call.head, request.envelope.version
         if reason := model.bypass or request.bypass or head.control.bypass:
-            return self._bypass.answer(call, request, model, reason)
+            return self.bypass.answer(call, request, model, reason)
         scope = model.scopes.get(version) or model.scope_for(version)
         if scope is None:
-            return self._bypass.answer(call, request, model, Reason.UNKNOWN_VERSION)
+            return self.bypass.answer(call, request, model, Reason.UNKNOWN_VERSION)
 
         started = perf_counter_ns()
         key = derive_key(scope.keyspace, head, request)
@@ -53,19 +55,19 @@ class Cache:
         entry = self._local.get(key, now)
         if entry is None or not is_fresh(entry, model, head.control, now):
             return self._beyond_memory(
-                Query(call, request, model, scope, key), perf_counter_ns() - started
+                Query(call, request, model, scope, key, source), perf_counter_ns() - started
             )
         counts = scope.counts
         counts.hits += 1
         counts.hit_ns += perf_counter_ns() - started
         counts.seconds_saved += entry.cost
         if now >= model.verify_at or entry.created < model.oldest_hit or model.refreshes_ahead:
-            self._after_hit(Query(call, request, model, scope, key), entry, now)
+            self._after_hit(Query(call, request, model, scope, key, source), entry, now)
         return from_entry(entry, request.id, _HIT, LOCAL, now)
 
     async def _beyond_memory(self, query: Query, spent_ns: int) -> Answer:
         started = perf_counter_ns() - spent_ns
-        found = await self._lookup.find(query)
+        found = await self.lookup.find(query)
         now, counts = self._clock(), query.scope.counts
         if found is None or not is_fresh(found.entry, query.model, query.call.head.control, now):
             counts.misses += 1

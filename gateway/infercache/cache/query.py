@@ -1,8 +1,10 @@
 """A cacheable call, with its key."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from infercache.cache.model import Model, Scope
+from infercache.cache.outcome import Answer
 from infercache.telemetry.outcomes import Reason
 from infercache.wire.call import Call
 from infercache.wire.request import Request
@@ -15,6 +17,7 @@ class Query:
     model: Model
     scope: Scope
     key: bytes
+    source: "Source | None" = None
 
     @property
     def is_current(self) -> bool:
@@ -22,3 +25,7 @@ class Query:
         scope = self.model.scope_for(self.request.envelope.version)
         usable = self.model.bypass in (None, Reason.SHADOW)
         return usable and scope is not None and scope.keyspace.digest == self.scope.keyspace.digest
+
+
+Source = Callable[[Query], Awaitable[Answer]]
+"""Computes a missing answer in the upstream's place."""

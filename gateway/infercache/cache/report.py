@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from infercache.cache.model import Model
+from infercache.config.errors import suggest
 from infercache.config.rules import names_exactly
 from infercache.telemetry.logs import log
 from infercache.telemetry.outcomes import Reason
@@ -50,6 +51,9 @@ def report_on(model: Model) -> ModelReport:
             f"model {model.name!r} cannot be cached ({model.bypass}): {explanation}. "
             "Drop it from --model, or give its rule `cache: false`"
         )
+    elif misfit := _misfit(model):
+        refused = names_exactly(model.rule)
+        explanation = f"model {model.name!r} {misfit}" if refused else explanation or f"it {misfit}"
     return ModelReport(
         name=model.name,
         upstream=model.catalog.replicas.name,
@@ -59,6 +63,22 @@ def report_on(model: Model) -> ModelReport:
         explanation=explanation,
         refused=refused,
     )
+
+
+def _misfit(model: Model) -> str:
+    """What its rule asks for that the model cannot do."""
+    rule, facts = model.rule, model.facts
+    if facts is None or facts.obstacle:
+        return ""
+    if rule.rows and model.max_batch_size == 0:
+        return "is unbatched (its max_batch_size is 0), so it has no rows; remove `rows`"
+    if rule.steps and not facts.steps:
+        return "is not a Triton ensemble, so it has no steps; remove `steps`"
+    if facts.config and rule.normalize:
+        inputs = {declared.name for declared in facts.config.input}
+        if unknown := rule.normalize.inputs - inputs:
+            return f"has no input {min(unknown)!r} to normalize; {suggest(min(unknown), inputs)}"
+    return ""
 
 
 def log_verdict(model: Model) -> None:

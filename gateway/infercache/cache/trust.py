@@ -29,6 +29,8 @@ class Trust:
     """Stored answers older than this are from before our time, and unchecked."""
     inheritance_refused: bool = False
     """They cannot be checked, because the model's answers vary."""
+    rows_depend: bool = False
+    last_batch: "Query | None" = None
     changes: deque[float] = field(default_factory=lambda: deque(maxlen=_CHANGES_TOO_MANY))
 
     def inherit(self, before: float) -> None:
@@ -45,5 +47,6 @@ class Trust:
     def pardon(self, *, purged: bool) -> None:
         """A reload may cure a random model. Replicas that differ must be seen to agree."""
         self.changes.clear()
+        self.rows_depend, self.last_batch = False, None
         if purged or self.suspension is Reason.NONDETERMINISTIC:
             self.suspension = None

@@ -2,13 +2,14 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 from infercache.cache.invalidation import Invalidation
 from infercache.cache.model import Model
 from infercache.cache.models import Models
 from infercache.cache.query import Query
 from infercache.telemetry.background import Background
+from infercache.telemetry.logs import log
 from infercache.telemetry.outcomes import Cause, Reason, Verdict
 from infercache.upstream.replica import Replica
 from infercache.wire.compare import same_answer
@@ -26,6 +27,7 @@ class Verifier:
         self, models: Models, invalidation: Invalidation, clock: Callable[[], float]
     ) -> None:
         self.background = Background()
+        self.rows_depend: Callable[[Query], Awaitable[bool]] | None = None
         self._models = models
         self._invalidation = invalidation
         self._clock = clock
@@ -92,6 +94,9 @@ class Verifier:
         model = query.model
         generation, suspended = model.generation, model.trust.suspension is not None
         verdict = await self._judge(query, None if suspended else entry.body)
+        by_rows = verdict is Verdict.CHANGED and model.by_rows
+        if by_rows and self.rows_depend and await self.rows_depend(query):
+            verdict = Verdict.ROWS_DEPEND
         moved_on = model.generation != generation or not (suspended or query.is_current)
         if moved_on and verdict is not Verdict.REPLICAS_DIFFER:
             verdict = Verdict.INCONCLUSIVE  # a reload fell between the questions
@@ -101,6 +106,10 @@ class Verifier:
                 self._lift(model, Cause.ROLLOUT)
             case Verdict.SAME if entry.created < model.trust.inherited_before:
                 model.trust.inherited_before = 0.0
+            case Verdict.ROWS_DEPEND:
+                log.warning("rows turned off", model=model.name, why="they depend on each other")
+                model.trust.rows_depend = True
+                self._invalidation.rotate([model.name], Cause.VERIFICATION)
             case Verdict.CHANGED if model.rule.verify_every == math.inf:
                 self._invalidation.rotate([model.name], Cause.VERIFICATION)
             case Verdict.NONDETERMINISTIC | Verdict.REPLICAS_DIFFER if (

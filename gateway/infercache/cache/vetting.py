@@ -49,8 +49,15 @@ def apply_rules(models: Models, new: Settings) -> None:
     for name, catalog in models.catalogs.items():
         for facts in catalog.models.values():
             rule = rule_for(new, facts.name)
-            if rule and rule.cache and rule.upstream == name:
-                trial = Model(facts.name, catalog, rule, facts, ModelCounts(), facts.obstacle)
+            if rule and rule.upstream == name:
+                trial = Model(
+                    facts.name,
+                    catalog,
+                    rule,
+                    facts,
+                    ModelCounts(),
+                    facts.obstacle if rule.cache else Reason.NOT_ENABLED,
+                )
                 if (report := report_on(trial)).refused:
                     raise ConfigError(report.explanation)
     models.apply(old.model_copy(update={name: getattr(new, name) for name in _RELOADED}))

@@ -69,7 +69,7 @@ def _model_row(group: Sequence[admin.ModelStats]) -> list[str]:
     calls: Counter[str] = Counter()
     for model in group:
         calls.update(dict(model.calls_by_status))
-    misses, bypassed = calls[Status.MISS], calls[Status.BYPASS]
+    misses, bypassed = calls[Status.MISS] + calls[Status.PARTIAL], calls[Status.BYPASS]
     hits = calls.total() - misses - bypassed
     return [
         group[0].name,

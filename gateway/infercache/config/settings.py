@@ -18,6 +18,7 @@ from pydantic import (
 
 from infercache.config.caches import MIB, CacheSettings, TierName
 from infercache.config.errors import suggest
+from infercache.config.reuse import Normalize
 from infercache.config.section import Section
 from infercache.config.units import (
     Address,
@@ -123,6 +124,9 @@ class Rule(Section):
     max_size: Size | None = Field(default=None, gt=0)
     reserve: Size = 0
     when_full: Literal["evict", "keep"] = "evict"
+    rows: bool = False
+    steps: bool = False
+    normalize: Normalize | None = None
 
     @model_validator(mode="after")
     def _reserve_fits(self) -> Self:

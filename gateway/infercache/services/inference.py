@@ -6,6 +6,7 @@ from infercache.cache.model import Model
 from infercache.cache.models import Models
 from infercache.cache.outcome import Answer
 from infercache.cache.path import Cache, Pending
+from infercache.reuse.pipeline import Reuse
 from infercache.services.routes import Routes
 from infercache.telemetry.counters import OTHER_MODELS, Counters
 from infercache.telemetry.outcomes import Reason, Status, label_of
@@ -21,9 +22,10 @@ _TIME_EVERY = 31
 
 
 class Inference:
-    def __init__(self, models: Models, cache: Cache, counters: Counters) -> None:
+    def __init__(self, models: Models, cache: Cache, reuse: Reuse, counters: Counters) -> None:
         self._models = models
         self._cache = cache
+        self._reuse = reuse
         self._counters = counters
         self._reader = RequestReader()
 
@@ -37,9 +39,12 @@ class Inference:
         model = model or self._models.known.get(request.envelope.model_name)
         if model is None:
             return self._after_lookup(call, request)
-        answer = self._cache.answer(call, request, model)
-        if model.rule.status_in_parameters:
-            answer = _with_status_in_parameters(answer)
+        if model.has_extras:
+            answer = self._reuse.answer(call, request, model)
+            if model.rule.status_in_parameters:
+                answer = _with_status_in_parameters(answer)
+        else:
+            answer = self._cache.answer(call, request, model)
         if not isinstance(answer, Answer):
             return self._counted(answer, call, request, model)
         calls, label = model.counts.calls, answer.outcome.label

@@ -42,6 +42,8 @@ class ModelCounts:
     durations: defaultdict[str, Durations] = field(default_factory=lambda: defaultdict(Durations))
     """Under the same labels."""
     versions: dict[str, LookupCounts] = field(default_factory=dict)
+    rows: int = 0
+    rows_hit: int = 0
     rotations: Counter[str] = field(default_factory=Counter)
     verifications: Counter[str] = field(default_factory=Counter)
     shadow: ShadowCounts = field(default_factory=ShadowCounts)

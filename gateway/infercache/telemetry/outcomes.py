@@ -10,6 +10,7 @@ class Status(StrEnum):
     COALESCED = "coalesced"
     BYPASS = "bypass"
     STALE = "stale"
+    PARTIAL = "partial"
 
 
 class Reason(StrEnum):
@@ -35,6 +36,12 @@ class Reason(StrEnum):
     OTHER_VERSION = "other-version"
     TOO_LARGE = "too-large"
     FULL = "full"
+    NOT_A_BATCH = "not-a-batch"
+    BATCH_TOO_LARGE = "batch-too-large"
+    ROWS_DIFFER = "rows-differ"
+    ROWS_DEPEND = "rows-depend"
+    STEPS_UNSUPPORTED = "steps-unsupported"
+    STEP_FAILED = "step-failed"
     RETIRED = "retired"
     OVERLOADED = "overloaded"
     ABANDONED = "abandoned"
@@ -58,6 +65,7 @@ class Verdict(StrEnum):
     CHANGED = "changed"
     NONDETERMINISTIC = "nondeterministic"
     REPLICAS_DIFFER = "replicas-differ"
+    ROWS_DEPEND = "rows-depend"
     INCONCLUSIVE = "inconclusive"
 
 

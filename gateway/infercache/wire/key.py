@@ -4,7 +4,8 @@ A key hashes fixed-size digests of its parts: the scope, the metadata, the envel
 tensor. Any change to what is hashed needs a new KEY_FORMAT, so that stored entries just miss.
 """
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from google.protobuf.text_format import MessageToString
@@ -60,6 +61,21 @@ def derive_key(space: Keyspace, head: Head, request: Request) -> bytes:
     key = hash_bytes(space.digest + metadata + digest)
     request.last_key = space, head, key
     return key
+
+
+def derive_keys(
+    space: Keyspace, head: Head, envelope: Envelope, columns: Sequence[Sequence[bytes | memoryview]]
+) -> list[bytes]:
+    """`derive_key` for many raw requests with one envelope. Each input has a column of tensors."""
+    hash_bytes = space.hash_bytes
+    digest, order = envelope.digests.get(space.triton) or _digest_envelope(space, envelope)
+    metadata = (
+        head.digest_without(space.ignored_metadata) if space.ignored_metadata else head.digest
+    )
+    parts = [space.digest + metadata + digest] * len(columns[0])
+    for index in order:
+        parts = list(map(operator.add, parts, map(hash_bytes, columns[index])))
+    return list(map(hash_bytes, parts))
 
 
 def _digest_envelope(space: Keyspace, envelope: Envelope) -> tuple[bytes, list[int]]:

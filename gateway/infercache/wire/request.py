@@ -23,6 +23,7 @@ class Envelope:
         "bypass",
         "digests",
         "model_name",
+        "of_one_row",
         "parsed",
         "sequence",
         "shared_memory",
@@ -47,6 +48,7 @@ class Envelope:
             for tensor in tensors
         )
         self.bypass = self.bypass or self._reason_to_bypass()
+        self.of_one_row: Envelope | None = None
         self.digests: dict[bool, tuple[bytes, list[int]]] = {}
         """The key function's memo."""
 

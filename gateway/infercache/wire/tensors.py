@@ -1,7 +1,7 @@
 """The protocol's datatypes, and how their elements are laid out."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,19 @@ def element_offsets(raw: bytes | memoryview) -> list[int] | None:
     return offsets if position == len(raw) else None
 
 
+def pack_elements(elements: Iterable[bytes]) -> bytes:
+    return b"".join(_ELEMENT_LENGTH.pack(len(element)) + element for element in elements)
+
+
+def datatype_of(declared: inference.ModelInput | inference.ModelOutput) -> str:
+    """A config's datatype, as requests spell it."""
+    if declared.data_type not in inference.DataType.values():
+        return ""
+    return (
+        inference.DataType.Name(declared.data_type).removeprefix("TYPE_").replace("STRING", "BYTES")
+    )
+
+
 def raw_holds(datatype: Datatype, raw: bytes | memoryview, count: int) -> bool:
     if datatype.width:
         return len(raw) == count * datatype.width
@@ -80,7 +93,20 @@ def raw_from_typed(name: str, contents: inference.InferTensorContents) -> bytes:
     datatype = DATATYPES[name]
     elements = getattr(contents, datatype.contents)
     if not datatype.width:
-        return b"".join(_ELEMENT_LENGTH.pack(len(element)) + element for element in elements)
+        return pack_elements(elements)
     if datatype.contents == "bytes_contents":
         return b"".join(elements)
     return np.array(list(elements), _TYPED_AS[datatype.contents]).astype(datatype.numpy).tobytes()
+
+
+def raw_if_lossless(tensor: inference.ModelInferRequest.InferInputTensor) -> bytes | None:
+    """None for typed contents that a server might refuse, or read in its own way."""
+    datatype = DATATYPES.get(tensor.datatype)
+    filled = [field.name for field, _ in tensor.contents.ListFields()]
+    if datatype is None or filled != [datatype.contents] or tensor.datatype in ("FP16", "BF16"):
+        return None
+    raw = raw_from_typed(tensor.datatype, tensor.contents)
+    narrowed = datatype.width and datatype.numpy != _TYPED_AS[datatype.contents]
+    if narrowed and to_array(tensor.datatype, raw).tolist() != getattr(tensor.contents, filled[0]):
+        return None
+    return raw

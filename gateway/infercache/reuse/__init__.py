@@ -1,0 +1,1 @@
+"""Looser reuse, opt-in per model. Each kind turns a request into exact lookups."""

@@ -1,0 +1,96 @@
+"""Runs a Triton ensemble's graph in the gateway, each step through the cache under its own rule."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from infercache.cache.bypass import forward
+from infercache.cache.model import Model
+from infercache.cache.models import Models
+from infercache.cache.outcome import NOT_CACHED, Answer, Outcome, labelled, outcome
+from infercache.cache.path import Pending
+from infercache.cache.query import Query
+from infercache.reuse.graph import Graph, NotReproducibleError, Step
+from infercache.telemetry.outcomes import Reason, Status
+from infercache.wire.call import Call
+from infercache.wire.request import Request, RequestReader
+from infercache.wire.response import inspect_reply, with_id
+from infercache.wire.status import Reply
+
+AnswerStep = Callable[[Call, Request, Model], Answer | Pending]
+
+
+class Steps:
+    def __init__(self, models: Models, answer_step: AnswerStep) -> None:
+        self._models = models
+        self._answer_step = answer_step
+        self._reader = RequestReader()
+
+    async def fill(self, query: Query) -> Answer:
+        """For the ensemble's own cache. Like any fill, it is under no caller's deadline."""
+        headers = tuple(header for header in query.call.headers if header[0] != b"grpc-timeout")
+        return await self.run(replace(query.call, headers=headers), query.request, query.model)
+
+    async def run(self, call: Call, request: Request, model: Model) -> Answer:
+        try:
+            version = model.resolve(request.envelope.version)
+            if not (model.facts and model.facts.config and version):
+                raise NotReproducibleError
+            graph = Graph(model.facts.config, request)
+            outcomes = await self._run_all(call, graph, model)
+            return labelled(Reply(with_id(graph.reply(version), request.id)), _combined(outcomes))
+        except NotReproducibleError as error:
+            if call.head.control.only_if_cached:
+                return labelled(NOT_CACHED, outcome(Status.MISS, Reason.ONLY_IF_CACHED))
+            # After a failed step too: the error that a caller should see is in Triton's words.
+            return labelled(await forward(call, request, model), outcome(Status.MISS, error.reason))
+
+    async def _run_all(self, call: Call, graph: Graph, ensemble: Model) -> list[Outcome]:
+        """Each step starts as soon as its inputs exist."""
+        waiting, outcomes = graph.steps, []
+        running: set[asyncio.Task[Outcome]] = set()
+        try:
+            while waiting or running:
+                ready = [step for step in waiting if graph.is_ready(step)]
+                waiting = [step for step in waiting if not graph.is_ready(step)]
+                running |= {
+                    asyncio.create_task(self._run_one(call, graph, ensemble, s)) for s in ready
+                }
+                if not running:
+                    raise NotReproducibleError
+                done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                for task in done:
+                    running.remove(task)
+                    outcomes.append(task.result())
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+        return outcomes
+
+    async def _run_one(self, call: Call, graph: Graph, ensemble: Model, step: Step) -> Outcome:
+        model = self._models.known.get(step.model_name)
+        # A rule may send this name to another upstream, where it is not the ensemble's step.
+        if not (model and model.catalog is ensemble.catalog and model.facts and model.facts.config):
+            raise NotReproducibleError
+        request = self._reader.read(graph.request_for(step, model.facts.config))
+        answer = self._answer_step(call, request, model)
+        answer = answer if isinstance(answer, Answer) else await answer
+        if answer.code or inspect_reply(answer.body, None)[1]:
+            raise NotReproducibleError(Reason.STEP_FAILED)
+        graph.take(step, answer.body)
+        return answer.outcome
+
+
+def _combined(outcomes: Sequence[Outcome]) -> Outcome:
+    """The loosest that any step was answered."""
+    statuses = {each.status for each in outcomes}
+    via = tuple(sorted({"steps", *(name for each in outcomes for name in each.via)}))
+    for loose in (Status.STALE,):
+        if loose in statuses:
+            return outcome(loose, None, "", None, via)
+    if statuses == {Status.HIT}:
+        oldest = max(outcomes, key=lambda each: each.age or 0)
+        return outcome(Status.HIT, None, oldest.tier, oldest.age, via)
+    some_hit = statuses & {Status.HIT, Status.PARTIAL}
+    return outcome(Status.PARTIAL if some_hit else Status.MISS, None, "", None, via)
