@@ -50,7 +50,8 @@ class RedisStore:
 
     async def close(self) -> None:
         with contextlib.suppress(RedisError, OSError):
-            await asyncio.wait_for(self._clients.close(), self._options.socket_timeout)
+            async with asyncio.timeout(self._options.socket_timeout):
+                await self._clients.close()
 
     async def get_many(self, keys: Sequence[bytes], now: float) -> list[Entry | None]:
         names = [self._entry_name(key) for key in keys]

@@ -73,7 +73,8 @@ class SharedGenerations:
     async def run(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._due.wait(), POLL_SECONDS)
+                async with asyncio.timeout(POLL_SECONDS):
+                    await self._due.wait()
             if await self.sync():
                 await asyncio.sleep(POLL_SECONDS)
 

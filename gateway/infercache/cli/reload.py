@@ -35,7 +35,8 @@ class Reloader:
     async def run(self, adopt: Callable[[Settings], None]) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._asked.wait(), _POLL_SECONDS)
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await self._asked.wait()
             try:
                 await self.poll(adopt)
             except Exception:

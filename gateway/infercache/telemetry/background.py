@@ -8,6 +8,8 @@ from infercache.telemetry.logs import log
 
 T = TypeVar("T")
 
+_CANCEL_AGAIN_SECONDS = 0.1
+
 
 class Background:
     def __init__(self) -> None:
@@ -38,9 +40,11 @@ class Background:
             await asyncio.wait(self._tasks)
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await self.settle()
+        """Cancels until it takes: a library can swallow a cancellation that meets a result."""
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks, timeout=_CANCEL_AGAIN_SECONDS)
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)

@@ -135,7 +135,8 @@ class Replicas:
     async def _resolve_one(self, address: str) -> None:
         host, port = split_address(address)
         try:
-            found = await asyncio.wait_for(self._resolver(host), _RESOLVE_SECONDS)
+            async with asyncio.timeout(_RESOLVE_SECONDS):
+                found = await self._resolver(host)
         except OSError as error:
             log.debug("name not resolved", upstream=self.name, host=host, error=str(error))
             return

@@ -56,7 +56,8 @@ class Nghttp2Listener:
         if self._connections:
             self._emptied.clear()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._emptied.wait(), timeout)
+                async with asyncio.timeout(timeout):
+                    await self._emptied.wait()
         self._patrol.cancel()
         for connection in [*self._connections, *self._spares]:
             connection.abort("the drain ran out of time")
