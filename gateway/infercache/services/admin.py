@@ -6,6 +6,7 @@ from infercache.cache.explain import explain
 from infercache.cache.invalidation import Invalidation
 from infercache.cache.models import Models
 from infercache.config.errors import suggest
+from infercache.reuse.normalize import normalized
 from infercache.services.admin_calls import AdminRoutes, headers_of
 from infercache.services.stats import StatsReader
 from infercache.telemetry.outcomes import Cause
@@ -65,7 +66,10 @@ class Admin:
         head, _ = self._heads.read(headers_of(asked.call))
         request = RequestReader().read(asked.call.request.SerializeToString())
         model = await self._models.look_up(request.envelope.model_name)
-        found = await explain(head, request, model, self._tiers, self._clock())
+        how = None if request.bypass else model.rule.normalize
+        message = normalized(request, how) if how else None
+        normal = RequestReader().read(message) if message else None
+        found = await explain(head, request, normal, model, self._tiers, self._clock())
         response = admin.ExplainResponse(
             status=found.status,
             reason=found.reason or "",
