@@ -1,7 +1,8 @@
 """An ensemble as a graph of steps, and the messages into and out of it, as Triton makes them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from infercache.telemetry.outcomes import Reason
 from infercache.wire.request import Request
@@ -17,6 +18,13 @@ from infercache_protos import inference
 
 Step = inference.ModelEnsembling.Step
 
+_NO_SEQUENCE = {
+    "sequence_id": inference.InferParameter(int64_param=0),
+    "sequence_start": inference.InferParameter(bool_param=False),
+    "sequence_end": inference.InferParameter(bool_param=False),
+}
+_BUCKET_COUNTS = (13, 29, 59, 127)
+
 
 class NotReproducibleError(Exception):
     """Only Triton can say what this call comes to, so it goes there whole."""
@@ -30,6 +38,8 @@ class Tensor:
     datatype: str
     shape: tuple[int, ...]
     raw: bytes | memoryview
+    batch: int = 0
+    """The batch size of the request that made it; 0 if that model is unbatched."""
 
 
 class Graph:
@@ -40,8 +50,8 @@ class Graph:
         self._request = request
         parsed = request.envelope.parsed
         asked = [output.name for output in parsed.outputs]
-        # Triton lists them in the order of a hash table, which is mostly the config's, reversed.
-        self._outputs = [out for out in reversed(config.output) if not asked or out.name in asked]
+        listed = [config.output[i] for i in _reply_order(tuple(out.name for out in config.output))]
+        self._outputs = [out for out in listed if not asked or out.name in asked]
         if asked and len(asked) != len(self._outputs):
             raise NotReproducibleError
         if any(
@@ -66,35 +76,48 @@ class Graph:
             for name in sorted(step.output_map):
                 request.outputs.add(name=name)
         raw = []
-        for name, source in sorted(step.input_map.items()):
-            tensor = self.tensors[source]
+        for name, tensor in self._inputs_of(step, config).items():
             request.inputs.add(name=name, datatype=tensor.datatype, shape=tensor.shape)
             raw.append(delimited(REQUEST_RAW_TAG, tensor.raw))
         return b"".join([request.SerializeToString(deterministic=True), *raw])
 
-    def take(self, step: Step, body: bytes) -> None:
+    def take(self, step: Step, config: inference.ModelConfig, body: bytes) -> None:
         envelope, _, raw = scan(body, REPLY_RAW_TAG)
-        outputs = inference.ModelInferResponse.FromString(envelope).outputs
+        reply = inference.ModelInferResponse.FromString(envelope)
+        # Triton drops a step's other parameters, but hands these on to later steps and the caller.
+        if any(reply.parameters.get(name, idle) != idle for name, idle in _NO_SEQUENCE.items()):
+            raise NotReproducibleError
+        outputs, first = reply.outputs, next(iter(self._inputs_of(step, config).values()))
+        batch = first.shape[0] if config.max_batch_size and first.shape else 0
         if len(raw) != len(outputs) or not step.output_map.keys() <= {out.name for out in outputs}:
             raise NotReproducibleError(Reason.STEP_FAILED)
         for output, data in zip(outputs, raw, strict=True):
             if output.name in step.output_map:
-                tensor = Tensor(output.datatype, tuple(output.shape), data)
+                tensor = Tensor(output.datatype, tuple(output.shape), data, batch)
                 self.tensors[step.output_map[output.name]] = tensor
 
     def reply(self, version: str) -> bytes:
         """Less its `id`."""
         reply = inference.ModelInferResponse(model_name=self._config.name, model_version=version)
-        reply.parameters["sequence_id"].int64_param = 0
-        reply.parameters["sequence_start"].bool_param = False
-        reply.parameters["sequence_end"].bool_param = False
         raw = []
         for declared in self._outputs:
-            tensor = self.tensors[declared.name]
+            tensor = _rebatched(self.tensors[declared.name], declared.dims, self._config)
             self._check(declared, tensor)
+            if tensor.raw:  # Triton adds them as it copies an output's bytes
+                for name, idle in _NO_SEQUENCE.items():
+                    reply.parameters[name].CopyFrom(idle)
             reply.outputs.add(name=declared.name, datatype=tensor.datatype, shape=tensor.shape)
             raw.append(delimited(REPLY_RAW_TAG, tensor.raw))
         return b"".join([reply.SerializeToString(deterministic=True), *raw])
+
+    def _inputs_of(self, step: Step, config: inference.ModelConfig) -> dict[str, Tensor]:
+        declared = {each.name: each for each in config.input}
+        if any(name not in declared or declared[name].is_shape_tensor for name in step.input_map):
+            raise NotReproducibleError
+        return {
+            name: _rebatched(self.tensors[source], declared[name].dims, config)
+            for name, source in sorted(step.input_map.items())
+        }
 
     def _inputs(self) -> dict[str, Tensor]:
         given = self._request.envelope.parsed.inputs
@@ -103,7 +126,8 @@ class Graph:
             raw = self._request.tensors[index] if self._request.tensors else raw_if_lossless(each)
             if raw is None:
                 raise NotReproducibleError
-            tensors[each.name] = Tensor(each.datatype, tuple(each.shape), raw)
+            batch = each.shape[0] if self._config.max_batch_size and each.shape else 0
+            tensors[each.name] = Tensor(each.datatype, tuple(each.shape), raw, batch)
         if not tensors or tensors.keys() != {declared.name for declared in self._config.input}:
             raise NotReproducibleError
         self._batch = next(iter(tensors.values())).shape[:1] if self._config.max_batch_size else ()
@@ -124,8 +148,7 @@ class Graph:
             or declared.is_shape_tensor
             or tensor.datatype != datatype_of(declared)
             or tensor.datatype not in DATATYPES
-            or len(dims) != len(tensor.shape)
-            or any(want not in (-1, got) for want, got in zip(dims, tensor.shape, strict=True))
+            or not _fits(dims, tensor.shape)
             or count is None
             or not raw_holds(DATATYPES[tensor.datatype], tensor.raw, count)
         ):
@@ -137,6 +160,11 @@ class Graph:
         makers: Mapping[str, int] = {
             name: index for index, step in enumerate(steps) for name in step.output_map.values()
         }
+        # Asked for only some outputs, Triton can prune a needed step whose output is also read.
+        read = {name for step in steps for name in step.input_map.values()}
+        declared = {output.name for output in self._config.output}
+        if len(self._outputs) < len(declared) and read & declared:
+            raise NotReproducibleError
         needed: set[int] = set()
         wanted = [output.name for output in self._outputs]
         while wanted:
@@ -148,3 +176,48 @@ class Graph:
                 needed.add(makers[name])
                 wanted += steps[makers[name]].input_map.values()
         return [steps[index] for index in sorted(needed)]
+
+
+def _fits(dims: Sequence[int], shape: Sequence[int]) -> bool:
+    return len(dims) == len(shape) and all(
+        want in (-1, got) for want, got in zip(dims, shape, strict=True)
+    )
+
+
+def _rebatched(tensor: Tensor, dims: Sequence[int], taker: inference.ModelConfig) -> Tensor:
+    """Between a batched model and an unbatched one, Triton adds or drops a batch of one."""
+    if taker.max_batch_size and not tensor.batch and _fits(dims, tensor.shape):
+        return replace(tensor, shape=(1, *tensor.shape))
+    if not taker.max_batch_size and tensor.batch == 1 and not _fits(dims, tensor.shape):
+        return replace(tensor, shape=tensor.shape[1:])
+    return tensor
+
+
+@lru_cache(maxsize=1024)
+def _reply_order(names: tuple[str, ...]) -> tuple[int, ...]:
+    """Triton lists outputs as libstdc++'s hash table holds them, filled in the config's order."""
+    hashes = [_string_hash(name.encode()) for name in names]
+    order: list[int] = []
+    for buckets in _BUCKET_COUNTS:
+        arrivals, order = [*order, *range(len(order), min(len(names), buckets))], []
+        for index in arrivals:  # each goes to the head of its bucket, or else of the whole list
+            held = [hashes[other] % buckets for other in order]
+            bucket = hashes[index] % buckets
+            order.insert(held.index(bucket) if bucket in held else 0, index)
+        if len(order) == len(names):
+            return tuple(order)
+    raise NotReproducibleError
+
+
+def _string_hash(data: bytes) -> int:
+    """MurmurHash64A, with libstdc++'s seed."""
+    factor, mask = 0xC6A4A7935BD1E995, (1 << 64) - 1
+    state = 0xC70F6907 ^ (len(data) * factor & mask)
+    for start in range(0, len(data), 8):
+        word = int.from_bytes(data[start : start + 8], "little")
+        if start + 8 <= len(data):
+            word = word * factor & mask
+            word = (word ^ word >> 47) * factor & mask
+        state = (state ^ word) * factor & mask
+    state = (state ^ state >> 47) * factor & mask
+    return state ^ state >> 47

@@ -37,8 +37,8 @@ class Reuse:
     def answer(
         self, call: Call, request: Request, model: Model, *, as_step: bool = False
     ) -> Answer | Pending:
-        """An ensemble that is a step of another is run by its steps too."""
-        by_steps = (model.rule.steps or as_step) and model.is_plain_ensemble
+        """An ensemble that is a step of another is run by its steps too, unless by rows."""
+        by_steps = (model.rule.steps or (as_step and not model.by_rows)) and model.is_plain_ensemble
         uncached = model.bypass and not (by_steps and model.bypass is Reason.NOT_ENABLED)
         if (
             uncached
@@ -56,7 +56,7 @@ class Reuse:
         self, call: Call, request: Request, model: Model, by_steps: bool
     ) -> Answer | Pending:
         if by_steps:
-            if model.bypass:
+            if model.bypass or self._steps.has_step_by_rows(model):
                 return self._steps.run(call, request, model)
             return self._cache.answer(call, request, model, self._steps.fill)
         if model.by_rows and (scope := model.scope_for(request.envelope.version)):

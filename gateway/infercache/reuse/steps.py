@@ -26,6 +26,11 @@ class Steps:
         self._answer_step = answer_step
         self._reader = RequestReader()
 
+    def has_step_by_rows(self, ensemble: Model) -> bool:
+        """What is put together from rows must not be stored as the ensemble's exact answer."""
+        known, names = self._models.known, ensemble.facts.steps if ensemble.facts else ()
+        return any(name in known and known[name].by_rows for name in names)
+
     async def fill(self, query: Query) -> Answer:
         """For the ensemble's own cache. Like any fill, it is under no caller's deadline."""
         headers = tuple(header for header in query.call.headers if header[0] != b"grpc-timeout")
@@ -62,6 +67,10 @@ class Steps:
                 for task in done:
                     running.remove(task)
                     outcomes.append(task.result())
+        except NotReproducibleError:
+            # Triton can crash when calls in flight are dropped, and it too waits for them.
+            await asyncio.gather(*running, return_exceptions=True)
+            raise
         finally:
             for task in running:
                 task.cancel()
@@ -73,12 +82,13 @@ class Steps:
         # A rule may send this name to another upstream, where it is not the ensemble's step.
         if not (model and model.catalog is ensemble.catalog and model.facts and model.facts.config):
             raise NotReproducibleError
-        request = self._reader.read(graph.request_for(step, model.facts.config))
+        config = model.facts.config
+        request = self._reader.read(graph.request_for(step, config))
         answer = self._answer_step(call, request, model)
         answer = answer if isinstance(answer, Answer) else await answer
         if answer.code or inspect_reply(answer.body, None)[1]:
             raise NotReproducibleError(Reason.STEP_FAILED)
-        graph.take(step, answer.body)
+        graph.take(step, config, answer.body)
         return answer.outcome
 
 
