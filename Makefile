@@ -9,7 +9,7 @@ demo: .venv/.project
 
 test: .venv/.dev
 	$(BIN)/python -m tests.support.install triton mlserver kserve grpcurl perf_analyzer redis kustomize
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -1,6 +1,8 @@
 """Settings shared by the whole suite."""
 
+import pytest
 from hypothesis import HealthCheck, settings
+from xdist.scheduler import LoadScopeScheduling
 
 # The same examples on every run and machine, and no verdict that depends on the machine's load.
 settings.register_profile(
@@ -11,3 +13,15 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("repeatable")
+
+
+class ByFolder(LoadScopeScheduling):
+    """A folder's tests share servers, so they all go to one worker."""
+
+    def _split_scope(self, nodeid):
+        return "/".join(nodeid.partition("::")[0].split("/")[:2])
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    return ByFolder(config, log)

@@ -12,13 +12,13 @@ from tests.support.harness import AsyncClient, request_for
 from tests.support.process import GatewayProcess
 from tests.support.scripted import ScriptedUpstream, until
 
-pytestmark = pytest.mark.parametrize("listener", ["nghttp2", "grpcio"])
+LISTENERS = ["nghttp2", "grpcio"]
 
 
 @contextlib.asynccontextmanager
-async def gateways(number, upstream, listener, **config):
-    flags = ("--upstream", upstream.address, "--model", "*", "--listener", listener)
-    started = [GatewayProcess(*flags, config=config or None) for _ in range(number)]
+async def gateways(upstream, *listeners):
+    flags = ("--upstream", upstream.address, "--model", "*", "--listener")
+    started = [GatewayProcess(*flags, listener) for listener in listeners]
     try:
         await asyncio.gather(*(asyncio.to_thread(gateway.start) for gateway in started))
         await until(lambda: all("listening" in gateway.log for gateway in started))
@@ -27,10 +27,11 @@ async def gateways(number, upstream, listener, **config):
         await asyncio.gather(*(asyncio.to_thread(gateway.close) for gateway in started))
 
 
+@pytest.mark.parametrize("listener", LISTENERS)
 async def test_sigterm_during_fifty_slow_calls_loses_none(listener):
     async with (
         ScriptedUpstream() as upstream,
-        gateways(1, upstream, listener) as (gateway,),
+        gateways(upstream, listener) as (gateway,),
         AsyncClient(gateway.address) as client,
     ):
         gate = upstream.hold()
@@ -45,8 +46,9 @@ async def test_sigterm_during_fifty_slow_calls_loses_none(listener):
         assert await stopping == 0
 
 
-async def test_restarting_two_gateways_in_turn_fails_no_call(listener):
-    async with ScriptedUpstream() as upstream, gateways(2, upstream, listener) as pair:
+async def test_restarting_two_gateways_in_turn_fails_no_call():
+    """One of each listener, so that each drains under load and each takes over."""
+    async with ScriptedUpstream() as upstream, gateways(upstream, *LISTENERS) as pair:
         client = AsyncClient(pair[0].address)
         await client.channel.close()
         client.channel = grpc.aio.insecure_channel(

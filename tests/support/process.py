@@ -1,6 +1,7 @@
 """Servers as child processes on loopback: ports, waiting, logs, and the gateway itself."""
 
 import contextlib
+import errno
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
 from pathlib import Path
@@ -16,20 +18,49 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 INFERCACHE = Path(sys.executable).with_name("infercache")
+EPHEMERAL_PORTS = Path("/proc/sys/net/ipv4/ip_local_port_range")
 
-_ports_given_out = set()
+_BLOCK = 256
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+def _own_ports():
+    """Ports that the kernel gives to nobody, from blocks that no other test process holds."""
+    low, high = map(int, EPHEMERAL_PORTS.read_text().split())
+    blocks = [range(first, first + _BLOCK) for first in range(10240, 65536, _BLOCK)]
+    with contextlib.ExitStack() as claims:
+        # Ephemeral blocks come last, for a system that has no others.
+        for block in sorted(blocks, key=lambda block: block[0] <= high and block[-1] >= low):
+            # An abstract socket's name has one owner, and is freed however the process ends.
+            claim = socket.socket(socket.AF_UNIX)
+            if _binds(claim, f"\0infercache-test-ports-{block[0]}"):
+                claims.enter_context(claim)
+                yield from block
+            else:
+                claim.close()
+
+
+def _binds(candidate, address):
+    try:
+        candidate.bind(address)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        return False
+    return True
+
+
+_ports, _ports_lock = _own_ports(), threading.Lock()
+
+
 def free_port():
-    """A port that is free now, and that no earlier call returned: its server may start late."""
-    while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        if port not in _ports_given_out:
-            _ports_given_out.add(port)
-            return port
+    """A port that is free and stays so: its server may start late, or stop and start again."""
+    with _ports_lock:
+        for port in _ports:
+            with socket.socket() as probe:
+                if _binds(probe, ("127.0.0.1", port)):
+                    return port
+    raise RuntimeError("no port is left: end the test runs that hold them")
 
 
 def free_address():
