@@ -7,6 +7,10 @@ services:
     image: infercache:0.1.0
     command: [serve, --config, /etc/infercache/infercache.yaml]
     environment:
+      INFERCACHE_CONFIG: /etc/infercache/infercache.yaml   # for `infercache check`
+      # Unset, or the image's values would win over the file's.
+      INFERCACHE_LISTEN: ""
+      INFERCACHE_HTTP_LISTEN: ""
       # Reached with `docker compose exec`, so it needs no token.
       INFERCACHE_ADMIN_LISTEN: 127.0.0.1:8103
       INFERCACHE_CACHES_REDIS_URL: redis://redis:6379
@@ -16,7 +20,7 @@ services:
     read_only: true
     cap_drop: [ALL]
     mem_limit: 1536m
-    stop_grace_period: 45s
+    stop_grace_period: 60s
     restart: unless-stopped
     depends_on:
       redis: {condition: service_healthy}

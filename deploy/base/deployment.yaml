@@ -17,7 +17,7 @@ spec:
       serviceAccountName: infercache
       automountServiceAccountToken: false
       enableServiceLinks: false
-      terminationGracePeriodSeconds: 45
+      terminationGracePeriodSeconds: 60
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -50,6 +50,11 @@ spec:
           image: infercache
           args: [serve, --config, /etc/infercache/infercache.yaml]
           env:
+            # For `infercache check` under `kubectl exec`.
+            - {name: INFERCACHE_CONFIG, value: /etc/infercache/infercache.yaml}
+            # Unset, or the image's values would win over the file's.
+            - {name: INFERCACHE_LISTEN, value: ""}
+            - {name: INFERCACHE_HTTP_LISTEN, value: ""}
             - name: INFERCACHE_ADMIN_TOKEN
               valueFrom:
                 secretKeyRef: {name: infercache, key: admin-token}

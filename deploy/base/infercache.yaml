@@ -1,3 +1,4 @@
+# On an IPv6 cluster, write "[::]:8101" and so on.
 listen: 0.0.0.0:8101
 http_listen: 0.0.0.0:8102
 admin_listen: 0.0.0.0:8103
@@ -18,5 +19,5 @@ limits:
   message_size: 64MiB
   connection_age: 10m            # moves long-lived clients to pods that the autoscaler adds
 
-# Together they must stay below the pod's terminationGracePeriodSeconds.
+# Keep their sum 20 s below the pod's terminationGracePeriodSeconds: queued writes flush after them.
 drain: {delay: 5s, timeout: 30s}

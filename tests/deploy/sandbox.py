@@ -87,12 +87,13 @@ def _observe(container, redis_server, call):
         gateway = Program([program, *arguments], lambda: all(map(http_ok, probes)), env)
         stack.enter_context(gateway)
         statuses = [call(addresses["grpc"]) for _ in range(2)]
-        purged = None
-        if container.get("purge"):
+        purged = checked = None
+        if container.get("commands"):
+            checked = run(program, "check", env=gateway.env)
             purged = run(program, "purge", MODEL, "--admin", addresses["admin"], env=gateway.env)
             statuses.append(call(addresses["grpc"]))
         metrics = http_get(f"http://{addresses['http']}/metrics")
-    return {"statuses": statuses, "purged": purged, "metrics": metrics}
+    return {"statuses": statuses, "purged": purged, "checked": checked, "metrics": metrics}
 
 
 async def _observe_all(plan):

@@ -5,9 +5,10 @@ import re
 
 import pytest
 
+from infercache.services.status.history import Tally
 from infercache.telemetry.outcomes import Reason, Status
 from tests.deploy.manifests import built, compose_container, find, kubernetes_container
-from tests.deploy.sandbox import run_containers
+from tests.deploy.sandbox import MODEL, run_containers
 from tests.support.process import Metrics
 
 RUN = ["base", "redis", "sidecar", "kserve"]
@@ -17,7 +18,7 @@ ADDED_BY_PROMETHEUS = {"job", "namespace", "pod"}
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     containers = {target: kubernetes_container(target) for target in RUN}
-    containers["redis"]["purge"] = True
+    containers["redis"]["commands"] = True
     containers["compose"] = compose_container()
     return run_containers(containers, tmp_path_factory.mktemp("containers"))
 
@@ -33,6 +34,10 @@ def test_monitoring_leaves_the_container_as_it_is():
 
 def test_purge_needs_only_the_containers_own_environment(seen):
     assert seen["redis"]["statuses"] == ["miss", "hit", "miss"], seen["redis"]["purged"]
+
+
+def test_check_needs_only_the_containers_own_environment(seen):
+    assert MODEL in seen["redis"]["checked"]
 
 
 @pytest.mark.parametrize("name", ["redis", "compose"])
@@ -77,3 +82,12 @@ def test_alerts_and_panels_match_only_words_that_the_gateway_uses(seen):
     assert {label for label, _ in matchers} == set(words)
     for label, pattern in matchers:
         assert set(pattern.split("|")) <= words[label]
+
+
+def test_panels_count_hits_as_the_status_page_does():
+    hits = {status for status in Status if Tally.of({status: 1}).hits}
+    ratios = [query for query in queries() if "status!~" in query]
+    assert ratios
+    for query in ratios:
+        assert set(Status) - set(re.search(r'status!~"([^"]*)"', query)[1].split("|")) == hits
+        assert "$model" not in query or 'status!="bypass"' in query.partition(" / ")[2]

@@ -9,8 +9,21 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from infercache.app import stores
+from infercache.config.loader import load_settings
 from infercache.config.settings import Settings
-from tests.deploy.manifests import DEPLOY, DOCKERFILE, ROOT, TARGETS, built, find, named, pod_of
+from tests.deploy.manifests import (
+    DEPLOY,
+    DOCKERFILE,
+    ROOT,
+    TARGETS,
+    built,
+    compose_container,
+    find,
+    kubernetes_container,
+    named,
+    pod_of,
+)
 from tests.support.install import install, run
 
 OLDEST_KUBERNETES = "1.30"
@@ -55,7 +68,27 @@ def test_the_settings_fit_the_pod(target, settings):
     process, write_queue = 128 * MIB, 64 * MIB
     held = 1.25 * settings.caches.local.size + 2 * settings.limits.bytes_in_flight
     assert held + process + write_queue <= int(limit.removesuffix("Mi")) * MIB
-    assert settings.drain.delay + settings.drain.timeout < pod["terminationGracePeriodSeconds"]
+    assert longest_drain(settings) <= pod["terminationGracePeriodSeconds"]
+
+
+def longest_drain(settings):
+    closing = 10  # the admin and HTTP ports, saved state and the last spans
+    return settings.drain.delay + settings.drain.timeout + stores._FLUSH_SECONDS + closing
+
+
+def test_compose_waits_for_the_drain(settings):
+    gateway = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["gateway"]
+    assert longest_drain(settings) <= int(gateway["stop_grace_period"].removesuffix("s"))
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "compose"])
+def test_the_image_does_not_override_the_files_addresses(target, tmp_path):
+    container = compose_container() if target == "compose" else kubernetes_container(target)
+    (text,) = container["files"].values()
+    addresses = {"listen": "[::]:7101", "http_listen": "[::]:7102"}
+    (path := tmp_path / "edited.yaml").write_text(yaml.safe_dump(yaml.safe_load(text) | addresses))
+    loaded = load_settings({"config": str(path)}, container["env"])
+    assert {name: getattr(loaded, name) for name in addresses} == addresses
 
 
 def test_the_service_monitor_finds_the_metrics_port():

@@ -46,10 +46,10 @@ spec:
         - alert: InfercacheHitRatioFell
           expr: >-
             (
-              1 - sum by (namespace, model) (rate(infercache_requests_total{status=~"miss|bypass"}[15m]))
+              1 - sum by (namespace, model) (rate(infercache_requests_total{status=~"miss|partial|bypass"}[15m]))
               / (sum by (namespace, model) (rate(infercache_requests_total[15m])) > 1)
             ) < 0.5 * (
-              sum by (namespace, model) (rate(infercache_requests_total{status!~"miss|bypass"}[6h] offset 1h))
+              sum by (namespace, model) (rate(infercache_requests_total{status!~"miss|partial|bypass"}[6h] offset 1h))
               / sum by (namespace, model) (rate(infercache_requests_total[6h] offset 1h)) > 0.2
             )
           for: 15m

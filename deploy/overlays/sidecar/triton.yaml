@@ -9,7 +9,7 @@ spec:
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   template:
     spec:
-      terminationGracePeriodSeconds: 75
+      terminationGracePeriodSeconds: 90   # the gateway's 60, then Triton's 30
       initContainers:
         # As a restartable init container, Triton starts before the gateway and stops after it has drained.
         - name: triton

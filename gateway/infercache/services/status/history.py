@@ -11,7 +11,7 @@ from infercache.telemetry.outcomes import Status, split_label
 
 SAMPLE_SECONDS = 5.0
 SAMPLES = 360
-_RAN_THE_MODEL = (Status.MISS, "partial")
+_RAN_THE_MODEL = (Status.MISS, Status.PARTIAL)
 
 
 class Tally(NamedTuple):
