@@ -54,8 +54,8 @@ def _download(venv, file):
     return run(venv / "bin" / "python", "-c", script).splitlines()[-1]
 
 
-def minilm_triton(**options):
-    """A Triton that serves MiniLM, not yet started. Its own cache is off."""
+def minilm_triton(own_cache=False, **options):
+    """A Triton that serves MiniLM, not yet started."""
     packages = triton_with("onnxruntime", "tokenizers<1", "huggingface-hub")
     venv = install("triton-minilm", packages)
     env = {
@@ -63,7 +63,9 @@ def minilm_triton(**options):
         "MINILM_TOKENIZER": _download(venv, "tokenizer.json"),
         "TOKENIZERS_PARALLELISM": "false",
     }
-    return Triton([Model(NAME, _CONFIG, _SOURCE)], venv=venv, env=env, **options)
+    config = _CONFIG + "response_cache { enable: true }" * own_cache
+    flags = ["--cache-config", f"local,size={256 << 20}"] if own_cache else []
+    return Triton([Model(NAME, config, _SOURCE)], flags=flags, venv=venv, env=env, **options)
 
 
 def embed(client, texts, request_id=""):

@@ -25,6 +25,10 @@ class Flight(Generic[T]):
         """A fill that has hung must not hold its key for as long as callers keep coming."""
         return not self._task.done() and time.monotonic() < self._ceiling
 
+    @property
+    def given_up(self) -> bool:
+        return self._task.cancelled() or bool(self._task.cancelling())
+
     async def wait(self) -> T:
         if self._task.done():
             return self._task.result()

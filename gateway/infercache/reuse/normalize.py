@@ -73,6 +73,8 @@ def _text(element: bytes, steps: Collection[str]) -> bytes:
 
 def _rounded(values: NDArray[Any], decimals: int) -> NDArray[Any]:
     with np.errstate(all="ignore"):
+        wide = values.astype(np.float64)
         # Adding zero turns -0.0 into 0.0.
-        rounded = (np.round(values.astype(np.float64), decimals) + 0.0).astype(values.dtype)
-    return np.where(np.isfinite(rounded), rounded, values)
+        rounded = (np.round(wide, decimals) + 0.0).astype(values.dtype)
+        # A larger value has no such decimals, and scaling it would only disturb its last bit.
+        return np.where(np.abs(wide) < 2.0**50 / 10**decimals, rounded, values)

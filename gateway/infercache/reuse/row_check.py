@@ -1,22 +1,41 @@
-"""Tells a model whose rows depend on each other from one that has merely changed."""
+"""Finds out which models' rows cannot stand alone, and tells them from models that changed."""
 
 import asyncio
 
+from infercache.cache.model import Model, Scope
 from infercache.cache.query import Query
+from infercache.telemetry.outcomes import Reason
 from infercache.wire.compare import same_answer
 from infercache.wire.methods import MODEL_INFER
-from infercache.wire.request import RequestReader
+from infercache.wire.request import Request, RequestReader
 from infercache.wire.response import inspect_reply
 from infercache.wire.rows import Batch, UnsplittableError, split_reply
 
 _ROWS_ASKED_ALONE = 4
 _TIMEOUT_SECONDS = 60.0
 _LARGEST_REMEMBERED = 1 << 20
+_MAX_MISFITS = 4096
 
 
 class RowCheck:
     def __init__(self, reader: RequestReader) -> None:
         self._reader = reader
+        self._misfits: dict[int, Reason] = {}
+
+    def obstacle(self, request: Request, model: Model, scope: Scope) -> Reason | None:
+        """Why this request must go whole, by the model's config or its earlier answers."""
+        if (config := model.facts and model.facts.config) and (
+            any(each.is_shape_tensor or each.allow_ragged_batch for each in config.input)
+            or any(each.is_shape_tensor for each in config.output)
+        ):
+            return Reason.NOT_A_BATCH
+        return self._misfits.get(_kind_of(request, scope)) if self._misfits else None
+
+    def note_misfit(self, request: Request, scope: Scope, reason: Reason) -> None:
+        """Other rows of such a model can fit by chance, and would then make a wrong answer."""
+        if len(self._misfits) >= _MAX_MISFITS:
+            del self._misfits[next(iter(self._misfits))]
+        self._misfits[_kind_of(request, scope)] = reason
 
     def remember(self, query: Query, rows: int) -> None:
         """The hit that shows a difference may be a single row, which has no neighbours to vary."""
@@ -57,3 +76,8 @@ class RowCheck:
             body is not None and not same_answer(together[row], body, query.model.rule.tolerance)
             for row, body in zip(chosen, alone, strict=True)
         )
+
+
+def _kind_of(request: Request, scope: Scope) -> int:
+    """A caller that asks only for the outputs that are batches still gets rows."""
+    return hash((scope.keyspace.digest, *(out.name for out in request.envelope.parsed.outputs)))

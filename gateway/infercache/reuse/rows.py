@@ -78,6 +78,8 @@ class Rows:
         inputs = request.envelope.parsed.inputs
         if inputs and inputs[0].shape and inputs[0].shape[0] > (model.max_batch_size or _MAX_ROWS):
             return self._cache.bypass.answer(call, request, model, Reason.BATCH_TOO_LARGE)
+        if reason := self._check.obstacle(request, model, scope):
+            return self._cache.bypass.answer(call, request, model, reason)
         try:
             batch = Batch(request, self._reader)
         except UnsplittableError:
@@ -107,6 +109,8 @@ class Rows:
         for may_join in (not rows.call.head.control.no_cache, False):
             if rows.missing() and (ending := await self._from_upstream(rows, may_join)):
                 return ending
+        if not rows.query(b"", rows.batch.request).is_current:
+            return await self._whole(rows, Reason.RETIRED)  # or old and new rows would be mixed
         return self._joined(rows, None) or await self._whole(rows, Reason.ROWS_DIFFER)
 
     async def _from_slow_tiers(self, rows: Assembly) -> None:
@@ -140,6 +144,8 @@ class Rows:
             if whole:
                 return self._labelled(rows, fill.reply, 0)
         for key, flight in joined.items():
+            if flight.given_up:
+                continue  # while this call waited for its own rows
             fill = await flight.wait()
             if body := fill.rows.get(key) if fill.rows else None:
                 rows.fetched[key] = body
@@ -155,6 +161,7 @@ class Rows:
             fill.rows = dict(zip(keys, split_reply(fill.body, len(keys)), strict=True))
         except UnsplittableError:
             fill.reason = Reason.NOT_A_BATCH
+            self._check.note_misfit(query.request, query.scope, fill.reason)
             return fill
         self._check.remember(query, len(keys))
         for key, body in fill.rows.items():
@@ -174,6 +181,7 @@ class Rows:
                 [hits[key].body if key in hits else fetched[key] for key in rows.keys]
             )
         except UnsplittableError:
+            self._check.note_misfit(rows.batch.request, rows.scope, Reason.ROWS_DIFFER)
             return None
         now, request, counts = self._clock(), rows.batch.request, rows.scope.counts
         created = min([entry.created for entry in hits.values()], default=now)

@@ -1,6 +1,6 @@
 """Cuts requests and replies along their batch dimension, and joins replies again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
@@ -10,6 +10,12 @@ from infercache.wire.request import Request, RequestReader
 from infercache.wire.scan import ID_TAG, REPLY_RAW_TAG, REQUEST_RAW_TAG, delimited, scan
 from infercache.wire.tensors import DATATYPES, element_count, element_offsets
 from infercache_protos import inference
+
+_MAX_REPEATED_BYTES = 16 << 20
+"""Each row repeats the request's parameters, which must not multiply into a long pause."""
+
+_DATA_SIZE = "binary_data_size"
+"""KServe notes each raw tensor's length in this parameter, which must follow the cut."""
 
 Raw = bytes | memoryview
 Tensor = TypeVar(
@@ -41,12 +47,18 @@ class Batch:
         if not request.tensors:
             for tensor in inputs:
                 _typed_width(tensor, size)
+        limit = _MAX_REPEATED_BYTES + 2 * len(request.message)
+        if size * len(request.message) > limit:
+            whole = request.envelope.parsed
+            shared = len(self.message([0])) if not self._columns else whole.ByteSize()
+            if size * shared > limit:
+                raise UnsplittableError
 
     def keys(self, space: Keyspace, head: Head) -> list[bytes]:
         """Each is the key of a request for that row alone."""
-        if not self._columns:
-            return [derive_key(space, head, self.row(index)) for index in range(self.size)]
         envelope = self.request.envelope
+        if not self._columns or _notes_sizes(envelope.parsed.inputs):
+            return [derive_key(space, head, self.row(index)) for index in range(self.size)]
         envelope.of_one_row = envelope.of_one_row or self.row(0).envelope
         return derive_keys(space, head, envelope.of_one_row, self._columns)
 
@@ -64,10 +76,11 @@ class Batch:
         )
         for tensor in whole.inputs:
             _copy_rows(tensor, part.inputs.add(), rows, typed=not self._columns)
+        raw = [b"".join([column[row] for row in rows]) for column in self._columns]
+        _note_sizes(part.inputs, raw)
         fields = [part.SerializeToString(deterministic=True)]
         fields += [delimited(ID_TAG, request_id)] if request_id else []
-        for column in self._columns:
-            fields.append(delimited(REQUEST_RAW_TAG, b"".join([column[row] for row in rows])))
+        fields += [delimited(REQUEST_RAW_TAG, tensor) for tensor in raw]
         return b"".join(fields)
 
 
@@ -76,7 +89,7 @@ def split_reply(body: bytes, size: int) -> list[bytes]:
     envelope, _, tensors = scan(body, REPLY_RAW_TAG)
     whole = inference.ModelInferResponse.FromString(envelope)
 
-    def envelope_of(row: int) -> bytes:
+    def envelope_of(row: int, raw: Sequence[Raw] = ()) -> bytes:
         part = inference.ModelInferResponse(
             model_name=whole.model_name,
             model_version=whole.model_version,
@@ -84,6 +97,7 @@ def split_reply(body: bytes, size: int) -> list[bytes]:
         )
         for output in whole.outputs:
             _copy_rows(output, part.outputs.add(), [row], typed=not tensors)
+        _note_sizes(part.outputs, raw)
         return part.SerializeToString(deterministic=True)
 
     if not tensors:
@@ -91,10 +105,10 @@ def split_reply(body: bytes, size: int) -> list[bytes]:
             _typed_width(output, size)
         return [envelope_of(row) for row in range(size)]
     columns = [_raw_rows(out, raw, size) for out, raw in zip(whole.outputs, tensors, strict=True)]
-    shared = envelope_of(0)
+    shared = b"" if _notes_sizes(whole.outputs) else envelope_of(0)
     return [
-        b"".join([shared, *(delimited(REPLY_RAW_TAG, column[row]) for column in columns)])
-        for row in range(size)
+        b"".join([shared or envelope_of(row, raw), *(delimited(REPLY_RAW_TAG, r) for r in raw)])
+        for row, raw in enumerate(zip(*columns, strict=True))
     ]
 
 
@@ -112,6 +126,7 @@ def join_replies(bodies: Sequence[bytes]) -> bytes:
         _append_typed(whole, bodies[1:])
     for output in whole.outputs:
         output.shape[0] = len(bodies)
+    _note_sizes(whole.outputs, columns)
     return b"".join([whole.SerializeToString(), *(delimited(REPLY_RAW_TAG, c) for c in columns)])
 
 
@@ -124,10 +139,24 @@ def _raw_columns(bodies: Sequence[bytes], envelope: bytes, tensors: list[Raw]) -
         column = [body[start:] for body in bodies if len(body) == size and body.startswith(prefix)]
         if len(column) == len(bodies):
             return [b"".join(column)]
-    scanned = [scan(body, REPLY_RAW_TAG) for body in bodies]
-    if any(other != envelope or len(raw) != len(tensors) for other, _, raw in scanned):
+    rows = []
+    for body in bodies:
+        other, _, raw = scan(body, REPLY_RAW_TAG)
+        if len(raw) != len(tensors):
+            raise UnsplittableError
+        rows.append(raw if other == envelope else [raw[at] for at in _places(envelope, other)])
+    return [b"".join(column) for column in zip(*rows, strict=True)]
+
+
+def _places(envelope: bytes, other: bytes) -> list[int]:
+    """Where `other` has each output. Triton orders outputs and parameters as it pleases."""
+    first, row = map(inference.ModelInferResponse.FromString, (envelope, other))
+    outputs = list(row.outputs)
+    for reply in (first, row):
+        _note_sizes(reply.outputs, [b""] * len(reply.outputs))
+    if row.parameters != first.parameters or any(out not in outputs for out in first.outputs):
         raise UnsplittableError
-    return [b"".join(column) for column in zip(*(raw for _, _, raw in scanned), strict=True)]
+    return [outputs.index(output) for output in first.outputs]
 
 
 def _append_typed(whole: inference.ModelInferResponse, bodies: Sequence[bytes]) -> None:
@@ -143,6 +172,16 @@ def _append_typed(whole: inference.ModelInferResponse, bodies: Sequence[bytes]) 
             output.contents.MergeFrom(more.contents)
 
 
+def _notes_sizes(tensors: Iterable[Tensor]) -> bool:
+    return any(_DATA_SIZE in tensor.parameters for tensor in tensors)
+
+
+def _note_sizes(tensors: Iterable[Tensor], contents: Sequence[Raw]) -> None:
+    for tensor, raw in zip(tensors, contents, strict=False):
+        if _DATA_SIZE in tensor.parameters:
+            tensor.parameters[_DATA_SIZE].int64_param = len(raw)
+
+
 def _elements_per_row(tensor: Tensor, size: int) -> int:
     shape = tensor.shape
     count = element_count(shape)
@@ -153,6 +192,8 @@ def _elements_per_row(tensor: Tensor, size: int) -> int:
 
 def _raw_rows(tensor: Tensor, raw: Raw, size: int) -> list[Raw]:
     elements = _elements_per_row(tensor, size)
+    if _DATA_SIZE in tensor.parameters and tensor.parameters[_DATA_SIZE].int64_param != len(raw):
+        raise UnsplittableError
     if width := DATATYPES[tensor.datatype].width * elements:
         if len(raw) != width * size:
             raise UnsplittableError
@@ -176,6 +217,8 @@ def _copy_rows(source: Tensor, target: Tensor, rows: Sequence[int], *, typed: bo
     target.name, target.datatype = source.name, source.datatype
     target.shape.extend([len(rows), *source.shape[1:]])
     target.parameters.MergeFrom(source.parameters)
+    if source.HasField("contents"):
+        target.contents.SetInParent()  # MLServer sends it empty beside raw contents
     if typed:
         field, width = (
             DATATYPES[source.datatype].contents,

@@ -1,0 +1,226 @@
+"""Rows under races, faults, tiers, pins and cache-control; and the keys that rows get."""
+
+import grpc
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from infercache.wire.digest import HASHES
+from infercache.wire.head import HeadReader
+from infercache.wire.key import derive_key, keyspace
+from infercache.wire.request import RequestReader
+from infercache.wire.rows import Batch, UnsplittableError, join_replies, split_reply
+from infercache.wire.tensors import pack_elements
+from infercache_protos import inference
+from tests.capacity.calls import pin
+from tests.support.harness import Harness, request_for
+from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, until
+
+RULE = {"rows": True, "ttl": "100s", "verify_every": "never"}
+
+
+def capitals(request, _weights):
+    """Each byte is a row."""
+    reply = inference.ModelInferResponse(
+        raw_output_contents=[request.raw_input_contents[0].upper()]
+    )
+    reply.outputs.add(name="y", datatype="UINT8", shape=request.inputs[0].shape)
+    return reply
+
+
+def sent(upstream):
+    requests = (inference.ModelInferRequest.FromString(c.message) for c in upstream.inferences)
+    return [request.raw_input_contents[0] for request in requests]
+
+
+@pytest.fixture
+async def upstream():
+    async with ScriptedUpstream() as server:
+        server.models["m"] = ScriptedModel(config={"max_batch_size": 8}, compute=capitals)
+        yield server
+
+
+@pytest.fixture
+async def harness(upstream):
+    async with Harness(upstream, rule=RULE) as running:
+        yield running
+
+
+@pytest.mark.parametrize("code", [grpc.StatusCode.OK, grpc.StatusCode.INVALID_ARGUMENT])
+async def test_rows_in_flight_are_joined_but_not_their_failure(harness, upstream, code):
+    upstream.script(Step(gate := Gate(), code=code))
+    first = harness.infer(request_for(b"ab"))
+    await gate.reached()
+    second = harness.infer(request_for(b"bc", id="second"))
+    await until(lambda: len(upstream.inferences) == 2)
+    gate.open()
+    assert (await first).code == code
+    assert ((await second).output, (await second).reply.id) == (b"BC", "second")
+    assert sent(upstream) == [b"ab", b"c"] + [b"b"] * (code != grpc.StatusCode.OK)
+
+
+async def test_a_joined_flight_that_is_given_up_does_not_fail_the_call(upstream):
+    async with Harness(upstream, rule=RULE, limits={"fill_time": "0.4s"}) as harness:
+        upstream.script(Step(hung := Gate()), Step(slow := Gate()))
+        first = harness.infer(request_for(b"ab"))
+        await hung.reached()
+        second = harness.infer(request_for(b"bc"), timeout=10)
+        await slow.reached()
+        first.cancel()
+        await until(lambda: upstream.inferences[0].cancelled)
+        slow.open()
+        assert (await second).output == b"BC"
+
+
+async def test_rows_from_before_and_after_a_purge_are_not_mixed(harness, upstream):
+    await harness.infer(request_for(b"a"))
+    upstream.script(Step(gate := Gate()))
+    call = harness.infer(request_for(b"ab"))
+    await gate.reached()
+    harness.purge()
+    gate.open()
+    assert ((await call).output, (await call).reason) == (b"AB", "retired")
+    assert (await harness.infer(request_for(b"ab"))).status == "miss"
+    assert sent(upstream) == [b"a", b"b", b"ab", b"ab"]
+
+
+async def test_cache_control_and_expiry(harness, upstream):
+    for wait, rows, control, status, upstream_got in [
+        (0, b"ab", None, "miss", [b"ab"]),
+        (0, b"ba", "only-if-cached", "hit", []),
+        (0, b"ac", "only-if-cached", "miss", []),
+        (0, b"acc", "no-store", "bypass", [b"acc"]),
+        (20, b"acc", "no-cache", "miss", [b"ac"]),
+        (5, b"abc", "max-age=10", "partial", [b"b"]),
+        (0, b"ab", None, "hit", []),
+        (101, b"ab", None, "miss", [b"ab"]),
+    ]:
+        harness.clock.advance(wait)
+        upstream.calls.clear()
+        result = await harness.infer(request_for(rows), control=control)
+        assert (result.status, sent(upstream)) == (status, upstream_got), (rows, control)
+
+
+async def test_callers_with_other_metadata_share_no_row(harness):
+    await harness.infer(request_for(b"ab"), metadata=[("x-tenant", "one")])
+    assert (await harness.infer(request_for(b"ba"), metadata=[("x-tenant", "2")])).status == "miss"
+
+
+async def test_rows_come_from_the_disk_in_one_read(upstream, tmp_path, monkeypatch):
+    stores = {"caches": {"disk": {"path": tmp_path / "cache"}}, "tiers": ["disk"]}
+    async with Harness(upstream, rule=RULE, **stores) as harness:
+        await harness.infer(request_for(b"abcd"))
+        (disk,) = harness.gateway.tiers.slow
+        await disk.flush()
+        reads, read = [], disk.store.get_many
+        monkeypatch.setattr(
+            disk.store, "get_many", lambda keys, now: reads.append(len(keys)) or read(keys, now)
+        )
+        result = await harness.infer(request_for(b"dcbd"))
+        assert (result.output, result.trailers["infercache-tier"]) == (b"DCBD", "disk")
+        assert (reads, sent(upstream)) == ([3], [b"abcd"])
+
+
+@pytest.mark.parametrize(
+    "tensors",
+    [
+        {"input": [{"name": "x", "is_shape_tensor": True}]},
+        {"input": [{"name": "x", "allow_ragged_batch": True}]},
+        {"output": [{"name": "y", "is_shape_tensor": True}]},
+    ],
+)
+async def test_shape_tensors_and_ragged_inputs_go_whole(harness, upstream, tensors):
+    upstream.models["m"].config |= tensors
+    await harness.poll()
+    result = await harness.infer(request_for(b"aba"))
+    assert (result.reason, sent(upstream)) == ("not-a-batch", [b"aba"])
+
+
+async def test_a_pin_holds_its_batch_and_a_pinned_row_serves_other_batches(harness, upstream):
+    for rows in (b"ab", b"c"):
+        assert (await pin(harness, request_for(rows))).code == grpc.StatusCode.OK
+    pinned, other = [await harness.infer(request_for(rows)) for rows in (b"ab", b"cd")]
+    assert (pinned.status, pinned.output) == ("hit", b"AB")
+    assert (other.status, other.output) == ("partial", b"CD")
+
+
+def test_rows_fit_whatever_the_order_of_their_parameters():
+    row = capitals(request_for(b"a"), b"").SerializeToString()
+    p, q = (
+        inference.ModelInferResponse(parameters={name: {"bool_param": True}}).SerializeToString()
+        for name in "pq"
+    )
+    joined = inference.ModelInferResponse.FromString(join_replies([p + q + row, q + p + row]))
+    assert joined.raw_output_contents == [b"AA"]
+    with pytest.raises(UnsplittableError):
+        join_replies([p + row, q + row])
+
+
+def test_rows_fit_whatever_the_order_of_their_outputs():
+    def reply(rows, **outputs):
+        tensors = [{"name": name, "datatype": "UINT8", "shape": [rows]} for name in outputs]
+        fields = {"outputs": tensors, "raw_output_contents": outputs.values()}
+        return inference.ModelInferResponse(**fields).SerializeToString()
+
+    rows = [reply(1, y=b"a", z=b"1"), reply(1, z=b"2", y=b"b")]
+    assert join_replies(rows) == reply(2, y=b"ab", z=b"12")
+
+
+def test_the_sizes_that_kserve_notes_follow_the_rows():
+    def messages(*texts):
+        raw = pack_elements(texts)
+        tensor = {"name": "x", "datatype": "BYTES", "shape": [len(texts)]}
+        tensor["parameters"] = {"binary_data_size": {"int64_param": len(raw)}}
+        request = inference.ModelInferRequest(inputs=[tensor], raw_input_contents=[raw])
+        reply = inference.ModelInferResponse(outputs=[tensor], raw_output_contents=[raw])
+        return request.SerializeToString(), reply.SerializeToString()
+
+    (request, reply), reader = messages(b"a", b"bbb"), RequestReader()
+    assert Batch(reader.read(request), reader).message([1]) == messages(b"bbb")[0]
+    assert split_reply(reply, 2) == [messages(b"a")[1], messages(b"bbb")[1]]
+    assert join_replies(split_reply(reply, 2)) == reply
+
+
+def test_large_parameters_are_not_repeated_for_thousands_of_rows():
+    reader = RequestReader()
+    request = request_for(b"a" * 4000, parameters={"p": {"string_param": "p" * 100_000}})
+    with pytest.raises(UnsplittableError):
+        Batch(reader.read(request.SerializeToString()), reader)
+
+
+@given(
+    rows=st.lists(
+        st.tuples(st.binary(max_size=3), st.binary(min_size=2, max_size=2)), min_size=1, max_size=5
+    ),
+    triton=st.booleans(),
+    ignored=st.frozensets(st.sampled_from(["x-a", "x-b"])),
+    headers=st.sets(st.sampled_from([(b"x-a", b"1"), (b"x-c", b"2")])),
+    hash_name=st.sampled_from(sorted(HASHES)),
+)
+def test_each_row_has_the_key_of_a_request_for_it_alone(rows, triton, ignored, headers, hash_name):
+    def read(rows):
+        texts, numbers = zip(*rows, strict=True)
+        request = inference.ModelInferRequest(
+            model_name="m",
+            parameters={"p": {"int64_param": 1}},
+            inputs=[
+                {"name": "text", "datatype": "BYTES", "shape": [len(rows), 1]},
+                {"name": "number", "datatype": "INT16", "shape": [len(rows)]},
+            ],
+            outputs=[{"name": "y"}],
+            raw_input_contents=[pack_elements(texts), b"".join(numbers)],
+        )
+        return RequestReader().read(request.SerializeToString())
+
+    names = dict.fromkeys(["upstream", "model", "version", "revision"], "1")
+    space = keyspace(
+        HASHES[hash_name],
+        generation=b"",
+        fingerprint=b"",
+        triton=triton,
+        ignored_metadata=ignored,
+        **names,
+    )
+    head = HeadReader(HASHES[hash_name]).read(tuple(sorted(headers)))[0]
+    keys = Batch(read(rows), RequestReader()).keys(space, head)
+    assert keys == [derive_key(space, head, read([row])) for row in rows]
