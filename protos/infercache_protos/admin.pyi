@@ -278,3 +278,43 @@ class ResizeResponse(_message.Message):
     bytes: int
     auto: bool
     def __init__(self, previous_bytes: _Optional[int] = ..., bytes: _Optional[int] = ..., auto: _Optional[bool] = ...) -> None: ...
+
+class PrefixRequest(_message.Message):
+    __slots__ = ("model", "text", "tokens", "id")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    text: str
+    tokens: _containers.RepeatedScalarFieldContainer[int]
+    id: str
+    def __init__(self, model: _Optional[str] = ..., text: _Optional[str] = ..., tokens: _Optional[_Iterable[int]] = ..., id: _Optional[str] = ...) -> None: ...
+
+class PrefixInfo(_message.Message):
+    __slots__ = ("model", "id", "source", "is_text", "length", "uses", "refreshes")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    IS_TEXT_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    USES_FIELD_NUMBER: _ClassVar[int]
+    REFRESHES_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    id: str
+    source: str
+    is_text: bool
+    length: int
+    uses: int
+    refreshes: int
+    def __init__(self, model: _Optional[str] = ..., id: _Optional[str] = ..., source: _Optional[str] = ..., is_text: _Optional[bool] = ..., length: _Optional[int] = ..., uses: _Optional[int] = ..., refreshes: _Optional[int] = ...) -> None: ...
+
+class ListPrefixesRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListPrefixesResponse(_message.Message):
+    __slots__ = ("prefixes",)
+    PREFIXES_FIELD_NUMBER: _ClassVar[int]
+    prefixes: _containers.RepeatedCompositeFieldContainer[PrefixInfo]
+    def __init__(self, prefixes: _Optional[_Iterable[_Union[PrefixInfo, _Mapping]]] = ...) -> None: ...

@@ -105,7 +105,12 @@ class Gateway(Parts):
             await self._load_pins()
             if self.persistence:
                 on_drain(self.persistence.close)
-            for background in (self.verifier.background, self.pins.background, self.background):
+            for background in (
+                self.verifier.background,
+                self.pins.background,
+                self.models.refreshes,
+                self.background,
+            ):
                 on_drain(background.close)
 
             metrics = metrics_of(self, self.listener)
@@ -173,7 +178,7 @@ class Gateway(Parts):
             every(_SWEEP_SECONDS, partial(tier.tidy, self.generations.settled))
         every(_SWEEP_SECONDS, self._sweep)
         every(_RESIZE_SECONDS, self._adjust_size)
-        every(TEND_SECONDS, self._tend_pins)
+        every(TEND_SECONDS, self._tend)
 
     async def _become_ready_if_loaded(self) -> None:
         if self._becoming_ready or not all(catalog.loaded for catalog in self.catalogs.values()):
@@ -190,9 +195,12 @@ class Gateway(Parts):
         except StoreError as error:
             log.warning("saved pins not loaded", problem=str(error))
 
-    async def _tend_pins(self) -> None:
+    async def _tend(self) -> None:
         if self.health.ready:
             self.pins.tend()
+            for model in self.models.known.values():
+                if model.keep_warm:
+                    model.keep_warm.tend()
 
     async def _adjust_size(self) -> None:
         self.sizing.adjust(self.committed())

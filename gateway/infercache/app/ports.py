@@ -2,6 +2,7 @@
 
 from infercache.app.parts import Parts
 from infercache.cache.instruments import publish_cache_metrics, publish_triton_metrics
+from infercache.cache.prefix_instruments import publish_prefix_metrics
 from infercache.cache.tier_instruments import publish_tier_metrics
 from infercache.listeners.http import HttpListener
 from infercache.listeners.listener import Listener
@@ -9,6 +10,7 @@ from infercache.listeners.nghttp2.server import Nghttp2Listener
 from infercache.services.admin import Admin
 from infercache.services.admin_calls import ADMIN_SERVICE, AdminRoutes
 from infercache.services.admin_capacity import AdminCapacity
+from infercache.services.admin_prefixes import AdminPrefixes
 from infercache.services.health import HEALTH_SERVICE
 from infercache.services.reflection import Reflection
 from infercache.services.relay import Relay
@@ -68,6 +70,7 @@ def admin_routes(parts: Parts, listener: Listener, token: str | None) -> Routes:
     AdminCapacity(
         parts.saved_pins, parts.sizing, parts.committed, parts.local, parts.inference, parts.heads
     ).add_to(admin)
+    AdminPrefixes(parts.models).add_to(admin)
     Reflection([ADMIN_SERVICE]).add_to(admin.routes)
     return admin.routes
 
@@ -76,6 +79,7 @@ def metrics_of(parts: Parts, listener: Listener) -> Metrics:
     metrics = Metrics()
     publish_triton_metrics(metrics, parts.counters, parts.local)
     publish_cache_metrics(metrics, parts.counters, parts.local)
+    publish_prefix_metrics(metrics, parts.models)
     publish_tier_metrics(metrics, parts.tiers, parts.pins, parts.persistence)
     for name, description, read in (
         ("calls", "Calls and streams being served", lambda: listener.calls_in_flight),

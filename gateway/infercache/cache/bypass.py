@@ -28,13 +28,15 @@ def affinity_of(call: Call, envelope: Envelope) -> bytes | None:
 
 
 async def forward(call: Call, request: Request, model: Model) -> Reply:
+    message, placement = model.steer(request)
     try:
         _, reply = await model.catalog.replicas.call(
             MODEL_INFER,
-            request.message,
+            message,
             call.headers,
             call.time_left(),
             affinity=affinity_of(call, request.envelope),
+            placement=placement,
         )
     except RpcError as error:
         return error.reply

@@ -94,9 +94,10 @@ class Filler:
         """It has no deadline of its own: the flight table decides how long it may take."""
         model, request, version = query.model, query.request, query.scope.version
         sent = time.monotonic()
+        message, placement = model.steer(request)
         try:
             replica, reply = await model.catalog.replicas.call(
-                MODEL_INFER, request.message, query.call.headers, None, repeatable=True
+                MODEL_INFER, message, query.call.headers, None, placement=placement, repeatable=True
             )
         except RpcError as error:
             return Fill(error.reply, request.id, reason=Reason.ERROR)
@@ -123,7 +124,9 @@ class Filler:
         asked = self._clock()
         fill = await (_from_source(query, query.source) if query.source else self.fetch(query))
         if fill.body is not None and fill.reason is None:
-            fill.reason = self.store(query, fill.body, asked)
+            # An answer made of cached steps is as old as the oldest of them.
+            age = fill.reply.outcome.age if isinstance(fill.reply, Answer) else None
+            fill.reason = self.store(query, fill.body, asked - (age or 0))
         elif fill.reply.code and not is_outage(fill.reply):
             self._end_grace(query)
         return fill

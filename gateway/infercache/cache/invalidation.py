@@ -24,6 +24,8 @@ class Invalidation:
         for model in rotated:
             if cause is Cause.PURGE and model.trust.suspension is Reason.REPLICAS_DIFFER:
                 model.verify_at = 0.0  # they may differ still
+            if model.keep_warm and cause in (Cause.LOAD, Cause.RELOAD):
+                model.keep_warm.steering.start_cold()
             if cause is not Cause.VERIFICATION:
                 model.trust.pardon(purged=cause is Cause.PURGE)
             model.trust.inherit(0.0)

@@ -10,7 +10,10 @@ from infercache.telemetry.counters import LookupCounts, ModelCounts
 from infercache.telemetry.outcomes import Reason
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.facts import ModelFacts
+from infercache.upstream.prefixes.keep_warm import KeepWarm
+from infercache.upstream.replicas import Placement
 from infercache.wire.key import Keyspace
+from infercache.wire.request import Request
 
 _COST_SMOOTHING = 0.1
 
@@ -44,6 +47,7 @@ class Model:
     """Finite while a purge by another gateway could have gone unheard."""
     refreshes_ahead: bool = False
     by_rows: bool = False
+    keep_warm: KeepWarm | None = None
     has_extras: bool = False
     """Whether its rule asks for anything beside the exact cache."""
     generation: bytes = b""
@@ -78,6 +82,10 @@ class Model:
     @property
     def is_plain_ensemble(self) -> bool:
         return bool(self.facts and self.facts.steps and not self.facts.obstacle)
+
+    def steer(self, request: Request) -> tuple[bytes, Placement | None]:
+        """What to send upstream for a request, and how to place it."""
+        return self.keep_warm.steering.steer(request) if self.keep_warm else (request.message, None)
 
     def is_or_holds(self, names: Collection[str]) -> bool:
         return self.name in names or bool(self.facts and not self.facts.steps.isdisjoint(names))

@@ -9,10 +9,13 @@ from infercache.cache.model import Model, Scope
 from infercache.cache.report import log_verdict
 from infercache.config.rules import names_exactly, rule_for
 from infercache.config.settings import DEFAULT_UPSTREAM, Rule, Settings
+from infercache.telemetry.background import Background
 from infercache.telemetry.counters import OTHER_MODELS, Counters
 from infercache.telemetry.outcomes import Reason
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.facts import ModelFacts
+from infercache.upstream.prefixes.keep_warm import KeepWarm
+from infercache.upstream.prefixes.steering import Steering
 from infercache.wire.digest import HASHES
 from infercache.wire.key import keyspace
 from infercache_backends.memory import MemoryStore
@@ -41,6 +44,7 @@ class Models:
         self.on_replicas_agree: Callable[[str], object] = lambda _name: None
         self.after_look_up: Callable[[], Awaitable[None]] | None = None
         self._age_limit = math.inf
+        self.refreshes = Background()
         self._hash = HASHES[settings.key_hash]
         self.apply(settings)
         for catalog in catalogs.values():
@@ -99,6 +103,7 @@ class Models:
                     agreed.append(name)
                 model.catalog, model.facts = catalog, facts
                 self._set_rule(model, facts)
+                self._set_prefixes(model, facts)
                 self.update(model)
         for name in before.keys() - self.known.keys():
             before[name].bypass, before[name].facts = Reason.UNKNOWN_MODEL, None
@@ -147,6 +152,19 @@ class Models:
         )
         limits = rule.max_entries or math.inf, rule.max_size or math.inf
         self._local.set_quota(model.name, Quota(*limits, rule.reserve, rule.when_full == "keep"))
+
+    def _set_prefixes(self, model: Model, facts: ModelFacts) -> None:
+        """What was learned of prefixes outlasts a change of rule, but not of input or upstream."""
+        if (settings := model.rule.prefixes) is None:
+            model.keep_warm = None
+            return
+        keep_first = (settings.when_full or model.rule.when_full) == "keep"
+        replicas, old = model.catalog.replicas, model.keep_warm and model.keep_warm.steering
+        if old and old.replicas is replicas and old.settings.input == settings.input:
+            old.configure(facts, settings, keep_first)
+        else:
+            steering = Steering(replicas, facts, settings, keep_first)
+            model.keep_warm = KeepWarm(steering, model.catalog, self.refreshes)
 
     def _verify_soon(self, catalog: Catalog, names: Collection[str] | None) -> None:
         for model in self.known.values():

@@ -44,7 +44,9 @@ class ModelReport:
 
 
 def report_on(model: Model) -> ModelReport:
-    refused = model.bypass in _NEVER_CACHED and names_exactly(model.rule)
+    # A rule that is there for its prefixes asks for no caching, unless it says so.
+    asks = model.rule.prefixes is None or "cache" in model.rule.model_fields_set
+    refused = model.bypass in _NEVER_CACHED and names_exactly(model.rule) and asks
     explanation = explain_reason(model, model.bypass)
     if refused:
         explanation = (
@@ -68,16 +70,19 @@ def report_on(model: Model) -> ModelReport:
 def _misfit(model: Model) -> str:
     """What its rule asks for that the model cannot do."""
     rule, facts = model.rule, model.facts
-    if facts is None or facts.obstacle:
+    if facts is None:
+        return ""
+    inputs = {declared.name for declared in facts.config.input} if facts.config else None
+    if inputs and rule.prefixes and (name := rule.prefixes.input) not in inputs:
+        return f"has no input {name!r} to find prefixes in; {suggest(name, inputs)}"
+    if facts.obstacle:
         return ""
     if rule.rows and model.max_batch_size == 0:
         return "is unbatched (its max_batch_size is 0), so it has no rows; remove `rows`"
     if rule.steps and not facts.steps:
         return "is not a Triton ensemble, so it has no steps; remove `steps`"
-    if facts.config and rule.normalize:
-        inputs = {declared.name for declared in facts.config.input}
-        if unknown := rule.normalize.inputs - inputs:
-            return f"has no input {min(unknown)!r} to normalize; {suggest(min(unknown), inputs)}"
+    if inputs and rule.normalize and (unknown := rule.normalize.inputs - inputs):
+        return f"has no input {min(unknown)!r} to normalize; {suggest(min(unknown), inputs)}"
     return ""
 
 

@@ -18,6 +18,7 @@ from pydantic import (
 
 from infercache.config.caches import MIB, CacheSettings, TierName
 from infercache.config.errors import suggest
+from infercache.config.prefixes import Prefixes
 from infercache.config.reuse import Normalize
 from infercache.config.section import Section
 from infercache.config.units import (
@@ -127,6 +128,7 @@ class Rule(Section):
     rows: bool = False
     steps: bool = False
     normalize: Normalize | None = None
+    prefixes: Prefixes | None = None
 
     @model_validator(mode="after")
     def _reserve_fits(self) -> Self:

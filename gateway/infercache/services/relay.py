@@ -66,32 +66,41 @@ class Relay:
         """A stream goes where its first request would, and stays there."""
         replicas = self._models.default_catalog.replicas
         one_place = len(self._models.catalogs) == 1 and len(replicas.all) == 1
-        if one_place or (first := await client.receive()) is None:
+        steered = any(rule.prefixes for rule in self._models.settings.models)
+        if (one_place and not steered) or (first := await client.receive()) is None:
             return await _pipe(call, client, _received(client), await replicas.connect())
-        envelope = self._reader.read(first).envelope
-        replicas = self._models.catalog_for(envelope.model_name).replicas
-        replica = await replicas.connect(affinity_of(call, envelope))
+        request = self._reader.read(first)
+        name = request.envelope.model_name
+        replicas = self._models.catalog_for(name).replicas
+        first, placement = (
+            (await self._models.look_up(name)).steer(request) if steered else (first, None)
+        )
+        replica = await replicas.connect(affinity_of(call, request.envelope), placement)
+        requests = self._following(first, client, replicas, replica)
+        del first, request  # a stream can last for days
+        return await _pipe(call, client, requests, replica)
 
-        async def requests() -> AsyncIterator[bytes]:
-            yield first
-            async for message in _received(client):
-                self._keep_with_stream(call, message, replicas, replica)
-                yield message
-
-        return await _pipe(call, client, requests(), replica)
-
-    def _keep_with_stream(
-        self, call: Call, message: bytes, replicas: Replicas, replica: Replica
-    ) -> None:
-        envelope = self._reader.read(message).envelope
-        if self._models.catalog_for(envelope.model_name).replicas is not replicas:
-            problem = (
-                f"model {envelope.model_name[:100]!r} is not on upstream {replicas.name!r}, where "
-                "this stream's first request put it; open one stream for each upstream"
-            )
-            raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
-        if envelope.sequence is not None:
-            replicas.place(envelope.sequence, replica)
+    async def _following(
+        self, message: bytes, client: Stream, replicas: Replicas, replica: Replica
+    ) -> AsyncIterator[bytes]:
+        """Later requests follow the first, and what is known of sequences and prefixes says so."""
+        yield message
+        async for message in _received(client):
+            request = self._reader.read(message)
+            name = request.envelope.model_name
+            if self._models.catalog_for(name).replicas is not replicas:
+                problem = (
+                    f"model {name[:100]!r} is not on upstream {replicas.name!r}, where this "
+                    "stream's first request put it; open one stream for each upstream"
+                )
+                raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
+            if request.envelope.sequence is not None:
+                replicas.place(request.envelope.sequence, replica)
+            model = self._models.known.get(name)
+            steered, placement = model.steer(request) if model else (message, None)
+            if placement:
+                placement.note(replica)
+            yield steered
 
 
 async def _received(client: Stream) -> AsyncIterator[bytes]:

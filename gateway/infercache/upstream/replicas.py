@@ -5,6 +5,7 @@ import random
 import socket
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
+from typing import NamedTuple
 
 import xxhash
 
@@ -20,6 +21,13 @@ Resolver = Callable[[str], Awaitable[list[str]]]
 
 _RESOLVE_SECONDS = 3.0
 _PLACEMENTS = 65536
+
+
+class Placement(NamedTuple):
+    """A say in where one call goes, unless an affinity settles that; and word of where it went."""
+
+    choose: Callable[[Sequence[Replica]], Replica] | None
+    note: Callable[[Replica], None]
 
 
 async def resolve_by_dns(host: str) -> list[str]:
@@ -67,8 +75,13 @@ class Replicas:
             raise RpcError(failure(Code.UNAVAILABLE, problem))
         return usable
 
-    def pick(self, affinity: bytes | None = None) -> Replica:
+    def pick(self, affinity: bytes | None = None, placement: Placement | None = None) -> Replica:
         """The least busy replica, or the one that calls with this `affinity` stay on."""
+        if placement is not None:
+            choose = placement.choose if affinity is None else None
+            replica = choose(self.usable()) if choose else self.pick(affinity)
+            placement.note(replica)
+            return replica
         if len(self.all) == 1 and affinity is None:
             return self.all[0]
         usable = self.usable()
@@ -93,10 +106,12 @@ class Replicas:
         if len(self._placements) > _PLACEMENTS:
             self._placements.popitem(last=False)
 
-    async def connect(self, affinity: bytes | None = None) -> Replica:
+    async def connect(
+        self, affinity: bytes | None = None, placement: Placement | None = None
+    ) -> Replica:
         """As `pick`, but passes over replicas that turn out to be dead."""
         while True:
-            replica = self.pick(affinity)
+            replica = self.pick(affinity, placement)
             try:
                 await replica.connect()
             except RpcError:
@@ -113,12 +128,13 @@ class Replicas:
         timeout: float | None,
         *,
         affinity: bytes | None = None,
+        placement: Placement | None = None,
         repeatable: bool = False,
     ) -> tuple[Replica, Reply]:
         """A unary call, which moves on from a dead replica where that cannot run anything twice."""
         tries = len(self.all)
         while True:
-            replica = self.pick(affinity)
+            replica = self.pick(affinity, placement)
             reply = await replica.call(path, message, metadata, timeout)
             tries -= 1
             if not isinstance(reply, Lost) or (reply.sent and not repeatable):

@@ -1,0 +1,123 @@
+"""The settings for keeping prompt prefixes warm. No message here quotes a prompt."""
+
+import json
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import xxhash
+from pydantic import Field, PlainValidator, model_validator
+
+from infercache.config.errors import ConfigError
+from infercache.config.request_file import read_request
+from infercache.config.secrets import read_file
+from infercache.config.section import Section
+
+TOKEN_BYTES = 4
+"""What a token id takes, and about what a token of text does."""
+LONGEST_PREFIX = 1 << 20
+MOST_PREFIXES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """A prompt, or the start of one: UTF-8 text, or token ids of four bytes each."""
+
+    data: bytes = field(repr=False)
+    is_text: bool
+
+    @classmethod
+    def prefix(cls, value: str | Sequence[int]) -> "Prompt":
+        """Raises ValueError."""
+        try:
+            data = (
+                value.encode() if isinstance(value, str) else struct.pack(f"<{len(value)}i", *value)
+            )
+        except struct.error:
+            raise ValueError("token ids must be whole numbers that fit 32 bits") from None
+        if not 0 < len(data) <= LONGEST_PREFIX:
+            raise ValueError(
+                f"a prefix must take from 1 to {LONGEST_PREFIX} bytes, not {len(data)}"
+            )
+        return cls(data, isinstance(value, str))
+
+    @property
+    def id(self) -> str:
+        return xxhash.xxh3_64_hexdigest(self.data, seed=self.is_text)
+
+    @property
+    def tokens(self) -> int:
+        """For text, an estimate."""
+        return -(-len(self.data) // TOKEN_BYTES)
+
+    def starts_with(self, prefix: "Prompt") -> bool:
+        return self.is_text == prefix.is_text and self.data.startswith(prefix.data)
+
+
+def read_prefix(path: Path) -> Prompt:
+    """A .json file holds a list of token ids. Any other is text, less its last line end."""
+    try:
+        text = read_file(path, "file").decode("utf-8-sig")
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+    except UnicodeDecodeError:
+        raise ValueError(f"{path} is not UTF-8 text; save it as that") from None
+    if path.suffix.lower() != ".json":
+        return Prompt.prefix(text.removesuffix("\n").removesuffix("\r"))
+    try:
+        tokens = json.loads(text)
+    except ValueError:
+        tokens = None
+    if not isinstance(tokens, list):
+        raise ValueError(f"{path} must hold a list of token ids, as in [1, 15043]")
+    return Prompt.prefix(tokens)
+
+
+def _prefix(value: object) -> Prompt:
+    match value:
+        case Prompt():
+            return value
+        case str():
+            return Prompt.prefix(value)
+        case {"file": str(path), **rest} if not rest:
+            return read_prefix(Path(path))
+        case [*tokens] if all(str(token).isdecimal() for token in tokens):
+            return Prompt.prefix([int(str(token)) for token in tokens])
+    raise ValueError("give quoted text, a list of token ids, or {file: PATH}")
+
+
+def _template(value: object) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    try:
+        return read_request(str(value)).SerializeToString()
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+
+
+class Prefixes(Section):
+    input: str = Field(min_length=1)
+    keep: tuple[Annotated[Prompt, PlainValidator(_prefix)], ...] = ()
+    max: int | None = Field(default=None, ge=0, le=MOST_PREFIXES)
+    """Without it, only pins are kept."""
+    when_full: Literal["evict", "keep"] | None = None
+    min_tokens: int = Field(default=16, gt=0)
+    affinity: bool = True
+    max_load: float = Field(default=1.25, ge=1)
+    refresh_after_requests: int = Field(default=8, gt=0)
+    refresh_after_tokens: int = Field(default=16384, gt=0)
+    refreshes_per_second: float = Field(default=10.0, ge=0)
+    template: Annotated[bytes, PlainValidator(_template)] | None = Field(default=None, repr=False)
+    stream: bool | None = None
+    retention_hints: bool = True
+
+    @model_validator(mode="after")
+    def _pins_fit(self) -> Self:
+        most = MOST_PREFIXES if self.max is None else self.max
+        if (pins := len(set(self.keep))) > most:
+            raise ValueError(
+                f"keep lists {pins} prefixes, but max is {most}; raise it, or drop some"
+            )
+        return self

@@ -1,0 +1,71 @@
+"""The admin RPCs for prompt prefixes. A prefix is shown by its id and length, never its text."""
+
+from infercache.cache.models import Models
+from infercache.config.prefixes import Prompt
+from infercache.services.admin_calls import AdminRoutes
+from infercache.upstream.prefixes.keep_warm import KeepWarm
+from infercache.upstream.prefixes.kept import Prefix
+from infercache.wire.status import Code, RpcError, failure
+from infercache_protos import admin
+
+
+class AdminPrefixes:
+    def __init__(self, models: Models) -> None:
+        self._models = models
+
+    def add_to(self, routes: AdminRoutes) -> None:
+        routes.add("ListPrefixes", admin.ListPrefixesRequest, self._list)
+        routes.add("PinPrefix", admin.PrefixRequest, self._pin)
+        routes.add("UnpinPrefix", admin.PrefixRequest, self._unpin)
+
+    async def _list(self, _request: admin.ListPrefixesRequest) -> admin.ListPrefixesResponse:
+        return admin.ListPrefixesResponse(
+            prefixes=[
+                _describe(name, prefix)
+                for name, model in sorted(self._models.known.items())
+                if model.keep_warm
+                for prefix in model.keep_warm.steering.kept.all
+            ]
+        )
+
+    async def _pin(self, request: admin.PrefixRequest) -> admin.PrefixInfo:
+        keep_warm = await self._keep_warm(request.model)
+        try:
+            prefix = keep_warm.steering.kept.pin(_prompt(request))
+        except ValueError as error:
+            raise RpcError(failure(Code.FAILED_PRECONDITION, str(error))) from None
+        keep_warm.tend()
+        return _describe(request.model, prefix)
+
+    async def _unpin(self, request: admin.PrefixRequest) -> admin.UnpinResponse:
+        keep_warm = await self._keep_warm(request.model)
+        try:
+            prefix_id = request.id or _prompt(request).id
+            return admin.UnpinResponse(id=prefix_id, found=keep_warm.steering.kept.unpin(prefix_id))
+        except ValueError as error:
+            raise RpcError(failure(Code.FAILED_PRECONDITION, str(error))) from None
+
+    async def _keep_warm(self, name: str) -> KeepWarm:
+        model = await self._models.look_up(name)
+        if model.facts is None:
+            raise RpcError(failure(Code.NOT_FOUND, f"no model is named {name[:200]!r}"))
+        if model.keep_warm is None:
+            problem = f"the rule for {name!r} has no `prefixes`; add it, naming the prompt's input"
+            raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
+        return model.keep_warm
+
+
+def _prompt(request: admin.PrefixRequest) -> Prompt:
+    return Prompt.prefix(request.text or list(request.tokens))
+
+
+def _describe(model: str, prefix: Prefix) -> admin.PrefixInfo:
+    return admin.PrefixInfo(
+        model=model,
+        id=prefix.prompt.id,
+        source=prefix.source,
+        is_text=prefix.prompt.is_text,
+        length=len(prefix.prompt.data) if prefix.prompt.is_text else prefix.prompt.tokens,
+        uses=prefix.uses,
+        refreshes=prefix.refreshes,
+    )

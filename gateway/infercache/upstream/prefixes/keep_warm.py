@@ -1,0 +1,125 @@
+"""Sends one model's refreshes, within their rate budget. They never touch the response cache."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+
+from google.protobuf.message import DecodeError
+
+from infercache.telemetry.background import Background
+from infercache.telemetry.logs import log
+from infercache.telemetry.outcomes import Reason
+from infercache.upstream.catalog import Catalog
+from infercache.upstream.prefixes.kept import Prefix
+from infercache.upstream.prefixes.messages import refresh_request
+from infercache.upstream.prefixes.steering import Steering
+from infercache.upstream.replica import Replica
+from infercache.wire.methods import MODEL_INFER, MODEL_STREAM_INFER
+from infercache.wire.status import RpcError
+from infercache_protos import inference
+
+_TIMEOUT_SECONDS = 120.0
+_AFTER_FAILURE_SECONDS = 5.0
+
+
+class KeepWarm:
+    def __init__(
+        self,
+        steering: Steering,
+        catalog: Catalog,
+        background: Background,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.steering = steering
+        self._background = background
+        self._catalog = catalog
+        self._clock = clock
+        self._allowance, self._allowance_at = float("inf"), clock()
+        self._busy: set[Replica] = set()
+        self._rest_until: dict[Replica, float] = {}
+        steering.on_traffic = self._tend_soon
+
+    def tend(self) -> None:
+        """Starts the refreshes that are due: one at a time on each replica."""
+        now, rate = self._clock(), self.steering.settings.refreshes_per_second
+        earned = self._allowance + (now - self._allowance_at) * rate
+        self._allowance, self._allowance_at = min(earned, max(rate, 1) if rate else 0), now
+        self._rest_until = {r: until for r, until in self._rest_until.items() if until > now}
+        for replica, prefix in self.steering.due():
+            if (
+                self._allowance >= 1
+                and replica not in self._busy
+                and replica not in self._rest_until
+            ):
+                self._allowance -= 1
+                self._busy.add(replica)
+                self.steering.note_refresh(replica, prefix)
+                self._background.spawn(self._refresh(replica, prefix))
+
+    def _tend_soon(self) -> None:
+        """After the request that prompted it has gone out."""
+        asyncio.get_running_loop().call_soon(self.tend)
+
+    async def _refresh(self, replica: Replica, prefix: Prefix) -> None:
+        steering = self.steering
+        try:
+            problem = await self._send(replica, prefix)
+        finally:
+            self._busy.discard(replica)
+        steering.refreshes["failed" if problem else "ok"] += 1
+        if problem:
+            steering.note_refresh(replica, prefix, failed=True)
+            self._rest_until[replica] = self._clock() + _AFTER_FAILURE_SECONDS
+            log.warning(
+                "prefix refresh failed",
+                model=steering.facts.name,
+                prefix=prefix.prompt.id,
+                problem=problem,
+                mend="if the model needs more inputs, give a request as prefixes.template",
+            )
+        else:
+            prefix.refreshes += 1
+        self.tend()
+
+    async def _send(self, replica: Replica, prefix: Prefix) -> str:
+        """Returns what went wrong, but never in the server's words, which may quote the prompt."""
+        facts, settings = self.steering.facts, self.steering.settings
+        try:
+            message = refresh_request(facts.name, settings, facts.config, prefix.prompt)
+        except ValueError as error:
+            return str(error)
+        streamed = (
+            facts.obstacle is Reason.DECOUPLED if settings.stream is None else settings.stream
+        )
+        if not streamed:
+            reply = await replica.call(
+                MODEL_INFER, message, self._catalog.metadata, _TIMEOUT_SECONDS
+            )
+            return reply.code.name if reply.code else ""
+        try:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                return await self._stream(replica, message)
+        except TimeoutError:
+            return "DEADLINE_EXCEEDED"
+        except RpcError as error:
+            return error.reply.code.name
+
+    async def _stream(self, replica: Replica, message: bytes) -> str:
+        """Read to its end: a server may drop the work of a stream that is cancelled."""
+        problem = ""
+        async with replica.stream(
+            MODEL_STREAM_INFER, self._catalog.metadata, _TIMEOUT_SECONDS
+        ) as stream:
+            await stream.send(message)
+            stream.done_sending()
+            async for reply in stream.messages():
+                with contextlib.suppress(DecodeError):
+                    wrapped = self._catalog.is_triton
+                    if (
+                        wrapped
+                        and inference.ModelStreamInferResponse.FromString(reply).error_message
+                    ):
+                        problem = "the stream carried an error"
+            end = await stream.ended
+        return end.code.name if end.code else problem

@@ -1,0 +1,155 @@
+"""Which prefixes are kept: the pinned ones, then shared ones learned from traffic."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from infercache.config.prefixes import MOST_PREFIXES, TOKEN_BYTES, Prefixes, Prompt
+
+_RECENT_PROMPTS = 64
+_LONGEST_LEARNED = 64 << 10
+_SPARE_CANDIDATES = 64
+_USES_TO_KEEP = 3
+_SAME_PREFIX = 0.8
+"""Two questions often start alike too. A prefix this much of another is taken for the same one."""
+_HALF_LIFE_PROMPTS = 1024
+
+
+@dataclass(slots=True, eq=False)
+class Prefix:
+    prompt: Prompt
+    source: Literal["config", "admin", "learned"]
+    uses: int = 0
+    refreshes: int = 0
+    popularity: float = 0.0
+
+
+class KeptPrefixes:
+    def __init__(self, settings: Prefixes, keep_first: bool) -> None:
+        self.pinned: list[Prefix] = []
+        self.learned: list[Prefix] = []
+        self._candidates: list[Prefix] = []
+        self._recent: deque[Prompt] = deque(maxlen=_RECENT_PROMPTS)
+        self._prompts = 0
+        self.configure(settings, keep_first)
+
+    @property
+    def all(self) -> list[Prefix]:
+        return self.pinned + self.learned
+
+    def configure(self, settings: Prefixes, keep_first: bool) -> None:
+        """Pins made while running stay, as far as there is room beside the file's."""
+        self._settings, self._keep_first = settings, keep_first
+        known = {prefix.prompt: prefix for prefix in self.pinned}
+        configured = [known.get(p) or Prefix(p, "config") for p in dict.fromkeys(settings.keep)]
+        for prefix in configured:
+            prefix.source = "config"
+        live = [p for p in self.pinned if p.source == "admin"]
+        self.pinned = (configured + live)[: self._most_pins]
+        self._choose()
+
+    def pin(self, prompt: Prompt) -> Prefix:
+        """Raises ValueError if there is no room."""
+        if pinned := next((prefix for prefix in self.pinned if prefix.prompt == prompt), None):
+            return pinned
+        if len(self.pinned) >= self._most_pins:
+            raise ValueError(
+                f"{len(self.pinned)} prefixes are pinned, and max is {self._most_pins}; "
+                "unpin one, or raise prefixes.max"
+            )
+        self.pinned.append(Prefix(prompt, "admin"))
+        self._choose()
+        return self.pinned[-1]
+
+    def unpin(self, prefix_id: str) -> bool:
+        """A learned one is forgotten. Raises ValueError for one that is in the file."""
+        prefix = next((each for each in self.all if each.prompt.id == prefix_id), None)
+        if prefix is None:
+            return False
+        if prefix.source == "config":
+            raise ValueError("this prefix is in the configuration file; remove it there")
+        (self.pinned if prefix.source == "admin" else self._candidates).remove(prefix)
+        self._choose()
+        return True
+
+    def note(self, prompt: Prompt) -> list[Prefix]:
+        """Counts a real request. Returns the kept prefixes that it starts with."""
+        if len(self.pinned) < (self._settings.max or 0):
+            self._learn(Prompt(prompt.data[:_LONGEST_LEARNED], prompt.is_text))
+        used = [prefix for prefix in self.all if prompt.starts_with(prefix.prompt)]
+        for prefix in used:
+            prefix.uses += 1
+        return used
+
+    @property
+    def _most_pins(self) -> int:
+        return MOST_PREFIXES if self._settings.max is None else self._settings.max
+
+    def _learn(self, prompt: Prompt) -> None:
+        shared = _longest_shared(prompt, self._recent, self._settings.min_tokens * TOKEN_BYTES)
+        self._recent.append(prompt)
+        if shared is not None:
+            self._consider(shared)
+        # Only the longest gains, or a greeting that all prompts share would beat each of them.
+        starts = [
+            each for each in self._candidates + self.pinned if prompt.starts_with(each.prompt)
+        ]
+        if starts:
+            max(starts, key=lambda each: len(each.prompt.data)).popularity += 1
+        self._prompts += 1
+        if not self._prompts % _HALF_LIFE_PROMPTS:
+            for candidate in self._candidates:
+                candidate.popularity /= 2
+        self._choose()
+
+    def _consider(self, shared: Prompt) -> None:
+        for known in self.pinned + self._candidates:
+            if _nearly(shared, known.prompt):
+                if known.source == "learned":
+                    known.prompt = shared
+                return
+            if _nearly(known.prompt, shared):
+                return
+        spare = [each for each in self._candidates if each not in self.learned]
+        if len(spare) >= _SPARE_CANDIDATES:
+            self._candidates.remove(min(spare, key=lambda each: each.popularity))
+        self._candidates.append(Prefix(shared, "learned", popularity=1))
+
+    def _choose(self) -> None:
+        pins = [pin.prompt for pin in self.pinned]
+        self._candidates = [
+            each
+            for each in self._candidates
+            if not any(_nearly(pin, each.prompt) or _nearly(each.prompt, pin) for pin in pins)
+        ]
+        held = [each for each in self.learned if each in self._candidates]
+        new = [c for c in self._candidates if c.popularity >= _USES_TO_KEEP and c not in held]
+        ranked = held + new
+        if not self._keep_first:
+            ranked.sort(key=lambda each: -each.popularity)  # stable: a tie displaces nothing
+        self.learned = ranked[: max(0, (self._settings.max or 0) - len(self.pinned))]
+
+
+def _nearly(shorter: Prompt, longer: Prompt) -> bool:
+    return len(shorter.data) >= _SAME_PREFIX * len(longer.data) and longer.starts_with(shorter)
+
+
+def _longest_shared(prompt: Prompt, others: Sequence[Prompt], least: int) -> Prompt | None:
+    """With a prompt that then goes another way: a repeat or a conversation shares nothing."""
+    data, longest = prompt.data, 0
+    for other in others:
+        if other.is_text == prompt.is_text and other.data[:least] == data[:least]:
+            size = min(len(data), len(other.data))
+            differs = np.frombuffer(data, np.uint8, size) != np.frombuffer(
+                other.data, np.uint8, size
+            )
+            longest = max(longest, int(differs.argmax()))
+    if prompt.is_text:
+        while longest and data[longest] & 0xC0 == 0x80:  # not in the middle of a character
+            longest -= 1
+    else:
+        longest -= longest % TOKEN_BYTES
+    return Prompt(data[:longest], prompt.is_text) if longest >= least else None

@@ -1,0 +1,98 @@
+"""The requests that the gateway writes for an engine: refreshes, and retention hints."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from infercache.config.prefixes import Prefixes, Prompt
+from infercache.upstream.prefixes.prompt import TOKEN_DATATYPES
+from infercache.wire.request import Request
+from infercache.wire.tensors import DATATYPES, datatype_of, pack_elements
+from infercache_protos import inference
+
+_RETENTION = "retention_token_range_"
+_TOP_PRIORITY, _NO_EXPIRY = 100, -1
+_LENGTH_INPUT = "input_lengths"
+_ONE_TOKEN: dict[str, list[int] | bytes] = {
+    "max_tokens": [1],
+    "request_output_len": [1],
+    "sampling_parameters": b'{"max_tokens": 1}',
+}
+"""How TensorRT-LLM's and vLLM's backends are told to generate as little as they can."""
+
+Values = Sequence[int] | bytes
+
+
+def refresh_request(
+    model: str, settings: Prefixes, config: inference.ModelConfig | None, prefix: Prompt
+) -> bytes:
+    """The operator's template, or the least that the model's config suggests, with this prompt."""
+    request = inference.ModelInferRequest.FromString(settings.template or b"")
+    request.model_name = model
+    raw = bool(request.raw_input_contents) or not request.inputs
+    declared = {each.name for each in config.input} if config else set()
+    wanted: dict[str, Values] = {}
+    if settings.template is None:
+        wanted |= {name: values for name, values in _ONE_TOKEN.items() if name in declared}
+    if _LENGTH_INPUT in declared and not prefix.is_text:
+        wanted[_LENGTH_INPUT] = [prefix.tokens]
+    wanted[settings.input] = (
+        prefix.data if prefix.is_text else np.frombuffer(prefix.data, "<i4").tolist()
+    )
+    for name, values in wanted.items():
+        _set_input(request, name, values, config, raw=raw)
+    return request.SerializeToString()
+
+
+def with_retention(request: Request, config: inference.ModelConfig, tokens: int) -> bytes:
+    """Top priority for the first `tokens`, if the model takes hints and the caller gave none."""
+    hints = {"starts": 0, "ends": tokens, "priorities": _TOP_PRIORITY, "durations_ms": _NO_EXPIRY}
+    declared = {each.name for each in config.input}
+    inputs = request.envelope.parsed.inputs
+    if (
+        not {_RETENTION + "starts", _RETENTION + "ends", _RETENTION + "priorities"} <= declared
+        or any(tensor.name.startswith(_RETENTION) for tensor in inputs)
+        or (config.max_batch_size and any(tensor.shape[:1] != [1] for tensor in inputs))
+    ):
+        return request.message
+    extra = inference.ModelInferRequest()
+    for name, value in hints.items():
+        if _RETENTION + name in declared:
+            _set_input(extra, _RETENTION + name, [value], config, raw=bool(request.tensors))
+    return request.message + extra.SerializeToString()  # protobuf appends to repeated fields
+
+
+def _set_input(
+    request: inference.ModelInferRequest,
+    name: str,
+    values: Values,
+    config: inference.ModelConfig | None,
+    *,
+    raw: bool,
+) -> None:
+    """In the datatype and rank of the template's own tensor, or else of the config's."""
+    names = [tensor.name for tensor in request.inputs]
+    index = names.index(name) if name in names else len(names)
+    datatype, rank = ("BYTES", 1) if isinstance(values, bytes) else ("INT32", 2)
+    if name in names:
+        datatype, rank = request.inputs[index].datatype, len(request.inputs[index].shape)
+    else:
+        request.inputs.add(name=name)
+        if config and (declared := next((i for i in config.input if i.name == name), None)):
+            datatype, rank = datatype_of(declared), len(declared.dims) + bool(config.max_batch_size)
+    if datatype not in (("BYTES",) if isinstance(values, bytes) else TOKEN_DATATYPES):
+        kind = "text" if isinstance(values, bytes) else "token ids"
+        raise ValueError(f"input {name!r} is {datatype}, and cannot hold {kind}")
+    elements: Sequence[int | bytes] = [values] if isinstance(values, bytes) else values
+    tensor = request.inputs[index]
+    tensor.datatype, tensor.shape[:] = datatype, [*[1] * (rank - 1), len(elements)]
+    tensor.ClearField("contents")
+    if not raw:
+        getattr(tensor.contents, DATATYPES[datatype].contents).extend(elements)
+        return
+    data = (
+        pack_elements([values])
+        if isinstance(values, bytes)
+        else np.array(values).astype(DATATYPES[datatype].numpy).tobytes()
+    )
+    request.raw_input_contents[index : index + 1] = [data]

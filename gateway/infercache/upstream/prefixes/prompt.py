@@ -1,0 +1,33 @@
+"""Finds the prompt in a request."""
+
+import numpy as np
+
+from infercache.config.prefixes import Prompt
+from infercache.wire.request import Request
+from infercache.wire.tensors import DATATYPES, element_count, raw_from_typed, to_array
+
+TOKEN_DATATYPES = ("INT32", "INT64", "UINT32", "UINT64")
+
+
+def prompt_of(request: Request, input_name: str) -> Prompt | None:
+    """Of a batch, the first row. None if the request has no such input, or it is malformed."""
+    inputs = request.envelope.parsed.inputs
+    index = next((i for i, tensor in enumerate(inputs) if tensor.name == input_name), None)
+    if index is None or (request.tensors and len(request.tensors) != len(inputs)):
+        return None
+    tensor = inputs[index]
+    if tensor.datatype not in ("BYTES", *TOKEN_DATATYPES):
+        return None
+    raw = (
+        request.tensors[index]
+        if request.tensors
+        else raw_from_typed(tensor.datatype, tensor.contents)
+    )
+    if tensor.datatype == "BYTES":
+        text = bytes(raw[4 : 4 + int.from_bytes(raw[:4], "little")])
+        return Prompt(text, is_text=True) if text else None
+    count = element_count(tensor.shape)
+    if not count or not tensor.shape or len(raw) != count * DATATYPES[tensor.datatype].width:
+        return None
+    length = count // tensor.shape[0] if len(tensor.shape) > 1 else count
+    return Prompt(to_array(tensor.datatype, raw)[:length].astype(np.dtype("<i4")).tobytes(), False)

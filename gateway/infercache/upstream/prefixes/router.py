@@ -1,0 +1,77 @@
+"""Sends a prompt to the replica that has seen most of it, unless that one has too much load.
+
+It knows replicas only as names, so that a trace can be replayed through it.
+"""
+
+from bisect import bisect_left
+from collections import Counter, OrderedDict, deque
+from collections.abc import Hashable, Mapping
+from typing import Generic, TypeVar
+
+import xxhash
+
+R = TypeVar("R", bound=Hashable)
+
+_FIRST_STEP = 32
+_STEP_SHARE = 8
+_MARKS_PER_REPLICA = 1 << 16
+_WINDOW_PER_REPLICA = 16
+_MIN_WINDOW = 64
+
+
+def marks_of(prompt: bytes) -> list[int]:
+    """Hashes of ever longer prefixes. Each is an eighth longer, so a long prompt has few."""
+    marks, mark, start = [], 0, 0
+    while (end := start + max(_FIRST_STEP, start // _STEP_SHARE)) <= len(prompt):
+        mark = xxhash.xxh3_64_intdigest(prompt[start:end], seed=mark)
+        marks.append(mark)
+        start = end
+    return marks
+
+
+class PrefixRouter(Generic[R]):
+    def __init__(self, max_load: float = 1.25) -> None:
+        self.max_load = max_load
+        self._seen: dict[R, OrderedDict[int, None]] = {}
+        self._recent: deque[R] = deque()
+        self._recent_counts: Counter[R] = Counter()
+
+    def __len__(self) -> int:
+        return sum(map(len, self._seen.values()))
+
+    def choose(self, marks: list[int], in_flight: Mapping[R, int]) -> R:
+        """`in_flight` has every replica that may be chosen. A tie goes to the least loaded."""
+        loads = {r: self._recent_counts[r] + calls for r, calls in in_flight.items()}
+        # A window that is not full yet counts as full, or the first few calls could not stick.
+        total = _window(len(loads)) + sum(in_flight.values())
+        most = self.max_load * total / len(loads)
+        within = [replica for replica, load in loads.items() if load + 1 <= most]
+        if not within:
+            return min(loads, key=loads.__getitem__)
+        return max(within, key=lambda replica: (self._match(replica, marks), -loads[replica]))
+
+    def note(self, replica: R, marks: list[int], replicas: int) -> None:
+        self._recent.append(replica)
+        self._recent_counts[replica] += 1
+        while len(self._recent) > _window(replicas):
+            self._recent_counts[self._recent.popleft()] -= 1
+        seen = self._seen.setdefault(replica, OrderedDict())
+        # Longest first, so that a mark is never forgotten before a longer one that it starts.
+        for mark in reversed(marks):
+            seen[mark] = None
+            seen.move_to_end(mark)
+        while len(seen) > _MARKS_PER_REPLICA:
+            seen.popitem(last=False)
+
+    def forget(self, replica: R) -> None:
+        self._seen.pop(replica, None)
+        self._recent = deque(other for other in self._recent if other != replica)
+        self._recent_counts.pop(replica, None)
+
+    def _match(self, replica: R, marks: list[int]) -> int:
+        seen = self._seen.get(replica, ())
+        return bisect_left(marks, True, key=lambda mark: mark not in seen)
+
+
+def _window(replicas: int) -> int:
+    return max(_MIN_WINDOW, _WINDOW_PER_REPLICA * replicas)

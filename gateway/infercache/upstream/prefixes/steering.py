@@ -1,0 +1,98 @@
+"""One model's prefixes: places its requests, and knows which refreshes are due."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from infercache.config.prefixes import Prefixes
+from infercache.upstream.facts import ModelFacts
+from infercache.upstream.prefixes.kept import KeptPrefixes, Prefix
+from infercache.upstream.prefixes.messages import with_retention
+from infercache.upstream.prefixes.prompt import prompt_of
+from infercache.upstream.prefixes.router import PrefixRouter, marks_of
+from infercache.upstream.prefixes.warmth import Warmth
+from infercache.upstream.replica import Replica
+from infercache.upstream.replicas import Placement, Replicas
+from infercache.wire.request import Request
+
+
+class Steering:
+    def __init__(
+        self, replicas: Replicas, facts: ModelFacts, settings: Prefixes, keep_first: bool
+    ) -> None:
+        self.replicas = replicas
+        self.kept = KeptPrefixes(settings, keep_first)
+        self.requests: Counter[str] = Counter()
+        self.refreshes: Counter[str] = Counter()
+        self.on_traffic: Callable[[], None] = lambda: None
+        self._router: PrefixRouter[Replica] = PrefixRouter()
+        self._warmth: dict[Replica, Warmth] = {}
+        self.configure(facts, settings, keep_first)
+
+    def configure(self, facts: ModelFacts, settings: Prefixes, keep_first: bool) -> None:
+        self.facts, self.settings = facts, settings
+        self.kept.configure(settings, keep_first)
+        self._router.max_load = settings.max_load
+
+    def steer(self, request: Request) -> tuple[bytes, Placement | None]:
+        """The message to send, which may have gained retention hints, and how to place it."""
+        if (prompt := prompt_of(request, self.settings.input)) is None:
+            self.requests["no-prompt"] += 1
+            return request.message, None
+        used, marks = self.kept.note(prompt), marks_of(prompt.data)
+        self.requests["kept" if used else "other"] += 1
+
+        def choose(usable: Sequence[Replica]) -> Replica:
+            self._follow_replicas()
+            return self._router.choose(marks, {replica: replica.in_flight for replica in usable})
+
+        def note(replica: Replica) -> None:
+            self._follow_replicas()
+            if warmth := self._warmth.get(replica):
+                self._router.note(replica, marks, len(self._warmth))
+                warmth.note_request(prompt, used)
+                self.on_traffic()
+
+        message = request.message
+        pinned = [p.prompt.tokens for p in used if p.source != "learned" and not prompt.is_text]
+        if pinned and self.settings.retention_hints and self.facts.config:
+            message = with_retention(request, self.facts.config, max(pinned))
+        return message, Placement(choose if self.settings.affinity else None, note)
+
+    def due(self) -> list[tuple[Replica, Prefix]]:
+        """The most threatened first. A newcomer gets them all; later, only those that it serves."""
+        self._follow_replicas()
+        kept, threats = self.kept.all, {}
+        served = {prefix for warmth in self._warmth.values() for prefix in warmth.serves}
+        for replica, warmth in self._warmth.items():
+            warmth.keep_only(kept)
+            for prefix in kept:
+                if prefix not in warmth.seen_at:
+                    threats[replica, prefix] = math.inf
+                elif prefix in warmth.serves or prefix not in served:
+                    threats[replica, prefix] = warmth.threat(prefix, self.settings)
+        due = (pair for pair, threat in threats.items() if threat >= 1)
+        return sorted(due, key=threats.__getitem__, reverse=True)
+
+    def note_refresh(self, replica: Replica, prefix: Prefix, *, failed: bool = False) -> None:
+        """As one is sent; and again, with `failed`, if it is to be tried anew."""
+        if warmth := self._warmth.get(replica):
+            warmth.note_seen(prefix)
+            if failed:
+                del warmth.seen_at[prefix]
+
+    def start_cold(self) -> None:
+        """The model was reloaded, and its engine's cache with it."""
+        for replica in self._warmth:
+            self._router.forget(replica)
+        self._warmth.clear()
+
+    def _follow_replicas(self) -> None:
+        """One that left, or came back and so may have restarted, is forgotten."""
+        present = {replica for replica in self.replicas.all if replica.reachable}
+        for replica, warmth in list(self._warmth.items()):
+            if replica not in present or warmth.joined_at != replica.joined_at:
+                self._router.forget(replica)
+                del self._warmth[replica]
+        for replica in present - self._warmth.keys():
+            self._warmth[replica] = Warmth(replica.joined_at)
