@@ -8,7 +8,7 @@ from grpc import StatusCode
 
 from infercache.wire.methods import INFERENCE_SERVICE
 from infercache_protos import health, reflection
-from tests.support.harness import AsyncClient
+from tests.support.harness import AsyncClient, Harness
 from tests.support.scripted import until
 
 CHECK, WATCH = "/grpc.health.v1.Health/Check", "/grpc.health.v1.Health/Watch"
@@ -70,3 +70,16 @@ async def test_a_drain_finishes_calls_in_flight_and_takes_no_new_connection(harn
     await stream.done_writing()
     assert ((await call).output, await stream.code()) == (b"w1:x", StatusCode.OK)
     await draining
+
+
+async def test_a_gateway_is_not_ready_before_it_listens(upstream):
+    harness = Harness(upstream)
+    start, seen = harness.gateway.listener.start, []
+
+    async def watched(bound):
+        seen.append(harness.gateway.health.ready)
+        await start(bound)
+
+    harness.gateway.listener.start = watched
+    async with harness:
+        assert (seen, harness.gateway.health.ready) == ([False], True)

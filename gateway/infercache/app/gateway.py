@@ -63,7 +63,7 @@ class Gateway(Parts):
 
             self._traces = Tracing(self, routes).export
         self.listener = grpc_listener(self, routes)
-        self._becoming_ready = False
+        self._prepared = False
         self._stopping = asyncio.Event()
         self._late_error: ConfigError | None = None
         self._running = contextlib.AsyncExitStack()
@@ -121,13 +121,15 @@ class Gateway(Parts):
             on_drain(http.close)
 
             await self._refresh_catalogs()
-            await self._become_ready_if_loaded()
+            prepared = await self._prepare_if_loaded()
             admin = grpc_listener(self, admin_routes(self, self.listener, token))
             await admin.start(admin_socket)
             on_drain(admin.drain, 1)
             await self.listener.start(grpc_socket)
             on_drain(self.flights.drain, 0)
             on_drain(self.listener.drain, settings.drain.timeout)
+            if prepared:
+                self.health.become_ready()
             self._start_background_work()
             self._running = running.pop_all()
         log.info("listening", grpc=self.address, http=self.http_address, admin=self.admin_address)
@@ -159,7 +161,8 @@ class Gateway(Parts):
         await catalog.poll()
         self.verifier.review_suspensions()
         try:
-            await self._become_ready_if_loaded()
+            if await self._prepare_if_loaded():
+                self.health.become_ready()
         except ConfigError as error:
             self._late_error = error
             self.stop()
@@ -180,14 +183,15 @@ class Gateway(Parts):
         every(_RESIZE_SECONDS, self._adjust_size)
         every(TEND_SECONDS, self._tend)
 
-    async def _become_ready_if_loaded(self) -> None:
-        if self._becoming_ready or not all(catalog.loaded for catalog in self.catalogs.values()):
-            return
-        self._becoming_ready = True
+    async def _prepare_if_loaded(self) -> bool:
+        """True once only: when every catalog has loaded, and stored answers may be served."""
+        if self._prepared or not all(catalog.loaded for catalog in self.catalogs.values()):
+            return False
+        self._prepared = True
         vet(self.models)
         if self.persistence:
             await self.persistence.start()
-        self.health.become_ready()
+        return True
 
     async def _load_pins(self) -> None:
         try:
