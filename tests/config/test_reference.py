@@ -6,6 +6,7 @@ from pathlib import Path
 from infercache.cli.main import main
 from infercache.cli.serve import serve
 from infercache.config import environment, schema
+from infercache.config.key_path import dotted
 from infercache.config.loader import SHORTHANDS, load_settings
 
 PAGE = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
@@ -21,7 +22,7 @@ def is_value(path):
 
 def test_every_key():
     paths = filter(is_value, schema.walk(["NAME"]))
-    keys = [schema.dotted(path).replace("[0]", "[]") for path in paths]
+    keys = [dotted(path).replace("[0]", "[]") for path in paths]
     assert {"models[].match", "upstreams.NAME.metadata"} <= set(keys)
     assert missing(keys) == []
 

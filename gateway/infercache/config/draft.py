@@ -8,7 +8,7 @@ from pydantic_core import ErrorDetails
 
 from infercache.config import schema
 from infercache.config.errors import ConfigError, suggest
-from infercache.config.schema import KeyPath, dotted
+from infercache.config.key_path import KeyPath, dotted
 from infercache.config.settings import Settings
 
 _NO_UPSTREAM = (

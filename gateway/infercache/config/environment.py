@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from infercache.config import schema, yaml_text
 from infercache.config.draft import Draft
 from infercache.config.errors import ConfigError, nearest
-from infercache.config.schema import KeyPath
+from infercache.config.key_path import KeyPath
 from infercache.config.settings import DEFAULT_UPSTREAM
 
 PREFIX = "INFERCACHE_"

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from typing import BinaryIO
 
 from infercache.config.errors import ConfigError
-from infercache.config.schema import KeyPath, dotted
+from infercache.config.key_path import KeyPath, dotted
 
 LARGEST_TEXT = 512 << 20
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[{}\[\],:]|[^\s"{}\[\],:]+')

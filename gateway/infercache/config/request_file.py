@@ -11,7 +11,7 @@ from google.protobuf import json_format, message_factory
 
 from infercache.config.errors import suggest
 from infercache.config.json_text import JsonText, read_json
-from infercache.config.schema import KeyPath
+from infercache.config.key_path import KeyPath
 from infercache_protos import inference
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]*={0,2}")

@@ -6,15 +6,8 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
+from infercache.config.key_path import KeyPath
 from infercache.config.settings import Settings
-
-KeyPath = tuple[str | int, ...]
-"""Where a setting is, such as ("models", 0, "ttl")."""
-
-
-def dotted(path: KeyPath) -> str:
-    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
-    return "".join(parts).removeprefix(".")
 
 
 def keys_at(path: KeyPath) -> list[str]:

@@ -1,11 +1,14 @@
 """Secrets, which are given as text or as the path of a file, and are never shown."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 
 from infercache.config.errors import ConfigError
-from infercache.config.settings import UpstreamSettings
+
+if TYPE_CHECKING:
+    from infercache.config.settings import UpstreamSettings
 
 
 def read_file(path: Path, setting: str) -> bytes:
@@ -35,7 +38,7 @@ def secret_from(value: SecretStr | None, path: Path | None, setting: str) -> str
     return None if value is None else value.get_secret_value()
 
 
-def upstream_metadata(name: str, upstream: UpstreamSettings) -> tuple[tuple[bytes, bytes], ...]:
+def upstream_metadata(name: str, upstream: "UpstreamSettings") -> tuple[tuple[bytes, bytes], ...]:
     """The headers of the gateway's own calls. Files are read anew, as tokens are rotated."""
     values = {key: value.get_secret_value() for key, value in upstream.metadata.items()}
     for key, path in upstream.metadata_files.items():

@@ -12,7 +12,7 @@ import yaml
 
 from infercache.config import schema
 from infercache.config.errors import ConfigError
-from infercache.config.schema import KeyPath, dotted
+from infercache.config.key_path import KeyPath, dotted
 
 _LARGEST_FILE = 4 << 20
 _MOST_VALUES = 200_000
