@@ -173,6 +173,8 @@ TOOLS = {
     "redis": Tool(CondaForge("redis-server"), program="redis-server"),
     "kustomize": Tool(CondaForge("kustomize"), program="kustomize"),
     "h2load": Tool(Apt("nghttp2-client", "h2load"), program="h2load"),
+    "llama": Tool(CondaForge("llama.cpp=*=cpu*"), program="llama-server"),
+    "gguf": Tool(Venv(("gguf>=0.19,<1", "huggingface-hub", "safetensors"))),
 }
 
 

@@ -1,0 +1,1 @@
+"""The benchmark of prompt prefixes on real llama.cpp servers."""
