@@ -35,6 +35,8 @@ class Prompt:
             data = (
                 value.encode() if isinstance(value, str) else struct.pack(f"<{len(value)}i", *value)
             )
+        except UnicodeEncodeError:
+            raise ValueError("a prefix must be valid Unicode text") from None
         except struct.error:
             raise ValueError("token ids must be whole numbers that fit 32 bits") from None
         if not 0 < len(data) <= LONGEST_PREFIX:
@@ -70,7 +72,7 @@ def read_prefix(path: Path) -> Prompt:
         tokens = json.loads(text)
     except ValueError:
         tokens = None
-    if not isinstance(tokens, list):
+    if not isinstance(tokens, list) or any(isinstance(token, bool) for token in tokens):
         raise ValueError(f"{path} must hold a list of token ids, as in [1, 15043]")
     return Prompt.prefix(tokens)
 
@@ -79,6 +81,8 @@ def _prefix(value: object) -> Prompt:
     match value:
         case Prompt():
             return value
+        case str() if value.isdecimal():
+            raise ValueError("one prefix's token ids go in a list of their own, as in [[1, 15043]]")
         case str():
             return Prompt.prefix(value)
         case {"file": str(path), **rest} if not rest:

@@ -5,7 +5,9 @@ from infercache.config.prefixes import Prompt
 from infercache.services.admin_calls import AdminRoutes
 from infercache.upstream.prefixes.keep_warm import KeepWarm
 from infercache.upstream.prefixes.kept import Prefix
+from infercache.upstream.prefixes.steering import Steering
 from infercache.wire.status import Code, RpcError, failure
+from infercache.wire.tensors import datatype_of
 from infercache_protos import admin
 
 
@@ -30,8 +32,10 @@ class AdminPrefixes:
 
     async def _pin(self, request: admin.PrefixRequest) -> admin.PrefixInfo:
         keep_warm = await self._keep_warm(request.model)
+        prompt = _prompt(request)
         try:
-            prefix = keep_warm.steering.kept.pin(_prompt(request))
+            _check_kind(keep_warm.steering, prompt)
+            prefix = keep_warm.steering.kept.pin(prompt)
         except ValueError as error:
             raise RpcError(failure(Code.FAILED_PRECONDITION, str(error))) from None
         keep_warm.tend()
@@ -56,7 +60,21 @@ class AdminPrefixes:
 
 
 def _prompt(request: admin.PrefixRequest) -> Prompt:
-    return Prompt.prefix(request.text or list(request.tokens))
+    try:
+        if bool(request.text) == bool(request.tokens):
+            raise ValueError("give the prefix as either text or tokens")
+        return Prompt.prefix(request.text or list(request.tokens))
+    except ValueError as error:
+        raise RpcError(failure(Code.INVALID_ARGUMENT, str(error))) from None
+
+
+def _check_kind(steering: Steering, prompt: Prompt) -> None:
+    """A pin of the wrong kind would match no request, and every refresh of it would fail."""
+    config, name = steering.facts.config, steering.settings.input
+    for declared in config.input if config else ():
+        if declared.name == name and (datatype_of(declared) == "BYTES") != prompt.is_text:
+            kind = "token ids, as in a .json file" if prompt.is_text else "text"
+            raise ValueError(f"input {name!r} is {datatype_of(declared)}; give {kind}")
 
 
 def _describe(model: str, prefix: Prefix) -> admin.PrefixInfo:

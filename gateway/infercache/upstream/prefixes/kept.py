@@ -49,7 +49,7 @@ class KeptPrefixes:
             prefix.source = "config"
         live = [p for p in self.pinned if p.source == "admin"]
         self.pinned = (configured + live)[: self._most_pins]
-        self._choose()
+        self._make_way_for_pins()
 
     def pin(self, prompt: Prompt) -> Prefix:
         """Raises ValueError if there is no room."""
@@ -61,7 +61,7 @@ class KeptPrefixes:
                 "unpin one, or raise prefixes.max"
             )
         self.pinned.append(Prefix(prompt, "admin"))
-        self._choose()
+        self._make_way_for_pins()
         return self.pinned[-1]
 
     def unpin(self, prefix_id: str) -> bool:
@@ -118,15 +118,19 @@ class KeptPrefixes:
             self._candidates.remove(min(spare, key=lambda each: each.popularity))
         self._candidates.append(Prefix(shared, "learned", popularity=1))
 
-    def _choose(self) -> None:
+    def _make_way_for_pins(self) -> None:
         pins = [pin.prompt for pin in self.pinned]
         self._candidates = [
             each
             for each in self._candidates
             if not any(_nearly(pin, each.prompt) or _nearly(each.prompt, pin) for pin in pins)
         ]
-        held = [each for each in self.learned if each in self._candidates]
-        new = [c for c in self._candidates if c.popularity >= _USES_TO_KEEP and c not in held]
+        self._choose()
+
+    def _choose(self) -> None:
+        candidates, learned = set(self._candidates), set(self.learned)
+        held = [each for each in self.learned if each in candidates]
+        new = [c for c in self._candidates if c.popularity >= _USES_TO_KEEP and c not in learned]
         ranked = held + new
         if not self._keep_first:
             ranked.sort(key=lambda each: -each.popularity)  # stable: a tie displaces nothing

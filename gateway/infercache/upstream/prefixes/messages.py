@@ -24,7 +24,12 @@ Values = Sequence[int] | bytes
 
 
 def refresh_request(
-    model: str, settings: Prefixes, config: inference.ModelConfig | None, prefix: Prompt
+    model: str,
+    settings: Prefixes,
+    config: inference.ModelConfig | None,
+    prefix: Prompt,
+    *,
+    pinned: bool = False,
 ) -> bytes:
     """The operator's template, or the least that the model's config suggests, with this prompt."""
     request = inference.ModelInferRequest.FromString(settings.template or b"")
@@ -39,6 +44,9 @@ def refresh_request(
     wanted[settings.input] = (
         prefix.data if prefix.is_text else np.frombuffer(prefix.data, "<i4").tolist()
     )
+    pinned = pinned or prefix in settings.keep
+    if pinned and config and settings.retention_hints and not prefix.is_text:
+        wanted |= _hints(request, config, prefix.tokens)
     for name, values in wanted.items():
         _set_input(request, name, values, config, raw=raw)
     return request.SerializeToString()
@@ -46,20 +54,29 @@ def refresh_request(
 
 def with_retention(request: Request, config: inference.ModelConfig, tokens: int) -> bytes:
     """Top priority for the first `tokens`, if the model takes hints and the caller gave none."""
-    hints = {"starts": 0, "ends": tokens, "priorities": _TOP_PRIORITY, "durations_ms": _NO_EXPIRY}
-    declared = {each.name for each in config.input}
-    inputs = request.envelope.parsed.inputs
-    if (
-        not {_RETENTION + "starts", _RETENTION + "ends", _RETENTION + "priorities"} <= declared
-        or any(tensor.name.startswith(_RETENTION) for tensor in inputs)
-        or (config.max_batch_size and any(tensor.shape[:1] != [1] for tensor in inputs))
-    ):
-        return request.message
     extra = inference.ModelInferRequest()
-    for name, value in hints.items():
-        if _RETENTION + name in declared:
-            _set_input(extra, _RETENTION + name, [value], config, raw=bool(request.tensors))
+    for name, values in _hints(request.envelope.parsed, config, tokens).items():
+        _set_input(extra, name, values, config, raw=bool(request.tensors))
     return request.message + extra.SerializeToString()  # protobuf appends to repeated fields
+
+
+def _hints(
+    request: inference.ModelInferRequest, config: inference.ModelConfig, tokens: int
+) -> dict[str, Values]:
+    """None unless they are sure to fit: a hint must never make a request fail."""
+    hints = {"starts": 0, "ends": tokens, "priorities": _TOP_PRIORITY, "durations_ms": _NO_EXPIRY}
+    fitting = {
+        each.name
+        for each in config.input
+        if datatype_of(each) in ("INT32", "INT64") and set(each.dims) <= {-1, 1}
+    }
+    if (
+        not {_RETENTION + "starts", _RETENTION + "ends", _RETENTION + "priorities"} <= fitting
+        or any(tensor.name.startswith(_RETENTION) for tensor in request.inputs)
+        or (config.max_batch_size and any(tensor.shape[:1] != [1] for tensor in request.inputs))
+    ):
+        return {}
+    return {_RETENTION + name: [v] for name, v in hints.items() if _RETENTION + name in fitting}
 
 
 def _set_input(
