@@ -9,6 +9,7 @@ from infercache.cli.check import check
 from infercache.cli.demo import demo
 from infercache.cli.explain import explain
 from infercache.cli.pins import pin, pins, unpin
+from infercache.cli.prefixes import prefixes
 from infercache.cli.purge import purge
 from infercache.cli.resize import resize
 from infercache.cli.serve import serve
@@ -31,7 +32,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, check, demo, stats, purge, explain, pin, unpin, pins, warm, resize],
+    commands=[serve, check, demo, stats, purge, explain, pin, unpin, pins, warm, resize, prefixes],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="infercache", prog_name="infercache")

@@ -1,0 +1,103 @@
+"""`infercache prefixes`: lists, pins and unpins the prompt prefixes that are kept warm."""
+
+from pathlib import Path
+
+import click
+import numpy as np
+
+from infercache.cli.admin_options import with_fleet
+from infercache.cli.fleet import Fleet
+from infercache.cli.tables import print_table
+from infercache.config.errors import ConfigError
+from infercache.config.prefixes import Prompt, read_prefix
+from infercache_protos import admin
+
+_with_text = click.option("--text", help="The prefix itself.")
+_with_file = click.option(
+    "--file",
+    type=click.Path(path_type=Path),
+    help="A file of UTF-8 text, or a .json file with a list of token ids.",
+)
+
+
+@click.group()
+def prefixes() -> None:
+    """List, pin and unpin the prompt prefixes that are kept warm."""
+
+
+@prefixes.command("list")
+@with_fleet
+def list_(fleet: Fleet) -> None:
+    """List the kept prefixes and their use. Their text is never shown."""
+    fleet.ask("ListPrefixes", admin.ListPrefixesRequest(), admin.ListPrefixesResponse, _print_list)
+
+
+def _print_list(replies: dict[str, admin.ListPrefixesResponse]) -> None:
+    rows = [
+        [at, each.model, each.id, each.source, _length(each), str(each.uses), str(each.refreshes)]
+        for at, reply in replies.items()
+        for each in reply.prefixes
+    ]
+    if rows:
+        print_table(["gateway", "model", "id", "source", "length", "uses", "refreshes"], rows)
+    else:
+        click.echo("No prefix is kept.")
+
+
+@prefixes.command()
+@click.argument("model")
+@_with_text
+@_with_file
+@with_fleet
+def pin(fleet: Fleet, model: str, text: str | None, file: Path | None) -> None:
+    """Keep a prefix of MODEL's prompts warm, until the gateway restarts."""
+    if (text is None) == (file is None):
+        raise click.UsageError("give either --text or --file")
+    prompt = _prompt(text, file)
+    request = admin.PrefixRequest(model=model)
+    if prompt.is_text:
+        request.text = prompt.data.decode()
+    else:
+        request.tokens.extend(np.frombuffer(prompt.data, "<i4").tolist())
+    fleet.ask("PinPrefix", request, admin.PrefixInfo, _print_pinned)
+
+
+def _print_pinned(replies: dict[str, admin.PrefixInfo]) -> None:
+    for address, reply in replies.items():
+        click.echo(f"{address}: pinned {reply.id} ({reply.model}, {_length(reply)})")
+
+
+@prefixes.command()
+@click.argument("model")
+@_with_text
+@_with_file
+@click.option("--id", "prefix_id", metavar="ID", help="As `infercache prefixes list` shows it.")
+@with_fleet
+def unpin(
+    fleet: Fleet, model: str, text: str | None, file: Path | None, prefix_id: str | None
+) -> None:
+    """Stop keeping a prefix of MODEL's prompts. A learned one can be learned again."""
+    if (text is not None) + (file is not None) + bool(prefix_id) != 1:
+        raise click.UsageError("give one of --text, --file and --id")
+    found = []
+
+    def show(replies: dict[str, admin.UnpinResponse]) -> None:
+        for address, reply in replies.items():
+            found.append(reply.found)
+            click.echo(f"{address}: {'unpinned' if reply.found else 'does not keep'} {reply.id}")
+
+    request = admin.PrefixRequest(model=model, id=prefix_id or _prompt(text, file).id)
+    fleet.ask("UnpinPrefix", request, admin.UnpinResponse, show)
+    if not any(found):
+        raise click.ClickException("no gateway kept it; `infercache prefixes list` shows the ids")
+
+
+def _prompt(text: str | None, file: Path | None) -> Prompt:
+    try:
+        return read_prefix(file) if file else Prompt.prefix(text or "")
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
+
+
+def _length(prefix: admin.PrefixInfo) -> str:
+    return f"{prefix.length} {'bytes' if prefix.is_text else 'tokens'}"
