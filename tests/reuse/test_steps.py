@@ -247,3 +247,16 @@ async def test_explain_says_that_a_call_runs_by_steps(triton, mode):
     async with gateway(triton, mode) as harness:
         said = await explained(harness, request("e_chain"))
     assert (said.status, "runs by steps" in said.explanation) == ("miss", mode != "top")
+
+
+async def test_a_whole_answer_keeps_the_age_of_its_oldest_step(triton):
+    x, rules = unseen(), [{"match": "e_*", "steps": True, "ttl": "100s"}, {"match": "*"}]
+    async with Harness(triton, models=[r | {"verify_every": "never"} for r in rules]) as harness:
+        await harness.infer(request("e_chain", x))
+        harness.clock.advance(60)
+        harness.purge("e_chain")
+        assert label(await harness.infer(request("e_chain", x))) == ("hit", "steps")
+        whole = await harness.infer(request("e_chain", x))
+        assert (*label(whole), whole.trailers["infercache-age"]) == ("hit", None, "60")
+        harness.clock.advance(41)
+        assert label(await harness.infer(request("e_chain", x))) == ("hit", "steps")

@@ -7,14 +7,16 @@ from pathlib import Path
 from infercache.telemetry.outcomes import Cause, Reason, Status, Verdict
 from tests.support.harness import Harness
 from tests.support.process import Metrics, http_get
-from tests.support.scripted import ScriptedUpstream
+from tests.support.scripted import ScriptedUpstream, until
 
 DOCS = Path(__file__).parents[2] / "docs"
 
 
 async def test_the_documented_metrics_are_those_of_a_scrape(tmp_path):
     tiers = {"caches": {"disk": {"path": tmp_path, "size": "64MiB"}}, "tiers": ["local", "disk"]}
-    async with ScriptedUpstream() as upstream, Harness(upstream, **tiers) as harness:
+    upstream = ScriptedUpstream(weights=b"")
+    upstream.models["m"].config = {"max_batch_size": 8}
+    async with upstream, Harness(upstream, **tiers) as harness:
         assert [(await harness.infer()).status for _ in range(2)] == ["miss", "hit"]
         harness.clock.advance(30)
         await harness.infer()
@@ -22,6 +24,9 @@ async def test_the_documented_metrics_are_those_of_a_scrape(tmp_path):
         harness.purge()
         harness.change_rule(cache="shadow")
         await harness.infer()
+        harness.change_rule(rows=True, prefixes={"input": "x", "keep": ["You are"]})
+        assert [(await harness.infer()).status for _ in range(2)] == ["miss", "hit"]
+        await until(lambda: harness.gateway.models.known["m"].keep_warm.steering.refreshes)
         scrape = await asyncio.to_thread(http_get, f"http://{harness.gateway.http_address}/metrics")
     documented = re.findall(r"^\| `(\w+)` \|", (DOCS / "metrics.md").read_text(), re.MULTILINE)
     scraped = {re.sub("_(bucket|count|sum)$", "", name) for name in Metrics(scrape).names}
