@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Callable
 
@@ -38,6 +39,7 @@ class KeepWarm:
         self._allowance, self._allowance_at = float("inf"), clock()
         self._busy: set[Replica] = set()
         self._rest_until: dict[Replica, float] = {}
+        self._failed_at: dict[tuple[Replica, Prefix], float] = {}
         steering.on_traffic = self._tend_soon
 
     def tend(self) -> None:
@@ -46,11 +48,15 @@ class KeepWarm:
         earned = self._allowance + (now - self._allowance_at) * rate
         self._allowance, self._allowance_at = min(earned, max(rate, 1) if rate else 0), now
         self._rest_until = {r: until for r, until in self._rest_until.items() if until > now}
-        for replica, prefix in self.steering.due():
+        due = self.steering.due()
+        self._failed_at = {pair: self._failed_at[pair] for pair in due if pair in self._failed_at}
+        # Failed ones go last, or a prefix that the engine always refuses would starve the rest.
+        for replica, prefix in sorted(due, key=lambda pair: self._failed_at.get(pair, -math.inf)):
+            proven = prefix.refreshes and (replica, prefix) not in self._failed_at
             if (
                 self._allowance >= 1
                 and replica not in self._busy
-                and replica not in self._rest_until
+                and (proven or replica not in self._rest_until)
             ):
                 self._allowance -= 1
                 self._busy.add(replica)
@@ -70,6 +76,7 @@ class KeepWarm:
         steering.refreshes["failed" if problem else "ok"] += 1
         if problem:
             steering.note_refresh(replica, prefix, failed=True)
+            self._failed_at[replica, prefix] = self._clock()
             self._rest_until[replica] = self._clock() + _AFTER_FAILURE_SECONDS
             log.warning(
                 "prefix refresh failed",
