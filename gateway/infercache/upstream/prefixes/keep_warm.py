@@ -93,7 +93,9 @@ class KeepWarm:
         """Returns what went wrong, but never in the server's words, which may quote the prompt."""
         facts, settings = self.steering.facts, self.steering.settings
         try:
-            message = refresh_request(facts.name, settings, facts.config, prefix.prompt)
+            message = refresh_request(
+                facts.name, settings, facts.config, prefix.prompt, pinned=prefix.source != "learned"
+            )
         except ValueError as error:
             return str(error)
         streamed = (

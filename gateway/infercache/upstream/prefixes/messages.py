@@ -29,7 +29,7 @@ def refresh_request(
     config: inference.ModelConfig | None,
     prefix: Prompt,
     *,
-    pinned: bool = False,
+    pinned: bool,
 ) -> bytes:
     """The operator's template, or the least that the model's config suggests, with this prompt."""
     request = inference.ModelInferRequest.FromString(settings.template or b"")
@@ -44,7 +44,6 @@ def refresh_request(
     wanted[settings.input] = (
         prefix.data if prefix.is_text else np.frombuffer(prefix.data, "<i4").tolist()
     )
-    pinned = pinned or prefix in settings.keep
     if pinned and config and settings.retention_hints and not prefix.is_text:
         wanted |= _hints(request, config, prefix.tokens)
     for name, values in wanted.items():
