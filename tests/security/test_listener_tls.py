@@ -78,7 +78,7 @@ async def test_a_drain_delivers_a_large_reply_in_flight(gateway, upstream, ours)
         call = client.infer(request_for(data))
         await gate.reached()
         draining = asyncio.create_task(gateway.drain())
-        await until(lambda: gateway.health.draining)
+        await until(lambda: client.channel.get_state().name != "READY")  # GOAWAY
         assert not await served(gateway.address, ours.credentials(ours))
         gate.open()
         assert (await call).output == b"w1:" + data
