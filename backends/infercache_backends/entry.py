@@ -19,3 +19,5 @@ class Entry:
     """When the store may no longer return it; at or after `fresh_until`, and possibly infinite."""
     cost: float
     """Seconds that computing it again would take."""
+    attached: int = 0
+    """Bytes that are held elsewhere in memory for as long as this is. They are never stored."""

@@ -21,7 +21,7 @@ _WASTE_PER_PUT = 64
 
 def weight_of(entry: Entry) -> int:
     """What an entry counts for against the budget."""
-    return len(entry.key) + len(entry.body) + ENTRY_OVERHEAD
+    return len(entry.key) + len(entry.body) + entry.attached + ENTRY_OVERHEAD
 
 
 class _Cohort:
@@ -93,6 +93,8 @@ class MemoryStore:
         self.used = 0
         self.evictions = 0
         self.on_evict: Callable[[bytes], None] | None = None
+        self.on_detach: Callable[[bytes], None] | None = None
+        """Told the key of each entry with something `attached`, as it goes."""
         self.on_put: Callable[[bytes], None] | None = None
         self._max_entry_share = max_entry_share
         self._slots: dict[bytes, _Slot] = {}
@@ -311,6 +313,8 @@ class MemoryStore:
         entry, cohort = slot.entry, slot.cohort
         del self._slots[entry.key]
         self._unrank(slot)
+        if entry.attached and self.on_detach is not None:
+            self.on_detach(entry.key)
         if entry.keep_until < inf:
             self._expiries.remove((entry.keep_until, entry.key))
         weight = weight_of(entry)

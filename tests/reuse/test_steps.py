@@ -260,3 +260,12 @@ async def test_a_whole_answer_keeps_the_age_of_its_oldest_step(triton):
         assert (*label(whole), whole.trailers["infercache-age"]) == ("hit", None, "60")
         harness.clock.advance(41)
         assert label(await harness.infer(request("e_chain", x))) == ("hit", "steps")
+
+
+async def test_a_whole_answer_keeps_that_age_when_only_some_steps_hit(triton):
+    x, rules = unseen(), [{"match": "e_*", "steps": True}, {"match": "*"}]
+    async with Harness(triton, models=[r | {"verify_every": "never"} for r in rules]) as harness:
+        await harness.infer(request("e_chain", x))
+        harness.clock.advance(60)
+        assert label(await harness.infer(request("e_other", x))) == ("partial", "steps")
+        assert (await harness.infer(request("e_other", x))).trailers["infercache-age"] == "60"

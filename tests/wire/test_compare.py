@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from infercache.config.settings import Tolerance
+from infercache.config.reuse import Tolerance
 from infercache.wire.compare import same_answer
 from infercache_protos import inference
 

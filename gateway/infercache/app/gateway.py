@@ -100,6 +100,7 @@ class Gateway(Parts):
             if self._traces:
                 on_drain(self._traces.close)
             on_drain(self._close_upstreams)
+            running.callback(self.reuse.similarity.close)
             on_drain(self.stores.close)
             await self.stores.open()
             await self._load_pins()

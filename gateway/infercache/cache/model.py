@@ -29,7 +29,7 @@ class Scope:
     counts: LookupCounts
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False, weakref_slot=True)
 class Model:
     name: str
     catalog: Catalog

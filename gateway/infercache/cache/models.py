@@ -148,7 +148,7 @@ class Models:
         model.rule, model.age_limit = rule, self._age_limit
         model.lifetime, model.refreshes_ahead = rule.max_ttl or rule.ttl, rule.max_ttl is not None
         model.has_extras = bool(
-            rule.rows or rule.steps or rule.normalize or rule.status_in_parameters
+            rule.rows or rule.steps or rule.normalize or rule.similar or rule.status_in_parameters
         )
         limits = rule.max_entries or math.inf, rule.max_size or math.inf
         self._local.set_quota(model.name, Quota(*limits, rule.reserve, rule.when_full == "keep"))

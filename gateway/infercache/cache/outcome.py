@@ -27,7 +27,7 @@ class Outcome:
     @property
     def is_exact(self) -> bool:
         """Whether the answer may be stored as the request's own."""
-        return self.status is not Status.STALE and "normalize" not in self.via
+        return self.status not in (Status.STALE, Status.SIMILAR) and "normalize" not in self.via
 
 
 @lru_cache(maxsize=4096)
@@ -78,4 +78,9 @@ def relabelled(answer: Answer, *, via: str = "", reason: Reason | None = None) -
     answer.outcome = outcome(old.status, old.reason or reason, old.tier, old.age, vias)
     others = tuple(header for header in answer.trailers if header not in old.trailers)
     answer.trailers = others + answer.outcome.trailers
+    return answer
+
+
+def with_distance(answer: Answer, distance: float) -> Answer:
+    answer.trailers += ((_OURS + b"distance", b"%.6g" % distance),)
     return answer

@@ -1,6 +1,7 @@
 """The path of one ModelInfer call through the cache."""
 
 from collections.abc import Callable, Coroutine
+from functools import partial
 from time import perf_counter_ns
 from typing import Any
 
@@ -36,6 +37,7 @@ class Cache:
         self._clock = clock
         self.lookup = Lookup(tiers, filler, verifier, clock)
         self.bypass = Bypass(self.lookup, filler, clock)
+        self.try_similar: Callable[[Query, Callable[[], Pending]], Pending] | None = None
         self._header_watch = HeaderWatch()
 
     def answer(
@@ -72,6 +74,8 @@ class Cache:
         if found is None or not is_fresh(found.entry, query.model, query.call.head.control, now):
             counts.misses += 1
             counts.miss_ns += perf_counter_ns() - started
+            if query.model.rule.similar and self.try_similar:
+                return await self.try_similar(query, partial(self._miss, query, found))
             return await self._miss(query, found)
         counts.hits += 1
         counts.hit_ns += perf_counter_ns() - started

@@ -81,6 +81,8 @@ def _misfit(model: Model) -> str:
         return "is unbatched (its max_batch_size is 0), so it has no rows; remove `rows`"
     if rule.steps and not facts.steps:
         return "is not a Triton ensemble, so it has no steps; remove `steps`"
+    if inputs and rule.similar and (name := rule.similar.input) not in inputs:
+        return f"has no input {name!r} to compare; {suggest(name, inputs)}"
     if inputs and rule.normalize and (unknown := rule.normalize.inputs - inputs):
         return f"has no input {min(unknown)!r} to normalize; {suggest(min(unknown), inputs)}"
     return ""

@@ -19,7 +19,7 @@ from pydantic import (
 from infercache.config.caches import MIB, CacheSettings, TierName
 from infercache.config.errors import suggest
 from infercache.config.prefixes import Prefixes
-from infercache.config.reuse import Normalize
+from infercache.config.reuse import Normalize, Similar, Tolerance
 from infercache.config.section import Section
 from infercache.config.units import (
     Address,
@@ -99,13 +99,6 @@ class UpstreamSettings(Section):
     metadata_files: dict[MetadataKey, Path] = Field(default_factory=dict)
 
 
-class Tolerance(Section):
-    """What is not set depends on the datatype."""
-
-    rtol: float | None = Field(default=None, ge=0)
-    atol: float | None = Field(default=None, ge=0)
-
-
 class Rule(Section):
     """How the models that `match` are treated. Durations are seconds; `never` is infinity."""
 
@@ -128,6 +121,7 @@ class Rule(Section):
     rows: bool = False
     steps: bool = False
     normalize: Normalize | None = None
+    similar: Similar | None = None
     prefixes: Prefixes | None = None
 
     @model_validator(mode="after")
@@ -196,7 +190,7 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _caches_suit_the_rules(self) -> Self:
-        self.caches.tiers_in_use(self.tiers)
+        tiers = self.caches.tiers_in_use(self.tiers)
         local = self.caches.local
         size = local.min_size if local.size == "auto" else local.size
         if (reserved := sum(rule.reserve for rule in self.models)) > size:
@@ -205,6 +199,10 @@ class Settings(Section):
                 f"has {format_size(size)}; lower them, or raise caches.local.size"
             )
         for index, rule in enumerate(self.models):
+            if rule.similar and "local" not in tiers:
+                raise ValueError(
+                    f"models[{index}].similar: it needs the local tier; add it to tiers"
+                )
             ttl = rule.ttl if "ttl" in rule.model_fields_set else self.ttl
             if rule.max_ttl is not None and rule.max_ttl < ttl:
                 raise ValueError(f"models[{index}].max_ttl: it is shorter than the ttl; raise it")

@@ -8,8 +8,10 @@ from infercache.cache.models import Models
 from infercache.cache.outcome import Answer, relabelled
 from infercache.cache.path import Cache, Pending
 from infercache.cache.verify import Verifier
+from infercache.reuse.embedding import Embedding
 from infercache.reuse.normalize import normalized
 from infercache.reuse.rows import Rows
+from infercache.reuse.similar import Similarity
 from infercache.reuse.steps import Steps
 from infercache.telemetry.outcomes import Reason
 from infercache.wire.call import Call
@@ -31,7 +33,9 @@ class Reuse:
         self._cache = cache
         self._local = tiers.local
         self._reader = RequestReader()
-        self._rows = Rows(cache, tiers, filler, verifier, clock)
+        self.similarity = Similarity(tiers.local, Embedding(models, self._embed), clock)
+        cache.try_similar = self.similarity.on_miss
+        self._rows = Rows(cache, tiers, filler, verifier, self.similarity, clock)
         self._steps = Steps(models, lambda *step: self.answer(*step, as_step=True))
 
     def answer(
@@ -47,10 +51,17 @@ class Reuse:
             or self._is_pinned(call, request, model)
         ):
             return self._cache.answer(call, request, model)
-        if model.rule.normalize and (message := normalized(request, model.rule.normalize)):
+        how = None if call.head.control.exact else model.rule.normalize
+        if how and (message := normalized(request, how)):
             answer = self._split(call, self._reader.read(message), model, by_steps)
             return _then(answer, via="normalize")
         return self._split(call, request, model, by_steps)
+
+    def _embed(self, call: Call, request: Request, model: Model) -> Answer | Pending:
+        """A model that embeds is not itself looked up by similarity, which could go in circles."""
+        if model.rule.similar:
+            return self._cache.bypass.answer(call, request, model, Reason.NOT_ENABLED)
+        return self.answer(call, request, model)
 
     def _split(
         self, call: Call, request: Request, model: Model, by_steps: bool

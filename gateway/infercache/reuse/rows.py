@@ -9,11 +9,12 @@ from infercache.cache.bypass import forward
 from infercache.cache.fill import Fill, Filler
 from infercache.cache.freshness import is_fresh
 from infercache.cache.model import Model, Scope
-from infercache.cache.outcome import NOT_CACHED, Answer, labelled, outcome
+from infercache.cache.outcome import NOT_CACHED, Answer, labelled, outcome, with_distance
 from infercache.cache.path import Cache, Pending
 from infercache.cache.query import Query
 from infercache.cache.verify import Verifier
 from infercache.reuse.row_check import RowCheck
+from infercache.reuse.similar import Probe, Similarity
 from infercache.telemetry.outcomes import Reason, Status
 from infercache.wire.call import Call
 from infercache.wire.request import Request, RequestReader
@@ -41,6 +42,8 @@ class Assembly:
     tier: str = LOCAL
     fetched: dict[bytes, bytes] = field(default_factory=dict)
     reason: Reason | None = None
+    distance: float | None = None
+    """The farthest of the rows that were answered by a neighbour, if any was."""
 
     def missing(self) -> dict[bytes, int]:
         """Each distinct row that is still wanted, with its first place in the batch."""
@@ -49,6 +52,10 @@ class Assembly:
             if key not in self.hits and key not in self.fetched:
                 places.setdefault(key, index)
         return places
+
+    def queries(self) -> list[Query]:
+        """One for each missing row."""
+        return [self.query(key, self.batch.row(index)) for key, index in self.missing().items()]
 
     def query(self, key: bytes, request: Request) -> Query:
         return Query(self.call, request, self.model, self.scope, key)
@@ -61,12 +68,14 @@ class Rows:
         tiers: Tiers,
         filler: Filler,
         verifier: Verifier,
+        similarity: Similarity,
         clock: Callable[[], float],
     ) -> None:
         self._cache = cache
         self._tiers = tiers
         self._filler = filler
         self._verifier = verifier
+        self._similarity = similarity
         self._clock = clock
         self._reader = RequestReader()
         self._check = RowCheck(self._reader)
@@ -103,7 +112,15 @@ class Rows:
             return answer
         rows.scope.counts.misses += 1
         rows.scope.counts.miss_ns += perf_counter_ns() - started
-        if rows.call.head.control.only_if_cached:
+        probes = await self._from_neighbours(rows) if rows.model.rule.similar else []
+        try:
+            return await self._fetch_the_rest(rows)
+        finally:
+            for probe in probes:
+                self._similarity.learn(probe)
+
+    async def _fetch_the_rest(self, rows: Assembly) -> Answer:
+        if rows.call.head.control.only_if_cached and rows.missing():
             return labelled(NOT_CACHED, outcome(Status.MISS, Reason.ONLY_IF_CACHED))
         # Another's batch can fail for a row that is not ours, so the second round joins none.
         for may_join in (not rows.call.head.control.no_cache, False):
@@ -115,11 +132,21 @@ class Rows:
 
     async def _from_slow_tiers(self, rows: Assembly) -> None:
         """The lookups start in one turn of the loop, and so reach each tier as one batch."""
-        queries = [rows.query(key, rows.batch.row(index)) for key, index in rows.missing().items()]
-        for found in await asyncio.gather(*map(self._cache.lookup.find, queries)):
+        for found in await asyncio.gather(*map(self._cache.lookup.find, rows.queries())):
             if found and is_fresh(found.entry, rows.model, rows.call.head.control, self._clock()):
                 rows.hits[found.entry.key] = found.entry
                 rows.tier = rows.tier if found.tier == LOCAL else found.tier
+
+    async def _from_neighbours(self, rows: Assembly) -> list[Probe]:
+        """Returns the probes of the rows that must still be fetched."""
+        probes = list(
+            filter(None, await asyncio.gather(*map(self._similarity.probe, rows.queries())))
+        )
+        for probe in probes:
+            if probe.serve and probe.neighbour:
+                rows.hits[probe.query.key] = probe.neighbour
+                rows.distance = max(rows.distance or 0.0, probe.distance)
+        return [probe for probe in probes if not probe.serve]
 
     async def _from_upstream(self, rows: Assembly, may_join: bool) -> Answer | None:
         """Returns an answer only if the call must end with it."""
@@ -188,7 +215,9 @@ class Rows:
         if hit_since is not None:
             counts.hits += 1
             counts.hit_ns += perf_counter_ns() - hit_since
-        if now >= rows.model.verify_at or created < rows.model.oldest_hit:
+        if rows.distance is None and (
+            now >= rows.model.verify_at or created < rows.model.oldest_hit
+        ):
             assembled = Entry(b"", rows.model.name, b"", body, created, now, now, 0.0)
             self._verifier.note_hit(rows.query(b"".join(rows.keys[:4]), request), assembled, now)
         hit = sum(key in hits for key in rows.keys) if fetched else len(rows.keys)
@@ -201,10 +230,14 @@ class Rows:
         counts.rows += size
         counts.rows_hit += hit
         rows.scope.counts.seconds_saved += hit * rows.model.cost
-        if hit == size:
+        if rows.distance is not None:
+            what = outcome(Status.SIMILAR, rows.reason, "", None, _VIA)
+        elif hit == size:
             what = outcome(Status.HIT, None, rows.tier, age, _VIA)
         else:
-            what = outcome(Status.PARTIAL if hit else Status.MISS, rows.reason, "", None, _VIA)
+            what = outcome(
+                Status.PARTIAL if hit else Status.MISS, rows.reason, "", age if hit else None, _VIA
+            )
         answer = labelled(reply, what)
         answer.trailers += ((b"infercache-rows-hit", b"%d" % hit),)
-        return answer
+        return answer if rows.distance is None else with_distance(answer, rows.distance)

@@ -96,11 +96,12 @@ def _combined(outcomes: Sequence[Outcome]) -> Outcome:
     """The loosest that any step was answered."""
     statuses = {each.status for each in outcomes}
     via = tuple(sorted({"steps", *(name for each in outcomes for name in each.via)}))
-    for loose in (Status.STALE,):
+    for loose in (Status.SIMILAR, Status.STALE):
         if loose in statuses:
             return outcome(loose, None, "", None, via)
     if statuses == {Status.HIT}:
         oldest = max(outcomes, key=lambda each: each.age or 0)
         return outcome(Status.HIT, None, oldest.tier, oldest.age, via)
     some_hit = statuses & {Status.HIT, Status.PARTIAL}
-    return outcome(Status.PARTIAL if some_hit else Status.MISS, None, "", None, via)
+    age = max((each.age for each in outcomes if each.age is not None), default=None)
+    return outcome(Status.PARTIAL if some_hit else Status.MISS, None, "", age, via)

@@ -36,6 +36,18 @@ class ShadowCounts:
 
 
 @dataclass(slots=True)
+class SimilarCounts:
+    """By request, or under `rows` by row."""
+
+    lookups: int = 0
+    unusable: int = 0
+    served: int = 0
+    audits: int = 0
+    audits_differed: int = 0
+    threshold: float = 0.0
+
+
+@dataclass(slots=True)
 class ModelCounts:
     calls: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
     """By `label_of` their status and reason."""
@@ -46,6 +58,7 @@ class ModelCounts:
     rows_hit: int = 0
     rotations: Counter[str] = field(default_factory=Counter)
     verifications: Counter[str] = field(default_factory=Counter)
+    similar: SimilarCounts = field(default_factory=SimilarCounts)
     shadow: ShadowCounts = field(default_factory=ShadowCounts)
 
     @property

@@ -11,6 +11,7 @@ class Status(StrEnum):
     BYPASS = "bypass"
     STALE = "stale"
     PARTIAL = "partial"
+    SIMILAR = "similar"
 
 
 class Reason(StrEnum):

@@ -13,6 +13,7 @@ class CacheControl:
     no_cache: bool = False
     bypass: Reason | None = None
     only_if_cached: bool = False
+    exact: bool = False
     max_age: float = math.inf
     """Under `no-cache`, no age is young enough."""
 
@@ -30,6 +31,7 @@ def parse_cache_control(value: bytes) -> CacheControl:
     return CacheControl(
         no_cache=no_cache,
         bypass=Reason.NO_STORE if b"no-store" in names else None,
+        exact=b"exact" in names,
         only_if_cached=b"only-if-cached" in names,
         max_age=-math.inf if no_cache else max_age,
     )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from infercache.config.settings import Tolerance
+from infercache.config.reuse import Tolerance
 from infercache.wire.tensors import raw_from_typed, to_array
 from infercache_protos import inference
 
@@ -21,7 +21,7 @@ def same_answer(first: bytes, second: bytes, tolerance: Tolerance) -> bool:
     if first == second:
         return True
     one, other = (inference.ModelInferResponse.FromString(body) for body in (first, second))
-    outputs, others = _outputs_by_name(one), _outputs_by_name(other)
+    outputs, others = outputs_by_name(one), outputs_by_name(other)
     return (
         one.parameters == other.parameters
         and outputs.keys() == others.keys()
@@ -29,7 +29,27 @@ def same_answer(first: bytes, second: bytes, tolerance: Tolerance) -> bool:
     )
 
 
-def _outputs_by_name(reply: inference.ModelInferResponse) -> dict[str, tuple[_Output, bytes]]:
+def same_argmax(first: bytes, second: bytes) -> bool:
+    """Whether float outputs peak alike along their last axis, and the others are equal."""
+
+    def peaks(body: bytes) -> object:
+        outputs = outputs_by_name(inference.ModelInferResponse.FromString(body))
+        found = {}
+        for name, (output, data) in outputs.items():
+            if output.datatype in _DEFAULT_TOLERANCES and output.shape and output.shape[-1] > 1:
+                data = (
+                    to_array(output.datatype, data)
+                    .reshape(-1, output.shape[-1])
+                    .argmax(1)
+                    .tobytes()
+                )
+            found[name] = (output.datatype, tuple(output.shape), data)
+        return found
+
+    return first == second or peaks(first) == peaks(second)
+
+
+def outputs_by_name(reply: inference.ModelInferResponse) -> dict[str, tuple[_Output, bytes]]:
     raw = reply.raw_output_contents
     return {
         output.name: (

@@ -1,0 +1,87 @@
+"""Gets the vector of a request: its own input, or what a cheaper model makes of that input."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from infercache.cache.model import Model
+from infercache.cache.models import Models
+from infercache.cache.outcome import Answer
+from infercache.cache.path import Pending
+from infercache.cache.query import Query
+from infercache.config.reuse import Similar
+from infercache.wire.call import Call
+from infercache.wire.compare import outputs_by_name
+from infercache.wire.request import Request, RequestReader
+from infercache.wire.response import inspect_reply
+from infercache.wire.tensors import DATATYPES, element_count, raw_if_lossless, to_array
+from infercache_protos import inference
+
+Vector = NDArray[np.float32]
+
+_MAX_DIMENSIONS = 1 << 16
+_LARGEST_NORM = 1e18
+"""Its square must fit a float."""
+
+
+class Embedding:
+    def __init__(
+        self, models: Models, answer: Callable[[Call, Request, Model], Answer | Pending]
+    ) -> None:
+        self._models = models
+        self._answer = answer
+        self._reader = RequestReader()
+
+    async def of(self, query: Query, how: Similar, index: int) -> tuple[Vector, bytes] | None:
+        """The vector of the input at `index`, and what names the space that it is in."""
+        request = query.request
+        tensor = request.envelope.parsed.inputs[index]
+        if how.embed_with is None:
+            raw = request.tensors[index] if request.tensors else raw_if_lossless(tensor)
+            vector = _usable(tensor.datatype, element_count(tensor.shape), raw)
+            return None if vector is None else (vector, b"")
+        model = await self._models.look_up(how.embed_with)
+        scope = model.scope_for("")
+        if model.facts is None or model.facts.obstacle:
+            return None
+        space = model.facts.fingerprint + (scope.keyspace.digest if scope else b"")
+        pending = self._answer(query.call, self._request_to(model, request, how, index), model)
+        answer = pending if isinstance(pending, Answer) else await pending
+        if answer.code or inspect_reply(answer.body, None)[1]:
+            return None
+        outputs = outputs_by_name(inference.ModelInferResponse.FromString(answer.body))
+        name = how.embed_output or next(iter(outputs))
+        if name not in outputs or (not how.embed_output and len(outputs) > 1):
+            return None
+        output, data = outputs[name]
+        vector = _usable(output.datatype, element_count(output.shape), data)
+        return None if vector is None else (vector, space + len(vector).to_bytes(4))
+
+    def _request_to(self, model: Model, request: Request, how: Similar, index: int) -> Request:
+        """Unless told, the input keeps its name, or takes that of the model's only input."""
+        config = model.facts.config if model.facts else None
+        only = config.input[0].name if config and len(config.input) == 1 else None
+        asking = inference.ModelInferRequest(
+            model_name=model.name, inputs=[request.envelope.parsed.inputs[index]]
+        )
+        asking.inputs[0].name = how.embed_input or only or how.input
+        if request.tensors:
+            asking.raw_input_contents.append(bytes(request.tensors[index]))
+        return self._reader.read(asking.SerializeToString())
+
+
+def _usable(datatype: str, count: int | None, raw: bytes | memoryview | None) -> Vector | None:
+    """None for one that is not numbers, is the wrong size, is all zeros or is not finite."""
+    width = DATATYPES[datatype].width if datatype in DATATYPES else 0
+    if (
+        raw is None
+        or not width
+        or not count
+        or count > _MAX_DIMENSIONS
+        or len(raw) != count * width
+    ):
+        return None
+    with np.errstate(all="ignore"):
+        vector = to_array(datatype, raw).astype(np.float32)
+        return vector if 1 / _LARGEST_NORM < np.linalg.norm(vector) < _LARGEST_NORM else None
