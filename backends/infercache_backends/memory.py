@@ -4,6 +4,7 @@ It is synchronous and belongs to one thread. No call walks the whole store.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from math import inf
 
 from sortedcontainers import SortedList
@@ -173,7 +174,7 @@ class MemoryStore:
         """Its entry is offered to the store again, as any other would be."""
         self.pinned.discard(key)
         if (entry := self.peek(key, now)) is not None:
-            self.put(entry, now)
+            self.put(replace(entry, attached=0), now)
 
     def set_quota(self, group: str, quota: Quota) -> None:
         """Giving a group its first quota, or taking it away, retires its entries."""

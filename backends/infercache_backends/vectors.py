@@ -1,23 +1,23 @@
-"""Nearest neighbours within partitions, on usearch. It works on one thread of its own."""
+"""Nearest neighbours by key, within partitions. The work is done on one thread of its own."""
 
 import asyncio
+import contextlib
 import itertools
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-from usearch.index import Index
+from infercache_backends.vector_index import Vector, VectorIndex
 
-Vector = NDArray[np.float32]
-
-VECTOR_OVERHEAD = 600
-"""Resident bytes that a vector takes beside its elements: its links, and our tables."""
-PARTITION_OVERHEAD = 64 << 10
+VECTOR_OVERHEAD = 1000
+"""Resident bytes a vector takes beside its elements; `loadtest.index_turnover` measures it."""
+PARTITION_OVERHEAD = 1500
 _MAX_PARTITIONS = 4096
 _MAX_BACKLOG = 512
-_METRICS = {"cosine": "cos", "l2": "l2sq"}
+
+_Result = TypeVar("_Result")
 
 
 class Neighbour(NamedTuple):
@@ -27,15 +27,18 @@ class Neighbour(NamedTuple):
 
 @dataclass(slots=True)
 class _Partition:
-    metric: str
     dimensions: int
-    keys: dict[int, bytes] = field(default_factory=dict)
-    index: Any = None
+    index: VectorIndex
     """Only the thread touches it."""
+    keys: dict[int, bytes] = field(default_factory=dict)
+    """By label. Only the loop changes it."""
+    removed: deque[int] = field(default_factory=deque)
+    """Labels that the thread has yet to take out of the index."""
+    compacting: bool = False
 
 
 class Vectors:
-    """When the thread falls behind, searches find nothing and vectors are not added."""
+    """When the thread falls behind, searches find nothing and there is no room for vectors."""
 
     def __init__(self) -> None:
         self._partitions: dict[bytes, _Partition] = {}
@@ -60,18 +63,23 @@ class Vectors:
         part = self._partitions.get(partition)
         if part is None or part.dimensions != len(vector) or not self.has_room(partition):
             return None
-        found = await asyncio.shield(asyncio.wrap_future(self._submit(_search, part, vector)))
+        # Shielded, because work that was cancelled would never be counted as done.
+        search = self._submit(lambda: part.index.nearest(vector))
+        found = await asyncio.shield(asyncio.wrap_future(search))
         if found is None or found[0] not in part.keys:  # it was removed meanwhile
             return None
         return Neighbour(part.keys[found[0]], found[1])
 
     def add(self, partition: bytes, metric: str, key: bytes, vector: Vector) -> None:
         self.remove(key)
-        part = self._partitions.setdefault(partition, _Partition(metric, len(vector)))
+        if (part := self._partitions.get(partition)) is None:
+            part = _Partition(len(vector), VectorIndex(metric, len(vector)))
+            self._partitions[partition] = part
         if part.dimensions == len(vector):
             label = next(self._labels)
             part.keys[label], self._places[key] = key, (partition, label)
-            self._submit(_add, part, label, vector)
+            # Removals are done in bulk, so this label's can overtake its addition.
+            self._submit(lambda: part.index.add(label, vector) if label in part.keys else None)
 
     def remove(self, key: bytes) -> None:
         if (place := self._places.pop(key, None)) is None:
@@ -79,38 +87,40 @@ class Vectors:
         partition, label = place
         part = self._partitions[partition]
         del part.keys[label]
-        if part.keys:
-            self._submit(_remove, part, label)
-        else:
+        if not part.keys:
             del self._partitions[partition]
+            return
+        part.removed.append(label)
+        if len(part.removed) == 1:
+            self._submit(lambda: self._take_out(part))
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
 
-    def _submit(self, work: Any, *arguments: object) -> Any:
-        def run() -> Any:
+    def _take_out(self, part: _Partition) -> None:
+        while part.removed:
+            part.index.remove(part.removed.popleft())
+        if not part.compacting:
+            self._compact(part)
+
+    def _compact(self, part: _Partition) -> None:
+        """Each step goes to the back of the queue, so that searches go on meanwhile."""
+        part.compacting = bool(part.keys) and part.index.compact()
+        if part.compacting:
+            with contextlib.suppress(RuntimeError):  # closed
+                self._thread.submit(self._compact, part)
+
+    def _submit(self, work: Callable[[], _Result]) -> Future[_Result | None]:
+        def run() -> _Result:
             try:
-                return work(*arguments)
+                return work()
             finally:
                 self._done += 1
 
         self._submitted += 1
-        return self._thread.submit(run)
-
-
-def _add(part: _Partition, label: int, vector: Vector) -> None:
-    if part.index is None:
-        part.index = Index(ndim=part.dimensions, metric=_METRICS[part.metric], dtype="f32")
-    part.index.add(label, vector, threads=1)
-
-
-def _remove(part: _Partition, label: int) -> None:
-    part.index.remove(label, threads=1)
-
-
-def _search(part: _Partition, vector: Vector) -> tuple[int, float] | None:
-    matches = part.index.search(vector, 1, threads=1)
-    if not len(matches):
-        return None
-    distance = max(0.0, float(matches.distances[0]))
-    return int(matches.keys[0]), distance**0.5 if part.metric == "l2" else distance
+        try:
+            return self._thread.submit(run)
+        except RuntimeError:  # closed, while calls and sweeps are still ending
+            nothing: Future[_Result | None] = Future()
+            nothing.set_result(None)
+            return nothing

@@ -1,6 +1,6 @@
 """Gets the vector of a request: its own input, or what a cheaper model makes of that input."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from infercache.cache.query import Query
 from infercache.config.reuse import Similar
 from infercache.wire.call import Call
 from infercache.wire.compare import outputs_by_name
+from infercache.wire.digest import length_prefixed
 from infercache.wire.request import Request, RequestReader
 from infercache.wire.response import inspect_reply
 from infercache.wire.tensors import DATATYPES, element_count, raw_if_lossless, to_array
@@ -39,7 +40,7 @@ class Embedding:
         tensor = request.envelope.parsed.inputs[index]
         if how.embed_with is None:
             raw = request.tensors[index] if request.tensors else raw_if_lossless(tensor)
-            vector = _usable(tensor.datatype, element_count(tensor.shape), raw)
+            vector = _usable(tensor.datatype, tensor.shape, raw)
             return None if vector is None else (vector, b"")
         model = await self._models.look_up(how.embed_with)
         scope = model.scope_for("")
@@ -50,13 +51,17 @@ class Embedding:
         answer = pending if isinstance(pending, Answer) else await pending
         if answer.code or inspect_reply(answer.body, None)[1]:
             return None
-        outputs = outputs_by_name(inference.ModelInferResponse.FromString(answer.body))
+        reply = inference.ModelInferResponse.FromString(answer.body)
+        outputs = outputs_by_name(reply)
         name = how.embed_output or next(iter(outputs))
         if name not in outputs or (not how.embed_output and len(outputs) > 1):
             return None
         output, data = outputs[name]
-        vector = _usable(output.datatype, element_count(output.shape), data)
-        return None if vector is None else (vector, space + len(vector).to_bytes(4))
+        vector = _usable(output.datatype, output.shape, data)
+        if vector is None:
+            return None
+        names = model.name, reply.model_version, how.embed_input or "", name, str(len(vector))
+        return vector, length_prefixed(space, *names)
 
     def _request_to(self, model: Model, request: Request, how: Similar, index: int) -> Request:
         """Unless told, the input keeps its name, or takes that of the model's only input."""
@@ -71,8 +76,11 @@ class Embedding:
         return self._reader.read(asking.SerializeToString())
 
 
-def _usable(datatype: str, count: int | None, raw: bytes | memoryview | None) -> Vector | None:
+def _usable(datatype: str, shape: Sequence[int], raw: bytes | memoryview | None) -> Vector | None:
     """None for one that is not numbers, is the wrong size, is all zeros or is not finite."""
+    if len(shape) > 1 and shape[0] > 1:
+        return None  # a batch: its other rows would hide one that is far away
+    count = element_count(shape)
     width = DATATYPES[datatype].width if datatype in DATATYPES else 0
     if (
         raw is None

@@ -30,6 +30,7 @@ class Reuse:
         verifier: Verifier,
         clock: Callable[[], float],
     ) -> None:
+        self._models = models
         self._cache = cache
         self._local = tiers.local
         self._reader = RequestReader()
@@ -58,8 +59,9 @@ class Reuse:
         return self._split(call, request, model, by_steps)
 
     def _embed(self, call: Call, request: Request, model: Model) -> Answer | Pending:
-        """A model that embeds is not itself looked up by similarity, which could go in circles."""
-        if model.rule.similar:
+        """Neither an embedder nor its steps are looked up by similarity: it could go in circles."""
+        known, steps = self._models.known, model.facts.steps if model.facts else ()
+        if model.rule.similar or any(name in known and known[name].rule.similar for name in steps):
             return self._cache.bypass.answer(call, request, model, Reason.NOT_ENABLED)
         return self.answer(call, request, model)
 

@@ -117,7 +117,8 @@ class Rows:
             return await self._fetch_the_rest(rows)
         finally:
             for probe in probes:
-                self._similarity.learn(probe)
+                if body := rows.fetched.get(probe.query.key):
+                    self._similarity.learn(probe, body)
 
     async def _fetch_the_rest(self, rows: Assembly) -> Answer:
         if rows.call.head.control.only_if_cached and rows.missing():

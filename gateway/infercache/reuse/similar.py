@@ -1,21 +1,24 @@
 """After an exact miss, answers with the nearest cached request's answer, if that is safe enough."""
 
+import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakKeyDictionary
 
-from infercache.cache.freshness import is_fresh
+from infercache.cache.freshness import is_fresh, is_outage
 from infercache.cache.model import Model
 from infercache.cache.outcome import Answer, from_entry, with_distance
 from infercache.cache.query import Query
 from infercache.config.reuse import Similar, Tolerance
 from infercache.reuse.embedding import Embedding, Vector
 from infercache.reuse.threshold import Threshold
-from infercache.telemetry.outcomes import Status
+from infercache.telemetry.outcomes import Reason, Status
 from infercache.wire.compare import same_answer, same_argmax
 from infercache.wire.key import derive_key
 from infercache.wire.request import Request, RequestReader
+from infercache.wire.response import inspect_reply
 from infercache_backends.entry import Entry
 from infercache_backends.memory import MemoryStore
 from infercache_backends.tiered import LOCAL
@@ -25,6 +28,9 @@ if TYPE_CHECKING:
     from infercache_backends.vectors import Vectors
 
 _EXACTLY = Tolerance(rtol=0, atol=0)
+_EMBED_SECONDS, _SEARCH_SECONDS = 5.0, 1.0
+
+_Result = TypeVar("_Result")
 
 
 @dataclass(slots=True)
@@ -71,8 +77,14 @@ class Similarity:
             )
             return with_distance(answer, probe.distance)
         answer = await fetch()
-        if probe:
-            self.learn(probe)
+        if probe is None or answer.outcome.status is Status.COALESCED:
+            return answer  # the caller whose request was sent learns from it
+        if not answer.code and answer.outcome.is_exact:
+            body, flaw = inspect_reply(answer.body, query.scope.version)
+            if body is not None and flaw is None:
+                self.learn(probe, body)
+        elif answer.outcome.reason is Reason.ERROR and not is_outage(answer):
+            self._judge(probe, None)
         return answer
 
     async def probe(self, query: Query) -> Probe | None:
@@ -83,7 +95,8 @@ class Similarity:
             counts.unusable += 1
             return None
         index = names.index(how.input)
-        if (embedded := await self._embedding.of(query, how, index)) is None:
+        embedded = await _in_time(query, _EMBED_SECONDS, self._embedding.of(query, how, index))
+        if embedded is None:
             counts.unusable += 1
             return None
         vector, space = embedded
@@ -92,7 +105,7 @@ class Similarity:
         )
         partition = others + space + how.metric.encode()
         probe = Probe(query, how, partition, vector, self._threshold(query, how, space))
-        nearest = await self._index().nearest(partition, vector)
+        nearest = await _in_time(query, _SEARCH_SECONDS, self._index().nearest(partition, vector))
         now, control = self._clock(), query.call.head.control
         entry = self._local.peek(nearest.key, now) if nearest and nearest.key != query.key else None
         counts.lookups += 1
@@ -102,24 +115,19 @@ class Similarity:
                 probe.serve, probe.audited = probe.threshold.decide(
                     nearest.distance, may_audit=not control.only_if_cached
                 )
+        counts.threshold = probe.threshold.distance
         if probe.serve and entry:
             self._local.get(entry.key, now)
             counts.served += 1
         return probe
 
-    def learn(self, probe: Probe) -> None:
-        """The exact answer, once stored, shows whether the neighbour was right, and is indexed."""
+    def learn(self, probe: Probe, body: bytes) -> None:
+        """The exact answer shows whether the neighbour was right. If stored, it is indexed."""
+        self._judge(probe, body)
         query, now = probe.query, self._clock()
         entry = self._local.peek(query.key, now)
-        if entry is None or entry.attached or entry.fresh_until <= now:
-            return  # an error; or a caller that shared the fill has been here first
-        if probe.neighbour is not None:
-            agreed = _agree(probe.how, query.model, probe.neighbour.body, entry.body)
-            probe.threshold.observe(probe.distance, agreed=agreed, audited=probe.audited)
-            counts = query.model.counts.similar
-            counts.audits += probe.audited
-            counts.audits_differed += probe.audited and not agreed
-            counts.threshold = probe.threshold.distance
+        if entry is None or entry.attached:
+            return
         vectors = self._index()
         if vectors.has_room(probe.partition):
             self._local.put(
@@ -129,6 +137,18 @@ class Similarity:
                 vectors.add(probe.partition, probe.how.metric, query.key, probe.vector)
             else:
                 self._local.put(entry, now)
+
+    def _judge(self, probe: Probe, body: bytes | None) -> None:
+        """`body` is None if the upstream refused the request, which no neighbour agrees with."""
+        model, neighbour = probe.query.model, probe.neighbour
+        if neighbour is None or not probe.query.is_current:
+            return
+        agreed = body is not None and _agree(probe.how, model, neighbour.body, body)
+        probe.threshold.observe(probe.distance, agreed=agreed, audited=probe.audited)
+        counts = model.counts.similar
+        counts.audits += probe.audited
+        counts.audits_differed += probe.audited and not agreed
+        counts.threshold = probe.threshold.distance
 
     def _index(self) -> "Vectors":
         if self._vectors is None:
@@ -147,7 +167,6 @@ class Similarity:
             for key in [k for k in known if k[0].startswith(digest) or not k[0].startswith(live)]:
                 del known[key]
             known[digest + space, how] = Threshold(how)
-            query.model.counts.similar.threshold = known[digest + space, how].distance
         return known[digest + space, how]
 
     def _without(self, request: Request, index: int) -> Request:
@@ -159,6 +178,16 @@ class Similarity:
         blanked.CopyFrom(request.envelope.parsed)
         blanked.inputs[index].ClearField("contents")
         return self._reader.read(blanked.SerializeToString())
+
+
+async def _in_time(query: Query, seconds: float, work: Awaitable[_Result]) -> _Result | None:
+    """An embedding or a search that hangs must leave the upstream time to answer."""
+    if (time_left := query.call.time_left()) is not None:
+        seconds = min(seconds, time_left / 3)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            return await work
+    return None
 
 
 def _agree(how: Similar, model: Model, one: bytes, other: bytes) -> bool:
