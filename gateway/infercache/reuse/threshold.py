@@ -3,6 +3,10 @@
 Every request with a neighbour is a record: its distance and, if it went upstream, whether the
 neighbour was wrong. Records are ranked by distance. Misses show the error beyond the threshold, and
 audits within it, so a record that was not checked borrows the error rate of those around it.
+
+A threshold is safe if a strict confidence bound on the error within it meets the budget. That takes
+many checks, so a looser bound will do if a curve through all the records strictly agrees: the many
+errors beyond a threshold expose a lucky run within it.
 """
 
 import math
@@ -13,15 +17,20 @@ from numpy.typing import NDArray
 
 from infercache.config.reuse import Similar
 
-_Z = 1.96
-"""One-sided 97.5% confidence."""
+Floats = NDArray[np.float64]
+
+_STRICT_Z, _LOOSE_Z = 3.5, 1.28
+"""Standard errors. The strict one is large because many thresholds are tried, many times."""
 _RECORDS = 16384
-_REFIT_EVERY = 32
+_MIN_REFIT_GAP, _MAX_REFIT_GAP = 32, 128
+_NEWTON_STEPS = 10
+_RIDGE = 0.1 * np.eye(2)
+"""Keeps the curve finite when no record is wrong, or when distance tells them apart exactly."""
 _STRATUM = 16
 """Checked records that share one error rate."""
 _MIN_AUDIT_SHARE, _MAX_AUDIT_SHARE = 0.05, 0.6
 _NEAREST_AUDITED = 0.3
-_WRONG_ANSWERS_AUDITED = 8.0
+_WRONG_ANSWERS_AUDITED = 6.0
 """At the full budget, about this many audits should differ among the records."""
 _DRIFT_RATIO = 4.0
 _DRIFT_EVIDENCE = 6.0
@@ -61,6 +70,7 @@ class Threshold:
 
     def _forget(self) -> None:
         self._count = 0
+        self._refit_at = _MIN_REFIT_GAP
         self._drift = 0.0
         is_fixed = self._budget is None
         self.distance = self._ceiling if is_fixed else 0.0
@@ -76,41 +86,64 @@ class Threshold:
     def _record(self, distance: float, wrong: float) -> None:
         if self._budget is None:
             return
-        self._distances[self._count % _RECORDS], self._wrong[self._count % _RECORDS] = (
-            distance,
-            wrong,
-        )
+        at = self._count % _RECORDS
+        self._distances[at], self._wrong[at] = distance, wrong
         self._count += 1
-        if not self._count % _REFIT_EVERY:
+        if self._count == self._refit_at:
+            self._refit_at += min(_MAX_REFIT_GAP, max(_MIN_REFIT_GAP, self._count // 32))
             self._refit(self._budget)
 
     def _refit(self, budget: float) -> None:
-        size = min(self._count, _RECORDS)
-        order = np.argsort(self._distances[:size], kind="stable")
+        self.distance, self._audit_share = 0.0, _MAX_AUDIT_SHARE
+        order = np.argsort(self._distances[: self._count])
         distances, wrong = self._distances[order], self._wrong[order]
-        ends, bounds = _error_bounds(wrong)
-        # A threshold cannot fall between records at one distance.
-        apart = distances[ends - 1] < distances[np.minimum(ends, size - 1)]
-        safe = np.flatnonzero((bounds <= budget) & (apart | (ends == size)))
-        if not len(safe):
-            self.distance, self._audit_share = 0.0, _MAX_AUDIT_SHARE
+        checked = np.flatnonzero(~np.isnan(wrong))
+        strata = checked[: len(checked) // _STRATUM * _STRATUM].reshape(-1, _STRATUM)
+        if not len(strata):
             return
-        served = ends[safe[-1]]
-        self.distance = min(self._ceiling, max(float(distances[served - 1]), math.ulp(0)))
-        wanted = _WRONG_ANSWERS_AUDITED / budget / served
-        self._audit_share = min(_MAX_AUDIT_SHARE, max(_MIN_AUDIT_SHARE, wanted))
+        ends = strata[:, -1] + 1
+        edges, middles = distances[ends - 1], distances[strata[:, _STRATUM // 2]]
+        sizes = np.diff(ends, prepend=0).astype(float)
+        safe = _error_bounds(wrong[strata].mean(axis=1), sizes, middles) <= budget
+        # A threshold cannot fall between strata at one distance.
+        safe[:-1] &= edges[:-1] < edges[1:]
+        # What lies beyond the ceiling is never served, so it cannot make up for what is.
+        safe &= edges <= edges[edges >= self._ceiling].min(initial=math.inf)
+        if safe.any():
+            last = np.flatnonzero(safe)[-1]
+            self.distance = min(self._ceiling, max(float(edges[last]), math.ulp(0)))
+            wanted = _WRONG_ANSWERS_AUDITED / budget / int(ends[last])
+            self._audit_share = min(_MAX_AUDIT_SHARE, max(_MIN_AUDIT_SHARE, wanted))
 
 
-def _error_bounds(wrong: NDArray[np.float64]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """For each stratum, where it ends, and a bound on the error of all records up to there."""
-    checked = np.flatnonzero(~np.isnan(wrong))
-    strata = len(checked) // _STRATUM
-    grouped = checked[: strata * _STRATUM].reshape(strata, _STRATUM)
-    ends = grouped[:, -1] + 1
-    sizes = np.diff(ends, prepend=0)
-    rate = np.cumsum(wrong[grouped].mean(axis=1) * sizes) / ends
-    effective = ends.astype(float) ** 2 / np.cumsum(sizes.astype(float) ** 2 / _STRATUM)
-    # Wilson's bound, with the number of checks that the uneven sample is worth.
-    spread = _Z**2 / effective
-    upper = (rate + spread / 2 + np.sqrt(spread * rate * (1 - rate) + spread**2 / 4)) / (1 + spread)
-    return ends, upper
+def _error_bounds(rates: Floats, sizes: Floats, distances: Floats) -> Floats:
+    """For each stratum, a bound on the error of all records up to its end."""
+    served = np.cumsum(sizes)
+    rate = np.cumsum(rates * sizes) / served
+    checks = served**2 / np.cumsum(sizes**2 / _STRATUM)  # what the uneven sample is worth
+    return np.minimum(
+        _wilson_bound(rate, checks, _STRICT_Z),
+        np.maximum(_wilson_bound(rate, checks, _LOOSE_Z), _curve_bound(rates, sizes, distances)),
+    )
+
+
+def _wilson_bound(rate: Floats, checks: Floats, z: float) -> Floats:
+    spread = z**2 / checks
+    margin = np.sqrt(spread * rate * (1 - rate) + spread**2 / 4)
+    return (rate + spread / 2 + margin) / (1 + spread)
+
+
+def _curve_bound(rates: Floats, sizes: Floats, distances: Floats) -> Floats:
+    """By logistic regression on log distance. It allows for chance among the answers served too."""
+    logs = np.log(distances + distances[len(distances) // 2] / 100 + 1e-30)
+    features = np.column_stack([np.ones_like(logs), (logs - logs.mean()) / (logs.std() + 1e-6)])
+    weights = np.zeros(2)
+    for _ in range(_NEWTON_STEPS):
+        fitted = (1 + np.tanh(features @ weights / 2)) / 2
+        slopes = features.T * fitted * (1 - fitted)
+        covariance = np.linalg.inv(_STRATUM * slopes @ features + _RIDGE)
+        weights += covariance @ (_STRATUM * (rates - fitted) @ features - _RIDGE @ weights)
+    errors, gradients = np.cumsum(fitted * sizes), np.cumsum(slopes * sizes, axis=1)
+    variance = (covariance @ gradients * gradients).sum(axis=0) + errors
+    bounds: Floats = (errors + _STRICT_Z * np.sqrt(variance)) / np.cumsum(sizes)
+    return bounds
