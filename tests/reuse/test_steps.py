@@ -154,9 +154,10 @@ async def test_what_cannot_be_reproduced_goes_whole(triton, mode):
         for asked in unsupported:
             result = await checked(triton, harness, asked)
             assert mode == "top" or result.reason == "steps-unsupported"
-        for name in ("e_chain", "e_diamond", "e_nested"):
-            result = await checked(triton, harness, request(name, parameters={"fail": "left"}))
-            assert "left is broken" in result.details
+        # Never one of two parallel steps: Triton 2.51 can crash on that, with no gateway at all.
+        for name, failing in (("e_chain", "left"), ("e_diamond", "join"), ("e_nested", "join")):
+            result = await checked(triton, harness, request(name, parameters={"fail": failing}))
+            assert f"{failing} is broken" in result.details
             assert result.reason == ("error" if mode == "top" else "step-failed")
 
 
