@@ -7,7 +7,7 @@ COPY gateway gateway
 COPY backends backends
 COPY protos protos
 RUN python -m venv --without-pip /opt/infercache \
- && python -m pip --python /opt/infercache/bin/python install --no-cache-dir .
+ && python -m pip --python /opt/infercache/bin/python install --no-cache-dir '.[similar]'
 
 FROM python:3.12-slim
 COPY --from=build /opt/infercache /opt/infercache

@@ -65,7 +65,7 @@ class VectorIndex:
             if self._graph is None or len(self._graph) >= self._peak * _LEAST_FULL:
                 return False
             self._old_graph, self._graph = self._graph, None
-            self._to_move = np.array(self._old_graph.keys).tolist() if len(self._old_graph) else []
+            self._to_move = self._old_graph.keys[:].tolist()
         for _ in range(min(_MOVED_AT_ONCE, len(self._to_move))):
             if (label := self._to_move.pop()) in self._old_graph:
                 self.add(label, self._old_graph.get(label))

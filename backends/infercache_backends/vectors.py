@@ -11,9 +11,9 @@ from typing import NamedTuple, TypeVar
 
 from infercache_backends.vector_index import Vector, VectorIndex
 
-VECTOR_OVERHEAD = 1000
+VECTOR_OVERHEAD = 1100
 """Resident bytes a vector takes beside its elements; `loadtest.index_turnover` measures it."""
-PARTITION_OVERHEAD = 1500
+PARTITION_OVERHEAD = 1200
 _MAX_PARTITIONS = 4096
 _MAX_BACKLOG = 512
 

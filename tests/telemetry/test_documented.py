@@ -24,6 +24,8 @@ async def test_the_documented_metrics_are_those_of_a_scrape(tmp_path):
         harness.purge()
         harness.change_rule(cache="shadow")
         await harness.infer()
+        harness.change_rule(similar={"input": "x", "max_error": 0.02})
+        await harness.infer(control="no-cache")
         harness.change_rule(rows=True, prefixes={"input": "x", "keep": ["You are"]})
         assert [(await harness.infer()).status for _ in range(2)] == ["miss", "hit"]
         await until(lambda: harness.gateway.models.known["m"].keep_warm.steering.refreshes)

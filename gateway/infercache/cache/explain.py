@@ -23,6 +23,7 @@ _BY_STEPS = (
     "the call runs by steps, each through the cache under its own rule, so it can still be a hit "
     "or partial; explain a step's request to see that step"
 )
+_SIMILAR = "The call may still be answered as `similar`, if a cached request is near enough"
 _MAX_ROWS = 16384
 
 
@@ -56,6 +57,9 @@ async def explain(
     found = await judge(head, normal or request, model, scope, tiers, now)
     if by_steps and found.status is Status.MISS and not found.reason:
         found = replace(found, text=f"no fresh answer is stored whole; {_BY_STEPS}")
+    may_be_similar = model.rule.similar and not (head.control.exact or head.control.no_cache)
+    if may_be_similar and found.status in (Status.MISS, Status.PARTIAL):
+        found = replace(found, text=f"{found.text}. {_SIMILAR}")
     return replace(found, text=f"once its inputs are normalised, {found.text}") if normal else found
 
 

@@ -3,7 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
-from infercache.telemetry.counters import Counters, LookupCounts, ModelCounts, ShadowCounts
+from infercache.telemetry.counters import (
+    Counters,
+    LookupCounts,
+    ModelCounts,
+    ShadowCounts,
+    SimilarCounts,
+)
 from infercache.telemetry.durations import Durations
 from infercache.telemetry.metrics import Metrics, Reading
 from infercache.telemetry.outcomes import split_label
@@ -56,6 +62,30 @@ def publish_upstream_metrics(metrics: Metrics, catalogs: Mapping[str, Catalog]) 
             for name, catalog in catalogs.items()
             for state, reachable in (("reachable", True), ("unreachable", False))
         ],
+    )
+
+
+def _publish_similar_metrics(metrics: Metrics, counters: Counters) -> None:
+    def each(part: Callable[[SimilarCounts], float]) -> Reading:
+        return lambda: [
+            (part(counts.similar), {"model": model})
+            for model, counts in counters.models.items()
+            if counts.similar.lookups or counts.similar.unusable
+        ]
+
+    readings: dict[str, tuple[str, Reading]] = {
+        "lookups": ("Exact misses whose neighbour was looked for", each(lambda c: c.lookups)),
+        "hits": ("Those of them that a neighbour answered", each(lambda c: c.served)),
+        "unusable": ("Exact misses that had no usable vector", each(lambda c: c.unusable)),
+        "audits": ("Would-be similar hits that went upstream", each(lambda c: c.audits)),
+        "audits_differed": ("Audits whose neighbour was wrong", each(lambda c: c.audits_differed)),
+    }
+    for name, (description, read) in readings.items():
+        metrics.counter(f"infercache_similar_{name}", description, read)
+    metrics.gauge(
+        "infercache_similar_threshold",
+        "The farthest distance at which a neighbour is served",
+        each(lambda c: c.threshold),
     )
 
 
@@ -134,6 +164,7 @@ def publish_cache_metrics(metrics: Metrics, counters: Counters, local: MemorySto
     }
     for name, (description, read) in readings.items():
         metrics.counter(f"infercache_{name}", description, read)
+    _publish_similar_metrics(metrics, counters)
     metrics.gauge(
         "infercache_model_entries",
         "Entries that each model has in the local cache",

@@ -56,6 +56,8 @@ def report_on(model: Model) -> ModelReport:
     elif misfit := _misfit(model):
         refused = names_exactly(model.rule)
         explanation = f"model {model.name!r} {misfit}" if refused else explanation or f"it {misfit}"
+    elif model.bypass is None:
+        explanation = _absent_embedder(model)
     return ModelReport(
         name=model.name,
         upstream=model.catalog.replicas.name,
@@ -86,6 +88,17 @@ def _misfit(model: Model) -> str:
     if inputs and rule.normalize and (unknown := rule.normalize.inputs - inputs):
         return f"has no input {min(unknown)!r} to normalize; {suggest(min(unknown), inputs)}"
     return ""
+
+
+def _absent_embedder(model: Model) -> str:
+    """It is no refusal: the embedder may load later. Only Triton lists all that it serves."""
+    name, catalog = model.rule.similar and model.rule.similar.embed_with, model.catalog
+    if not name or not catalog.is_triton or name in catalog.models:
+        return ""
+    return (
+        f"embed_with names {name!r}, which its upstream does not serve, so no answer is similar "
+        f"unless a rule finds it on another; {suggest(name, set(catalog.models))}"
+    )
 
 
 def log_verdict(model: Model) -> None:

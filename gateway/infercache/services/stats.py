@@ -1,6 +1,7 @@
 """Gathers the state of a gateway into one message."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 
 from infercache.cache.models import Models
 from infercache.telemetry.counters import Counters, ModelCounts
@@ -57,6 +58,8 @@ def _add_counts(row: admin.ModelStats, counts: ModelCounts) -> None:
     for cause, count in counts.rotations.items():
         row.rotations_by_cause[cause] = count
     row.seconds_saved = counts.seconds_saved
+    if counts.similar.lookups or counts.similar.unusable:
+        row.similar.CopyFrom(admin.SimilarStats(**asdict(counts.similar)))
     if (shadow := counts.shadow).lookups:
         row.shadow.lookups, row.shadow.hits = shadow.lookups, shadow.hits
         row.shadow.differed, row.shadow.seconds_saved = shadow.differed, shadow.seconds_saved

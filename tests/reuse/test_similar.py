@@ -1,0 +1,343 @@
+"""Answers by a near neighbour: what they never cross, and what they are never taken for."""
+
+import asyncio
+import contextlib
+import random
+import re
+import threading
+from functools import partial
+
+import grpc
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from infercache.cache.report import report_on
+from infercache.cli.main import main
+from infercache.config import reuse
+from infercache.reuse import similar
+from infercache.services.admin_calls import ADMIN_SERVICE
+from infercache_backends.vector_index import VectorIndex
+from infercache_protos import admin, inference
+from tests.status.test_page import cards_in, fetch, page_of
+from tests.support.harness import AsyncClient, Harness
+from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, until
+
+HERE, NEAR, NEARER, FAR = [1, 2, 3], [1, 2, 3.1], [1, 2, 3.01], [3, -2, 1]
+
+
+class Dice(random.Random):
+    """A would-be hit is audited only while `audit` is set."""
+
+    audit = False
+
+    def random(self):
+        return 0.0 if self.audit else 1.0
+
+
+@pytest.fixture(autouse=True)
+def dice(monkeypatch):
+    dice = Dice()
+    monkeypatch.setattr(similar, "Threshold", partial(similar.Threshold, chance=dice))
+    return dice
+
+
+def ask(vector, *, typed=False, other=0, shape=None, model="m", **fields):
+    request = inference.ModelInferRequest(model_name=model, **fields)
+    values = np.array(vector, np.float32, ndmin=2)
+    for name, data in (("x", values), ("other", np.full((len(values), 1), other, np.float32))):
+        dims = shape if shape and name == "x" else data.shape
+        tensor = request.inputs.add(name=name, datatype="FP32", shape=dims)
+        if typed:
+            tensor.contents.fp32_contents.extend(data.flat)
+        else:
+            request.raw_input_contents.append(data.tobytes())
+    return request
+
+
+def echo(request, _weights):
+    x, raw = request.inputs[0], request.raw_input_contents
+    data = raw[0] if raw else np.array(x.contents.fp32_contents, np.float32).tobytes()
+    reply = inference.ModelInferResponse(raw_output_contents=[data])
+    reply.outputs.add(name="y", datatype="FP32", shape=x.shape)
+    return reply
+
+
+def floats(vector):
+    return np.array(vector, np.float32).tobytes()
+
+
+@contextlib.asynccontextmanager
+async def gateway(rule=None, settings=None, **how):
+    upstream = ScriptedUpstream(())
+    for name in ("m", "embedder"):
+        upstream.models[name] = ScriptedModel(("1", "2"), {"max_batch_size": 8}, echo)
+    how = {"input": "x", "max_distance": 0.2, **how}
+    rules = [{"match": "m", "similar": how, "verify_every": "never", **(rule or {})}]
+    async with (
+        upstream,
+        Harness(upstream, models=[*rules, {"match": "*"}], **(settings or {})) as harness,
+    ):
+        harness.upstream = upstream
+        yield harness
+
+
+async def statuses(harness, *vectors, **options):
+    return [(await harness.infer(ask(vector), **options)).status for vector in vectors]
+
+
+def indexed(harness):
+    return len(harness.gateway.reuse.similarity._index())
+
+
+@pytest.mark.parametrize("typed", [False, True])
+@pytest.mark.parametrize(("metric", "distance"), [("l2", 0.1), ("cosine", 1.2222e-4)])
+async def test_a_near_request_gets_its_neighbours_answer(typed, metric, distance):
+    async with gateway(metric=metric) as harness:
+        first, near, far, again = [
+            await harness.infer(ask(vector, typed=typed, id=str(at)))
+            for at, vector in enumerate([HERE, NEAR, FAR, HERE])
+        ]
+        assert len(harness.upstream.inferences) == 2
+    assert [r.status for r in (first, near, far, again)] == ["miss", "similar", "miss", "hit"]
+    assert (near.output, near.reply.id) == (floats(HERE), "1")
+    assert float(near.trailers["infercache-distance"]) == pytest.approx(distance, rel=0.01)
+
+
+@pytest.mark.parametrize("rows", [False, True])
+@pytest.mark.parametrize("typed", [False, True])
+async def test_nothing_else_may_differ(typed, rows):
+    async with gateway({"rows": rows}) as harness:
+
+        async def status(vector, metadata=(), **fields):
+            request = ask(vector, typed=typed, **fields)
+            return (await harness.infer(request, metadata=metadata)).status
+
+        assert await status(HERE) == "miss"
+        for change in (
+            {"metadata": [("x-tenant", "a")]},
+            {"metadata": [("x-tenant", "b")]},
+            {"metadata": [("authorization", "b")]},
+            {"parameters": {"k": {"int64_param": 1}}},
+            {"other": 1e-6},
+            {"outputs": [{"name": "y"}]},
+            {"model_version": "1"},
+        ):
+            seen = [await status(vector, **change) for vector in (NEAR, NEARER)]
+            assert seen == ["miss", "similar"], change
+        assert await status(NEAR) == "similar"
+        harness.purge()
+        assert await status(NEAR) == "miss"
+
+
+async def test_an_approximate_answer_is_stored_in_no_tier(tmp_path):
+    tiers = {"caches": {"disk": {"path": tmp_path, "size": "64MiB"}}, "tiers": ["local", "disk"]}
+    async with gateway(settings=tiers) as harness:
+        assert await statuses(harness, HERE, NEAR, NEAR) == ["miss", "similar", "similar"]
+    async with gateway(settings=tiers) as harness:
+        assert await statuses(harness, HERE) == ["hit"]
+        result = await harness.infer(ask(NEAR), control="exact")
+        assert (result.status, result.output) == ("miss", floats(NEAR))
+
+
+async def test_exact_callers_and_those_who_join_them_get_the_upstreams_answer():
+    async with gateway() as harness:
+        await harness.infer(ask(HERE))
+        gate = harness.upstream.hold()
+        calls = [harness.infer(ask(NEAR), control="exact") for _ in range(2)]
+        await until(lambda: harness.counts().similar.lookups == 3)
+        assert await statuses(harness, NEAR) == ["similar"]
+        gate.open()
+        results = await asyncio.gather(*calls)
+        assert sorted(result.status for result in results) == ["coalesced", "miss"]
+        assert {result.output for result in results} == {floats(NEAR)}
+        assert await statuses(harness, NEARER, control="no-cache") == ["miss"]
+
+
+@pytest.mark.parametrize("metric", ["cosine", "l2"])
+async def test_unusable_vectors_are_forwarded(metric):
+    async with gateway(metric=metric, max_distance=1e30) as harness:
+        await harness.infer(ask(HERE))
+        odd = [[np.nan, 2, 3], [0, 0, 0], [np.inf, 2, 3], [3e38, 2, 3], [1, 2], [1, 2, 3, 4], []]
+        assert set(await statuses(harness, *odd)) == {"miss"}
+        assert (await harness.infer(ask([1, 2], shape=[1, 3]))).status != "similar"
+        assert indexed(harness) == 3
+
+
+async def test_a_whole_batch_is_not_one_vector():
+    async with gateway() as harness:
+        assert await statuses(harness, [HERE] * 8, [*[HERE] * 7, FAR]) == ["miss", "miss"]
+
+
+async def test_rows_are_answered_by_their_own_neighbours():
+    async with gateway({"rows": True}) as harness:
+        await harness.infer(ask(HERE))
+        mixed = await harness.infer(ask([NEAR, FAR, HERE]))
+        assert (mixed.status, mixed.output) == ("similar", floats([HERE, FAR, HERE]))
+        sent = inference.ModelInferRequest.FromString(harness.upstream.inferences[-1].message)
+        assert sent.raw_input_contents[0] == floats(FAR)
+        assert await statuses(harness, [3, -2, 1.1]) == ["similar"]
+        exact = await harness.infer(ask([NEAR, FAR]), control="exact")
+        assert (exact.status, exact.output) == ("partial", floats([NEAR, FAR]))
+
+
+@pytest.mark.parametrize(
+    ("how", "vector", "differed"),
+    [
+        ({}, [1, 2, 3.0001], 0),
+        ({}, NEAR, 1),
+        ({"tolerance": {"atol": 0.2}}, NEAR, 0),
+        ({"agree": "equal"}, [1, 2, 3.0001], 1),
+        ({"agree": "argmax"}, NEAR, 0),
+        ({"agree": "argmax"}, [1, 2.6, 2.5], 1),
+    ],
+)
+async def test_an_audit_gets_the_exact_answer_and_judges_the_neighbour(dice, how, vector, differed):
+    dice.audit = True
+    async with gateway(**how) as harness:
+        await harness.infer(ask(HERE))
+        assert (await harness.infer(ask(vector))).output == floats(vector)
+        counts = harness.counts().similar
+        assert (counts.audits, counts.audits_differed) == (1, differed)
+
+
+@pytest.mark.parametrize("rows", [False, True])
+async def test_an_audit_counts_though_its_answer_is_not_stored(dice, rows):
+    dice.audit = True
+    async with gateway({"max_entries": 1, "when_full": "keep", "rows": rows}) as harness:
+        await harness.infer(ask(HERE))
+        assert (await harness.infer(ask(NEAR))).reason == "full"
+        assert harness.counts().similar.audits_differed == 1
+
+
+async def test_a_refusal_is_a_disagreement_and_an_outage_is_not(dice):
+    dice.audit = True
+    async with gateway() as harness:
+        await harness.infer(ask(HERE))
+        for code in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNAVAILABLE):
+            harness.upstream.script(Step(code=code), Step(code=code))
+            assert (await harness.infer(ask(NEAR))).code == code
+            harness.upstream._steps.clear()
+            counts = harness.counts().similar
+            assert (counts.audits, counts.audits_differed) == (1, 1)
+
+
+async def test_a_budget_serves_nothing_without_evidence():
+    async with gateway(max_error=0.05) as harness:
+        assert await statuses(harness, HERE, NEAR, NEARER) == ["miss"] * 3
+
+
+async def test_the_index_follows_the_store_and_counts_against_it():
+    async with gateway({"max_entries": 2, "ttl": "1m"}, metric="l2") as harness:
+        local = harness.gateway.tiers.local
+        await harness.infer(ask([0] * 1000))
+        plain = local.used
+        await harness.infer(ask([1] * 1000))
+        assert local.used - 2 * plain > 4000
+        await statuses(harness, *([n] * 1000 for n in range(2, 6)))
+        assert indexed(harness) == len(local) == 2
+        for end_them in (lambda: harness.clock.advance(61), harness.purge):
+            assert await statuses(harness, HERE, NEAR) == ["miss", "similar"]
+            end_them()
+            assert await statuses(harness, NEAR, control="only-if-cached") == ["miss"]
+            local.sweep(harness.clock(), 100)
+            assert (indexed(harness), local.used) == (0, 0)
+
+
+async def test_a_blocked_search_stalls_nothing_and_does_not_outlive_a_purge(monkeypatch):
+    entered, release, search = threading.Event(), threading.Event(), VectorIndex.nearest
+
+    def blocked(*arguments):
+        entered.set()
+        release.wait(20)
+        return search(*arguments)
+
+    monkeypatch.setattr(VectorIndex, "nearest", blocked)
+    monkeypatch.setattr(similar, "_SEARCH_SECONDS", 20)
+    async with gateway() as harness:
+        await harness.infer(ask(HERE))
+        waiting = harness.infer(ask(NEAR))
+        await until(entered.is_set)
+        assert await statuses(harness, HERE) == ["hit"]
+        assert (await harness.infer(ask(HERE, model="embedder"))).status == "miss"
+        monkeypatch.setattr(similar, "_SEARCH_SECONDS", 0.01)
+        assert await statuses(harness, NEARER) == ["miss"]
+        assert not waiting.done()
+        harness.purge()
+        release.set()
+        assert (await waiting).output == floats(NEAR)
+
+
+async def test_an_embedder_that_hangs_costs_only_the_hit(monkeypatch):
+    monkeypatch.setattr(similar, "_EMBED_SECONDS", 0.2)
+    async with gateway(embed_with="embedder") as harness:
+        harness.upstream.script(Step(gate := Gate()))
+        call = harness.infer(ask(HERE))
+        assert (await call).output == floats(HERE)
+        assert harness.counts().similar.unusable == 1
+        gate.open()
+
+
+async def test_vectors_of_different_embeddings_are_never_compared():
+    def two_outputs(request, weights):
+        reply = echo(request, weights)
+        reply.outputs.add().CopyFrom(reply.outputs[0])
+        reply.outputs[1].name = "z"
+        reply.raw_output_contents.append(reply.raw_output_contents[0])
+        return reply
+
+    how = {"input": "x", "max_distance": 0.2, "embed_with": "embedder", "embed_output": "y"}
+    async with gateway(**how) as harness:
+        harness.upstream.models["embedder"].compute = two_outputs
+        assert await statuses(harness, HERE, NEAR) == ["miss", "similar"]
+        harness.purge("embedder")
+        assert await statuses(harness, NEAR) == ["miss"]
+        harness.change_rule(match="m", similar=how)
+        assert await statuses(harness, FAR, [3, -2, 1.1]) == ["miss", "similar"]
+        harness.change_rule(match="m", similar=how | {"embed_output": "z"})
+        assert await statuses(harness, [3, -2, 1.1]) == ["miss"]
+
+
+async def test_the_figures_are_in_the_metrics_and_on_the_page(dice):
+    async with gateway() as harness:
+        await statuses(harness, HERE, NEAR, [0, 0, 0])
+        dice.audit = True
+        await statuses(harness, NEARER, [1, 2, 3.0001])
+        _, scrape = await fetch(harness, "/metrics")
+        card = cards_in(await page_of(harness))["m"]
+    assert "Similar hits 25.0% Threshold 0.2 Audited error 50.0%" in card
+    assert dict(re.findall(r"(?m)^infercache_similar_(\w+)\{.*\} (.*)", scrape)) == {
+        "lookups_total": "4.0",
+        "hits_total": "1.0",
+        "unusable_total": "1.0",
+        "audits_total": "2.0",
+        "audits_differed_total": "1.0",
+        "threshold": "0.2",
+    }
+
+
+async def test_explain_mentions_a_neighbour_unless_the_call_is_exact():
+    async with gateway() as harness, AsyncClient(harness.gateway.admin_address) as client:
+        for metadata in ([], [{"name": "cache-control", "value": "exact"}]):
+            asked = admin.ExplainRequest(call={"request": ask(HERE), "metadata": metadata})
+            result = await client.call(f"/{ADMIN_SERVICE}/Explain", asked)
+            said = admin.ExplainResponse.FromString(result.body).explanation
+            assert ("`similar`" in said) == (not metadata)
+
+
+@pytest.mark.parametrize("name", ["embedder", "embeder"])
+async def test_check_says_that_the_embedder_is_not_served(name):
+    async with gateway(embed_with=name) as harness:
+        report = report_on(harness.gateway.models.known["m"])
+        assert await statuses(harness, HERE) == ["miss"]
+    assert not report.refused
+    assert ("does not serve" in report.explanation) == (name == "embeder")
+
+
+def test_check_says_what_to_install(monkeypatch, tmp_path):
+    monkeypatch.setattr(reuse, "find_spec", lambda _name: None)
+    file = tmp_path / "config.yaml"
+    file.write_text("models: [{match: m, similar: {input: x, max_error: 0.02}}]")
+    result = CliRunner().invoke(main, ["check", "--upstream", "127.0.0.1:1", "--config", str(file)])
+    assert result.exit_code == 2
+    assert "pip install '.[similar]'" in result.output
