@@ -28,13 +28,19 @@ class Deframer:
     def mid_message(self) -> bool:
         return self._missing >= 0 or bool(self._prefix)
 
+    def absorb(self, data: bytes) -> bool:
+        """Takes `data` only if it is all the middle of a message, as most of a large one's is."""
+        if _SMALL_CHUNK <= len(data) < self._missing:
+            self._chunks.append(data)
+            self._missing -= len(data)
+            return True
+        return False
+
     def feed(self, data: bytes) -> list[tuple[bool, bytes]]:
         """The messages that `data` completes, each with whether it needs `inflate`."""
-        size = len(data)
-        if _SMALL_CHUNK <= size < self._missing:
-            self._chunks.append(data)
-            self._missing -= size
+        if self.absorb(data):
             return []
+        size = len(data)
         messages = []
         position = 0
         while position < size:

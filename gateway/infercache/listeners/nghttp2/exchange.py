@@ -17,6 +17,8 @@ from infercache.wire.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, Rpc
 if TYPE_CHECKING:
     from infercache.listeners.nghttp2.connection import Connection
 
+_SETTLE_BYTES = 256 << 10
+
 
 class Exchange:
     """As it stands, a call that is refused; subclasses serve."""
@@ -114,6 +116,7 @@ class Exchange:
 class UnaryExchange(Exchange):
     _message: bytes | None = None
     _deframer: Deframer | None = None
+    _unsettled = 0
 
     def __init__(
         self, connection: "Connection", stream_id: int, call: Call, handler: UnaryHandler
@@ -126,13 +129,21 @@ class UnaryExchange(Exchange):
         return super().waiting_since or (None if self.client_done else self._call.started)
 
     def on_data(self, data: bytes, end: bool) -> None:
-        self._connection.acknowledge(self._id, len(data))
+        if not end and self._deframer is not None and self._deframer.absorb(data):
+            # Accounting for each 16 KiB frame would cost more than the rest of its handling.
+            if not self._unsettled:
+                self._connection.loop.call_soon(self._settle)
+            self._unsettled += len(data)
+            if self._unsettled >= _SETTLE_BYTES:
+                self._settle()
+            return
+        self.client_done = self.client_done or end
+        self._unsettled += len(data)
+        self._settle()
         if self.finished:
             return
-        self.client_done = end
         try:
             deframer = self._deframer = self._deframer or self._new_deframer()
-            self._charge(len(data))
             for compressed, message in deframer.feed(data):
                 if self._message is not None:
                     raise RpcError(
@@ -147,6 +158,17 @@ class UnaryExchange(Exchange):
             self.answer_with(self._handler(self._call, self._message), self._held)
         except Exception as error:
             self.finish(reply_to_exception(self._call, error))
+
+    def _settle(self) -> None:
+        """Acknowledges what has arrived, and charges for it."""
+        size, self._unsettled = self._unsettled, 0
+        if size:
+            self._connection.acknowledge(self._id, size)
+            try:
+                if not self.finished:
+                    self._charge(size)
+            except RpcError as error:
+                self.finish(error.reply)
 
     def answer_with(self, reply: Reply | Awaitable[Reply], request_size: int) -> None:
         self.client_done = True
