@@ -174,7 +174,7 @@ class MemoryStore:
         """Its entry is offered to the store again, as any other would be."""
         self.pinned.discard(key)
         if (entry := self.peek(key, now)) is not None:
-            self.put(replace(entry, attached=0), now)
+            self.put(replace(entry, attached=0) if entry.attached else entry, now)
 
     def set_quota(self, group: str, quota: Quota) -> None:
         """Giving a group its first quota, or taking it away, retires its entries."""

@@ -244,6 +244,16 @@ async def test_the_index_follows_the_store_and_counts_against_it():
             assert (indexed(harness), local.used) == (0, 0)
 
 
+async def test_an_unpinned_entry_is_not_charged_for_the_vector_that_it_lost():
+    async with gateway() as harness:
+        local = harness.gateway.tiers.local
+        await harness.infer(ask(HERE))
+        (key,) = local._slots
+        local.pin(key)
+        local.unpin(key, harness.clock())
+        assert (indexed(harness), local.peek(key, harness.clock()).attached) == (0, 0)
+
+
 async def test_a_blocked_search_stalls_nothing_and_does_not_outlive_a_purge(monkeypatch):
     entered, release, search = threading.Event(), threading.Event(), VectorIndex.nearest
 
