@@ -1,6 +1,5 @@
 """The settings for keeping prompt prefixes warm. No message here quotes a prompt."""
 
-import json
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -11,8 +10,9 @@ import xxhash
 from pydantic import Field, PlainValidator, model_validator
 
 from infercache.config.errors import ConfigError
+from infercache.config.json_text import JsonText
 from infercache.config.request_file import read_request
-from infercache.config.secrets import read_file
+from infercache.config.secrets import read_text
 from infercache.config.section import Section
 
 TOKEN_BYTES = 4
@@ -61,20 +61,24 @@ class Prompt:
 def read_prefix(path: Path) -> Prompt:
     """A .json file holds a list of token ids. Any other is text, less its last line end."""
     try:
-        text = read_file(path, "file").decode("utf-8-sig")
+        text = read_text(path, "file")
     except ConfigError as error:
         raise ValueError(str(error)) from None
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text; save it as that") from None
     if path.suffix.lower() != ".json":
-        return Prompt.prefix(text.removesuffix("\n").removesuffix("\r"))
+        return Prompt.prefix(text.removesuffix("\n"))
     try:
-        tokens = json.loads(text)
-    except ValueError:
-        tokens = None
-    if not isinstance(tokens, list) or any(isinstance(token, bool) for token in tokens):
-        raise ValueError(f"{path} must hold a list of token ids, as in [1, 15043]")
-    return Prompt.prefix(tokens)
+        return Prompt.prefix(_token_ids(JsonText(str(path), text)))
+    except ConfigError as error:
+        raise ValueError(f"{error} (it must hold a list of token ids, as in [1, 15043])") from None
+
+
+def _token_ids(file: JsonText) -> list[int]:
+    if not isinstance(file.value, list):
+        raise file.error((), "is not a list")
+    for index, token in enumerate(file.value):
+        if not (type(token) is int or (isinstance(token, float) and token.is_integer())):
+            raise file.error((index,), "must be a whole number, without quotes")
+    return [int(token) for token in file.value]
 
 
 def _prefix(value: object) -> Prompt:

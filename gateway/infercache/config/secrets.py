@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from pydantic import SecretStr
 
 from infercache.config.errors import ConfigError
+from infercache.config.plain_text import decode
 
 if TYPE_CHECKING:
     from infercache.config.settings import UpstreamSettings
@@ -21,12 +22,17 @@ def read_file(path: Path, setting: str) -> bytes:
     return content
 
 
+def read_text(path: Path, setting: str) -> str:
+    content = read_file(path, setting)
+    try:
+        return decode(path, content)
+    except ConfigError as error:
+        raise ConfigError(f"{setting}: {error}") from None
+
+
 def read_secret(path: Path, setting: str) -> str:
     """Without the line end or byte-order mark that editors and `echo` add."""
-    try:
-        return read_file(path, setting).decode("utf-8-sig").strip()
-    except UnicodeDecodeError:
-        raise ConfigError(f"{setting}: {path} is not UTF-8 text") from None
+    return read_text(path, setting).strip()
 
 
 def secret_from(value: SecretStr | None, path: Path | None, setting: str) -> str | None:

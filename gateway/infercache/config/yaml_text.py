@@ -4,7 +4,6 @@ Every scalar stays the text that was typed, for the setting's own type to read. 
 `revision: 1.10` would equal `1.1`, `ttl: 1:30` would be 90, and a model named `no` would be false.
 """
 
-import codecs
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ import yaml
 from infercache.config import schema
 from infercache.config.errors import ConfigError
 from infercache.config.key_path import KeyPath, dotted
+from infercache.config.plain_text import decode
 
 _LARGEST_FILE = 4 << 20
 _MOST_VALUES = 200_000
@@ -25,7 +25,7 @@ def read_file(
 ) -> tuple[dict[str, Any], dict[KeyPath, str]]:
     """A file's settings, and the FILE:LINE of each. `content` is the file, if already read."""
     reader = _Reader(str(file))
-    values = reader.read(_decode(file, read_bytes(file) if content is None else content), ())
+    values = reader.read(decode(file, read_bytes(file) if content is None else content), ())
     if not isinstance(values, dict):
         raise ConfigError(f"{file}: must hold settings, each written as `key: value`")
     return values, reader.origins
@@ -45,15 +45,6 @@ def read_bytes(file: Path) -> bytes:
     if len(content) > _LARGEST_FILE:
         raise ConfigError(f"--config: {file} is over 4MiB; is it the configuration file?")
     return content
-
-
-def _decode(file: Path, content: bytes) -> str:
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ConfigError(f"{file}:{line}: is not UTF-8 text; save the file as UTF-8") from None
 
 
 class _Reader:
