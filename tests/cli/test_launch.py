@@ -1,0 +1,25 @@
+"""A process that is not told of signals it has no handler for, as PID 1 is not, still stops."""
+
+import signal
+import subprocess
+import sys
+
+SIGNALLED_WHILE_IMPORTING = """
+import os, signal, sys
+
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+def on_import(event, arguments):
+    if event == "import" and arguments[0] == "click":
+        os.kill(os.getpid(), signal.SIGTERM)
+
+sys.addaudithook(on_import)
+from infercache.cli.launch import launch
+launch()
+"""
+
+
+def test_sigterm_during_the_imports_ends_the_process():
+    command = [sys.executable, "-c", SIGNALLED_WHILE_IMPORTING, "--version"]
+    done = subprocess.run(command, capture_output=True, timeout=60, check=False)
+    assert (done.returncode, done.stdout) == (-signal.SIGTERM, b""), done.stderr
