@@ -30,6 +30,11 @@ class Fill:
     rows: dict[bytes, bytes] | None = None
     """If it was for a batch of rows: those of their answers that could be told apart, by key."""
 
+    @property
+    def age(self) -> int:
+        """An answer made of cached steps is as old as the oldest of them."""
+        return (self.reply.outcome.age or 0) if isinstance(self.reply, Answer) else 0
+
     def reply_for(self, request_id: bytes) -> Reply | None:
         """What another caller would have been told, or None if only the upstream can say."""
         reply = self.reply
@@ -58,6 +63,8 @@ class Filler:
             fill = await flight.wait()
             if fill.reply.transient and not last_chance:
                 continue  # the first waiter to wake starts a new flight, and the rest join it
+            if fill.age > query.call.head.control.max_age:
+                break
             if reply := fill.reply_for(query.request.id):
                 query.scope.counts.spared += not reply.code
                 return labelled(reply, outcome(Status.COALESCED, fill.reason))
@@ -124,9 +131,7 @@ class Filler:
         asked = self._clock()
         fill = await (_from_source(query, query.source) if query.source else self.fetch(query))
         if fill.body is not None and fill.reason is None:
-            # An answer made of cached steps is as old as the oldest of them.
-            age = fill.reply.outcome.age if isinstance(fill.reply, Answer) else None
-            fill.reason = self.store(query, fill.body, asked - (age or 0))
+            fill.reason = self.store(query, fill.body, asked - fill.age)
         elif fill.reply.code and not is_outage(fill.reply):
             self._end_grace(query)
         return fill

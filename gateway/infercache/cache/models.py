@@ -1,5 +1,6 @@
 """The table of models: the operator's rules applied to what the upstreams serve."""
 
+import json
 import math
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from functools import partial
@@ -174,6 +175,8 @@ class Models:
 
     def _scopes(self, model: Model, facts: ModelFacts) -> dict[str, Scope]:
         generation = model.generation
+        # Rows cut from batches must never answer a model that is cached whole.
+        revision = model.rule.revision + "\0rows" * model.by_rows + self._salt_of_steps(facts)
         scopes = {}
         for version in facts.versions or ("",):
             space = keyspace(
@@ -181,8 +184,7 @@ class Models:
                 upstream=model.catalog.replicas.name,
                 model=model.name,
                 version=version,
-                # Rows cut from batches must never answer a model that is cached whole.
-                revision=model.rule.revision + "\0rows" * model.by_rows,
+                revision=revision,
                 generation=generation,
                 fingerprint=facts.fingerprint,
                 triton=model.catalog.is_triton and bool(version),
@@ -191,3 +193,12 @@ class Models:
             counts = model.counts.version(version)
             scopes[version] = Scope(version if facts.versions else None, generation, space, counts)
         return scopes | {"": scopes[facts.latest]}
+
+    def _salt_of_steps(self, facts: ModelFacts) -> str:
+        """An ensemble's answers are made of its steps', so a rule that retires those retires it."""
+        rules = ((name, rule_for(self.settings, name)) for name in sorted(facts.steps))
+        return "".join(
+            "\0" + json.dumps([name, rule.revision, sorted(rule.ignore_metadata)])
+            for name, rule in rules
+            if rule and (rule.revision or rule.ignore_metadata)
+        )

@@ -66,7 +66,7 @@ class Admin:
         head, _ = self._heads.read(headers_of(asked.call))
         request = RequestReader().read(asked.call.request.SerializeToString())
         model = await self._models.look_up(request.envelope.model_name)
-        how = None if request.bypass else model.rule.normalize
+        how = None if request.bypass or head.control.exact else model.rule.normalize
         message = normalized(request, how) if how else None
         normal = RequestReader().read(message) if message else None
         found = await explain(head, request, normal, model, self._tiers, self._clock())
