@@ -167,3 +167,12 @@ async def test_a_gateway_that_lacks_its_store_is_not_called_unreachable(run, har
     result = await run("purge", "m")
     assert (result.exit_code, "redis cannot be reached" in result.stderr) == (1, True)
     assert "cannot connect" not in result.stderr
+
+
+async def test_warm_counts_a_batch_with_new_rows_as_computed(run, harness, scripted):
+    scripted.weights, scripted.models["m"].config = b"", {"max_batch_size": 8}
+    await harness.poll()
+    harness.change_rule(rows=True)
+    result = await run("warm", "-", "--concurrency", 1, input=record(b"a") + "\n" + record(b"ab"))
+    assert harness.counted("partial") == 1
+    assert result.stdout == "2 read: 2 computed, 0 already cached, 0 failed\n"

@@ -104,7 +104,7 @@ class _Warming:
             if sent.reply is None or _problem_of(sent.reply):
                 problem = sent.problem if sent.reply is None else _problem_of(sent.reply)
                 problems.append(f"{self._name}:{record.line}: {link.address}: {problem}")
-            elif sent.reply.status in (Status.MISS, Status.BYPASS):
+            elif sent.reply.status in (Status.MISS, Status.PARTIAL, Status.BYPASS):
                 verdict = _COMPUTED
         return _FAILED if problems else verdict, problems
 
