@@ -24,7 +24,6 @@ _BY_STEPS = (
     "or partial; explain a step's request to see that step"
 )
 _SIMILAR = "The call may still be answered as `similar`, if a cached request is near enough"
-_MAX_ROWS = 16384
 
 
 @dataclass(frozen=True)
@@ -66,8 +65,7 @@ async def explain(
 async def _by_rows(
     head: Head, request: Request, model: Model, scope: Scope, tiers: Tiers, now: float
 ) -> Explanation:
-    inputs = request.envelope.parsed.inputs
-    if inputs and inputs[0].shape and inputs[0].shape[0] > (model.max_batch_size or _MAX_ROWS):
+    if model.has_too_many_rows(request):
         text = "the batch has more rows than the model takes"
         return Explanation(Status.BYPASS, text, Reason.BATCH_TOO_LARGE)
     try:

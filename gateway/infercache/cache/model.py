@@ -16,6 +16,8 @@ from infercache.wire.key import Keyspace
 from infercache.wire.request import Request
 
 _COST_SMOOTHING = 0.1
+_MAX_ROWS = 16384
+"""Where the server names no limit: more would hold the loop up."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +84,11 @@ class Model:
     @property
     def is_plain_ensemble(self) -> bool:
         return bool(self.facts and self.facts.steps and not self.facts.obstacle)
+
+    def has_too_many_rows(self, request: Request) -> bool:
+        inputs = request.envelope.parsed.inputs
+        rows = inputs[0].shape[0] if inputs and inputs[0].shape else 0
+        return rows > (self.max_batch_size or _MAX_ROWS)
 
     def steer(self, request: Request) -> tuple[bytes, Placement | None]:
         """What to send upstream for a request, and how to place it."""

@@ -25,8 +25,6 @@ from infercache_backends.entry import Entry
 from infercache_backends.tiered import LOCAL, Tiers
 
 _VIA = ("rows",)
-_MAX_ROWS = 16384
-"""Where the server names no limit: more would hold the loop up."""
 
 
 @dataclass(slots=True)
@@ -84,8 +82,7 @@ class Rows:
     def answer(self, call: Call, request: Request, model: Model, scope: Scope) -> Answer | Pending:
         """If memory holds every row, at once."""
         started = perf_counter_ns()
-        inputs = request.envelope.parsed.inputs
-        if inputs and inputs[0].shape and inputs[0].shape[0] > (model.max_batch_size or _MAX_ROWS):
+        if model.has_too_many_rows(request):
             return self._cache.bypass.answer(call, request, model, Reason.BATCH_TOO_LARGE)
         if reason := self._check.obstacle(request, model, scope):
             return self._cache.bypass.answer(call, request, model, reason)
