@@ -1,5 +1,6 @@
 """A reply together with what the cache did about it, and the trailers that say so."""
 
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -84,3 +85,8 @@ def relabelled(answer: Answer, *, via: str = "", reason: Reason | None = None) -
 def with_distance(answer: Answer, distance: float) -> Answer:
     answer.trailers += ((_OURS + b"distance", b"%.6g" % distance),)
     return answer
+
+
+async def settled(answer: Answer | Awaitable[Answer]) -> Answer:
+    """An answer, whether it was given at once or must be waited for."""
+    return answer if isinstance(answer, Answer) else await answer

@@ -39,10 +39,10 @@ def request_headers(
         *_GRPC,
         *end_to_end(metadata),
     )
-    return headers if timeout is None else (*headers, (b"grpc-timeout", _timeout(timeout)))
+    return headers if timeout is None else (*headers, (b"grpc-timeout", encode_timeout(timeout)))
 
 
-def _timeout(seconds: float) -> bytes:
+def encode_timeout(seconds: float) -> bytes:
     for unit, per_second in ((b"u", 1e6), (b"m", 1e3), (b"S", 1.0)):
         if (count := math.ceil(seconds * per_second)) <= _MAX_TIMEOUT_DIGITS:
             return b"%d%b" % (max(count, 1), unit)

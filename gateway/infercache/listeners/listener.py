@@ -3,6 +3,9 @@
 import socket
 from typing import Protocol
 
+SPARE_CONNECTIONS = 128
+"""Past the limit, this many are kept long enough to be told so. The rest are just closed."""
+
 
 class Listener(Protocol):
     @property

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from infercache.cache.model import Model
 from infercache.cache.models import Models
-from infercache.cache.outcome import Answer
+from infercache.cache.outcome import Answer, settled
 from infercache.cache.path import Pending
 from infercache.cache.query import Query
 from infercache.config.reuse import Similar
@@ -48,7 +48,7 @@ class Embedding:
             return None
         space = model.facts.fingerprint + (scope.keyspace.digest if scope else b"")
         pending = self._answer(query.call, self._request_to(model, request, how, index), model)
-        answer = pending if isinstance(pending, Answer) else await pending
+        answer = await settled(pending)
         if answer.code or inspect_reply(answer.body, None)[1]:
             return None
         reply = inference.ModelInferResponse.FromString(answer.body)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from infercache.cache.bypass import forward
 from infercache.cache.model import Model
 from infercache.cache.models import Models
-from infercache.cache.outcome import NOT_CACHED, Answer, Outcome, labelled, outcome
+from infercache.cache.outcome import NOT_CACHED, Answer, Outcome, labelled, outcome, settled
 from infercache.cache.path import Pending
 from infercache.cache.query import Query
 from infercache.reuse.graph import Graph, NotReproducibleError, Step
@@ -85,7 +85,7 @@ class Steps:
         config = model.facts.config
         request = self._reader.read(graph.request_for(step, config))
         answer = self._answer_step(call, request, model)
-        answer = answer if isinstance(answer, Answer) else await answer
+        answer = await settled(answer)
         if answer.code or inspect_reply(answer.body, None)[1]:
             raise NotReproducibleError(Reason.STEP_FAILED)
         graph.take(step, config, answer.body)

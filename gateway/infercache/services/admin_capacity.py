@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from infercache.cache.outcome import Answer
+from infercache.cache.outcome import settled
 from infercache.cache.pin import Pin
 from infercache.cache.pins import Held
 from infercache.cache.saved_pins import SavedPins
@@ -59,7 +59,7 @@ class AdminCapacity:
         headers = headers_of(request.call)
         call = Call(self._heads.read(headers)[0], headers, time.monotonic(), "")
         answer = self._inference.model_infer(call, request.call.request.SerializeToString())
-        answer = answer if isinstance(answer, Answer) else await answer
+        answer = await settled(answer)
         return admin.WarmResponse(
             status=answer.outcome.status,
             reason=answer.outcome.reason or "",

@@ -4,7 +4,7 @@ from time import monotonic
 
 from infercache.cache.model import Model
 from infercache.cache.models import Models
-from infercache.cache.outcome import Answer
+from infercache.cache.outcome import Answer, settled
 from infercache.cache.path import Cache, Pending
 from infercache.reuse.pipeline import Reuse
 from infercache.services.routes import Routes
@@ -71,11 +71,11 @@ class Inference:
             self._counters.model(OTHER_MODELS).count(_ABANDONED_BYPASS, monotonic() - call.started)
             raise
         answer = self.model_infer(call, request.message, model)
-        return answer if isinstance(answer, Answer) else await answer
+        return await settled(answer)
 
 
 async def _with_status_in_parameters(pending: Answer | Pending) -> Answer:
     """For clients that hide trailers."""
-    answer = pending if isinstance(pending, Answer) else await pending
+    answer = await settled(pending)
     answer.body = with_parameters(answer.body, answer.outcome.trailers)
     return answer

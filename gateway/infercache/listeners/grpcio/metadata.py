@@ -2,11 +2,11 @@
 
 import base64
 import binascii
-import math
 import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
+from infercache.http2.grpc_headers import encode_timeout
 from infercache.telemetry.logs import log
 from infercache.wire.metadata import end_to_end
 from infercache.wire.status import Code, Metadata, RpcError, failure
@@ -15,7 +15,6 @@ GrpcMetadata = tuple[tuple[str, str | bytes], ...]
 
 _NAME = re.compile(rb"[0-9a-z_.-]+")
 _TEXT_VALUE = re.compile(rb"[ -~]*")
-_MAX_TIMEOUT_DIGITS = 99_999_999
 
 
 def request_headers(
@@ -33,7 +32,7 @@ def request_headers(
             problem = f"header {name!r} is not ASCII; send it under a name ending in -bin"
             raise RpcError(failure(Code.INVALID_ARGUMENT, problem))
     if time_left is not None:
-        headers.append((b"grpc-timeout", _timeout(time_left)))
+        headers.append((b"grpc-timeout", encode_timeout(time_left)))
     return tuple(headers)
 
 
@@ -63,9 +62,3 @@ def _values(name: bytes, value: bytes) -> list[str | bytes]:
         return [base64.b64decode(part + b"=" * (-len(part) % 4), validate=True) for part in parts]
     except binascii.Error:
         return []
-
-
-def _timeout(seconds: float) -> bytes:
-    if seconds * 1000 < _MAX_TIMEOUT_DIGITS:
-        return b"%dm" % math.ceil(seconds * 1000)
-    return b"%dS" % min(math.ceil(seconds), _MAX_TIMEOUT_DIGITS)

@@ -14,6 +14,7 @@ from infercache.listeners.grpcio.credentials import server_credentials
 from infercache.listeners.grpcio.exchange import Exchange, Usage
 from infercache.listeners.grpcio.metadata import host_of, request_headers
 from infercache.listeners.guard import reply_to_exception
+from infercache.listeners.listener import SPARE_CONNECTIONS
 from infercache.listeners.sockets import address_of
 from infercache.services.routes import Routes
 from infercache.wire.call import Call
@@ -21,7 +22,6 @@ from infercache.wire.head import HeadReader
 from infercache.wire.status import Reply, RpcError, over_limit
 
 _INT_MAX = (1 << 31) - 1
-_SPARE_CONNECTIONS = 128
 _SPARE_MESSAGE_BYTES = 16 << 20
 _MAX_PENDING_CALLS = 100_000
 _GLANCE_SECONDS = 0.02
@@ -37,7 +37,7 @@ def _options(limits: Limits) -> list[tuple[str, int]]:
         "grpc.max_metadata_size": 16 * limits.metadata_size,
         "grpc.absolute_max_metadata_size": 16 * limits.metadata_size,
         "grpc.max_concurrent_streams": 2 * limits.streams_per_connection,
-        "grpc.max_allowed_incoming_connections": limits.connections + _SPARE_CONNECTIONS,
+        "grpc.max_allowed_incoming_connections": limits.connections + SPARE_CONNECTIONS,
         "grpc.max_connection_idle_ms": limits.idle_time * 1000,
         # grpcio adds the jitter, and takes the largest number to mean no limit.
         "grpc.max_connection_age_ms": max(limits.connection_age * 1000, 1),

@@ -8,14 +8,13 @@ import time
 from infercache.config.settings import Limits, ListenerTls
 from infercache.config.tls import server_context
 from infercache.listeners.budget import ByteBudget
+from infercache.listeners.listener import SPARE_CONNECTIONS
 from infercache.listeners.nghttp2.connection import Connection
 from infercache.services.routes import Routes
 from infercache.wire.head import HeadReader
 from infercache.wire.status import over_limit
 
 _PATROL_SECONDS = 0.5
-_SPARE_CONNECTIONS = 128
-"""Past the limit, this many are kept long enough to be told so. The rest are just closed."""
 
 
 class Nghttp2Listener:
@@ -68,7 +67,7 @@ class Nghttp2Listener:
             self._connections.add(connection)
             if self._draining:
                 connection.go_away()
-        elif len(self._spares) < _SPARE_CONNECTIONS:
+        elif len(self._spares) < SPARE_CONNECTIONS:
             self._spares.add(connection)
             what = f"the gateway has {self.limits.connections} connections open"
             connection.refuse_calls(over_limit("connections", what))
