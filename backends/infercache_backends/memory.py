@@ -15,6 +15,7 @@ from infercache_backends.quota import Quota
 from infercache_backends.shares import Share, Shares
 from infercache_backends.store import Admission, Occupancy, Usage
 
+MAX_ENTRY_SHARE = 0.25
 ENTRY_OVERHEAD = 800
 """Resident bytes an entry takes beside its key and body; `loadtest.footprint` measures it."""
 _WASTE_PER_PUT = 64
@@ -79,7 +80,7 @@ class MemoryStore:
     """
 
     def __init__(
-        self, capacity: int, max_entry_share: float = 0.25, *, pins_only: bool = False
+        self, capacity: int, max_entry_share: float = MAX_ENTRY_SHARE, *, pins_only: bool = False
     ) -> None:
         if capacity <= 0:
             raise ValueError(f"capacity must be a positive number of bytes, not {capacity}")

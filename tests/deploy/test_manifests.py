@@ -115,7 +115,8 @@ def test_the_image_holds_this_version_and_every_package():
 
 
 def test_the_manuals_own_overlay_builds(tmp_path):
-    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/deployment.md").read_text(), re.S)
+    page = (ROOT / "docs/deployment.md").read_text()
+    (example,) = re.findall(r"```yaml\n(apiVersion: kustomize.*?)```", page, re.S)
     overlay = shutil.copytree(DEPLOY, tmp_path / "deploy") / "production"
     overlay.mkdir()
     (overlay / "kustomization.yaml").write_text(example)
