@@ -4,8 +4,8 @@ import pytest
 
 from infercache.wire.methods import inference_method
 from infercache_protos import inference
-from tests.support.harness import request_for
-from tests.support.scripted import Gate, ScriptedModel, Step
+from tests.support.harness import Harness, request_for
+from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step
 
 
 async def load(harness, upstream, name, effect, field="model_name"):
@@ -67,6 +67,29 @@ async def test_a_miss_and_a_reload_between_two_polls(harness, upstream):
         await harness.poll()
     assert (await harness.infer()).output == b"w2:x"
     assert harness.counts().rotations == {"reload": 1}
+
+
+async def test_a_shadowed_call_and_a_reload_between_two_polls(harness, upstream):
+    harness.change_rule(cache="shadow")
+    await harness.poll()
+    await harness.infer()
+    reload(upstream)
+    for _ in range(2):
+        await harness.poll()
+    assert harness.counts().rotations == {"reload": 1}
+
+
+async def test_a_verification_and_a_reload_between_two_polls(upstream):
+    async with ScriptedUpstream() as other, Harness(upstream, other) as harness:
+        await harness.poll()
+        await harness.infer()
+        only_verified = other if upstream.inferences else upstream
+        await harness.infer()
+        await harness.verified()
+        reload(only_verified)
+        for _ in range(2):
+            await harness.poll()
+        assert harness.counts().rotations == {"reload": 1}
 
 
 async def test_flapping_statistics_stop_purging(harness, upstream):

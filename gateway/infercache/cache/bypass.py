@@ -11,6 +11,7 @@ from infercache.cache.outcome import NOT_CACHED, Answer, labelled, outcome
 from infercache.cache.query import Query
 from infercache.telemetry.logs import log
 from infercache.telemetry.outcomes import Reason, Status
+from infercache.upstream.replica import Replica
 from infercache.wire.call import Call
 from infercache.wire.compare import same_answer
 from infercache.wire.key import derive_key
@@ -28,9 +29,13 @@ def affinity_of(call: Call, envelope: Envelope) -> bytes | None:
 
 
 async def forward(call: Call, request: Request, model: Model) -> Reply:
+    return (await _send(call, request, model))[1]
+
+
+async def _send(call: Call, request: Request, model: Model) -> tuple[Replica | None, Reply]:
     message, placement = model.steer(request)
     try:
-        _, reply = await model.catalog.replicas.call(
+        replica, reply = await model.catalog.replicas.call(
             MODEL_INFER,
             message,
             call.headers,
@@ -39,10 +44,10 @@ async def forward(call: Call, request: Request, model: Model) -> Reply:
             placement=placement,
         )
     except RpcError as error:
-        return error.reply
+        return None, error.reply
     if model.facts is None and reply.code is Code.OK:
         model.catalog.note_served(model.name)
-    return reply
+    return replica, reply
 
 
 class Bypass:
@@ -73,14 +78,15 @@ class Bypass:
         asked, entry = self._clock(), found.entry if found else None
         if entry is not None and not is_fresh(entry, model, query.call.head.control, asked):
             entry = None
-        started = time.perf_counter()
-        reply = await forward(query.call, query.request, model)
-        seconds = time.perf_counter() - started
+        sent = time.monotonic()
+        replica, reply = await _send(query.call, query.request, model)
+        seconds = time.monotonic() - sent
         counts.lookups += 1
         counts.hits += entry is not None
         body, fault = inspect_reply(reply.body, query.scope.version)
-        if reply.code or fault or body is None:
+        if replica is None or reply.code or fault or body is None:
             return reply
+        model.tally(replica, query.scope, sent)
         model.observe_cost(seconds)
         if entry is not None:
             counts.seconds_saved += seconds

@@ -112,8 +112,8 @@ class Filler:
             return Fill(reply, request.id, reason=Reason.ERROR)
         model.observe_cost((time.monotonic() - sent) / rows)
         body, reason = inspect_reply(reply.body, version)
-        if reason is None and query.is_current:  # or it may have been counted before a reload
-            replica.tally(model.name, version or "", sent)
+        if reason is None:
+            model.tally(replica, query.scope, sent)
         return Fill(reply, request.id, body, reason)
 
     def _end_grace(self, query: Query) -> None:

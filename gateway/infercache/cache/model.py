@@ -11,6 +11,7 @@ from infercache.telemetry.outcomes import Reason
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.facts import ModelFacts
 from infercache.upstream.prefixes.keep_warm import KeepWarm
+from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Placement
 from infercache.wire.key import Keyspace
 from infercache.wire.request import Request
@@ -96,6 +97,11 @@ class Model:
 
     def is_or_holds(self, names: Collection[str]) -> bool:
         return self.name in names or bool(self.facts and not self.facts.steps.isdisjoint(names))
+
+    def tally(self, replica: Replica, scope: Scope, sent: float) -> None:
+        """Notes a sound answer, which the replica's statistics must show unless it is reloaded."""
+        if scope.generation == self.generation:  # or it may have been counted before a known reload
+            replica.tally(self.name, scope.version or "", sent)
 
     def observe_cost(self, seconds: float) -> None:
         self.cost += (seconds - self.cost) * (_COST_SMOOTHING if self.cost else 1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from collections.abc import Awaitable, Callable, Sequence
 
 from infercache.cache.invalidation import Invalidation
@@ -150,7 +151,7 @@ class Verifier:
         message, headers = query.request.message, query.call.headers
         # The latest version can move on while replicas are being compared.
         scope = query.model.scope_for(query.request.envelope.version) or query.scope
-        timeout = self._models.settings.limits.fill_time
+        timeout, sent = self._models.settings.limits.fill_time, time.monotonic()
         replies = await asyncio.gather(
             *(replica.call(MODEL_INFER, message, headers, timeout) for replica in replicas)
         )
@@ -159,6 +160,7 @@ class Verifier:
             body, fault = inspect_reply(reply.body, scope.version)
             if not reply.code and not fault and body is not None:
                 answers[replica] = body
+                query.model.tally(replica, scope, sent)
         return answers
 
     def _suspend(self, model: Model, reason: Reason) -> None:
