@@ -5,15 +5,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infercache.services.admin_calls import ADMIN_SERVICE
 from infercache.wire.digest import HASHES
 from infercache.wire.head import HeadReader
 from infercache.wire.key import derive_key, keyspace
 from infercache.wire.request import RequestReader
 from infercache.wire.rows import Batch, UnsplittableError, join_replies, split_reply
 from infercache.wire.tensors import pack_elements
-from infercache_protos import inference
+from infercache_protos import admin, inference
 from tests.capacity.calls import pin
-from tests.support.harness import Harness, request_for
+from tests.support.harness import AsyncClient, Harness, request_for
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, until
 
 RULE = {"rows": True, "ttl": "100s", "verify_every": "never"}
@@ -99,6 +100,80 @@ async def test_cache_control_and_expiry(harness, upstream):
         upstream.calls.clear()
         result = await harness.infer(request_for(rows), control=control)
         assert (result.status, sent(upstream)) == (status, upstream_got), (rows, control)
+
+
+async def expire_a_but_not_b(harness, grace):
+    harness.change_rule(**RULE, **{grace: "60s"})
+    await harness.infer(request_for(b"a"))
+    harness.clock.advance(90)
+    await harness.infer(request_for(b"b"))
+    harness.clock.advance(11)
+
+
+async def test_stale_rows_flow_during_one_refresh_of_them_alone(harness, upstream):
+    await expire_a_but_not_b(harness, "stale_while_refresh")
+    gate = upstream.hold()
+    async with AsyncClient(harness.gateway.admin_address) as client:
+        asked = admin.ExplainRequest(call={"request": request_for(b"bab")})
+        explained = await client.call(f"/{ADMIN_SERVICE}/Explain", asked)
+        assert admin.ExplainResponse.FromString(explained.body).status == "stale"
+    for _ in range(3):
+        result = await harness.infer(request_for(b"bab"))
+        assert (result.status, result.output) == ("stale", b"BAB")
+        assert result.trailers["infercache-age"] == "101"
+    gate.open()
+    await until(lambda: not len(harness.gateway.flights))
+    assert (await harness.infer(request_for(b"ab"))).status == "hit"
+    assert sent(upstream) == [b"a", b"b", b"a"]
+
+
+@pytest.mark.parametrize(("rows", "control"), [(b"abc", None), (b"ab", "max-age=50")])
+async def test_no_stale_row_goes_with_a_fetched_one_or_to_a_caller_who_refuses(
+    harness, upstream, rows, control
+):
+    await expire_a_but_not_b(harness, "stale_while_refresh")
+    assert (await harness.infer(request_for(rows), control=control)).status == "partial"
+    assert sent(upstream)[2:] == [rows.replace(b"b", b"")]
+
+
+async def test_a_refused_refresh_ends_the_grace_of_its_rows(harness, upstream):
+    await expire_a_but_not_b(harness, "stale_while_refresh")
+    upstream.script(*[Step(code=grpc.StatusCode.PERMISSION_DENIED)] * 2)
+    assert (await harness.infer(request_for(b"ab"))).status == "stale"
+    await until(lambda: not len(harness.gateway.flights))
+    assert (await harness.infer(request_for(b"ab"))).code == grpc.StatusCode.PERMISSION_DENIED
+
+
+async def test_stale_rows_stand_in_for_an_outage_only(harness, upstream):
+    await expire_a_but_not_b(harness, "stale_if_error")
+    down, refused = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNAUTHENTICATED
+    upstream.script(*(Step(code=code) for code in (down, down, refused, down)))
+    result = await harness.infer(request_for(b"ab"))
+    assert (result.status, result.output) == ("stale", b"AB")
+    for rows, code in [(b"abc", down), (b"ab", refused), (b"ab", down)]:
+        assert (await harness.infer(request_for(rows))).code == code
+
+
+async def test_no_stale_row_outlives_a_purge_during_the_call(harness, upstream):
+    await expire_a_but_not_b(harness, "stale_if_error")
+    upstream.script(Step(gate := Gate(), code=grpc.StatusCode.UNAVAILABLE))
+    call = harness.infer(request_for(b"ab"))
+    await gate.reached()
+    harness.purge()
+    gate.open()
+    assert (await call).code == grpc.StatusCode.UNAVAILABLE
+
+
+async def test_popular_rows_are_refreshed_ahead_and_then_last_longer(harness, upstream):
+    harness.change_rule(**RULE, max_ttl="1h")
+    for rows in (b"ab", b"a", b"a"):
+        await harness.infer(request_for(rows))
+    harness.clock.advance(80)
+    assert (await harness.infer(request_for(b"ba"))).status == "hit"
+    await until(lambda: not len(harness.gateway.flights))
+    harness.clock.advance(120)
+    assert (await harness.infer(request_for(b"ab"))).status == "partial"
+    assert sent(upstream) == [b"ab", b"a", b"b"]
 
 
 async def test_callers_with_other_metadata_share_no_row(harness):

@@ -80,6 +80,9 @@ async def _by_rows(
     text = f"{hit} of {batch.size} rows are cached; the key is that of row {rows.index(shown)}"
     if not missing:
         return replace(shown, text=text, age=max(row.age for row in rows))
+    if all(row.status is Status.STALE for row in missing):
+        text = f"{text}. The rest have expired, and are served while they are refreshed"
+        return replace(shown, text=text, age=max(row.age for row in rows))
     reason = Reason.ONLY_IF_CACHED if head.control.only_if_cached else None
     status = Status.PARTIAL if hit and not reason else Status.MISS
     return Explanation(status, text, reason, key=shown.key, parts=shown.parts)

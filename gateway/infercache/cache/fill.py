@@ -116,12 +116,11 @@ class Filler:
             model.tally(replica, query.scope, sent)
         return Fill(reply, request.id, body, reason)
 
-    def _end_grace(self, query: Query) -> None:
+    def end_grace(self, query: Query) -> None:
         """The upstream now refuses this call, so its expired answer must not be served stale."""
         now = self._clock()
-        rule, entry = query.model.rule, self._tiers.local.peek(query.key, now)
-        has_grace = rule.stale_while_refresh or rule.stale_if_error
-        if has_grace and (entry is None or entry.fresh_until <= now):
+        entry = self._tiers.local.peek(query.key, now)
+        if query.model.grace and (entry is None or entry.fresh_until <= now):
             self._tiers.forget(new_entry(query, b"", now, now, None), now)
 
     def _launch(self, query: Query) -> Flight[Fill]:
@@ -133,7 +132,7 @@ class Filler:
         if fill.body is not None and fill.reason is None:
             fill.reason = self.store(query, fill.body, asked - fill.age)
         elif fill.reply.code and not is_outage(fill.reply):
-            self._end_grace(query)
+            self.end_grace(query)
         return fill
 
 

@@ -18,7 +18,7 @@ def new_entry(query: Query, body: bytes, asked: float, now: float, old: Entry | 
     model, rule = query.model, query.model.rule
     # Spreads the expiry of entries made together. It only ever shortens.
     fresh_until = now + _ttl(rule, body, old, now) * (1 - _MAX_JITTER * query.key[0] / 255)
-    keep_until = fresh_until + max(rule.stale_while_refresh, rule.stale_if_error)
+    keep_until = fresh_until + model.grace
     generation = query.scope.generation
     return Entry(
         query.key, model.name, generation, body, asked, fresh_until, keep_until, model.cost

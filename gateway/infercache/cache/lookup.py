@@ -36,8 +36,7 @@ class Lookup:
         if not self._tiers.slow or (held and fresh(held.entry)):
             return held
         # Whoever began the fill has looked already, but memory may not have kept what was found.
-        rule = query.model.rule
-        wants_stale = not held and (rule.stale_while_refresh or rule.stale_if_error)
+        wants_stale = not held and query.model.grace
         if self._filler.is_filling(query) and not wants_stale:
             return held
         found = await self._in_slow_tiers(query, fresh)

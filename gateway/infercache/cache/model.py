@@ -78,6 +78,11 @@ class Model:
         return facts.latest if not version else version if version in facts.versions else None
 
     @property
+    def grace(self) -> float:
+        """How long an expired answer may still be of use."""
+        return max(self.rule.stale_while_refresh, self.rule.stale_if_error)
+
+    @property
     def max_batch_size(self) -> int | None:
         """None if the server does not say."""
         return self.facts.config.max_batch_size if self.facts and self.facts.config else None

@@ -67,6 +67,10 @@ class Cache:
             self._after_hit(Query(call, request, model, scope, key, source), entry, now)
         return from_entry(entry, request.id, _HIT, LOCAL, now)
 
+    def is_due(self, entry: Entry, now: float) -> bool:
+        """Whether it is popular enough, and old enough, to be refreshed before it expires."""
+        return is_near_expiry(entry, now) and self._local.uses(entry.key) >= _POPULAR_USES
+
     async def _beyond_memory(self, query: Query, spent_ns: int) -> Answer:
         started = perf_counter_ns() - spent_ns
         found = await self.lookup.find(query)
@@ -108,6 +112,5 @@ class Cache:
 
     def _after_hit(self, query: Query, entry: Entry, now: float) -> None:
         self._verifier.note_hit(query, entry, now)
-        due = query.model.refreshes_ahead and is_near_expiry(entry, now)
-        if due and self._local.uses(query.key) >= _POPULAR_USES:
+        if query.model.refreshes_ahead and self.is_due(entry, now):
             self._filler.refresh(query)

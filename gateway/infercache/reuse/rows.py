@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from time import perf_counter_ns
 
 from infercache.cache.bypass import forward
 from infercache.cache.fill import Fill, Filler
-from infercache.cache.freshness import is_fresh
+from infercache.cache.flight import Flight
+from infercache.cache.freshness import is_fresh, is_outage
 from infercache.cache.model import Model, Scope
-from infercache.cache.outcome import NOT_CACHED, Answer, labelled, outcome, with_distance
+from infercache.cache.outcome import NOT_CACHED, Answer, labelled, outcome
 from infercache.cache.path import Cache, Pending
 from infercache.cache.query import Query
 from infercache.cache.verify import Verifier
+from infercache.reuse.assembly import Assembly
 from infercache.reuse.row_check import RowCheck
 from infercache.reuse.similar import Probe, Similarity
 from infercache.telemetry.outcomes import Reason, Status
@@ -23,40 +25,6 @@ from infercache.wire.rows import Batch, UnsplittableError, join_replies, split_r
 from infercache.wire.status import Reply
 from infercache_backends.entry import Entry
 from infercache_backends.tiered import LOCAL, Tiers
-
-_VIA = ("rows",)
-
-
-@dataclass(slots=True)
-class Assembly:
-    """One call's rows, as they are gathered."""
-
-    call: Call
-    model: Model
-    scope: Scope
-    batch: Batch
-    keys: list[bytes]
-    hits: dict[bytes, Entry]
-    tier: str = LOCAL
-    fetched: dict[bytes, bytes] = field(default_factory=dict)
-    reason: Reason | None = None
-    distance: float | None = None
-    """The farthest of the rows that were answered by a neighbour, if any was."""
-
-    def missing(self) -> dict[bytes, int]:
-        """Each distinct row that is still wanted, with its first place in the batch."""
-        places: dict[bytes, int] = {}
-        for index, key in enumerate(self.keys):
-            if key not in self.hits and key not in self.fetched:
-                places.setdefault(key, index)
-        return places
-
-    def queries(self) -> list[Query]:
-        """One for each missing row."""
-        return [self.query(key, self.batch.row(index)) for key, index in self.missing().items()]
-
-    def query(self, key: bytes, request: Request) -> Query:
-        return Query(self.call, request, self.model, self.scope, key)
 
 
 class Rows:
@@ -103,8 +71,8 @@ class Rows:
         return self._gather(rows, started)
 
     async def _gather(self, rows: Assembly, started: int) -> Answer:
-        if self._tiers.slow:
-            await self._from_slow_tiers(rows)
+        if self._tiers.slow or rows.model.grace:
+            await self._look_further(rows)
         if not rows.missing() and (answer := self._joined(rows, started)):
             return answer
         rows.scope.counts.misses += 1
@@ -118,21 +86,34 @@ class Rows:
                     self._similarity.learn(probe, body)
 
     async def _fetch_the_rest(self, rows: Assembly) -> Answer:
-        if rows.call.head.control.only_if_cached and rows.missing():
+        rule, control = rows.model.rule, rows.call.head.control
+        if stale := self._stale(rows, rule.stale_while_refresh):
+            if not control.only_if_cached:
+                self._refresh(rows, rows.missing())
+            return stale
+        if control.only_if_cached and rows.missing():
             return labelled(NOT_CACHED, outcome(Status.MISS, Reason.ONLY_IF_CACHED))
         # Another's batch can fail for a row that is not ours, so the second round joins none.
-        for may_join in (not rows.call.head.control.no_cache, False):
+        for may_join in (not control.no_cache, False):
             if rows.missing() and (ending := await self._from_upstream(rows, may_join)):
-                return ending
-        if not rows.query(b"", rows.batch.request).is_current:
+                stale = self._stale(rows, rule.stale_if_error) if is_outage(ending) else None
+                return stale or ending
+        if not rows.is_current:
             return await self._whole(rows, Reason.RETIRED)  # or old and new rows would be mixed
         return self._joined(rows, None) or await self._whole(rows, Reason.ROWS_DIFFER)
 
-    async def _from_slow_tiers(self, rows: Assembly) -> None:
+    def _stale(self, rows: Assembly, grace: float) -> Answer | None:
+        whole = rows.with_stale(grace, self._clock()) if grace else None
+        answer = self._joined(whole, None) if whole else None
+        rows.scope.counts.spared += answer is not None
+        return answer
+
+    async def _look_further(self, rows: Assembly) -> None:
         """The lookups start in one turn of the loop, and so reach each tier as one batch."""
         for found in await asyncio.gather(*map(self._cache.lookup.find, rows.queries())):
-            if found and is_fresh(found.entry, rows.model, rows.call.head.control, self._clock()):
-                rows.hits[found.entry.key] = found.entry
+            if found:
+                fresh = is_fresh(found.entry, rows.model, rows.call.head.control, self._clock())
+                (rows.hits if fresh else rows.expired)[found.entry.key] = found.entry
                 rows.tier = rows.tier if found.tier == LOCAL else found.tier
 
     async def _from_neighbours(self, rows: Assembly) -> list[Probe]:
@@ -152,14 +133,9 @@ class Rows:
         flights = self._filler.flights
         joined = {key: flight for key in missing if may_join and (flight := flights.find(key))}
         if own := {key: index for key, index in missing.items() if key not in joined}:
-            batch, whole = rows.batch, len(own) == rows.batch.size
-            message = (
-                batch.request.message if whole else batch.message([*own.values()], batch.request.id)
-            )
-            if refusal := flights.refusal(len(message)):
-                return labelled(refusal, outcome(Status.MISS, Reason.OVERLOADED))
-            query = rows.query(b"", self._reader.read(message))
-            fill = await flights.start(list(own), self._fill(query, list(own)), len(message)).wait()
+            if isinstance(launched := self._launch(rows, own), Reply):
+                return labelled(launched, outcome(Status.MISS, Reason.OVERLOADED))
+            fill, whole = await launched.wait(), len(own) == rows.batch.size
             if fill.reply.code or (whole and not fill.rows):
                 return labelled(fill.reply, outcome(Status.MISS, fill.reason))
             if not fill.rows:
@@ -167,7 +143,7 @@ class Rows:
             rows.fetched |= fill.rows
             rows.reason = fill.reason
             if whole:
-                return self._labelled(rows, fill.reply, 0)
+                return rows.answer(fill.reply, 0)
         for key, flight in joined.items():
             if flight.given_up:
                 continue  # while this call waited for its own rows
@@ -176,10 +152,31 @@ class Rows:
                 rows.fetched[key] = body
         return None
 
+    def _refresh(self, rows: Assembly, places: dict[bytes, int]) -> None:
+        """Fills in the background those that are not under way, if there is room."""
+        own = {key: index for key, index in places.items() if not self._filler.flights.find(key)}
+        if own and not isinstance(launched := self._launch(rows, own), Reply):
+            launched.leave_running()
+
+    def _launch(self, rows: Assembly, places: dict[bytes, int]) -> Flight[Fill] | Reply:
+        """One flight for these rows, or why there is no room for it."""
+        batch, flights, keys = rows.batch, self._filler.flights, list(places)
+        if len(keys) == batch.size:
+            message = batch.request.message
+        else:
+            message = batch.message([*places.values()], batch.request.id)
+        if refusal := flights.refusal(len(message)):
+            return refusal
+        query = rows.query(b"", self._reader.read(message))
+        return flights.start(keys, self._fill(query, keys), len(message))
+
     async def _fill(self, query: Query, keys: Sequence[bytes]) -> Fill:
         asked = self._clock()
         fill = await self._filler.fetch(query, rows=len(keys))
         fill.rows = {}
+        if fill.reply.code and not is_outage(fill.reply):
+            for key in keys:  # it does not say which row it refuses
+                self._filler.end_grace(replace(query, key=key))
         if fill.body is None or fill.reason:
             return fill
         try:
@@ -190,8 +187,7 @@ class Rows:
             return fill
         self._check.remember(query, len(keys))
         for key, body in fill.rows.items():
-            row = Query(query.call, query.request, query.model, query.scope, key)
-            fill.reason = self._filler.store(row, body, asked) or fill.reason
+            fill.reason = self._filler.store(replace(query, key=key), body, asked) or fill.reason
         return fill
 
     async def _whole(self, rows: Assembly, reason: Reason | None) -> Answer:
@@ -213,29 +209,17 @@ class Rows:
         if hit_since is not None:
             counts.hits += 1
             counts.hit_ns += perf_counter_ns() - hit_since
-        if rows.distance is None and (
-            now >= rows.model.verify_at or created < rows.model.oldest_hit
-        ):
-            assembled = Entry(b"", rows.model.name, b"", body, created, now, now, 0.0)
-            self._verifier.note_hit(rows.query(b"".join(rows.keys[:4]), request), assembled, now)
+        if rows.distance is None and not rows.is_stale:
+            self._after_hit(rows, body, created, now)
         hit = sum(key in hits for key in rows.keys) if fetched else len(rows.keys)
-        return self._labelled(
-            rows, Reply(with_id(body, request.id)), hit, int(max(0, now - created))
-        )
+        return rows.answer(Reply(with_id(body, request.id)), hit, int(max(0, now - created)))
 
-    def _labelled(self, rows: Assembly, reply: Reply, hit: int, age: int = 0) -> Answer:
-        size, counts = rows.batch.size, rows.model.counts
-        counts.rows += size
-        counts.rows_hit += hit
-        rows.scope.counts.seconds_saved += hit * rows.model.cost
-        if rows.distance is not None:
-            what = outcome(Status.SIMILAR, rows.reason, "", None, _VIA)
-        elif hit == size:
-            what = outcome(Status.HIT, None, rows.tier, age, _VIA)
-        else:
-            what = outcome(
-                Status.PARTIAL if hit else Status.MISS, rows.reason, "", age if hit else None, _VIA
-            )
-        answer = labelled(reply, what)
-        answer.trailers += ((b"infercache-rows-hit", b"%d" % hit),)
-        return answer if rows.distance is None else with_distance(answer, rows.distance)
+    def _after_hit(self, rows: Assembly, body: bytes, created: float, now: float) -> None:
+        model = rows.model
+        if now >= model.verify_at or created < model.oldest_hit:
+            query = rows.query(b"".join(rows.keys[:4]), rows.batch.request)
+            assembled = Entry(b"", model.name, b"", body, created, now, now, 0.0)
+            self._verifier.note_hit(query, assembled, now)
+        if model.refreshes_ahead:
+            due = {key for key, entry in rows.hits.items() if self._cache.is_due(entry, now)}
+            self._refresh(rows, rows.places(due))
