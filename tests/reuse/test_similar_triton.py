@@ -71,6 +71,7 @@ async def test_an_ensemble_neither_stores_nor_shares_a_similar_step(triton):
         for _ in range(2):
             near = await harness.infer(numbers(51))
             assert (near.status, near.output) == ("similar", first.output)
+            assert float(near.trailers["infercache-distance"]) > 0
         *_, exact = await asyncio.gather(
             harness.infer(numbers(51)), harness.infer(numbers(51), control="exact")
         )

@@ -12,6 +12,7 @@ from infercache_backends.entry import Entry
 NOT_CACHED = failure(Code.NOT_FOUND, "the answer is not cached, and the call is only-if-cached")
 _OK = Code.OK  # an enum's attributes are slow to look up
 _OURS = b"infercache-"
+_DISTANCE = _OURS + b"distance"
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,8 +84,12 @@ def relabelled(answer: Answer, *, via: str = "", reason: Reason | None = None) -
 
 
 def with_distance(answer: Answer, distance: float) -> Answer:
-    answer.trailers += ((_OURS + b"distance", b"%.6g" % distance),)
+    answer.trailers += ((_DISTANCE, b"%.6g" % distance),)
     return answer
+
+
+def distance_of(answer: Answer) -> float:
+    return float(dict(answer.trailers).get(_DISTANCE, 0))
 
 
 async def settled(answer: Answer | Awaitable[Answer]) -> Answer:

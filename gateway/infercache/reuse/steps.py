@@ -7,7 +7,16 @@ from dataclasses import replace
 from infercache.cache.bypass import forward
 from infercache.cache.model import Model
 from infercache.cache.models import Models
-from infercache.cache.outcome import NOT_CACHED, Answer, Outcome, labelled, outcome, settled
+from infercache.cache.outcome import (
+    NOT_CACHED,
+    Answer,
+    Outcome,
+    distance_of,
+    labelled,
+    outcome,
+    settled,
+    with_distance,
+)
 from infercache.cache.path import Pending
 from infercache.cache.query import Query
 from infercache.reuse.graph import Graph, NotReproducibleError, Step
@@ -42,18 +51,22 @@ class Steps:
             if not (model.facts and model.facts.config and version):
                 raise NotReproducibleError
             graph = Graph(model.facts.config, request)
-            outcomes = await self._run_all(call, graph, model)
-            return labelled(Reply(with_id(graph.reply(version), request.id)), _combined(outcomes))
+            answers = await self._run_all(call, graph, model)
+            what = _combined([answer.outcome for answer in answers])
+            whole = labelled(Reply(with_id(graph.reply(version), request.id)), what)
+            if what.status is Status.SIMILAR:
+                return with_distance(whole, max(map(distance_of, answers)))
+            return whole
         except NotReproducibleError as error:
             if call.head.control.only_if_cached:
                 return labelled(NOT_CACHED, outcome(Status.MISS, Reason.ONLY_IF_CACHED))
             # After a failed step too: the error that a caller should see is in Triton's words.
             return labelled(await forward(call, request, model), outcome(Status.MISS, error.reason))
 
-    async def _run_all(self, call: Call, graph: Graph, ensemble: Model) -> list[Outcome]:
+    async def _run_all(self, call: Call, graph: Graph, ensemble: Model) -> list[Answer]:
         """Each step starts as soon as its inputs exist."""
-        waiting, outcomes = graph.steps, []
-        running: set[asyncio.Task[Outcome]] = set()
+        waiting, answers = graph.steps, []
+        running: set[asyncio.Task[Answer]] = set()
         try:
             while waiting or running:
                 ready = [step for step in waiting if graph.is_ready(step)]
@@ -66,7 +79,7 @@ class Steps:
                 done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
                 for task in done:
                     running.remove(task)
-                    outcomes.append(task.result())
+                    answers.append(task.result())
         except NotReproducibleError:
             # Triton can crash when calls in flight are dropped, and it too waits for them.
             await asyncio.gather(*running, return_exceptions=True)
@@ -75,9 +88,9 @@ class Steps:
             for task in running:
                 task.cancel()
             await asyncio.gather(*running, return_exceptions=True)
-        return outcomes
+        return answers
 
-    async def _run_one(self, call: Call, graph: Graph, ensemble: Model, step: Step) -> Outcome:
+    async def _run_one(self, call: Call, graph: Graph, ensemble: Model, step: Step) -> Answer:
         model = self._models.known.get(step.model_name)
         # A rule may send this name to another upstream, where it is not the ensemble's step.
         if not (model and model.catalog is ensemble.catalog and model.facts and model.facts.config):
@@ -89,7 +102,7 @@ class Steps:
         if answer.code or inspect_reply(answer.body, None)[1]:
             raise NotReproducibleError(Reason.STEP_FAILED)
         graph.take(step, config, answer.body)
-        return answer.outcome
+        return answer
 
 
 def _combined(outcomes: Sequence[Outcome]) -> Outcome:
