@@ -222,6 +222,42 @@ async def test_a_refusal_is_a_disagreement_and_an_outage_is_not(dice):
             assert (counts.audits, counts.audits_differed) == (1, 1)
 
 
+def negated(request, weights):
+    reply = echo(request, weights)
+    reply.raw_output_contents[0] = (-np.frombuffer(reply.raw_output_contents[0], "f4")).tobytes()
+    return reply
+
+
+async def due_similar(harness, vector=NEAR, **options):
+    harness.clock.advance(30)
+    assert await statuses(harness, vector, **options) == ["similar"]
+    await harness.verified()
+
+
+@pytest.mark.parametrize("rows", [False, True])
+async def test_similar_replies_alone_bring_new_weights_to_light(rows):
+    async with gateway({"rows": rows, "verify_every": "30s"}) as harness:
+        await harness.infer(ask(HERE))
+        await due_similar(harness)
+        harness.upstream.models["m"].compute = negated
+        await harness.infer(ask(FAR))
+        await due_similar(harness)
+        assert harness.counts().verifications == {"same": 1, "changed": 1}
+        assert (await harness.infer(ask(NEAR))).output == floats(np.negative(NEAR))
+
+
+async def test_a_witness_that_is_refused_gives_way_to_the_next():
+    async with gateway({"verify_every": "30s"}) as harness:
+        await harness.infer(ask(HERE))
+        harness.upstream.script(Step(code=grpc.StatusCode.UNAUTHENTICATED))
+        await due_similar(harness)
+        renewed = [("authorization", "new")]
+        await harness.infer(ask(HERE), metadata=renewed)
+        await due_similar(harness, metadata=renewed)
+        assert harness.counts().verifications == {"inconclusive": 1, "same": 1}
+        assert renewed[0] in harness.upstream.inferences[-1].metadata
+
+
 async def test_a_budget_serves_nothing_without_evidence():
     async with gateway(max_error=0.05) as harness:
         assert await statuses(harness, HERE, NEAR, NEARER) == ["miss"] * 3

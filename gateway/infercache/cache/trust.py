@@ -22,6 +22,8 @@ class Trust:
     sample: "tuple[Query, Entry] | None" = None
     """The hit to verify next; or, while replicas differ, the one that showed it."""
     sampled_at: float = 0.0
+    witness: "tuple[Query, Entry] | None" = None
+    """Verified in place of similar replies, whose neighbours' requests are not kept."""
     checked_at: float = 0.0
     checked_key: bytes = b""
     checking: "asyncio.Task[None] | None" = None

@@ -53,6 +53,15 @@ class Verifier:
                 sample = query, entry
             self._begin(*sample)
 
+    def offer_witness(self, query: Query, entry: Entry, now: float) -> None:
+        """The oldest is kept: a newer one could be of new weights, and hide the old answers."""
+        if self._witness_of(query.model, now) is None:
+            query.model.trust.witness = query, entry
+
+    def note_similar(self, model: Model, now: float) -> None:
+        if witness := self._witness_of(model, now):
+            self.note_hit(*witness, now)
+
     async def vouches_for(self, query: Query, entry: Entry) -> bool:
         """The model may have changed while no gateway watched, so one old answer is checked.
 
@@ -80,6 +89,11 @@ class Verifier:
             ):
                 self._begin(*trust.sample)
 
+    def _witness_of(self, model: Model, now: float) -> tuple[Query, Entry] | None:
+        witness = model.trust.witness
+        usable = witness and witness[0].is_current and now < witness[1].fresh_until
+        return witness if usable else None
+
     def _begin(self, query: Query, entry: Entry) -> asyncio.Task[None]:
         trust = query.model.trust
         trust.checked_at, trust.checked_key = self._clock(), query.key
@@ -103,6 +117,8 @@ class Verifier:
             verdict = Verdict.INCONCLUSIVE  # a reload fell between the questions
         model.counts.verifications[verdict] += 1
         match verdict:
+            case Verdict.INCONCLUSIVE if model.trust.witness == (query, entry):
+                model.trust.witness = None  # its credentials may have lapsed
             case Verdict.SAME if suspended:
                 self._lift(model, Cause.ROLLOUT)
             case Verdict.SAME if entry.created < model.trust.inherited_before:

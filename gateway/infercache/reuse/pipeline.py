@@ -34,7 +34,7 @@ class Reuse:
         self._cache = cache
         self._local = tiers.local
         self._reader = RequestReader()
-        self.similarity = Similarity(tiers.local, Embedding(models, self._embed), clock)
+        self.similarity = Similarity(tiers.local, Embedding(models, self._embed), verifier, clock)
         cache.try_similar = self.similarity.on_miss
         self._rows = Rows(cache, tiers, filler, verifier, self.similarity, clock)
         self._steps = Steps(models, lambda *step: self.answer(*step, as_step=True))

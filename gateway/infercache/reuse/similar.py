@@ -11,6 +11,7 @@ from infercache.cache.freshness import is_fresh, is_outage
 from infercache.cache.model import Model
 from infercache.cache.outcome import Answer, from_entry, with_distance
 from infercache.cache.query import Query
+from infercache.cache.verify import Verifier
 from infercache.config.reuse import Similar, Tolerance
 from infercache.reuse.embedding import Embedding, Vector
 from infercache.reuse.threshold import Threshold
@@ -51,10 +52,15 @@ class Probe:
 
 class Similarity:
     def __init__(
-        self, local: MemoryStore, embedding: Embedding, clock: Callable[[], float]
+        self,
+        local: MemoryStore,
+        embedding: Embedding,
+        verifier: Verifier,
+        clock: Callable[[], float],
     ) -> None:
         self._local = local
         self._embedding = embedding
+        self._verifier = verifier
         self._clock = clock
         self._reader = RequestReader()
         self._vectors: Vectors | None = None
@@ -119,6 +125,7 @@ class Similarity:
         if probe.serve and entry:
             self._local.get(entry.key, now)
             counts.served += 1
+            self._verifier.note_similar(query.model, now)
         return probe
 
     def learn(self, probe: Probe, body: bytes) -> None:
@@ -128,6 +135,7 @@ class Similarity:
         entry = self._local.peek(query.key, now)
         if entry is None or entry.attached:
             return
+        self._verifier.offer_witness(query, entry, now)
         vectors = self._index()
         if vectors.has_room(probe.partition):
             self._local.put(
