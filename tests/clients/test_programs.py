@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -37,25 +38,40 @@ def test_grpcurl_needs_no_proto_files(gateway):
 
 @pytest.fixture
 def perf_analyzer(gateway, tmp_path):
+    """Returns how many calls it measured, in three windows of COUNT or more at any speed.
+
+    Not by `--request-count`, which waits for ever if a reply comes before its window opens.
+    """
+
     def measure(*flags):
         printed = run(
             *(install("perf_analyzer"), "-i", "grpc", "-u", gateway.address, "-m", "double"),
-            *("--shape", "x:4", "--request-count", COUNT, *flags),
+            *("--shape", "x:4", "--measurement-mode", "count_windows"),
+            *("--measurement-request-count", COUNT, "--stability-percentage", 10**9, *flags),
             cwd=tmp_path,
             timeout=100,
         )
-        assert f"Request count: {COUNT}" in printed
+        return int(re.search(r"Request count: (\d+)", printed)[1])
 
     return measure
 
 
-@pytest.mark.parametrize("mode", ["--sync", "--async", "--streaming"])
-def test_perf_analyzer(perf_analyzer, new_hits, mode):
-    perf_analyzer(mode, "-x", "1")
-    assert new_hits() in ((0,) if mode == "--streaming" else (COUNT - 1, COUNT))
+@pytest.mark.parametrize("mode", ["--sync", "--async"])
+def test_perf_analyzer(perf_analyzer, gateway, new_hits, mode):
+    before = gateway.requests()
+    measured = perf_analyzer(mode, "-x", "1")
+    sent = gateway.requests() - before
+    assert COUNT <= measured <= sent
+    assert new_hits() in (sent - 1, sent)
 
 
-def test_perf_analyzer_with_no_version_when_every_call_hits(perf_analyzer):
-    """It takes the version to be the one whose ModelStatistics moved while it measured."""
-    for _ in range(2):
-        perf_analyzer()
+def test_perf_analyzer_streaming(perf_analyzer, new_hits):
+    assert perf_analyzer("--streaming", "-x", "1") >= COUNT
+    assert new_hits() == 0
+
+
+def test_perf_analyzer_with_no_version_when_every_call_hits(perf_analyzer, gateway):
+    """It takes the version to be the one whose ModelStatistics moved in each window."""
+    before = gateway.requests(status="miss")
+    assert perf_analyzer() >= COUNT
+    assert gateway.requests(status="miss") - before <= 1
