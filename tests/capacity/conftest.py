@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.stores.patience import patient_disk  # noqa: F401
 from tests.support.scripted import ScriptedUpstream
 
 

@@ -12,6 +12,7 @@ from infercache.config.errors import ConfigError
 from infercache.config.settings import PinSettings
 from infercache_protos import admin
 from tests.capacity.calls import ask, cached, listing, pin, requests, send, tended
+from tests.stores.patience import TIMEOUTS
 from tests.support.harness import Harness, request_for
 from tests.support.redis import Redis
 from tests.support.scripted import ScriptedModel, Step
@@ -36,7 +37,7 @@ def stored(request, tmp_path):
         yield on_disk(tmp_path)
     else:
         with Redis() as server:
-            yield {"caches": {"redis": server.settings}, "tiers": ["local", "redis"]}
+            yield {"caches": {"redis": server.settings | TIMEOUTS}, "tiers": ["local", "redis"]}
 
 
 async def test_a_pin_is_refreshed_instead_of_expiring(harness, upstream):

@@ -7,6 +7,7 @@ import pytest
 
 from infercache.cache.shared_generations import SharedGenerations
 from infercache_protos import admin
+from tests.stores.patience import TIMEOUTS, patient_disk  # noqa: F401
 from tests.support.harness import AsyncClient, FakeClock, Harness, request_for
 from tests.support.redis import Redis
 from tests.support.scripted import ScriptedUpstream
@@ -62,7 +63,8 @@ class Fleet:
 
     async def join(self, *, skew=0, rules=(), caches=None, **options):
         user = f"gateway{len(self.members)}"
-        caches = caches or {"redis": {**self.redis.settings, "user": user, "password": "secret"}}
+        login = {"user": user, "password": "secret"}
+        caches = caches or {"redis": self.redis.settings | TIMEOUTS | login}
         options.setdefault("tiers", ["local", *caches])
         self.clock.advance(0.01)
         member = Member(self.upstream, clock=lambda: self.clock() + skew, caches=caches, **options)

@@ -8,6 +8,7 @@ import asyncio
 import grpc
 import pytest
 
+from infercache.cache.shared_generations import POLL_SECONDS
 from tests.support.scripted import until
 
 OLD, NEW = b"w1:x", b"w2:x"
@@ -30,6 +31,20 @@ async def purge(fleet, member, expected=OK):
     return result
 
 
+async def token_after_the_next_poll(member):
+    """Of those that the gateway begins by itself."""
+    shared, tokens = member.gateway.persistence.generations, []
+    sync = shared.sync
+
+    async def noted():
+        problem = await sync()
+        tokens.append(member.token)
+        return problem
+
+    shared.sync = noted
+    return (await until(lambda: tokens))[0]
+
+
 async def answers(*members):
     return {(await member.ask())[1] for member in members}
 
@@ -40,7 +55,8 @@ async def test_a_miss_on_one_is_a_hit_on_the_other_until_a_purge_reaches_it(poll
     assert await a.ask() == ("miss", OLD)
     assert [(await b.infer()).trailers["infercache-tier"] for _ in "12"] == ["redis", "local"]
     await purge(polling_fleet, a)
-    await until(lambda: b.token == a.token, timeout=2)
+    assert await token_after_the_next_poll(b) == a.token
+    assert POLL_SECONDS <= 1, "a purge must reach every gateway within 2 s"
     assert [await b.ask(), await a.ask()] == [("miss", NEW), ("hit", NEW)]
 
 
@@ -171,12 +187,12 @@ async def test_unconfirmed_for_30_seconds_only_younger_answers_are_served(fleet)
 
 
 async def test_a_redis_that_hangs_does_not_put_off_the_limit_on_age(fleet):
-    a = await fleet.join(caches={"redis": {**fleet.redis.settings, "socket_timeout": "30s"}})
+    a = await fleet.join()
     fleet.redis.freeze()
     try:
         fleet.clock.advance(30)
         polling = asyncio.create_task(a.sync())
-        await until(lambda: a.gateway.models.known["m"].age_limit == 30, timeout=10)
+        await until(lambda: a.gateway.models.known["m"].age_limit == 30)
         assert not polling.done()
     finally:
         fleet.redis.thaw()

@@ -103,8 +103,14 @@ async def test_triton_reloaded_while_the_gateway_was_down(triton, disk, every):
     async def one_run():
         rule, tiers = {"verify_every": every}, ["local", "disk"]
         async with Harness(triton, rule=rule, caches=disk, tiers=tiers, clock=time.time) as gateway:
-            answer = await ask(gateway)
-            return *answer, await asyncio.to_thread(triton.executions, "times")
+            before = await executions()
+            status, output = await ask(gateway)
+            while status == "miss" and await executions() == before:
+                pass  # Triton counts after it replies, and the gateway saves the count as it stops
+            return status, output, await executions()
+
+    async def executions():
+        return await asyncio.to_thread(triton.executions, "times")
 
     await reload(triton, 2)
     assert await one_run() == ("miss", 2, 1)
@@ -113,8 +119,8 @@ async def test_triton_reloaded_while_the_gateway_was_down(triton, disk, every):
     for factor, direct_calls in ((3, 0), (4, 1), (5, 9)):
         await reload(triton, factor, direct_calls)
         assert (await one_run())[:2] == ("miss", factor)
-    *_, executions = await one_run()  # the call that found the change had a retired key
-    assert await one_run() == ("hit", 5, executions)
+    *_, count = await one_run()  # the call that found the change had a retired key
+    assert await one_run() == ("hit", 5, count)
 
 
 async def test_triton_reloaded_after_the_gateway_was_killed(triton, disk):

@@ -6,6 +6,7 @@ import time
 from infercache.app.stores import Stores
 from infercache.config.settings import Settings
 from infercache_backends.entry import Entry
+from tests.stores.patience import TIMEOUTS
 
 PASSWORD = "s3cret/p@ss"
 COMMANDS = ["+mget", "+set", "+hmget", "+hgetall", "+hset", "+hsetnx", "+hdel"]
@@ -15,7 +16,7 @@ COMMANDS = ["+mget", "+set", "+hmget", "+hgetall", "+hset", "+hsetnx", "+hdel"]
 async def opened(**redis):
     settings = {
         "upstreams": {"default": {"addresses": ["127.0.0.1:1"]}},
-        "caches": {"redis": redis},
+        "caches": {"redis": TIMEOUTS | redis},
     }
     stores = Stores(Settings.model_validate(settings), time.time)
     try:

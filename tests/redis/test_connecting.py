@@ -9,6 +9,7 @@ import trustme
 
 from infercache.config.errors import ConfigError
 from tests.redis.opening import COMMANDS, PASSWORD, add_user, assert_works, opened
+from tests.stores.patience import SLOW_TO_JUDGE, TIMEOUTS, watch
 from tests.support.process import free_address, free_port, run_infercache
 from tests.support.redis import Cluster, Redis, Sentinel
 
@@ -24,12 +25,13 @@ def locked():
 @pytest.fixture(scope="module")
 def sentinel(locked):
     with Sentinel("cache", locked, "--requirepass", "watch", master_password=PASSWORD) as server:
+        watch(server, password="watch")
         yield server
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with Cluster(password=PASSWORD) as nodes:
+    with Cluster(*SLOW_TO_JUDGE, password=PASSWORD) as nodes:
         yield nodes
 
 
@@ -161,7 +163,8 @@ async def test_tls_with_a_name_a_folder_of_authorities_and_a_client_certificate(
     with Redis(*words, "--tls-port", port, *(clustered if kind == "cluster" else ())) as server:
         if kind == "sentinel":
             words += ["--tls-port", watching := free_port(), "--tls-replication", "yes"]
-            with Sentinel("cache", server, *words, primary_port=port):
+            with Sentinel("cache", server, *words, primary_port=port) as sentinel:
+                watch(sentinel)
                 await check(port=watching, sentinel_master="cache")
         elif kind == "cluster":
             client = server.client()
@@ -183,14 +186,15 @@ async def test_tls_with_a_name_a_folder_of_authorities_and_a_client_certificate(
         (
             "check",
             "host=127.0.0.1,port={sentinel},sentinel_master=cache,sentinel_password=watch,"
-            "user=default,db=0,connect_timeout=900,socket_timeout=900,wait_timeout=900,pool_size=1",
+            "user=default,db=0,pool_size=1",
             "WRONGPASS",
         ),
     ],
 )
 def test_the_command_exits_2_with_one_message(sentinel, cluster, command, settings, expected):
     ports = {"free": free_port(), "sentinel": sentinel.port, "cluster": cluster.nodes[0].port}
-    cache = f"redis,{settings.format(**ports)},password={WRONG}"
+    timeouts = ",".join(f"{name}=30000" for name in TIMEOUTS)
+    cache = f"redis,{settings.format(**ports)},{timeouts},password={WRONG}"
     flags = ["--upstream", "--listen", "--http-listen", "--admin-listen"]
     addresses = [word for flag in flags for word in (flag, free_address())]
     done = run_infercache(command, *addresses, "--cache-config", cache)

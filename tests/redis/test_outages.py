@@ -9,12 +9,15 @@ from collections import Counter
 import pytest
 from structlog.testing import capture_logs
 
+from tests.stores.patience import SLOW_TO_JUDGE, TIMEOUTS, watch
 from tests.support.harness import Harness, request_for
 from tests.support.process import Metrics, http_get, http_ok
 from tests.support.redis import Cluster, Redis, SentinelSet
 from tests.support.scripted import until
 
 TENSOR = b"tensor-bytes-"
+# Only a timeout shows that a server is frozen. It is still long beside a busy machine's stalls.
+FOR_FREEZING = {"connect_timeout": "2s", "socket_timeout": "2s", "wait_timeout": "1s"}
 
 
 class Load:
@@ -30,7 +33,7 @@ class Load:
     async def call_for_ever(self):
         for n in self._numbers:
             data = TENSOR + b"%d" % (n if n % 2 else n % 16)
-            result = await self.harness.infer(request_for(data), timeout=10)
+            result = await self.harness.infer(request_for(data), timeout=30)
             if result.body is None or result.output != b"w1:" + data:
                 self.wrong.append(result)
             self.statuses[result.status] += 1
@@ -42,7 +45,7 @@ class Load:
 
     async def breakers(self, *, read, write):
         """Waits for these readings, and the gateway must be ready all the while."""
-        async with asyncio.timeout(20):
+        async with asyncio.timeout(45):
             while True:
                 assert await asyncio.to_thread(http_ok, f"{self.url}/readyz")
                 metrics = Metrics(await asyncio.to_thread(http_get, f"{self.url}/metrics"))
@@ -60,8 +63,8 @@ class Load:
 
 
 @contextlib.asynccontextmanager
-async def under_load(upstream, redis):
-    caches = {"redis": {**redis.settings, "socket_timeout": 250, "wait_timeout": 250}}
+async def under_load(upstream, redis, timeouts=TIMEOUTS):
+    caches = {"redis": redis.settings | timeouts}
     with capture_logs() as log:
         async with Harness(upstream, clock=time.time, caches=caches) as harness:
             load = Load(harness)
@@ -89,7 +92,7 @@ async def test_killed(upstream, server):
 
 
 async def test_frozen(upstream, server):
-    async with under_load(upstream, server) as load:
+    async with under_load(upstream, server, FOR_FREEZING) as load:
         server.freeze()
         await load.breakers(read=1, write=1)
         server.thaw()
@@ -108,20 +111,29 @@ async def test_full_it_is_still_read(upstream):
 
 async def test_failed_over_by_sentinel(upstream):
     with SentinelSet(password="s3cret") as servers:
+        watch(servers.sentinel)
         async with under_load(upstream, servers) as load:
-            servers.sentinel.freeze()  # or the failover might beat the breaker
+            # No quorum, or the failover might beat the breaker. Frozen for 2 s instead, a
+            # sentinel would distrust its clock and do nothing for 30 s.
+            watch(servers.sentinel, down_after_ms=500, quorum=2)
             servers.primary.kill()
             await load.breakers(read=1, write=1)
-            servers.sentinel.thaw()
+            servers.sentinel.client().sentinel_set("cache", "quorum", 1)
             await load.recovers()
         assert servers.replica.client(password="s3cret").info()["role"] == "master"
 
 
 @pytest.mark.parametrize("frozen", [False, True], ids=["killed", "frozen"])
 async def test_a_cluster_loses_a_node(upstream, frozen):
-    with Cluster() as cluster:
-        async with under_load(upstream, cluster) as load:
-            assert all(node.client().dbsize() for node in cluster.nodes)
+    def judge_after(milliseconds):
+        for client in clients:
+            client.config_set("cluster-node-timeout", milliseconds)
+
+    with Cluster(*SLOW_TO_JUDGE) as cluster:
+        clients = [node.client() for node in cluster.nodes]
+        async with under_load(upstream, cluster, FOR_FREEZING if frozen else TIMEOUTS) as load:
+            await until(lambda: all(client.dbsize() for client in clients))
+            judge_after(1000)
             node = cluster.nodes[0]
             lose, restore = (node.freeze, node.thaw) if frozen else (node.kill, node.start)
             lose()

@@ -10,6 +10,7 @@ from infercache_backends.redis import RedisStore
 from infercache_backends.redis_client import RedisOptions
 from infercache_backends.store import StoreError
 from tests.redis.opening import entry_for, opened
+from tests.stores.patience import TIMEOUTS
 from tests.support.harness import Harness, request_for
 from tests.support.redis import Redis
 
@@ -31,7 +32,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 async def test_a_damaged_value_is_a_miss_and_is_replaced(upstream, server, damage):
     client = server.client()
-    async with Harness(upstream, caches={"redis": server.settings}) as harness:
+    async with Harness(upstream, caches={"redis": server.settings | TIMEOUTS}) as harness:
 
         async def status_of(data):
             result = await harness.infer(request_for(data))
@@ -55,7 +56,7 @@ async def test_cancelled_lookups_never_get_anothers_reply(server, on_the_wire):
     chance = random.Random(1)
     entries = [entry_for(b"%d" % n, chance.randbytes(1 << n % 18)) for n in range(40)]
     answered = cancelled = 0
-    async with opened(**server.settings, pool_size=2, wait_timeout="10s") as tier:
+    async with opened(**server.settings, pool_size=2) as tier:
         await tier.store.put_many(entries, time.time())
 
         async def from_store(key):
@@ -74,8 +75,8 @@ async def test_cancelled_lookups_never_get_anothers_reply(server, on_the_wire):
                     assert lookup.result() == entry
                     answered += 1
 
-        await asyncio.gather(*(caller() for _ in range(6)))
-        assert min(answered, cancelled) > 50
+        while min(answered, cancelled) <= 50:  # how many end before they are cancelled is luck
+            await asyncio.gather(*(caller() for _ in range(6)))
         assert tier.store.damaged == tier.reads.failures == 0
 
 
@@ -92,7 +93,8 @@ async def test_12_mb_entries_looked_up_together(server):
 
 async def test_an_error_that_quotes_the_command_is_cut_short():
     with Redis("--rename-command", "HSET", "") as server:
-        store = RedisStore(RedisOptions(nodes=[("127.0.0.1", server.port)]))
+        nodes = [("127.0.0.1", server.port)]
+        store = RedisStore(RedisOptions(nodes=nodes, connect_timeout=30, socket_timeout=30))
         with pytest.raises(StoreError, match="unknown command") as raised:
             await store.write("pins", {"pin": b"tensor-bytes"})
         await store.close()

@@ -4,6 +4,7 @@ import pytest
 
 from infercache_backends.redis import RedisStore
 from infercache_backends.redis_client import RedisOptions
+from tests.stores.patience import patient_disk  # noqa: F401
 from tests.support.redis import Redis
 from tests.support.scripted import ScriptedUpstream
 
@@ -23,8 +24,10 @@ def redis(stores_redis):
 
 @pytest.fixture
 async def redis_store(redis):
-
-    store = RedisStore(RedisOptions(nodes=[(redis.settings["host"], redis.settings["port"])]))
+    nodes = [(redis.settings["host"], redis.settings["port"])]
+    store = RedisStore(
+        RedisOptions(nodes=nodes, connect_timeout=30, socket_timeout=30, wait_timeout=30)
+    )
     await store.open()
     yield store
     await store.close()

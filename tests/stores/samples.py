@@ -24,7 +24,14 @@ async def found(store, entries, now=NOW):
 
 
 def folder_size(folder):
-    return sum(path.stat().st_size for path in folder.iterdir())
+    """Read until two readings agree, or one file's growth could be added to another's old size."""
+    last = None
+    while True:
+        with contextlib.suppress(FileNotFoundError):
+            sizes = {path: path.stat().st_size for path in folder.iterdir()}
+            if sizes == last:
+                return sum(sizes.values())
+            last = sizes
 
 
 @contextlib.asynccontextmanager

@@ -7,6 +7,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from infercache.config.errors import ConfigError
+from tests.stores.patience import TIMEOUTS
 from tests.support.harness import Harness
 from tests.support.scripted import Gate, Step, until
 
@@ -17,7 +18,8 @@ SUBSETS = [subset for size in (1, 2, 3) for subset in itertools.combinations(NAM
 @pytest.fixture
 def gateway(upstream, redis, tmp_path):
     def make(*tiers, folder="cache", clock=None, **rule):
-        caches = {"local": {}, "disk": {"path": tmp_path / folder}, "redis": redis.settings}
+        shared = redis.settings | TIMEOUTS
+        caches = {"local": {}, "disk": {"path": tmp_path / folder}, "redis": shared}
         rule = {"ttl": "100s", "verify_every": "never", **rule}
         caches = {name: caches[name] for name in tiers}
         return Harness(upstream, caches=caches, tiers=tiers, rule=rule, clock=clock)
@@ -75,7 +77,7 @@ async def test_a_newer_answer_in_redis_wins_over_an_expired_one_nearer(gateway):
 
 
 @pytest.mark.parametrize("tier", ["disk", "redis"])
-async def test_no_reply_waits_for_a_write(gateway, upstream, tier):
+async def test_no_reply_waits_for_a_write_but_draining_does(gateway, upstream, tier):
     async with gateway(tier) as harness:
         store, gate = harness.gateway.tiers.slow[0].store, Gate()
         put_many = store.put_many
@@ -87,7 +89,16 @@ async def test_no_reply_waits_for_a_write(gateway, upstream, tier):
         store.put_many = held
         assert [(await harness.infer()).status for _ in range(2)] == ["miss", "hit"]
         await gate.reached()
-        gate.open()
+        slow = harness.gateway.tiers.slow[0]
+        flush = slow.flush
+
+        async def open_the_gate_and_flush():
+            gate.open()
+            await flush()
+
+        slow.flush = open_the_gate_and_flush
+    async with gateway(tier, clock=harness.clock) as harness:
+        assert await source(harness) == (tier, 0)
 
 
 async def test_without_memory_every_caller_gets_the_stale_answer_in_an_outage(gateway, upstream):
