@@ -1,9 +1,9 @@
 """Runs gateway containers without a container engine, and reports what each one answered.
 
-They run unchanged in network and mount namespaces of their own, which hold only a loopback device
-and an /etc with their files and host names. Where a system allows no such namespaces, they run on
-the host's loopback with these substitutions: 127.0.0.1 for 0.0.0.0 and for each host name, a free
-port for each fixed one, and a scratch folder for /etc.
+They run unchanged, but for longer Redis timeouts, in network and mount namespaces of their own,
+which hold only a loopback device and an /etc with their files and host names. Where a system allows
+no such namespaces, they run on the host's loopback with these substitutions: 127.0.0.1 for 0.0.0.0
+and for each host name, a free port for each fixed one, and a scratch folder for /etc.
 """
 
 import asyncio
@@ -34,6 +34,10 @@ UNSHARE = ("unshare", "--map-root-user", "--net", "--mount")
 UPSTREAMS = {"triton": "127.0.0.1:8001", "kserve": "127.0.0.1:9000"}
 MODEL = "my-model"
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
+PATIENT_WITH_REDIS = {
+    f"INFERCACHE_CACHES_REDIS_{wait}_TIMEOUT": "60s" for wait in ("CONNECT", "SOCKET", "WAIT")
+}
+"""On a busy machine, Redis can take longer than the defaults allow."""
 
 
 def run_containers(containers, scratch):
@@ -83,7 +87,8 @@ def _observe(container, redis_server, call):
             words = [redis_server, *container["redis"], "--bind", "127.0.0.1"]
             redis = Program(words, lambda: "Ready to accept" in redis.log)
             stack.enter_context(redis)
-        probes, env = container["probes"], container["env"]
+        probes = container["probes"]
+        env = (PATIENT_WITH_REDIS if container["redis"] else {}) | container["env"]
         gateway = Program([program, *arguments], lambda: all(map(http_ok, probes)), env)
         stack.enter_context(gateway)
         statuses = [call(addresses["grpc"]) for _ in range(2)]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SHELL = ("sh", "bash", "shell")
 _BLOCK = re.compile(r"(?ms)^(?:<!-- yaml: ([^\n]+) -->\n)? *```(\w*)\n(.*?)^ *```$")
 _HERE_DOCUMENT = re.compile(r"(?ms)<<'?(\w+)'?$.*?^\1$")
 
@@ -54,17 +55,13 @@ def commands_in(script):
     return [words for words in commands if words]
 
 
-def uses_of(program):
-    """The place and the arguments of each use in a shell block, also after `VAR=x` or `--`."""
-    uses = []
-    for block in blocks("sh", "bash", "shell"):
-        for words in commands_in(block.text):
-            for at, word in enumerate(words):
-                leads = at == 0 or re.fullmatch(r"--|[A-Z_]+=.*", words[at - 1])
-                if leads and Path(word).name == program:
-                    uses.append((str(block), words[at + 1 :]))
-                    break
-    return uses
+def uses_of(program, block):
+    """The arguments of each use, also after `VAR=x`, `kubectl exec ... --` or `compose exec`."""
+    return [
+        words[words.index(program) + 1 :]
+        for words in commands_in(block.text)
+        if program in words and (words[0] == program or "=" in words[0] or "exec" in words)
+    ]
 
 
 def links(page):

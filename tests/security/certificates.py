@@ -15,10 +15,10 @@ CHANNEL_OPTIONS = [
 class Authority:
     """Writes its certificate, and one identity for 127.0.0.1, over whatever is in `folder`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, name="models.test"):
         folder.mkdir(exist_ok=True)
         authority = trustme.CA()
-        identity = authority.issue_cert("127.0.0.1", "models.test")
+        identity = authority.issue_cert("127.0.0.1", name)
         self.ca, self.key = authority.cert_pem.bytes(), identity.private_key_pem.bytes()
         self.cert = identity.cert_chain_pems[0].bytes()
         self.ca_file, self.cert_file, self.key_file = (folder / n for n in ("ca", "crt", "key"))

@@ -1,0 +1,26 @@
+"""A stage for each example, over one Redis with the user that the manual describes."""
+
+import pytest
+
+from tests.docs.manual import ROOT, blocks
+from tests.docs.stage import SECRET, Stage, Upstream
+from tests.support.redis import Redis
+
+
+@pytest.fixture(scope="session")
+def redis():
+    (acl,) = (b.text for b in blocks("", pages=[ROOT / "docs" / "redis.md"]) if "ACL" in b.text)
+    with Redis() as server:
+        with server.client() as client:
+            client.execute_command(*acl.replace("PASSWORD", SECRET).split())
+        yield server
+
+
+@pytest.fixture
+async def stage(tmp_path, redis):
+    with redis.client() as client:
+        client.flushall()
+    stage = Stage(tmp_path, redis)
+    async with Upstream() as first, Upstream() as second:
+        stage.upstreams = [first, second]
+        yield stage
