@@ -9,6 +9,7 @@ never a pause to compact.
 """
 
 from itertools import count
+from math import inf
 from typing import Any, Generic, TypeVar
 
 from sortedcontainers import SortedList
@@ -19,6 +20,9 @@ MIN_COST = 1e-6
 MAX_MOVES = 256
 """Bounds one eviction: after a long run of hits, every item in the queue is out of place."""
 
+_UNUSED = -inf
+"""One object for all. Each eviction makes a new clock, which would stay alive with its item."""
+
 
 class Ranked:
     """What the policy keeps about one item. Subclass it to carry the item itself."""
@@ -26,6 +30,7 @@ class Ranked:
     __slots__ = ("clock", "frequency", "place", "worth")
 
     clock: float
+    """At its last use, if that was since it was queued."""
     frequency: int
     worth: float
     place: tuple[float, int, Any] | None
@@ -33,6 +38,8 @@ class Ranked:
 
     @property
     def priority(self) -> float:
+        if self.clock is _UNUSED and self.place is not None:
+            return self.place[0]
         return self.clock + self.frequency * self.worth
 
 
@@ -55,7 +62,6 @@ class Gdsf(Generic[Item]):
     def add(self, item: Item, size: int, cost: float, frequency: int = 1) -> None:
         item.worth = max(MIN_COST, cost) / size
         item.frequency = frequency
-        item.clock = self.clock
         self._enqueue(item, self.clock + frequency * item.worth)
 
     def touch(self, item: Item) -> None:
@@ -96,6 +102,7 @@ class Gdsf(Generic[Item]):
         return victim
 
     def _enqueue(self, item: Item, priority: float) -> tuple[float, int, Item]:
+        item.clock = _UNUSED
         item.place = place = (priority, next(self._serials), item)
         self._queue.add(place)
         return place

@@ -11,6 +11,7 @@ from sortedcontainers import SortedList
 
 from infercache_backends.entry import Entry
 from infercache_backends.eviction import Ranked
+from infercache_backends.key_table import KeyTable
 from infercache_backends.quota import Quota
 from infercache_backends.shares import Share, Shares
 from infercache_backends.store import Admission, Occupancy, Usage
@@ -61,13 +62,14 @@ class _Cohort:
 class _Slot(Ranked):
     """It is pinned if it has no place in a policy."""
 
-    __slots__ = ("cohort", "entry", "newer", "older")
+    __slots__ = ("cohort", "entry", "key", "newer", "next_in_bucket", "older")
 
     newer: "_Slot | None"
     older: "_Slot | None"
+    next_in_bucket: "_Slot | None"
 
     def __init__(self, entry: Entry, cohort: _Cohort) -> None:
-        self.entry = entry
+        self.entry, self.key = entry, entry.key
         self.cohort = cohort
 
 
@@ -99,7 +101,7 @@ class MemoryStore:
         """Told the key of each entry with something `attached`, as it goes."""
         self.on_put: Callable[[bytes], None] | None = None
         self._max_entry_share = max_entry_share
-        self._slots: dict[bytes, _Slot] = {}
+        self._slots: KeyTable[_Slot] = KeyTable()
         self._shares: Shares[_Slot] = Shares(lambda slot: weight_of(slot.entry))
         self.pinned: set[bytes] = set()
         self._expiries: SortedList[tuple[float, bytes]] = SortedList()
@@ -148,7 +150,8 @@ class MemoryStore:
         cohorts = self._live.setdefault(entry.group, {})
         if (cohort := cohorts.get(entry.generation)) is None:
             cohort = cohorts[entry.generation] = _Cohort(share)
-        slot = self._slots[entry.key] = _Slot(entry, cohort)
+        slot = _Slot(entry, cohort)
+        self._slots.add(slot)
         cohort.add(slot)
         cohort.used += weight
         self.used += weight
@@ -291,7 +294,7 @@ class MemoryStore:
         if self._expiries:
             keep_until, key = self._expiries[0]
             if keep_until <= now:
-                return self._slots[key]
+                return self._slots.get(key)
         return None
 
     def _rank(self, slot: _Slot) -> None:
@@ -313,7 +316,7 @@ class MemoryStore:
 
     def _drop(self, slot: _Slot) -> None:
         entry, cohort = slot.entry, slot.cohort
-        del self._slots[entry.key]
+        self._slots.remove(slot)
         self._unrank(slot)
         if entry.attached and self.on_detach is not None:
             self.on_detach(entry.key)

@@ -151,6 +151,20 @@ def test_churn_leaves_nothing_behind_even_without_the_cycle_collector():
     assert growth < 20_000
 
 
+def test_a_full_store_takes_no_more_as_it_turns_over():
+    store = MemoryStore(5000 * WEIGHT)
+    tracemalloc.start()
+    try:
+        for number in range(15_000):
+            store.put(entry(number), 0)
+            if number == 5000:
+                when_full = tracemalloc.get_traced_memory()[0]
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.01 * when_full
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_random_operations_keep_the_invariants(seed):
     rng = random.Random(seed)

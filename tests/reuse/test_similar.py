@@ -283,8 +283,9 @@ async def test_the_index_follows_the_store_and_counts_against_it():
 async def test_an_unpinned_entry_is_not_charged_for_the_vector_that_it_lost():
     async with gateway() as harness:
         local = harness.gateway.tiers.local
+        local.on_put = (stored := set()).add
         await harness.infer(ask(HERE))
-        (key,) = local._slots
+        (key,) = stored
         local.pin(key)
         local.unpin(key, harness.clock())
         assert (indexed(harness), local.peek(key, harness.clock()).attached) == (0, 0)
