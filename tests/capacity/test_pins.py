@@ -15,7 +15,7 @@ from tests.capacity.calls import ask, cached, listing, pin, requests, send, tend
 from tests.stores.patience import TIMEOUTS
 from tests.support.harness import Harness, request_for
 from tests.support.redis import Redis
-from tests.support.scripted import ScriptedModel, Step
+from tests.support.scripted import Gate, ScriptedModel, Step
 
 SECRET = "Bearer hunter2"
 RULE = {"ttl": "100s", "verify_every": "never"}
@@ -67,6 +67,29 @@ async def test_a_pin_is_computed_again_and_never_served_old(harness, upstream, c
     assert (result.status, result.output) == ("hit", b"w2:x")
 
 
+async def test_a_failing_pin_is_held_again_once_a_caller_has_filled_it(harness, upstream):
+    await pin(harness)
+    upstream.script(Step(code=grpc.StatusCode.UNAVAILABLE))
+    harness.purge()
+    await tended(harness)
+    assert "UNAVAILABLE" in (await listing(harness)).pins[0].problem
+    assert (await harness.infer()).status == "miss"
+    harness.clock.advance(3)
+    await tended(harness)
+    assert ((await listing(harness)).pins[0].problem, len(upstream.inferences)) == ("", 3)
+
+
+async def test_a_refresh_that_cannot_be_stored_is_reported_and_not_repeated(harness, upstream):
+    await pin(harness)
+    upstream.script(*[Step(reply=b"")] * 9)
+    harness.clock.advance(80)
+    for _ in range(3):
+        await tended(harness)
+    assert len(upstream.inferences) == 2
+    assert "cannot be stored" in (await listing(harness)).pins[0].problem
+    assert await cached(harness, [request_for()]) == [True]
+
+
 @pytest.mark.parametrize("size", [3000, 40_000])
 async def test_a_pin_over_the_budget_is_refused_with_the_figures(harness, size):
     await pin(harness, request_for(bytes(1000)))
@@ -111,6 +134,30 @@ async def test_pins_survive_a_restart_until_they_are_unpinned(upstream, stored):
         assert await cached(harness, [kept, dropped]) == [True, False]
 
 
+async def test_a_pin_that_is_removed_while_it_is_saved_stays_removed(upstream, stored):
+    async with Harness(upstream, rule=RULE, **stored) as harness:
+        saved, records, gate = harness.gateway.saved_pins, harness.gateway.stores.records, Gate()
+        write, erase, erasing = records.write, records.erase, []
+
+        async def overtaken_write(table, values):
+            if table == "pins":
+                await gate.pass_through()
+                await asyncio.gather(*erasing)
+            await write(table, values)
+
+        def noted_erase(table, names):
+            erasing.append(asyncio.create_task(erase(table, names)))
+            return erasing[-1]
+
+        records.write, records.erase = overtaken_write, noted_erase
+        pinning = asyncio.create_task(pin(harness))
+        await gate.reached()
+        unpinning = asyncio.create_task(saved.unpin(*saved.pins.held))
+        gate.open()
+        await asyncio.gather(pinning, unpinning)
+        assert (saved.pins.held, await records.read("pins")) == ({}, {})
+
+
 async def test_a_credential_is_in_no_stored_byte(upstream, tmp_path):
     (secret := tmp_path / "token").write_text(f"{SECRET}\n")
     settings = {"rule": RULE, "pin_secrets_dir": tmp_path, **on_disk(tmp_path)}
@@ -134,12 +181,14 @@ async def test_a_secret_file_must_be_a_fit_one_in_the_secrets_folder(upstream, t
     (folder := tmp_path / "secrets").mkdir()
     (tmp_path / "other").write_text("hunter2")
     (folder / "link").symlink_to(tmp_path / "other")
+    (folder / "loop").symlink_to(folder / "loop")
     (folder / "lines").write_text("hunter2\nhunter2")
     async with Harness(upstream, pin_secrets_dir=folder) as harness:
         for name, words in [
             ("../other", "pin_secrets_dir"),
             ("link", "pin_secrets_dir"),
             ("absent", "cannot read"),
+            ("loop", "cannot read"),
             ("lines", "one line of ASCII"),
         ]:
             refused = await pin(harness, files={"authorization": str(folder / name)})

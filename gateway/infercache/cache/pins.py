@@ -94,10 +94,13 @@ class Pins:
             if self._is_held(held) and is_new and not (held.from_admin or held.from_config):
                 self.remove(pin.id)
             raise
-        if not self._is_held(held):
-            raise RpcError(failure(Code.ABORTED, "it was unpinned meanwhile; pin it again"))
+        self.check_still_held(held)
         held.from_admin = True
         return held
+
+    def check_still_held(self, held: Held) -> None:
+        if not self._is_held(held):
+            raise RpcError(failure(Code.ABORTED, "it was unpinned meanwhile; pin it again"))
 
     def hold(self, pin: Pin) -> Held:
         """The answer is computed in the background."""
@@ -127,7 +130,7 @@ class Pins:
                 settled = query.key == held.key and self._lasting_entry(query) is not None
             except RpcError:
                 settled = False
-            if not settled:
+            if held.problem or not settled:  # a caller may have filled what we could not
                 held.busy = True
                 self.background.spawn(self._recompute(held))
 
@@ -161,11 +164,13 @@ class Pins:
             if answer.code:
                 # Under its own code, it would read as the admin port's refusal or absence.
                 raise _unfit(f"the upstream answered {answer.code.name}: {answer.message}")
-            if (entry := self._local.peek(query.key, self._clock())) is not None:
+            if (reason := answer.outcome.reason) is Reason.RETIRED:
+                continue
+            # With a reason, what memory holds is the answer that was to be replaced.
+            if not reason and (entry := self._local.peek(query.key, self._clock())) is not None:
                 break
-            if answer.outcome.reason is not Reason.RETIRED:
-                self._check_budget(held, len(answer.body) + len(query.key) + ENTRY_OVERHEAD)
-                raise _unfit(f"its answer cannot be stored ({answer.outcome.reason or 'full'})")
+            self._check_budget(held, len(answer.body) + len(query.key) + ENTRY_OVERHEAD)
+            raise _unfit(f"its answer cannot be stored ({reason or 'full'})")
         self._check_budget(held, weight_of(entry))
         held.size, held.problem = len(held.pin.message) + weight_of(entry), ""
 

@@ -1,5 +1,7 @@
 """Keeps the pins made through the admin service in a store, so that they survive a restart."""
 
+import asyncio
+from os.path import realpath
 from pathlib import Path
 
 from infercache.cache.pin import Pin
@@ -16,6 +18,7 @@ class SavedPins:
         self.pins = pins
         self._records = records
         self._secrets_dir = secrets_dir
+        self._changing = asyncio.Lock()  # or an erasure could overtake the write that it undoes
 
     async def load(self) -> None:
         """Raises StoreError."""
@@ -44,7 +47,9 @@ class SavedPins:
                 "name a secret file for it to have the pin survive a restart"
             )
         try:
-            await self._records.write(TABLE, {pin.id: pin.encode()})
+            async with self._changing:
+                self.pins.check_still_held(held)
+                await self._records.write(TABLE, {pin.id: pin.encode()})
         except StoreError as error:
             return held, f"kept in memory only: {self._records.name} failed ({error})"
         held.saved_in = self._records.name
@@ -58,7 +63,8 @@ class SavedPins:
             raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
         if self._records is not None:
             try:
-                await self._records.erase(TABLE, [pin_id])
+                async with self._changing:
+                    await self._records.erase(TABLE, [pin_id])
             except StoreError as error:
                 problem = (
                     f"still pinned: it could not be erased from {self._records.name} ({error})"
@@ -74,7 +80,8 @@ class SavedPins:
             if (
                 folder is None
                 or "\0" in str(path)
-                or not path.resolve().is_relative_to(folder.resolve())
+                # Not Path.resolve, which raises on a loop of links.
+                or not Path(realpath(path)).is_relative_to(realpath(folder))
             ):
                 return path
         return None
