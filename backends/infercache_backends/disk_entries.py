@@ -33,7 +33,7 @@ class EntryFile:
     def __init__(self, path: Path, journal_size: int) -> None:
         self._pages = 0
         self._rows_at_once = max(1, min(256, journal_size // _BYTES_PER_JOURNALLED_ROW))
-        self.file = SqliteFile(path, _VERSION, _SCHEMA, "")
+        self.file = SqliteFile(path, _VERSION, _SCHEMA, "", on_discard=self._forget_count)
         self.damaged = 0
         self._count: int | None = None
         self._evictions = 0
@@ -50,7 +50,7 @@ class EntryFile:
             self._shrink()
         except FullError:  # even deleting takes room, in the journal
             if self.file.size() > size:
-                self.discard()
+                self.file.discard()
             raise
         finally:
             self.file.close()  # the limit on pages cannot be set below the size of the file
@@ -58,17 +58,9 @@ class EntryFile:
     def _shrink(self) -> None:
         self.occupancy()
         self._make_room(0)
-        while self.file.size() > self._pages * PAGE_SIZE:
-            with self.file.transaction() as database:
-                if not database.execute("PRAGMA freelist_count").fetchone()[0]:
-                    break
-                database.executescript(f"PRAGMA incremental_vacuum({self._rows_at_once})")
+        self.file.shrink(self._pages * PAGE_SIZE, self._rows_at_once)
 
-    def discard(self) -> None:
-        self.file.discard()
-        self.forget_count()
-
-    def forget_count(self) -> None:
+    def _forget_count(self) -> None:
         self._count = None
 
     def get_many(self, keys: Sequence[bytes], now: float) -> list[Entry | None]:

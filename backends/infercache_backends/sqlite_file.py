@@ -2,7 +2,7 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from infercache_backends.store import StoreError
@@ -29,12 +29,20 @@ class FullError(StoreError):
 class SqliteFile:
     """It belongs to one thread."""
 
-    def __init__(self, path: Path, version: int, schema: str, pragmas: str) -> None:
+    def __init__(
+        self,
+        path: Path,
+        version: int,
+        schema: str,
+        pragmas: str,
+        on_discard: Callable[[], None] = lambda: None,
+    ) -> None:
         self.path = path
         self.pragmas = pragmas
         """Run on each new connection."""
         self._version = version
         self._schema = schema
+        self._on_discard = on_discard
         self._database: sqlite3.Connection | None = None
 
     @contextlib.contextmanager
@@ -58,6 +66,14 @@ class SqliteFile:
             pages: int = database.execute(query).fetchone()[0]
         return pages * PAGE_SIZE
 
+    def shrink(self, size: int, pages_at_once: int) -> None:
+        """Gives free pages back, a few at a time because those that move are journalled."""
+        while self.size() > size:
+            with self.transaction() as database:
+                if not database.execute("PRAGMA freelist_count").fetchone()[0]:
+                    break
+                database.executescript(f"PRAGMA incremental_vacuum({pages_at_once})")
+
     def size(self) -> int:
         try:
             return self.path.stat().st_size
@@ -69,6 +85,7 @@ class SqliteFile:
         for path in (self.path, self.path.with_name(f"{self.path.name}-journal")):
             with contextlib.suppress(OSError):
                 path.unlink()
+        self._on_discard()
 
     def close(self) -> None:
         if self._database is not None:

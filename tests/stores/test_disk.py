@@ -5,11 +5,14 @@ import contextlib
 import os
 import random
 import sqlite3
+import threading
 
 import pytest
 
+from infercache_backends.sqlite_file import SqliteFile
 from infercache_backends.store import StoreError
 from tests.stores.samples import MIB, NOW, entry, folder_size, found, opened_disk
+from tests.support.scripted import until
 
 
 @contextlib.asynccontextmanager
@@ -53,6 +56,38 @@ async def test_large_records_take_their_room_from_the_entries(tmp_path):
     async with opened_disk(tmp_path) as store, staying_within(tmp_path, 4 * MIB):
         await store.put_many(entries, NOW)
         assert list(await store.read("pins")) == ["one"]
+
+
+async def test_erased_records_give_their_room_back(tmp_path):
+    async with opened_disk(tmp_path) as store, staying_within(tmp_path, 4 * MIB):
+        before = store.occupancy.capacity
+        await store.write("pins", {"one": bytes(900_000)})
+        await store.write("other", {"x": b"1"})
+        await store.put_many([entry(number, 50_000) for number in range(100)], NOW)
+        await store.erase("pins", ["one"])
+        await store.tidy({}, NOW)
+        assert store.occupancy.capacity == before
+
+
+async def test_a_lookup_does_not_wait_for_a_record_to_be_synced(tmp_path, monkeypatch):
+    reached, synced, transaction = threading.Event(), threading.Event(), SqliteFile.transaction
+
+    def slow_for_records(file):
+        if file.path.name == "records.sqlite":
+            reached.set()
+            synced.wait()
+        return transaction(file)
+
+    async with opened_disk(tmp_path) as store:
+        await store.put_many([entry(1)], NOW)
+        monkeypatch.setattr(SqliteFile, "transaction", slow_for_records)
+        writing = asyncio.create_task(store.write("statistics", {"x": b"1"}))
+        try:
+            await until(reached.is_set)
+            assert await found(store, [entry(1)])
+        finally:
+            synced.set()
+        await writing
 
 
 async def test_a_smaller_budget_keeps_what_was_used_last(tmp_path):
