@@ -51,16 +51,22 @@ class Tiers:
         admission = self.local.put(entry, now)
         for tier in self.slow:
             admitted = tier.put(entry)
+            if admitted is Admission.TOO_LARGE:  # the answer that it supersedes must still go
+                tier.put(_expired(entry, now))
             if admission is not Admission.STORED:
                 admission = admitted
         return admission
 
     def forget(self, entry: Entry, now: float) -> None:
-        """Slow tiers get an entry that has expired, which keeps its place among queued writes."""
         self.local.delete(entry.key)
         for tier in self.slow:
-            tier.put(replace(entry, body=b"", fresh_until=-inf, keep_until=now))
+            tier.put(_expired(entry, now))
 
     def occupancy(self) -> dict[str, Occupancy]:
         slow = {tier.name: tier.store.occupancy for tier in self.slow}
         return slow if self.local.pins_only else {LOCAL: self.local.occupancy} | slow
+
+
+def _expired(entry: Entry, now: float) -> Entry:
+    """How a slow tier deletes: this keeps its place among the queued writes."""
+    return replace(entry, body=b"", fresh_until=-inf, keep_until=now)

@@ -101,6 +101,18 @@ async def test_no_reply_waits_for_a_write_but_draining_does(gateway, upstream, t
         assert await source(harness) == (tier, 0)
 
 
+@pytest.mark.parametrize("tier", ["disk", "redis"])
+async def test_a_new_answer_that_is_too_large_still_displaces_the_old(gateway, upstream, tier):
+    async with gateway(tier) as harness:
+        await source(harness)
+        harness.gateway.tiers.slow[0].store.max_entry_size = 1000
+        upstream.weights = bytes(1000)
+        newer = await harness.infer(control="no-cache")
+        assert newer.reason == "too-large"
+        await written(harness)
+        assert (await harness.infer()).output == newer.output
+
+
 async def test_without_memory_every_caller_gets_the_stale_answer_in_an_outage(gateway, upstream):
     async with gateway("disk", stale_if_error="1h") as harness:
         await source(harness)
@@ -150,3 +162,8 @@ async def test_a_folder_that_cannot_be_written_stops_start_up(gateway, tmp_path,
     (tmp_path / "blocked/entries.sqlite").mkdir(parents=True)
     with pytest.raises(ConfigError, match=rf"caches\.disk: .*{folder}"):
         await gateway("disk", folder=folder).gateway.start()
+
+
+async def test_a_folder_in_the_home_of_nobody_stops_start_up(upstream):
+    with pytest.raises(ConfigError, match=r"caches\.disk\.path: .*~no-such-user"):
+        Harness(upstream, caches={"disk": {"path": "~no-such-user/cache"}})
