@@ -117,7 +117,9 @@ class RedisStore:
                 where["target_nodes"] = redis.get_node_from_key(self._table(table))
             try:
                 return str((await redis.info("server", **where)).get("run_id", "")).encode()
-            except ResponseError:
+            except ResponseError as error:
+                if str(error).startswith("BUSY"):  # it will tell, once its script has ended
+                    raise
                 return b""
 
     async def _mget(self, redis: Any, names: Sequence[bytes]) -> Any:

@@ -35,7 +35,7 @@ def _text_of(error: BaseException) -> str:
         case InvalidResponse():
             return "the reply is not in Redis's protocol"
         case RedisError() | RedisClusterException() | OSError():
-            # Redis's own word for it, such as WRONGPASS, which redis-py takes off.
+            # Redis's own word for it, such as WRONGPASS, which redis-py takes off those it knows.
             code = getattr(error, "status_code", None) or ""
-            return f"{code} {error}".strip() or type(error).__name__
+            return f"{code} {str(error).removeprefix(code)}".strip() or type(error).__name__
     return f"{type(error).__name__} in the Redis client"

@@ -5,6 +5,7 @@ import random
 import time
 
 import pytest
+from redis import ResponseError
 
 from infercache_backends.redis import RedisStore
 from infercache_backends.redis_client import RedisOptions
@@ -13,6 +14,7 @@ from tests.redis.opening import entry_for, opened
 from tests.stores.patience import TIMEOUTS
 from tests.support.harness import Harness, request_for
 from tests.support.redis import Redis
+from tests.support.scripted import until
 
 
 def as_list(client, name, _other):
@@ -99,3 +101,25 @@ async def test_an_error_that_quotes_the_command_is_cut_short():
             await store.write("pins", {"pin": b"tensor-bytes"})
         await store.close()
     assert "tensor" not in str(raised.value)
+
+
+async def test_a_busy_server_is_not_taken_for_one_that_withholds_its_run_id():
+    """A token that is read or written with no run id is believed, even from an old snapshot."""
+
+    def is_busy():
+        try:
+            return not client.ping()
+        except ResponseError:
+            return True
+
+    with Redis("--lua-time-limit", 1) as server, server.client() as client:
+        async with opened(**server.settings) as tier:
+            script = server.client().connection_pool.get_connection()
+            script.send_command("EVAL", "while true do end", 0)
+            await until(is_busy)
+            try:
+                with pytest.raises(StoreError, match=r"^BUSY Redis is busy"):
+                    await tier.store.incarnation("generations")
+            finally:
+                client.script_kill()
+                script.disconnect()
