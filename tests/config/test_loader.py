@@ -1,12 +1,13 @@
 """Flags, variables and the file: precedence, YAML's traps, and the messages for mistakes."""
 
+import json
 import math
 
 import pytest
 
 from infercache.config.errors import ConfigError
 from infercache.config.loader import load_settings
-from infercache.config.rules import names_exactly, rule_for
+from infercache.config.rules import hidden_rules, names_exactly, rule_for
 
 UPSTREAM = "upstreams: {default: {addresses: [triton:8001]}}\n"
 
@@ -107,6 +108,51 @@ def test_a_narrow_model_flag_wins_and_keeps_the_revision(load, glob):
     assert not rule_for(settings, "else").cache
 
 
+@pytest.mark.parametrize("match", ["e", "e*"])
+def test_a_model_flag_does_not_count_a_reserve_twice(load, match):
+    settings = load(f"models: [{{match: {match}, reserve: 200MiB}}]", model=["e", "e"])
+    assert rule_for(settings, "e").reserve == 200 << 20
+    assert len(settings.models) == len({"e", match})
+
+
+def test_a_model_flag_needs_a_default_upstream_or_a_rule(load):
+    file = b"upstreams: {gpu: {addresses: [a:1]}}\nmodels: [{match: e, upstream: gpu}]"
+    assert rule_for(load(file, model=["e"]), "e").upstream == "gpu"
+    assert refusal(load, file, model=["f"]).startswith("--model: no upstream is named 'default'")
+
+
+@pytest.mark.parametrize(
+    ("matches", "hidden"),
+    [
+        (["*", "dice"], ["the rule for 'dice' never applies, as the one for '*' comes first"]),
+        (["e*", "x", "em*"], ["the rule for 'em*' never applies, as the one for 'e*' comes first"]),
+        (["dice", "*"], []),
+        (["e?", "e*", "*-a"], []),
+        (["*a*", "[ab]"], []),
+    ],
+)
+def test_a_rule_that_an_earlier_one_hides_is_found(load, matches, hidden):
+    settings = load(f"models: {[{'match': match} for match in matches]}")
+    assert hidden_rules(settings) == hidden
+
+
+@pytest.mark.parametrize("upstream", ["triton:8001", "127.0.0.2:8001", "127.0.0.1:8002"])
+def test_an_upstream_may_share_only_the_host_or_the_port(load, upstream):
+    assert load(listen="127.0.0.1:8001", upstream=[upstream]).upstreams["default"].addresses == (
+        upstream,
+    )
+
+
+def test_json_may_escape_a_character_as_a_surrogate_pair(load):
+    rules = json.dumps([{"match": "a", "revision": "\U0001f680"}])
+    assert load(env={"INFERCACHE_MODELS": rules}).models[0].revision == "\U0001f680"
+
+
+def test_any_path_may_start_at_the_home_folder(load, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert load("admin_token_file: ~/token").admin_token_file == tmp_path / "token"
+
+
 @pytest.mark.parametrize("typed", ["2026-12-01", "1.10", "007", "1e3", "no", "1:30"])
 def test_unquoted_values_stay_as_typed(load, typed):
     rule = load(f"models:\n- match: {typed}\n  revision: {typed}").models[0]
@@ -161,6 +207,24 @@ def test_anchors_single_items_and_emptied_sections(load):
         ("key_hash: md5", "key_hash: must be 'xxh3' or 'sha256'"),
         ("listen: triton:8001", "the gateway's own listen address"),
         ("listen: 127.0.0.1:8102", "listen and http_listen are both"),
+        ("models: [a, b]", "models[0]: must hold keys, such as match,"),
+        ("models: [{match: a, revision: $REV}]", "is not expanded"),
+        ("models: [{match: a, revision: v-$(REV)}]", "is not expanded"),
+        ("models: [{match: a, tolerance: {rtol: inf}}]", "rtol: must be a finite number"),
+        ('models: [{match: a, revision: "\\ud800"}]', "c.yaml:2: an escape names no character"),
+        ('models: [{match: a, revision: "\\U00110000"}]', "an escape names no character"),
+        ('models: [{match: a, revision: "\\U99999999"}]', "an escape names no character"),
+        ("caches: {disk: {path: ''}}", "caches.disk.path: must be a path"),
+        ("caches: {disk: {path: [a]}}", "caches.disk.path: must be a path"),
+        ('admin_token_file: "a\\0"', "admin_token_file: must be a path"),
+        ("caches: {disk: {path: '${DIR}/cache'}}", "is not expanded"),
+        ("caches: {disk: {path: ~no-such-user/cache}}", "has no home folder"),
+        ("caches: {redis: {host: 'r:6379', port: 6379}}", "caches.redis.host: must be a name"),
+        ("caches: {redis: {url: 'redis://r/3', cluster: true}}", "a cluster has neither"),
+        ("caches: {redis: {url: 'redis://r/-3'}}", "url must be"),
+        ("caches: {redis: {url: 'redis://r:0'}}", "url must be"),
+        (f"caches: {{redis: {{url: 'redis://r', wait_timeout: {'9' * 400}}}}}", "a hundred years"),
+        ("pins: [{request: r, metadata: {a b: c}}]", "c.yaml:2: pins[0].metadata: give one"),
         ("---\nttl: 1s", "a second YAML document"),
         (b"", "no upstream is set; give --upstream"),
         (b"- a", "c.yaml: must hold settings"),
@@ -193,6 +257,11 @@ def test_aliases_cannot_expand_without_bound(load, monkeypatch):
         ({"cache_config": ["local,size=1"], "response_cache_byte_size": "2"}, "incompatible flags"),
         ({"env": {"INFERCACHE_TTL": "60"}}, "INFERCACHE_TTL: ttl: '60' is ambiguous"),
         ({"env": {"INFERCACHE_LISEN": "a:1"}}, "did you mean INFERCACHE_LISTEN?"),
+        ({"env": {"INFERCACHE_MODELS": "embed-*"}}, "did you mean INFERCACHE_MODEL?"),
+        ({"env": {"INFERCACHE_UPSTREAMS": "a:1"}}, "did you mean INFERCACHE_UPSTREAM?"),
+        ({"listen": "0.0.0.0:8001", "upstream": ["localhost:8001"]}, "own listen address"),
+        ({"listen": "127.0.0.1:8001", "upstream": ["localhost:8001"]}, "own listen address"),
+        ({"listen": "[::]:8001", "upstream": ["127.0.0.1:8001"]}, "own listen address"),
         ({"env": {"INFERCACHE_PORT": "9000"}}, "INFERCACHE_PORT: unknown variable"),
     ],
 )
@@ -209,6 +278,8 @@ def test_mistakes_in_flags_and_variables(load, source, message):
         {"text": "password: *hunter2"},
         {"text": "password: !hunter2"},
         {"text": "password: hunter2: x"},
+        {"text": "pins: [{request: r, metadata: {authorization:Bearer hunter2}}]"},
+        {"text": "caches: {redis: {host: 'redis://user:hunter2@r', port: 6379}}"},
         {"upstream": ["user:hunter2@triton:8001"]},
         {"cache_config": ["local,password=hunter2"]},
         {"cache_config": ["redis,password=a,hunter2"]},

@@ -1,13 +1,28 @@
 """The settings of each cache. Redis's are named as in Triton."""
 
-from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import BeforeValidator, Field, PlainValidator, SecretStr, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    SecretStr,
+    model_validator,
+)
 
 from infercache.config.section import Section
-from infercache.config.units import RemoteAddress, Size, format_size, parse_duration, parse_size
+from infercache.config.units import (
+    Location,
+    RemoteAddress,
+    Size,
+    format_size,
+    join_address,
+    parse_duration,
+    parse_size,
+    split_address,
+)
 
 MIB = 1 << 20
 SMALLEST_LOCAL = 4 << 10
@@ -31,7 +46,17 @@ def _local_size(value: object) -> int | str:
 
 def _milliseconds_or_duration(value: object) -> float:
     """A bare number is milliseconds, as in Triton."""
-    return int(str(value)) / 1000 if str(value).isdigit() else parse_duration(value)
+    return parse_duration(f"{value}ms" if str(value).isdigit() else value)
+
+
+def _host(host: str) -> str:
+    """Later messages name the host, so it must not be a URL with a password."""
+    try:
+        return host and split_address(join_address(host.strip("[]"), _REDIS_PORT))[0]
+    except ValueError:
+        raise ValueError(
+            "must be a name or an IP address alone; give the port as port, or a URL as url"
+        ) from None
 
 
 Timeout = Annotated[float, BeforeValidator(_milliseconds_or_duration)]
@@ -46,24 +71,24 @@ class LocalSettings(Section):
 
 
 class DiskSettings(Section):
-    path: Path
+    path: Location
     size: Annotated[int, BeforeValidator(lambda v: at_least(_SMALLEST_DISK, v))] = 10240 * MIB
     max_entry_share: float = Field(default=0.25, gt=0, le=0.5)
     write_queue: Size = Field(default=64 * MIB, gt=0)
 
 
 class RedisSettings(Section):
-    host: str | None = None
+    host: Annotated[str, AfterValidator(_host)] | None = None
     port: int | None = Field(default=None, gt=0, lt=1 << 16)
     url: SecretStr | None = None
     cluster: bool = False
     nodes: tuple[RemoteAddress, ...] = ()
     sentinel_master: str | None = None
     sentinel_password: SecretStr | None = None
-    sentinel_password_file: Path | None = None
+    sentinel_password_file: Location | None = None
     user: str | None = None
     password: SecretStr | None = None
-    password_file: Path | None = None
+    password_file: Location | None = None
     db: int = Field(default=0, ge=0)
     prefix: str = "infercache:"
     connect_timeout: Timeout = 0.0
@@ -72,10 +97,10 @@ class RedisSettings(Section):
     """For all three, zero asks for the default: no call can wait for ever."""
     pool_size: int = Field(default=8, gt=0)
     tls_enabled: bool = False
-    cert: Path | None = None
-    key: Path | None = None
-    cacert: Path | None = None
-    cacert_dir: Path | None = None
+    cert: Location | None = None
+    key: Location | None = None
+    cacert: Location | None = None
+    cacert_dir: Location | None = None
     sni: str | None = None
     write_queue: Size = Field(default=64 * MIB, gt=0)
 
@@ -84,7 +109,6 @@ class RedisSettings(Section):
         if self.url is not None:
             if self.host is not None or self.port is not None:
                 raise ValueError("give either url, or host and port")
-            self.with_url_applied()
         else:
             missing = [name for name in ("host", "port") if not getattr(self, name)]
             if len(missing) == 1 or (missing and not self.nodes):
@@ -96,14 +120,14 @@ class RedisSettings(Section):
             raise ValueError(
                 "nodes needs `cluster: true` or sentinel_master; else use host and port"
             )
-        if self.cluster and (self.sentinel_master or self.db):
+        applied = self.with_url_applied()
+        if self.cluster and (self.sentinel_master or applied.db):
             raise ValueError("a cluster has neither sentinel_master nor db; remove them")
         if (self.cert is None) != (self.key is None):
             raise ValueError("cert and key go together; give both or neither")
         tls_only = ("cert", "cacert", "cacert_dir", "sni")
-        if (
-            given := [name for name in tls_only if getattr(self, name)]
-        ) and not self.with_url_applied().tls_enabled:
+        given = [name for name in tls_only if getattr(self, name)]
+        if given and not applied.tls_enabled:
             raise ValueError(f"{given[0]} is set, but TLS is off; set tls_enabled")
         return self
 
@@ -113,10 +137,12 @@ class RedisSettings(Section):
             return self
         try:
             url = urlsplit(self.url.get_secret_value())
-            port, db = url.port or _REDIS_PORT, int(url.path.strip("/") or self.db)
+            port = _REDIS_PORT if url.port is None else url.port
+            db = int(url.path.strip("/") or self.db)
+            fits = url.hostname and port and db >= 0 and not (url.query or url.fragment)
         except ValueError:
-            url = urlsplit("")
-        if url.scheme not in ("redis", "rediss") or not url.hostname or url.query or url.fragment:
+            fits = False
+        if not fits or url.scheme not in ("redis", "rediss"):
             raise ValueError(
                 "url must be redis://[USER:PASSWORD@]HOST[:PORT][/DB], or rediss:// for TLS, "
                 "with special characters percent-encoded"

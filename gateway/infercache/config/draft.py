@@ -20,7 +20,6 @@ _LIST = "must be a list; start each item with `- `, or write [a, b]"
 _PROBLEMS = {
     "missing": "is required; add it",
     "too_short": "is empty; give at least one",
-    "model_type": _SECTION,
     "dict_type": _SECTION,
     "tuple_type": _LIST,
     "frozen_set_type": _LIST,
@@ -68,6 +67,12 @@ class Draft:
             return ConfigError(_NO_UPSTREAM)
         if error["type"] == "extra_forbidden":
             return self._unknown_key(path)
+        if path[-1:] == ("[key]",):
+            # In `{authorization:Bearer abc}` the secret has become part of the key.
+            return ConfigError(f"{self._origin(path)}{dotted(path[:-2])}: {describe(error)}")
+        if error["type"] == "model_type":
+            example = f"keys, such as {schema.keys_at(path)[0]},"
+            return self._error(path, _SECTION.replace("keys,", example))
         return self._error(path, describe(error))
 
     def _unknown_key(self, path: KeyPath) -> ConfigError:

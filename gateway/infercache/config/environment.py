@@ -1,7 +1,7 @@
 """The INFERCACHE_* variables: one for each setting, named after its path."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from infercache.config import schema, yaml_text
 from infercache.config.draft import Draft
@@ -14,6 +14,7 @@ PREFIX = "INFERCACHE_"
 # What Kubernetes and Docker inject for a Service whose name starts with "infercache".
 _SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT(_.+)?|PORT_\d+_(TCP|UDP|SCTP)(_.+)?)")
 _SERVICE_URL = re.compile(r"(tcp|udp|sctp)://")
+_YAML_SIGN = re.compile(r"[\[{]|:\s")
 
 
 def variable_name(path: KeyPath) -> str:
@@ -42,8 +43,11 @@ def split_list(text: str) -> list[str]:
     return [item for item in re.split(r"[,\s]+", text) if item]
 
 
-def apply(draft: Draft, given: Mapping[str, str], shorthands: Iterable[str]) -> None:
+def apply(draft: Draft, given: Mapping[str, str], shorthands: Collection[str]) -> None:
     """Puts the variables in the draft. `shorthands` are known names that the caller reads."""
+    for name, value in given.items():
+        if name.endswith("S") and name[:-1] in shorthands and not _YAML_SIGN.search(value):
+            raise ConfigError(f"{name}: takes YAML, as in the file; did you mean {name[:-1]}?")
     if text := given.get(name := variable_name(("upstreams",))):
         draft.put(("upstreams",), read_value(text, ("upstreams",), name), name)
     upstreams = draft.values.get("upstreams")

@@ -106,8 +106,14 @@ def _parse_cache_config(arguments: Sequence[str], origin: str) -> dict[str, dict
 
 
 def _with_models(settings: Settings, globs: Sequence[str], origin: str) -> Settings:
-    given = {name: getattr(settings, name) for name in settings.model_fields_set}
+    """Not validated anew: a new rule only shares out another's reserve, and adds none."""
     try:
-        return Settings.model_validate(given | {"models": rules_with(settings.models, globs)})
+        rules = rules_with(settings.models, globs)
     except ValidationError as invalid:
         raise ConfigError(f"{origin}: {describe(invalid.errors()[0])}") from None
+    if any(rule.upstream not in settings.upstreams for rule in rules):
+        raise ConfigError(
+            f"{origin}: no upstream is named {DEFAULT_UPSTREAM!r}; name one so, "
+            "or write a rule with `upstream` under models"
+        )
+    return settings.model_copy(update={"models": rules})

@@ -14,6 +14,7 @@ from infercache.config.json_text import JsonText
 from infercache.config.request_file import read_request
 from infercache.config.secrets import read_text
 from infercache.config.section import Section
+from infercache.config.units import parse_path
 
 TOKEN_BYTES = 4
 """What a token id takes, and about what a token of text does."""
@@ -54,14 +55,19 @@ class Prompt:
         """For text, an estimate."""
         return -(-len(self.data) // TOKEN_BYTES)
 
+    @property
+    def token_ids(self) -> tuple[int, ...]:
+        """Not for text."""
+        return struct.unpack(f"<{self.tokens}i", self.data)
+
     def starts_with(self, prefix: "Prompt") -> bool:
         return self.is_text == prefix.is_text and self.data.startswith(prefix.data)
 
 
-def read_prefix(path: Path) -> Prompt:
+def read_prefix(path: Path, setting: str = "file") -> Prompt:
     """A .json file holds a list of token ids. Any other is text, less its last line end."""
     try:
-        text = read_text(path, "file")
+        text = read_text(path, setting)
     except ConfigError as error:
         raise ValueError(str(error)) from None
     if path.suffix.lower() != ".json":
@@ -90,7 +96,7 @@ def _prefix(value: object) -> Prompt:
         case str():
             return Prompt.prefix(value)
         case {"file": str(path), **rest} if not rest:
-            return read_prefix(Path(path))
+            return read_prefix(parse_path(path))
         case [*tokens] if all(str(token).isdecimal() for token in tokens):
             return Prompt.prefix([int(str(token)) for token in tokens])
     raise ValueError("give quoted text, a list of token ids, or {file: PATH}")
@@ -100,7 +106,7 @@ def _template(value: object) -> bytes:
     if isinstance(value, bytes):
         return value
     try:
-        return read_request(str(value)).SerializeToString()
+        return read_request(str(parse_path(value))).SerializeToString()
     except ConfigError as error:
         raise ValueError(str(error)) from None
 

@@ -23,8 +23,8 @@ TextStep = Annotated[
 class Tolerance(Section):
     """What is not set depends on the datatype."""
 
-    rtol: float | None = Field(default=None, ge=0)
-    atol: float | None = Field(default=None, ge=0)
+    rtol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+    atol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
 
 class Normalize(Section):

@@ -1,9 +1,12 @@
 """Which rule governs a model."""
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from infercache.config.settings import Rule, Settings
+
+_CHARACTER_SET = re.compile(r"\[!?\]?[^\]]*\]")
 
 
 def rule_for(settings: Settings, model_name: str) -> Rule | None:
@@ -33,8 +36,19 @@ def rules_with(rules: Iterable[Rule], globs: Iterable[str]) -> tuple[Rule, ...]:
         at = next((at for at, rule in enumerate(merged) if _covers(rule, new)), len(merged))
         if at < len(merged):
             new = merged[at].model_copy(update={"match": glob, "cache": True})
+            if merged[at].match == glob:
+                del merged[at]
         merged.insert(at, new)
     return tuple(merged)
+
+
+def hidden_rules(settings: Settings) -> list[str]:
+    """A warning for each rule that is never reached: it may be the one that says `cache: false`."""
+    return [
+        f"the rule for {rule.match!r} never applies, as the one for {wide.match!r} comes first"
+        for at, rule in enumerate(settings.models)
+        if (wide := next((each for each in settings.models[:at] if _covers(each, rule)), None))
+    ]
 
 
 def _covers(wide: Rule, narrow: Rule) -> bool:
@@ -42,4 +56,5 @@ def _covers(wide: Rule, narrow: Rule) -> bool:
         return fnmatchcase(narrow.match, wide.match)
     # Only a star can stand for another glob's wildcards.
     only_stars = not any(wildcard in wide.match for wildcard in "?[")
-    return wide.match == narrow.match or (only_stars and fnmatchcase(narrow.match, wide.match))
+    shape = _CHARACTER_SET.sub("?", narrow.match)
+    return wide.match == narrow.match or (only_stars and fnmatchcase(shape, wide.match))

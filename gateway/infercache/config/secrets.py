@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from infercache.config.settings import UpstreamSettings
 
 
+def fits_a_header(value: str) -> bool:
+    """Whether it is one line of ASCII."""
+    return value.isascii() and value.isprintable()
+
+
 def read_file(path: Path, setting: str) -> bytes:
     try:
         content = path.read_bytes()
@@ -50,7 +55,7 @@ def upstream_metadata(name: str, upstream: "UpstreamSettings") -> tuple[tuple[by
     for key, path in upstream.metadata_files.items():
         values[key] = read_secret(path, f"upstreams.{name}.metadata_files.{key}")
     for key, value in values.items():
-        if not (value.isascii() and value.isprintable()):
+        if not fits_a_header(value):
             section = "metadata_files" if key in upstream.metadata_files else "metadata"
             raise ConfigError(f"upstreams.{name}.{section}.{key}: must be one line of ASCII")
     return tuple((key.encode(), value.strip().encode()) for key, value in values.items())

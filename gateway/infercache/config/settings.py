@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from itertools import combinations
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -25,17 +24,20 @@ from infercache.config.units import (
     Address,
     Duration,
     DurationOrNever,
+    Location,
     RemoteAddress,
     Size,
     format_size,
+    reaches,
     split_address,
 )
 
 DEFAULT_UPSTREAM = "default"
+HEADER_NAME = re.compile(r"[0-9A-Za-z_.-]+")
 
 
 def _metadata_key(key: str) -> str:
-    if not re.fullmatch(r"[0-9A-Za-z_.-]+", key):
+    if not HEADER_NAME.fullmatch(key):
         raise ValueError("give one header's exact name, such as x-session, with no value or glob")
     return key.lower()
 
@@ -59,8 +61,8 @@ def _cache_mode(mode: object) -> bool | str:
 
 
 def _revision(revision: str) -> str:
-    if "${" in revision:
-        raise ValueError("${...} is not expanded, so it would never change; write the value")
+    if re.search(r"\$[{(A-Za-z_]", revision):
+        raise ValueError("a $VARIABLE is not expanded, so it would never change; write the value")
     return revision
 
 
@@ -71,16 +73,16 @@ ModelGlob = Annotated[str, AfterValidator(_model_glob)]
 
 
 class ListenerTls(Section):
-    cert_file: Path
-    key_file: Path
-    client_ca_file: Path | None = None
+    cert_file: Location
+    key_file: Location
+    client_ca_file: Location | None = None
 
 
 class UpstreamTls(Section):
     enabled: bool = True
-    ca_file: Path | None = None
-    cert_file: Path | None = None
-    key_file: Path | None = None
+    ca_file: Location | None = None
+    cert_file: Location | None = None
+    key_file: Location | None = None
     server_name: str | None = None
 
     @model_validator(mode="after")
@@ -96,7 +98,7 @@ class UpstreamSettings(Section):
     tls: UpstreamTls | None = None
     metadata: dict[MetadataKey, SecretStr] = Field(default_factory=dict)
     """For the gateway's own calls only, as is `metadata_files`."""
-    metadata_files: dict[MetadataKey, Path] = Field(default_factory=dict)
+    metadata_files: dict[MetadataKey, Location] = Field(default_factory=dict)
 
 
 class Rule(Section):
@@ -132,9 +134,9 @@ class Rule(Section):
 
 
 class PinSettings(Section):
-    request: Path
+    request: Location
     metadata: dict[MetadataKey, SecretStr] = Field(default_factory=dict)
-    metadata_files: dict[MetadataKey, Path] = Field(default_factory=dict)
+    metadata_files: dict[MetadataKey, Location] = Field(default_factory=dict)
 
 
 class Limits(Section):
@@ -161,14 +163,14 @@ class Settings(Section):
     http_listen: Address = "127.0.0.1:8102"
     admin_listen: Address = "127.0.0.1:8103"
     admin_token: SecretStr | None = None
-    admin_token_file: Path | None = None
+    admin_token_file: Location | None = None
     listener: Literal["nghttp2", "grpcio"] = "nghttp2"
     tls: ListenerTls | None = None
     upstreams: dict[str, UpstreamSettings] = Field(min_length=1)
     caches: CacheSettings = CacheSettings()
     tiers: tuple[TierName, ...] = ()
     pins: tuple[PinSettings, ...] = ()
-    pin_secrets_dir: Path | None = None
+    pin_secrets_dir: Location | None = None
     models: tuple[Rule, ...] = ()
     ttl: DurationOrNever = Field(default=3600.0, gt=0)
     """For rules that name no `ttl`, and for models that opt in through their Triton config."""
@@ -215,9 +217,10 @@ class Settings(Section):
             if address == getattr(self, other) and split_address(address)[1]:
                 raise ValueError(f"{one} and {other} are both {address}; change one port")
         for name, upstream in self.upstreams.items():
-            if self.listen in upstream.addresses:
-                raise ValueError(
-                    f"upstreams.{name}.addresses: {self.listen} is the gateway's own listen "
-                    "address; give the model server's"
-                )
+            for address in upstream.addresses:
+                if reaches(address, self.listen):
+                    raise ValueError(
+                        f"upstreams.{name}.addresses: {address} is the gateway's own listen "
+                        "address; give the model server's, or another port in listen"
+                    )
         return self

@@ -1,9 +1,10 @@
-"""Addresses, sizes and durations, read as people type them. An ambiguous one is refused."""
+"""Addresses, paths, sizes and durations, read as people type them. An ambiguous one is refused."""
 
 import ipaddress
 import math
 import re
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
@@ -57,6 +58,26 @@ def split_address(address: str) -> tuple[str, int]:
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def reaches(address: str, listen: str) -> bool:
+    """Whether dialling `address` is sure to arrive at a socket of this machine on `listen`."""
+    (host, port), (bound, own_port) = (split_address(each.lower()) for each in (address, listen))
+    host, bound = ("127.0.0.1" if each == "localhost" else each for each in (host, bound))
+    heard = {"0.0.0.0": ("127.0.0.1",), "::": ("127.0.0.1", "::1")}.get(bound, ())
+    return port == own_port and host in (bound, *heard)
+
+
+def parse_path(value: object) -> Path:
+    """Left to pathlib, an empty one would be the working directory."""
+    if not isinstance(value, str | Path) or not value or "\0" in str(value):
+        raise ValueError("must be a path, such as /etc/infercache/name")
+    if "${" in str(value):
+        raise ValueError("${...} is not expanded; write the path")
+    try:
+        return Path(value).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{Path(value).parts[0]} has no home folder; write it in full") from None
 
 
 def parse_size(value: object) -> int:
@@ -139,6 +160,7 @@ def _require_port(address: str) -> str:
 Address = Annotated[str, BeforeValidator(_parse_address)]
 """HOST:PORT. To listen on port 0 is to take any free port."""
 RemoteAddress = Annotated[Address, AfterValidator(_require_port)]
+Location = Annotated[Path, BeforeValidator(parse_path)]
 Size = Annotated[int, BeforeValidator(parse_size)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 DurationOrNever = Annotated[float, BeforeValidator(parse_duration_or_never)]

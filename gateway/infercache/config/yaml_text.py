@@ -17,6 +17,7 @@ from infercache.config.plain_text import decode
 _LARGEST_FILE = 4 << 20
 _MOST_VALUES = 200_000
 _STANDARD_TAG = "tag:yaml.org,2002:"
+_BAD_ESCAPE = "an escape names no character; use single quotes around a backslash"
 _QUOTE_HINT = "check the indentation and brackets, and quote a value that starts with * or ["
 
 
@@ -70,6 +71,8 @@ class _Reader:
             raise ConfigError(
                 f"{self._source}:{line}: holds a control character; save it as plain UTF-8 text"
             ) from None
+        except (ValueError, OverflowError):  # PyYAML's, for \U and too large a number
+            raise ConfigError(f"{self._source}: {_BAD_ESCAPE}") from None
         except RecursionError:
             raise ConfigError(f"{self._source}: nests too deeply, or in itself") from None
 
@@ -85,7 +88,7 @@ class _Reader:
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item, (*path, index)) for index, item in enumerate(node.value)]
         if node.tag != _STANDARD_TAG + "null":
-            return [node.value] if schema.is_list(path) else node.value
+            return [self._text(node)] if schema.is_list(path) else self._text(node)
         if schema.is_list(path):
             return []
         if schema.keys_at(path) or schema.is_named_map(path):
@@ -93,6 +96,13 @@ class _Reader:
         if path[-1] not in schema.keys_at(path[:-1]):
             return None  # An unknown key, for validation to name.
         raise self._error(node, f"{dotted(path)}: has no value; give one, or remove the key")
+
+    def _text(self, node: yaml.Node) -> str:
+        """JSON escapes some characters as two surrogates, which PyYAML leaves apart."""
+        try:
+            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            raise self._error(node, _BAD_ESCAPE) from None
 
     def _mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, object]:
         own: dict[str, object] = {}
