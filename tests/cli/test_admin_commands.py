@@ -9,7 +9,7 @@ from google.protobuf.json_format import MessageToJson
 from infercache.cli import fleet
 from tests.support.harness import Harness, request_for
 from tests.support.install import run
-from tests.support.process import free_port
+from tests.support.process import free_address, free_port
 
 
 @pytest.fixture
@@ -59,6 +59,13 @@ async def test_mistakes_are_named_and_purge_nothing(cli, harness):
         (["purge", "m", "--all"], 2, "either a MODEL or --all"),
         (["purge", "mm"], 1, "did you mean m?"),
         (["purge", "m", "--admin", harness.gateway.http_address], 1, "cannot connect"),
+        (["purge", "\udcff"], 2, "is not UTF-8"),
+        (["unpin", "--id", "\udcff"], 2, "is not UTF-8"),
+        (["unpin", "-", "--header-file", "a:/\udcff"], 2, "is not UTF-8"),
+        (["prefixes", "unpin", "\udcff", "--id", "1"], 2, "is not UTF-8"),
+        (["prefixes", "pin", "mm", "--text", "a"], 1, "did you mean m?"),
+        (["prefixes", "pin", "m", "--file", "absent"], 2, "--file: cannot read absent"),
+        (["explain", "-", "-H", "x-mark-bin: a secret!"], 2, "x-mark-bin: must be base64"),
         (["stats", "--admin", "8103"], 2, "127.0.0.1:8103"),
         (["stats", "--timeout", "5"], 2, "5s"),
         (["stats", "--tls-key-file", "k"], 2, "go together"),
@@ -67,7 +74,8 @@ async def test_mistakes_are_named_and_purge_nothing(cli, harness):
         (["explain", "-", "-H", "Bearer secret"], 2, "write KEY:VALUE"),
         (["explain", "absent"], 2, "cannot read absent"),
     ]:
-        result = await cli(arguments[0], at(harness), *arguments[1:])
+        own = [] if "--admin" in arguments else [at(harness)]
+        result = await cli(*arguments, *own)
         assert (result.exit_code, words in result.stderr) == (status, True), result.output
         assert "secret" not in result.output
     assert (await harness.infer()).status == "hit"
@@ -108,10 +116,11 @@ async def test_every_address_is_reached_and_a_failure_spares_the_rest(cli, scrip
 
 
 @pytest.mark.parametrize("second", ["::1", "::ffff:127.0.0.1"], ids=["silent", "answering"])
-async def test_a_dual_stack_name_is_one_gateway(cli, harness, monkeypatch, second):
+async def test_a_dual_stack_name_is_one_gateway(cli, scripted, monkeypatch, second):
     monkeypatch.setattr(fleet, "resolve", lambda _host: [second, "127.0.0.1"])
-    address = harness.gateway.admin_address
-    result = await cli("stats", "--admin", address.replace("127.0.0.1", "localhost"))
+    address = free_address()  # another process could be given an ephemeral port on ::1
+    async with Harness(scripted, admin_listen=address):
+        result = await cli("stats", "--admin", address.replace("127.0.0.1", "localhost"))
     assert (result.exit_code, result.stderr) == (0, f"Reached 1 gateway: {address}\n")
 
 

@@ -14,7 +14,7 @@ from infercache.config.request_stream import read_requests
 from infercache_protos import admin
 from tests.support.harness import Harness, request_for
 from tests.support.process import free_address
-from tests.support.scripted import Step
+from tests.support.scripted import Gate, Step
 
 
 @pytest.fixture
@@ -78,20 +78,24 @@ async def test_warm_names_each_bad_line_and_goes_on(run, harness, scripted, tmp_
         "5 read: 1 computed, 1 already cached, 3 failed\n",
     )
     problems = [(1, "ends early"), (2, "INVALID_ARGUMENT: no"), (5, "not cached (not-enabled)")]
-    for line, (number, words) in zip(result.stderr.splitlines(), problems, strict=False):
+    for line, (number, words) in zip(result.stderr.splitlines()[:-1], problems, strict=True):
         assert line.startswith(f"{file}:{number}: ")
         assert words in line
     assert (await harness.infer()).status == "hit"
 
 
 async def test_warm_bounds_its_concurrency(run, scripted):
-    gate, text = scripted.hold(), "\n".join(record(b"%d" % number) for number in range(9))
+    gates = [Gate() for _ in range(9)]
+    scripted.script(*(Step(gate=gate) for gate in gates))
+    text = "\n".join(record(b"%d" % number) for number in range(9))
     warming = asyncio.create_task(run("warm", "-", "--concurrency", 3, input=text))
-    await gate.reached(3)
-    await asyncio.sleep(0.1)
-    arrivals = gate.arrivals
-    gate.open()
-    assert (arrivals, (await warming).stdout[:18]) == (3, "9 read: 9 computed")
+    in_flight = []
+    for ended, gate in enumerate(gates):
+        await gates[min(ended + 2, 8)].reached()
+        in_flight.append(len(scripted.inferences) - ended)
+        gate.open()
+    assert (await warming).stdout.startswith("9 read: 9 computed")
+    assert in_flight == [3] * 7 + [2, 1]
 
 
 async def test_a_gateway_with_two_addresses_is_warmed_once(run, harness, monkeypatch):
@@ -128,6 +132,11 @@ def test_bad_items_of_an_array_are_named_by_line():
     assert [next(records).problem[:4] for _ in range(4)] == ["f:2:", "f:4:", "f:5:", ""]
     with pytest.raises(ConfigError, match="f:6: the array is not closed"):
         next(records)
+
+
+def test_stats_shows_no_capacity_for_a_tier_without_a_limit(capsys):
+    stats._print_tables({"gateway": admin.StatsResponse(tiers=[{"name": "redis", "bytes": 9}])})
+    assert capsys.readouterr().out.splitlines()[1].split()[3:5] == ["9B", "-"]
 
 
 def test_stats_shows_a_failing_tier(capsys):

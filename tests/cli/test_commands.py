@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 import pytest
 
+from infercache.cli.reload import Reloader
 from infercache.config.errors import ConfigError
 from infercache.demo.server import ModelServer
 from tests.support.harness import Harness
@@ -34,6 +35,33 @@ async def test_version(cli):
 async def test_a_bad_setting_exits_2(cli):
     done = await cli("check", "--upstream", free_address(), "--ttl", "60")
     assert_one_message(done, "--ttl", "60s")
+
+
+def test_a_file_that_cannot_be_looked_at_exits_2():
+    with pytest.raises(ConfigError, match="--config: cannot read"):
+        Reloader({"config": "a" * 300}, {})
+
+
+@pytest.mark.parametrize(
+    ("flags", "env", "words"),
+    [
+        (["--admin-listen", "0.0.0.0:0"], {}, "needs a token"),
+        ([], {"INFERCACHE_ADMIN_TOKEN_FILE": "absent"}, "admin_token_file: cannot read"),
+    ],
+)
+async def test_check_refuses_the_admin_settings_that_serve_would(cli, upstream, flags, env, words):
+    assert_one_message(await cli("check", "--upstream", upstream, *flags, env=env), words)
+
+
+async def test_check_takes_localhost_for_loopback(cli, upstream):
+    done = await cli("check", "--upstream", upstream, "--admin-listen", "localhost:0")
+    assert done.exit_code == 0, done.output
+
+
+async def test_check_warns_of_a_rule_that_never_applies(cli, upstream):
+    env = {"INFERCACHE_MODELS": "[{match: '*'}, {match: embed, cache: false}]"}
+    done = await cli("check", "--upstream", upstream, env=env)
+    assert (done.exit_code, "the rule for 'embed' never applies" in done.stderr) == (0, True)
 
 
 def test_a_port_in_use_exits_2():

@@ -1,4 +1,4 @@
-"""A process that is not told of signals it has no handler for, as PID 1 is not, still stops."""
+"""What must hold while the commands are imported."""
 
 import signal
 import subprocess
@@ -20,6 +20,14 @@ launch()
 
 
 def test_sigterm_during_the_imports_ends_the_process():
+    """Even one that is not told of signals it has no handler for, as PID 1 is not."""
     command = [sys.executable, "-c", SIGNALLED_WHILE_IMPORTING, "--version"]
     done = subprocess.run(command, capture_output=True, timeout=60, check=False)
     assert (done.returncode, done.stdout) == (-signal.SIGTERM, b""), done.stderr
+
+
+def test_libraries_that_read_the_environment_as_they_load_are_imported_late():
+    """Commands set GRPC_VERBOSITY and OPENBLAS_NUM_THREADS, which have no effect afterwards."""
+    script = "import sys, infercache.cli.main; print(*{'grpc', 'numpy'} & sys.modules.keys())"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert (done.returncode, done.stdout.strip()) == (0, b""), done.stderr

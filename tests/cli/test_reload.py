@@ -86,6 +86,13 @@ async def test_a_bad_file_keeps_the_rules_and_is_reported_once(file, poll, logs,
     assert await poll(2) == ["n"]
 
 
+async def test_a_rule_that_never_applies_is_logged(file, poll, logs):
+    file.write_text("models: [{match: '*'}, {match: n, cache: false}]")
+    assert await poll(3) == ["m", "n"]
+    (why,) = [event["why"] for event in logs if event["event"] == "rule hidden"]
+    assert why.startswith("the rule for 'n' never applies")
+
+
 async def test_asking_does_not_wait_for_the_file_to_settle(file, poll, reloader):
     file.write_text(ONLY_N)
     reloader.ask()

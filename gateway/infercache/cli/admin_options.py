@@ -15,14 +15,15 @@ from infercache.cli.options import checked_address, default_of
 from infercache.config.environment import our_variables
 from infercache.config.errors import ConfigError
 from infercache.config.request_file import read_request
-from infercache.config.secrets import read_secret, secret_from
-from infercache.config.settings import UpstreamTls
+from infercache.config.secrets import fits_a_header, read_secret, secret_from
+from infercache.config.settings import HEADER_NAME, UpstreamTls
 from infercache.config.tls import client_context
 from infercache.config.units import parse_duration
 from infercache_protos import admin
 
 Command = Callable[..., None]
 
+_BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 _FILE = click.Path(path_type=Path)
 _FLEET_OPTIONS = [
     click.option(
@@ -75,6 +76,15 @@ def with_patient_fleet(command: Command) -> Command:
     return with_fleet(command, wait="5m")
 
 
+def utf8_text(argument: str) -> str:
+    """The type of an argument that goes into a message: protobuf takes no other bytes."""
+    try:
+        argument.encode()
+    except UnicodeEncodeError:
+        raise ValueError("it is not UTF-8 text; retype it") from None
+    return argument
+
+
 def _headers(
     _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
 ) -> list[admin.ClientCall.Header]:
@@ -82,8 +92,10 @@ def _headers(
     headers = []
     for text in texts:
         name, value = _named(text, "-H: write KEY:VALUE, as in -H 'x-tenant: blue'")
-        if not (value.isascii() and value.isprintable()):
+        if not fits_a_header(value):
             raise ConfigError(f"-H {name}: must be one line of ASCII; a -bin key takes base64")
+        if name.endswith("-bin") and not _BASE64.fullmatch(value):
+            raise ConfigError(f"-H {name}: must be base64, with + and /, as its key ends in -bin")
         headers.append(admin.ClientCall.Header(name=name, value=value))
     return headers
 
@@ -102,7 +114,7 @@ def _header_files(
 
 def _named(text: str, usage: str) -> tuple[str, str]:
     name, colon, value = (part.strip() for part in text.partition(":"))
-    if not colon or not re.fullmatch(r"[0-9A-Za-z_.-]+", name):
+    if not colon or not HEADER_NAME.fullmatch(name):
         raise ConfigError(usage)
     return name.lower(), value
 
@@ -119,6 +131,7 @@ with_headers = click.option(
 with_header_files = click.option(
     "--header-file",
     "header_files",
+    type=utf8_text,
     metavar="KEY:PATH",
     multiple=True,
     callback=_header_files,
@@ -147,7 +160,7 @@ def _token(file: Path | None) -> str | None:
         token = secret_from(
             SecretStr(text) if text else None, Path(path) if path else None, "admin_token"
         )
-    if token and not (token.isascii() and token.isprintable()):
+    if token and not fits_a_header(token):
         raise ConfigError("the admin token must be one line of ASCII; is it the right file?")
     return token
 

@@ -1,5 +1,6 @@
 """`infercache check`: shows what `serve` would do with each model, without listening."""
 
+import socket
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -8,7 +9,9 @@ import uvloop
 from infercache.cli.options import gateway_options, settings_from
 from infercache.cli.tables import print_table
 from infercache.config.errors import ConfigError
+from infercache.config.rules import hidden_rules
 from infercache.config.settings import Settings
+from infercache.config.units import join_address, split_address
 from infercache.telemetry.logs import configure_logging
 
 if TYPE_CHECKING:
@@ -27,6 +30,8 @@ def check(**flags: Any) -> None:
     configure_logging("debug" if settings.log_level == "debug" else "error", settings.log_format)
     reports = uvloop.run(_check(settings))
     print_table(["model", "upstream", "versions", "verdict", "why"], map(_row, reports))
+    for why in hidden_rules(settings):
+        click.echo(f"Warning: {why}; move it up, or remove it", err=True)
     if refused := [report.explanation for report in reports if report.refused]:
         raise ConfigError("\n".join(refused))
     if not any(report.cached for report in reports):
@@ -37,8 +42,19 @@ def check(**flags: Any) -> None:
 
 async def _check(settings: Settings) -> "list[ModelReport]":
     from infercache.app import Gateway
+    from infercache.services.admin_calls import admin_token
 
+    admin_token(settings, _as_bound(settings.admin_listen))
     return await Gateway(settings).check()
+
+
+def _as_bound(address: str) -> str:
+    """The IP address that listening would take. An unknown name is not taken for loopback."""
+    host, port = split_address(address)
+    try:
+        return address if ":" in host else join_address(socket.gethostbyname(host), port)
+    except (OSError, UnicodeError):
+        return join_address("0.0.0.0", port)
 
 
 def _row(report: "ModelReport") -> list[str]:

@@ -63,7 +63,7 @@ class Fleet:
 
     def ask(
         self, method: str, request: Message, kind: type[M], show: Callable[[dict[str, M]], None]
-    ) -> None:
+    ) -> dict[str, M]:
         """Gives `show` the replies by address, if any came; then raises if a gateway failed."""
 
         def call_once(address: str) -> Attempt[M]:
@@ -91,6 +91,7 @@ class Fleet:
                 click.echo(f"{note} IP family", err=True)
         if failed:
             raise click.ClickException("\n".join(failed))
+        return replies
 
     def _addresses(self) -> list[str]:
         host, port = split_address(self.address)

@@ -1,8 +1,10 @@
 """`infercache pin`, `unpin` and `pins`: the answers that are never evicted."""
 
 import click
+from google.protobuf.message import Message
 
 from infercache.cli.admin_options import (
+    utf8_text,
     with_call,
     with_fleet,
     with_header_files,
@@ -38,7 +40,13 @@ def _print_pinned(replies: dict[str, admin.PinResponse]) -> None:
 
 @click.command()
 @click.argument("file", required=False)
-@click.option("--id", "pin_id", metavar="ID", help="The pin's id, as `infercache pins` lists it.")
+@click.option(
+    "--id",
+    "pin_id",
+    type=utf8_text,
+    metavar="ID",
+    help="The pin's id, as `infercache pins` lists it.",
+)
 @with_headers
 @with_header_files
 @with_fleet
@@ -60,16 +68,19 @@ def unpin(
         request = admin.UnpinRequest(pin=admin.PinRequest(call=call, metadata_files=header_files))
     else:
         request = admin.UnpinRequest(id=pin_id)
-    found = []
+    if not unpinned(fleet, "Unpin", request, "has no pin"):
+        raise click.ClickException("no gateway had this pin; `infercache pins` lists their ids")
+
+
+def unpinned(fleet: Fleet, method: str, request: Message, if_absent: str) -> bool:
+    """Prints what each gateway did, and says whether any had the pin."""
 
     def show(replies: dict[str, admin.UnpinResponse]) -> None:
         for address, reply in replies.items():
-            found.append(reply.found)
-            click.echo(f"{address}: {'unpinned' if reply.found else 'has no pin'} {reply.id}")
+            click.echo(f"{address}: {'unpinned' if reply.found else if_absent} {reply.id}")
 
-    fleet.ask("Unpin", request, admin.UnpinResponse, show)
-    if not any(found):
-        raise click.ClickException("no gateway had this pin; `infercache pins` lists their ids")
+    replies = fleet.ask(method, request, admin.UnpinResponse, show)
+    return any(reply.found for reply in replies.values())
 
 
 @click.command()

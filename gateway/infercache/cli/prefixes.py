@@ -3,10 +3,10 @@
 from pathlib import Path
 
 import click
-import numpy as np
 
-from infercache.cli.admin_options import with_fleet
+from infercache.cli.admin_options import utf8_text, with_fleet
 from infercache.cli.fleet import Fleet
+from infercache.cli.pins import unpinned
 from infercache.cli.tables import print_table
 from infercache.config.errors import ConfigError
 from infercache.config.prefixes import Prompt, read_prefix
@@ -45,7 +45,7 @@ def _print_list(replies: dict[str, admin.ListPrefixesResponse]) -> None:
 
 
 @prefixes.command()
-@click.argument("model")
+@click.argument("model", type=utf8_text)
 @_with_text
 @_with_file
 @with_fleet
@@ -58,7 +58,7 @@ def pin(fleet: Fleet, model: str, text: str | None, file: Path | None) -> None:
     if prompt.is_text:
         request.text = prompt.data.decode()
     else:
-        request.tokens.extend(np.frombuffer(prompt.data, "<i4").tolist())
+        request.tokens.extend(prompt.token_ids)
     fleet.ask("PinPrefix", request, admin.PrefixInfo, _print_pinned)
 
 
@@ -68,10 +68,16 @@ def _print_pinned(replies: dict[str, admin.PrefixInfo]) -> None:
 
 
 @prefixes.command()
-@click.argument("model")
+@click.argument("model", type=utf8_text)
 @_with_text
 @_with_file
-@click.option("--id", "prefix_id", metavar="ID", help="As `infercache prefixes list` shows it.")
+@click.option(
+    "--id",
+    "prefix_id",
+    type=utf8_text,
+    metavar="ID",
+    help="As `infercache prefixes list` shows it.",
+)
 @with_fleet
 def unpin(
     fleet: Fleet, model: str, text: str | None, file: Path | None, prefix_id: str | None
@@ -79,22 +85,14 @@ def unpin(
     """Stop keeping a prefix of MODEL's prompts. A learned one can be learned again."""
     if (text is not None) + (file is not None) + bool(prefix_id) != 1:
         raise click.UsageError("give one of --text, --file and --id")
-    found = []
-
-    def show(replies: dict[str, admin.UnpinResponse]) -> None:
-        for address, reply in replies.items():
-            found.append(reply.found)
-            click.echo(f"{address}: {'unpinned' if reply.found else 'does not keep'} {reply.id}")
-
     request = admin.PrefixRequest(model=model, id=prefix_id or _prompt(text, file).id)
-    fleet.ask("UnpinPrefix", request, admin.UnpinResponse, show)
-    if not any(found):
+    if not unpinned(fleet, "UnpinPrefix", request, "does not keep"):
         raise click.ClickException("no gateway kept it; `infercache prefixes list` shows the ids")
 
 
 def _prompt(text: str | None, file: Path | None) -> Prompt:
     try:
-        return read_prefix(file) if file else Prompt.prefix(text or "")
+        return read_prefix(file, "--file") if file else Prompt.prefix(text or "")
     except ValueError as error:
         raise ConfigError(str(error)) from None
 

@@ -2,13 +2,13 @@
 
 import click
 
-from infercache.cli.admin_options import with_fleet
+from infercache.cli.admin_options import utf8_text, with_fleet
 from infercache.cli.fleet import Fleet
 from infercache_protos import admin
 
 
 @click.command()
-@click.argument("model", required=False)
+@click.argument("model", type=utf8_text, required=False)
 @click.option("--all", "everything", is_flag=True, help="Purge every model.")
 @with_fleet
 def purge(fleet: Fleet, model: str | None, everything: bool) -> None:

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from infercache.config import yaml_text
 from infercache.config.errors import ConfigError
 from infercache.config.loader import config_file, load_settings
+from infercache.config.rules import hidden_rules
 from infercache.config.settings import Settings
 from infercache.config.watch import FileWatch
 from infercache.telemetry.logs import log
@@ -23,7 +25,7 @@ class Reloader:
         self._asked = asyncio.Event()
         self._watch = content = None
         file = config_file(flags, environ)
-        if file and file.is_file():  # a pipe can be read only once
+        if file and os.path.isfile(file):  # a pipe can be read only once
             content = yaml_text.read_bytes(file)
             self._watch = FileWatch(file, content)
         self.settings = load_settings(flags, environ, content)
@@ -33,6 +35,7 @@ class Reloader:
         self._asked.set()
 
     async def run(self, adopt: Callable[[Settings], None]) -> None:
+        _warn_of_hidden_rules(self.settings)
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_POLL_SECONDS):
@@ -52,9 +55,15 @@ class Reloader:
         try:
             if settings := await asyncio.to_thread(self._load, self._watch, asked):
                 adopt(settings)
+                _warn_of_hidden_rules(settings)
         except ConfigError as error:
             log.error("rules not reloaded; the old ones stay", why=str(error))
 
     def _load(self, watch: FileWatch, at_once: bool) -> Settings | None:
         content = watch.new_content(at_once)
         return None if content is None else load_settings(self._flags, self._environ, content)
+
+
+def _warn_of_hidden_rules(settings: Settings) -> None:
+    for why in hidden_rules(settings):
+        log.warning("rule hidden", why=why, mend="move it up, or remove it")

@@ -11,7 +11,7 @@ from infercache.cli.admin_options import with_fleet
 from infercache.cli.fleet import Fleet
 from infercache.cli.tables import print_table
 from infercache.config.units import format_size
-from infercache.telemetry.outcomes import Status
+from infercache.services.status.history import Tally
 from infercache_protos import admin
 
 Replies = dict[str, admin.StatsResponse]
@@ -69,13 +69,12 @@ def _model_row(group: Sequence[admin.ModelStats]) -> list[str]:
     calls: Counter[str] = Counter()
     for model in group:
         calls.update(dict(model.calls_by_status))
-    misses, bypassed = calls[Status.MISS] + calls[Status.PARTIAL], calls[Status.BYPASS]
-    hits = calls.total() - misses - bypassed
+    hits, lookups = Tally.of(calls)
     return [
         group[0].name,
         ", ".join(sorted({model.bypass_reason or "cached" for model in group})),
-        *map(str, (calls.total(), hits, misses, bypassed)),
-        _ratio(hits, hits + misses),
+        *map(str, (calls.total(), hits, lookups - hits, calls.total() - lookups)),
+        _ratio(hits, lookups),
         _duration(sum(model.seconds_saved for model in group)),
         str(sum(model.entries for model in group)),
         format_size(sum(model.bytes for model in group)),
@@ -91,7 +90,7 @@ def _shadow_row(group: Sequence[admin.ModelStats]) -> list[str]:
 
 
 def _tier_row(address: str, tier: admin.TierStats) -> list[str]:
-    sizes = map(format_size, (tier.bytes, tier.capacity))
+    sizes = format_size(tier.bytes), format_size(tier.capacity) if tier.capacity else "-"
     state = "failing" if tier.failing else "ok"
     return [address, tier.name, str(tier.entries), *sizes, str(tier.evictions), state]
 

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from infercache.cache.explain import explain
 from infercache.cache.invalidation import Invalidation
 from infercache.cache.models import Models
-from infercache.config.errors import suggest
 from infercache.reuse.normalize import normalized
-from infercache.services.admin_calls import AdminRoutes, headers_of
+from infercache.services.admin_calls import AdminRoutes, headers_of, no_such_model
 from infercache.services.stats import StatsReader
 from infercache.telemetry.outcomes import Cause
 from infercache.wire.head import HeadReader
@@ -47,10 +46,7 @@ class Admin:
         if not (request.all or request.model):
             raise RpcError(failure(Code.INVALID_ARGUMENT, "name a model, or set `all`"))
         if not request.all and (await self._models.look_up(request.model)).facts is None:
-            name = request.model[:200]
-            mend = suggest(name, known) if known else "the gateway knows of none yet"
-            problem = f"no model is named {name!r}; {mend}"
-            raise RpcError(failure(Code.NOT_FOUND, problem[:1000]))
+            raise no_such_model(request.model, known)
         purged = self._invalidation.rotate(
             list(known) if request.all else [request.model], Cause.PURGE
         )

@@ -3,13 +3,13 @@
 import hmac
 import ipaddress
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from infercache.config.errors import ConfigError
-from infercache.config.secrets import secret_from
+from infercache.config.errors import ConfigError, suggest
+from infercache.config.secrets import fits_a_header, secret_from
 from infercache.config.settings import Settings
 from infercache.config.units import split_address
 from infercache.services.routes import Routes, parse
@@ -29,7 +29,7 @@ def admin_token(settings: Settings, bound_address: str) -> str | None:
     """Raises ConfigError if other machines could reach the port without one."""
     token = secret_from(settings.admin_token, settings.admin_token_file, "admin_token")
     token = token and token.strip()
-    if token and not (token.isascii() and token.isprintable()):
+    if token and not fits_a_header(token):
         raise ConfigError("admin_token: must be one line of ASCII, as it is sent in a header")
     if not token and not ipaddress.ip_address(split_address(bound_address)[0]).is_loopback:
         raise ConfigError(
@@ -64,3 +64,9 @@ class AdminRoutes:
 
 def headers_of(call: admin.ClientCall) -> Metadata:
     return tuple(header_as_sent(header.name, header.value) for header in call.metadata)
+
+
+def no_such_model(name: str, known: Collection[str]) -> RpcError:
+    name = name[:200]
+    mend = suggest(name, known) if known else "the gateway knows of none yet"
+    return RpcError(failure(Code.NOT_FOUND, f"no model is named {name!r}; {mend}"[:1000]))

@@ -2,7 +2,7 @@
 
 from infercache.cache.models import Models
 from infercache.config.prefixes import Prompt
-from infercache.services.admin_calls import AdminRoutes
+from infercache.services.admin_calls import AdminRoutes, no_such_model
 from infercache.upstream.prefixes.keep_warm import KeepWarm
 from infercache.upstream.prefixes.kept import Prefix
 from infercache.upstream.prefixes.steering import Steering
@@ -52,7 +52,7 @@ class AdminPrefixes:
     async def _keep_warm(self, name: str) -> KeepWarm:
         model = await self._models.look_up(name)
         if model.facts is None:
-            raise RpcError(failure(Code.NOT_FOUND, f"no model is named {name[:200]!r}"))
+            raise no_such_model(name, self._models.known)
         if model.keep_warm is None:
             problem = f"the rule for {name!r} has no `prefixes`; add it, naming the prompt's input"
             raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
