@@ -5,9 +5,11 @@ import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import click
 
+from loadtest import unique_load
 from loadtest.bench import some_of
 from loadtest.footprint import MAX_RATIO
 from loadtest.measure import cpu_seconds, split_cores
@@ -20,6 +22,7 @@ from tests.support.process import GatewayProcess
 MB, MIB = 10**6, 1 << 20
 PAYLOAD = replace(PAYLOADS["string"], streams=20 // CONNECTIONS)
 ROUNDS, CALLS = 10, 10_000
+RELAYED_CALLS, TURNS = 2500, 5
 MAX_GROWTH = 2 * MB
 MAX_SLOWDOWN = 1.25
 TINY_REPLY = 16
@@ -40,7 +43,7 @@ def _gateway(prefix, budget, reply_bytes):
             prefix=prefix,
         ) as gateway,
     ):
-        yield gateway
+        yield gateway, upstream
 
 
 def _turn_over(gateway, calls, times):
@@ -52,22 +55,36 @@ def _turn_over(gateway, calls, times):
             return
 
 
+def _round(gateway, relay):
+    """Seconds, and CPU a call for each. They take turns, so the machine's drift slows both."""
+    before, seconds = [cpu_seconds(server.pid) for server in (gateway, relay)], 0.0
+    for _ in range(TURNS):
+        seconds += gateway_misses(gateway, PAYLOAD, CALLS // TURNS)
+        unique_load.saturate(relay.address, PAYLOAD, RELAYED_CALLS // TURNS)
+    ours, theirs = cpu_seconds(gateway.pid) - before[0], cpu_seconds(relay.pid) - before[1]
+    return seconds, ours / CALLS, theirs / RELAYED_CALLS
+
+
 def growth(prefix, budget):
-    with _gateway(prefix, budget, TINY_REPLY) as gateway:
+    with (
+        _gateway(prefix, budget, TINY_REPLY) as (gateway, upstream),
+        ModuleServer("byte_relay", upstream.address, prefix=prefix) as relay,
+    ):
         _turn_over(gateway, 2000, times=0)
+        unique_load.saturate(relay.address, PAYLOAD, RELAYED_CALLS)
         full, rows, costs, grown = _memory(gateway), [], [], []
         for number in range(1, ROUNDS + 1):
-            before = cpu_seconds(gateway.pid)
-            rate = CALLS / gateway_misses(gateway, PAYLOAD, CALLS)
-            costs.append((cpu_seconds(gateway.pid) - before) / CALLS)
+            seconds, ours, theirs = _round(gateway, relay)
+            costs.append(ours / theirs)
             grown.append(_memory(gateway) - full)
-            rows.append([number, f"{rate:,.0f}", f"{costs[-1] * 1e6:.0f}", f"{grown[-1] / MB:.2f}"])
-    print_table("A full cache", ["round", "calls/s", "CPU µs/call", "growth, MB"], rows)
+            speed = [f"{CALLS / seconds:,.0f}", f"{ours * 1e6:.0f}", f"{costs[-1]:.2f}"]
+            rows.append([number, *speed, f"{grown[-1] / MB:.2f}"])
+    header = ["round", "calls/s", "CPU µs/call", "÷ the relay's", "growth, MB"]
+    print_table("A full cache", header, rows)
     missed = []
     if max(grown) >= MAX_GROWTH:
         missed.append(f"resident memory grew by {max(grown) / MB:.2f} MB")
-    # Other work on the machine only ever adds time, so the best of three is the truest.
-    if (slowdown := min(costs[-3:]) / min(costs[:3])) > MAX_SLOWDOWN:
+    if (slowdown := median(costs[-3:]) / median(costs[:3])) > MAX_SLOWDOWN:
         missed.append(f"a call cost {slowdown:.2f} times as much in the later rounds")
     return missed
 
@@ -75,7 +92,7 @@ def growth(prefix, budget):
 def budgets(prefix):
     rows, missed = [], []
     for reply_bytes, budget, calls in ((TINY_REPLY, 32 * MIB, 5000), (MB, 256 * MIB, 500)):
-        with _gateway(prefix, budget, reply_bytes) as gateway:
+        with _gateway(prefix, budget, reply_bytes) as (gateway, _):
             idle = _memory(gateway)
             _turn_over(gateway, calls, times=2)
             peak = _memory(gateway, "VmHWM")
@@ -92,7 +109,7 @@ def budgets(prefix):
 @click.command(help=__doc__)
 @some_of("--section", ["growth", "budget", "scale"])
 @click.option(
-    "--mib", type=click.IntRange(1), default=16, show_default=True, help="Cache size for growth."
+    "--mib", type=click.IntRange(1), default=256, show_default=True, help="Cache size for growth."
 )
 def main(sections, mib):
     prefix = split_cores()
