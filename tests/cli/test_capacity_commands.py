@@ -1,6 +1,7 @@
 """`pin`, `unpin`, `pins`, `warm` and `resize`, and the cache settings that stop start-up."""
 
 import asyncio
+import errno
 import io
 import json
 
@@ -10,6 +11,7 @@ from google.protobuf.json_format import MessageToDict
 
 from infercache.cli import fleet, stats
 from infercache.config.errors import ConfigError
+from infercache.config.json_text import opened
 from infercache.config.request_stream import read_requests
 from infercache_protos import admin
 from tests.support.harness import Harness, request_for
@@ -132,6 +134,19 @@ def test_bad_items_of_an_array_are_named_by_line():
     assert [next(records).problem[:4] for _ in range(4)] == ["f:2:", "f:4:", "f:5:", ""]
     with pytest.raises(ConfigError, match="f:6: the array is not closed"):
         next(records)
+
+
+def test_only_a_failure_to_read_is_blamed_on_the_file(tmp_path):
+    (file := tmp_path / "warm.jsonl").write_text(record())
+    with pytest.raises(BrokenPipeError), opened(str(file)):
+        raise BrokenPipeError  # as from printing to a closed pipe
+
+    class Failing(io.BytesIO):
+        def readinto(self, _buffer):
+            raise OSError(errno.EIO, "Input/output error")
+
+    with pytest.raises(ConfigError, match="cannot read f: Input/output error"):
+        next(read_requests("f", Failing()))
 
 
 def test_stats_shows_no_capacity_for_a_tier_without_a_limit(capsys):

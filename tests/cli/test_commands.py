@@ -53,6 +53,13 @@ async def test_check_refuses_the_admin_settings_that_serve_would(cli, upstream, 
     assert_one_message(await cli("check", "--upstream", upstream, *flags, env=env), words)
 
 
+async def test_a_table_prints_under_an_ascii_locale(upstream, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    flags = "--upstream", upstream, "--model", "caf\u00e9"
+    done = await asyncio.to_thread(run_infercache, "check", *flags)
+    assert (done.returncode, "caf\u00e9 " in done.stdout) == (0, True), done.stdout
+
+
 async def test_check_takes_localhost_for_loopback(cli, upstream):
     done = await cli("check", "--upstream", upstream, "--admin-listen", "localhost:0")
     assert done.exit_code == 0, done.output

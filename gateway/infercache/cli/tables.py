@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import click
 from rich.console import Console
 from rich.table import Column, Table
 
@@ -18,4 +19,4 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         console.width = _UNWRAPPED
     with console.capture() as rendered:
         console.print(table)
-    print("\n".join(line.rstrip() for line in rendered.get().splitlines()), flush=True)
+    click.echo("\n".join(line.rstrip() for line in rendered.get().splitlines()))

@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import BinaryIO
 
 from infercache.config.errors import ConfigError
@@ -94,17 +94,22 @@ def shown_name(name: str) -> str:
 
 
 @contextmanager
-def opened(name: str) -> Iterator[BinaryIO]:
-    """`name` is a path, or - for standard input. A failure to read is a ConfigError."""
+def reading(name: str) -> Iterator[None]:
+    """A failure to read is a ConfigError."""
     try:
-        with nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as stream:
-            yield stream
+        yield
     except OSError as error:
         raise ConfigError(f"cannot read {shown_name(name)}: {error.strerror}") from None
 
 
+def opened(name: str) -> AbstractContextManager[BinaryIO]:
+    """`name` is a path, or - for standard input. Raises ConfigError."""
+    with reading(name):
+        return nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb")
+
+
 def read_json(name: str) -> JsonText:
-    with opened(name) as stream:
+    with opened(name) as stream, reading(name):
         content = stream.read(LARGEST_TEXT + 1)
     name = shown_name(name)
     if len(content) > LARGEST_TEXT:

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 from infercache.config.errors import ConfigError
-from infercache.config.json_text import LARGEST_TEXT, JsonText
+from infercache.config.json_text import LARGEST_TEXT, JsonText, reading
 from infercache.config.request_file import request_from
 from infercache_protos import inference
 
@@ -62,6 +62,11 @@ def _record(name: str, line: int, text: str) -> Record:
 
 
 def _lines(name: str, stream: BinaryIO) -> Iterator[tuple[int, str]]:
+    with reading(name):
+        yield from _decoded_lines(name, stream)
+
+
+def _decoded_lines(name: str, stream: BinaryIO) -> Iterator[tuple[int, str]]:
     buffered = io.BufferedReader(stream)  # type: ignore[type-var]
     encoding = json.detect_encoding(buffered.peek(4)[:4])
     text = io.TextIOWrapper(buffered, encoding, errors="surrogateescape")
