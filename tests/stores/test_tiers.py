@@ -162,8 +162,3 @@ async def test_a_folder_that_cannot_be_written_stops_start_up(gateway, tmp_path,
     (tmp_path / "blocked/entries.sqlite").mkdir(parents=True)
     with pytest.raises(ConfigError, match=rf"caches\.disk: .*{folder}"):
         await gateway("disk", folder=folder).gateway.start()
-
-
-async def test_a_folder_in_the_home_of_nobody_stops_start_up(upstream):
-    with pytest.raises(ConfigError, match=r"caches\.disk\.path: .*~no-such-user"):
-        Harness(upstream, caches={"disk": {"path": "~no-such-user/cache"}})

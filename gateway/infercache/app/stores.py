@@ -109,13 +109,7 @@ def _disk(disk: DiskSettings) -> DiskStore:
     def report(problem: str) -> None:
         log.warning("store corrupt", tier="disk", problem=problem)
 
-    try:
-        folder = disk.path.expanduser()
-    except RuntimeError:
-        raise ConfigError(
-            f"caches.disk.path: the home folder in {disk.path} is unknown; give the path in full"
-        ) from None
-    return DiskStore(folder, disk.size, disk.max_entry_share, report)
+    return DiskStore(disk.path, disk.size, disk.max_entry_share, report)
 
 
 def _check_tls_files(redis: RedisSettings) -> None:
