@@ -1,6 +1,10 @@
 """Logs and labels stay bounded, and background work outlives its failures."""
 
 import contextlib
+import json
+import socket
+import subprocess
+import sys
 
 import structlog
 from structlog.testing import capture_logs
@@ -9,6 +13,7 @@ from infercache.telemetry.background import Background
 from infercache.telemetry.counters import OTHER_MODELS, Counters
 from infercache.telemetry.logs import RateLimit
 from tests.support.harness import FakeClock, Harness, request_for
+from tests.support.process import GatewayProcess, free_address
 from tests.support.scripted import ScriptedUpstream, until
 
 
@@ -62,3 +67,26 @@ async def test_a_failed_round_is_logged_and_the_next_still_runs():
         await until(lambda: len(lines) >= 2)
         await background.close()
     assert {line["event"] for line in lines} == {"background work failed"}
+
+
+def test_a_malformed_http_request_is_refused_and_not_quoted_in_the_log():
+    gateway = GatewayProcess("--upstream", free_address())
+    gateway.is_ready = gateway.is_live
+    with gateway, socket.create_connection(tuple(gateway.http_address.split(":")), 20) as client:
+        client.sendall(b"GET / HTTP/1.1\r\nAuthorization : Bearer private-token\r\n\r\n")
+        assert b" 400 " in client.recv(100)
+        assert "private" not in gateway.log
+
+
+def test_what_libraries_log_takes_our_format_and_our_limit():
+    program = """
+import logging
+from infercache.telemetry.logs import configure_logging
+configure_logging("info", "json")
+for n in range(1000):
+    logging.getLogger("asyncio").error("failure %d", n, exc_info=OSError("no more files"))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    lines = [json.loads(line) for line in done.stderr.splitlines()]
+    assert [line["problem"] for line in lines] == [f"failure {n}" for n in range(60)]
+    assert (lines[0]["level"], lines[0]["exception"]) == ("error", "OSError: no more files")

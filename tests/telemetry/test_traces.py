@@ -10,6 +10,7 @@ import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otlp_grpc
+from structlog.testing import capture_logs
 
 from infercache.config.errors import ConfigError
 from infercache.wire.methods import MODEL_INFER, inference_method
@@ -50,6 +51,7 @@ async def receiver(request, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://{address}")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("infercache.telemetry.trace_export._FLUSH_SECONDS", 60)  # at any speed
     if protocol == "grpc":
         server = grpc.aio.server()
         otlp_grpc.add_TraceServiceServicer_to_server(receiver, server)
@@ -159,6 +161,31 @@ async def test_an_unsupported_choice_is_a_configuration_error(receiver, monkeypa
     monkeypatch.setenv(name, "zipkin")
     with pytest.raises(ConfigError, match=f"{name}: 'zipkin' is not supported; use"):
         Harness(free_address())
+
+
+async def test_an_unknown_compression_is_a_configuration_error(receiver, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_COMPRESSION", "zstd")
+    with pytest.raises(ConfigError, match="OTEL_EXPORTER_OTLP_COMPRESSION: 'zstd' is not supp"):
+        Harness(free_address())
+
+
+@pytest.mark.parametrize("receiver", ["grpc", "http/protobuf"], indirect=True)
+@pytest.mark.parametrize("compression", ["none", "gzip"])
+async def test_the_standard_compressions(receiver, upstream, monkeypatch, compression):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_COMPRESSION", compression)
+    async with Harness(upstream) as harness:
+        await harness.infer()
+    assert receiver.spans
+
+
+@pytest.mark.parametrize("receiver", ["grpc", "http/protobuf"], indirect=True)
+async def test_a_malformed_header_is_reported_without_its_value(receiver, upstream, monkeypatch):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "Authorization: Bearer private-token")
+    with capture_logs() as lines:
+        async with Harness(upstream):
+            pass
+    assert "Header format invalid" in str(lines)
+    assert "private" not in str(lines)
 
 
 def test_untraced_it_loads_no_tracing():

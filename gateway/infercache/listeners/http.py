@@ -1,14 +1,21 @@
 """The HTTP port: the status page, metrics and probes."""
 
+import logging
 import socket
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from infercache.services.health import Health
 from infercache.services.status.page import HEADERS, StatusPage
 from infercache.telemetry.metrics import Metrics
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """A malformed request gets a 400. Its error quotes it, credentials and all."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 class HttpListener:
@@ -21,6 +28,7 @@ class HttpListener:
         app.router.add_get("/metrics", self._scrape)
         app.router.add_get("/livez", self._live)
         app.router.add_get("/readyz", self._ready)
+        logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
 
     async def start(self, bound: socket.socket) -> None:

@@ -42,6 +42,19 @@ class RateLimit:
         return event
 
 
+class LibraryLog(logging.Handler):
+    """Gives what libraries log our format and our rate limit."""
+
+    def __init__(self, event: str) -> None:
+        super().__init__(logging.WARNING)
+        self._event = event
+
+    def emit(self, record: logging.LogRecord) -> None:
+        write = log.error if record.levelno >= logging.ERROR else log.warning
+        problem = record.getMessage()[:500]
+        write(self._event, library=record.name, problem=problem, exc_info=record.exc_info)
+
+
 def configure_logging(level: str, log_format: str) -> None:
     """`auto` is readable text on a terminal and JSON lines elsewhere."""
     renderer: Processor = structlog.processors.JSONRenderer()
@@ -64,3 +77,4 @@ def configure_logging(level: str, log_format: str) -> None:
         ),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
     )
+    logging.lastResort = LibraryLog("a library has a problem")

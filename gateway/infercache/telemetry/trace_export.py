@@ -10,23 +10,23 @@ from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Reso
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 
-from infercache.telemetry.logs import log
+from infercache.telemetry.logs import LibraryLog, log
 
 _FLUSH_SECONDS = 2.0
 
 
-class _ToOurLog(logging.Handler):
-    """The SDK's complaints take our format and our rate limit."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        log.warning("tracing has a problem", problem=record.getMessage()[:500])
+def _without_values(record: logging.LogRecord) -> bool:
+    """The SDK quotes a malformed header whole, and most are credentials."""
+    record.msg, record.args = str(record.msg).replace("%s", "(not shown)"), ()
+    return True
 
 
 class TraceExport:
     def __init__(self) -> None:
         """Raises ValueError, naming the variable, if one is wrong."""
         sdk_log = logging.getLogger("opentelemetry")
-        sdk_log.handlers, sdk_log.propagate = [_ToOurLog(logging.WARNING)], False
+        sdk_log.handlers, sdk_log.propagate = [LibraryLog("tracing has a problem")], False
+        logging.getLogger("opentelemetry.util.re").addFilter(_without_values)
         exporter = _exporter()
         named = SERVICE_NAME in OTELResourceDetector().detect().attributes
         resource = Resource.create({} if named else {SERVICE_NAME: "infercache"})
@@ -60,9 +60,7 @@ def _exporter() -> SpanExporter:
         is_http = endpoint.rstrip("/").endswith((":4318", "/v1/traces"))
         protocol = "http/protobuf" if is_http else "grpc"
     if protocol == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
-
-        return over_grpc.OTLPSpanExporter()
+        return _grpc_exporter()
     if protocol != "http/protobuf":
         raise ValueError(f"{variable}: {protocol!r} is not supported; use grpc or http/protobuf")
     if endpoint and urlsplit(endpoint).scheme not in ("http", "https"):
@@ -70,3 +68,15 @@ def _exporter() -> SpanExporter:
     from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
 
     return over_http.OTLPSpanExporter()
+
+
+def _grpc_exporter() -> SpanExporter:
+    from grpc import Compression
+    from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+
+    # The SDK raises an error of its own for all but gzip, even for the standard `none`.
+    variable, compression = _option("COMPRESSION")
+    if compression.lower() not in ("", "none", "gzip"):
+        raise ValueError(f"{variable}: {compression!r} is not supported; use gzip or none")
+    is_gzip = compression.lower() == "gzip"
+    return OTLPSpanExporter(compression=Compression.Gzip if is_gzip else Compression.NoCompression)
