@@ -1,6 +1,5 @@
 """Starts the demonstration's model server with a gateway in front of it, and stops both."""
 
-import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -8,6 +7,9 @@ from infercache.app import Gateway
 from infercache.config.loader import load_settings
 from infercache.config.units import join_address, split_address
 from infercache.demo.server import MODEL, ModelServer
+from infercache.listeners.sockets import CannotListenError
+
+_ADMIN_LISTEN = "127.0.0.1:8103"
 
 
 @asynccontextmanager
@@ -18,25 +20,31 @@ async def running_stack(
         server = ModelServer()
         await server.start()
         stack.push_async_callback(server.stop)
-        flags = {
-            "upstream": [server.address],
-            "model": [MODEL],
-            "listen": _or_free_port(listen),
-            "admin_listen": _or_free_port("127.0.0.1:8103"),
-            "http_listen": _or_free_port(http_listen),
-        }
-        # No environment: variables meant for a real gateway must not reach this one.
-        gateway = Gateway(load_settings(flags, environ={}))
-        await gateway.start()
+        wanted = {"listen": listen, "http_listen": http_listen, "admin_listen": _ADMIN_LISTEN}
+        gateway = await _start_gateway(server.address, wanted)
         stack.push_async_callback(gateway.drain)
         yield server, gateway
 
 
-def _or_free_port(address: str) -> str:
-    host, port = split_address(address)
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        socket.create_server((host, port), family=family).close()
-    except OSError:
-        return join_address(host, 0)
-    return address
+async def _start_gateway(upstream: str, wanted: dict[str, str]) -> Gateway:
+    """An address that is taken gives way to a free port. Only binding it can tell."""
+    addresses: dict[str, str] = {}
+    for setting, address in wanted.items():
+        addresses[setting] = _on_any_port(address) if address in addresses.values() else address
+    while True:
+        flags = {"upstream": [upstream], "model": [MODEL], **addresses}
+        # No environment: variables meant for a real gateway must not reach this one.
+        gateway = Gateway(load_settings(flags, environ={}))
+        try:
+            await gateway.start()
+        except CannotListenError as error:
+            tried = addresses[error.setting]
+            addresses[error.setting] = _on_any_port(tried)
+            if addresses[error.setting] == tried:
+                raise
+        else:
+            return gateway
+
+
+def _on_any_port(address: str) -> str:
+    return join_address(split_address(address)[0], 0)

@@ -9,6 +9,15 @@ from infercache.config.units import join_address, split_address
 _BACKLOG = 1024
 
 
+class CannotListenError(ConfigError):
+    def __init__(self, setting: str, address: str, problem: str) -> None:
+        flag = "--" + setting.replace("_", "-")
+        super().__init__(
+            f"{setting}: cannot listen on {address}: {problem}; choose another address with {flag}"
+        )
+        self.setting = setting
+
+
 def bind(address: str, setting: str) -> socket.socket:
     host, port = split_address(address)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -19,10 +28,7 @@ def bind(address: str, setting: str) -> socket.socket:
     except (OSError, ValueError) as error:
         in_use = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
         problem = "the port is in use" if in_use else str(error)
-        flag = "--" + setting.replace("_", "-")
-        raise ConfigError(
-            f"{setting}: cannot listen on {address}: {problem}; choose another address with {flag}"
-        ) from None
+        raise CannotListenError(setting, address, problem) from None
 
 
 def address_of(bound: socket.socket) -> str:
