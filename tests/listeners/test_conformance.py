@@ -248,10 +248,13 @@ async def test_thousands_of_timeouts_do_not_fail_patient_calls_on_the_connection
     patient = [harness.infer(request_for(b"%d" % n)) for n in range(10)]
     await gate.reached(10)
     # Counted at the gateway, as a call can expire before it is sent. ngh2 allows 1,000 by default.
-    while harness.counted("miss", "abandoned") < 3000:
-        hasty = [harness.infer(request_for(b"0"), timeout=0.2) for _ in range(500)]
+    timeout = 0.2
+    while (before := harness.counted("miss", "abandoned")) < 3000:
+        hasty = [harness.infer(request_for(b"0"), timeout=timeout) for _ in range(500)]
         codes = {result.code for result in await asyncio.gather(*hasty)}
         assert codes == {StatusCode.DEADLINE_EXCEEDED}
+        if harness.counted("miss", "abandoned") - before < 250:  # too short for this machine
+            timeout = min(2 * timeout, 5)
     gate.open()
     outputs = [result.output for result in await asyncio.gather(*patient)]
     assert outputs == [b"w1:%d" % n for n in range(10)]
@@ -300,9 +303,10 @@ async def test_one_too_many_is_told_which_limit(harness, connect, upstream, limi
     assert (await allowed.ended()).code == 0
 
 
-@pytest.mark.parametrize("limits", [{"transfer_time": "50ms"}])
 async def test_a_half_sent_request_times_out(harness, connect):
     raw = await connect()
+    # Only now, or grpcio would give the handshake no longer either.
+    vars(harness.gateway.settings.limits)["transfer_time"] = 0.05
     stream = raw.open(MODEL_INFER)
     raw.send(stream, frame(b"ab")[:-1])
     await assert_names_the_limit(harness, stream, "transfer_time")
@@ -338,3 +342,38 @@ async def test_credentials_that_differ_outside_ascii_share_no_entry(connect):
     for value in (b"\xe9", b"\xe8", "\xe9".encode()):
         stream = await raw.call(MODEL_INFER, body, [(b"authorization", value)]).ended()
         assert stream.headers.get(b"infercache-status") != b"hit"
+
+
+@pytest.mark.parametrize("limits", [{"bytes_in_flight": "64KiB"}])
+async def test_a_reply_over_the_budget_keeps_its_trailers(client, upstream):
+    upstream.script(Step(reply=bytes(40_000)))
+    result = await client.infer(control="no-store")
+    assert ("limits.bytes_in_flight" in result.details, result.status) == (True, "bypass")
+
+
+@pytest.mark.parametrize("limits", [{"bytes_in_flight": "5MiB"}])
+@pytest.mark.parametrize("reads_later", [True, False])
+async def test_an_ended_streams_unread_message_counts_until_it_is_gone(
+    harness, connect, upstream, reads_later
+):
+    async def overrun_behind_a_message(context):
+        await context.write(MEGABYTE)
+        await until(lambda: stream.data)
+        await context.write(MEGABYTE * 2)
+
+    upstream.handlers[SCRIPTED] = overrun_behind_a_message
+    raw, server = await connect(auto_window_update=False), harness.gateway.listener
+    stream = raw.open(SCRIPTED)
+    (replica,) = harness.gateway.catalogs["default"].replicas.all
+    await until(lambda: stream.data and not replica.in_flight)
+    await raw.ping()
+    assert server.bytes_in_flight >= len(MEGABYTE) - len(stream.data)
+    if reads_later:
+        raw.h2.set_local_window_size(1 << 30)
+        raw.h2.set_local_window_size(1 << 30, stream_id=stream.id)
+        raw.flush()
+        await assert_names_the_limit(harness, stream, "bytes_in_flight")
+        assert stream.data == frame(MEGABYTE)
+    else:
+        raw.transport.abort()
+        await until(lambda: not server.bytes_in_flight)

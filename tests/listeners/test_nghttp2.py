@@ -190,3 +190,49 @@ async def test_a_stream_that_is_never_read_times_out(connect, harness):
     server.enforce_time_limits(time.monotonic() + 242)
     assert (await stream.ended()).error_code == ngh2.ErrorCode.ENHANCE_YOUR_CALM
     await until(lambda: not server.bytes_in_flight)
+
+
+async def test_small_hits_that_are_never_read_time_out(connect, harness):
+    request = request_for(bytes(10_000))
+    await harness.infer(request)
+    deaf, server = await connect(auto_window_update=False), harness.gateway.listener
+    for _ in range(20):
+        deaf.call(MODEL_INFER, frame(request.SerializeToString()))
+        await deaf.ping()
+    await until(lambda: harness.counted("hit") == 20)
+    for later in (0, 60):
+        server.enforce_time_limits(time.monotonic() + later)
+    assert server.bytes_in_flight
+    server.enforce_time_limits(time.monotonic() + 121)
+    assert not server.bytes_in_flight
+    await until(lambda: deaf.lost)
+
+
+@pytest.mark.parametrize("limits", [{"connections": 1}])
+async def test_a_refused_connection_is_sent_away_however_often_it_asks(raw, connect, harness):
+    """Or it would go on being refused after room was made."""
+    refused, server = await connect(), harness.gateway.listener
+    (connection,) = server._spares
+    await refused.call(MODEL_INFER, REQUEST).ended()
+    connection.now = later = time.monotonic() + 5  # it has only just asked again
+    server.enforce_time_limits(later)
+    await refused.ping()
+    assert refused.seen(ngh2.GoAwayReceived)
+
+
+@pytest.mark.parametrize("limits", [{"metadata_size": "1KiB"}])
+async def test_a_call_in_the_read_that_breaks_its_connection_is_not_started(harness, connect):
+    raw, server = await connect(), harness.gateway.listener
+    (connection,) = server._connections
+    head = [
+        *((b":method", b"POST"), (b":scheme", b"http"), (b":authority", b"a")),
+        *((b":path", ECHO.encode()), (b"content-type", b"application/grpc")),
+    ]
+    raw.h2.send_request(head)
+    raw.h2.send_request([*head, (b"x-large", b"a" * 20_000)])
+    data = raw.h2.data_to_send()
+    connection.pump_soon()  # as when another call has just been answered
+    connection.get_buffer(-1)[: len(data)] = data
+    connection.buffer_updated(len(data))
+    await until(lambda: raw.lost)
+    assert not server.calls_in_flight

@@ -28,12 +28,20 @@ async def upstream():
 
 
 async def test_an_old_connection_is_sent_away_and_its_calls_finish(upstream, listener):
+    class Prompt(RawClient):
+        """Calls before it reads, so that no GOAWAY can come first."""
+
+        def connection_made(self, transport):
+            super().connection_made(transport)
+            self.call(MODEL_INFER, REQUEST)
+            self.open(ECHO)
+
+    gate = upstream.hold()
     async with (
         Harness(upstream, listener=listener, limits={"connection_age": "300ms"}) as harness,
-        RawClient(harness.gateway.address) as raw,
+        Prompt(harness.gateway.address) as raw,
     ):
-        gate = upstream.hold()
-        call, stream = raw.call(MODEL_INFER, REQUEST), raw.open(ECHO)
+        call, stream = raw.streams.values()
         await until(lambda: len(raw.seen(ngh2.GoAwayReceived)) == 2)  # the notice, then the last
         gate.open()
         raw.send(stream, frame(b"late"), end=True)

@@ -1,6 +1,7 @@
 """One call on grpcio's server: its messages, and the bytes that it is charged for."""
 
 import asyncio
+from collections.abc import Awaitable
 from dataclasses import dataclass
 
 import grpc
@@ -9,9 +10,10 @@ from infercache.config.settings import Limits
 from infercache.http2.inbox import charge_for_replies
 from infercache.listeners.budget import ByteBudget
 from infercache.listeners.grpcio.metadata import to_grpcio
+from infercache.listeners.refusals import NO_WHOLE_MESSAGE, SECOND_MESSAGE, too_slow, undelivered
 from infercache.services.routes import UnaryHandler
 from infercache.wire.call import Call
-from infercache.wire.status import Code, Metadata, Reply, RpcError, failure, over_limit
+from infercache.wire.status import Code, Metadata, Reply, RpcError, over_limit
 
 _STATUS_CODES = {Code[status.name]: status for status in grpc.StatusCode}
 
@@ -36,24 +38,24 @@ class Exchange:
         self._limits = limits
         self._budget = budget
         self._usage = usage
-        self._request_size = self._unread_replies = 0
+        self._request_size = self._unread_replies = self._unwritten = 0
         self._task = asyncio.current_task()
         self.overrun: Reply | None = None
         """Why the call was cancelled, if it was for a limit."""
         charge_for_replies.set(self._charge_for_replies)
-        self._responded = self._closed = False
+        self._responded = self._closed = self._unary = False
+        self._writing: asyncio.Task[bool] | None = None
 
     async def answer(self, call: Call, handler: UnaryHandler) -> Reply:
+        self._unary = True
         try:
             async with asyncio.timeout(self._limits.transfer_time):
                 if (message := await self.receive()) is None:
-                    problem = "the request ended without a whole message"
-                    return failure(Code.INTERNAL, problem)
+                    return NO_WHOLE_MESSAGE
                 if await self._read() is not None:
-                    return failure(Code.UNIMPLEMENTED, "a unary call sent a second message")
+                    return SECOND_MESSAGE
         except TimeoutError:
-            what = f"a message was left half sent for {self._limits.transfer_time:g} s"
-            return over_limit("transfer_time", what)
+            return too_slow(self._limits)
         reply = handler(call, message)
         if not isinstance(reply, Reply):
             reply = await reply
@@ -61,7 +63,10 @@ class Exchange:
         self._hold_request(0)
         if not reply.code:
             await self.send_initial(reply.initial)
-            await self.send(reply.body)
+            try:
+                await self.send(reply.body)
+            except RpcError as error:
+                return undelivered(reply, error.reply)
         return reply
 
     async def receive(self) -> bytes | None:
@@ -80,24 +85,17 @@ class Exchange:
 
     async def send_initial(self, metadata: Metadata) -> None:
         if metadata and not self._responded:
-            self._responded = True
-            try:
-                await self._context.send_initial_metadata(to_grpcio(metadata))
-            except grpc.aio.BaseError:
-                raise asyncio.CancelledError from None
+            await self._write(self._context.send_initial_metadata(to_grpcio(metadata)))
 
     async def send(self, message: bytes) -> None:
         self._budget.check(self._usage.held, len(message))
-        self._responded = True
-        self._charge(len(message))
-        try:
-            await self._context.write(message)
-        except grpc.aio.BaseError:  # the client has gone
-            raise asyncio.CancelledError from None
-        finally:
-            self._charge(-len(message))
+        self._hold_reply(len(message))
+        await self._write(self._context.write(message))
+        self._hold_reply(0)
 
     async def finish(self, reply: Reply) -> None:
+        if self._writing is not None and not self._writing.done():
+            await asyncio.wait([self._writing])
         await self.send_initial(reply.initial)
         self._context.set_code(_STATUS_CODES[reply.code])
         self._context.set_details(reply.message)
@@ -105,8 +103,23 @@ class Exchange:
 
     def close(self) -> None:
         self._hold_request(0)
+        self._hold_reply(0)
         self._charge_for_replies(-self._unread_replies)
         self._closed = True
+        if self._writing is not None:
+            self._writing.cancel()
+
+    async def _write(self, write: Awaitable[None]) -> None:
+        """A stream's write outlives an overrun, and stays charged until `finish` has seen it out.
+
+        Were it cancelled, grpcio would keep its message all the same, and could send no status.
+        """
+        self._responded = True
+        writing = _arrives(write)
+        if not self._unary:
+            self._writing = asyncio.create_task(writing)
+        if not await (writing if self._writing is None else asyncio.shield(self._writing)):
+            raise asyncio.CancelledError
 
     def _charge_for_replies(self, size: int) -> None:
         """Ends the call itself: the handler may be stuck sending to a client that does not read."""
@@ -136,6 +149,19 @@ class Exchange:
         self._charge(size - self._request_size)
         self._request_size = size
 
+    def _hold_reply(self, size: int) -> None:
+        self._charge(size - self._unwritten)
+        self._unwritten = size
+
     def _charge(self, size: int) -> None:
         self._usage.held += size
         self._budget.used += size
+
+
+async def _arrives(write: Awaitable[None]) -> bool:
+    """False if the client has gone."""
+    try:
+        await write
+    except grpc.aio.BaseError:
+        return False
+    return True

@@ -15,6 +15,7 @@ from infercache.listeners.grpcio.exchange import Exchange, Usage
 from infercache.listeners.grpcio.metadata import host_of, request_headers
 from infercache.listeners.guard import reply_to_exception
 from infercache.listeners.listener import SPARE_CONNECTIONS
+from infercache.listeners.refusals import refusal_of_new_call
 from infercache.listeners.sockets import address_of
 from infercache.services.routes import Routes
 from infercache.wire.call import Call
@@ -76,8 +77,8 @@ class GrpcioListener(grpc.GenericRpcHandler):
 
     async def start(self, bound: socket.socket) -> None:
         address = address_of(bound)
-        bound.close()  # grpcio cannot adopt a socket
         self._server = grpc.aio.server(handlers=[self], options=_options(self._limits))
+        bound.close()  # grpcio cannot adopt a socket; as late as can be, so that no one takes it
         try:
             if self._credentials is None:
                 self._server.add_insecure_port(address)
@@ -154,12 +155,8 @@ class GrpcioListener(grpc.GenericRpcHandler):
 
     def _admit(self, metadata_size: int, usage: Usage) -> None:
         limits = self._limits
-        if metadata_size > limits.metadata_size:
-            what = f"{metadata_size} bytes of metadata are over {limits.metadata_size}"
-            raise RpcError(over_limit("metadata_size", what))
-        if usage.calls > limits.streams_per_connection:
-            what = f"this connection has {limits.streams_per_connection} calls open"
-            raise RpcError(over_limit("streams_per_connection", what))
+        if refusal := refusal_of_new_call(limits, metadata_size, usage.calls - 1):
+            raise RpcError(refusal)
         if usage.calls == 1 and len(self._connections) > limits.connections:
             what = f"the gateway has calls open on {limits.connections} connections"
             raise RpcError(over_limit("connections", what))

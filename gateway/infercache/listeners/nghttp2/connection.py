@@ -12,10 +12,11 @@ from infercache.http2.endpoint import COPY_BELOW, WRITE_BATCH, Endpoint
 from infercache.http2.grpc_headers import PLAIN_RESPONSE, STATUS_OK
 from infercache.listeners.guard import reply_to_exception
 from infercache.listeners.nghttp2.exchange import Exchange, StreamExchange, UnaryExchange
+from infercache.listeners.refusals import refusal_of_new_call, too_slow
 from infercache.wire.call import Call
 from infercache.wire.framing import PREFIX
 from infercache.wire.head import Head, size_of
-from infercache.wire.status import Code, Metadata, Reply, RpcError, failure, over_limit
+from infercache.wire.status import Code, Metadata, Reply, RpcError, failure
 
 if TYPE_CHECKING:
     from infercache.listeners.nghttp2.server import Nghttp2Listener
@@ -120,12 +121,14 @@ class Connection(Endpoint):
                 self.reset(stream_id, ErrorCode.NO_ERROR)
 
     def end_calls(self, problem: str) -> None:
+        self.h2.events()  # dropped: nothing would end a call that they began after this
         while self.exchanges:
             self.exchanges.popitem()[1].close()
         self._note_queued(0)
 
     def refuse_calls(self, reply: Reply) -> None:
-        self._refusal = reply
+        """For a moment only: the client may find room when it connects again."""
+        self._refusal, self._too_old_at = reply, self.now + _LINGER_SECONDS
 
     def go_away(self) -> None:
         """Asks the client to move on. Calls that cross the notice are still served."""
@@ -153,7 +156,9 @@ class Connection(Endpoint):
             self._idle_since, self._last_headers = time.monotonic(), ()
         if self.exchanges:
             self._enforce_transfer_time(now)
-        elif now - self._idle_since > limits.idle_time or (self._refusal and silence > 1):
+        elif self._queued and now - self._idle_since > limits.transfer_time:
+            self.abort("the client stopped reading")  # small hits, which have no Exchange to time
+        elif now - self._idle_since > limits.idle_time:
             self.go_away()
 
     def _enforce_transfer_time(self, now: float) -> None:
@@ -164,8 +169,7 @@ class Connection(Endpoint):
             if exchange.finished:
                 self.reset(stream_id, ErrorCode.ENHANCE_YOUR_CALM)
             else:
-                what = f"a message was left half sent or unread for {limits.transfer_time:g} s"
-                exchange.finish(over_limit("transfer_time", what))
+                exchange.finish(too_slow(limits))
 
     def reset_once_sent(self, stream_id: int) -> None:
         """Tells a client that is still sending to stop. A reset now would overtake the status."""
@@ -252,12 +256,8 @@ class Connection(Endpoint):
     def _reason_to_refuse(self, call: Call, calls_open: int) -> Reply | None:
         if not call.head.is_grpc:
             return failure(Code.INVALID_ARGUMENT, "this port speaks gRPC only")
-        if (size := size_of(call.headers)) > self._max_metadata:
-            what = f"{size} bytes of metadata are over {self._max_metadata}"
-            return over_limit("metadata_size", what)
-        if calls_open >= self._max_streams:
-            what = f"this connection has {self._max_streams} calls open"
-            return over_limit("streams_per_connection", what)
+        if refusal := refusal_of_new_call(self.limits, size_of(call.headers), calls_open):
+            return refusal
         try:
             self._budget.check(self._held + self._queued)
         except RpcError as error:

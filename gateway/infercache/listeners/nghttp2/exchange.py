@@ -9,6 +9,7 @@ from infercache.http2.endpoint import COPY_BELOW
 from infercache.http2.grpc_headers import NOT_GRPC, RESPONSE, trailers_of
 from infercache.http2.inbox import Inbox, charge_for_replies
 from infercache.listeners.guard import reply_to_exception
+from infercache.listeners.refusals import NO_WHOLE_MESSAGE, SECOND_MESSAGE, undelivered
 from infercache.services.routes import StreamHandler, UnaryHandler
 from infercache.wire.call import Call
 from infercache.wire.framing import Deframer
@@ -146,15 +147,13 @@ class UnaryExchange(Exchange):
             deframer = self._deframer = self._deframer or self._new_deframer()
             for compressed, message in deframer.feed(data):
                 if self._message is not None:
-                    raise RpcError(
-                        failure(Code.UNIMPLEMENTED, "a unary call sent a second message")
-                    )
+                    raise RpcError(SECOND_MESSAGE)
                 self._message = deframer.inflate(message) if compressed else message
                 self._charge(len(self._message) - len(message))
             if not end:
                 return
             if self._message is None or deframer.mid_message:
-                raise RpcError(failure(Code.INTERNAL, "the request ended without a whole message"))
+                raise RpcError(NO_WHOLE_MESSAGE)
             self.answer_with(self._handler(self._call, self._message), self._held)
         except Exception as error:
             self.finish(reply_to_exception(self._call, error))
@@ -191,7 +190,7 @@ class UnaryExchange(Exchange):
             try:
                 self._send_message(reply.initial, reply.body)
             except RpcError as error:
-                reply = Reply(b"", reply.trailers, (), error.reply.code, error.reply.message)
+                reply = undelivered(reply, error.reply)
         self.finish(reply)
 
 
