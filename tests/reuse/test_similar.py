@@ -363,6 +363,14 @@ async def test_the_figures_are_in_the_metrics_and_on_the_page(dice):
     }
 
 
+async def test_warming_stores_a_request_that_a_neighbour_could_answer():
+    async with gateway() as harness, AsyncClient(harness.gateway.admin_address) as client:
+        for vector, status in [(HERE, "miss"), (NEAR, "miss"), (NEAR, "hit")]:
+            asked = admin.WarmRequest(call={"request": ask(vector)})
+            result = await client.call(f"/{ADMIN_SERVICE}/Warm", asked)
+            assert admin.WarmResponse.FromString(result.body).status == status
+
+
 async def test_explain_mentions_a_neighbour_unless_the_call_is_exact():
     async with gateway() as harness, AsyncClient(harness.gateway.admin_address) as client:
         for metadata in ([], [{"name": "cache-control", "value": "exact"}]):

@@ -4,16 +4,17 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from infercache.cache.outcome import settled
+from infercache.cache.outcome import Answer, settled
 from infercache.cache.pin import Pin
 from infercache.cache.pins import Held
 from infercache.cache.saved_pins import SavedPins
 from infercache.cache.sizing import Sizing
 from infercache.services.admin_calls import AdminRoutes, headers_of
 from infercache.services.inference import Inference
+from infercache.telemetry.outcomes import Status
 from infercache.wire.call import Call
 from infercache.wire.head import HeadReader
-from infercache.wire.status import Code, RpcError, failure
+from infercache.wire.status import Code, Metadata, RpcError, failure
 from infercache_backends.memory import MemoryStore
 from infercache_protos import admin
 
@@ -56,15 +57,19 @@ class AdminCapacity:
         return admin.ListPinsResponse(pins=listed, bytes=pins.used, budget=pins.budget)
 
     async def _warm(self, request: admin.WarmRequest) -> admin.WarmResponse:
-        headers = headers_of(request.call)
-        call = Call(self._heads.read(headers)[0], headers, time.monotonic(), "")
-        answer = self._inference.model_infer(call, request.call.request.SerializeToString())
-        answer = await settled(answer)
+        headers, message = headers_of(request.call), request.call.request.SerializeToString()
+        answer = await self._infer(headers, message)
+        if answer.outcome.status is Status.SIMILAR:  # which stores nothing
+            answer = await self._infer((*headers, (b"cache-control", b"no-cache")), message)
         return admin.WarmResponse(
             status=answer.outcome.status,
             reason=answer.outcome.reason or "",
             error=f"{answer.code.name}: {answer.message}" if answer.code else "",
         )
+
+    async def _infer(self, headers: Metadata, message: bytes) -> Answer:
+        call = Call(self._heads.read(headers)[0], headers, time.monotonic(), "")
+        return await settled(self._inference.model_infer(call, message))
 
     async def _resize(self, request: admin.ResizeRequest) -> admin.ResizeResponse:
         before = self._local.capacity
