@@ -91,7 +91,7 @@ def test_pins_come_inline_or_from_files(tmp_path):
         ({"keep": [system("A"), system("B")], "max": 1}, "keep lists 2 prefixes, but max is 1"),
         ({"keep": [{"swordfish": "unquoted"}]}, "give quoted text"),
         ({"keep": [["swordfish"]]}, "give quoted text"),
-        ({"keep": ["swordfish\ud800"]}, "valid Unicode"),
+        ({"keep": ["swordfish\ud800"]}, "names no character"),
         ({"keep": [1, 2]}, "a list of their own"),
         ({"keep": [[1 << 31]]}, "fit 32 bits"),
         ({"keep": [""]}, "from 1 to"),
