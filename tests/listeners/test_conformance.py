@@ -367,7 +367,7 @@ async def test_an_ended_streams_unread_message_counts_until_it_is_gone(
     (replica,) = harness.gateway.catalogs["default"].replicas.all
     await until(lambda: stream.data and not replica.in_flight)
     await raw.ping()
-    assert server.bytes_in_flight >= len(MEGABYTE) - len(stream.data)
+    assert abs(server.bytes_in_flight - len(MEGABYTE)) <= len(stream.data)
     if reads_later:
         raw.h2.set_local_window_size(1 << 30)
         raw.h2.set_local_window_size(1 << 30, stream_id=stream.id)

@@ -95,6 +95,7 @@ class Exchange:
 
     async def finish(self, reply: Reply) -> None:
         if self._writing is not None and not self._writing.done():
+            self._stop_reading()
             await asyncio.wait([self._writing])
         await self.send_initial(reply.initial)
         self._context.set_code(_STATUS_CODES[reply.code])
@@ -102,12 +103,16 @@ class Exchange:
         self._context.set_trailing_metadata(to_grpcio(reply.trailers))
 
     def close(self) -> None:
-        self._hold_request(0)
+        self._stop_reading()
         self._hold_reply(0)
-        self._charge_for_replies(-self._unread_replies)
-        self._closed = True
         if self._writing is not None:
             self._writing.cancel()
+
+    def _stop_reading(self) -> None:
+        """Writes off what was received, from the client or from an upstream."""
+        self._hold_request(0)
+        self._charge_for_replies(-self._unread_replies)
+        self._closed = True
 
     async def _write(self, write: Awaitable[None]) -> None:
         """A stream's write outlives an overrun, and stays charged until `finish` has seen it out.
