@@ -16,10 +16,11 @@ from tests.limits.traffic import ECHO, FLOOD, GZIP, MIB
 from tests.support.harness import AsyncClient, request_for
 from tests.support.process import GatewayProcess
 from tests.support.raw_h2 import RawClient, frame
-from tests.support.scripted import until
+from tests.support.scripted import Gate, until
 
-LIMITS = {"message_size": "16MiB", "bytes_in_flight": "64MiB"}
-HEADROOM = 128 * MIB
+LIMITS = {"message_size": 16 * MIB, "bytes_in_flight": 64 * MIB}
+HEADROOM = 2 * LIMITS["bytes_in_flight"]
+"""A message is copied as it is joined or sent, so what is counted can be held twice."""
 
 
 def peak_memory(process):
@@ -78,15 +79,61 @@ async def absurd_shapes(client, _raw, upstream):
 
 
 async def unread_streams(_client, raw, upstream):
-    """Uncounted, they would hold 4 MiB each."""
+    """Uncounted, they would hold 4 MiB each. Each holds 2 MiB or more, so 16 at most may stay."""
+    gate = Gate()
+    ended = flood_after(upstream, lambda _context: gate.pass_through())
     async with RawClient(raw.address, auto_window_update=False) as deaf:
         for _ in range(64):
             deaf.open(FLOOD)
-        await until(lambda: sum(call.cancelled for call in upstream.calls_to(FLOOD)) >= 32)
+        await gate.reached(64)
+        gate.open()
+        await until(lambda: len(ended) >= 64 - 16)
 
 
-@pytest.mark.timeout(60)
-async def test_bad_input_is_answered_in_bounded_memory(upstream, listener):
+async def unread_last_messages(_client, raw, upstream):
+    """Each stream is ended for its bytes while a large message is on its way to the client."""
+
+    async def large_message(context):
+        await context.write(bytes(15 * MIB))
+        await until(lambda: stream.data)
+
+    ended = flood_after(upstream, large_message)
+    async with RawClient(raw.address, auto_window_update=False) as deaf:
+        deaf.h2.set_local_window_size(1 << 30)
+        for count in range(1, 13):
+            stream = deaf.open(FLOOD)
+            await until(lambda count=count: len(ended) == count)
+
+
+def flood_after(upstream, prelude):
+    """Returns a list that grows as calls end. A write that is cut off does not always cancel."""
+    ended = []
+
+    async def flood(context):
+        try:
+            await prelude(context)
+            while True:
+                await context.write(bytes(256 << 10))
+        finally:
+            ended.append(context)
+
+    upstream.handlers[FLOOD] = flood
+    return ended
+
+
+@pytest.mark.parametrize(
+    "send",
+    [
+        malformed_protobuf,
+        lying_prefixes,
+        bombs,
+        absurd_shapes,
+        unread_streams,
+        unread_last_messages,
+    ],
+)
+async def test_bad_input_is_answered_in_bounded_memory(upstream, listener, send):
+    """A process for each: what one frees in one thread's heap, the next cannot use in another's."""
     process = GatewayProcess(
         "--upstream",
         upstream.address,
@@ -98,12 +145,10 @@ async def test_bad_input_is_answered_in_bounded_memory(upstream, listener):
         await asyncio.to_thread(process.start)
         async with AsyncClient(process.address) as client, RawClient(process.address) as raw:
             await client.infer()
-            ceiling = peak_memory(process) + HEADROOM
-            senders = [malformed_protobuf, lying_prefixes, bombs, absurd_shapes, unread_streams]
-            for send in senders:
-                await send(client, raw, upstream)
-                assert (await client.infer()).status == "hit", send.__name__
-                assert peak_memory(process) < ceiling, send.__name__
+            idle = peak_memory(process)
+            await send(client, raw, upstream)
+            assert (await client.infer()).status == "hit"
+            assert peak_memory(process) - idle < HEADROOM
         assert "Traceback" not in process.log
     finally:
         await asyncio.to_thread(process.close)
