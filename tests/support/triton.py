@@ -42,6 +42,9 @@ class Triton(ServerProcess):
         self.address = f"127.0.0.1:{self.port}"
         self.repository = self.directory / "models"
         self.repository.mkdir()
+        self._begun = self.directory / "begun"
+        self._begun.mkdir()
+        self.env["EXECUTIONS_BEGUN"] = str(self._begun)
         self.flags = list(flags)
         if explicit:
             self.flags.append("--model-control-mode=explicit")
@@ -106,14 +109,23 @@ class Triton(ServerProcess):
         return self._call("ModelStatistics", request).model_stats
 
     def executions(self, name):
-        """Triton counts an execution just after replying, so this waits for a steady reading."""
+        """Triton counts an execution just after replying, so this waits for it to catch up.
+
+        A `python_model` writes a byte to a file as it begins each one. Of any other model, a steady
+        reading is the only sign.
+        """
         readings = [None]
 
-        def is_steady():
-            readings.append(sum(version.execution_count for version in self.statistics(name)))
-            return readings[-1] == readings[-2]
+        def begun(version):
+            marks = self._begun / f"{name}@{version}"
+            return marks.stat().st_size if marks.exists() else 0
 
-        wait_until(is_steady, f"{name} to fall idle")
+        def has_caught_up():
+            counts = {each.version: each.execution_count for each in self.statistics(name)}
+            readings.append(sum(counts.values()))
+            return readings[-1] == readings[-2] and all(n >= begun(v) for v, n in counts.items())
+
+        wait_until(has_caught_up, f"the executions of {name} to be counted")
         return readings[-1]
 
     def cache_hits(self, name):

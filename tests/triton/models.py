@@ -24,8 +24,11 @@ class TritonPythonModel:
     def initialize(self, args):
         self.version = int(args["model_version"])
         self.totals = {{}}
+        begun = os.path.join(os.environ["EXECUTIONS_BEGUN"], args["model_name"])
+        self.begun = open(f"{{begun}}@{{self.version}}", "wb", buffering=0)
 
     def execute(self, requests):
+        self.begun.write(b".")
         replies = []
         for request in requests:
             inputs = {{t.name(): t.as_numpy() for t in request.inputs() if t.name() != "in_BF16"}}
