@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --python .venv --editable .
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable .
 
 .PHONY: demo test lint bench protos
 

@@ -71,7 +71,7 @@ class Venv:
         if self.without_dependencies:
             uv("pip", "install", "--python", prefix, "--no-deps", *self.without_dependencies)
         if self.requirements:
-            uv("pip", "install", "--python", prefix, *self.requirements)
+            uv("pip", "install", "--compile-bytecode", "--python", prefix, *self.requirements)
 
 
 @dataclass(frozen=True)
