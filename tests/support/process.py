@@ -202,9 +202,11 @@ def environment_without_settings():
 
 def run_infercache(*arguments):
     """Runs a command that ends by itself. Standard error is folded into `stdout`."""
+    # Never the default ports, which another test or a demo may hold.
+    ports = ("LISTEN", "HTTP_LISTEN", "ADMIN_LISTEN") if arguments[:1] == ("serve",) else ()
     return subprocess.run(
         [INFERCACHE, *arguments],
-        env=environment_without_settings(),
+        env=environment_without_settings() | {f"INFERCACHE_{p}": free_address() for p in ports},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.calls import Client, infer_request, unseen
-from tests.support.process import GatewayProcess, free_address, run_infercache, wait_until
+from tests.support.process import GatewayProcess, run_infercache, wait_until
 from tests.triton import models
 
 UNCACHEABLE = [
@@ -15,8 +15,7 @@ UNCACHEABLE = [
 
 
 def run(command, triton, *flags):
-    ports = ("--listen", free_address(), "--http-listen", free_address())
-    return run_infercache(command, "--upstream", triton.address, *ports, *flags)
+    return run_infercache(command, "--upstream", triton.address, *flags)
 
 
 def assert_refused(done, model, reason):
