@@ -56,6 +56,15 @@ def test_the_status_and_the_data_survive(message, body, cut):
     assert b"".join(e.data for e in events if isinstance(e, ngh2.DataReceived)) == body
 
 
+@given(st.lists(st.sampled_from(["0", "0", "0", "3", "5", "x" * 2100, "y" * 2100]), max_size=30))
+def test_a_block_that_repeats_is_read_against_the_table_of_its_time(statuses):
+    encoder, repair = hpack.Encoder(), HeaderRepair(1 << 20)
+    for status in statuses:
+        sent = frame(HEADERS, END_HEADERS, encoder.encode([("grpc-status", status)], huffman=False))
+        mended = b"".join(repair.feed(memoryview(sent)))
+        assert hpack.Decoder().decode(mended[9:]) == [("grpc-status", status)]
+
+
 def test_libnghttp2_still_needs_it():
     events = events_after([server_bytes("ends in a space ", b"")])
     assert not any(isinstance(event, ngh2.TrailersReceived) for event in events)

@@ -17,6 +17,8 @@ _HEADERS, _CONTINUATION = 0x1, 0x9
 _END_STREAM, _END_HEADERS, _PADDED, _PRIORITY = 0x1, 0x4, 0x8, 0x20
 _PRIORITY_BYTES = 5
 _FRAGMENT = 16384
+_INDEXED = 0x80
+_MOST_KNOWN = 8
 
 
 class BadHeadersError(ValueError):
@@ -32,6 +34,8 @@ class HeaderRepair:
         self._held = b""
         self._block = b""
         self._end_stream = 0
+        self._known: dict[bytes, bytes] = {}
+        """Blocks that only refer to the table mean the same until another block changes it."""
 
     def feed(self, data: memoryview) -> Iterator[bytes | memoryview]:
         """The same stream of frames, in pieces."""
@@ -66,12 +70,20 @@ class HeaderRepair:
         if not flags & _END_HEADERS:
             return b""
         block, self._block = self._block, b""
+        return _frames(self._known.get(block) or self._mended(block), self._end_stream, stream_id)
+
+    def _mended(self, block: bytes) -> bytes:
         try:
             headers = cast(Iterable[tuple[bytes, bytes]], self._decoder.decode(block, raw=True))
         except hpack.HPACKError as error:
             raise BadHeadersError(f"a header block does not decode ({error})") from None
         literals = b"".join([_literal(name, value) for name, value in headers])
-        return _frames(literals, self._end_stream, stream_id)
+        only_refers = min(block, default=0) >= _INDEXED
+        if not only_refers or len(self._known) >= _MOST_KNOWN:
+            self._known.clear()
+        if only_refers and len(literals) <= _FRAGMENT:
+            self._known[block] = literals
+        return literals
 
 
 def _literal(name: bytes, value: bytes) -> bytes:
