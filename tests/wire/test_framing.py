@@ -1,6 +1,7 @@
 """Messages come out whole however their bytes were cut, and bad frames are named."""
 
 import gzip
+import io
 import zlib
 
 import pytest
@@ -13,16 +14,16 @@ from tests.support.raw_h2 import frame
 
 LIMIT = 5000
 sizes = st.integers(0, 12) | st.integers(1000, LIMIT)
+reads = st.lists(st.lists(sizes | st.just(1024), min_size=1, max_size=4), max_size=12)
 
 
-@given(st.lists(sizes, max_size=5), st.lists(sizes, max_size=20), st.randoms(use_true_random=True))
-def test_any_cutting_gives_the_same_messages(lengths, cuts, random):
+@given(st.lists(sizes, max_size=5), reads, st.randoms(use_true_random=True))
+def test_any_cutting_gives_the_same_messages(lengths, reads, random):
     messages = [random.randbytes(length) for length in lengths]
-    data = b"".join(map(frame, messages))
+    data = io.BytesIO(b"".join(map(frame, messages)))
     deframer, found = Deframer(b"identity", LIMIT), []
-    for cut in [*cuts, len(data)]:
-        found += deframer.feed(data[:cut])
-        data = data[cut:]
+    for cuts in [*reads, [None]]:
+        found += deframer.feed_all([data.read(cut) for cut in cuts])
     assert found == [(False, message) for message in messages]
     assert not deframer.mid_message
 

@@ -15,7 +15,7 @@ from infercache.wire.framing import PREFIX
 COPY_BELOW = 16384
 """A smaller message is joined to its prefix; a larger one is queued as it is."""
 WRITE_BATCH = 256 << 10
-_READ_BUFFER = 256 << 10
+_READ_BUFFER = 512 << 10
 _STREAM_WINDOW = 4 << 20
 _CONNECTION_WINDOW = (1 << 31) - 1
 MAX_STALLED_STREAMS = _CONNECTION_WINDOW // 2 // _STREAM_WINDOW
@@ -39,6 +39,8 @@ class Endpoint(asyncio.BufferedProtocol):
     """Received DATA must be acknowledged by hand, which is what lets a reader hold a writer up."""
 
     transport: asyncio.Transport
+    write_whole = 0
+    """Up to this much is written in one piece: that saves ngh2 a copy, but it may sit unread."""
 
     def __init__(self, role: ngh2.Role, limits: Limits, settings: dict[Setting, int]) -> None:
         self.limits = limits
@@ -175,11 +177,13 @@ class Endpoint(asyncio.BufferedProtocol):
         """True if there may be more to write."""
         if self.paused or self.closed or self.transport.is_closing():
             return False
+        whole = self.write_whole and self.h2.queued_body_size() <= self.write_whole
+        limit = None if whole else WRITE_BATCH
         try:
-            data = self.h2.data_to_send(WRITE_BATCH)
+            data = self.h2.data_to_send(limit)
         except ngh2.NGH2Error as error:
             self.abort(f"HTTP/2 error: {error}")
             return False
         if data:
             self.transport.write(data)
-        return len(data) == WRITE_BATCH
+        return len(data) == limit

@@ -40,10 +40,10 @@ class Inbox:
         self._last_size = 0
         """The last message stays charged: its reader holds it until the next one comes."""
 
-    def push(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
+    def push(self, chunks: list[bytes]) -> None:
+        self._chunks += chunks
         self._arrived.set()
-        self._charge(len(chunk) + _CHUNK_OVERHEAD)
+        self._charge(sum(map(len, chunks)) + len(chunks) * _CHUNK_OVERHEAD)
 
     def end(self, *, whole: bool) -> None:
         """`whole` says that the sender ended of its own accord, so no message may be cut short."""

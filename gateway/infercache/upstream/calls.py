@@ -85,7 +85,7 @@ class UpstreamStream(UpstreamCall):
         self._answered.set()
 
     def on_data(self, data: bytes) -> None:
-        self.inbox.push(data)
+        self.inbox.push([data])
 
     def end(self, reply: Reply) -> None:
         if not self.ended.done():

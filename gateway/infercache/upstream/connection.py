@@ -27,6 +27,8 @@ _CALL_OVERHEAD = 1024
 class UpstreamConnection(Endpoint):
     """It never pings: Triton hangs up on that. The catalog's polls find dead replicas."""
 
+    write_whole = 4 << 20
+
     def __init__(self, address: str, limits: Limits) -> None:
         super().__init__(ngh2.Role.CLIENT, limits, {Setting.ENABLE_PUSH: 0})
         self.greeted = self.loop.create_future()

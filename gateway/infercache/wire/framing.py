@@ -28,19 +28,23 @@ class Deframer:
     def mid_message(self) -> bool:
         return self._missing >= 0 or bool(self._prefix)
 
-    def absorb(self, data: bytes) -> bool:
-        """Takes `data` only if it is all the middle of a message, as most of a large one's is."""
-        if _SMALL_CHUNK <= len(data) < self._missing:
-            self._chunks.append(data)
-            self._missing -= len(data)
-            return True
-        return False
+    def feed_all(self, chunks: list[bytes]) -> list[tuple[bool, bytes]]:
+        """As `feed` on each, but quicker in the middle of a large message."""
+        *middle, last = chunks
+        sizes = list(map(len, middle))
+        if sizes and (min(sizes) < _SMALL_CHUNK or sum(sizes) >= self._missing):
+            return [message for chunk in chunks for message in self.feed(chunk)]
+        self._chunks += middle
+        self._missing -= sum(sizes)
+        return self.feed(last)
 
     def feed(self, data: bytes) -> list[tuple[bool, bytes]]:
         """The messages that `data` completes, each with whether it needs `inflate`."""
-        if self.absorb(data):
-            return []
         size = len(data)
+        if _SMALL_CHUNK <= size < self._missing:
+            self._chunks.append(data)
+            self._missing -= size
+            return []
         messages = []
         position = 0
         while position < size:

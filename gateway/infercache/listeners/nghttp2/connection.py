@@ -77,6 +77,8 @@ class Connection(Endpoint):
         exchanges = self.exchanges
         # Unary calls whose headers came in this read. Most end in it too, and need no Exchange.
         opened: dict[int, Call] = {}
+        # A large message comes in many frames, which cost less if they are handed on together.
+        unended: dict[int, list[bytes]] = {}
         call, room = None, 0
         for event in events:
             if type(event) is StreamClosed:
@@ -88,10 +90,12 @@ class Connection(Endpoint):
                     self._on_first_data(
                         stream_id, opened.pop(stream_id), event.data, event.end_stream
                     )
-                elif exchange := exchanges.get(stream_id):
-                    exchange.on_data(event.data, event.end_stream)
+                elif event.end_stream:
+                    self._on_data(stream_id, [*unended.pop(stream_id, ()), event.data], True)
+                elif stream_id in unended:
+                    unended[stream_id].append(event.data)
                 else:
-                    self.acknowledge(stream_id, len(event.data))
+                    unended[stream_id] = [event.data]
             elif type(event) is RequestReceived:
                 # Calls with equal headers in one read are alike in all that a Call holds.
                 if call is None or event.headers != call.headers or room <= 0:
@@ -102,10 +106,10 @@ class Connection(Endpoint):
                     self._open_exchange(event.stream_id, call, len(opened), event.end_stream)
                 room -= 1
             else:
-                self._keep_open(opened)
+                self._keep_open(opened, unended)
                 self._on_rare_event(event)
-        if opened:
-            self._keep_open(opened)
+        if opened or unended:
+            self._keep_open(opened, unended)
 
     def on_flushed(self) -> None:
         if (queued := self.h2.queued_body_size()) or self._queued:
@@ -215,13 +219,19 @@ class Connection(Endpoint):
             handler = self._routes.streams.get(call.head.path, self._routes.fallback)
             exchange = self.exchanges[stream_id] = StreamExchange(self, stream_id, call, handler)
         if end:
-            exchange.on_data(b"", True)
+            exchange.on_data([b""], True)
+
+    def _on_data(self, stream_id: int, chunks: list[bytes], end: bool) -> None:
+        if exchange := self.exchanges.get(stream_id):
+            exchange.on_data(chunks, end)
+        else:
+            self.acknowledge(stream_id, sum(map(len, chunks)))
 
     def _on_first_data(self, stream_id: int, call: Call, data: bytes, end: bool) -> None:
         """Where a small hit is answered: one whole, plain message in, and a whole reply out."""
         size = len(data) - 5
         if not (end and 0 <= size <= self._max_message and data[:5] == _pack_prefix(0, size)):
-            self._unary(stream_id, call).on_data(data, end)
+            self._unary(stream_id, call).on_data([data], end)
             return
         h2 = self.h2
         try:
@@ -249,9 +259,11 @@ class Connection(Endpoint):
         exchange = self.exchanges[stream_id] = UnaryExchange(self, stream_id, call, handler)
         return exchange
 
-    def _keep_open(self, opened: dict[int, Call]) -> None:
+    def _keep_open(self, opened: dict[int, Call], unended: dict[int, list[bytes]]) -> None:
         while opened:
             self._unary(*opened.popitem())
+        while unended:
+            self._on_data(*unended.popitem(), False)
 
     def _reason_to_refuse(self, call: Call, calls_open: int) -> Reply | None:
         if not call.head.is_grpc:
@@ -267,7 +279,7 @@ class Connection(Endpoint):
     def _on_rare_event(self, event: ngh2.Event) -> None:
         match event:
             case ngh2.TrailersReceived() if exchange := self.exchanges.get(event.stream_id):
-                exchange.on_data(b"", True)
+                exchange.on_data([b""], True)
             case ngh2.PingAcknowledged() if event.opaque_data == _GOAWAY_PING:
                 self._send_final_goaway()
             case ngh2.ConnectionClosed():

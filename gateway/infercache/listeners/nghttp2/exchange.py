@@ -18,8 +18,6 @@ from infercache.wire.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, Rpc
 if TYPE_CHECKING:
     from infercache.listeners.nghttp2.connection import Connection
 
-_SETTLE_BYTES = 256 << 10
-
 
 class Exchange:
     """As it stands, a call that is refused; subclasses serve."""
@@ -43,8 +41,8 @@ class Exchange:
         """Since when the client has left a message half sent, or the reply unread."""
         return self._finished_at if self.finished else None
 
-    def on_data(self, data: bytes, end: bool) -> None:
-        self._connection.acknowledge(self._id, len(data))
+    def on_data(self, chunks: list[bytes], end: bool) -> None:
+        self._connection.acknowledge(self._id, sum(map(len, chunks)))
 
     def finish(self, reply: Reply) -> None:
         """Sends the status. Only the first one counts."""
@@ -117,7 +115,6 @@ class Exchange:
 class UnaryExchange(Exchange):
     _message: bytes | None = None
     _deframer: Deframer | None = None
-    _unsettled = 0
 
     def __init__(
         self, connection: "Connection", stream_id: int, call: Call, handler: UnaryHandler
@@ -129,23 +126,15 @@ class UnaryExchange(Exchange):
     def waiting_since(self) -> float | None:
         return super().waiting_since or (None if self.client_done else self._call.started)
 
-    def on_data(self, data: bytes, end: bool) -> None:
-        if not end and self._deframer is not None and self._deframer.absorb(data):
-            # Accounting for each 16 KiB frame would cost more than the rest of its handling.
-            if not self._unsettled:
-                self._connection.loop.call_soon(self._settle)
-            self._unsettled += len(data)
-            if self._unsettled >= _SETTLE_BYTES:
-                self._settle()
-            return
+    def on_data(self, chunks: list[bytes], end: bool) -> None:
         self.client_done = self.client_done or end
-        self._unsettled += len(data)
-        self._settle()
+        self._connection.acknowledge(self._id, size := sum(map(len, chunks)))
         if self.finished:
             return
         try:
+            self._charge(size)
             deframer = self._deframer = self._deframer or self._new_deframer()
-            for compressed, message in deframer.feed(data):
+            for compressed, message in deframer.feed_all(chunks):
                 if self._message is not None:
                     raise RpcError(SECOND_MESSAGE)
                 self._message = deframer.inflate(message) if compressed else message
@@ -157,17 +146,6 @@ class UnaryExchange(Exchange):
             self.answer_with(self._handler(self._call, self._message), self._held)
         except Exception as error:
             self.finish(reply_to_exception(self._call, error))
-
-    def _settle(self) -> None:
-        """Acknowledges what has arrived, and charges for it."""
-        size, self._unsettled = self._unsettled, 0
-        if size:
-            self._connection.acknowledge(self._id, size)
-            try:
-                if not self.finished:
-                    self._charge(size)
-            except RpcError as error:
-                self.finish(error.reply)
 
     def answer_with(self, reply: Reply | Awaitable[Reply], request_size: int) -> None:
         self.client_done = True
@@ -209,13 +187,13 @@ class StreamExchange(Exchange):
         """Between messages, a stream may be silent for as long as it likes."""
         return super().waiting_since or self._sending_since or self._inbox.half_sent_since
 
-    def on_data(self, data: bytes, end: bool) -> None:
+    def on_data(self, chunks: list[bytes], end: bool) -> None:
         if self.finished:
-            super().on_data(data, end)
+            super().on_data(chunks, end)
             return
         self.client_done = end
         try:
-            self._inbox.push(data)
+            self._inbox.push(chunks)
         except RpcError as error:
             self.finish(error.reply)
         if end:
