@@ -130,6 +130,14 @@ async def test_a_half_sent_message_times_out_but_a_silent_stream_does_not(raw, h
     assert (await silent.ended()).code == Code.OK
 
 
+async def test_half_a_message_that_came_with_a_whole_one_times_out(raw, harness):
+    stream = raw.open(ECHO)
+    raw.send(stream, REQUEST + REQUEST[:-1])
+    await until(lambda: stream.data)
+    harness.gateway.listener.enforce_time_limits(time.monotonic() + 121)
+    assert "limits.transfer_time" in (await stream.ended()).details
+
+
 async def test_an_idle_connection_is_sent_away(connect, harness):
     idle = await connect()
     harness.gateway.listener.enforce_time_limits(time.monotonic() + 3601)

@@ -1,6 +1,7 @@
 """The messages arriving on one stream. DATA is acknowledged only as it is taken."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -62,6 +63,8 @@ class Inbox:
             if self._chunks:
                 self._take_chunk()
             elif not self._ended:
+                if self.half_sent_since is None and self.deframer.mid_message:
+                    self.half_sent_since = time.monotonic()
                 self._arrived.clear()
                 await self._arrived.wait()
             elif self._whole and self.deframer.mid_message:
@@ -69,6 +72,7 @@ class Inbox:
             else:
                 return None
         compressed, message = self._messages.popleft()
+        self.half_sent_since = None
         released = self._last_size + len(message) + PREFIX.size
         if compressed:
             message = self.deframer.inflate(message)
@@ -81,7 +85,3 @@ class Inbox:
         self._endpoint.acknowledge(self._id, len(chunk))
         self._charge(-_CHUNK_OVERHEAD)
         self._messages.extend(self.deframer.feed(chunk))
-        if self._messages or not self.deframer.mid_message:
-            self.half_sent_since = None
-        elif self.half_sent_since is None:
-            self.half_sent_since = self._endpoint.now
