@@ -74,6 +74,12 @@ ECHO = python_model(
     """,
 )
 
+BY_POSITION = python_model(
+    "by_position",
+    X_TO_Y + 'input [{name: "z" data_type: TYPE_INT32 dims: [-1]}]',
+    "return reply(y=request.inputs()[0].as_numpy())",
+)
+
 # Its answer depends on every part of a request that Triton's own cache leaves out of its key.
 SUMS = python_model(
     "sums",
@@ -148,6 +154,7 @@ TWICE_AROUND_TOTAL = ensemble("twice_around_total", AROUND_TOTAL)
 AROUND_ONE_BY_ONE = ensemble("around_one_by_one", ONE_BY_ONE)
 
 ALL = (
+    BY_POSITION,
     ECHO,
     SUMS,
     DOUBLE,

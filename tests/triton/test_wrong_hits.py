@@ -53,6 +53,14 @@ def test_another_output_parameter(assert_kept_apart, x):
     assert_kept_apart(plain, classified)
 
 
+def test_the_same_inputs_in_another_order(assert_kept_apart):
+    x, z = unseen(), unseen()
+    assert_kept_apart(
+        infer_request("by_position", {"x": x, "z": z}),
+        infer_request("by_position", {"z": z, "x": x}),
+    )
+
+
 def test_another_tenants_forwarded_header(assert_kept_apart, x):
     request = infer_request("sums", {"x": x})
     assert_kept_apart(request, request, metadata=([("x-tenant", "a")], [("x-tenant", "b")]))

@@ -150,9 +150,9 @@ def test_map_order_field_order_and_id_do_not_count(request, scope, request_id):
 
 @settings(max_examples=25)
 @given(requests())
-def test_input_order_is_ignored_on_triton_only(request):
+def test_input_order_counts_on_every_server(request):
     reordered = changed(request, lambda r: (r.inputs.reverse(), r.raw_input_contents.reverse()))
-    assert key(reordered) == key(request)
+    assert key(reordered) != key(request)
     assert key(reordered, triton=False) != key(request, triton=False)
 
 

@@ -54,10 +54,9 @@ def derive_key(space: Keyspace, head: Head, request: Request) -> bytes:
     hash_bytes, ignored = space.hash_bytes, space.ignored_metadata
     metadata = head.digest_without(ignored) if ignored and head.keyed else head.digest
     envelope = request.envelope
-    digest, order = envelope.digests.get(space.triton) or _digest_envelope(space, envelope)
-    if tensors := request.tensors:
-        for index in order:
-            digest += hash_bytes(tensors[index])
+    digest = envelope.digests.get(space.triton) or _digest_envelope(space, envelope)
+    for tensor in request.tensors:
+        digest += hash_bytes(tensor)
     key = hash_bytes(space.digest + metadata + digest)
     request.last_key = space, head, key
     return key
@@ -68,36 +67,34 @@ def derive_keys(
 ) -> list[bytes]:
     """`derive_key` for many raw requests with one envelope. Each input has a column of tensors."""
     hash_bytes = space.hash_bytes
-    digest, order = envelope.digests.get(space.triton) or _digest_envelope(space, envelope)
+    digest = envelope.digests.get(space.triton) or _digest_envelope(space, envelope)
     metadata = (
         head.digest_without(space.ignored_metadata) if space.ignored_metadata else head.digest
     )
     parts = [space.digest + metadata + digest] * len(columns[0])
-    for index in order:
-        parts = list(map(operator.add, parts, map(hash_bytes, columns[index])))
+    for column in columns:
+        parts = list(map(operator.add, parts, map(hash_bytes, column)))
     return list(map(hash_bytes, parts))
 
 
-def _digest_envelope(space: Keyspace, envelope: Envelope) -> tuple[bytes, list[int]]:
-    """Its digest, and the order in which raw tensors are hashed."""
+def _digest_envelope(space: Keyspace, envelope: Envelope) -> bytes:
+    """The order of inputs counts on every server: Triton's python models can see it too."""
     request = envelope.parsed
-    order = list(range(len(request.inputs)))
     if space.triton:
-        # Triton shows a model neither the order of its inputs, nor how its version was spelled.
-        order.sort(key=[tensor.name for tensor in request.inputs].__getitem__)
+        # Triton does not show a model how its version was spelled.
         request = inference.ModelInferRequest(
             parameters={
                 name: value
                 for name, value in request.parameters.items()
                 if not _only_schedules(name, value)
             },
-            inputs=[request.inputs[index] for index in order],
+            inputs=request.inputs,
             outputs=request.outputs,
         )
     # Deterministic serialisation sorts maps, and like all protobuf it is free of ambiguity.
-    digested = space.hash_bytes(request.SerializeToString(deterministic=True)), order
-    envelope.digests[space.triton] = digested
-    return digested
+    digest = space.hash_bytes(request.SerializeToString(deterministic=True))
+    envelope.digests[space.triton] = digest
+    return digest
 
 
 def _only_schedules(name: str, value: inference.InferParameter) -> bool:

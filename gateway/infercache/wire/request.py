@@ -49,7 +49,7 @@ class Envelope:
         )
         self.bypass = self.bypass or self._reason_to_bypass()
         self.of_one_row: Envelope | None = None
-        self.digests: dict[bool, tuple[bytes, list[int]]] = {}
+        self.digests: dict[bool, bytes] = {}
         """The key function's memo."""
 
     def _reason_to_bypass(self) -> Reason | None:
