@@ -36,6 +36,18 @@ async def test_at_most_once_an_interval_with_the_callers_metadata(harness, upstr
     assert metadata[0] in upstream.inferences[-1].metadata
 
 
+async def test_the_oldest_answer_does_not_starve_one_that_is_never_first(harness, upstream):
+    harness.clock.advance(1)
+    await harness.infer(request_for(b"y"))
+    upstream.models["m"].compute = lambda r, w: weights_then_input(
+        r, w if r.raw_input_contents[0] == b"x" else b"w2:"
+    )
+    await due_hit(harness)
+    await harness.infer(request_for(b"y"))
+    await due_hit(harness)
+    assert harness.counts().verifications == {"same": 1, "changed": 1}
+
+
 async def test_never(harness, upstream):
     harness.change_rule(ttl="never", verify_every="never")
     await upstream.stop()

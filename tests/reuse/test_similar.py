@@ -246,16 +246,27 @@ async def test_similar_replies_alone_bring_new_weights_to_light(rows):
         assert (await harness.infer(ask(NEAR))).output == floats(np.negative(NEAR))
 
 
-async def test_a_witness_that_is_refused_gives_way_to_the_next():
+async def test_a_neighbour_is_verified_with_its_callers_metadata_even_after_an_outage():
     async with gateway({"verify_every": "30s"}) as harness:
-        await harness.infer(ask(HERE))
-        harness.upstream.script(Step(code=grpc.StatusCode.UNAUTHENTICATED))
-        await due_similar(harness)
-        renewed = [("authorization", "new")]
-        await harness.infer(ask(HERE), metadata=renewed)
-        await due_similar(harness, metadata=renewed)
-        assert harness.counts().verifications == {"inconclusive": 1, "same": 1}
-        assert renewed[0] in harness.upstream.inferences[-1].metadata
+        ours, theirs = [("authorization", "ours")], [("authorization", "theirs")]
+        for metadata in (theirs, ours):
+            await harness.infer(ask(HERE), metadata=metadata)
+        harness.upstream.script(Step(code=grpc.StatusCode.UNAVAILABLE))
+        harness.upstream.models["m"].compute = negated
+        for _ in range(2):
+            await due_similar(harness, metadata=ours)
+            assert ours[0] in harness.upstream.inferences[-1].metadata
+        assert harness.counts().verifications == {"inconclusive": 1, "changed": 1}
+
+
+async def test_few_large_requests_are_kept_and_they_go_with_their_entries():
+    async with gateway({"verify_every": "30s"}, metric="l2") as harness:
+        local, kept = harness.gateway.local, harness.gateway.reuse.similarity._witnesses._messages
+        await statuses(harness, *([number] * 1024 for number in range(1, 21)))
+        assert (indexed(harness), len(kept)) == (20, 3)
+        harness.purge()
+        local.sweep(harness.clock(), 100)
+        assert (kept, local.used) == ({}, 0)
 
 
 async def test_a_budget_serves_nothing_without_evidence():

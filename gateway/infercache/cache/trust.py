@@ -22,8 +22,6 @@ class Trust:
     sample: "tuple[Query, Entry] | None" = None
     """The hit to verify next; or, while replicas differ, the one that showed it."""
     sampled_at: float = 0.0
-    witness: "tuple[Query, Entry] | None" = None
-    """Verified in place of similar replies, whose neighbours' requests are not kept."""
     checked_at: float = 0.0
     checked_key: bytes = b""
     checking: "asyncio.Task[None] | None" = None
@@ -37,6 +35,21 @@ class Trust:
 
     def inherit(self, before: float) -> None:
         self.inherited_before, self.inheritance_refused = before, False
+
+    def prefers(self, key: bytes, entry: "Entry") -> bool:
+        """Whether this hit is a better sample than the one that is held: as a rule, the older.
+
+        But one request may be refused now, or get the same answer from any weights. An answer that
+        is older than the last check is as good a witness as the one checked, so they take turns.
+        """
+        if self.sample is None:
+            return True
+        held_key, held = self.sample[0].key, self.sample[1]
+        if held_key == self.checked_key != key and entry.created <= self.checked_at:
+            return True
+        if key == self.checked_key != held_key and held.created <= self.checked_at:
+            return False
+        return entry.created < held.created
 
     def note_change(self, now: float) -> bool:
         """True if the model changes too often to be worth caching."""

@@ -42,25 +42,15 @@ class Verifier:
             return
         lapsed = now - trust.sampled_at > 2 * every  # its credentials may have, too
         superseded = trust.sample is not None and not trust.sample[0].is_current
-        if trust.sample is None or entry.created < model.oldest_hit or lapsed or superseded:
+        if trust.sample is None or lapsed or superseded:
             trust.sample, trust.sampled_at, model.oldest_hit = (query, entry), now, entry.created
+        elif trust.prefers(query.key, entry):
+            trust.sample, trust.sampled_at = (query, entry), now
+        model.oldest_hit = min(model.oldest_hit, entry.created)
         if now >= model.verify_at and not trust.checking:
             sample, trust.sample, model.oldest_hit = trust.sample, None, math.inf
             model.verify_at = now + every
-            # One request may be refused now, or get the same answer from any weights. An answer
-            # that is older than the last check is as good a witness, so they take turns.
-            if sample[0].key == trust.checked_key and entry.created <= trust.checked_at:
-                sample = query, entry
             self._begin(*sample)
-
-    def offer_witness(self, query: Query, entry: Entry, now: float) -> None:
-        """The oldest is kept: a newer one could be of new weights, and hide the old answers."""
-        if self._witness_of(query.model, now) is None:
-            query.model.trust.witness = query, entry
-
-    def note_similar(self, model: Model, now: float) -> None:
-        if witness := self._witness_of(model, now):
-            self.note_hit(*witness, now)
 
     async def vouches_for(self, query: Query, entry: Entry) -> bool:
         """The model may have changed while no gateway watched, so one old answer is checked.
@@ -89,11 +79,6 @@ class Verifier:
             ):
                 self._begin(*trust.sample)
 
-    def _witness_of(self, model: Model, now: float) -> tuple[Query, Entry] | None:
-        witness = model.trust.witness
-        usable = witness and witness[0].is_current and now < witness[1].fresh_until
-        return witness if usable else None
-
     def _begin(self, query: Query, entry: Entry) -> asyncio.Task[None]:
         trust = query.model.trust
         trust.checked_at, trust.checked_key = self._clock(), query.key
@@ -117,8 +102,6 @@ class Verifier:
             verdict = Verdict.INCONCLUSIVE  # a reload fell between the questions
         model.counts.verifications[verdict] += 1
         match verdict:
-            case Verdict.INCONCLUSIVE if model.trust.witness == (query, entry):
-                model.trust.witness = None  # its credentials may have lapsed
             case Verdict.SAME if suspended:
                 self._lift(model, Cause.ROLLOUT)
             case Verdict.SAME if entry.created < model.trust.inherited_before:

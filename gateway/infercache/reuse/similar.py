@@ -15,6 +15,7 @@ from infercache.cache.verify import Verifier
 from infercache.config.reuse import Similar, Tolerance
 from infercache.reuse.embedding import Embedding, Vector
 from infercache.reuse.threshold import Threshold
+from infercache.reuse.witnesses import Witnesses
 from infercache.telemetry.outcomes import Reason, Status
 from infercache.wire.compare import same_answer, same_argmax
 from infercache.wire.key import derive_key
@@ -60,9 +61,9 @@ class Similarity:
     ) -> None:
         self._local = local
         self._embedding = embedding
-        self._verifier = verifier
         self._clock = clock
         self._reader = RequestReader()
+        self._witnesses = Witnesses(verifier, self._reader)
         self._vectors: Vectors | None = None
         self._thresholds: WeakKeyDictionary[Model, dict[tuple[bytes, Similar], Threshold]] = (
             WeakKeyDictionary()
@@ -125,7 +126,7 @@ class Similarity:
         if probe.serve and entry:
             self._local.get(entry.key, now)
             counts.served += 1
-            self._verifier.note_similar(query.model, now)
+            self._witnesses.note_served(query, entry, now)
         return probe
 
     def learn(self, probe: Probe, body: bytes) -> None:
@@ -135,14 +136,15 @@ class Similarity:
         entry = self._local.peek(query.key, now)
         if entry is None or entry.attached:
             return
-        self._verifier.offer_witness(query, entry, now)
         vectors = self._index()
         if vectors.has_room(probe.partition):
-            self._local.put(
-                replace(entry, attached=vectors.weight(probe.partition, probe.vector)), now
-            )
+            kept = self._witnesses.allot(query)
+            attached = vectors.weight(probe.partition, probe.vector) + kept
+            self._local.put(replace(entry, attached=attached), now)
             if self._local.peek(query.key, now):
                 vectors.add(probe.partition, probe.how.metric, query.key, probe.vector)
+                if kept:
+                    self._witnesses.keep(query)
             else:
                 self._local.put(entry, now)
 
@@ -163,8 +165,12 @@ class Similarity:
             from infercache_backends.vectors import Vectors  # usearch is an extra
 
             self._vectors = Vectors()
-            self._local.on_detach = self._vectors.remove
+            self._local.on_detach = self._detach
         return self._vectors
+
+    def _detach(self, key: bytes) -> None:
+        self._index().remove(key)
+        self._witnesses.drop(key)
 
     def _threshold(self, query: Query, how: Similar, space: bytes) -> Threshold:
         """Evidence is of one version, generation and embedding, and is dropped with them."""
