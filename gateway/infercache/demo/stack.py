@@ -10,6 +10,8 @@ from infercache.demo.server import MODEL, ModelServer
 from infercache.listeners.sockets import CannotListenError
 
 _ADMIN_LISTEN = "127.0.0.1:8103"
+_RULES = f"[{{match: {MODEL}, verify_every: never}}]"
+"""With no verification, the model runs exactly once for each miss."""
 
 
 @asynccontextmanager
@@ -32,9 +34,9 @@ async def _start_gateway(upstream: str, wanted: dict[str, str]) -> Gateway:
     for setting, address in wanted.items():
         addresses[setting] = _on_any_port(address) if address in addresses.values() else address
     while True:
-        flags = {"upstream": [upstream], "model": [MODEL], **addresses}
-        # No environment: variables meant for a real gateway must not reach this one.
-        gateway = Gateway(load_settings(flags, environ={}))
+        flags = {"upstream": [upstream], **addresses}
+        # Not the process's environment: variables meant for a real gateway must not reach this one.
+        gateway = Gateway(load_settings(flags, environ={"INFERCACHE_MODELS": _RULES}))
         try:
             await gateway.start()
         except CannotListenError as error:
