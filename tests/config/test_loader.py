@@ -165,6 +165,10 @@ def test_files_saved_on_windows(load, encoding):
     assert load(text.encode(encoding)).ttl == 5400
 
 
+def test_a_revision_may_hold_dollars_that_name_no_variable(load):
+    assert load("models: [{match: a, revision: $2b$12$abc}]").models[0].revision == "$2b$12$abc"
+
+
 def test_anchors_single_items_and_emptied_sections(load):
     settings = load(
         "caches:\n  local:\nmodels:\n"

@@ -61,7 +61,7 @@ def _cache_mode(mode: object) -> bool | str:
 
 
 def _revision(revision: str) -> str:
-    if re.search(r"\$[{(A-Za-z_]", revision):
+    if re.search(r"\$[{(]|(?<!\w)\$[A-Za-z_]", revision):
         raise ValueError("a $VARIABLE is not expanded, so it would never change; write the value")
     return revision
 
