@@ -46,6 +46,8 @@ def keys():
     served = Served(frozenset("1"), describe_config(config), config)
     fingerprint = derive_facts([{"m": served}])["m"].fingerprint
     request = request_for(parameters={"b": {"int64_param": 1}, "a": {"string_param": "z"}})
+    request.inputs.add(name="before x", datatype="UINT8", shape=[1])
+    request.raw_input_contents.append(b"2")
     request.outputs.add(name="y")
     derived = {"fingerprint": fingerprint.hex()}
     for name, hash_bytes in HASHES.items():

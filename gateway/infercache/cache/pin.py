@@ -10,7 +10,7 @@ from pathlib import Path
 import xxhash
 
 from infercache.config.errors import ConfigError
-from infercache.config.secrets import read_secret
+from infercache.config.secrets import fits_a_header, read_secret
 from infercache.wire.digest import length_prefixed
 from infercache.wire.metadata import header_as_sent
 from infercache.wire.status import Metadata
@@ -63,7 +63,7 @@ class Pin:
         headers = list(self.metadata)
         for name, path in self.metadata_files:
             value = read_secret(path, f"header {name}")
-            if not (value.isascii() and value.isprintable()):
+            if not fits_a_header(value):
                 raise ConfigError(f"header {name}: {path} must hold one line of ASCII")
             headers.append(header_as_sent(name, value))
         return tuple(headers)
