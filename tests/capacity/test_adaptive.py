@@ -1,6 +1,7 @@
 """TTLs that grow, and a budget that moves."""
 
 import pytest
+from grpc import StatusCode
 
 from infercache.cache.sizing import Sizing
 from infercache.config.caches import MIB, LocalSettings
@@ -10,7 +11,7 @@ from infercache_backends.memory import MemoryStore
 from infercache_protos import admin
 from tests.capacity.calls import ask, cached, pin, requests, send
 from tests.support.harness import Harness, request_for
-from tests.support.scripted import until
+from tests.support.scripted import Step, until
 
 GROWING = {"ttl": "100s", "max_ttl": "500s", "verify_every": "never"}
 
@@ -29,6 +30,20 @@ async def test_a_ttl_grows_only_while_the_answer_is_unchanged(upstream):
         assert (await harness.infer()).output == b"w2:x"
         harness.clock.advance(101)
         assert (await harness.infer()).status == "miss"
+
+
+@pytest.mark.parametrize("rows", [False, True])
+async def test_a_refresh_that_fails_is_not_sent_again_on_every_hit(upstream, rows):
+    upstream.weights, upstream.models["m"].config = b"", {"max_batch_size": 8}
+    async with Harness(upstream, rule=GROWING | {"rows": rows}) as harness:
+        await harness.infer()
+        await send(harness, [request_for()] * 3)
+        upstream.script(*[Step(code=StatusCode.INVALID_ARGUMENT)] * 9)
+        for seconds, calls in [(80, 2), (1, 2), (1, 2), (4, 3)]:
+            harness.clock.advance(seconds)
+            assert (await harness.infer()).status == "hit"
+            await until(lambda: not len(harness.gateway.flights))
+            assert len(upstream.inferences) == calls
 
 
 async def test_an_unpopular_answer_is_left_to_expire(upstream):

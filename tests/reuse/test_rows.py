@@ -14,6 +14,7 @@ from infercache.wire.rows import Batch, UnsplittableError, join_replies, split_r
 from infercache.wire.tensors import pack_elements
 from infercache_protos import admin, inference
 from tests.capacity.calls import pin
+from tests.stores.patience import patient_disk  # noqa: F401
 from tests.support.harness import AsyncClient, Harness, request_for
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, until
 
@@ -152,6 +153,27 @@ async def test_stale_rows_stand_in_for_an_outage_only(harness, upstream):
     assert (result.status, result.output) == ("stale", b"AB")
     for rows, code in [(b"abc", down), (b"ab", refused), (b"ab", down)]:
         assert (await harness.infer(request_for(rows))).code == code
+
+
+async def test_no_stale_row_for_a_caller_who_joined_a_refusal(harness, upstream):
+    await expire_a_but_not_b(harness, "stale_if_error")
+    refused, down = grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAVAILABLE
+    upstream.script(Step(gate := Gate(), code=refused), Step(code=down))
+    lookups = harness.lookups()
+    calls = [harness.infer(request_for(b"ab")) for _ in range(2)]
+    await until(lambda: gate.arrivals and harness.lookups() == lookups + 2)
+    gate.open()
+    assert {(await call).code for call in calls} == {refused, down}
+
+
+async def test_a_refusal_leaves_fresh_rows_on_the_disk(upstream, tmp_path):
+    stores = {"caches": {"disk": {"path": tmp_path / "cache"}}, "tiers": ["disk"]}
+    async with Harness(upstream, rule=RULE | {"stale_if_error": "60s"}, **stores) as harness:
+        await harness.infer(request_for(b"ab"))
+        upstream.script(Step(code=grpc.StatusCode.INVALID_ARGUMENT))
+        assert (await harness.infer(request_for(b"abc"), control="no-cache")).body is None
+        await harness.gateway.tiers.slow[0].flush()
+        assert (await harness.infer(request_for(b"ab"))).status == "hit"
 
 
 async def test_no_stale_row_outlives_a_purge_during_the_call(harness, upstream):

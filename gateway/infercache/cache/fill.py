@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from infercache.cache.flight import Flight, Flights
-from infercache.cache.freshness import is_outage, new_entry
+from infercache.cache.freshness import is_refusal, new_entry
 from infercache.cache.outcome import Answer, labelled, outcome, relabelled
 from infercache.cache.query import Query, Source
 from infercache.telemetry.outcomes import Reason, Status
@@ -131,7 +131,7 @@ class Filler:
         fill = await (_from_source(query, query.source) if query.source else self.fetch(query))
         if fill.body is not None and fill.reason is None:
             fill.reason = self.store(query, fill.body, asked - fill.age)
-        elif fill.reply.code and not is_outage(fill.reply):
+        elif is_refusal(fill.reply):
             self.end_grace(query)
         return fill
 

@@ -42,6 +42,11 @@ def is_outage(reply: Reply) -> bool:
     return reply.transient and "restricted" not in reply.message
 
 
+def is_refusal(reply: Reply) -> bool:
+    """An error about the request or its caller, after which no stale answer may be served."""
+    return bool(reply.code) and not is_outage(reply)
+
+
 def is_fresh(
     entry: Entry, model: Model, control: CacheControl, now: float, grace: float = 0.0
 ) -> bool:

@@ -7,12 +7,13 @@ from typing import Any
 
 from infercache.cache.bypass import Bypass
 from infercache.cache.fill import Filler
-from infercache.cache.freshness import is_fresh, is_near_expiry, is_outage
+from infercache.cache.freshness import is_fresh, is_outage
 from infercache.cache.header_watch import HeaderWatch
 from infercache.cache.lookup import Lookup
 from infercache.cache.model import Model
 from infercache.cache.outcome import NOT_CACHED, Answer, from_entry, labelled, outcome
 from infercache.cache.query import Query, Source
+from infercache.cache.refresh_ahead import RefreshAhead
 from infercache.cache.verify import Verifier
 from infercache.telemetry.outcomes import Reason, Status
 from infercache.wire.call import Call
@@ -24,7 +25,6 @@ from infercache_backends.tiered import LOCAL, Found, Tiers
 Pending = Coroutine[Any, Any, Answer]
 
 _HIT = Status.HIT  # an enum's attributes are slow to look up
-_POPULAR_USES = 3
 
 
 class Cache:
@@ -37,6 +37,7 @@ class Cache:
         self._clock = clock
         self.lookup = Lookup(tiers, filler, verifier, clock)
         self.bypass = Bypass(self.lookup, filler, clock)
+        self.ahead = RefreshAhead(tiers.local)
         self.try_similar: Callable[[Query, Callable[[], Pending]], Pending] | None = None
         self._header_watch = HeaderWatch()
 
@@ -66,10 +67,6 @@ class Cache:
         if now >= model.verify_at or entry.created < model.oldest_hit or model.refreshes_ahead:
             self._after_hit(Query(call, request, model, scope, key, source), entry, now)
         return from_entry(entry, request.id, _HIT, LOCAL, now)
-
-    def is_due(self, entry: Entry, now: float) -> bool:
-        """Whether it is popular enough, and old enough, to be refreshed before it expires."""
-        return is_near_expiry(entry, now) and self._local.uses(entry.key) >= _POPULAR_USES
 
     async def _beyond_memory(self, query: Query, spent_ns: int) -> Answer:
         started = perf_counter_ns() - spent_ns
@@ -112,5 +109,5 @@ class Cache:
 
     def _after_hit(self, query: Query, entry: Entry, now: float) -> None:
         self._verifier.note_hit(query, entry, now)
-        if query.model.refreshes_ahead and self.is_due(entry, now):
+        if query.model.refreshes_ahead and self.ahead.claim(entry, now):
             self._filler.refresh(query)

@@ -8,7 +8,7 @@ from time import perf_counter_ns
 from infercache.cache.bypass import forward
 from infercache.cache.fill import Fill, Filler
 from infercache.cache.flight import Flight
-from infercache.cache.freshness import is_fresh, is_outage
+from infercache.cache.freshness import is_fresh, is_outage, is_refusal
 from infercache.cache.model import Model, Scope
 from infercache.cache.outcome import NOT_CACHED, Answer, labelled, outcome
 from infercache.cache.path import Cache, Pending
@@ -150,6 +150,8 @@ class Rows:
             fill = await flight.wait()
             if body := fill.rows.get(key) if fill.rows else None:
                 rows.fetched[key] = body
+            elif is_refusal(fill.reply):
+                rows.expired.pop(key, None)
         return None
 
     def _refresh(self, rows: Assembly, places: dict[bytes, int]) -> None:
@@ -168,15 +170,16 @@ class Rows:
         if refusal := flights.refusal(len(message)):
             return refusal
         query = rows.query(b"", self._reader.read(message))
-        return flights.start(keys, self._fill(query, keys), len(message))
+        return flights.start(keys, self._fill(query, keys, set(rows.expired)), len(message))
 
-    async def _fill(self, query: Query, keys: Sequence[bytes]) -> Fill:
+    async def _fill(self, query: Query, keys: Sequence[bytes], expired: set[bytes]) -> Fill:
         asked = self._clock()
         fill = await self._filler.fetch(query, rows=len(keys))
         fill.rows = {}
-        if fill.reply.code and not is_outage(fill.reply):
+        if is_refusal(fill.reply):
             for key in keys:  # it does not say which row it refuses
-                self._filler.end_grace(replace(query, key=key))
+                if key in expired or self._tiers.local.peek(key, self._clock()):
+                    self._filler.end_grace(replace(query, key=key))
         if fill.body is None or fill.reason:
             return fill
         try:
@@ -221,5 +224,5 @@ class Rows:
             assembled = Entry(b"", model.name, b"", body, created, now, now, 0.0)
             self._verifier.note_hit(query, assembled, now)
         if model.refreshes_ahead:
-            due = {key for key, entry in rows.hits.items() if self._cache.is_due(entry, now)}
+            due = {key for key, entry in rows.hits.items() if self._cache.ahead.claim(entry, now)}
             self._refresh(rows, rows.places(due))
