@@ -78,10 +78,9 @@ async def _by_rows(
     missing = [row for row in rows if row.status is not Status.HIT]
     hit, shown = batch.size - len(missing), (missing or rows)[0]
     text = f"{hit} of {batch.size} rows are cached; the key is that of row {rows.index(shown)}"
-    if not missing:
-        return replace(shown, text=text, age=max(row.age for row in rows))
     if all(row.status is Status.STALE for row in missing):
-        text = f"{text}. The rest have expired, and are served while they are refreshed"
+        if missing:
+            text += ". The rest have expired, and are served while they are refreshed"
         return replace(shown, text=text, age=max(row.age for row in rows))
     reason = Reason.ONLY_IF_CACHED if head.control.only_if_cached else None
     status = Status.PARTIAL if hit and not reason else Status.MISS

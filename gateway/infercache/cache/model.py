@@ -103,6 +103,10 @@ class Model:
     def is_or_holds(self, names: Collection[str]) -> bool:
         return self.name in names or bool(self.facts and not self.facts.steps.isdisjoint(names))
 
+    def wants_verified(self, created: float, now: float) -> bool:
+        """Whether the verifier must hear of a hit on an answer of that time."""
+        return now >= self.verify_at or created < self.oldest_hit
+
     def tally(self, replica: Replica, scope: Scope, sent: float) -> None:
         """Notes a sound answer, which the replica's statistics must show unless it is reloaded."""
         if scope.generation == self.generation:  # or it may have been counted before a known reload

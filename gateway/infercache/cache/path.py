@@ -64,6 +64,7 @@ class Cache:
         counts.hits += 1
         counts.hit_ns += perf_counter_ns() - started
         counts.seconds_saved += entry.cost
+        # Model.wants_verified, without the call.
         if now >= model.verify_at or entry.created < model.oldest_hit or model.refreshes_ahead:
             self._after_hit(Query(call, request, model, scope, key, source), entry, now)
         return from_entry(entry, request.id, _HIT, LOCAL, now)

@@ -36,15 +36,13 @@ class Trust:
     def inherit(self, before: float) -> None:
         self.inherited_before, self.inheritance_refused = before, False
 
-    def prefers(self, key: bytes, entry: "Entry") -> bool:
+    def prefers(self, key: bytes, entry: "Entry", *, over: "tuple[Query, Entry]") -> bool:
         """Whether this hit is a better sample than the one that is held: as a rule, the older.
 
         But one request may be refused now, or get the same answer from any weights. An answer that
         is older than the last check is as good a witness as the one checked, so they take turns.
         """
-        if self.sample is None:
-            return True
-        held_key, held = self.sample[0].key, self.sample[1]
+        held_key, held = over[0].key, over[1]
         if held_key == self.checked_key != key and entry.created <= self.checked_at:
             return True
         if key == self.checked_key != held_key and held.created <= self.checked_at:

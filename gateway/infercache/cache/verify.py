@@ -44,7 +44,7 @@ class Verifier:
         superseded = trust.sample is not None and not trust.sample[0].is_current
         if trust.sample is None or lapsed or superseded:
             trust.sample, trust.sampled_at, model.oldest_hit = (query, entry), now, entry.created
-        elif trust.prefers(query.key, entry):
+        elif trust.prefers(query.key, entry, over=trust.sample):
             trust.sample, trust.sampled_at = (query, entry), now
         model.oldest_hit = min(model.oldest_hit, entry.created)
         if now >= model.verify_at and not trust.checking:

@@ -219,10 +219,11 @@ class Rows:
 
     def _after_hit(self, rows: Assembly, body: bytes, created: float, now: float) -> None:
         model = rows.model
-        if now >= model.verify_at or created < model.oldest_hit:
+        if model.wants_verified(created, now):
             query = rows.query(b"".join(rows.keys[:4]), rows.batch.request)
             assembled = Entry(b"", model.name, b"", body, created, now, now, 0.0)
             self._verifier.note_hit(query, assembled, now)
         if model.refreshes_ahead:
             due = {key for key, entry in rows.hits.items() if self._cache.ahead.claim(entry, now)}
-            self._refresh(rows, rows.places(due))
+            if due:
+                self._refresh(rows, rows.places(due))

@@ -42,7 +42,7 @@ class Witnesses:
     def note_served(self, query: Query, neighbour: Entry, now: float) -> None:
         """It is asked again with this caller's metadata, which is equal in all that is keyed."""
         model = query.model
-        wanted = now >= model.verify_at or neighbour.created < model.oldest_hit
+        wanted = model.wants_verified(neighbour.created, now)
         if wanted and (message := self._messages.get(neighbour.key)):
             asked = Query(query.call, self._reader.read(message), model, query.scope, neighbour.key)
             self._verifier.note_hit(asked, neighbour, now)
