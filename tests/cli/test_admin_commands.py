@@ -63,6 +63,7 @@ async def test_mistakes_are_named_and_purge_nothing(cli, harness):
         (["unpin", "--id", "\udcff"], 2, "is not UTF-8"),
         (["unpin", "-", "--header-file", "a:/\udcff"], 2, "is not UTF-8"),
         (["prefixes", "unpin", "\udcff", "--id", "1"], 2, "is not UTF-8"),
+        (["prefixes", "pin", "m", "--text", "secret\udcff"], 2, "valid Unicode"),
         (["prefixes", "pin", "mm", "--text", "a"], 1, "did you mean m?"),
         (["prefixes", "pin", "m", "--file", "absent"], 2, "--file: cannot read absent"),
         (["explain", "-", "-H", "x-mark-bin: a secret!"], 2, "x-mark-bin: must be base64"),

@@ -75,12 +75,13 @@ def plainly_deframed(body):
 
 
 def deframer(data):
-    """Two bytes choose the encoding and the size of the reads, which must make no difference."""
+    """Two bytes choose the encoding and the cuts into frames and reads, which must not count."""
     choice, body = int.from_bytes(data[:2]), data[2:]
     encoding, inflate = ((b"gzip", gzip.decompress), (b"deflate", zlib.decompress))[choice & 1]
     reader = Deframer(encoding, LIMIT)
+    reads = pieces(pieces(body, choice // 8 + 1), choice // 2 % 4 + 1)
     try:
-        messages = [each for piece in pieces(body, choice // 2 + 1) for each in reader.feed(piece)]
+        messages = [each for frames in reads for each in reader.feed_all(frames)]
     except RpcError:
         assert plainly_deframed(body) is None
         return
@@ -132,7 +133,8 @@ def message_seeds():
         b"\0\2" + framed(0, b"plain") + framed(1, gzip.compress(b"text" * 9, mtime=0)),
         b"\0\5" + framed(1, zlib.compress(bytes(LIMIT))) + framed(0, b""),
         b"\0\1" + framed(1, zlib.compress(bytes(LIMIT + 1))),
-        b"\x08\0" + framed(0, bytes(LIMIT)) + framed(0, b"a"),
+        b"\x20\0" + framed(0, bytes(LIMIT)) + framed(0, b"a"),
+        b"\x20\2" + framed(0, bytes(2000)) + framed(0, bytes(LIMIT)) + framed(0, b"a"),
     ]
 
 
