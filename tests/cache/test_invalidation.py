@@ -59,24 +59,25 @@ async def test_loading_a_new_ensemble_retires_its_steps(harness, upstream):
     assert (await harness.infer()).output == b"w2:x"
 
 
+async def assert_a_reload_is_noticed(harness, replica):
+    reload(replica)
+    for _ in range(2):
+        await harness.poll()
+    assert harness.counts().rotations == {"reload": 1}
+
+
 async def test_a_miss_and_a_reload_between_two_polls(harness, upstream):
     await harness.poll()
     await harness.infer()
-    reload(upstream)
-    for _ in range(2):
-        await harness.poll()
+    await assert_a_reload_is_noticed(harness, upstream)
     assert (await harness.infer()).output == b"w2:x"
-    assert harness.counts().rotations == {"reload": 1}
 
 
 async def test_a_shadowed_call_and_a_reload_between_two_polls(harness, upstream):
     harness.change_rule(cache="shadow")
     await harness.poll()
     await harness.infer()
-    reload(upstream)
-    for _ in range(2):
-        await harness.poll()
-    assert harness.counts().rotations == {"reload": 1}
+    await assert_a_reload_is_noticed(harness, upstream)
 
 
 async def test_a_verification_and_a_reload_between_two_polls(upstream):
@@ -86,10 +87,7 @@ async def test_a_verification_and_a_reload_between_two_polls(upstream):
         only_verified = other if upstream.inferences else upstream
         await harness.infer()
         await harness.verified()
-        reload(only_verified)
-        for _ in range(2):
-            await harness.poll()
-        assert harness.counts().rotations == {"reload": 1}
+        await assert_a_reload_is_noticed(harness, only_verified)
 
 
 async def test_flapping_statistics_stop_purging(harness, upstream):

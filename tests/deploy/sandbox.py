@@ -18,6 +18,7 @@ import sys
 import warnings
 from pathlib import Path
 
+from tests.stores.patience import PATIENT_WITH_REDIS
 from tests.support.harness import AsyncClient, request_for
 from tests.support.install import ROOT, InstallError, install, run
 from tests.support.process import (
@@ -34,10 +35,6 @@ UNSHARE = ("unshare", "--map-root-user", "--net", "--mount")
 UPSTREAMS = {"triton": "127.0.0.1:8001", "kserve": "127.0.0.1:9000"}
 MODEL = "my-model"
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
-PATIENT_WITH_REDIS = {
-    f"INFERCACHE_CACHES_REDIS_{wait}_TIMEOUT": "60s" for wait in ("CONNECT", "SOCKET", "WAIT")
-}
-"""On a busy machine, Redis can take longer than the defaults allow."""
 
 
 def run_containers(containers, scratch):

@@ -7,9 +7,9 @@ from infercache.app import Gateway
 from infercache.config.json_text import JsonText
 from infercache.config.loader import load_settings
 from infercache.config.request_file import request_from
-from tests.deploy.sandbox import PATIENT_WITH_REDIS
 from tests.docs.manual import blocks
 from tests.docs.stage import Upstream
+from tests.stores.patience import PATIENT_WITH_REDIS
 
 
 def is_settings(block):

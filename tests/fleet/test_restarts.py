@@ -103,14 +103,8 @@ async def test_triton_reloaded_while_the_gateway_was_down(triton, disk, every):
     async def one_run():
         rule, tiers = {"verify_every": every}, ["local", "disk"]
         async with Harness(triton, rule=rule, caches=disk, tiers=tiers, clock=time.time) as gateway:
-            before = await executions()
-            status, output = await ask(gateway)
-            while status == "miss" and await executions() == before:
-                pass  # Triton counts after it replies, and the gateway saves the count as it stops
-            return status, output, await executions()
-
-    async def executions():
-        return await asyncio.to_thread(triton.executions, "times")
+            answer = await ask(gateway)
+            return *answer, await asyncio.to_thread(triton.executions, "times")
 
     await reload(triton, 2)
     assert await one_run() == ("miss", 2, 1)

@@ -195,8 +195,6 @@ def test_the_command_exits_2_with_one_message(sentinel, cluster, command, settin
     ports = {"free": free_port(), "sentinel": sentinel.port, "cluster": cluster.nodes[0].port}
     timeouts = ",".join(f"{name}=30000" for name in TIMEOUTS)
     cache = f"redis,{settings.format(**ports)},{timeouts},password={WRONG}"
-    flags = ["--upstream", "--listen", "--http-listen", "--admin-listen"]
-    addresses = [word for flag in flags for word in (flag, free_address())]
-    done = run_infercache(command, *addresses, "--cache-config", cache)
+    done = run_infercache(command, "--upstream", free_address(), "--cache-config", cache)
     assert (done.returncode, len(done.stdout.splitlines())) == (2, 1), done.stdout
     assert expected in done.stdout and WRONG not in done.stdout

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infercache.services.admin_calls import ADMIN_SERVICE
 from infercache.wire.digest import HASHES
 from infercache.wire.head import HeadReader
 from infercache.wire.key import derive_key, keyspace
@@ -13,9 +12,9 @@ from infercache.wire.request import RequestReader
 from infercache.wire.rows import Batch, UnsplittableError, join_replies, split_reply
 from infercache.wire.tensors import pack_elements
 from infercache_protos import admin, inference
-from tests.capacity.calls import pin
+from tests.capacity.calls import ask, pin
 from tests.stores.patience import patient_disk  # noqa: F401
-from tests.support.harness import AsyncClient, Harness, request_for
+from tests.support.harness import Harness, request_for
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, until
 
 RULE = {"rows": True, "ttl": "100s", "verify_every": "never"}
@@ -114,10 +113,9 @@ async def expire_a_but_not_b(harness, grace):
 async def test_stale_rows_flow_during_one_refresh_of_them_alone(harness, upstream):
     await expire_a_but_not_b(harness, "stale_while_refresh")
     gate = upstream.hold()
-    async with AsyncClient(harness.gateway.admin_address) as client:
-        asked = admin.ExplainRequest(call={"request": request_for(b"bab")})
-        explained = await client.call(f"/{ADMIN_SERVICE}/Explain", asked)
-        assert admin.ExplainResponse.FromString(explained.body).status == "stale"
+    asked = admin.ExplainRequest(call={"request": request_for(b"bab")})
+    explained = await ask(harness, "Explain", asked)
+    assert admin.ExplainResponse.FromString(explained.body).status == "stale"
     for _ in range(3):
         result = await harness.infer(request_for(b"bab"))
         assert (result.status, result.output) == ("stale", b"BAB")

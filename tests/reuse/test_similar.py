@@ -16,11 +16,11 @@ from infercache.cache.report import report_on
 from infercache.cli.main import main
 from infercache.config import reuse
 from infercache.reuse import similar
-from infercache.services.admin_calls import ADMIN_SERVICE
 from infercache_backends.vector_index import VectorIndex
 from infercache_protos import admin, inference
+from tests.capacity.calls import ask as ask_admin
 from tests.status.test_page import cards_in, fetch, page_of
-from tests.support.harness import AsyncClient, Harness
+from tests.support.harness import Harness
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, until
 
 HERE, NEAR, NEARER, FAR = [1, 2, 3], [1, 2, 3.1], [1, 2, 3.01], [3, -2, 1]
@@ -375,18 +375,18 @@ async def test_the_figures_are_in_the_metrics_and_on_the_page(dice):
 
 
 async def test_warming_stores_a_request_that_a_neighbour_could_answer():
-    async with gateway() as harness, AsyncClient(harness.gateway.admin_address) as client:
+    async with gateway() as harness:
         for vector, status in [(HERE, "miss"), (NEAR, "miss"), (NEAR, "hit")]:
             asked = admin.WarmRequest(call={"request": ask(vector)})
-            result = await client.call(f"/{ADMIN_SERVICE}/Warm", asked)
+            result = await ask_admin(harness, "Warm", asked)
             assert admin.WarmResponse.FromString(result.body).status == status
 
 
 async def test_explain_mentions_a_neighbour_unless_the_call_is_exact():
-    async with gateway() as harness, AsyncClient(harness.gateway.admin_address) as client:
+    async with gateway() as harness:
         for metadata in ([], [{"name": "cache-control", "value": "exact"}]):
             asked = admin.ExplainRequest(call={"request": ask(HERE), "metadata": metadata})
-            result = await client.call(f"/{ADMIN_SERVICE}/Explain", asked)
+            result = await ask_admin(harness, "Explain", asked)
             said = admin.ExplainResponse.FromString(result.body).explanation
             assert ("`similar`" in said) == (not metadata)
 

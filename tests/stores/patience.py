@@ -2,11 +2,14 @@
 
 import pytest
 
+from infercache.config.environment import variable_name
 from infercache_backends import disk
 from tests.support.process import wait_until
 
 TIMEOUTS = dict.fromkeys(("connect_timeout", "socket_timeout", "wait_timeout"), "30s")
 """For `caches.redis`."""
+PATIENT_WITH_REDIS = {variable_name(("caches", "redis", key)): v for key, v in TIMEOUTS.items()}
+"""The same, as variables."""
 SLOW_TO_JUDGE = ("--cluster-node-timeout", 60_000)
 """For a cluster, which would take a node that is kept waiting for a lost one."""
 

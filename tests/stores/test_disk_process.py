@@ -70,7 +70,7 @@ async def test_a_disk_that_is_full_at_the_start_only_costs_hits(tmp_path):
         assert await found(store, [entry(1)])
 
 
-async def test_a_full_disk_is_reported_and_sigterm_flushes_the_queue(upstream, tmp_path):
+async def test_a_full_disk_is_reported_and_answers_outlast_sigterm(upstream, tmp_path):
     settings = {
         "caches": {"disk": {"path": str(tmp_path)}},
         "models": [{"match": "*", "verify_every": "never"}],
