@@ -88,9 +88,11 @@ def gateway(replicas, model, **prefixes):
 
 
 async def stream(client, *requests):
+    """The replies by request id: Triton orders those of one request, and may interleave others."""
     messages = iter([request.SerializeToString() for request in requests])
     call = client.channel.stream_stream(MODEL_STREAM_INFER)(messages, timeout=30)
-    return [inference.ModelStreamInferResponse.FromString(reply) async for reply in call]
+    replies = [inference.ModelStreamInferResponse.FromString(reply) async for reply in call]
+    return sorted(replies, key=lambda reply: reply.infer_response.id)
 
 
 async def place_of(harness, replicas, text):
