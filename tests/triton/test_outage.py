@@ -3,9 +3,13 @@
 import contextlib
 
 import grpc
+import pytest
+from structlog.testing import capture_logs
 
+from infercache.upstream.survey import Surveyor
 from tests.support.calls import Client, infer_request, unseen
-from tests.support.process import GatewayProcess
+from tests.support.harness import Harness
+from tests.support.process import GatewayProcess, wait_until
 from tests.support.triton import Triton
 from tests.triton import models
 
@@ -33,3 +37,32 @@ def test_it_waits_for_triton_then_stays_ready_through_an_outage():
         assert (hit.status, hit.answer) == ("hit", miss.answer)
         assert gateway.is_ready()
         assert gateway.stop() == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "first_unanswered"),
+    [
+        ([], "ModelStatistics"),
+        ([], "ModelConfig"),
+        (["--grpc-restricted-protocol=model-repository:key=value"], "ModelReady"),
+    ],
+)
+async def test_a_shutdown_during_a_poll_takes_no_model_away(monkeypatch, flags, first_unanswered):
+    """Triton goes on answering while it exits, but denies that it has any model."""
+    request, ask = infer_request("double", {"x": unseen()}), Surveyor.ask
+
+    async def ask_too_late(surveyor, method, *rest):
+        if method == first_unanswered:
+            triton.process.terminate()
+            wait_until(lambda: not triton.is_ready(), "Triton to begin its exit")
+        return await ask(surveyor, method, *rest)
+
+    with Triton([models.DOUBLE], flags=flags) as triton:
+        async with Harness(triton) as harness:
+            miss = await harness.infer(request)
+            monkeypatch.setattr(Surveyor, "ask", ask_too_late)
+            with capture_logs() as logs:
+                await harness.poll()
+            hit = await harness.infer(request)
+    assert (hit.status, hit.output) == ("hit", miss.output)
+    assert [entry["event"] for entry in logs] == ["upstream unreachable"]

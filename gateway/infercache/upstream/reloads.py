@@ -57,13 +57,7 @@ class ReloadWatch:
         except RefusedError as refusal:
             surveyor.has_statistics = refusal.code is not Code.UNIMPLEMENTED
             if surveyor.has_statistics and not self._warned_of_refusal:
-                self._warned_of_refusal = True
-                log.warning(
-                    "statistics refused, so reloads may go unnoticed until verification",
-                    upstream=self._upstream,
-                    problem=str(refusal),
-                    mend="if they are restricted, set the header under the upstream's `metadata`",
-                )
+                await self._warn_unless_exiting(surveyor, refusal)
             return set()
         replica.restart_tally()
         readings = {
@@ -72,3 +66,16 @@ class ReloadWatch:
             for success in [model.inference_stats.success]
         }
         return self.detectors[replica.address].observe(readings, answered)
+
+    async def _warn_unless_exiting(self, surveyor: Surveyor, refusal: RefusedError) -> None:
+        try:
+            await surveyor.confirm_running()
+        except UnreachableError:
+            return
+        self._warned_of_refusal = True
+        log.warning(
+            "statistics refused, so reloads may go unnoticed until verification",
+            upstream=self._upstream,
+            problem=str(refusal),
+            mend="if they are restricted, set the header under the upstream's `metadata`",
+        )

@@ -1,6 +1,7 @@
 """Asks one replica what it serves, with whichever RPCs its kind of server has."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TypeVar
@@ -72,7 +73,16 @@ class Surveyor:
                 served.pop(name, None)
                 if model is not None:
                     served[name] = model
+        if served != self.served:
+            await self.confirm_running()
         self.served = served
+
+    async def confirm_running(self) -> None:
+        """Raises UnreachableError if it is exiting: Triton then denies having any model."""
+        if self.server_name == "triton":
+            request = inference.ServerLiveRequest()
+            with contextlib.suppress(RefusedError):
+                await self.ask("ServerLive", request, inference.ServerLiveResponse)
 
     async def ask(self, method: str, request: Message, reply_type: type[M]) -> M:
         path, message = inference_method(method), request.SerializeToString()
