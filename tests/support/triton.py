@@ -108,25 +108,34 @@ class Triton(ServerProcess):
         request = service_pb2.ModelStatisticsRequest(name=name)
         return self._call("ModelStatistics", request).model_stats
 
-    def executions(self, name):
-        """Triton counts an execution just after replying, so this waits for it to catch up.
+    def wait_until_counted(self, name):
+        """Triton counts an execution just after replying, so a caller can be ahead of it.
 
-        A `python_model` writes a byte to a file as it begins each one. Of any other model, a steady
-        reading is the only sign.
+        Only for a `python_model`, which writes a byte to a file as it begins each one.
         """
+        begun = {marks.name: marks.stat().st_size for marks in self._begun.iterdir()}
+        wait_until(
+            lambda: all(
+                each.execution_count >= begun.get(f"{name}@{each.version}", 0)
+                for each in self.statistics(name)
+            ),
+            f"the executions of {name} to be counted",
+        )
+
+    def executions(self, name):
+        """Once counted. Of any but a `python_model`, a steady reading is the only sign of that."""
+        self.wait_until_counted(name)
         readings = [None]
 
-        def begun(version):
-            marks = self._begun / f"{name}@{version}"
-            return marks.stat().st_size if marks.exists() else 0
+        def is_steady():
+            readings.append(sum(each.execution_count for each in self.statistics(name)))
+            return readings[-1] == readings[-2]
 
-        def has_caught_up():
-            counts = {each.version: each.execution_count for each in self.statistics(name)}
-            readings.append(sum(counts.values()))
-            return readings[-1] == readings[-2] and all(n >= begun(v) for v, n in counts.items())
-
-        wait_until(has_caught_up, f"the executions of {name} to be counted")
+        wait_until(is_steady, f"the executions of {name} to stop")
         return readings[-1]
+
+    def successes(self, name):
+        return sum(version.inference_stats.success.count for version in self.statistics(name))
 
     def cache_hits(self, name):
         """Hits in Triton's own response cache."""

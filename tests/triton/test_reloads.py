@@ -11,6 +11,7 @@ from tritonclient.grpc import service_pb2
 from infercache.wire.methods import inference_method
 from tests.support.calls import Client, infer_request, unseen
 from tests.support.harness import Harness
+from tests.support.scripted import until
 from tests.support.triton import Triton
 from tests.triton.models import RUNNING_TOTAL, X_TO_Y, ensemble, python_model
 
@@ -77,6 +78,13 @@ async def load_behind(harness, model, server):
         await harness.poll()
 
 
+async def poll_when_counted(harness, model, *servers):
+    """Triton has until the next poll to count a reply: a second in real use, but no time here."""
+    for server in servers:
+        await asyncio.to_thread(server.wait_until_counted, model)
+    await harness.poll()
+
+
 async def verify(harness, model, **parameters):
     harness.clock.advance(31)
     result = await ask(harness, model, **parameters)
@@ -85,11 +93,17 @@ async def verify(harness, model, **parameters):
 
 
 async def test_new_weights_through_the_gateway_are_served_at_once(harness, first):
+    async def counted_answer(model):
+        before = first.successes(model)
+        answered = await answer(harness, model)
+        await until(lambda: first.successes(model) > before)
+        return answered
+
     await load_through(harness, times("step", 2), first)
     await load_through(harness, ensemble("whole", times("step", 2)), first)
     for factor in (2, 3):
         for model in ("step", "whole"):
-            assert await answer(harness, model) == ("miss", factor)
+            assert await counted_answer(model) == ("miss", factor)
             for _ in range(2):
                 await harness.poll()
             assert await answer(harness, model) == ("hit", factor)
@@ -102,6 +116,9 @@ async def test_new_weights_behind_the_gateway_are_served_within_five_seconds(fir
     upstreams = {"default": {"addresses": [first.address], "refresh_every": "1s"}}
     async with Harness(upstreams=upstreams, rule={"verify_every": "never"}) as harness:
         assert [await answer(harness, "behind") for _ in range(2)] == [("miss", 2), ("hit", 2)]
+        # A first call that crosses a poll shows in the next, and a reload before then is unseen.
+        watch = harness.gateway.catalogs["default"].reloads
+        await until(lambda: any(d.floors.get(("behind", "1")) for d in watch.detectors.values()))
         await asyncio.to_thread(first.load, times("behind", 3))
         deadline = time.monotonic() + 5
         while (await answer(harness, "behind"))[1] != 3:
@@ -151,7 +168,7 @@ async def test_float_noise_inside_the_tolerance_is_not_purged(harness):
     assert (counts.verifications, counts.rotations) == ({"same": 5}, {})
 
 
-async def test_a_slow_busy_model_with_failing_calls_is_not_purged(harness):
+async def test_a_slow_busy_model_with_failing_calls_is_not_purged(harness, first):
     await ask(harness, "floaty")
     polling = True
 
@@ -162,12 +179,12 @@ async def test_a_slow_busy_model_with_failing_calls_is_not_purged(harness):
 
     callers = [asyncio.create_task(keep_busy(n % 3 == 0)) for n in range(6)]
     for _ in range(50):
-        await harness.poll()
+        await poll_when_counted(harness, "floaty", first)
         await asyncio.sleep(0.03)
     polling = False
     await asyncio.gather(*callers)
     for _ in range(2):
-        await harness.poll()
+        await poll_when_counted(harness, "floaty", first)
     assert harness.counted("miss", model="floaty") > 10
     assert (await ask(harness, "floaty")).status == "hit"
     assert not harness.counts("floaty").rotations
@@ -212,7 +229,7 @@ async def test_loads_go_to_both_and_a_rolling_change_is_bypassed_until_done(firs
         for _ in range(5):
             seen.append(await answer(harness, "rolling"))
             harness.clock.advance(1)
-            await harness.poll()
+            await poll_when_counted(harness, "rolling", first, second)
             await harness.verified()
         assert {value for _, value in seen} == {3}
         assert (seen[0][0], seen[-1][0]) == ("bypass", "hit")
