@@ -35,7 +35,7 @@ class Upstream(ScriptedUpstream):
             return await super().start()
         self._server = grpc.aio.server(handlers=[self], options=[("grpc.so_reuseport", 0)])
         credentials = grpc.ssl_server_credentials([(ours.key, ours.cert)], ours.ca, True)
-        self.port = self._server.add_secure_port(self.address, credentials)
+        self._server.add_secure_port(self.address, credentials)
         await self._server.start()
         return self
 

@@ -9,6 +9,7 @@ import grpc
 
 from infercache.wire.methods import MODEL_INFER, inference_method
 from infercache_protos import inference
+from tests.support.process import free_port
 
 
 async def until(condition, timeout=20.0):
@@ -92,7 +93,7 @@ class ScriptedUpstream(grpc.GenericRpcHandler):
     def __init__(self, models=("m",), *, kind="triton", weights=b"w1:", host="127.0.0.1", port=0):
         self.models = {name: ScriptedModel() for name in models}
         self.kind, self.weights = kind, weights
-        self.host, self.port = host, port
+        self.host, self.port = host, port or free_port()
         self.handlers = {}
         self.calls = []
         self._steps = deque()
@@ -122,7 +123,7 @@ class ScriptedUpstream(grpc.GenericRpcHandler):
         """After `stop`, on the same port."""
         options = [("grpc.max_receive_message_length", -1), ("grpc.so_reuseport", 0)]
         self._server = grpc.aio.server(handlers=[self], options=options)
-        self.port = self._server.add_insecure_port(self.address)
+        self._server.add_insecure_port(self.address)
         await self._server.start()
         return self
 
