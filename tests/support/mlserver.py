@@ -45,7 +45,9 @@ class MLServer(ServerProcess):
         settings = {"name": name, "implementation": f"{RUNTIME.stem}.Scale"}
         if version:
             settings["parameters"] = {"version": version}
-        (folder / "model-settings.json").write_text(json.dumps(settings))
+        # Whole or not at all: MLServer reads it whenever a gateway polls its index.
+        (draft := folder / "draft").write_text(json.dumps(settings))
+        draft.replace(folder / "model-settings.json")
         return folder
 
     def command(self):
