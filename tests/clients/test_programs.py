@@ -11,6 +11,7 @@ from tests.support.calls import unseen
 from tests.support.install import install, run
 
 SERVICE = "inference.GRPCInferenceService"
+REQUESTS = "infercache_requests_total"
 COUNT = 50
 
 
@@ -57,12 +58,16 @@ def perf_analyzer(gateway, tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["--sync", "--async"])
-def test_perf_analyzer(perf_analyzer, gateway, new_hits, mode):
-    before = gateway.requests()
+def test_perf_analyzer(perf_analyzer, gateway, mode):
+    before = gateway.metrics()
     measured = perf_analyzer(mode, "-x", "1")
-    sent = gateway.requests() - before
+    after = gateway.metrics()  # one reading for both counts, as its last call may still be arriving
+    sent, hits = (
+        after.total(REQUESTS, **labels) - before.total(REQUESTS, **labels)
+        for labels in ({}, {"status": "hit"})
+    )
     assert COUNT <= measured <= sent
-    assert new_hits() in (sent - 1, sent)
+    assert hits in (sent - 1, sent)
 
 
 def test_perf_analyzer_streaming(perf_analyzer, new_hits):
