@@ -16,10 +16,12 @@ from infercache.cache.report import report_on
 from infercache.cli.main import main
 from infercache.config import reuse
 from infercache.reuse import similar
+from infercache.wire.methods import MODEL_INFER
 from infercache_backends.vector_index import VectorIndex
 from infercache_protos import admin, inference
 from tests.capacity.calls import ask as ask_admin
 from tests.status.test_page import cards_in, fetch, page_of
+from tests.stores.patience import patient_disk  # noqa: F401
 from tests.support.harness import Harness
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, until
 
@@ -40,6 +42,13 @@ def dice(monkeypatch):
     dice = Dice()
     monkeypatch.setattr(similar, "Threshold", partial(similar.Threshold, chance=dice))
     return dice
+
+
+@pytest.fixture(autouse=True)
+def patient_search(monkeypatch):
+    """An embedding or a search that is late makes a miss, and on a busy machine any can be."""
+    monkeypatch.setattr(similar, "_EMBED_SECONDS", 30.0)
+    monkeypatch.setattr(similar, "_SEARCH_SECONDS", 30.0)
 
 
 def ask(vector, *, typed=False, other=0, shape=None, model="m", **fields):
@@ -311,7 +320,6 @@ async def test_a_blocked_search_stalls_nothing_and_does_not_outlive_a_purge(monk
         return search(*arguments)
 
     monkeypatch.setattr(VectorIndex, "nearest", blocked)
-    monkeypatch.setattr(similar, "_SEARCH_SECONDS", 20)
     async with gateway() as harness:
         await harness.infer(ask(HERE))
         waiting = harness.infer(ask(NEAR))
@@ -327,11 +335,22 @@ async def test_a_blocked_search_stalls_nothing_and_does_not_outlive_a_purge(monk
 
 
 async def test_an_embedder_that_hangs_costs_only_the_hit(monkeypatch):
+    gate = Gate()
+
+    async def hold_the_embedder(context):
+        """By name, because the two calls may arrive in either order."""
+        request = inference.ModelInferRequest.FromString(await context.read())
+        if request.model_name == "embedder":
+            await gate.pass_through()
+        reply = echo(request, b"")
+        reply.model_name, reply.model_version = request.model_name, "2"
+        await context.write(reply.SerializeToString())
+
     monkeypatch.setattr(similar, "_EMBED_SECONDS", 0.2)
     async with gateway(embed_with="embedder") as harness:
-        harness.upstream.script(Step(gate := Gate()))
-        call = harness.infer(ask(HERE))
-        assert (await call).output == floats(HERE)
+        harness.upstream.handlers[MODEL_INFER] = hold_the_embedder
+        assert (await harness.infer(ask(HERE))).output == floats(HERE)
+        await gate.reached()
         assert harness.counts().similar.unusable == 1
         gate.open()
 

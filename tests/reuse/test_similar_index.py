@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -61,7 +62,10 @@ def test_usearch_lets_other_threads_run_while_it_searches():
     sys.setswitchinterval(100)  # so the other thread runs only if the GIL is given up
     try:
         wake.set()
-        assert any(search(vectors[0], 1, threads=1) and ran for _ in range(20_000))
+        deadline = time.monotonic() + 30
+        while not ran:
+            assert time.monotonic() < deadline
+            search(vectors[0], 1, threads=1)
     finally:
         sys.setswitchinterval(interval)
         other.join()

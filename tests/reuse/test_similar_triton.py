@@ -5,7 +5,7 @@ import asyncio
 import numpy as np
 import pytest
 
-from tests.reuse.test_similar import dice  # noqa: F401 (it keeps audits out of the way)
+from tests.reuse.test_similar import dice, patient_search  # noqa: F401 (no audits, no timeouts)
 from tests.reuse.test_steps import declare, ensemble, step
 from tests.support.calls import infer_request
 from tests.support.harness import Harness
