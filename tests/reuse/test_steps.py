@@ -176,9 +176,10 @@ async def test_independent_steps_run_concurrently(triton, tmp_path):
     assert label(result) == ("miss", "steps")
 
 
-@pytest.mark.parametrize("through_gateway", [True, False])
-async def test_reloading_a_step_keeps_the_other_steps(triton, through_gateway):
-    asked, reloaded = request("e_other"), arithmetic("right", f"x * {11 + through_gateway}")
+# Of different lengths: Python keeps the bytecode of a file whose size and second are unchanged.
+@pytest.mark.parametrize(("through_gateway", "factor"), [(True, 11), (False, 111)])
+async def test_reloading_a_step_keeps_the_other_steps(triton, through_gateway, factor):
+    asked, reloaded = request("e_other"), arithmetic("right", f"x * {factor}")
     async with gateway(triton, "both") as harness:
         old = await checked(triton, harness, asked)
         before = triton.executions("first")
@@ -259,7 +260,8 @@ async def test_a_whole_answer_keeps_the_age_of_its_oldest_step(triton):
         assert label(await harness.infer(request("e_chain", x))) == ("hit", "steps")
         whole = await harness.infer(request("e_chain", x))
         assert (*label(whole), whole.trailers["infercache-age"]) == ("hit", None, "60")
-        harness.clock.advance(41)
+        # An answer's life also includes the real time that it took to make.
+        harness.clock.advance(41 + harness.gateway.models.known["e_chain"].cost)
         assert label(await harness.infer(request("e_chain", x))) == ("hit", "steps")
 
 
