@@ -16,10 +16,10 @@ async def test_the_documented_metrics_are_those_of_a_scrape(tmp_path):
     tiers = {"caches": {"disk": {"path": tmp_path, "size": "64MiB"}}, "tiers": ["local", "disk"]}
     upstream = ScriptedUpstream(weights=b"")
     upstream.models["m"].config = {"max_batch_size": 8}
-    async with upstream, Harness(upstream, **tiers) as harness:
+    async with upstream, Harness(upstream, rule={"verify_every": "1s"}, **tiers) as harness:
         assert [(await harness.infer()).status for _ in range(2)] == ["miss", "hit"]
-        harness.clock.advance(30)
-        await harness.infer()
+        harness.clock.advance(1)  # a leap of 30 s would pass for an outage of the disk
+        assert (await harness.infer()).status == "hit"
         await harness.verified()
         harness.purge()
         harness.change_rule(cache="shadow")
