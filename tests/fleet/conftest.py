@@ -5,9 +5,8 @@ import contextlib
 
 import pytest
 
-from infercache.cache.shared_generations import SharedGenerations
 from infercache_protos import admin
-from tests.stores.patience import TIMEOUTS, patient_disk  # noqa: F401
+from tests.stores.patience import TIMEOUTS, no_generation_polls, patient_disk  # noqa: F401
 from tests.support.harness import AsyncClient, FakeClock, Harness, request_for
 from tests.support.redis import Redis
 from tests.support.scripted import ScriptedUpstream
@@ -116,11 +115,6 @@ async def polling_fleet(redis, upstream):
 
 
 @pytest.fixture
-def fleet(polling_fleet, monkeypatch):
+def fleet(polling_fleet, no_generation_polls):  # noqa: F811
     """Its gateways poll generations only on `sync`, so that a test sets the order."""
-
-    async def never(_self):
-        await asyncio.Event().wait()
-
-    monkeypatch.setattr(SharedGenerations, "run", never)
     return polling_fleet

@@ -9,7 +9,7 @@ import trustme
 
 from infercache.config.errors import ConfigError
 from tests.redis.opening import COMMANDS, PASSWORD, add_user, assert_works, opened
-from tests.stores.patience import SLOW_TO_JUDGE, TIMEOUTS, watch
+from tests.stores.patience import TIMEOUTS
 from tests.support.process import free_address, free_port, run_infercache
 from tests.support.redis import Cluster, Redis, Sentinel
 
@@ -25,13 +25,12 @@ def locked():
 @pytest.fixture(scope="module")
 def sentinel(locked):
     with Sentinel("cache", locked, "--requirepass", "watch", master_password=PASSWORD) as server:
-        watch(server, password="watch")
         yield server
 
 
 @pytest.fixture(scope="module")
 def cluster():
-    with Cluster(*SLOW_TO_JUDGE, password=PASSWORD) as nodes:
+    with Cluster(password=PASSWORD) as nodes:
         yield nodes
 
 
@@ -163,8 +162,7 @@ async def test_tls_with_a_name_a_folder_of_authorities_and_a_client_certificate(
     with Redis(*words, "--tls-port", port, *(clustered if kind == "cluster" else ())) as server:
         if kind == "sentinel":
             words += ["--tls-port", watching := free_port(), "--tls-replication", "yes"]
-            with Sentinel("cache", server, *words, primary_port=port) as sentinel:
-                watch(sentinel)
+            with Sentinel("cache", server, *words, primary_port=port):
                 await check(port=watching, sentinel_master="cache")
         elif kind == "cluster":
             client = server.client()

@@ -9,7 +9,7 @@ from collections import Counter
 import pytest
 from structlog.testing import capture_logs
 
-from tests.stores.patience import SLOW_TO_JUDGE, TIMEOUTS, watch
+from tests.stores.patience import TIMEOUTS
 from tests.support.harness import Harness, request_for
 from tests.support.process import Metrics, http_get, http_ok
 from tests.support.redis import Cluster, Redis, SentinelSet
@@ -110,15 +110,15 @@ async def test_full_it_is_still_read(upstream):
 
 
 async def test_failed_over_by_sentinel(upstream):
-    with SentinelSet(password="s3cret") as servers:
-        watch(servers.sentinel)
+    with SentinelSet(password="s3cret") as servers, servers.sentinel.client() as sentinel:
         async with under_load(upstream, servers) as load:
             # No quorum, or the failover might beat the breaker. Frozen for 2 s instead, a
             # sentinel would distrust its clock and do nothing for 30 s.
-            watch(servers.sentinel, down_after_ms=500, quorum=2)
+            sentinel.sentinel_set("cache", "quorum", 2)
+            sentinel.sentinel_set("cache", "down-after-milliseconds", 500)
             servers.primary.kill()
             await load.breakers(read=1, write=1)
-            servers.sentinel.client().sentinel_set("cache", "quorum", 1)
+            sentinel.sentinel_set("cache", "quorum", 1)
             await load.recovers()
         assert servers.replica.client(password="s3cret").info()["role"] == "master"
 
@@ -129,7 +129,7 @@ async def test_a_cluster_loses_a_node(upstream, frozen):
         for client in clients:
             client.config_set("cluster-node-timeout", milliseconds)
 
-    with Cluster(*SLOW_TO_JUDGE) as cluster:
+    with Cluster() as cluster:
         clients = [node.client() for node in cluster.nodes]
         async with under_load(upstream, cluster, FOR_FREEZING if frozen else TIMEOUTS) as load:
             await until(lambda: all(client.dbsize() for client in clients))

@@ -4,7 +4,7 @@ import pytest
 
 from infercache_backends.redis import RedisStore
 from infercache_backends.redis_client import RedisOptions
-from tests.stores.patience import patient_disk  # noqa: F401
+from tests.stores.patience import no_generation_polls, patient_disk  # noqa: F401
 from tests.support.redis import Redis
 from tests.support.scripted import ScriptedUpstream
 

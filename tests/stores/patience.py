@@ -1,17 +1,17 @@
 """Timeouts that a busy machine does not reach, for the tests that are not about timeouts."""
 
+import asyncio
+
 import pytest
 
+from infercache.cache.shared_generations import SharedGenerations
 from infercache.config.environment import variable_name
 from infercache_backends import disk
-from tests.support.process import wait_until
 
 TIMEOUTS = dict.fromkeys(("connect_timeout", "socket_timeout", "wait_timeout"), "30s")
 """For `caches.redis`."""
 PATIENT_WITH_REDIS = {variable_name(("caches", "redis", key)): v for key, v in TIMEOUTS.items()}
 """The same, as variables."""
-SLOW_TO_JUDGE = ("--cluster-node-timeout", 60_000)
-"""For a cluster, which would take a node that is kept waiting for a lost one."""
 
 
 @pytest.fixture(autouse=True)
@@ -19,9 +19,11 @@ def patient_disk(monkeypatch):
     monkeypatch.setattr(disk, "_READ_SECONDS", 30.0)
 
 
-def watch(sentinel, *, down_after_ms=60_000, quorum=1, **login):
-    """Sets how a sentinel judges its primary, and waits until it holds it to be up."""
-    with sentinel.client(**login) as client:
-        client.sentinel_set("cache", "quorum", quorum)
-        client.sentinel_set("cache", "down-after-milliseconds", down_after_ms)
-        wait_until(lambda: not client.sentinel_master("cache")["is_sdown"], "the primary")
+@pytest.fixture
+def no_generation_polls(monkeypatch):
+    """A poll under way while the clock leaps 30 s would take the store to have been out as long."""
+
+    async def never(_self):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(SharedGenerations, "run", never)

@@ -113,6 +113,7 @@ async def test_a_new_answer_that_is_too_large_still_displaces_the_old(gateway, u
         assert (await harness.infer()).output == newer.output
 
 
+@pytest.mark.usefixtures("no_generation_polls")
 async def test_without_memory_every_caller_gets_the_stale_answer_in_an_outage(gateway, upstream):
     async with gateway("disk", stale_if_error="1h") as harness:
         await source(harness)

@@ -1,6 +1,7 @@
 """Real Redis on loopback: one server, a Sentinel set, or a Cluster."""
 
 import contextlib
+import os
 import signal
 
 import redis
@@ -55,7 +56,9 @@ class Redis(ServerProcess):
         self.stop()
 
     def freeze(self):
+        """Returns once it has stopped, which is later than the sending of the signal."""
         self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def thaw(self):
         self.process.send_signal(signal.SIGCONT)
@@ -67,7 +70,7 @@ class Redis(ServerProcess):
 
 
 class Sentinel(Redis):
-    """One sentinel, which alone is a quorum."""
+    """One sentinel, which alone is a quorum. It takes a minute to give its primary up."""
 
     def __init__(
         self, master_name, primary, *config_words, master_password=None, primary_port=None
@@ -75,7 +78,7 @@ class Sentinel(Redis):
         super().__init__(*config_words)
         lines = [
             f"sentinel monitor {master_name} {HOST} {primary_port or primary.port} 1",
-            f"sentinel down-after-milliseconds {master_name} 500",
+            f"sentinel down-after-milliseconds {master_name} 60000",
             f"sentinel failover-timeout {master_name} 2000",
             *([f"sentinel auth-pass {master_name} {master_password}"] if master_password else []),
         ]
@@ -136,7 +139,10 @@ class SentinelSet(_Group):
 
 
 class Cluster(_Group):
-    """Three primaries in `nodes`, with a third of the slots each and no replicas."""
+    """Three primaries in `nodes`, with a third of the slots each and no replicas.
+
+    They take a minute to give one another up.
+    """
 
     def __init__(self, *config_words, password=None):
         super().__init__()
@@ -145,7 +151,7 @@ class Cluster(_Group):
 
     def _start(self):
         buses = [free_port() for _ in range(3)]
-        words = ["--cluster-enabled", "yes", "--cluster-node-timeout", 1000, *self._config_words]
+        words = ["--cluster-enabled", "yes", "--cluster-node-timeout", 60_000, *self._config_words]
         self.nodes = [self.enter_context(Redis(*words, "--cluster-port", bus)) for bus in buses]
         clients = [self.enter_context(node.client(password=self._password)) for node in self.nodes]
         for index, client in enumerate(clients):
