@@ -43,7 +43,8 @@ async def test_a_damaged_value_is_a_miss_and_is_replaced(upstream, server, damag
             return result.status
 
         assert [await status_of(data) for data in (b"one", b"two")] == ["miss", "miss"]
-        names = {client.get(name): name for name in client.keys("infercache:e:*")}
+        # Start-up's probe is among the names, and may expire before it is read.
+        names = {client.get(name) or b"": name for name in client.keys("infercache:e:*")}
         one, two = (next(names[v] for v in names if data in v) for data in (b":one", b":two"))
         damage(client, one, two)
         assert [await status_of(data) for data in (b"one", b"two", b"one")] == [
