@@ -124,7 +124,9 @@ async def test_triton_reloaded_after_the_gateway_was_killed(triton, disk):
         "tiers": ["disk"],
         "models": [{"match": "*", "verify_every": "never"}],
     }
-    with GatewayProcess("--upstream", triton.address, config=config) as process:
+    # A reading that it saved could give the reload away, and the old answer would not be looked up.
+    no_polls = {"INFERCACHE_UPSTREAMS_DEFAULT_REFRESH_EVERY": "1d"}
+    with GatewayProcess("--upstream", triton.address, config=config, env=no_polls) as process:
         async with AsyncClient(process.address) as client:
             assert await ask(client) == ("miss", 6)
             process.wait_for(
