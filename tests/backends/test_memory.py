@@ -162,7 +162,8 @@ def test_a_full_store_takes_no_more_as_it_turns_over():
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 1.01 * when_full
+    # The queue's sublists swell and split by 26 kB. A dict of the keys would take 450 kB more.
+    assert peak - when_full < 50_000
 
 
 @pytest.mark.parametrize("seed", range(20))
