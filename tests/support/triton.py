@@ -1,6 +1,7 @@
 """Real Triton as a child process, serving a model repository written for the occasion."""
 
 import os
+import shutil
 import sys
 import textwrap
 from dataclasses import dataclass
@@ -58,6 +59,8 @@ class Triton(ServerProcess):
         folder = self.repository / model.name
         for version in model.versions:
             (folder / str(version)).mkdir(parents=True, exist_ok=True)
+            # Python would take old bytecode for a rewrite of the same size in the same second.
+            shutil.rmtree(folder / str(version) / "__pycache__", ignore_errors=True)
             if model.source is not None:
                 (folder / str(version) / "model.py").write_text(textwrap.dedent(model.source))
         backend = 'platform: "ensemble"' if model.source is None else 'backend: "python"'
