@@ -14,6 +14,7 @@ from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import RedisError
 
 from infercache_backends.redis_errors import describe
+from infercache_backends.tasks import cancel_all
 
 _READ_SIZE = 256 << 10
 
@@ -73,8 +74,7 @@ class _Sentinels(Sentinel):
                     return state["ip"], state["port"]
                 problems.add(f"{service_name!r} is {'down' if state else 'not a master it knows'}")
         finally:
-            for task in asking:
-                task.cancel()
+            await cancel_all(asking)
             await asyncio.gather(*asking, return_exceptions=True)
         raise MasterNotFoundError(f"asking Sentinel: {', '.join(sorted(problems))}")
 

@@ -11,6 +11,7 @@ from infercache_backends.breaker import Breaker
 from infercache_backends.entry import Entry
 from infercache_backends.memory import weight_of
 from infercache_backends.store import Admission, Store, StoreError
+from infercache_backends.tasks import cancel_all
 
 _READ_BATCH = 256
 _MAX_READS_WAITING = 16384
@@ -85,9 +86,7 @@ class SlowTier:
             await asyncio.shield(self._writer)
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
         await self.store.close()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -1,5 +1,6 @@
 """Every way to reach Redis, and what start-up says when it cannot."""
 
+import asyncio
 import subprocess
 import time
 from urllib.parse import quote
@@ -8,6 +9,7 @@ import pytest
 import trustme
 
 from infercache.config.errors import ConfigError
+from infercache_backends.redis_client import RedisOptions, connect
 from tests.redis.opening import COMMANDS, PASSWORD, add_user, assert_works, opened
 from tests.stores.patience import TIMEOUTS
 from tests.support.process import free_address, free_port, run_infercache
@@ -107,6 +109,26 @@ async def test_frozen_sentinels_are_passed_over(sentinel, server):
     await assert_works(
         nodes=nodes, sentinel_master="cache", sentinel_password="watch", password=PASSWORD
     )
+
+
+async def test_a_frozen_sentinel_holds_up_no_later_discovery(locked, sentinel, server):
+    """On a pooled connection the answer comes just as the question to the frozen one is sent."""
+    server.freeze()
+    options = RedisOptions(
+        nodes=[("127.0.0.1", each.port) for each in (server, sentinel)],
+        sentinel_master="cache",
+        sentinel_password="watch",
+        connect_timeout=60,
+        socket_timeout=60,
+    )
+    clients = connect(options)
+    try:
+        async with asyncio.timeout(30):
+            for _ in range(50):
+                master = await clients.data.connection_pool.get_master_address()
+                assert master == ("127.0.0.1", locked.port)
+    finally:
+        await clients.close()
 
 
 async def test_a_full_server_does_not_stop_start_up(server):

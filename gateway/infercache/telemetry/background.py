@@ -5,10 +5,9 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from infercache.telemetry.logs import log
+from infercache_backends.tasks import cancel_all
 
 T = TypeVar("T")
-
-_CANCEL_AGAIN_SECONDS = 0.1
 
 
 class Background:
@@ -40,11 +39,7 @@ class Background:
             await asyncio.wait(self._tasks)
 
     async def close(self) -> None:
-        """Cancels until it takes: a library can swallow a cancellation that meets a result."""
-        while self._tasks:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.wait(self._tasks, timeout=_CANCEL_AGAIN_SECONDS)
+        await cancel_all(self._tasks)
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
