@@ -176,7 +176,6 @@ async def test_independent_steps_run_concurrently(triton, tmp_path):
     assert label(result) == ("miss", "steps")
 
 
-# Of different lengths: Python keeps the bytecode of a file whose size and second are unchanged.
 @pytest.mark.parametrize(("through_gateway", "factor"), [(True, 11), (False, 111)])
 async def test_reloading_a_step_keeps_the_other_steps(triton, through_gateway, factor):
     asked, reloaded = request("e_other"), arithmetic("right", f"x * {factor}")
