@@ -1,12 +1,14 @@
 """When a gateway asks a client to move on, and when it must not."""
 
 import asyncio
+import contextlib
 
 import ngh2
 import pytest
 from grpc import StatusCode
 
 from infercache.wire.methods import MODEL_INFER
+from tests.rolling.lull import wait_for_callers
 from tests.support.harness import AsyncClient, Harness, request_for
 from tests.support.raw_h2 import RawClient, frame
 from tests.support.scripted import ScriptedUpstream, until
@@ -14,6 +16,7 @@ from tests.support.scripted import ScriptedUpstream, until
 pytestmark = pytest.mark.parametrize("listener", ["nghttp2", "grpcio"])
 REQUEST = frame(request_for().SerializeToString())
 ECHO = "/test.Service/Echo"
+GOAWAY = 7
 
 
 @pytest.fixture
@@ -51,8 +54,10 @@ async def test_an_old_connection_is_sent_away_and_its_calls_finish(upstream, lis
 
 
 async def test_age_moves_a_client_to_a_gateway_that_came_later(upstream, listener):
-    settings = {"listener": listener, "limits": {"connection_age": "300ms"}}
-    async with Harness(upstream, **settings) as old, Harness(upstream, **settings) as new:
+    async with (
+        Harness(upstream, listener=listener, limits={"connection_age": "300ms"}) as old,
+        Harness(upstream, listener=listener) as new,
+    ):
         gateways = iter([old.gateway, new.gateway])
 
         async def pipe(reader, writer):
@@ -60,11 +65,21 @@ async def test_age_moves_a_client_to_a_gateway_that_came_later(upstream, listene
                 writer.write(data)
             writer.close()
 
+        async def pipe_frames(reader, writer):
+            """A GOAWAY waits for the first call, however long the client takes to make it."""
+            with contextlib.closing(writer):
+                while True:
+                    header = await reader.readexactly(9)
+                    payload = await reader.readexactly(int.from_bytes(header[:3]))
+                    if header[3] == GOAWAY:
+                        await until(old.lookups)
+                    writer.write(header + payload)
+
         async def balance(reader, writer):
             """By connection, as a Kubernetes Service does."""
             address = next(gateways, new.gateway).address
             from_gateway, to_gateway = await asyncio.open_connection(*address.split(":"))
-            pipes = pipe(reader, to_gateway), pipe(from_gateway, writer)
+            pipes = pipe(reader, to_gateway), pipe_frames(from_gateway, writer)
             await asyncio.gather(*pipes, return_exceptions=True)
 
         service = await asyncio.start_server(balance, "127.0.0.1", 0)
@@ -97,6 +112,8 @@ async def test_a_drain_under_load_cancels_no_call(upstream, listener):
             return code
 
         callers = [asyncio.create_task(call_until_refused()) for _ in range(32)]
+        if listener == "grpcio":
+            wait_for_callers(harness.gateway.listener, len(callers))
         await until(lambda: harness.lookups() > 100)
         await harness.gateway.drain()
         assert set(await asyncio.gather(*callers)) == {StatusCode.UNAVAILABLE}  # on reconnecting

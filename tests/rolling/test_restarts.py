@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import sys
 from collections import Counter
 from itertools import count
 
@@ -9,16 +10,21 @@ import grpc
 import pytest
 
 from tests.support.harness import AsyncClient, request_for
+from tests.support.install import ROOT
 from tests.support.process import GatewayProcess
 from tests.support.scripted import ScriptedUpstream, until
 
 LISTENERS = ["nghttp2", "grpcio"]
+CALLERS = 16
+
+
+def gateway_for(upstream, listener, **options):
+    flags = ("--upstream", upstream.address, "--model", "*", "--listener", listener)
+    return GatewayProcess(*flags, **options)
 
 
 @contextlib.asynccontextmanager
-async def gateways(upstream, *listeners):
-    flags = ("--upstream", upstream.address, "--model", "*", "--listener")
-    started = [GatewayProcess(*flags, listener) for listener in listeners]
+async def gateways(*started):
     try:
         await asyncio.gather(*(asyncio.to_thread(gateway.start) for gateway in started))
         await until(lambda: all("listening" in gateway.log for gateway in started))
@@ -31,7 +37,7 @@ async def gateways(upstream, *listeners):
 async def test_sigterm_during_fifty_slow_calls_loses_none(listener):
     async with (
         ScriptedUpstream() as upstream,
-        gateways(upstream, listener) as (gateway,),
+        gateways(gateway_for(upstream, listener)) as (gateway,),
         AsyncClient(gateway.address) as client,
     ):
         gate = upstream.hold()
@@ -48,7 +54,14 @@ async def test_sigterm_during_fifty_slow_calls_loses_none(listener):
 
 async def test_restarting_two_gateways_in_turn_fails_no_call():
     """One of each listener, so that each drains under load and each takes over."""
-    async with ScriptedUpstream() as upstream, gateways(upstream, *LISTENERS) as pair:
+    waiting = [sys.executable, "-m", "tests.rolling.lull", CALLERS]
+    async with (
+        ScriptedUpstream() as upstream,
+        gateways(
+            gateway_for(upstream, "nghttp2"),
+            gateway_for(upstream, "grpcio", prefix=waiting, env={"PYTHONPATH": str(ROOT)}),
+        ) as pair,
+    ):
         client = AsyncClient(pair[0].address)
         await client.channel.close()
         client.channel = grpc.aio.insecure_channel(
@@ -75,11 +88,12 @@ async def test_restarting_two_gateways_in_turn_fails_no_call():
                     await asyncio.sleep(0.05)
 
         async with client, asyncio.TaskGroup() as callers:
-            for _ in range(16):
+            for _ in range(CALLERS):
                 callers.create_task(load())
             for gateway in pair:
                 await both_serve()
                 assert await asyncio.to_thread(gateway.stop) == 0
+                gateway.prefix = []  # its next drain has no callers to wait for
                 await asyncio.to_thread(gateway.start)
             await both_serve()
             done.set()
