@@ -220,6 +220,18 @@ async def test_a_client_that_does_not_read_holds_the_upstream_back(connect, upst
     assert (stream.code, len(stream.data)) == (0, 64 * len(frame(MEGABYTE)))
 
 
+@pytest.fixture
+def fixed_windows(monkeypatch):
+    """A grpcio server widens its windows by how it times pings, and takes in that much unread."""
+    server = grpc.aio.server
+
+    def without_probes(*, options, **rest):
+        return server(options=[*options, ("grpc.http2.bdp_probe", 0)], **rest)
+
+    monkeypatch.setattr(grpc.aio, "server", without_probes)
+
+
+@pytest.mark.usefixtures("fixed_windows")
 async def test_an_upstream_that_does_not_read_holds_back_that_stream_alone(client, upstream):
     gate, written = Gate(), []
 

@@ -1,5 +1,6 @@
 """What only the ngh2 listener does itself: gRPC's framing, and the limits on a connection."""
 
+import asyncio
 import struct
 import time
 
@@ -147,7 +148,10 @@ async def test_an_idle_connection_is_sent_away(connect, harness):
 
 @pytest.mark.parametrize("path", [MODEL_INFER, ECHO])
 @pytest.mark.parametrize("end", [True, False])
-async def test_data_a_reset_and_a_goaway_in_one_read(raw, connect, path, end, caplog):
+async def test_data_a_reset_and_a_goaway_in_one_read(raw, connect, path, end):
+    # Not from asyncio's log, which the garbage of earlier tests can write to at any time.
+    errors = []
+    asyncio.get_running_loop().set_exception_handler(lambda _loop, error: errors.append(error))
     leaving = await connect()
     stream_id = leaving.h2.send_request(
         [
@@ -162,7 +166,7 @@ async def test_data_a_reset_and_a_goaway_in_one_read(raw, connect, path, end, ca
     goaway = struct.pack(">IBIII", 8 << 8 | 7, 0, 0, 0, 0)
     leaving.transport.write(request + leaving.h2.data_to_send() + goaway)
     await until(lambda: leaving.lost)
-    assert not [record for record in caplog.records if record.name == "asyncio"]
+    assert not errors
 
 
 @pytest.mark.parametrize(("unread_for", "survives"), [(0, True), (121, False)])
@@ -219,13 +223,14 @@ async def test_small_hits_that_are_never_read_time_out(connect, harness):
 @pytest.mark.parametrize("limits", [{"connections": 1}])
 async def test_a_refused_connection_is_sent_away_however_often_it_asks(raw, connect, harness):
     """Or it would go on being refused after room was made."""
-    refused, server = await connect(), harness.gateway.listener
+    server = harness.gateway.listener
+    server._patrol.cancel()  # so that only the round below can send it away
+    refused = await connect()
     (connection,) = server._spares
     await refused.call(MODEL_INFER, REQUEST).ended()
     connection.now = later = time.monotonic() + 5  # it has only just asked again
     server.enforce_time_limits(later)
-    await refused.ping()
-    assert refused.seen(ngh2.GoAwayReceived)
+    assert await until(lambda: refused.seen(ngh2.GoAwayReceived))
 
 
 @pytest.mark.parametrize("limits", [{"metadata_size": "1KiB"}])
