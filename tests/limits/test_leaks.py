@@ -25,6 +25,7 @@ async def test_ten_thousand_abandoned_calls_and_streams(harness, upstream, conne
             streams.append(raw.open(MODEL_INFER))
             raw.send(streams[-1], request[:-1])
         await until(lambda: in_flight(harness.gateway)[0] >= 300)
+        await until(lambda batch=batch: len(harness.gateway.flights) == batch + 1)
         if batch % 2:
             raw.transport.abort()
         else:

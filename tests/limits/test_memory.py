@@ -91,10 +91,13 @@ async def unread_streams(_client, raw, upstream):
 
 
 async def unread_last_messages(_client, raw, upstream):
-    """Each stream is ended for its bytes while a large message is on its way to the client."""
+    """Each stream is ended for its bytes while a large message is on its way to the client.
+
+    The message counts twice, and as little as 2 MiB of flood may follow: that must pass 32 MiB.
+    """
 
     async def large_message(context):
-        await context.write(bytes(15 * MIB))
+        await context.write(bytes(15 * MIB + MIB // 4))
         await until(lambda: stream.data)
 
     ended = flood_after(upstream, large_message)
