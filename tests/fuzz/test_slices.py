@@ -11,8 +11,10 @@ from tests.fuzz.targets import TARGETS
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_seeded_slice_finds_nothing(target, tmp_path, pytestconfig):
+    # By default it reads its corpus again each second, and counts those runs too.
+    flags = "-seed=1", "-runs=3000", "-reload=0"
     run = subprocess.run(
-        [sys.executable, "-m", "tests.fuzz.run", target, tmp_path, "-seed=1", "-runs=3000"],
+        [sys.executable, "-m", "tests.fuzz.run", target, tmp_path, *flags],
         cwd=pytestconfig.rootpath,
         env={**os.environ, "PYTHONHASHSEED": "0"},
         capture_output=True,
