@@ -1,12 +1,13 @@
 """What callers abandon or invent leaves nothing behind."""
 
 import asyncio
+import gc
 import time
 
 import grpc
 
 from infercache.wire.methods import MODEL_INFER, inference_method
-from tests.limits.traffic import DEAF, framed_request, in_flight, settled
+from tests.limits.traffic import DEAF, ECHO, framed_request, in_flight, settled
 from tests.support.harness import request_for
 from tests.support.process import Metrics, http_get
 from tests.support.scripted import until
@@ -35,6 +36,31 @@ async def test_ten_thousand_abandoned_calls_and_streams(harness, upstream, conne
     gate.open()
     await settled(harness.gateway)
     assert (await harness.infer(request_for(b"7"))).status == "hit"
+
+
+async def test_finished_calls_need_no_cycle_collector(harness):
+    """It seldom runs, and never looks at what was alive when the entries were frozen."""
+
+    def listeners_objects():
+        modules = (str(type(each).__module__) for each in gc.get_objects())
+        return sum(module.startswith("infercache.listeners.") for module in modules)
+
+    async def call_in_every_way(data):
+        for control, status in [(None, "miss"), (None, "hit"), ("no-store", "bypass")]:
+            assert (await harness.infer(request_for(data), control=control)).status == status
+        assert (await harness.client.call(ECHO, data)).body == data
+
+    await call_in_every_way(b"connects")
+    gc.collect()
+    gc.disable()
+    try:
+        before = listeners_objects()
+        for number in range(50):
+            await call_in_every_way(b"%d" % number)
+        await settled(harness.gateway)
+        assert listeners_objects() - before < 20  # the last few calls may still be held
+    finally:
+        gc.enable()
 
 
 async def test_invented_model_names(harness, upstream):

@@ -12,8 +12,13 @@ from infercache.wire.status import Code, RpcError, failure
 
 _CHUNK_OVERHEAD = 64
 
+
+def _charge_nobody(_size: int) -> None:
+    pass
+
+
 charge_for_replies: ContextVar[Callable[[int], None]] = ContextVar(
-    "charge_for_replies", default=lambda _size: None
+    "charge_for_replies", default=_charge_nobody
 )
 """A listener sets this in a stream's task, to be told of the bytes that upstream streams opened
 there hold. It must not raise, and it writes off what is still charged when its call ends."""
@@ -56,6 +61,7 @@ class Inbox:
         while self._chunks:  # the connection's window is owed these
             self._endpoint.acknowledge(self._id, len(self._chunks.pop()))
         self.end(whole=False)
+        self._charge = _charge_nobody  # or its owner and it would wait for the cycle collector
 
     async def receive(self) -> bytes | None:
         """None after the last message. Raises RpcError if the framing is broken."""

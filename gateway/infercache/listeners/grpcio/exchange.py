@@ -107,6 +107,8 @@ class Exchange:
         self._hold_reply(0)
         if self._writing is not None:
             self._writing.cancel()
+        # Each task's context leads back here, and a cycle would wait for the collector.
+        self._task = self._writing = None
 
     def _stop_reading(self) -> None:
         """Writes off what was received, from the client or from an upstream."""
