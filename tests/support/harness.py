@@ -11,6 +11,7 @@ from infercache.config.settings import Rule, Settings
 from infercache.telemetry.outcomes import Cause, label_of
 from infercache.wire.methods import MODEL_INFER
 from infercache_protos import inference
+from tests.support.process import free_address
 
 
 class FakeClock:
@@ -114,9 +115,8 @@ class Harness:
         self.hosts = hosts or {}
         addresses = [getattr(replica, "address", replica) for replica in replicas]
         settings = {
-            "listen": "127.0.0.1:0",
-            "http_listen": "127.0.0.1:0",
-            "admin_listen": "127.0.0.1:0",
+            # Not port 0: grpcio has to bind again, and some tests dial after a drain.
+            **{key: free_address() for key in ("listen", "http_listen", "admin_listen")},
             "upstreams": {"default": {"addresses": addresses}},
             "models": [{"match": "*", **(rule or {})}],
             **settings,
