@@ -5,9 +5,11 @@ import os
 import numpy as np
 import pytest
 import tritonclient.grpc as tritonclient
+from tritonclient.grpc import service_pb2
 from tritonclient.utils import shared_memory
 
 from tests.support.calls import infer_request, set_parameters, unseen
+from tests.support.process import wait_until
 
 VECTOR_BYTES = 16
 
@@ -46,7 +48,7 @@ def test_a_sequence_id_is_forwarded_even_to_a_stateless_model(triton, cached, se
 
 
 @pytest.fixture
-def region(gateway):
+def region(gateway, cached):
     """Shared memory for one vector, registered through the gateway under the name `region`."""
     key = f"/infercache-test-{os.getpid()}"
     handle = shared_memory.create_shared_memory_region("region", key, VECTOR_BYTES)
@@ -54,7 +56,11 @@ def region(gateway):
         with tritonclient.InferenceServerClient(gateway.address) as client:
             client.register_system_shared_memory("region", key, VECTOR_BYTES)
             yield handle
-            client.unregister_system_shared_memory("region")
+        # Triton holds a region for a moment after it has replied, and will not let go till then.
+        unregister = service_pb2.SystemSharedMemoryUnregisterRequest(name="region")
+        wait_until(
+            lambda: cached.call("SystemSharedMemoryUnregister", unregister).reply is not None
+        )
     finally:
         shared_memory.destroy_shared_memory_region(handle)
 
