@@ -50,7 +50,7 @@ def test_bf16(direct, cached):
 
 
 def test_typed_fp16_is_refused_even_when_the_raw_form_is_cached(direct, cached):
-    inputs = {"in_FP16": unseen().astype(np.float16).reshape(2, 2)}
+    inputs = {"in_FP16": np.float16([[1, 2], [3, 4]])}
     assert cached.infer(infer_request("echo", inputs)).status == "miss"
     request = infer_request("echo", inputs, typed=True)
     expected = direct.infer(request)
