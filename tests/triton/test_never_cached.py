@@ -57,10 +57,8 @@ def region(gateway, cached):
             client.register_system_shared_memory("region", key, VECTOR_BYTES)
             yield handle
         # Triton holds a region for a moment after it has replied, and will not let go till then.
-        unregister = service_pb2.SystemSharedMemoryUnregisterRequest(name="region")
-        wait_until(
-            lambda: cached.call("SystemSharedMemoryUnregister", unregister).reply is not None
-        )
+        request = service_pb2.SystemSharedMemoryUnregisterRequest(name="region")
+        wait_until(lambda: cached.call("SystemSharedMemoryUnregister", request).reply is not None)
     finally:
         shared_memory.destroy_shared_memory_region(handle)
 
