@@ -1,6 +1,8 @@
 """Purges, loads, reloads and revisions retire a model's answers, and nothing else does."""
 
+import grpc
 import pytest
+from structlog.testing import capture_logs
 
 from infercache.wire.methods import inference_method
 from infercache_protos import inference
@@ -88,6 +90,19 @@ async def test_a_verification_and_a_reload_between_two_polls(upstream):
         await harness.infer()
         await harness.verified()
         await assert_a_reload_is_noticed(harness, only_verified)
+
+
+async def test_refused_statistics_draw_one_warning_from_all_replicas(upstream):
+    async def refuse(context):
+        await context.abort(grpc.StatusCode.UNAVAILABLE, "This protocol is restricted")
+
+    async with ScriptedUpstream() as other, Harness(upstream, other) as harness:
+        for replica in (upstream, other):
+            replica.handlers[inference_method("ModelStatistics")] = refuse
+        with capture_logs() as logs:
+            for _ in range(2):
+                await harness.poll()
+    assert sum(entry["event"].startswith("statistics refused") for entry in logs) == 1
 
 
 async def test_flapping_statistics_stop_purging(harness, upstream):

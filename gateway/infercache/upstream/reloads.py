@@ -72,6 +72,8 @@ class ReloadWatch:
             await surveyor.confirm_running()
         except UnreachableError:
             return
+        if self._warned_of_refusal:  # for another replica, meanwhile
+            return
         self._warned_of_refusal = True
         log.warning(
             "statistics refused, so reloads may go unnoticed until verification",
