@@ -176,9 +176,9 @@ async def test_independent_steps_run_concurrently(triton, tmp_path):
     assert label(result) == ("miss", "steps")
 
 
-@pytest.mark.parametrize(("through_gateway", "factor"), [(True, 11), (False, 111)])
-async def test_reloading_a_step_keeps_the_other_steps(triton, through_gateway, factor):
-    asked, reloaded = request("e_other"), arithmetic("right", f"x * {factor}")
+@pytest.mark.parametrize("through_gateway", [True, False])
+async def test_reloading_a_step_keeps_the_other_steps(triton, through_gateway):
+    asked, reloaded = request("e_other"), arithmetic("right", f"x * {11 + through_gateway}")
     async with gateway(triton, "both") as harness:
         old = await checked(triton, harness, asked)
         before = triton.executions("first")
