@@ -8,7 +8,7 @@ demo: .venv/.project
 	$(BIN)/infercache demo
 
 test: .venv/.dev
-	$(BIN)/python -m tests.support.install triton mlserver kserve grpcurl perf_analyzer redis kustomize
+	$(BIN)/python -m loadtest.testbed.install triton mlserver kserve grpcurl perf_analyzer redis kustomize
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
 lint: .venv/.dev
@@ -19,7 +19,7 @@ lint: .venv/.dev
 	$(BIN)/python protos/generate.py --check
 
 bench: .venv/.dev
-	$(BIN)/python -m tests.support.install triton h2load redis
+	$(BIN)/python -m loadtest.testbed.install triton h2load redis
 	$(BIN)/python -m loadtest.bench $(ARGS)
 
 protos: .venv/.dev

@@ -14,9 +14,9 @@ from infercache.app import Gateway
 from infercache.cli.tuning import tune_process
 from infercache.config.settings import Settings
 from infercache_backends.entry import Entry
-from infercache_backends.memory import ENTRY_OVERHEAD
-from tests.support.install import ROOT
-from tests.support.process import GatewayProcess
+from infercache_backends.memory.store import ENTRY_OVERHEAD
+from loadtest.testbed.install import ROOT
+from loadtest.testbed.process import GatewayProcess
 
 _KEY_BYTES, _BODY_BYTES = 16, 64
 _FILLED = "the cache is full"

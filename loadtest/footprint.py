@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from infercache_backends.entry import Entry
-from infercache_backends.memory import ENTRY_OVERHEAD, MemoryStore
+from infercache_backends.memory.store import ENTRY_OVERHEAD, MemoryStore
 from loadtest.report import exit_on_missed, print_table
 
 KEY_BYTES = 16

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from loadtest.measure import expect
 from loadtest.payloads import CONNECTIONS, MODEL_INFER
-from tests.support.install import install, run
+from loadtest.testbed.install import install, run
 
 
 def _send(address, payload, calls, *flags):

@@ -8,8 +8,8 @@ import numpy as np
 from loadtest import h2load
 from loadtest.measure import calls_that_fill, compare, expect
 from loadtest.report import InvalidRun, print_table
-from tests.support.process import GatewayProcess
-from tests.support.triton import Triton
+from loadtest.testbed.process import GatewayProcess
+from loadtest.testbed.triton import Triton
 
 MIN_RATIO = 2.0
 MIN_LATENCY_CALLS = 100

@@ -10,7 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 import click
 import numpy as np
 
-from infercache_backends.vectors import Vectors
+from infercache_backends.vectors.partitions import Vectors
 from loadtest.footprint import KEY_BYTES, resident_bytes
 from loadtest.report import exit_on_missed, print_table
 

@@ -14,7 +14,7 @@ from tritonclient.grpc import InferenceServerClient
 from loadtest.measure import expect, timed
 from loadtest.minilm_model import NAME, embed, minilm_triton
 from loadtest.report import exit_on_missed, print_table
-from tests.support.process import GatewayProcess
+from loadtest.testbed.process import GatewayProcess
 
 BLOCK = 500
 """The two routes take turns by this many queries, so that both meet the same noise."""

@@ -3,8 +3,8 @@
 import numpy as np
 from tritonclient.grpc import InferInput
 
-from tests.support.install import install, run, triton_with
-from tests.support.triton import Model, Triton
+from loadtest.testbed.install import install, run, triton_with
+from loadtest.testbed.triton import Model, Triton
 
 NAME = "minilm"
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"

@@ -7,8 +7,8 @@ from functools import partial
 from loadtest import unique_load
 from loadtest.measure import compare, expect
 from loadtest.report import print_table
-from tests.support.install import ROOT
-from tests.support.process import GatewayProcess, ServerProcess, free_port
+from loadtest.testbed.install import ROOT
+from loadtest.testbed.process import GatewayProcess, ServerProcess, free_port
 
 MIN_RATIO = 1.3
 CACHE_SIZE = 4 << 20

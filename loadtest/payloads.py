@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from infercache_protos import inference
-from tests.support.triton import Model
+from loadtest.testbed.triton import Model
 
 MODEL_INFER = "/inference.GRPCInferenceService/ModelInfer"
 CONNECTIONS = 4

@@ -7,8 +7,8 @@ from collections import OrderedDict
 from pathlib import Path
 from statistics import mean
 
-from infercache_backends.eviction import Gdsf, Ranked
-from infercache_backends.memory import MAX_ENTRY_SHARE
+from infercache_backends.memory.eviction import Gdsf, Ranked
+from infercache_backends.memory.store import MAX_ENTRY_SHARE
 from loadtest.report import exit_on_missed, print_table
 
 CAPACITIES = {

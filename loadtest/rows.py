@@ -16,7 +16,7 @@ from loadtest import rows_cost
 from loadtest.measure import Plan, expect, split_cores, timed
 from loadtest.minilm_model import NAME, embed, minilm_triton
 from loadtest.report import exit_on_missed, print_table
-from tests.support.process import GatewayProcess
+from loadtest.testbed.process import GatewayProcess
 
 MIN_SHARE = 0.9
 MIN_SPEED_UP = 3.0

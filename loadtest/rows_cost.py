@@ -6,15 +6,15 @@ from statistics import median
 
 import numpy as np
 
-from infercache.wire.tensors import pack_elements
+from infercache.protocol.tensors import pack_elements
 from infercache_protos import inference
 from loadtest import h2load
 from loadtest.hits import gateway_hits
 from loadtest.measure import calls_that_fill, cpu_seconds
 from loadtest.payloads import grpc_frame
 from loadtest.report import print_table
-from tests.support.process import GatewayProcess
-from tests.support.triton import Model, Triton
+from loadtest.testbed.process import GatewayProcess
+from loadtest.testbed.triton import Model, Triton
 
 ROWS = 64
 MAX_RATIO = 15.0

@@ -14,7 +14,7 @@ from loadtest.measure import cpu_seconds, expect, timed
 from loadtest.misses import ModuleServer
 from loadtest.payloads import MODEL_INFER, PAYLOADS
 from loadtest.report import InvalidRun, print_table
-from tests.support.process import run_infercache, wait_until
+from loadtest.testbed.process import run_infercache, wait_until
 
 SIZES = (100_000, 1_000_000)
 ROUNDS, CALLS = 4, 10_000

@@ -6,7 +6,7 @@ from dataclasses import replace
 import click
 
 from loadtest.payloads import PAYLOADS
-from tests.support.triton import Triton
+from loadtest.testbed.triton import Triton
 
 _SLOWED = """
 

@@ -10,14 +10,14 @@ import click
 import grpc
 import numpy as np
 
-from infercache.wire.methods import MODEL_INFER
+from infercache.transport.methods import MODEL_INFER
 from infercache_protos import inference
 from loadtest.measure import expect
 from loadtest.plot import BLUE, GREY, Line, Panel, save
 from loadtest.report import exit_on_missed, print_table
 from loadtest.similar_data import NAME, OUT, classifier_triton, embeddings_of, read_queries
 from loadtest.similar_hindsight import fixed_thresholds
-from tests.support.process import GatewayProcess
+from loadtest.testbed.process import GatewayProcess
 
 SAVINGS_TARGETS = {0.01: 0.0, 0.02: 0.7, 0.05: 0.7}
 """For each budget, the least share of the best fixed threshold's saving, over all seeds."""

@@ -9,7 +9,7 @@ from tritonclient.grpc import InferenceServerClient
 from xxhash import xxh3_64_hexdigest
 
 from loadtest.minilm_model import embed, minilm_triton
-from tests.support.triton import Model, Triton
+from loadtest.testbed.triton import Model, Triton
 
 OUT = Path(__file__).parent / "out"
 NAME = "intent"

@@ -17,7 +17,7 @@ from loadtest.misses import ModuleServer, gateway_misses
 from loadtest.payloads import CONNECTIONS, PAYLOADS
 from loadtest.report import exit_on_missed, print_table
 from loadtest.scale import ten_times_the_entries
-from tests.support.process import GatewayProcess
+from loadtest.testbed.process import GatewayProcess
 
 MB, MIB = 10**6, 1 << 20
 PAYLOAD = replace(PAYLOADS["string"], streams=20 // CONNECTIONS)

@@ -19,7 +19,7 @@ from loadtest.payloads import PAYLOADS
 from loadtest.report import InvalidRun
 from loadtest.serve import triton_for
 from loadtest.sweep_report import Sweep
-from tests.support.process import GatewayProcess
+from loadtest.testbed.process import GatewayProcess
 
 MAX_CALLS = 1_000_000
 MODEL_MS = 5

@@ -10,8 +10,8 @@ from loadtest.misses import ModuleServer
 from loadtest.payloads import MODEL_INFER, grpc_frame
 from loadtest.redis_getter import key_of
 from loadtest.report import print_table
-from tests.support.process import GatewayProcess, wait_until
-from tests.support.redis import Redis
+from loadtest.testbed.process import GatewayProcess, wait_until
+from loadtest.testbed.redis import Redis
 
 MIN_RATIO = 2.0
 TARGET_PAYLOAD = "string"

@@ -5,7 +5,7 @@ import secrets
 from itertools import cycle, islice
 
 from infercache.config.errors import ConfigError
-from infercache.config.request_stream import read_requests
+from infercache.files.request_stream import read_requests
 from infercache_protos import inference
 
 NONCE = "loadtest_nonce"

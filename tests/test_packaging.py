@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from tests.support.install import ROOT, run, uv
-from tests.support.process import environment_without_settings
+from loadtest.testbed.install import ROOT, run, uv
+from loadtest.testbed.process import environment_without_settings
 
 # Both orders, because two copies of the `inference` protos clash only when the second one loads.
 IMPORT_ORDERS = ["infercache.app, tritonclient.grpc", "tritonclient.grpc, infercache.app"]

@@ -4,8 +4,8 @@ import shutil
 import subprocess
 import sys
 
-from tests.support.install import ROOT
-from tests.support.process import EPHEMERAL_PORTS, free_port
+from loadtest.testbed.install import ROOT
+from loadtest.testbed.process import EPHEMERAL_PORTS, free_port
 
 RECORD_THE_WORKER = """
 from pathlib import Path
@@ -21,7 +21,7 @@ def python(*arguments, cwd):
 
 def test_ports_are_neither_ephemeral_nor_shared_between_processes():
     ours = {free_port() for _ in range(300)}
-    code = "from tests.support.process import free_port as p; print(*(p() for _ in range(300)))"
+    code = "from loadtest.testbed.process import free_port as p; print(*(p() for _ in range(300)))"
     theirs = set(map(int, python("-c", code, cwd=ROOT).split()))
     assert len(ours | theirs) == 600
     low, high = map(int, EPHEMERAL_PORTS.read_text().split())

@@ -9,8 +9,8 @@ from google.protobuf import json_format
 
 from infercache_protos import inference
 from loadtest.payloads import MODEL_INFER, PAYLOADS
+from loadtest.testbed.install import ROOT
 from loadtest.traffic import NONCE
-from tests.support.install import ROOT
 
 TOTALS = {"string": 10_000, "embedding": 10_000, "image": 500}
 MIXES = ("hit-heavy", "all-miss")

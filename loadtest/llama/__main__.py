@@ -10,7 +10,7 @@ from loadtest.llama.engine import SLOTS
 from loadtest.llama.fleet import REPLICAS, cold_fleet
 from loadtest.llama.prompts import Prompts
 from loadtest.report import exit_on_missed, print_table
-from tests.support.install import InstallError
+from loadtest.testbed.install import InstallError
 
 TARGET = 0.9
 MOST_WITHOUT_HELP = 0.5

@@ -9,8 +9,8 @@ import numpy as np
 from tritonclient.grpc import model_config_pb2, service_pb2, service_pb2_grpc
 from tritonclient.utils import deserialize_bytes_tensor, serialize_byte_tensor
 
-from tests.support.calls import infer_request
-from tests.support.process import free_address
+from loadtest.testbed.calls import infer_request
+from loadtest.testbed.process import free_address
 
 MODEL = "smollm2"
 _WORKERS = 128

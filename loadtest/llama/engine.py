@@ -5,8 +5,8 @@ import urllib.request
 from pathlib import Path
 
 from loadtest.report import InvalidRun
-from tests.support.install import install, run
-from tests.support.process import ServerProcess, free_port, http_get, http_ok
+from loadtest.testbed.install import install, run
+from loadtest.testbed.process import ServerProcess, free_port, http_get, http_ok
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SLOTS = 8

@@ -8,8 +8,8 @@ from loadtest.llama.adapter import MODEL, adapter_for, completion_request
 from loadtest.llama.engine import TIMEOUT, LlamaServer
 from loadtest.measure import expect
 from loadtest.report import InvalidRun
-from tests.support.calls import Client
-from tests.support.process import GatewayProcess, wait_until
+from loadtest.testbed.calls import Client
+from loadtest.testbed.process import GatewayProcess, wait_until
 
 REPLICAS = 2
 _NEW_TOKENS = 4

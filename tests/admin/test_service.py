@@ -10,8 +10,8 @@ import pytest
 from infercache.config.errors import ConfigError
 from infercache.services.admin_calls import ADMIN_SERVICE, admin_token
 from infercache_protos import admin
+from loadtest.testbed.install import install, run
 from tests.support.harness import AsyncClient, Harness, request_for
-from tests.support.install import install, run
 from tests.support.scripted import ScriptedUpstream
 
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from infercache_backends.eviction import MAX_MOVES, Gdsf, Ranked
+from infercache_backends.memory.eviction import MAX_MOVES, Gdsf, Ranked
 
 
 def add(policy, size=1, cost=1.0):

@@ -7,7 +7,7 @@ import pytest
 
 from infercache.cli.tuning import MOST_UNFROZEN, TICKS_BETWEEN_THAWS, Freezer
 from infercache_backends.entry import Entry
-from infercache_backends.memory import MemoryStore
+from infercache_backends.memory.store import MemoryStore
 
 PEAK = 1000
 

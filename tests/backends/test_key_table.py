@@ -3,7 +3,7 @@
 import random
 from types import SimpleNamespace
 
-from infercache_backends.key_table import KeyTable
+from infercache_backends.memory.key_table import KeyTable
 
 
 def test_it_holds_what_a_dict_would_as_it_grows_and_empties():

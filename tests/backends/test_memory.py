@@ -9,8 +9,8 @@ from math import inf
 import pytest
 
 from infercache_backends.entry import Entry
-from infercache_backends.eviction import Gdsf, Ranked
-from infercache_backends.memory import MemoryStore, weight_of
+from infercache_backends.memory.eviction import Gdsf, Ranked
+from infercache_backends.memory.store import MemoryStore, weight_of
 from infercache_backends.store import Admission
 
 

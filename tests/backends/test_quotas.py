@@ -6,8 +6,8 @@ from math import inf
 import pytest
 
 from infercache_backends.entry import Entry
-from infercache_backends.memory import MemoryStore, weight_of
-from infercache_backends.quota import Quota
+from infercache_backends.memory.quota import Quota
+from infercache_backends.memory.store import MemoryStore, weight_of
 from infercache_backends.store import Admission
 
 

@@ -4,7 +4,7 @@ import grpc
 import pytest
 from structlog.testing import capture_logs
 
-from infercache.wire.methods import inference_method
+from infercache.transport.methods import inference_method
 from infercache_protos import inference
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step

@@ -5,7 +5,7 @@ import itertools
 import pytest
 from grpc import StatusCode
 
-from infercache.cache.verify import COOL_OFF_SECONDS
+from infercache.coherence.verification import COOL_OFF_SECONDS
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, weights_then_input
 

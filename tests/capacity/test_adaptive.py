@@ -3,11 +3,11 @@
 import pytest
 from grpc import StatusCode
 
-from infercache.cache.sizing import Sizing
+from infercache.capacity.machine import Memory, read_memory
+from infercache.capacity.sizing import Sizing
 from infercache.config.caches import MIB, LocalSettings
-from infercache.config.machine import Memory, read_memory
 from infercache_backends.entry import Entry
-from infercache_backends.memory import MemoryStore
+from infercache_backends.memory.store import MemoryStore
 from infercache_protos import admin
 from tests.capacity.calls import ask, cached, pin, requests, send
 from tests.support.harness import Harness, request_for

@@ -11,10 +11,10 @@ from google.protobuf.json_format import MessageToJson
 from infercache.config.errors import ConfigError
 from infercache.config.settings import PinSettings
 from infercache_protos import admin
+from loadtest.testbed.redis import Redis
 from tests.capacity.calls import ask, cached, listing, pin, requests, send, tended
 from tests.stores.patience import TIMEOUTS
 from tests.support.harness import Harness, request_for
-from tests.support.redis import Redis
 from tests.support.scripted import Gate, ScriptedModel, Step
 
 SECRET = "Bearer hunter2"

@@ -7,9 +7,9 @@ import pytest
 from google.protobuf.json_format import MessageToJson
 
 from infercache.cli import fleet
+from loadtest.testbed.install import run
+from loadtest.testbed.process import free_address, free_port
 from tests.support.harness import Harness, request_for
-from tests.support.install import run
-from tests.support.process import free_address, free_port
 
 
 @pytest.fixture

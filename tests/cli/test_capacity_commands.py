@@ -11,11 +11,11 @@ from google.protobuf.json_format import MessageToDict
 
 from infercache.cli import fleet, stats
 from infercache.config.errors import ConfigError
-from infercache.config.json_text import opened
-from infercache.config.request_stream import read_requests
+from infercache.files.json_text import opened
+from infercache.files.request_stream import read_requests
 from infercache_protos import admin
+from loadtest.testbed.process import free_address
 from tests.support.harness import Harness, request_for
-from tests.support.process import free_address
 from tests.support.scripted import Gate, Step
 
 

@@ -10,8 +10,8 @@ import pytest
 from infercache.cli.reload import Reloader
 from infercache.config.errors import ConfigError
 from infercache.demo.server import ModelServer
+from loadtest.testbed.process import GatewayProcess, free_address, run_infercache
 from tests.support.harness import Harness
-from tests.support.process import GatewayProcess, free_address, run_infercache
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from tritonclient.utils import InferenceServerException
 
 from infercache.demo import traffic
 from infercache.demo.server import ModelServer
-from tests.support.install import install, run
-from tests.support.process import INFERCACHE, ServerProcess, run_infercache
+from loadtest.testbed.install import install, run
+from loadtest.testbed.process import INFERCACHE, ServerProcess, run_infercache
 
 
 class KeptDemo(ServerProcess):

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from infercache.cli.reload import Reloader
+from loadtest.testbed.process import GatewayProcess
 from tests.support.harness import Harness, request_for
-from tests.support.process import GatewayProcess
 
 ONLY_M, ONLY_N = "models: [{match: m}]", "models: [{match: n}]"
 

@@ -3,7 +3,7 @@
 import pytest
 
 from infercache.config.errors import ConfigError
-from infercache.config.request_file import read_request
+from infercache.files.request_file import read_request
 
 TEXT = """{
   "model_name": "caf\u00e9",

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.process import GatewayProcess
-from tests.support.triton import Triton
+from loadtest.testbed.process import GatewayProcess
+from loadtest.testbed.triton import Triton
 from tests.triton import models
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.calls import unseen
-from tests.support.install import install, run
+from loadtest.testbed.calls import unseen
+from loadtest.testbed.install import install, run
 
 SERVICE = "inference.GRPCInferenceService"
 REQUESTS = "infercache_requests_total"

@@ -7,7 +7,7 @@ import tritonclient.grpc as sync
 from tritonclient.grpc import aio
 from tritonclient.utils import InferenceServerException
 
-from tests.support.calls import TIMEOUT, unseen
+from loadtest.testbed.calls import TIMEOUT, unseen
 
 
 def inputs(x):

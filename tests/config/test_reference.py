@@ -6,8 +6,8 @@ from pathlib import Path
 from infercache.cli.main import main
 from infercache.cli.serve import serve
 from infercache.config import environment, schema
-from infercache.config.key_path import dotted
 from infercache.config.loader import SHORTHANDS, load_settings
+from infercache.files.key_path import dotted
 
 PAGE = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
 

@@ -6,7 +6,7 @@ import re
 
 import yaml
 
-from tests.support.install import ROOT, install, run
+from loadtest.testbed.install import ROOT, install, run
 
 DEPLOY = ROOT / "deploy"
 TARGETS = {"base": DEPLOY / "base"} | {p.name: p for p in sorted((DEPLOY / "overlays").iterdir())}

@@ -18,10 +18,8 @@ import sys
 import warnings
 from pathlib import Path
 
-from tests.stores.patience import PATIENT_WITH_REDIS
-from tests.support.harness import AsyncClient, request_for
-from tests.support.install import ROOT, InstallError, install, run
-from tests.support.process import (
+from loadtest.testbed.install import ROOT, InstallError, install, run
+from loadtest.testbed.process import (
     INFERCACHE,
     ServerProcess,
     environment_without_settings,
@@ -29,6 +27,8 @@ from tests.support.process import (
     http_get,
     http_ok,
 )
+from tests.stores.patience import PATIENT_WITH_REDIS
+from tests.support.harness import AsyncClient, request_for
 from tests.support.scripted import ScriptedModel, ScriptedUpstream
 
 UNSHARE = ("unshare", "--map-root-user", "--net", "--mount")

@@ -7,9 +7,9 @@ import pytest
 
 from infercache.services.status.history import Tally
 from infercache.telemetry.outcomes import Reason, Status
+from loadtest.testbed.process import Metrics
 from tests.deploy.manifests import built, compose_container, find, kubernetes_container
 from tests.deploy.sandbox import MODEL, run_containers
-from tests.support.process import Metrics
 
 RUN = ["base", "redis", "sidecar", "kserve"]
 ADDED_BY_PROMETHEUS = {"job", "namespace", "pod"}

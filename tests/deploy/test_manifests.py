@@ -12,6 +12,7 @@ import yaml
 from infercache.app import stores
 from infercache.config.loader import load_settings
 from infercache.config.settings import Settings
+from loadtest.testbed.install import install, run
 from tests.deploy.manifests import (
     DEPLOY,
     DOCKERFILE,
@@ -24,7 +25,6 @@ from tests.deploy.manifests import (
     named,
     pod_of,
 )
-from tests.support.install import install, run
 
 OLDEST_KUBERNETES = "1.30"
 CUSTOM_KINDS = {"ServiceMonitor", "PrometheusRule"}

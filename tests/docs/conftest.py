@@ -2,9 +2,9 @@
 
 import pytest
 
+from loadtest.testbed.redis import Redis
 from tests.docs.manual import ROOT, blocks
 from tests.docs.stage import SECRET, Stage, Upstream
-from tests.support.redis import Redis
 
 
 @pytest.fixture(scope="session")

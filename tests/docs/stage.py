@@ -7,9 +7,9 @@ import subprocess
 import grpc
 
 from infercache.config.units import join_address
+from loadtest.testbed.process import INFERCACHE, environment_without_settings, free_address
 from tests.docs.manual import ROOT, blocks
 from tests.security.certificates import Authority
-from tests.support.process import INFERCACHE, environment_without_settings, free_address
 from tests.support.scripted import ScriptedModel, ScriptedUpstream
 
 MODEL = "embed-small"

@@ -13,12 +13,12 @@ import yaml
 from infercache.cli.main import main
 from infercache.config.loader import load_settings
 from infercache.demo.server import ModelServer
+from loadtest.testbed.install import install, run
+from loadtest.testbed.process import GatewayProcess
 from tests.docs.manual import PAGES, ROOT, SHELL, blocks, commands_in, prose, uses_of
 from tests.docs.stage import MODEL
 from tests.stores.patience import PATIENT_WITH_REDIS
 from tests.support.harness import AsyncClient, Harness, request_for
-from tests.support.install import install, run
-from tests.support.process import GatewayProcess
 
 RECIPES = ROOT / "docs" / "grpcurl.md"
 NOT_RUN = {

@@ -4,9 +4,9 @@ import pytest
 import yaml
 
 from infercache.app import Gateway
-from infercache.config.json_text import JsonText
 from infercache.config.loader import load_settings
-from infercache.config.request_file import request_from
+from infercache.files.json_text import JsonText
+from infercache.files.request_file import request_from
 from tests.docs.manual import blocks
 from tests.docs.stage import Upstream
 from tests.stores.patience import PATIENT_WITH_REDIS

@@ -6,9 +6,9 @@ import contextlib
 import pytest
 
 from infercache_protos import admin
+from loadtest.testbed.redis import Redis
 from tests.stores.patience import TIMEOUTS, no_generation_polls, patient_disk  # noqa: F401
 from tests.support.harness import AsyncClient, FakeClock, Harness, request_for
-from tests.support.redis import Redis
 from tests.support.scripted import ScriptedUpstream
 
 

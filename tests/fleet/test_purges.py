@@ -8,7 +8,7 @@ import asyncio
 import grpc
 import pytest
 
-from infercache.cache.shared_generations import POLL_SECONDS
+from infercache.coherence.generation_sync import POLL_SECONDS
 from tests.support.scripted import until
 
 OLD, NEW = b"w1:x", b"w2:x"

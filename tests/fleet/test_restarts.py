@@ -7,11 +7,11 @@ import grpc
 import numpy as np
 import pytest
 
-from tests.support.calls import infer_request
+from loadtest.testbed.calls import infer_request
+from loadtest.testbed.process import GatewayProcess
+from loadtest.testbed.triton import Triton
 from tests.support.harness import AsyncClient, Harness
-from tests.support.process import GatewayProcess
 from tests.support.scripted import ScriptedModel
-from tests.support.triton import Triton
 from tests.triton.models import X_TO_Y, python_model
 
 OLD, NEW = b"w1:x", b"w2:x"

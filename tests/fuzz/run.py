@@ -7,7 +7,9 @@ import atheris
 
 
 def main():
-    with atheris.instrument_imports(include=["infercache.wire", "infercache.http2", "hpack"]):
+    with atheris.instrument_imports(
+        include=["infercache.protocol", "infercache.transport", "hpack"]
+    ):
         from tests.fuzz.targets import TARGETS
 
     if len(sys.argv) < 3 or sys.argv[1] not in TARGETS:

@@ -7,14 +7,14 @@ import zlib
 import hpack
 from google.protobuf.message import DecodeError
 
-from infercache.http2.header_repair import BadHeadersError, HeaderRepair
-from infercache.wire.bulk import is_cheap_to_parse, without_tensors
-from infercache.wire.digest import HASHES
-from infercache.wire.framing import Deframer
-from infercache.wire.head import Head
-from infercache.wire.key import Keyspace, derive_key
-from infercache.wire.request import RequestReader
-from infercache.wire.status import RpcError
+from infercache.protocol.bulk import is_cheap_to_parse, without_tensors
+from infercache.protocol.digest import HASHES
+from infercache.protocol.head import Head
+from infercache.protocol.key import Keyspace, derive_key
+from infercache.protocol.request import RequestReader
+from infercache.protocol.status import RpcError
+from infercache.transport.framing import Deframer
+from infercache.transport.header_repair import BadHeadersError, HeaderRepair
 from infercache_protos import inference
 
 LIMIT = 2048
@@ -103,7 +103,7 @@ def repaired(reads):
 
 
 def header_repair(data):
-    """The size of the reads makes no difference, and what was mended needs no more mending."""
+    """The size of the reads makes no difference, and what was repaired needs no more repairing."""
     size, frames = int.from_bytes(data[:1]) + 1, data[1:]
     whole = repaired([frames])
     assert repaired(pieces(frames, size)) == whole

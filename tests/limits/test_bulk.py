@@ -2,7 +2,7 @@
 
 import pytest
 
-from infercache.wire.request import RequestReader
+from infercache.protocol.request import RequestReader
 from infercache_protos import inference
 
 

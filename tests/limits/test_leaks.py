@@ -6,10 +6,10 @@ import time
 
 import grpc
 
-from infercache.wire.methods import MODEL_INFER, inference_method
+from infercache.transport.methods import MODEL_INFER, inference_method
+from loadtest.testbed.process import Metrics, http_get
 from tests.limits.traffic import DEAF, ECHO, framed_request, in_flight, settled
 from tests.support.harness import request_for
-from tests.support.process import Metrics, http_get
 from tests.support.scripted import until
 
 
@@ -43,7 +43,7 @@ async def test_finished_calls_need_no_cycle_collector(harness):
 
     def listeners_objects():
         modules = (str(type(each).__module__) for each in gc.get_objects())
-        return sum(module.startswith("infercache.listeners.") for module in modules)
+        return sum(module.startswith("infercache.frontends.grpc.") for module in modules)
 
     async def call_in_every_way(data):
         for control, status in [(None, "miss"), (None, "hit"), ("no-store", "bypass")]:

@@ -9,12 +9,12 @@ from pathlib import Path
 import grpc
 import pytest
 
-from infercache.wire.methods import MODEL_INFER
-from infercache.wire.scan import delimited
-from infercache.wire.status import Code
+from infercache.protocol.scan import delimited
+from infercache.protocol.status import Code
+from infercache.transport.methods import MODEL_INFER
+from loadtest.testbed.process import GatewayProcess
 from tests.limits.traffic import ECHO, FLOOD, GZIP, MIB
 from tests.support.harness import AsyncClient, request_for
-from tests.support.process import GatewayProcess
 from tests.support.raw_h2 import RawClient, frame
 from tests.support.scripted import Gate, until
 

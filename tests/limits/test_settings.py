@@ -8,8 +8,8 @@ import gzip
 import grpc
 import pytest
 
-from infercache.wire.methods import MODEL_INFER
-from infercache.wire.status import Code
+from infercache.protocol.status import Code
+from infercache.transport.methods import MODEL_INFER
 from tests.limits.traffic import DEAF, ECHO, GZIP, assert_over, framed_request, settled
 from tests.support.harness import request_for
 from tests.support.raw_h2 import frame

@@ -10,8 +10,8 @@ import pytest
 from grpc import StatusCode
 from grpc.aio import EOF
 
+from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import UpstreamStream
-from infercache.wire.methods import MODEL_INFER
 from tests.support.harness import request_for
 from tests.support.raw_h2 import frame
 from tests.support.scripted import Gate, Step, until

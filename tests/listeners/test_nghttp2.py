@@ -7,8 +7,8 @@ import time
 import ngh2
 import pytest
 
-from infercache.wire.methods import MODEL_INFER
-from infercache.wire.status import Code
+from infercache.protocol.status import Code
+from infercache.transport.methods import MODEL_INFER
 from tests.support.harness import request_for
 from tests.support.raw_h2 import RawStream, frame
 from tests.support.scripted import Step, until

@@ -6,7 +6,7 @@ import pytest
 from google.protobuf.descriptor_pool import DescriptorPool
 from grpc import StatusCode
 
-from infercache.wire.methods import INFERENCE_SERVICE
+from infercache.transport.methods import INFERENCE_SERVICE
 from infercache_protos import health, reflection
 from tests.support.harness import AsyncClient, Harness
 from tests.support.scripted import until

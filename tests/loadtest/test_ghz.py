@@ -10,8 +10,8 @@ from google.protobuf import json_format
 
 from infercache_protos import inference
 from loadtest.ghz import generate
+from loadtest.testbed.install import ROOT, install, run
 from tests.support.harness import Harness
-from tests.support.install import ROOT, install, run
 
 CONFIGS = sorted((ROOT / "loadtest/ghz").glob("*.json"))
 

@@ -11,8 +11,8 @@ import pytest
 from loadtest import break_even, open_loop, sweep, traffic
 from loadtest.payloads import PAYLOADS
 from loadtest.report import InvalidRun
+from loadtest.testbed.install import ROOT, run
 from tests.support.harness import Harness, request_for
-from tests.support.install import ROOT, run
 from tests.support.scripted import ScriptedUpstream, Step
 
 
@@ -98,7 +98,7 @@ def test_at_break_even_the_mean_latency_is_the_direct_one(ratio):
 
 
 @pytest.mark.parametrize(
-    ("words", "mend"),
+    ("words", "hint"),
     [
         (["--hit-ratios", "90"], "from 0 to 1"),
         (["--hit-ratios", "nan"], "from 0 to 1"),
@@ -110,8 +110,8 @@ def test_at_break_even_the_mean_latency_is_the_direct_one(ratio):
         (["--request", str(ROOT / "loadtest/ghz/string-all-miss.json")], "unknown field"),
     ],
 )
-async def test_bad_arguments_name_the_mend(upstream, words, mend, capsys):
+async def test_bad_arguments_name_the_fix(upstream, words, hint, capsys):
     with pytest.raises(SystemExit) as exit:
         sweep.main([upstream.address, *words])
     assert exit.value.code == 2
-    assert mend in capsys.readouterr().err
+    assert hint in capsys.readouterr().err

@@ -7,7 +7,7 @@ import numpy as np
 
 from infercache.upstream.prefixes.keep_warm import KeepWarm
 from infercache_protos import inference
-from tests.support.calls import infer_request
+from loadtest.testbed.calls import infer_request
 from tests.support.harness import Harness
 from tests.support.scripted import ScriptedUpstream
 

@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 from infercache.config.prefixes import Prompt
+from infercache.protocol.request import RequestReader
 from infercache.upstream.prefixes.messages import with_retention
-from infercache.wire.request import RequestReader
 from infercache_protos import inference
+from loadtest.testbed.calls import infer_request
+from loadtest.testbed.process import Metrics, http_get
 from tests.prefixes.prompts import (
     asking,
     engine,
@@ -22,8 +24,6 @@ from tests.prefixes.prompts import (
     settle,
     system,
 )
-from tests.support.calls import infer_request
-from tests.support.process import Metrics, http_get
 from tests.support.scripted import Step
 
 A, B, C = map(system, "ABC")

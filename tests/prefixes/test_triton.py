@@ -7,12 +7,12 @@ import grpc
 import numpy as np
 import pytest
 
-from infercache.wire.methods import MODEL_STREAM_INFER
+from infercache.transport.methods import MODEL_STREAM_INFER
 from infercache_protos import inference
+from loadtest.testbed.calls import infer_request
+from loadtest.testbed.triton import Triton
 from tests.prefixes.prompts import asking, keep_warm, settle, system
-from tests.support.calls import infer_request
 from tests.support.harness import AsyncClient, Harness
-from tests.support.triton import Triton
 from tests.triton.models import python_model
 
 RANGE = "retention_token_range_"

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.redis import Redis
+from loadtest.testbed.redis import Redis
 from tests.support.scripted import ScriptedUpstream
 
 

@@ -9,11 +9,11 @@ import pytest
 import trustme
 
 from infercache.config.errors import ConfigError
-from infercache_backends.redis_client import RedisOptions, connect
+from infercache_backends.redis.client import RedisOptions, connect
+from loadtest.testbed.process import free_address, free_port, run_infercache
+from loadtest.testbed.redis import Cluster, Redis, Sentinel
 from tests.redis.opening import COMMANDS, PASSWORD, add_user, assert_works, opened
 from tests.stores.patience import TIMEOUTS
-from tests.support.process import free_address, free_port, run_infercache
-from tests.support.redis import Cluster, Redis, Sentinel
 
 WRONG = "wr0ng-s3cret"
 

@@ -9,10 +9,10 @@ from collections import Counter
 import pytest
 from structlog.testing import capture_logs
 
+from loadtest.testbed.process import Metrics, http_get, http_ok
+from loadtest.testbed.redis import Cluster, Redis, SentinelSet
 from tests.stores.patience import TIMEOUTS
 from tests.support.harness import Harness, request_for
-from tests.support.process import Metrics, http_get, http_ok
-from tests.support.redis import Cluster, Redis, SentinelSet
 from tests.support.scripted import until
 
 TENSOR = b"tensor-bytes-"

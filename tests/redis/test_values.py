@@ -7,13 +7,13 @@ import time
 import pytest
 from redis import ResponseError
 
-from infercache_backends.redis import RedisStore
-from infercache_backends.redis_client import RedisOptions
+from infercache_backends.redis.client import RedisOptions
+from infercache_backends.redis.store import RedisStore
 from infercache_backends.store import StoreError
+from loadtest.testbed.redis import Redis
 from tests.redis.opening import entry_for, opened
 from tests.stores.patience import TIMEOUTS
 from tests.support.harness import Harness, request_for
-from tests.support.redis import Redis
 from tests.support.scripted import until
 
 

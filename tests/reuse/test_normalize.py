@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from infercache.config.reuse import Normalize
+from infercache.protocol.request import RequestReader
 from infercache.reuse.normalize import normalized
-from infercache.wire.request import RequestReader
 from infercache_protos import inference
-from tests.support.calls import infer_request
+from loadtest.testbed.calls import infer_request
 from tests.support.harness import Harness
 from tests.support.scripted import ScriptedModel, ScriptedUpstream
 

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infercache.wire.digest import HASHES
-from infercache.wire.head import HeadReader
-from infercache.wire.key import derive_key, keyspace
-from infercache.wire.request import RequestReader
-from infercache.wire.rows import Batch, UnsplittableError, join_replies, split_reply
-from infercache.wire.tensors import pack_elements
+from infercache.protocol.digest import HASHES
+from infercache.protocol.head import HeadReader
+from infercache.protocol.key import derive_key, keyspace
+from infercache.protocol.request import RequestReader
+from infercache.protocol.rows import Batch, UnsplittableError, join_replies, split_reply
+from infercache.protocol.tensors import pack_elements
 from infercache_protos import admin, inference
 from tests.capacity.calls import ask, pin
 from tests.stores.patience import patient_disk  # noqa: F401

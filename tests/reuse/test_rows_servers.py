@@ -8,14 +8,14 @@ import random
 import numpy as np
 import pytest
 
-from infercache.wire.tensors import DATATYPES, pack_elements, raw_from_typed
+from infercache.protocol.tensors import DATATYPES, pack_elements, raw_from_typed
 from infercache_protos import inference
-from tests.support.calls import infer_request
+from loadtest.testbed.calls import infer_request
+from loadtest.testbed.process import run_infercache
+from loadtest.testbed.triton import Triton
 from tests.support.harness import AsyncClient, Harness
 from tests.support.kserve import KServe
 from tests.support.mlserver import MLServer
-from tests.support.process import run_infercache
-from tests.support.triton import Triton
 from tests.triton import models
 
 A, B, C, D = ([number, number * number] for number in (1, 2, 3, 4))

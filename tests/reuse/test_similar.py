@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from infercache.cache.report import report_on
 from infercache.cli.main import main
 from infercache.config import reuse
+from infercache.models.report import report_on
 from infercache.reuse import similar
-from infercache.wire.methods import MODEL_INFER
-from infercache_backends.vector_index import VectorIndex
+from infercache.transport.methods import MODEL_INFER
+from infercache_backends.vectors.index import VectorIndex
 from infercache_protos import admin, inference
 from tests.capacity.calls import ask as ask_admin
 from tests.status.test_page import cards_in, fetch, page_of

@@ -8,8 +8,8 @@ import time
 import numpy as np
 import pytest
 
-from infercache_backends.vector_index import VectorIndex
-from infercache_backends.vectors import Vectors
+from infercache_backends.vectors.index import VectorIndex
+from infercache_backends.vectors.partitions import Vectors
 
 
 def points(count, dimensions=8):

@@ -5,11 +5,11 @@ import asyncio
 import numpy as np
 import pytest
 
+from loadtest.testbed.calls import infer_request
+from loadtest.testbed.triton import Triton
 from tests.reuse.test_similar import dice, patient_search  # noqa: F401 (no audits, no timeouts)
 from tests.reuse.test_steps import declare, ensemble, step
-from tests.support.calls import infer_request
 from tests.support.harness import Harness
-from tests.support.triton import Triton
 from tests.triton.models import python_model
 
 LETTERS = """

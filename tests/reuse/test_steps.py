@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from infercache.services.admin_calls import ADMIN_SERVICE
-from infercache.wire.methods import INFERENCE_SERVICE
+from infercache.transport.methods import INFERENCE_SERVICE
 from infercache_protos import admin, inference
-from tests.support.calls import infer_request, set_parameters, unseen
+from loadtest.testbed.calls import infer_request, set_parameters, unseen
+from loadtest.testbed.triton import Model, Triton
 from tests.support.harness import AsyncClient, Harness
-from tests.support.triton import Model, Triton
 from tests.triton.models import python_model
 
 

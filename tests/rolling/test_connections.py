@@ -7,7 +7,7 @@ import ngh2
 import pytest
 from grpc import StatusCode
 
-from infercache.wire.methods import MODEL_INFER
+from infercache.transport.methods import MODEL_INFER
 from tests.rolling.lull import wait_for_callers
 from tests.support.harness import AsyncClient, Harness, request_for
 from tests.support.raw_h2 import RawClient, frame

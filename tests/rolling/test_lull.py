@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from infercache.listeners.grpcio import server
+from infercache.frontends.grpc.grpcio import server
 from tests.support.harness import FakeClock
 
 

@@ -9,9 +9,9 @@ from itertools import count
 import grpc
 import pytest
 
+from loadtest.testbed.install import ROOT
+from loadtest.testbed.process import GatewayProcess
 from tests.support.harness import AsyncClient, request_for
-from tests.support.install import ROOT
-from tests.support.process import GatewayProcess
 from tests.support.scripted import ScriptedUpstream, until
 
 LISTENERS = ["nghttp2", "grpcio"]

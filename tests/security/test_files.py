@@ -6,8 +6,8 @@ import yaml
 from infercache.config.errors import ConfigError
 from infercache.config.secrets import upstream_metadata
 from infercache.config.settings import UpstreamSettings
+from loadtest.testbed.process import free_address, run_infercache
 from tests.support.harness import Harness
-from tests.support.process import free_address, run_infercache
 
 
 @pytest.fixture(params=["missing", "empty", "folder", "garbage", "mismatched"])

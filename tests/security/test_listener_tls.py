@@ -53,7 +53,7 @@ async def test_a_failed_handshake_is_logged_with_its_mend(gateway, ours):
     for credentials, words in [(None, "not using TLS"), (ours.credentials(), "client_ca_file")]:
         with capture_logs() as lines:
             await served(gateway.address, credentials)
-        assert any(words in line.get("mend", "") for line in lines), lines
+        assert any(words in line.get("hint", "") for line in lines), lines
 
 
 async def test_a_tls_client_of_a_plain_gateway_is_refused(upstream, listener, ours):

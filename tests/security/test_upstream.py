@@ -11,13 +11,13 @@ from tritonclient.grpc import service_pb2_grpc
 
 from infercache.config.errors import ConfigError
 from infercache.services.admin_calls import ADMIN_SERVICE
-from infercache.wire.methods import inference_method
+from infercache.transport.methods import inference_method
 from infercache_protos import inference
+from loadtest.testbed.calls import infer_request, unseen
+from loadtest.testbed.process import GatewayProcess
+from loadtest.testbed.triton import Triton
 from tests.security.certificates import CHANNEL_OPTIONS, TlsClient
-from tests.support.calls import infer_request, unseen
 from tests.support.harness import Harness
-from tests.support.process import GatewayProcess
-from tests.support.triton import Triton
 from tests.triton.models import X_TO_Y, python_model
 
 HEADER, SECRET = "triton-grpc-protocol-key", "s3cret-for-triton"

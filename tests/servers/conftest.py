@@ -5,11 +5,11 @@ import itertools
 
 import pytest
 
-from tests.support.calls import Client
+from loadtest.testbed.calls import Client
+from loadtest.testbed.process import GatewayProcess
+from loadtest.testbed.triton import Triton
 from tests.support.kserve import KServe
 from tests.support.mlserver import MLServer
-from tests.support.process import GatewayProcess
-from tests.support.triton import Triton
 from tests.triton.models import python_model
 
 TRITON_SCALE = python_model(

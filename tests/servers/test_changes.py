@@ -6,8 +6,8 @@ import time
 import grpc
 import pytest
 
-from tests.support.calls import TIMEOUT, Outcome, infer_request, unseen
-from tests.support.process import wait_until
+from loadtest.testbed.calls import TIMEOUT, Outcome, infer_request, unseen
+from loadtest.testbed.process import wait_until
 
 INFERENCE = "inference.GRPCInferenceService"
 REPOSITORY = "inference.model_repository.ModelRepositoryService"

@@ -7,7 +7,7 @@ from collections import Counter
 import grpc
 import numpy as np
 
-from tests.support.calls import infer_request, set_parameters, unseen
+from loadtest.testbed.calls import infer_request, set_parameters, unseen
 
 CASES = 250
 PARAMETERS = [{}, {}, {"a": 1}, {"a": "1"}, {"a": True}, {"a": 1, "b": "c"}, {"b": "c", "a": 1}]

@@ -5,8 +5,8 @@ import pytest
 import tritonclient.grpc as tritonclient
 from tritonclient.grpc import service_pb2
 
-from tests.support.calls import TIMEOUT, infer_request, unseen
-from tests.support.process import run_infercache
+from loadtest.testbed.calls import TIMEOUT, infer_request, unseen
+from loadtest.testbed.process import run_infercache
 
 
 def bare_stream(client, requests):

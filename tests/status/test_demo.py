@@ -7,8 +7,8 @@ import aiohttp
 
 from infercache.app import Gateway
 from infercache.demo.stack import running_stack
+from loadtest.testbed.process import free_address, free_port
 from tests.cli.test_demo import KeptDemo
-from tests.support.process import free_address, free_port
 
 
 async def test_the_printed_address_shows_the_demos_calls():

@@ -2,10 +2,10 @@
 
 import pytest
 
-from infercache_backends.redis import RedisStore
-from infercache_backends.redis_client import RedisOptions
+from infercache_backends.redis.client import RedisOptions
+from infercache_backends.redis.store import RedisStore
+from loadtest.testbed.redis import Redis
 from tests.stores.patience import no_generation_polls, patient_disk  # noqa: F401
-from tests.support.redis import Redis
 from tests.support.scripted import ScriptedUpstream
 
 

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from infercache.cache.shared_generations import SharedGenerations
+from infercache.coherence.generation_sync import SharedGenerations
 from infercache.config.environment import variable_name
-from infercache_backends import disk
+from infercache_backends.disk import store as disk
 
 TIMEOUTS = dict.fromkeys(("connect_timeout", "socket_timeout", "wait_timeout"), "30s")
 """For `caches.redis`."""

@@ -3,7 +3,7 @@
 import contextlib
 import random
 
-from infercache_backends.disk import DiskStore
+from infercache_backends.disk.store import DiskStore
 from infercache_backends.entry import Entry
 
 NOW = 1_800_000_000.0

@@ -10,7 +10,7 @@ from math import inf
 import pytest
 
 from infercache_backends import frame
-from infercache_backends.memory import MemoryStore, weight_of
+from infercache_backends.memory.store import MemoryStore, weight_of
 from tests.stores.samples import MIB, NOW, entry, folder_size, found, opened_disk
 
 SIZE = 8 * MIB

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from infercache_backends.sqlite_file import SqliteFile
+from infercache_backends.disk.sqlite_file import SqliteFile
 from infercache_backends.store import StoreError
 from tests.stores.samples import MIB, NOW, entry, folder_size, found, opened_disk
 from tests.support.scripted import until

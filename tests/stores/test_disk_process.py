@@ -10,10 +10,10 @@ import time
 import pytest
 
 from infercache_backends.store import StoreError
+from loadtest.testbed.install import ROOT
+from loadtest.testbed.process import GatewayProcess
 from tests.stores.samples import MIB, NOW, entry, found, opened_disk
 from tests.support.harness import AsyncClient, Harness, request_for
-from tests.support.install import ROOT
-from tests.support.process import GatewayProcess
 
 WRITER = """
 import asyncio, pathlib, resource, signal, sys

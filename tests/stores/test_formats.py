@@ -8,15 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from infercache.cache import saved_pins, saved_statistics, shared_generations
-from infercache.cache.generations import Generation
-from infercache.cache.pin import Pin
+from infercache.capacity import pin_store as saved_pins
+from infercache.capacity.pinned_request import Pin
+from infercache.coherence import generation_sync as shared_generations
+from infercache.coherence import restarts as saved_statistics
+from infercache.coherence.generations import Generation
+from infercache.protocol.digest import HASHES
+from infercache.protocol.head import HeadReader
+from infercache.protocol.key import derive_key, keyspace
+from infercache.protocol.request import RequestReader
 from infercache.upstream.facts import Served, derive_facts, describe_config
 from infercache.upstream.resets import Reading, ResetDetector
-from infercache.wire.digest import HASHES
-from infercache.wire.head import HeadReader
-from infercache.wire.key import derive_key, keyspace
-from infercache.wire.request import RequestReader
 from infercache_backends import frame
 from infercache_backends.entry import Entry
 from infercache_protos import inference

@@ -9,9 +9,9 @@ import grpc
 from infercache.app import Gateway
 from infercache.config.settings import Rule, Settings
 from infercache.telemetry.outcomes import Cause, label_of
-from infercache.wire.methods import MODEL_INFER
+from infercache.transport.methods import MODEL_INFER
 from infercache_protos import inference
-from tests.support.process import free_address
+from loadtest.testbed.process import free_address
 
 
 class FakeClock:

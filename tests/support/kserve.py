@@ -2,9 +2,9 @@
 
 from tritonclient.grpc import service_pb2
 
-from tests.support.calls import Client
-from tests.support.install import ROOT, install
-from tests.support.process import ServerProcess, free_address
+from loadtest.testbed.calls import Client
+from loadtest.testbed.install import ROOT, install
+from loadtest.testbed.process import ServerProcess, free_address
 
 PROGRAM = ROOT / "tests/servers/programs/kserve_server.py"
 

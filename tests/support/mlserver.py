@@ -5,9 +5,9 @@ import shutil
 
 from tritonclient.grpc import service_pb2
 
-from tests.support.calls import Client
-from tests.support.install import ROOT, install
-from tests.support.process import ServerProcess, free_port
+from loadtest.testbed.calls import Client
+from loadtest.testbed.install import ROOT, install
+from loadtest.testbed.process import ServerProcess, free_port
 
 RUNTIME = ROOT / "tests/servers/programs/mlserver_runtime.py"
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 import grpc
 
-from infercache.wire.methods import MODEL_INFER, inference_method
+from infercache.transport.methods import MODEL_INFER, inference_method
 from infercache_protos import inference
-from tests.support.process import free_port
+from loadtest.testbed.process import free_port
 
 
 async def until(condition, timeout=20.0):

@@ -12,8 +12,8 @@ from structlog.testing import capture_logs
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import OTHER_MODELS, Counters
 from infercache.telemetry.logs import RateLimit
+from loadtest.testbed.process import GatewayProcess, free_address
 from tests.support.harness import FakeClock, Harness, request_for
-from tests.support.process import GatewayProcess, free_address
 from tests.support.scripted import ScriptedUpstream, until
 
 

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 from infercache.telemetry.durations import BOUNDS, Durations
+from loadtest.testbed.process import Metrics, free_address, http_get
 from tests.support.harness import Harness, request_for
-from tests.support.process import Metrics, free_address, http_get
 from tests.support.scripted import ScriptedUpstream, until
 
 DURATION = "infercache_request_duration_seconds"

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from infercache.telemetry.outcomes import Cause, Reason, Status, Verdict
+from loadtest.testbed.process import Metrics, http_get
 from tests.support.harness import Harness
-from tests.support.process import Metrics, http_get
 from tests.support.scripted import ScriptedUpstream, until
 
 DOCS = Path(__file__).parents[2] / "docs"

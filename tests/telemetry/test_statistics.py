@@ -2,11 +2,11 @@
 
 import asyncio
 
-from infercache.wire.methods import inference_method
+from infercache.transport.methods import inference_method
 from infercache_protos import inference
-from tests.support.calls import infer_request, unseen
+from loadtest.testbed.calls import infer_request, unseen
+from loadtest.testbed.triton import Triton
 from tests.support.harness import AsyncClient, Harness
-from tests.support.triton import Triton
 from tests.triton.models import X_TO_Y, python_model
 
 BODY = 'return reply(y=inputs["x"])'

@@ -13,10 +13,10 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otl
 from structlog.testing import capture_logs
 
 from infercache.config.errors import ConfigError
-from infercache.wire.methods import MODEL_INFER, inference_method
+from infercache.transport.methods import MODEL_INFER, inference_method
 from infercache_protos import inference
+from loadtest.testbed.process import free_address
 from tests.support.harness import Harness, request_for
-from tests.support.process import free_address
 from tests.support.scripted import Gate, ScriptedUpstream, Step
 
 TRACE, CALLER = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.support.calls import Client
-from tests.support.process import GatewayProcess
-from tests.support.triton import Triton
+from loadtest.testbed.calls import Client
+from loadtest.testbed.process import GatewayProcess
+from loadtest.testbed.triton import Triton
 from tests.triton import models
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import textwrap
 
-from tests.support.triton import Model
+from loadtest.testbed.triton import Model
 
 DATATYPES = "BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 BYTES".split()  # noqa: SIM905
 

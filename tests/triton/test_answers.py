@@ -6,7 +6,7 @@ import pytest
 import tritonclient.grpc as tritonclient
 from tritonclient.utils import triton_to_np_dtype
 
-from tests.support.calls import infer_request, unseen
+from loadtest.testbed.calls import infer_request, unseen
 from tests.triton.models import DATATYPES
 
 

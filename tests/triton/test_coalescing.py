@@ -4,7 +4,7 @@ from collections import Counter
 
 from tritonclient.grpc import service_pb2
 
-from tests.support.calls import TIMEOUT, Outcome, infer_request, unseen
+from loadtest.testbed.calls import TIMEOUT, Outcome, infer_request, unseen
 
 
 def test_100_identical_cold_calls_make_one_execution(triton, cached, switch):

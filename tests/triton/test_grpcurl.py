@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from tests.support.calls import unseen
-from tests.support.install import install, run
+from loadtest.testbed.calls import unseen
+from loadtest.testbed.install import install, run
 
 SERVICE = "inference.GRPCInferenceService"
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.support.calls import Client, infer_request, unseen
-from tests.support.process import GatewayProcess, run_infercache, wait_until
+from loadtest.testbed.calls import Client, infer_request, unseen
+from loadtest.testbed.process import GatewayProcess, run_infercache, wait_until
 from tests.triton import models
 
 UNCACHEABLE = [

@@ -8,8 +8,8 @@ import tritonclient.grpc as tritonclient
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import shared_memory
 
-from tests.support.calls import infer_request, set_parameters, unseen
-from tests.support.process import wait_until
+from loadtest.testbed.calls import infer_request, set_parameters, unseen
+from loadtest.testbed.process import wait_until
 
 VECTOR_BYTES = 16
 

@@ -7,10 +7,10 @@ import pytest
 from structlog.testing import capture_logs
 
 from infercache.upstream.survey import Surveyor
-from tests.support.calls import Client, infer_request, unseen
+from loadtest.testbed.calls import Client, infer_request, unseen
+from loadtest.testbed.process import GatewayProcess, wait_until
+from loadtest.testbed.triton import Triton
 from tests.support.harness import Harness
-from tests.support.process import GatewayProcess, wait_until
-from tests.support.triton import Triton
 from tests.triton import models
 
 

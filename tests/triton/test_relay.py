@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2
 
-from tests.support.calls import TIMEOUT, Outcome, infer_request, unseen
+from loadtest.testbed.calls import TIMEOUT, Outcome, infer_request, unseen
 from tests.triton import models
 
 SUCCEEDING = [

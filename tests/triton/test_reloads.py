@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from tritonclient.grpc import service_pb2
 
-from infercache.wire.methods import inference_method
-from tests.support.calls import Client, infer_request, unseen
+from infercache.transport.methods import inference_method
+from loadtest.testbed.calls import Client, infer_request, unseen
+from loadtest.testbed.triton import Triton
 from tests.support.harness import Harness
 from tests.support.scripted import until
-from tests.support.triton import Triton
 from tests.triton.models import RUNNING_TOTAL, X_TO_Y, ensemble, python_model
 
 FLOATS = X_TO_Y.replace('"y" data_type: TYPE_INT32', '"y" data_type: TYPE_FP32')

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support.calls import Client, infer_request, unseen
-from tests.support.process import GatewayProcess
+from loadtest.testbed.calls import Client, infer_request, unseen
+from loadtest.testbed.process import GatewayProcess
 
 TRITON_NAMES = {
     "nv_cache_util",

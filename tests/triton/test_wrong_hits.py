@@ -3,7 +3,7 @@
 import grpc
 import pytest
 
-from tests.support.calls import infer_request, unseen
+from loadtest.testbed.calls import infer_request, unseen
 
 
 @pytest.fixture

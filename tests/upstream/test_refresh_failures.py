@@ -3,11 +3,11 @@
 from types import SimpleNamespace
 
 from infercache.config.prefixes import Prefixes, Prompt
+from infercache.protocol.status import Code, Reply
 from infercache.telemetry.background import Background
 from infercache.upstream.facts import ModelFacts
 from infercache.upstream.prefixes.keep_warm import KeepWarm
 from infercache.upstream.prefixes.steering import Steering
-from infercache.wire.status import Code, Reply
 
 
 class PickyReplica:

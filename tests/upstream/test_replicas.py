@@ -2,7 +2,7 @@
 
 import pytest
 
-from infercache.wire.methods import inference_method
+from infercache.transport.methods import inference_method
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import ScriptedUpstream
 

@@ -15,16 +15,16 @@ from infercache.app.ports import (
     inference_routes,
     metrics_of,
 )
-from infercache.cache.configured_pins import configured_pins
-from infercache.cache.instruments import publish_upstream_metrics
-from infercache.cache.pins import TEND_SECONDS
-from infercache.cache.report import ModelReport
-from infercache.cache.vetting import apply_rules, reports_on, vet
-from infercache.config.errors import ConfigError
+from infercache.capacity.configured_pins import configured_pins
+from infercache.capacity.pinning import TEND_SECONDS
 from infercache.config.secrets import upstream_metadata
 from infercache.config.settings import Settings
-from infercache.listeners.sockets import address_of, bind
+from infercache.errors import ConfigError
+from infercache.frontends.sockets import address_of, bind
+from infercache.models.report import ModelReport
+from infercache.models.validation import apply_rules, reports_on, vet
 from infercache.services.admin_calls import admin_token
+from infercache.services.instruments import publish_upstream_metrics
 from infercache.telemetry.logs import log
 from infercache.upstream.replicas import Resolver, resolve_by_dns
 from infercache_backends.store import StoreError

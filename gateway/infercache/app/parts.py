@@ -3,20 +3,22 @@
 from collections.abc import Callable
 
 from infercache.app.stores import Stores
-from infercache.cache.configured_pins import configured_pins
 from infercache.cache.fill import Fill, Filler
 from infercache.cache.flight import Flights
-from infercache.cache.generations import Generations
-from infercache.cache.invalidation import Invalidation
-from infercache.cache.models import Models
 from infercache.cache.path import Cache
-from infercache.cache.persistence import Persistence
-from infercache.cache.pins import Pins
-from infercache.cache.saved_pins import SavedPins
-from infercache.cache.sizing import Sizing
-from infercache.cache.verify import Verifier
+from infercache.capacity.configured_pins import configured_pins
+from infercache.capacity.pin_store import SavedPins
+from infercache.capacity.pinning import Pins
+from infercache.capacity.sizing import Sizing
+from infercache.coherence.generations import Generations
+from infercache.coherence.invalidation import Invalidation
+from infercache.coherence.persistence import Persistence
+from infercache.coherence.verification import Verifier
 from infercache.config.secrets import upstream_metadata
 from infercache.config.settings import Settings
+from infercache.models.table import Models
+from infercache.protocol.digest import HASHES
+from infercache.protocol.head import HeadReader
 from infercache.reuse.pipeline import Reuse
 from infercache.services.health import Health
 from infercache.services.inference import Inference
@@ -25,8 +27,6 @@ from infercache.telemetry.counters import Counters
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.dialer import Dialer
 from infercache.upstream.replicas import Replicas, Resolver
-from infercache.wire.digest import HASHES
-from infercache.wire.head import HeadReader
 
 
 class Parts:

@@ -1,27 +1,27 @@
 """What each port serves, and on which listener."""
 
 from infercache.app.parts import Parts
-from infercache.cache.instruments import publish_cache_metrics, publish_triton_metrics
 from infercache.cache.prefix_instruments import publish_prefix_metrics
 from infercache.cache.tier_instruments import publish_tier_metrics
-from infercache.listeners.http import HttpListener
-from infercache.listeners.listener import Listener
-from infercache.listeners.nghttp2.server import Nghttp2Listener
+from infercache.frontends.grpc.listener import Listener
+from infercache.frontends.grpc.nghttp2.server import Nghttp2Listener
+from infercache.frontends.ops import HttpListener
 from infercache.services.admin import Admin
 from infercache.services.admin_calls import ADMIN_SERVICE, AdminRoutes
 from infercache.services.admin_capacity import AdminCapacity
 from infercache.services.admin_prefixes import AdminPrefixes
 from infercache.services.health import HEALTH_SERVICE
+from infercache.services.instruments import publish_cache_metrics, publish_triton_metrics
+from infercache.services.model_statistics import Statistics
+from infercache.services.overview import StatsReader
 from infercache.services.reflection import Reflection
 from infercache.services.relay import Relay
 from infercache.services.repository import Repository
 from infercache.services.routes import Routes
-from infercache.services.statistics import Statistics
-from infercache.services.stats import StatsReader
 from infercache.services.status.history import SAMPLE_SECONDS, History
 from infercache.services.status.page import StatusPage
 from infercache.telemetry.metrics import Metrics
-from infercache.wire.methods import INFERENCE_SERVICE
+from infercache.transport.methods import INFERENCE_SERVICE
 
 
 def grpc_listener(parts: Parts, routes: Routes) -> Listener:

@@ -8,25 +8,25 @@ import ssl
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
+from infercache.capacity.machine import read_memory
 from infercache.config.caches import DiskSettings, LocalSettings, RedisSettings
-from infercache.config.errors import ConfigError
-from infercache.config.machine import read_memory
 from infercache.config.secrets import read_file, secret_from
 from infercache.config.settings import Settings
 from infercache.config.units import format_size, join_address, split_address
+from infercache.errors import ConfigError
 from infercache.telemetry.logs import log
-from infercache_backends.disk import DiskStore, InUseError
-from infercache_backends.memory import MemoryStore
-from infercache_backends.slow_tier import SlowTier
+from infercache_backends.disk.store import DiskStore, InUseError
+from infercache_backends.memory.store import MemoryStore
 from infercache_backends.store import Records, StoreError
-from infercache_backends.tiered import Tiers
+from infercache_backends.tiers.slow import SlowTier
+from infercache_backends.tiers.stack import Tiers
 
 if TYPE_CHECKING:
-    from infercache_backends.redis_client import RedisOptions
+    from infercache_backends.redis.client import RedisOptions
 
 _FLUSH_SECONDS = 10.0
 # The first whose pattern is found in the problem.
-_MENDS = {
+_HINTS = {
     "Sentinel: .*(WRONGPASS|NOAUTH|without any password)": "check sentinel_password",
     "Sentinel: .*unknown command": "this is not a sentinel, so remove sentinel_master",
     "not a master it knows": "check sentinel_master",
@@ -58,7 +58,7 @@ class Stores:
             self.records = disk = _disk(caches.disk)
             slow.append(SlowTier(disk, caches.disk.write_queue, clock, _report))
         if caches.redis and "redis" in names:
-            from infercache_backends.redis import RedisStore  # redis-py is slow to import
+            from infercache_backends.redis.store import RedisStore  # redis-py is slow to import
 
             options = _redis_options(caches.redis.with_url_applied(), os.environ)
             self._where["redis"] = ", ".join(join_address(*node) for node in options.nodes)
@@ -75,8 +75,8 @@ class Stores:
                     continue
                 problem = str(error)
                 if where := self._where.get(tier.name):
-                    mend = next(mend for sign, mend in _MENDS.items() if re.search(sign, problem))
-                    problem = f"cannot use Redis at {where}: {problem.rstrip('.')}; {mend}"
+                    hint = next(hint for sign, hint in _HINTS.items() if re.search(sign, problem))
+                    problem = f"cannot use Redis at {where}: {problem.rstrip('.')}; {hint}"
                 raise ConfigError(f"caches.{tier.name}: {problem}") from None
 
     async def close(self) -> None:
@@ -135,7 +135,7 @@ def _check_tls_files(redis: RedisSettings) -> None:
 
 
 def _redis_options(redis: RedisSettings, environ: Mapping[str, str]) -> "RedisOptions":
-    from infercache_backends.redis_client import RedisOptions, RedisTls
+    from infercache_backends.redis.client import RedisOptions, RedisTls
 
     files = {name: getattr(redis, name) for name in ("cert", "key", "cacert", "cacert_dir")}
     _check_tls_files(redis)

@@ -15,18 +15,18 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from infercache.app.parts import Parts
-from infercache.cache.model import Model
 from infercache.cache.outcome import Answer
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
+from infercache.models.state import Model
+from infercache.protocol.call import Call
+from infercache.protocol.request import Request
+from infercache.protocol.status import Code, Metadata, Reply, RpcError
 from infercache.services.health import HEALTH_SERVICE
 from infercache.services.routes import Routes, Stream, StreamHandler, UnaryHandler
 from infercache.telemetry.trace_export import TraceExport
+from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.replica import Replica
-from infercache.wire.call import Call
-from infercache.wire.methods import MODEL_INFER
-from infercache.wire.request import Request
-from infercache.wire.status import Code, Metadata, Reply, RpcError
-from infercache_backends.tiered import LOCAL, Found
+from infercache_backends.tiers.stack import LOCAL, Found
 
 _W3C = TraceContextTextMapPropagator()
 _CONTEXT_HEADERS = (b"traceparent", b"tracestate")

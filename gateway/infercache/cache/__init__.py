@@ -1,1 +1,1 @@
-"""Exact caching: the path of one request, and the rules that it follows."""
+"""The path of an inference through the cache. Read plan, path and fill, in that order."""

@@ -6,19 +6,19 @@ from collections.abc import Callable
 from infercache.cache.fill import Filler
 from infercache.cache.freshness import is_fresh
 from infercache.cache.lookup import Lookup
-from infercache.cache.model import Model
 from infercache.cache.outcome import NOT_CACHED, Answer, labelled, outcome
 from infercache.cache.query import Query
+from infercache.models.state import Model
+from infercache.protocol.call import Call
+from infercache.protocol.compare import same_answer
+from infercache.protocol.key import derive_key
+from infercache.protocol.request import Envelope, Request
+from infercache.protocol.response import inspect_reply
+from infercache.protocol.status import Code, Reply, RpcError
 from infercache.telemetry.logs import log
 from infercache.telemetry.outcomes import Reason, Status
+from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.replica import Replica
-from infercache.wire.call import Call
-from infercache.wire.compare import same_answer
-from infercache.wire.key import derive_key
-from infercache.wire.methods import MODEL_INFER
-from infercache.wire.request import Envelope, Request
-from infercache.wire.response import inspect_reply
-from infercache.wire.status import Code, Reply, RpcError
 
 
 def affinity_of(call: Call, envelope: Envelope) -> bytes | None:

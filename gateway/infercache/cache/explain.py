@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from infercache.cache.freshness import is_fresh
-from infercache.cache.model import Model, Scope
-from infercache.cache.report import explain_reason
+from infercache.models.report import explain_reason
+from infercache.models.state import Model, Scope
+from infercache.protocol.head import Head
+from infercache.protocol.key import derive_key, describe_parts
+from infercache.protocol.request import Request, RequestReader
+from infercache.protocol.rows import Batch, UnsplittableError
 from infercache.telemetry.outcomes import Reason, Status
-from infercache.wire.head import Head
-from infercache.wire.key import derive_key, describe_parts
-from infercache.wire.request import Request, RequestReader
-from infercache.wire.rows import Batch, UnsplittableError
 from infercache_backends.entry import Entry
-from infercache_backends.tiered import LOCAL, Tiers
+from infercache_backends.tiers.stack import LOCAL, Tiers
 
 _NO_ENTRY = (
     "no answer is stored under this key: it was never asked, or it has expired, been evicted or "

@@ -8,12 +8,12 @@ from infercache.cache.flight import Flight, Flights
 from infercache.cache.freshness import is_refusal, new_entry
 from infercache.cache.outcome import Answer, labelled, outcome, relabelled
 from infercache.cache.query import Query, Source
+from infercache.protocol.response import inspect_reply, with_id
+from infercache.protocol.status import Code, Reply, RpcError
 from infercache.telemetry.outcomes import Reason, Status
-from infercache.wire.methods import MODEL_INFER
-from infercache.wire.response import inspect_reply, with_id
-from infercache.wire.status import Code, Reply, RpcError
+from infercache.transport.methods import MODEL_INFER
 from infercache_backends.store import Admission
-from infercache_backends.tiered import Tiers
+from infercache_backends.tiers.stack import Tiers
 
 _STATUS_DETAILS = b"grpc-status-details-bin"
 

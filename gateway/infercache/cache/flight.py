@@ -6,7 +6,7 @@ from collections.abc import Coroutine, Sequence
 from typing import Any, Generic, TypeVar
 
 from infercache.config.settings import Limits
-from infercache.wire.status import Reply, over_limit
+from infercache.protocol.status import Reply, over_limit
 
 T = TypeVar("T")
 

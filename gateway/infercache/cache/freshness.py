@@ -1,11 +1,11 @@
 """How long an answer may be served: pure functions of the entry, the rule and the time."""
 
-from infercache.cache.model import Model
 from infercache.cache.query import Query
 from infercache.config.settings import Rule
-from infercache.wire.cache_control import CacheControl
-from infercache.wire.compare import same_answer
-from infercache.wire.status import Reply
+from infercache.models.state import Model
+from infercache.protocol.cache_control import CacheControl
+from infercache.protocol.compare import same_answer
+from infercache.protocol.status import Reply
 from infercache_backends.entry import Entry
 
 _MAX_JITTER = 0.05

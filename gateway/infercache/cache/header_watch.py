@@ -3,10 +3,10 @@
 from collections import Counter
 
 from infercache.cache.query import Query
+from infercache.protocol.digest import HASHES
+from infercache.protocol.head import Head
+from infercache.protocol.key import derive_key
 from infercache.telemetry.logs import log
-from infercache.wire.digest import HASHES
-from infercache.wire.head import Head
-from infercache.wire.key import derive_key
 
 _REMEMBERED = 1024
 _MISSES_TO_WARN = 50
@@ -48,5 +48,5 @@ class HeaderWatch:
                 "one header keeps calls from hitting",
                 model=query.model.name,
                 header=header.decode("latin-1"),
-                mend="if it is no identity and the model ignores it, add it to ignore_metadata",
+                hint="if it is no identity and the model ignores it, add it to ignore_metadata",
             )

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from infercache.cache.fill import Filler
 from infercache.cache.freshness import is_fresh
 from infercache.cache.query import Query
-from infercache.cache.verify import Verifier
+from infercache.coherence.verification import Verifier
 from infercache_backends.entry import Entry
-from infercache_backends.tiered import LOCAL, Found, Tiers
+from infercache_backends.tiers.stack import LOCAL, Found, Tiers
 
 
 class Lookup:

@@ -4,9 +4,9 @@ from collections.abc import Awaitable
 from dataclasses import dataclass
 from functools import lru_cache
 
+from infercache.protocol.response import with_id
+from infercache.protocol.status import Code, Metadata, Reply, failure
 from infercache.telemetry.outcomes import Reason, Status, label_of
-from infercache.wire.response import with_id
-from infercache.wire.status import Code, Metadata, Reply, failure
 from infercache_backends.entry import Entry
 
 NOT_CACHED = failure(Code.NOT_FOUND, "the answer is not cached, and the call is only-if-cached")

@@ -10,17 +10,17 @@ from infercache.cache.fill import Filler
 from infercache.cache.freshness import is_fresh, is_outage
 from infercache.cache.header_watch import HeaderWatch
 from infercache.cache.lookup import Lookup
-from infercache.cache.model import Model
 from infercache.cache.outcome import NOT_CACHED, Answer, from_entry, labelled, outcome
 from infercache.cache.query import Query, Source
 from infercache.cache.refresh_ahead import RefreshAhead
-from infercache.cache.verify import Verifier
+from infercache.coherence.verification import Verifier
+from infercache.models.state import Model
+from infercache.protocol.call import Call
+from infercache.protocol.key import derive_key
+from infercache.protocol.request import Request
 from infercache.telemetry.outcomes import Reason, Status
-from infercache.wire.call import Call
-from infercache.wire.key import derive_key
-from infercache.wire.request import Request
 from infercache_backends.entry import Entry
-from infercache_backends.tiered import LOCAL, Found, Tiers
+from infercache_backends.tiers.stack import LOCAL, Found, Tiers
 
 Pending = Coroutine[Any, Any, Answer]
 

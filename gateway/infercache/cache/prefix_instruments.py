@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from infercache.cache.models import Models
+from infercache.models.table import Models
 from infercache.telemetry.metrics import Metrics, Reading
 from infercache.upstream.prefixes.steering import Steering
 

@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from infercache.cache.model import Model, Scope
 from infercache.cache.outcome import Answer
+from infercache.models.state import Model, Scope
+from infercache.protocol.call import Call
+from infercache.protocol.request import Request
 from infercache.telemetry.outcomes import Reason
-from infercache.wire.call import Call
-from infercache.wire.request import Request
 
 
 @dataclass(slots=True)

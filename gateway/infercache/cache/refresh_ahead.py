@@ -2,7 +2,7 @@
 
 from infercache.cache.freshness import is_near_expiry
 from infercache_backends.entry import Entry
-from infercache_backends.memory import MemoryStore
+from infercache_backends.memory.store import MemoryStore
 
 _POPULAR_USES = 3
 _RETRY_SECONDS = 5.0

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from infercache.cache.persistence import Persistence
-from infercache.cache.pins import Pins
+from infercache.capacity.pinning import Pins
+from infercache.coherence.persistence import Persistence
 from infercache.telemetry.metrics import Metrics, Reading
-from infercache_backends.breaker import Breaker
-from infercache_backends.slow_tier import SlowTier
 from infercache_backends.store import Occupancy
-from infercache_backends.tiered import Tiers
+from infercache_backends.tiers.breaker import Breaker
+from infercache_backends.tiers.slow import SlowTier
+from infercache_backends.tiers.stack import Tiers
 
 
 def publish_tier_metrics(

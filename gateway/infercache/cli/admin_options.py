@@ -13,12 +13,12 @@ from pydantic import SecretStr
 from infercache.cli.fleet import Fleet
 from infercache.cli.options import checked_address, default_of
 from infercache.config.environment import our_variables
-from infercache.config.errors import ConfigError
-from infercache.config.request_file import read_request
 from infercache.config.secrets import fits_a_header, read_secret, secret_from
 from infercache.config.settings import HEADER_NAME, UpstreamTls
-from infercache.config.tls import client_context
 from infercache.config.units import parse_duration
+from infercache.errors import ConfigError
+from infercache.files.request_file import read_request
+from infercache.transport.tls import client_context
 from infercache_protos import admin
 
 Command = Callable[..., None]

@@ -8,10 +8,10 @@ import uvloop
 
 from infercache.cli.options import gateway_options, settings_from
 from infercache.cli.tables import print_table
-from infercache.config.errors import ConfigError
 from infercache.config.rules import hidden_rules
 from infercache.config.settings import Settings
 from infercache.config.units import join_address, split_address
+from infercache.errors import ConfigError
 from infercache.telemetry.logs import configure_logging
 
 if TYPE_CHECKING:

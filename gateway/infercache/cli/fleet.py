@@ -20,7 +20,7 @@ M = TypeVar("M", bound=Message)
 
 _MOST_AT_ONCE = 32
 _LONGEST_PROBLEM = 1000
-_TOKEN_MEND = "give the gateway's token with --token-file or INFERCACHE_ADMIN_TOKEN"
+_TOKEN_HINT = "give the gateway's token with --token-file or INFERCACHE_ADMIN_TOKEN"
 
 
 @dataclass(frozen=True)
@@ -148,15 +148,15 @@ class Fleet:
     def _describe(self, code: str, details: str) -> str:
         match code:
             case "UNAUTHENTICATED":
-                return f"the token is {'wrong' if self.token else 'missing'}; {_TOKEN_MEND}"
+                return f"the token is {'wrong' if self.token else 'missing'}; {_TOKEN_HINT}"
             case "UNIMPLEMENTED":
                 return "it has no such admin call; is this the gateway's admin_listen port?"
             case "DEADLINE_EXCEEDED":
                 return f"no answer in {self.timeout:g}s; check the address, or raise --timeout"
             case "UNAVAILABLE":
                 cause = details.rpartition("last error: ")[2]
-                mend = "check --admin, and that the --tls flags match the gateway's `tls`"
-                return f"cannot connect ({cause}); {mend}"
+                hint = "check --admin, and that the --tls flags match the gateway's `tls`"
+                return f"cannot connect ({cause}); {hint}"
         return details
 
 

@@ -15,7 +15,7 @@ from infercache.cli.resize import resize
 from infercache.cli.serve import serve
 from infercache.cli.stats import stats
 from infercache.cli.warm import warm
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
 
 
 class _Refusal(click.ClickException):

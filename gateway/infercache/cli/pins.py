@@ -13,8 +13,8 @@ from infercache.cli.admin_options import (
 )
 from infercache.cli.fleet import Fleet
 from infercache.cli.tables import print_table
-from infercache.config.request_file import read_request
 from infercache.config.units import format_size
+from infercache.files.request_file import read_request
 from infercache_protos import admin
 
 

@@ -8,8 +8,8 @@ from infercache.cli.admin_options import utf8_text, with_fleet
 from infercache.cli.fleet import Fleet
 from infercache.cli.pins import unpinned
 from infercache.cli.tables import print_table
-from infercache.config.errors import ConfigError
 from infercache.config.prefixes import Prompt, read_prefix
+from infercache.errors import ConfigError
 from infercache_protos import admin
 
 _with_text = click.option("--text", help="The prefix itself.")

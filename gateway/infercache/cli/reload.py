@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from infercache.config import yaml_text
-from infercache.config.errors import ConfigError
 from infercache.config.loader import config_file, load_settings
 from infercache.config.rules import hidden_rules
 from infercache.config.settings import Settings
 from infercache.config.watch import FileWatch
+from infercache.errors import ConfigError
 from infercache.telemetry.logs import log
 
 _POLL_SECONDS = 1.0
@@ -50,7 +50,7 @@ class Reloader:
         self._asked.clear()
         if self._watch is None:
             if asked:
-                log.warning("nothing to reload", mend="start with --config and a regular file")
+                log.warning("nothing to reload", hint="start with --config and a regular file")
             return
         try:
             if settings := await asyncio.to_thread(self._load, self._watch, asked):
@@ -66,4 +66,4 @@ class Reloader:
 
 def _warn_of_hidden_rules(settings: Settings) -> None:
     for why in hidden_rules(settings):
-        log.warning("rule hidden", why=why, mend="move it up, or remove it")
+        log.warning("rule hidden", why=why, hint="move it up, or remove it")

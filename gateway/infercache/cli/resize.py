@@ -4,8 +4,8 @@ import click
 
 from infercache.cli.admin_options import with_fleet
 from infercache.cli.fleet import Fleet
-from infercache.config.errors import ConfigError
 from infercache.config.units import format_size, parse_size
+from infercache.errors import ConfigError
 from infercache_protos import admin
 
 

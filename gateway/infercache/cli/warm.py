@@ -13,9 +13,9 @@ from rich.progress import Progress
 
 from infercache.cli.admin_options import with_headers, with_patient_fleet
 from infercache.cli.fleet import Fleet, Link
-from infercache.config.errors import ConfigError
-from infercache.config.json_text import opened, shown_name
-from infercache.config.request_stream import Record, read_requests
+from infercache.errors import ConfigError
+from infercache.files.json_text import opened, shown_name
+from infercache.files.request_stream import Record, read_requests
 from infercache.telemetry.outcomes import Reason, Status
 from infercache_protos import admin
 

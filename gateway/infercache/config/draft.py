@@ -7,9 +7,9 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from infercache.config import schema
-from infercache.config.errors import ConfigError, suggest
-from infercache.config.key_path import KeyPath, dotted
 from infercache.config.settings import Settings
+from infercache.errors import ConfigError, suggest
+from infercache.files.key_path import KeyPath, dotted
 
 _NO_UPSTREAM = (
     "no upstream is set; give --upstream HOST:PORT, INFERCACHE_UPSTREAM, "
@@ -81,13 +81,13 @@ class Draft:
         siblings = schema.keys_at(path[:-1])
         homes = [dotted(at).replace("[0]", "[]") for at in schema.walk(["NAME"]) if at[-1] == key]
         if rest and key in siblings:
-            mend = "follow the key with a colon and a space"
+            hint = "follow the key with a colon and a space"
         elif homes:
-            mend = f"check its indentation, as it belongs at {' or '.join(homes)}"
+            hint = f"check its indentation, as it belongs at {' or '.join(homes)}"
         else:
-            mend = suggest(key, siblings)
+            hint = suggest(key, siblings)
         return ConfigError(
-            f"{self._origin(path)}{dotted((*path[:-1], key))}: unknown setting; {mend}"
+            f"{self._origin(path)}{dotted((*path[:-1], key))}: unknown setting; {hint}"
         )
 
     def _error(self, path: KeyPath, problem: str) -> ConfigError:

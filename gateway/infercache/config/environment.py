@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 from infercache.config import schema, yaml_text
 from infercache.config.draft import Draft
-from infercache.config.errors import ConfigError, nearest
-from infercache.config.key_path import KeyPath
 from infercache.config.settings import DEFAULT_UPSTREAM
+from infercache.errors import ConfigError, nearest
+from infercache.files.key_path import KeyPath
 
 PREFIX = "INFERCACHE_"
 
@@ -56,8 +56,8 @@ def apply(draft: Draft, given: Mapping[str, str], shorthands: Collection[str]) -
     for name in sorted(given.keys() - set(names)):
         # The prefix is left out, or every name would look close.
         near = nearest(name.removeprefix(PREFIX), (other.removeprefix(PREFIX) for other in names))
-        mend = f"did you mean {PREFIX}{near}?" if near else "unset it"
-        raise ConfigError(f"{name}: unknown variable; {mend}")
+        hint = f"did you mean {PREFIX}{near}?" if near else "unset it"
+        raise ConfigError(f"{name}: unknown variable; {hint}")
     for name, path in known.items():
         if name in given:
             draft.put(path, read_value(given[name], path, name), name)

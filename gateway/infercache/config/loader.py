@@ -8,9 +8,9 @@ from pydantic import ValidationError
 
 from infercache.config import environment, yaml_text
 from infercache.config.draft import Draft, describe
-from infercache.config.errors import ConfigError
 from infercache.config.rules import rules_with
 from infercache.config.settings import DEFAULT_UPSTREAM, Settings
+from infercache.errors import ConfigError
 
 SHORTHANDS: dict[str, Callable[[str], Any]] = {
     "config": str,

@@ -9,12 +9,12 @@ from typing import Annotated, Literal, Self
 import xxhash
 from pydantic import Field, PlainValidator, model_validator
 
-from infercache.config.errors import ConfigError
-from infercache.config.json_text import JsonText
-from infercache.config.request_file import read_request
 from infercache.config.secrets import read_text
 from infercache.config.section import Section
 from infercache.config.units import parse_path
+from infercache.errors import ConfigError
+from infercache.files.json_text import JsonText
+from infercache.files.request_file import read_request
 
 TOKEN_BYTES = 4
 """What a token id takes, and about what a token of text does."""

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from infercache.config.key_path import KeyPath
 from infercache.config.settings import Settings
+from infercache.files.key_path import KeyPath
 
 
 def keys_at(path: KeyPath) -> list[str]:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 
-from infercache.config.errors import ConfigError
-from infercache.config.plain_text import decode
+from infercache.errors import ConfigError
+from infercache.files.plain_text import decode
 
 if TYPE_CHECKING:
     from infercache.config.settings import UpstreamSettings

@@ -16,7 +16,6 @@ from pydantic import (
 )
 
 from infercache.config.caches import MIB, CacheSettings, TierName
-from infercache.config.errors import suggest
 from infercache.config.prefixes import Prefixes
 from infercache.config.reuse import Normalize, Similar, Tolerance
 from infercache.config.section import Section
@@ -31,6 +30,7 @@ from infercache.config.units import (
     reaches,
     split_address,
 )
+from infercache.errors import suggest
 
 DEFAULT_UPSTREAM = "default"
 HEADER_NAME = re.compile(r"[0-9A-Za-z_.-]+")

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from infercache.config import yaml_text
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
 
 
 class FileWatch:

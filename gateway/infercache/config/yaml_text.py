@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 
 from infercache.config import schema
-from infercache.config.errors import ConfigError
-from infercache.config.key_path import KeyPath, dotted
-from infercache.config.plain_text import decode
+from infercache.errors import ConfigError
+from infercache.files.key_path import KeyPath, dotted
+from infercache.files.plain_text import decode
 
 _LARGEST_FILE = 4 << 20
 _MOST_VALUES = 200_000
@@ -136,17 +136,17 @@ class _Reader:
         number = mark.line if mark else 0
         line = "".join(text.splitlines()[number : number + 1])
         if "\t" in line:
-            mend = "replace its tab with spaces"
+            hint = "replace its tab with spaces"
         elif line.startswith("```"):
-            mend = "remove the Markdown fence"
+            hint = "remove the Markdown fence"
         elif "\xa0" in text:
             number = text.count("\n", 0, text.index("\xa0"))
-            mend = "replace its no-break space with a plain one"
+            hint = "replace its no-break space with a plain one"
         elif "quoted scalar" in (error.context or ""):
-            mend = "close the quote, and use single quotes around a backslash"
+            hint = "close the quote, and use single quotes around a backslash"
         else:
-            mend = _QUOTE_HINT
-        return ConfigError(f"{self._source}:{number + 1}: is not valid YAML; {mend}")
+            hint = _QUOTE_HINT
+        return ConfigError(f"{self._source}:{number + 1}: is not valid YAML; {hint}")
 
     def _place(self, node: yaml.Node) -> str:
         return f"{self._source}:{node.start_mark.line + 1}"

@@ -7,7 +7,7 @@ from infercache.app import Gateway
 from infercache.config.loader import load_settings
 from infercache.config.units import join_address, split_address
 from infercache.demo.server import MODEL, ModelServer
-from infercache.listeners.sockets import CannotListenError
+from infercache.frontends.sockets import CannotListenError
 
 _ADMIN_LISTEN = "127.0.0.1:8103"
 _RULES = f"[{{match: {MODEL}, verify_every: never}}]"

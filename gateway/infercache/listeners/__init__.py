@@ -1,1 +1,1 @@
-"""Sockets to calls. Nothing here knows about caching."""
+"""The released import path of the gRPC listener."""

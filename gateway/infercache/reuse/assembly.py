@@ -4,16 +4,16 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from infercache.cache.freshness import is_fresh
-from infercache.cache.model import Model, Scope
 from infercache.cache.outcome import Answer, labelled, outcome, with_distance
 from infercache.cache.query import Query
+from infercache.models.state import Model, Scope
+from infercache.protocol.call import Call
+from infercache.protocol.request import Request
+from infercache.protocol.rows import Batch
+from infercache.protocol.status import Reply
 from infercache.telemetry.outcomes import Reason, Status
-from infercache.wire.call import Call
-from infercache.wire.request import Request
-from infercache.wire.rows import Batch
-from infercache.wire.status import Reply
 from infercache_backends.entry import Entry
-from infercache_backends.tiered import LOCAL
+from infercache_backends.tiers.stack import LOCAL
 
 _VIA = ("rows",)
 

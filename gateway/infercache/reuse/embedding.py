@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from infercache.cache.model import Model
-from infercache.cache.models import Models
 from infercache.cache.outcome import Answer, settled
 from infercache.cache.path import Pending
 from infercache.cache.query import Query
 from infercache.config.reuse import Similar
-from infercache.wire.call import Call
-from infercache.wire.compare import outputs_by_name
-from infercache.wire.digest import length_prefixed
-from infercache.wire.request import Request, RequestReader
-from infercache.wire.response import inspect_reply
-from infercache.wire.tensors import DATATYPES, element_count, raw_if_lossless, to_array
+from infercache.models.state import Model
+from infercache.models.table import Models
+from infercache.protocol.call import Call
+from infercache.protocol.compare import outputs_by_name
+from infercache.protocol.digest import length_prefixed
+from infercache.protocol.request import Request, RequestReader
+from infercache.protocol.response import inspect_reply
+from infercache.protocol.tensors import DATATYPES, element_count, raw_if_lossless, to_array
 from infercache_protos import inference
 
 Vector = NDArray[np.float32]

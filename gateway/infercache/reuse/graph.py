@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from infercache.telemetry.outcomes import Reason
-from infercache.wire.request import Request
-from infercache.wire.scan import REPLY_RAW_TAG, REQUEST_RAW_TAG, delimited, scan
-from infercache.wire.tensors import (
+from infercache.protocol.request import Request
+from infercache.protocol.scan import REPLY_RAW_TAG, REQUEST_RAW_TAG, delimited, scan
+from infercache.protocol.tensors import (
     DATATYPES,
     datatype_of,
     element_count,
     raw_holds,
     raw_if_lossless,
 )
+from infercache.telemetry.outcomes import Reason
 from infercache_protos import inference
 
 Step = inference.ModelEnsembling.Step

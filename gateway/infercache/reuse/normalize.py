@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from infercache.config.reuse import Normalize
-from infercache.wire.request import Request
-from infercache.wire.tensors import DATATYPES, element_offsets, pack_elements
+from infercache.protocol.request import Request
+from infercache.protocol.tensors import DATATYPES, element_offsets, pack_elements
 from infercache_protos import inference
 
 _FLOATS = ("FP16", "FP32", "FP64")

@@ -3,21 +3,21 @@
 from collections.abc import Callable
 
 from infercache.cache.fill import Filler
-from infercache.cache.model import Model
-from infercache.cache.models import Models
 from infercache.cache.outcome import Answer, relabelled
 from infercache.cache.path import Cache, Pending
-from infercache.cache.verify import Verifier
+from infercache.coherence.verification import Verifier
+from infercache.models.state import Model
+from infercache.models.table import Models
+from infercache.protocol.call import Call
+from infercache.protocol.key import derive_key
+from infercache.protocol.request import Request, RequestReader
 from infercache.reuse.embedding import Embedding
 from infercache.reuse.normalize import normalized
 from infercache.reuse.rows import Rows
 from infercache.reuse.similar import Similarity
 from infercache.reuse.steps import Steps
 from infercache.telemetry.outcomes import Reason
-from infercache.wire.call import Call
-from infercache.wire.key import derive_key
-from infercache.wire.request import Request, RequestReader
-from infercache_backends.tiered import Tiers
+from infercache_backends.tiers.stack import Tiers
 
 
 class Reuse:

@@ -2,14 +2,14 @@
 
 import asyncio
 
-from infercache.cache.model import Model, Scope
 from infercache.cache.query import Query
+from infercache.models.state import Model, Scope
+from infercache.protocol.compare import same_answer
+from infercache.protocol.request import Request, RequestReader
+from infercache.protocol.response import inspect_reply
+from infercache.protocol.rows import Batch, UnsplittableError, split_reply
 from infercache.telemetry.outcomes import Reason
-from infercache.wire.compare import same_answer
-from infercache.wire.methods import MODEL_INFER
-from infercache.wire.request import Request, RequestReader
-from infercache.wire.response import inspect_reply
-from infercache.wire.rows import Batch, UnsplittableError, split_reply
+from infercache.transport.methods import MODEL_INFER
 
 _ROWS_ASKED_ALONE = 4
 _TIMEOUT_SECONDS = 60.0

@@ -9,22 +9,22 @@ from infercache.cache.bypass import forward
 from infercache.cache.fill import Fill, Filler
 from infercache.cache.flight import Flight
 from infercache.cache.freshness import is_fresh, is_outage, is_refusal
-from infercache.cache.model import Model, Scope
 from infercache.cache.outcome import NOT_CACHED, Answer, labelled, outcome
 from infercache.cache.path import Cache, Pending
 from infercache.cache.query import Query
-from infercache.cache.verify import Verifier
+from infercache.coherence.verification import Verifier
+from infercache.models.state import Model, Scope
+from infercache.protocol.call import Call
+from infercache.protocol.request import Request, RequestReader
+from infercache.protocol.response import with_id
+from infercache.protocol.rows import Batch, UnsplittableError, join_replies, split_reply
+from infercache.protocol.status import Reply
 from infercache.reuse.assembly import Assembly
 from infercache.reuse.row_check import RowCheck
 from infercache.reuse.similar import Probe, Similarity
 from infercache.telemetry.outcomes import Reason, Status
-from infercache.wire.call import Call
-from infercache.wire.request import Request, RequestReader
-from infercache.wire.response import with_id
-from infercache.wire.rows import Batch, UnsplittableError, join_replies, split_reply
-from infercache.wire.status import Reply
 from infercache_backends.entry import Entry
-from infercache_backends.tiered import LOCAL, Tiers
+from infercache_backends.tiers.stack import LOCAL, Tiers
 
 
 class Rows:

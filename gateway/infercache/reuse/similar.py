@@ -8,26 +8,26 @@ from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakKeyDictionary
 
 from infercache.cache.freshness import is_fresh, is_outage
-from infercache.cache.model import Model
 from infercache.cache.outcome import Answer, from_entry, with_distance
 from infercache.cache.query import Query
-from infercache.cache.verify import Verifier
+from infercache.coherence.verification import Verifier
 from infercache.config.reuse import Similar, Tolerance
+from infercache.models.state import Model
+from infercache.protocol.compare import same_answer, same_argmax
+from infercache.protocol.key import derive_key
+from infercache.protocol.request import Request, RequestReader
+from infercache.protocol.response import inspect_reply
 from infercache.reuse.embedding import Embedding, Vector
 from infercache.reuse.threshold import Threshold
 from infercache.reuse.witnesses import Witnesses
 from infercache.telemetry.outcomes import Reason, Status
-from infercache.wire.compare import same_answer, same_argmax
-from infercache.wire.key import derive_key
-from infercache.wire.request import Request, RequestReader
-from infercache.wire.response import inspect_reply
 from infercache_backends.entry import Entry
-from infercache_backends.memory import MemoryStore
-from infercache_backends.tiered import LOCAL
+from infercache_backends.memory.store import MemoryStore
+from infercache_backends.tiers.stack import LOCAL
 from infercache_protos import inference
 
 if TYPE_CHECKING:
-    from infercache_backends.vectors import Vectors
+    from infercache_backends.vectors.partitions import Vectors
 
 _EXACTLY = Tolerance(rtol=0, atol=0)
 _EMBED_SECONDS, _SEARCH_SECONDS = 5.0, 1.0
@@ -162,7 +162,7 @@ class Similarity:
 
     def _index(self) -> "Vectors":
         if self._vectors is None:
-            from infercache_backends.vectors import Vectors  # usearch is an extra
+            from infercache_backends.vectors.partitions import Vectors  # usearch is an extra
 
             self._vectors = Vectors()
             self._local.on_detach = self._detach

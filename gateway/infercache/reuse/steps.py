@@ -5,8 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from infercache.cache.bypass import forward
-from infercache.cache.model import Model
-from infercache.cache.models import Models
 from infercache.cache.outcome import (
     NOT_CACHED,
     Answer,
@@ -19,12 +17,14 @@ from infercache.cache.outcome import (
 )
 from infercache.cache.path import Pending
 from infercache.cache.query import Query
+from infercache.models.state import Model
+from infercache.models.table import Models
+from infercache.protocol.call import Call
+from infercache.protocol.request import Request, RequestReader
+from infercache.protocol.response import inspect_reply, with_id
+from infercache.protocol.status import Reply
 from infercache.reuse.graph import Graph, NotReproducibleError, Step
 from infercache.telemetry.outcomes import Reason, Status
-from infercache.wire.call import Call
-from infercache.wire.request import Request, RequestReader
-from infercache.wire.response import inspect_reply, with_id
-from infercache.wire.status import Reply
 
 AnswerStep = Callable[[Call, Request, Model], Answer | Pending]
 

@@ -3,10 +3,10 @@
 import math
 from weakref import WeakKeyDictionary
 
-from infercache.cache.model import Model
 from infercache.cache.query import Query
-from infercache.cache.verify import Verifier
-from infercache.wire.request import RequestReader
+from infercache.coherence.verification import Verifier
+from infercache.models.state import Model
+from infercache.protocol.request import RequestReader
 from infercache_backends.entry import Entry
 
 _BYTES_PER_NEIGHBOUR = 512

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 from infercache.cache.explain import explain
-from infercache.cache.invalidation import Invalidation
-from infercache.cache.models import Models
+from infercache.coherence.invalidation import Invalidation
+from infercache.models.table import Models
+from infercache.protocol.head import HeadReader
+from infercache.protocol.request import RequestReader
+from infercache.protocol.status import Code, RpcError, failure
 from infercache.reuse.normalize import normalized
 from infercache.services.admin_calls import AdminRoutes, headers_of, no_such_model
-from infercache.services.stats import StatsReader
+from infercache.services.overview import StatsReader
 from infercache.telemetry.outcomes import Cause
-from infercache.wire.head import HeadReader
-from infercache.wire.request import RequestReader
-from infercache.wire.status import Code, RpcError, failure
-from infercache_backends.tiered import Tiers
+from infercache_backends.tiers.stack import Tiers
 from infercache_protos import admin
 
 

@@ -8,14 +8,14 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from infercache.config.errors import ConfigError, suggest
 from infercache.config.secrets import fits_a_header, secret_from
 from infercache.config.settings import Settings
 from infercache.config.units import split_address
+from infercache.errors import ConfigError, suggest
+from infercache.protocol.call import Call
+from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
 from infercache.services.routes import Routes, parse
-from infercache.wire.call import Call
-from infercache.wire.metadata import header_as_sent
-from infercache.wire.status import Code, Metadata, Reply, RpcError, failure
+from infercache.transport.metadata import header_as_sent
 from infercache_protos import admin
 
 ADMIN_SERVICE = "infercache.admin.v1.Admin"
@@ -68,5 +68,5 @@ def headers_of(call: admin.ClientCall) -> Metadata:
 
 def no_such_model(name: str, known: Collection[str]) -> RpcError:
     name = name[:200]
-    mend = suggest(name, known) if known else "the gateway knows of none yet"
-    return RpcError(failure(Code.NOT_FOUND, f"no model is named {name!r}; {mend}"[:1000]))
+    hint = suggest(name, known) if known else "the gateway knows of none yet"
+    return RpcError(failure(Code.NOT_FOUND, f"no model is named {name!r}; {hint}"[:1000]))

@@ -5,17 +5,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from infercache.cache.outcome import Answer, settled
-from infercache.cache.pin import Pin
-from infercache.cache.pins import Held
-from infercache.cache.saved_pins import SavedPins
-from infercache.cache.sizing import Sizing
+from infercache.capacity.pin_store import SavedPins
+from infercache.capacity.pinned_request import Pin
+from infercache.capacity.pinning import Held
+from infercache.capacity.sizing import Sizing
+from infercache.protocol.call import Call
+from infercache.protocol.head import HeadReader
+from infercache.protocol.status import Code, Metadata, RpcError, failure
 from infercache.services.admin_calls import AdminRoutes, headers_of
 from infercache.services.inference import Inference
 from infercache.telemetry.outcomes import Status
-from infercache.wire.call import Call
-from infercache.wire.head import HeadReader
-from infercache.wire.status import Code, Metadata, RpcError, failure
-from infercache_backends.memory import MemoryStore
+from infercache_backends.memory.store import MemoryStore
 from infercache_protos import admin
 
 

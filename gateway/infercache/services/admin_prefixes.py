@@ -1,13 +1,13 @@
 """The admin RPCs for prompt prefixes. A prefix is shown by its id and length, never its text."""
 
-from infercache.cache.models import Models
 from infercache.config.prefixes import Prompt
+from infercache.models.table import Models
+from infercache.protocol.status import Code, RpcError, failure
+from infercache.protocol.tensors import datatype_of
 from infercache.services.admin_calls import AdminRoutes, no_such_model
 from infercache.upstream.prefixes.keep_warm import KeepWarm
 from infercache.upstream.prefixes.kept import Prefix
 from infercache.upstream.prefixes.steering import Steering
-from infercache.wire.status import Code, RpcError, failure
-from infercache.wire.tensors import datatype_of
 from infercache_protos import admin
 
 

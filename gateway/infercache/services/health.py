@@ -2,10 +2,10 @@
 
 import asyncio
 
+from infercache.protocol.call import Call
+from infercache.protocol.status import Code, Reply, failure
 from infercache.services.routes import Routes, Stream, parse
-from infercache.wire.call import Call
-from infercache.wire.methods import INFERENCE_SERVICE
-from infercache.wire.status import Code, Reply, failure
+from infercache.transport.methods import INFERENCE_SERVICE
 from infercache_protos import health
 
 HEALTH_SERVICE = "grpc.health.v1.Health"

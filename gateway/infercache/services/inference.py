@@ -2,18 +2,18 @@
 
 from time import monotonic
 
-from infercache.cache.model import Model
-from infercache.cache.models import Models
 from infercache.cache.outcome import Answer, settled
 from infercache.cache.path import Cache, Pending
+from infercache.models.state import Model
+from infercache.models.table import Models
+from infercache.protocol.call import Call
+from infercache.protocol.request import Request, RequestReader
+from infercache.protocol.response import with_parameters
 from infercache.reuse.pipeline import Reuse
 from infercache.services.routes import Routes
 from infercache.telemetry.counters import OTHER_MODELS, Counters
 from infercache.telemetry.outcomes import Reason, Status, label_of
-from infercache.wire.call import Call
-from infercache.wire.methods import MODEL_INFER
-from infercache.wire.request import Request, RequestReader
-from infercache.wire.response import with_parameters
+from infercache.transport.methods import MODEL_INFER
 
 _ABANDONED_MISS = label_of(Status.MISS, Reason.ABANDONED)
 _ABANDONED_BYPASS = label_of(Status.BYPASS, Reason.ABANDONED)

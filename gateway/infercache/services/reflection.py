@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from google.protobuf.descriptor import FileDescriptor
 
+from infercache.protocol.call import Call
+from infercache.protocol.status import Code, Reply
 from infercache.services.routes import Routes, Stream, parse
-from infercache.wire.call import Call
-from infercache.wire.status import Code, Reply
 from infercache_protos import reflection
 from infercache_protos.pool import POOL
 

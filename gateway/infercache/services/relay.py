@@ -7,15 +7,15 @@ from collections.abc import AsyncIterator
 from google.protobuf.message import DecodeError
 
 from infercache.cache.bypass import affinity_of
-from infercache.cache.models import Models
+from infercache.models.table import Models
+from infercache.protocol.call import Call
+from infercache.protocol.request import RequestReader
+from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.services.routes import Routes, Stream
+from infercache.transport.methods import MODEL_STREAM_INFER, inference_method
 from infercache.upstream.calls import UpstreamStream
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Replicas
-from infercache.wire.call import Call
-from infercache.wire.methods import MODEL_STREAM_INFER, inference_method
-from infercache.wire.request import RequestReader
-from infercache.wire.status import Code, Reply, RpcError, failure
 from infercache_protos import inference
 
 _ABOUT_THE_SERVER = ("ServerLive", "ServerReady", "ServerMetadata", "RepositoryIndex")

@@ -5,14 +5,14 @@ import contextlib
 
 from google.protobuf.message import DecodeError
 
-from infercache.cache.invalidation import Invalidation
-from infercache.cache.models import Models
+from infercache.coherence.invalidation import Invalidation
+from infercache.models.table import Models
+from infercache.protocol.call import Call
+from infercache.protocol.status import Code, Reply
 from infercache.services.routes import Routes
 from infercache.telemetry.background import Background
+from infercache.transport.methods import INFERENCE_SERVICE
 from infercache.upstream.catalog import Catalog
-from infercache.wire.call import Call
-from infercache.wire.methods import INFERENCE_SERVICE
-from infercache.wire.status import Code, Reply
 from infercache_protos import inference
 
 _SERVICES = (INFERENCE_SERVICE, "inference.model_repository.ModelRepositoryService")

@@ -6,8 +6,8 @@ from typing import Any, Protocol, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
-from infercache.wire.call import Call
-from infercache.wire.status import Code, Metadata, Reply, RpcError, failure
+from infercache.protocol.call import Call
+from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
 
 M = TypeVar("M", bound=Message)
 

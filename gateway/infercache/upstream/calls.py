@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from infercache.http2.endpoint import Endpoint
-from infercache.http2.grpc_headers import reply_from
-from infercache.http2.inbox import Inbox, charge_for_replies
-from infercache.wire.framing import Deframer
-from infercache.wire.metadata import end_to_end
-from infercache.wire.status import Code, Metadata, Reply, RpcError, failure
+from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
+from infercache.transport.endpoint import Endpoint
+from infercache.transport.framing import Deframer
+from infercache.transport.grpc_headers import reply_from
+from infercache.transport.inbox import Inbox, charge_for_replies
+from infercache.transport.metadata import end_to_end
 
 
 @dataclass(slots=True)

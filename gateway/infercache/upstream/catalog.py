@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Collection
 
+from infercache.protocol.status import Metadata
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
 from infercache.upstream.facts import ModelFacts, derive_facts
@@ -11,7 +12,6 @@ from infercache.upstream.reloads import ReloadWatch
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Replicas
 from infercache.upstream.survey import Surveyor, UnreachableError
-from infercache.wire.status import Metadata
 
 _LOOKUP_BURST = 32
 _LOOKUPS_PER_SECOND = 4.0

@@ -7,11 +7,11 @@ import ngh2
 from ngh2 import ErrorCode, Setting
 
 from infercache.config.settings import Limits
-from infercache.http2.endpoint import MAX_STALLED_STREAMS, Endpoint
-from infercache.http2.grpc_headers import reply_from
-from infercache.http2.header_repair import BadHeadersError, HeaderRepair
+from infercache.protocol.status import Code, Metadata, Reply, failure
+from infercache.transport.endpoint import MAX_STALLED_STREAMS, Endpoint
+from infercache.transport.grpc_headers import reply_from
+from infercache.transport.header_repair import BadHeadersError, HeaderRepair
 from infercache.upstream.calls import UpstreamCall, UpstreamStream, lost
-from infercache.wire.status import Code, Metadata, Reply, failure
 
 C = TypeVar("C", bound=UpstreamCall)
 

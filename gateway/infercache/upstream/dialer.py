@@ -6,10 +6,10 @@ import ssl
 from functools import partial
 
 from infercache.config.settings import Limits, UpstreamSettings
-from infercache.config.tls import Renewed, client_context
 from infercache.config.units import split_address
+from infercache.protocol.status import Metadata
+from infercache.transport.tls import Renewed, client_context
 from infercache.upstream.connection import UpstreamConnection
-from infercache.wire.status import Metadata
 
 _CONNECT_SECONDS = 5.0
 # A host that vanishes sends no reset, and would leave calls with no deadline waiting for ever.
@@ -43,9 +43,9 @@ class Dialer:
             ) from None
         except (ssl.SSLError, ConnectionResetError) as error:
             problem = getattr(error, "reason", None) or "the server hung up"
-            raise ConnectionError(f"{problem}; {self._mend()}") from None
+            raise ConnectionError(f"{problem}; {self._hint()}") from None
 
-    def _mend(self) -> str:
+    def _hint(self) -> str:
         if self._context is None:
             return f"if it uses TLS, set {self._setting}"
         return (
@@ -67,7 +67,7 @@ class Dialer:
             try:
                 _detect_dead_peer(transport.get_extra_info("socket"))
                 if problem := await connection.greeted:
-                    raise ConnectionError(f"{problem} ({self._mend()})")
+                    raise ConnectionError(f"{problem} ({self._hint()})")
             except BaseException:
                 transport.abort()
                 raise

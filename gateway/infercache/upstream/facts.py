@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import xxhash
 
+from infercache.protocol.digest import length_prefixed
 from infercache.telemetry.outcomes import Reason
-from infercache.wire.digest import length_prefixed
 from infercache_protos import inference
 
 

@@ -4,10 +4,10 @@ import asyncio
 import time
 from collections.abc import Collection, Mapping
 
+from infercache.protocol.status import Code
 from infercache.telemetry.logs import log
 from infercache.upstream.resets import Reading, ResetDetector
 from infercache.upstream.survey import RefusedError, Surveyor, UnreachableError
-from infercache.wire.status import Code
 from infercache_protos import inference
 
 _DISTRUST_SECONDS = 3600.0
@@ -38,7 +38,7 @@ class ReloadWatch:
             log.warning(
                 "statistics flap, so reloads are left to verification for an hour",
                 upstream=self._upstream,
-                mend="give the replicas' own addresses, or a headless Service, not a balancer's",
+                hint="give the replicas' own addresses, or a headless Service, not a balancer's",
             )
         return set().union(*found)
 
@@ -79,5 +79,5 @@ class ReloadWatch:
             "statistics refused, so reloads may go unnoticed until verification",
             upstream=self._upstream,
             problem=str(refusal),
-            mend="if they are restricted, set the header under the upstream's `metadata`",
+            hint="if they are restricted, set the header under the upstream's `metadata`",
         )

@@ -6,11 +6,11 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Collection
 
-from infercache.http2.grpc_headers import request_headers
+from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
+from infercache.transport.grpc_headers import request_headers
 from infercache.upstream.calls import Lost, UnaryCall, UpstreamStream, lost
 from infercache.upstream.connection import UpstreamConnection
 from infercache.upstream.dialer import Dialer
-from infercache.wire.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
 
 _REDIAL_SECONDS = 0.02
 """Calls in this time after a failed dial share its failure."""

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import xxhash
 
 from infercache.config.units import join_address, split_address
+from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
 from infercache.telemetry.logs import log
 from infercache.upstream.calls import Lost
 from infercache.upstream.dialer import Dialer
 from infercache.upstream.replica import Replica
-from infercache.wire.status import Code, Metadata, Reply, RpcError, failure
 
 Resolver = Callable[[str], Awaitable[list[str]]]
 """From a host's name to its IP addresses. Raises OSError if it has none."""

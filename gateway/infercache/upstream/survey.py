@@ -9,11 +9,11 @@ from typing import TypeVar
 import xxhash
 from google.protobuf.message import DecodeError, Message
 
+from infercache.protocol.status import Code, Metadata, Reply
+from infercache.transport.methods import inference_method
 from infercache.upstream.calls import Lost
 from infercache.upstream.facts import Served, describe_config
 from infercache.upstream.replica import Replica
-from infercache.wire.methods import inference_method
-from infercache.wire.status import Code, Metadata, Reply
 from infercache_protos import inference
 
 M = TypeVar("M", bound=Message)

@@ -11,7 +11,7 @@ import jinja2
 
 from infercache.config.units import format_size
 from infercache.services.health import Health
-from infercache.services.stats import StatsReader
+from infercache.services.overview import StatsReader
 from infercache.services.status import chart, words
 from infercache.services.status.history import SAMPLE_SECONDS, History, Tally
 from infercache.telemetry.counters import OTHER_MODELS

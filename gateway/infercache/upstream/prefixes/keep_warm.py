@@ -8,16 +8,16 @@ from collections.abc import Callable
 
 from google.protobuf.message import DecodeError
 
+from infercache.protocol.status import RpcError
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
 from infercache.telemetry.outcomes import Reason
+from infercache.transport.methods import MODEL_INFER, MODEL_STREAM_INFER
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.prefixes.kept import Prefix
 from infercache.upstream.prefixes.messages import refresh_request
 from infercache.upstream.prefixes.steering import Steering
 from infercache.upstream.replica import Replica
-from infercache.wire.methods import MODEL_INFER, MODEL_STREAM_INFER
-from infercache.wire.status import RpcError
 from infercache_protos import inference
 
 _TIMEOUT_SECONDS = 120.0
@@ -83,7 +83,7 @@ class KeepWarm:
                 model=steering.facts.name,
                 prefix=prefix.prompt.id,
                 problem=problem,
-                mend="if the model needs more inputs, give a request as prefixes.template",
+                hint="if the model needs more inputs, give a request as prefixes.template",
             )
         else:
             prefix.refreshes += 1

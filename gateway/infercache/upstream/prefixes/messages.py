@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from infercache.config.prefixes import Prefixes, Prompt
+from infercache.protocol.request import Request
+from infercache.protocol.tensors import DATATYPES, datatype_of, pack_elements
 from infercache.upstream.prefixes.prompt import TOKEN_DATATYPES
-from infercache.wire.request import Request
-from infercache.wire.tensors import DATATYPES, datatype_of, pack_elements
 from infercache_protos import inference
 
 _RETENTION = "retention_token_range_"

@@ -3,8 +3,8 @@
 import numpy as np
 
 from infercache.config.prefixes import Prompt
-from infercache.wire.request import Request
-from infercache.wire.tensors import DATATYPES, element_count, raw_from_typed, to_array
+from infercache.protocol.request import Request
+from infercache.protocol.tensors import DATATYPES, element_count, raw_from_typed, to_array
 
 TOKEN_DATATYPES = ("INT32", "INT64", "UINT32", "UINT64")
 

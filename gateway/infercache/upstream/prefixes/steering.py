@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from infercache.config.prefixes import Prefixes
+from infercache.protocol.request import Request
 from infercache.upstream.facts import ModelFacts
 from infercache.upstream.prefixes.kept import KeptPrefixes, Prefix
 from infercache.upstream.prefixes.messages import with_retention
@@ -13,7 +14,6 @@ from infercache.upstream.prefixes.router import PrefixRouter, marks_of
 from infercache.upstream.prefixes.warmth import Warmth
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Placement, Replicas
-from infercache.wire.request import Request
 
 
 class Steering:

@@ -1,0 +1,194 @@
+"""The disk tier: a folder with a file of entries and a file of records, each on its own thread.
+
+They are two files so that pins and generations outlive a corrupt file of entries, and two threads
+so that no lookup waits while a record is synced.
+"""
+
+import asyncio
+import contextlib
+import fcntl
+import math
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from infercache_backends.disk.entries import EntryFile
+from infercache_backends.disk.sqlite_file import PAGE_SIZE, CorruptError, FullError, SqliteFile
+from infercache_backends.entry import Entry
+from infercache_backends.store import Occupancy, StoreError
+
+T = TypeVar("T")
+
+_RECORDS_VERSION = 1
+_RECORDS_SCHEMA = """
+CREATE TABLE records (tbl TEXT, name TEXT, value BLOB NOT NULL, PRIMARY KEY (tbl, name))
+"""
+_READ_SECONDS = 1.0
+_WRITE_SECONDS = 30.0
+_LARGEST_BLOB = 900 << 20
+_MIN_SPARE = 128 << 10
+_RECORD_OVERHEAD = 256
+
+
+class InUseError(StoreError):
+    """Another process has the folder."""
+
+
+class DiskStore:
+    name = "disk"
+
+    def __init__(
+        self, folder: Path, size: int, max_entry_share: float, report: Callable[[str], None]
+    ) -> None:
+        """`report` is told of each file that was found corrupt."""
+        self._size = size
+        self._spare = max(_MIN_SPARE, size // 50)  # once for the journal, once for the records
+        self.max_entry_size = min(_LARGEST_BLOB, int(size * max_entry_share))
+        self.occupancy = Occupancy()
+        self._folder = folder
+        self._report = report
+        self._entries = EntryFile(folder / "entries.sqlite", self._spare)
+        self._records = SqliteFile(
+            folder / "records.sqlite",
+            _RECORDS_VERSION,
+            _RECORDS_SCHEMA,
+            # Under NORMAL the emptied journal is not synced, so a power loss can undo a purge.
+            "PRAGMA synchronous=FULL",
+        )
+        self._entry_thread = ThreadPoolExecutor(1, "disk-entries")
+        self._record_thread = ThreadPoolExecutor(1, "disk-records")
+        self._changing = asyncio.Lock()  # or the room made for one change is taken back by another
+        self._lock: int | None = None
+        self._closed = False
+
+    @property
+    def damaged(self) -> int:
+        return self._entries.damaged
+
+    async def open(self) -> None:
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = os.open(self._folder / "lock", os.O_CREAT | os.O_RDWR, 0o600)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InUseError(
+                f"another gateway is using {self._folder}; give each its own"
+            ) from None
+        except OSError as error:
+            raise StoreError(f"cannot use the folder {self._folder}: {error.strerror}") from None
+        files = (self._folder, self._entries.file.path, self._records.path)
+        for path in files:  # SQLite would open them read-only without a word
+            if path.exists() and not os.access(path, os.W_OK):
+                raise StoreError(f"cannot write to {path}; give this user access to it")
+        with contextlib.suppress(CorruptError, FullError):  # these only cost hits
+            await self._on_records(lambda: self._select("", None), None)
+            await self._on_records(self._shrink_records, None)
+        with contextlib.suppress(CorruptError, FullError):
+            await self._on_entries(self._share_budget, None)
+        await self.tidy({}, 0.0)
+
+    async def close(self) -> None:
+        with contextlib.suppress(StoreError):
+            await self._on_records(self._records.close)
+            await self._on_entries(self._entries.file.close)
+        self._closed = True
+        for thread in (self._entry_thread, self._record_thread):
+            thread.shutdown(wait=False, cancel_futures=True)
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    async def get_many(self, keys: Sequence[bytes], now: float) -> list[Entry | None]:
+        return await self._on_entries(lambda: self._entries.get_many(keys, now), _READ_SECONDS)
+
+    async def put_many(self, entries: Sequence[Entry], now: float) -> None:
+        await self._on_entries(lambda: self._entries.put_many(entries, now))
+
+    async def tidy(self, generations: Mapping[str, bytes], now: float) -> None:
+        with contextlib.suppress(CorruptError, FullError):
+            await self._on_entries(lambda: self._entries.tidy(generations, now))
+            self.occupancy = await self._on_entries(self._entries.occupancy)
+
+    async def read(self, table: str, names: Sequence[str] | None = None) -> dict[str, bytes]:
+        return await self._on_records(lambda: self._select(table, names))
+
+    async def write(self, table: str, values: Mapping[str, bytes]) -> None:
+        await self._insert("REPLACE", table, values)
+
+    async def create(self, table: str, values: Mapping[str, bytes]) -> dict[str, bytes]:
+        await self._insert("IGNORE", table, values)
+        return await self.read(table, list(values))
+
+    async def erase(self, table: str, names: Collection[str]) -> None:
+        rows = [(table, name) for name in names]
+        async with self._changing:
+            await self._change("DELETE FROM records WHERE tbl = ? AND name = ?", rows)
+            with contextlib.suppress(StoreError):  # they are erased all the same
+                await self._on_records(self._shrink_records)
+                await self._on_entries(self._share_budget)
+
+    async def incarnation(self, table: str) -> bytes:
+        return b""
+
+    async def _insert(self, on_conflict: str, table: str, values: Mapping[str, bytes]) -> None:
+        rows = [(table, *row) for row in values.items()]
+        async with self._changing:
+            with contextlib.suppress(CorruptError, FullError):  # the write may succeed all the same
+                needed = await self._on_records(lambda: self._room_needed(table, values))
+                await self._on_entries(lambda: self._share_budget(needed))
+            await self._change(f"INSERT OR {on_conflict} INTO records VALUES (?, ?, ?)", rows)
+
+    def _room_needed(self, table: str, values: Mapping[str, bytes]) -> int:
+        """Pins can be large. They take their room from the entries, up to half of the budget."""
+        incoming = sum(len(name) + len(value) + _RECORD_OVERHEAD for name, value in values.items())
+        needed = self._records.bytes_in_use() + 2 * incoming  # once more in the journal
+        if needed > self._size // 2 and values.keys() - self._select(table, None).keys():
+            raise StoreError(
+                f"records would take {needed} bytes, over half of the size of {self._folder}"
+            )
+        return needed
+
+    def _share_budget(self, records_need: int = 0) -> None:
+        spare = self._spare
+        records = math.ceil(max(records_need, self._records.size(), 1) / spare) * spare
+        self._entries.resize(max(spare, self._size - spare - records))
+
+    def _shrink_records(self) -> None:
+        self._records.shrink(0, self._spare // (8 * PAGE_SIZE))
+
+    def _select(self, table: str, names: Sequence[str] | None) -> dict[str, bytes]:
+        with self._records.transaction() as database:
+            rows = dict(database.execute("SELECT name, value FROM records WHERE tbl = ?", (table,)))
+        return rows if names is None else {name: rows[name] for name in names if name in rows}
+
+    async def _change(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        def change() -> None:
+            with self._records.transaction() as database:
+                database.executemany(statement, rows)
+
+        try:
+            await self._on_records(change)
+        except FullError:
+            # A purge that is not on record would be undone by a restart, so the entries make way.
+            await self._on_entries(self._entries.file.discard)
+            await self._on_records(change)
+
+    async def _on_entries(self, work: Callable[[], T], seconds: float | None = _WRITE_SECONDS) -> T:
+        return await self._run(self._entry_thread, work, seconds)
+
+    async def _on_records(self, work: Callable[[], T], seconds: float | None = _WRITE_SECONDS) -> T:
+        return await self._run(self._record_thread, work, seconds)
+
+    async def _run(self, thread: Executor, work: Callable[[], T], seconds: float | None) -> T:
+        if self._closed:
+            raise StoreError(f"{self._folder} is closed")
+        try:
+            async with asyncio.timeout(seconds):
+                return await asyncio.get_running_loop().run_in_executor(thread, work)
+        except TimeoutError:
+            raise StoreError(f"{self._folder} did not answer in {seconds:g} s") from None
+        except CorruptError as error:
+            self._report(str(error))
+            raise

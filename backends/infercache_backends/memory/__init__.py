@@ -1,0 +1,1 @@
+"""The local tier, in this process's memory."""

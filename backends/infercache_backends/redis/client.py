@@ -1,0 +1,150 @@
+"""Makes a redis-py client for a standalone server, a Sentinel set or a Cluster."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from redis.asyncio import BlockingConnectionPool, Connection, Redis, RedisCluster, SSLConnection
+from redis.asyncio.cluster import ClusterNode
+from redis.asyncio.retry import Retry
+from redis.asyncio.sentinel import MasterNotFoundError, Sentinel, SentinelManagedSSLConnection
+from redis.backoff import NoBackoff
+from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import RedisError
+
+from infercache_backends.redis.errors import describe
+from infercache_backends.tasks import cancel_all
+
+_READ_SIZE = 256 << 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class RedisTls:
+    cert: str | None = None
+    key: str | None = None
+    cacert: str | None = None
+    cacert_dir: str | None = None
+    sni: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RedisOptions:
+    nodes: Sequence[tuple[str, int]]
+    """The server; or the sentinels; or some of the cluster's nodes."""
+    cluster: bool = False
+    sentinel_master: str | None = None
+    sentinel_password: str | None = field(default=None, repr=False)
+    user: str | None = None
+    password: str | None = field(default=None, repr=False)
+    db: int = 0
+    tls: RedisTls | None = None
+    prefix: str = "infercache:"
+    pool_size: int = 8
+    connect_timeout: float = 1.0
+    socket_timeout: float = 0.5
+    wait_timeout: float = 0.5
+
+
+@dataclass(frozen=True)
+class Clients:
+    data: Any
+    sentinels: Sequence[Redis] = ()
+
+    async def close(self) -> None:
+        for client in (self.data, *self.sentinels):
+            await client.aclose()
+
+
+class _Sentinels(Sentinel):
+    """Asks all at once. One after another, a lost first sentinel would use up every deadline."""
+
+    async def discover_master(self, service_name: str) -> tuple[str, int]:
+        sentinels: Sequence[Any] = self.sentinels
+        asking = [asyncio.create_task(sentinel.sentinel_masters()) for sentinel in sentinels]
+        problems = set()
+        try:
+            for answer in asyncio.as_completed(asking):
+                try:
+                    state = (await answer).get(service_name)
+                except RedisError as error:
+                    problems.add(describe(error))
+                    continue
+                if state and self.check_master_state(state, service_name):
+                    return state["ip"], state["port"]
+                problems.add(f"{service_name!r} is {'down' if state else 'not a master it knows'}")
+        finally:
+            await cancel_all(asking)
+            await asyncio.gather(*asking, return_exceptions=True)
+        raise MasterNotFoundError(f"asking Sentinel: {', '.join(sorted(problems))}")
+
+
+def connect(options: RedisOptions) -> Clients:
+    """Connections are opened when they are first needed."""
+    common: dict[str, Any] = {
+        "socket_connect_timeout": options.connect_timeout,
+        "socket_timeout": options.socket_timeout,
+        "socket_read_size": _READ_SIZE,
+        # Once, for a pooled connection that the server has closed since. A timeout is not retried.
+        "retry": Retry(NoBackoff(), 1, (RedisConnectionError,)),
+        "protocol": 2,
+        **_tls_arguments(options.tls),
+    }
+    login: dict[str, Any] = {"username": options.user, "password": options.password}
+    tls = options.tls
+    if options.cluster:
+        nodes = [ClusterNode(host, port) for host, port in options.nodes]
+        cluster = RedisCluster(
+            startup_nodes=nodes,
+            dynamic_startup_nodes=False,
+            require_full_coverage=False,
+            max_connections=2 * options.pool_size,
+            ssl=bool(tls),
+            **common | login,
+        )
+        if tls:
+            connection_class = _with_sni(SSLConnection, tls)
+            cluster.connection_kwargs["connection_class"] = connection_class
+            for node in cluster.nodes_manager.startup_nodes.values():
+                node.connection_class = connection_class
+        return Clients(cluster)
+    if options.sentinel_master:
+        watching = common | {"password": options.sentinel_password, "ssl": bool(tls)}
+        sentinel: Any = _Sentinels(options.nodes, sentinel_kwargs=watching)
+        if tls:
+            for client in sentinel.sentinels:
+                client.connection_pool.connection_class = _with_sni(SSLConnection, tls)
+            common["connection_class"] = _with_sni(SentinelManagedSSLConnection, tls)
+        master = sentinel.master_for(options.sentinel_master, db=options.db, **common | login)
+        return Clients(master, sentinel.sentinels)
+    (host, port), *_ = options.nodes
+    pool = BlockingConnectionPool(
+        max_connections=options.pool_size,
+        timeout=options.wait_timeout,
+        connection_class=_with_sni(SSLConnection, tls) if tls else Connection,
+        host=host,
+        port=port,
+        db=options.db,
+        **common | login,
+    )
+    return Clients(Redis.from_pool(pool))
+
+
+def _tls_arguments(tls: RedisTls | None) -> dict[str, Any]:
+    if tls is None:
+        return {}
+    files = {"ssl_certfile": tls.cert, "ssl_keyfile": tls.key, "ssl_ca_certs": tls.cacert}
+    return {name: path for name, path in files.items() if path}
+
+
+def _with_sni(base: type[Any], tls: RedisTls) -> type[Any]:
+    """redis-py has no setting for the server's name, nor in a Cluster for a folder of CAs."""
+
+    class Named(base):  # type: ignore[misc]
+        def __init__(self, **arguments: Any) -> None:
+            super().__init__(**arguments | {"ssl_ca_path": tls.cacert_dir})
+
+        def _connection_arguments(self) -> Mapping[str, Any]:
+            return {**super()._connection_arguments(), "server_hostname": tls.sni or self.host}
+
+    return Named

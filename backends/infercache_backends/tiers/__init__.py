@@ -1,0 +1,1 @@
+"""Stacks stores into tiers, and shields calls from the slow ones."""

@@ -1,0 +1,149 @@
+"""Keeps a slow store from slowing or failing a call: batched reads, queued writes, breakers."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Coroutine, Mapping
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from infercache_backends.entry import Entry
+from infercache_backends.memory.store import weight_of
+from infercache_backends.store import Admission, Store, StoreError
+from infercache_backends.tasks import cancel_all
+from infercache_backends.tiers.breaker import Breaker
+
+_READ_BATCH = 256
+_MAX_READS_WAITING = 16384
+_WRITE_BATCH_ENTRIES = 256
+_WRITE_BATCH_BYTES = 4 << 20
+_PROBE_KEY = b"probe"
+
+Report = Callable[[str, str, str], None]
+"""Told the tier, "reads" or "writes", and the problem; or "" once they work again."""
+
+
+class SlowTier:
+    """Reads and writes break separately: a full store can still be read."""
+
+    def __init__(
+        self, store: Store, queue_size: int, clock: Callable[[], float], report: Report
+    ) -> None:
+        self.store = store
+        self.name = store.name
+        self.reads = Breaker(partial(report, store.name, "reads"))
+        self.writes = Breaker(partial(report, store.name, "writes"))
+        self.lookups = self.hits = self.dropped_writes = self.queued_bytes = 0
+        self._queue_size = queue_size
+        self._clock = clock
+        self._queue: dict[bytes, Entry] = {}
+        self._writer: asyncio.Task[None] | None = None
+        self._wanted: dict[bytes, list[asyncio.Future[Entry | None]]] = {}
+        self._reads_waiting = 0
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    async def get(self, key: bytes) -> Entry | None:
+        """The lookups of one turn of the loop go together. Cancelling one disturbs no other."""
+        self.lookups += 1
+        entry = self._queue.get(key)
+        if entry is None and not self.reads.is_open and self._reads_waiting < _MAX_READS_WAITING:
+            loop = asyncio.get_running_loop()
+            if not self._wanted:
+                loop.call_soon(self._send_reads)
+            found: asyncio.Future[Entry | None] = loop.create_future()
+            self._wanted.setdefault(key, []).append(found)
+            self._reads_waiting += 1
+            entry = await found
+        elif entry is not None and entry.keep_until <= self._clock():
+            entry = None
+        self.hits += entry is not None
+        return entry
+
+    def put(self, entry: Entry) -> Admission:
+        """Queues it. An entry larger than the whole queue goes when the queue is empty."""
+        if len(entry.body) > self.store.max_entry_size:
+            return Admission.TOO_LARGE
+        self._unqueue(entry.key)
+        crowded = self._queue and self.queued_bytes + weight_of(entry) > self._queue_size
+        if crowded or (self.writes.is_open and not self.writes.retry_is_due()):
+            self.dropped_writes += 1
+            return Admission.FULL
+        self._queue[entry.key] = entry
+        self.queued_bytes += weight_of(entry)
+        self._writer = self._writer or self._spawn(self._write_queue())
+        return Admission.STORED
+
+    async def tidy(self, generations: Callable[[], Mapping[str, bytes]]) -> None:
+        """It is also how an open breaker is tried, so that no call waits on a dead store."""
+        if self.reads.retry_is_due():
+            await self._read({_PROBE_KEY: []})
+        if not self.reads.is_open:
+            with contextlib.suppress(StoreError):  # reads and writes report what is wrong
+                await self.store.tidy(generations(), self._clock())
+
+    async def flush(self) -> None:
+        while self._writer is not None:
+            await asyncio.shield(self._writer)
+
+    async def close(self) -> None:
+        await cancel_all(self._tasks)
+        await self.store.close()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _send_reads(self) -> None:
+        wanted, self._wanted = iter(self._wanted.items()), {}
+        while batch := dict(islice(wanted, _READ_BATCH)):
+            self._spawn(self._read(batch))
+
+    async def _read(self, batch: Mapping[bytes, list[asyncio.Future[Entry | None]]]) -> None:
+        entries: list[Entry | None] = [None] * len(batch)
+        try:
+            entries = await self.store.get_many(list(batch), self._clock())
+            self.reads.succeeded()
+        except StoreError as error:
+            self.reads.failed(str(error))
+        finally:
+            for waiters, entry in zip(batch.values(), entries, strict=True):
+                self._reads_waiting -= len(waiters)
+                for waiter in waiters:
+                    if not waiter.done():
+                        waiter.set_result(entry)
+
+    async def _write_queue(self) -> None:
+        try:
+            while self._queue:
+                await self._write(self._next_batch())
+                if self.writes.is_open:
+                    self.dropped_writes += len(self._queue)
+                    self._queue, self.queued_bytes = {}, 0
+        finally:
+            self._writer = None
+
+    def _next_batch(self) -> list[Entry]:
+        batch, size = [], 0
+        for entry in islice(self._queue.values(), _WRITE_BATCH_ENTRIES):
+            batch.append(entry)
+            if (size := size + len(entry.body)) >= _WRITE_BATCH_BYTES:
+                break
+        return batch
+
+    async def _write(self, batch: list[Entry]) -> None:
+        """Entries stay queued until they are written, so that lookups find them meanwhile."""
+        try:
+            await self.store.put_many(batch, self._clock())
+            self.writes.succeeded()
+        except StoreError as error:
+            self.dropped_writes += len(batch)
+            self.writes.failed(str(error))
+        for entry in batch:
+            if self._queue.get(entry.key) is entry:
+                self._unqueue(entry.key)
+
+    def _unqueue(self, key: bytes) -> None:
+        if (entry := self._queue.pop(key, None)) is not None:
+            self.queued_bytes -= weight_of(entry)

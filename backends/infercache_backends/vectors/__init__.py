@@ -1,0 +1,1 @@
+"""The index that finds a vector's nearest neighbour."""

@@ -1,0 +1,87 @@
+"""Keeps the pins made through the admin service in a store, so that they survive a restart."""
+
+import asyncio
+from os.path import realpath
+from pathlib import Path
+
+from infercache.capacity.pinned_request import Pin
+from infercache.capacity.pinning import Held, Pins
+from infercache.protocol.status import Code, RpcError, failure
+from infercache.telemetry.logs import log
+from infercache_backends.store import Records, StoreError
+
+TABLE = "pins"
+
+
+class SavedPins:
+    def __init__(self, pins: Pins, records: Records | None, secrets_dir: Path | None) -> None:
+        self.pins = pins
+        self._records = records
+        self._secrets_dir = secrets_dir
+        self._changing = asyncio.Lock()  # or an erasure could overtake the write that it undoes
+
+    async def load(self) -> None:
+        """Raises StoreError."""
+        if self._records is None:
+            return
+        for name, record in (await self._records.read(TABLE)).items():
+            if (pin := Pin.decode(record)) and pin.id == name and not self._stray_file(pin):
+                held = self.pins.hold(pin)
+                held.from_admin, held.saved_in = True, self._records.name
+            else:
+                log.warning(
+                    "saved pin ignored", pin=name[:32], why="damaged, or names a stray file"
+                )
+
+    async def pin(self, pin: Pin) -> tuple[Held, str]:
+        """Also says where the pin is kept, and if only in memory, why."""
+        if stray := self._stray_file(pin):
+            problem = f"{stray} is not in the gateway's pin_secrets_dir; set that, and put it there"
+            raise RpcError(failure(Code.PERMISSION_DENIED, problem))
+        held = await self.pins.add(pin)
+        if self._records is None:
+            return held, "kept in memory only: there is no disk or Redis tier to save it in"
+        if header := pin.credential:
+            return held, (
+                f"kept in memory only: {header} looks like a credential, which is never stored; "
+                "name a secret file for it to have the pin survive a restart"
+            )
+        try:
+            async with self._changing:
+                self.pins.check_still_held(held)
+                await self._records.write(TABLE, {pin.id: pin.encode()})
+        except StoreError as error:
+            return held, f"kept in memory only: {self._records.name} failed ({error})"
+        held.saved_in = self._records.name
+        return held, f"saved in {held.saved_in}, so it survives a restart"
+
+    async def unpin(self, pin_id: str) -> bool:
+        """False if there was no such pin. It is erased anyway: another gateway may have it."""
+        held = self.pins.held.get(pin_id)
+        if held and held.from_config:
+            problem = "this pin is in the configuration file; remove it there"
+            raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
+        if self._records is not None:
+            try:
+                async with self._changing:
+                    await self._records.erase(TABLE, [pin_id])
+            except StoreError as error:
+                problem = (
+                    f"still pinned: it could not be erased from {self._records.name} ({error})"
+                )
+                raise RpcError(failure(Code.ABORTED, problem)) from None
+        self.pins.remove(pin_id)
+        return held is not None
+
+    def _stray_file(self, pin: Pin) -> Path | None:
+        """Or whoever can pin could have any of the gateway's files sent upstream."""
+        folder = self._secrets_dir
+        for _, path in pin.metadata_files:
+            if (
+                folder is None
+                or "\0" in str(path)
+                # Not Path.resolve, which raises on a loop of links.
+                or not Path(realpath(path)).is_relative_to(realpath(folder))
+            ):
+                return path
+        return None

@@ -1,0 +1,1 @@
+"""Keeps stored answers true as models change: generations, invalidation and verification."""

@@ -1,0 +1,1 @@
+"""Reads the files that people write: text, JSON and requests."""

@@ -1,0 +1,1 @@
+"""Turns sockets into calls, and outcomes into replies."""

@@ -1,0 +1,1 @@
+"""The gRPC front end, on either of two listeners."""

@@ -1,0 +1,1 @@
+"""The listener built on grpcio's server."""

@@ -1,0 +1,179 @@
+"""One call on grpcio's server: its messages, and the bytes that it is charged for."""
+
+import asyncio
+from collections.abc import Awaitable
+from dataclasses import dataclass
+
+import grpc
+
+from infercache.config.settings import Limits
+from infercache.frontends.budget import ByteBudget
+from infercache.frontends.grpc.grpcio.metadata import to_grpcio
+from infercache.frontends.grpc.refusals import (
+    NO_WHOLE_MESSAGE,
+    SECOND_MESSAGE,
+    too_slow,
+    undelivered,
+)
+from infercache.protocol.call import Call
+from infercache.protocol.status import Code, Metadata, Reply, RpcError, over_limit
+from infercache.services.routes import UnaryHandler
+from infercache.transport.inbox import charge_for_replies
+
+_STATUS_CODES = {Code[status.name]: status for status in grpc.StatusCode}
+
+
+@dataclass(slots=True)
+class Usage:
+    """What one connection's calls hold."""
+
+    calls: int = 0
+    held: int = 0
+
+
+class Exchange:
+    def __init__(
+        self,
+        context: "grpc.aio.ServicerContext[bytes, bytes]",
+        limits: Limits,
+        budget: ByteBudget,
+        usage: Usage,
+    ) -> None:
+        self._context = context
+        self._limits = limits
+        self._budget = budget
+        self._usage = usage
+        self._request_size = self._unread_replies = self._unwritten = 0
+        self._task = asyncio.current_task()
+        self.overrun: Reply | None = None
+        """Why the call was cancelled, if it was for a limit."""
+        charge_for_replies.set(self._charge_for_replies)
+        self._responded = self._closed = self._unary = False
+        self._writing: asyncio.Task[bool] | None = None
+
+    async def answer(self, call: Call, handler: UnaryHandler) -> Reply:
+        self._unary = True
+        try:
+            async with asyncio.timeout(self._limits.transfer_time):
+                if (message := await self.receive()) is None:
+                    return NO_WHOLE_MESSAGE
+                if await self._read() is not None:
+                    return SECOND_MESSAGE
+        except TimeoutError:
+            return too_slow(self._limits)
+        reply = handler(call, message)
+        if not isinstance(reply, Reply):
+            reply = await reply
+        del message
+        self._hold_request(0)
+        if not reply.code:
+            await self.send_initial(reply.initial)
+            try:
+                await self.send(reply.body)
+            except RpcError as error:
+                return undelivered(reply, error.reply)
+        return reply
+
+    async def receive(self) -> bytes | None:
+        self._hold_request(0)
+        if (message := await self._read()) is None:
+            # grpcio reports a cancelled call as a clean end, and cancels this task just after.
+            # One more trip through its queue lets that land before a relay passes the end on.
+            await self._read()
+            await asyncio.sleep(0)
+            return None
+        if len(message) > self._limits.message_size:
+            what = f"a message of {len(message)} bytes is over {self._limits.message_size}"
+            raise RpcError(over_limit("message_size", what))
+        self._hold_request(len(message))
+        return message
+
+    async def send_initial(self, metadata: Metadata) -> None:
+        if metadata and not self._responded:
+            await self._write(self._context.send_initial_metadata(to_grpcio(metadata)))
+
+    async def send(self, message: bytes) -> None:
+        self._budget.check(self._usage.held, len(message))
+        self._hold_reply(len(message))
+        await self._write(self._context.write(message))
+        self._hold_reply(0)
+
+    async def finish(self, reply: Reply) -> None:
+        if self._writing is not None and not self._writing.done():
+            self._stop_reading()
+            await asyncio.wait([self._writing])
+        await self.send_initial(reply.initial)
+        self._context.set_code(_STATUS_CODES[reply.code])
+        self._context.set_details(reply.message)
+        self._context.set_trailing_metadata(to_grpcio(reply.trailers))
+
+    def close(self) -> None:
+        self._stop_reading()
+        self._hold_reply(0)
+        if self._writing is not None:
+            self._writing.cancel()
+        # Each task's context leads back here, and a cycle would wait for the collector.
+        self._task = self._writing = None
+
+    def _stop_reading(self) -> None:
+        """Writes off what was received, from the client or from an upstream."""
+        self._hold_request(0)
+        self._charge_for_replies(-self._unread_replies)
+        self._closed = True
+
+    async def _write(self, write: Awaitable[None]) -> None:
+        """A stream's write outlives an overrun, and stays charged until `finish` has seen it out.
+
+        Were it cancelled, grpcio would keep its message all the same, and could send no status.
+        """
+        self._responded = True
+        writing = _arrives(write)
+        if not self._unary:
+            self._writing = asyncio.create_task(writing)
+        if not await (writing if self._writing is None else asyncio.shield(self._writing)):
+            raise asyncio.CancelledError
+
+    def _charge_for_replies(self, size: int) -> None:
+        """Ends the call itself: the handler may be stuck sending to a client that does not read."""
+        if self._closed:
+            return
+        self._unread_replies += size
+        self._charge(size)
+        if size > 0 and self.overrun is None and self._task is not None:
+            try:
+                self._budget.check(self._usage.held)
+            except RpcError as error:
+                self.overrun = error.reply
+                self._task.cancel()
+
+    async def _read(self) -> bytes | None:
+        try:
+            message = await self._context.read()
+        except grpc.aio.BaseError:
+            raise asyncio.CancelledError from None
+        if self._closed:
+            raise asyncio.CancelledError
+        return message if isinstance(message, bytes) else None
+
+    def _hold_request(self, size: int) -> None:
+        if size:
+            self._budget.check(self._usage.held, size)
+        self._charge(size - self._request_size)
+        self._request_size = size
+
+    def _hold_reply(self, size: int) -> None:
+        self._charge(size - self._unwritten)
+        self._unwritten = size
+
+    def _charge(self, size: int) -> None:
+        self._usage.held += size
+        self._budget.used += size
+
+
+async def _arrives(write: Awaitable[None]) -> bool:
+    """False if the client has gone."""
+    try:
+        await write
+    except grpc.aio.BaseError:
+        return False
+    return True

@@ -1,0 +1,172 @@
+"""Runs grpcio's server, admits its calls within the limits, and drains it."""
+
+import asyncio
+import socket
+import time
+from functools import partial
+
+import grpc
+
+from infercache.config.settings import Limits, ListenerTls
+from infercache.errors import ConfigError
+from infercache.frontends.budget import ByteBudget
+from infercache.frontends.grpc.grpcio.credentials import server_credentials
+from infercache.frontends.grpc.grpcio.exchange import Exchange, Usage
+from infercache.frontends.grpc.grpcio.metadata import host_of, request_headers
+from infercache.frontends.grpc.guard import reply_to_exception
+from infercache.frontends.grpc.listener import SPARE_CONNECTIONS
+from infercache.frontends.grpc.refusals import refusal_of_new_call
+from infercache.frontends.sockets import address_of
+from infercache.protocol.call import Call
+from infercache.protocol.head import HeadReader
+from infercache.protocol.status import Reply, RpcError, over_limit
+from infercache.services.routes import Routes
+
+_INT_MAX = (1 << 31) - 1
+_SPARE_MESSAGE_BYTES = 16 << 20
+_MAX_PENDING_CALLS = 100_000
+_GLANCE_SECONDS = 0.02
+_LULL_SECONDS = 0.1
+_MAX_HOLD_SECONDS = 0.5
+
+
+def _options(limits: Limits) -> list[tuple[str, int]]:
+    """grpcio's limits lie above ours, so that a call past one of ours is told its name."""
+    options = {
+        "grpc.so_reuseport": 0,
+        "grpc.max_receive_message_length": limits.message_size + _SPARE_MESSAGE_BYTES,
+        "grpc.max_metadata_size": 16 * limits.metadata_size,
+        "grpc.absolute_max_metadata_size": 16 * limits.metadata_size,
+        "grpc.max_concurrent_streams": 2 * limits.streams_per_connection,
+        "grpc.max_allowed_incoming_connections": limits.connections + SPARE_CONNECTIONS,
+        "grpc.max_connection_idle_ms": limits.idle_time * 1000,
+        # grpcio adds the jitter, and takes the largest number to mean no limit.
+        "grpc.max_connection_age_ms": max(limits.connection_age * 1000, 1),
+        "grpc.max_connection_age_grace_ms": _INT_MAX,
+        "grpc.server_handshake_timeout_ms": limits.transfer_time * 1000,
+        # By default it cancels calls once 1,000 wait for Python to take them.
+        "grpc.server.max_pending_requests": _MAX_PENDING_CALLS,
+        "grpc.server.max_pending_requests_hard_limit": _MAX_PENDING_CALLS,
+        "grpc.keepalive_permit_without_calls": 1,
+        "grpc.http2.max_ping_strikes": 0,
+    }
+    return [(name, int(min(value, _INT_MAX))) for name, value in options.items()]
+
+
+class GrpcioListener(grpc.GenericRpcHandler):
+    def __init__(
+        self, routes: Routes, heads: HeadReader, limits: Limits, tls: ListenerTls | None
+    ) -> None:
+        self._credentials = server_credentials(tls) if tls else None
+        self._routes = routes
+        self._heads = heads
+        self._limits = limits
+        self._budget = ByteBudget(limits.bytes_in_flight)
+        self._connections: dict[str, Usage] = {}
+        """Those with a call open: grpcio shows no others."""
+        self._handlers: set[asyncio.Task[None]] = set()
+        self._hold: asyncio.Event | None = None
+
+    @property
+    def calls_in_flight(self) -> int:
+        return len(self._handlers)
+
+    @property
+    def bytes_in_flight(self) -> int:
+        return self._budget.used
+
+    async def start(self, bound: socket.socket) -> None:
+        address = address_of(bound)
+        self._server = grpc.aio.server(handlers=[self], options=_options(self._limits))
+        bound.close()  # grpcio cannot adopt a socket; as late as can be, so that no one takes it
+        try:
+            if self._credentials is None:
+                self._server.add_insecure_port(address)
+            else:
+                self._server.add_secure_port(address, self._credentials)
+        except RuntimeError:
+            raise ConfigError(
+                f"listener: grpcio cannot listen on {address}; choose another address"
+            ) from None
+        await self._server.start()
+
+    async def drain(self, timeout: float) -> None:
+        # grpcio cancels the calls that cross its GOAWAY, and cannot send one without stopping.
+        # So new calls are held until their clients, waiting for them, fall silent.
+        self._hold = asyncio.Event()
+        await self._lull()
+        asyncio.get_running_loop().call_later(_LULL_SECONDS, self._hold.set)
+        await self._server.stop(timeout)
+        for handler in self._handlers:
+            handler.cancel()
+        await asyncio.gather(*self._handlers, return_exceptions=True)
+
+    async def _lull(self) -> None:
+        give_up = time.monotonic() + _MAX_HOLD_SECONDS
+        await asyncio.sleep(_GLANCE_SECONDS)
+        before: set[asyncio.Task[None]] = set()
+        while self._handlers != before and time.monotonic() < give_up:
+            before = set(self._handlers)
+            await asyncio.sleep(_LULL_SECONDS)
+
+    def service(
+        self, handler_call_details: grpc.HandlerCallDetails
+    ) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        """Every RPC is served as a bidirectional one: they all look alike on the wire."""
+        return grpc.stream_stream_rpc_method_handler(
+            partial(self._serve, handler_call_details.method)
+        )
+
+    async def _serve(
+        self, path: str, _requests: object, context: "grpc.aio.ServicerContext[bytes, bytes]"
+    ) -> None:
+        task, peer = asyncio.current_task(), context.peer()
+        assert task is not None
+        self._handlers.add(task)
+        usage = self._connections.setdefault(peer, Usage())
+        usage.calls += 1
+        exchange = Exchange(context, self._limits, self._budget, usage)
+        try:
+            if self._hold is not None:
+                await self._hold.wait()
+            try:
+                metadata = context.invocation_metadata() or ()
+                headers = request_headers(path, metadata, context.time_remaining())
+                head, size = self._heads.read(headers)
+                self._admit(size, usage)
+            except RpcError as error:
+                reply = error.reply
+            else:
+                call = Call(head, headers, time.monotonic(), host_of(peer))
+                try:
+                    reply = await self._handle(call, exchange)
+                except asyncio.CancelledError:
+                    if exchange.overrun is None:
+                        raise
+                    task.uncancel()
+                    reply = exchange.overrun
+            await exchange.finish(reply)
+        finally:
+            exchange.close()
+            self._handlers.discard(task)
+            usage.calls -= 1
+            if not usage.calls:
+                del self._connections[peer]
+
+    def _admit(self, metadata_size: int, usage: Usage) -> None:
+        limits = self._limits
+        if refusal := refusal_of_new_call(limits, metadata_size, usage.calls - 1):
+            raise RpcError(refusal)
+        if usage.calls == 1 and len(self._connections) > limits.connections:
+            what = f"the gateway has calls open on {limits.connections} connections"
+            raise RpcError(over_limit("connections", what))
+        self._budget.check(usage.held)
+
+    async def _handle(self, call: Call, exchange: Exchange) -> Reply:
+        routes, path = self._routes, call.head.path
+        try:
+            if path in routes.unary:
+                return await exchange.answer(call, routes.unary[path])
+            return await routes.streams.get(path, routes.fallback)(call, exchange)
+        except Exception as error:
+            return reply_to_exception(call, error)

@@ -1,0 +1,301 @@
+"""One client's connection: turns its events into calls, and holds it to its limits."""
+
+import asyncio
+import random
+import time
+from typing import TYPE_CHECKING
+
+import ngh2
+from ngh2 import DataReceived, ErrorCode, RequestReceived, Setting, StreamClosed
+
+from infercache.frontends.grpc.guard import reply_to_exception
+from infercache.frontends.grpc.nghttp2.exchange import Exchange, StreamExchange, UnaryExchange
+from infercache.frontends.grpc.refusals import refusal_of_new_call, too_slow
+from infercache.protocol.call import Call
+from infercache.protocol.head import Head, size_of
+from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
+from infercache.transport.endpoint import COPY_BELOW, WRITE_BATCH, Endpoint
+from infercache.transport.framing import PREFIX
+from infercache.transport.grpc_headers import PLAIN_RESPONSE, STATUS_OK
+
+if TYPE_CHECKING:
+    from infercache.frontends.grpc.nghttp2.server import Nghttp2Listener
+
+_GOAWAY_PING = b"draining"
+_LINGER_SECONDS = 2.0
+_AGE_JITTER = (0.9, 1.1)
+"""As grpcio's, so that clients that came together do not leave together."""
+_pack_prefix = PREFIX.pack
+
+
+class Connection(Endpoint):
+    _last_head: tuple[Head, int]
+
+    def __init__(self, listener: "Nghttp2Listener") -> None:
+        limits = listener.limits
+        # Twice ours, so that a call past the limit is told why instead of being queued.
+        streams = min(2 * limits.streams_per_connection, 1 << 30)
+        super().__init__(ngh2.Role.SERVER, limits, {Setting.MAX_CONCURRENT_STREAMS: streams})
+        self.exchanges: dict[int, Exchange] = {}
+        self.track = listener.track
+        self._listener = listener
+        self._routes = listener.routes
+        self._budget = listener.budget
+        self._max_streams = limits.streams_per_connection
+        self._last_headers: Metadata = ()
+        self._max_metadata = limits.metadata_size
+        self._max_message = limits.message_size
+        self._peer = ""
+        self._refusal: Reply | None = None
+        self._held = self._queued = 0
+        self._to_reset: set[int] = set()
+        self._idle_since = self._unread_since = self.now
+        self._unread = 0
+        self._too_old_at = self.now + limits.connection_age * random.uniform(*_AGE_JITTER)
+        self._leaving_since: float | None = None
+        self._final_goaway_sent = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._peer = str((transport.get_extra_info("peername") or ("",))[0])
+        super().connection_made(transport)
+        self._listener.admit(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._listener.forget(self)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self.transport.pause_reading()
+        self._unread_since, self._unread = time.monotonic(), self.transport.get_write_buffer_size()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self.transport.resume_reading()
+
+    def on_events(self, events: list[ngh2.Event]) -> None:
+        exchanges = self.exchanges
+        # Unary calls whose headers came in this read. Most end in it too, and need no Exchange.
+        opened: dict[int, Call] = {}
+        # A large message comes in many frames, which cost less if they are handed on together.
+        unended: dict[int, list[bytes]] = {}
+        call, room = None, 0
+        for event in events:
+            if type(event) is StreamClosed:
+                if exchanges or opened:
+                    self._on_closed(event.stream_id, opened)
+            elif type(event) is DataReceived:
+                stream_id = event.stream_id
+                if stream_id in opened:
+                    self._on_first_data(
+                        stream_id, opened.pop(stream_id), event.data, event.end_stream
+                    )
+                elif event.end_stream:
+                    self._on_data(stream_id, [*unended.pop(stream_id, ()), event.data], True)
+                elif stream_id in unended:
+                    unended[stream_id].append(event.data)
+                else:
+                    unended[stream_id] = [event.data]
+            elif type(event) is RequestReceived:
+                # Calls with equal headers in one read are alike in all that a Call holds.
+                if call is None or event.headers != call.headers or room <= 0:
+                    call, room = self._admit(event.headers, len(opened))
+                if room > 0 and not event.end_stream:
+                    opened[event.stream_id] = call
+                else:
+                    self._open_exchange(event.stream_id, call, len(opened), event.end_stream)
+                room -= 1
+            else:
+                self._keep_open(opened, unended)
+                self._on_rare_event(event)
+        if opened or unended:
+            self._keep_open(opened, unended)
+
+    def on_flushed(self) -> None:
+        if (queued := self.h2.queued_body_size()) or self._queued:
+            self._note_queued(queued)
+        if not self._to_reset or self.paused:
+            return
+        sent = [
+            stream_id for stream_id in self._to_reset if not self.h2.queued_body_size(stream_id)
+        ]
+        for stream_id in sent:
+            self._to_reset.remove(stream_id)
+            if stream_id in self.exchanges:
+                self.reset(stream_id, ErrorCode.NO_ERROR)
+
+    def end_calls(self, problem: str) -> None:
+        self.h2.events()  # dropped: nothing would end a call that they began after this
+        while self.exchanges:
+            self.exchanges.popitem()[1].close()
+        self._note_queued(0)
+
+    def refuse_calls(self, reply: Reply) -> None:
+        """For a moment only: the client may find room when it connects again."""
+        self._refusal, self._too_old_at = reply, self.now + _LINGER_SECONDS
+
+    def go_away(self) -> None:
+        """Asks the client to move on. Calls that cross the notice are still served."""
+        if self._leaving_since is None and not self.closed:
+            self._leaving_since = time.monotonic()
+            with self as h2:
+                h2.send_shutdown_notice()
+                h2.ping(_GOAWAY_PING)
+
+    def enforce_time_limits(self, now: float) -> None:
+        limits, silence = self.limits, now - self.now
+        if self.closed or self.paused:
+            unread = self.transport.get_write_buffer_size()
+            if unread < self._unread:  # the client is slow, but it reads
+                self._unread_since, self._unread = now, unread
+            stalled = min(silence, now - self._unread_since)
+            if stalled > (limits.transfer_time if unread else _LINGER_SECONDS):
+                self.abort("the client stopped reading")
+            return
+        if self._leaving_since is not None and now - self._leaving_since > _LINGER_SECONDS:
+            self._send_final_goaway()
+        if now > self._too_old_at:
+            self.go_away()
+        if self.exchanges or self._last_headers:
+            self._idle_since, self._last_headers = time.monotonic(), ()
+        if self.exchanges:
+            self._enforce_transfer_time(now)
+        elif self._queued and now - self._idle_since > limits.transfer_time:
+            self.abort("the client stopped reading")  # small hits, which have no Exchange to time
+        elif now - self._idle_since > limits.idle_time:
+            self.go_away()
+
+    def _enforce_transfer_time(self, now: float) -> None:
+        limits = self.limits
+        for stream_id, exchange in list(self.exchanges.items()):
+            if (since := exchange.waiting_since) is None or now - since <= limits.transfer_time:
+                continue
+            if exchange.finished:
+                self.reset(stream_id, ErrorCode.ENHANCE_YOUR_CALM)
+            else:
+                exchange.finish(too_slow(limits))
+
+    def reset_once_sent(self, stream_id: int) -> None:
+        """Tells a client that is still sending to stop. A reset now would overtake the status."""
+        self._to_reset.add(stream_id)
+
+    def charge(self, size: int) -> None:
+        """Raises RpcError if that is too much. The charge stands until it is given back."""
+        self._held += size
+        self._budget.used += size
+        if size > 0:
+            self._budget.check(self._held + self._queued)
+
+    def admit_output(self, size: int) -> None:
+        self._budget.check(self._held + self._queued, size)
+        self._note_queued(self._queued + size)
+
+    def _admit(self, headers: Metadata, opened: int) -> tuple[Call, int]:
+        """The call, and how many like it may take the short path."""
+        if headers != self._last_headers:  # comparing is quicker than the memo's hashing
+            self._last_headers, self._last_head = headers, self._listener.heads.read(headers)
+        head, size = self._last_head
+        call = Call(head, headers, self.now, self._peer)
+        if size > self._max_metadata or self._refusal or self._queued > WRITE_BATCH:
+            return call, 0
+        if not head.is_grpc or head.path not in self._routes.unary:
+            return call, 0
+        return call, self._max_streams - len(self.exchanges) - opened
+
+    def _on_closed(self, stream_id: int, opened: dict[int, Call]) -> None:
+        opened.pop(stream_id, None)
+        if (exchange := self.exchanges.pop(stream_id, None)) and not exchange.finished:
+            exchange.close()
+
+    def _open_exchange(self, stream_id: int, call: Call, opened: int, end: bool) -> None:
+        exchange: Exchange
+        if refusal := self._reason_to_refuse(call, len(self.exchanges) + opened):
+            exchange = self.exchanges[stream_id] = Exchange(self, stream_id, call)
+            exchange.client_done = end
+            exchange.finish(refusal)
+        elif call.head.path in self._routes.unary:
+            exchange = self._unary(stream_id, call)
+        else:
+            handler = self._routes.streams.get(call.head.path, self._routes.fallback)
+            exchange = self.exchanges[stream_id] = StreamExchange(self, stream_id, call, handler)
+        if end:
+            exchange.on_data([b""], True)
+
+    def _on_data(self, stream_id: int, chunks: list[bytes], end: bool) -> None:
+        if exchange := self.exchanges.get(stream_id):
+            exchange.on_data(chunks, end)
+        else:
+            self.acknowledge(stream_id, sum(map(len, chunks)))
+
+    def _on_first_data(self, stream_id: int, call: Call, data: bytes, end: bool) -> None:
+        """Where a small hit is answered: one whole, plain message in, and a whole reply out."""
+        size = len(data) - 5
+        if not (end and 0 <= size <= self._max_message and data[:5] == _pack_prefix(0, size)):
+            self._unary(stream_id, call).on_data([data], end)
+            return
+        h2 = self.h2
+        try:
+            h2.acknowledge_received_data(size + 5, stream_id)
+        except ngh2.NGH2Error:
+            return  # the client closed the connection later in the same read
+        try:
+            reply = self._routes.unary[call.head.path](call, data[5:])
+        except Exception as error:
+            reply = reply_to_exception(call, error)
+        if isinstance(reply, Reply) and not (reply.code or reply.initial):
+            body = reply.body
+            if len(body) < COPY_BELOW:
+                try:
+                    h2.send_response(stream_id, PLAIN_RESPONSE)
+                    h2.send_data(stream_id, _pack_prefix(0, len(body)) + body)
+                    h2.send_trailers(stream_id, STATUS_OK + reply.trailers)
+                except ngh2.NGH2Error:
+                    pass  # the client reset it later in the same read
+                return
+        self._unary(stream_id, call).answer_with(reply, size)
+
+    def _unary(self, stream_id: int, call: Call) -> UnaryExchange:
+        handler = self._routes.unary[call.head.path]
+        exchange = self.exchanges[stream_id] = UnaryExchange(self, stream_id, call, handler)
+        return exchange
+
+    def _keep_open(self, opened: dict[int, Call], unended: dict[int, list[bytes]]) -> None:
+        while opened:
+            self._unary(*opened.popitem())
+        while unended:
+            self._on_data(*unended.popitem(), False)
+
+    def _reason_to_refuse(self, call: Call, calls_open: int) -> Reply | None:
+        if not call.head.is_grpc:
+            return failure(Code.INVALID_ARGUMENT, "this port speaks gRPC only")
+        if refusal := refusal_of_new_call(self.limits, size_of(call.headers), calls_open):
+            return refusal
+        try:
+            self._budget.check(self._held + self._queued)
+        except RpcError as error:
+            return error.reply
+        return self._refusal
+
+    def _on_rare_event(self, event: ngh2.Event) -> None:
+        match event:
+            case ngh2.TrailersReceived() if exchange := self.exchanges.get(event.stream_id):
+                exchange.on_data([b""], True)
+            case ngh2.PingAcknowledged() if event.opaque_data == _GOAWAY_PING:
+                self._send_final_goaway()
+            case ngh2.ConnectionClosed():
+                self.shut("the connection was closed")
+                # Closing with input unread would send a TCP reset, which can discard our replies.
+                if self.transport.can_write_eof() and not self.transport.is_closing():
+                    self.transport.write_eof()
+                else:
+                    self.transport.close()
+
+    def _send_final_goaway(self) -> None:
+        if not self._final_goaway_sent:
+            self._final_goaway_sent = True
+            with self as h2:
+                h2.send_goaway()
+
+    def _note_queued(self, queued: int) -> None:
+        self._budget.used += queued - self._queued
+        self._queued = queued

@@ -1,0 +1,239 @@
+"""One gRPC call that outlives a read of the socket: its messages, deadline and status."""
+
+import asyncio
+from collections.abc import Awaitable
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from infercache.frontends.grpc.guard import reply_to_exception
+from infercache.frontends.grpc.refusals import NO_WHOLE_MESSAGE, SECOND_MESSAGE, undelivered
+from infercache.protocol.call import Call
+from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
+from infercache.services.routes import StreamHandler, UnaryHandler
+from infercache.transport.endpoint import COPY_BELOW
+from infercache.transport.framing import Deframer
+from infercache.transport.grpc_headers import NOT_GRPC, RESPONSE, trailers_of
+from infercache.transport.inbox import Inbox, charge_for_replies
+
+if TYPE_CHECKING:
+    from infercache.frontends.grpc.nghttp2.connection import Connection
+
+
+class Exchange:
+    """As it stands, a call that is refused; subclasses serve."""
+
+    finished = False
+    client_done = False
+    _responded = False
+    _held = 0
+    """Request bytes charged to the connection."""
+    _task: asyncio.Task[None] | None = None
+    _deadline: asyncio.TimerHandle | None = None
+
+    def __init__(self, connection: "Connection", stream_id: int, call: Call) -> None:
+        self._connection = connection
+        self._id = stream_id
+        self._call = call
+        self._finished_at = 0.0
+
+    @property
+    def waiting_since(self) -> float | None:
+        """Since when the client has left a message half sent, or the reply unread."""
+        return self._finished_at if self.finished else None
+
+    def on_data(self, chunks: list[bytes], end: bool) -> None:
+        self._connection.acknowledge(self._id, sum(map(len, chunks)))
+
+    def finish(self, reply: Reply) -> None:
+        """Sends the status. Only the first one counts."""
+        if self.finished:
+            return
+        with self._connection as h2:
+            if not self._call.head.is_grpc:
+                h2.send_response(self._id, NOT_GRPC, end_stream=True)
+            elif not self._responded and not reply.initial:
+                h2.send_response(self._id, RESPONSE + trailers_of(reply), end_stream=True)
+            else:
+                self._respond(reply.initial)
+                h2.send_trailers(self._id, trailers_of(reply))
+        if not self.client_done:
+            self._connection.reset_once_sent(self._id)
+        self.close()
+
+    def close(self) -> None:
+        """Lets go of all that the call holds: it is over, or its stream is gone."""
+        self.finished, self._finished_at = True, monotonic()
+        self._charge(-self._held)
+        if self._deadline is not None:
+            self._deadline.cancel()
+        if self._task is not None:
+            # Not at once: a task cancelled before its first step would skip its own clean-up.
+            self._connection.loop.call_soon(self._task.cancel)
+            self._task = None
+
+    def _start(self, handling: Awaitable[Reply]) -> None:
+        loop = self._connection.loop
+        self._task = loop.create_task(self._run(handling))
+        self._connection.track(self._task)
+        if (time_left := self._call.time_left()) is not None:
+            self._deadline = loop.call_later(time_left, self.finish, DEADLINE_EXCEEDED)
+
+    async def _run(self, handling: Awaitable[Reply]) -> None:
+        try:
+            reply = await handling
+        except asyncio.CancelledError:
+            self.finish(failure(Code.UNAVAILABLE, "the gateway is shutting down"))
+            raise
+        except Exception as error:
+            reply = reply_to_exception(self._call, error)
+        self._task = None
+        self._complete(reply)
+
+    def _complete(self, reply: Reply) -> None:
+        self.finish(reply)
+
+    def _respond(self, initial: Metadata) -> None:
+        if not self._responded:
+            self._responded = True
+            self._connection.h2.send_response(self._id, RESPONSE + initial)
+
+    def _send_message(self, initial: Metadata, message: bytes) -> None:
+        if len(message) >= COPY_BELOW:
+            self._connection.admit_output(len(message))
+        with self._connection:
+            self._respond(initial)
+            self._connection.queue_message(self._id, message)
+
+    def _charge(self, size: int) -> None:
+        self._held += size
+        self._connection.charge(size)
+
+    def _new_deframer(self) -> Deframer:
+        return Deframer(self._call.head.encoding, self._connection.limits.message_size)
+
+
+class UnaryExchange(Exchange):
+    _message: bytes | None = None
+    _deframer: Deframer | None = None
+
+    def __init__(
+        self, connection: "Connection", stream_id: int, call: Call, handler: UnaryHandler
+    ) -> None:
+        super().__init__(connection, stream_id, call)
+        self._handler = handler
+
+    @property
+    def waiting_since(self) -> float | None:
+        return super().waiting_since or (None if self.client_done else self._call.started)
+
+    def on_data(self, chunks: list[bytes], end: bool) -> None:
+        self.client_done = self.client_done or end
+        self._connection.acknowledge(self._id, size := sum(map(len, chunks)))
+        if self.finished:
+            return
+        try:
+            self._charge(size)
+            deframer = self._deframer = self._deframer or self._new_deframer()
+            for compressed, message in deframer.feed_all(chunks):
+                if self._message is not None:
+                    raise RpcError(SECOND_MESSAGE)
+                self._message = deframer.inflate(message) if compressed else message
+                self._charge(len(self._message) - len(message))
+            if not end:
+                return
+            if self._message is None or deframer.mid_message:
+                raise RpcError(NO_WHOLE_MESSAGE)
+            self.answer_with(self._handler(self._call, self._message), self._held)
+        except Exception as error:
+            self.finish(reply_to_exception(self._call, error))
+
+    def answer_with(self, reply: Reply | Awaitable[Reply], request_size: int) -> None:
+        self.client_done = True
+        if isinstance(reply, Reply):
+            self._complete(reply)
+            return
+        self._start(reply)
+        try:
+            self._charge(request_size - self._held)
+        except RpcError as error:
+            self.finish(error.reply)
+
+    def close(self) -> None:
+        super().close()
+        self._message = self._deframer = None
+
+    def _complete(self, reply: Reply) -> None:
+        if not reply.code and not self.finished:
+            self._charge(-self._held)
+            try:
+                self._send_message(reply.initial, reply.body)
+            except RpcError as error:
+                reply = undelivered(reply, error.reply)
+        self.finish(reply)
+
+
+class StreamExchange(Exchange):
+    _sending_since: float | None = None
+
+    def __init__(
+        self, connection: "Connection", stream_id: int, call: Call, handler: StreamHandler
+    ) -> None:
+        super().__init__(connection, stream_id, call)
+        self._inbox = Inbox(connection, stream_id, self._new_deframer(), self._charge)
+        self._start(handler(call, self))
+
+    @property
+    def waiting_since(self) -> float | None:
+        """Between messages, a stream may be silent for as long as it likes."""
+        return super().waiting_since or self._sending_since or self._inbox.half_sent_since
+
+    def on_data(self, chunks: list[bytes], end: bool) -> None:
+        if self.finished:
+            super().on_data(chunks, end)
+            return
+        self.client_done = end
+        try:
+            self._inbox.push(chunks)
+        except RpcError as error:
+            self.finish(error.reply)
+        if end:
+            self._inbox.end(whole=True)
+
+    def close(self) -> None:
+        super().close()
+        self._inbox.discard()
+
+    async def receive(self) -> bytes | None:
+        try:
+            message = await self._inbox.receive()
+        except RpcError as error:
+            self.finish(error.reply)
+        if self.finished:
+            # Not None, which a relay would pass on as a clean end of the stream.
+            raise asyncio.CancelledError
+        return message
+
+    async def send_initial(self, metadata: Metadata) -> None:
+        if not self.finished:
+            with self._connection:
+                self._respond(metadata)
+
+    async def send(self, message: bytes) -> None:
+        if self.finished:
+            raise asyncio.CancelledError
+        self._send_message((), message)
+        self._sending_since = monotonic()
+        await self._connection.drained(self._id)
+        self._sending_since = None
+
+    async def _run(self, handling: Awaitable[Reply]) -> None:
+        charge_for_replies.set(self._charge_for_replies)
+        await super()._run(handling)
+
+    def _charge_for_replies(self, size: int) -> None:
+        """Ends the call itself: the handler may be stuck sending to a client that does not read."""
+        if not self.finished:
+            try:
+                self._charge(size)
+            except RpcError as error:
+                self.finish(error.reply)

@@ -1,0 +1,94 @@
+"""Accepts connections, holds them to their limits, and drains them."""
+
+import asyncio
+import contextlib
+import socket
+import time
+
+from infercache.config.settings import Limits, ListenerTls
+from infercache.frontends.budget import ByteBudget
+from infercache.frontends.grpc.listener import SPARE_CONNECTIONS
+from infercache.frontends.grpc.nghttp2.connection import Connection
+from infercache.protocol.head import HeadReader
+from infercache.protocol.status import over_limit
+from infercache.services.routes import Routes
+from infercache.transport.tls import server_context
+
+_PATROL_SECONDS = 0.5
+
+
+class Nghttp2Listener:
+    def __init__(
+        self, routes: Routes, heads: HeadReader, limits: Limits, tls: ListenerTls | None
+    ) -> None:
+        self._tls = server_context(tls) if tls else None
+        self.routes = routes
+        self.heads = heads
+        self.limits = limits
+        self.budget = ByteBudget(limits.bytes_in_flight)
+        self._connections: set[Connection] = set()
+        self._spares: set[Connection] = set()
+        self._handlers: set[asyncio.Task[None]] = set()
+        self._emptied = asyncio.Event()
+        self._draining = False
+
+    @property
+    def calls_in_flight(self) -> int:
+        return len(self._handlers)
+
+    @property
+    def bytes_in_flight(self) -> int:
+        return self.budget.used
+
+    async def start(self, bound: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_server(
+            lambda: Connection(self), sock=bound, backlog=1024, ssl=self._tls
+        )
+        self._patrol = asyncio.create_task(self._patrol_forever())
+
+    async def drain(self, timeout: float) -> None:
+        self._draining = True
+        self._server.close()
+        for connection in list(self._connections):
+            connection.go_away()
+        if self._connections:
+            self._emptied.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    await self._emptied.wait()
+        self._patrol.cancel()
+        for connection in [*self._connections, *self._spares]:
+            connection.abort("the drain ran out of time")
+        await asyncio.gather(self._patrol, *self._handlers, return_exceptions=True)
+
+    def admit(self, connection: Connection) -> None:
+        if len(self._connections) < self.limits.connections:
+            self._connections.add(connection)
+            if self._draining:
+                connection.go_away()
+        elif len(self._spares) < SPARE_CONNECTIONS:
+            self._spares.add(connection)
+            what = f"the gateway has {self.limits.connections} connections open"
+            connection.refuse_calls(over_limit("connections", what))
+        else:
+            connection.abort("too many connections")
+
+    def forget(self, connection: Connection) -> None:
+        self._connections.discard(connection)
+        self._spares.discard(connection)
+        if not self._connections:
+            self._emptied.set()
+
+    def track(self, handler: asyncio.Task[None]) -> None:
+        self._handlers.add(handler)
+        handler.add_done_callback(self._handlers.discard)
+
+    def enforce_time_limits(self, now: float) -> None:
+        for connection in [*self._connections, *self._spares]:
+            connection.enforce_time_limits(now)
+
+    async def _patrol_forever(self) -> None:
+        while True:
+            await asyncio.sleep(_PATROL_SECONDS)
+            self.enforce_time_limits(time.monotonic())

@@ -1,0 +1,1 @@
+"""Each model's policy and live state, and the table of them."""

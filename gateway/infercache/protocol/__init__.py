@@ -1,0 +1,1 @@
+"""Calls, replies and keys as plain values, and pure functions over them."""

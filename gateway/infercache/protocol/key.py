@@ -1,0 +1,136 @@
+"""The cache key: the one function that decides which requests are the same.
+
+A key hashes fixed-size digests of its parts: the scope, the metadata, the envelope and each raw
+tensor. Any change to what is hashed needs a new KEY_FORMAT, so that stored entries just miss.
+"""
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from google.protobuf.text_format import MessageToString
+
+from infercache.protocol.digest import Hash, length_prefixed
+from infercache.protocol.head import Head
+from infercache.protocol.request import Envelope, Request
+from infercache_protos import inference
+
+KEY_FORMAT = "1"
+
+
+@dataclass(frozen=True, slots=True)
+class Keyspace:
+    """All that a key holds beside the call itself."""
+
+    hash_bytes: Hash
+    digest: bytes
+    triton: bool
+    ignored_metadata: frozenset[bytes]
+
+
+def keyspace(
+    hash_bytes: Hash,
+    *,
+    upstream: str,
+    model: str,
+    version: str,
+    revision: str,
+    generation: bytes,
+    fingerprint: bytes,
+    triton: bool,
+    ignored_metadata: frozenset[str],
+) -> Keyspace:
+    ignored = sorted(name.lower().encode() for name in ignored_metadata)
+    # What is ignored counts too: an answer to any tenant must not outlive the rule that allowed it.
+    names = length_prefixed(KEY_FORMAT, upstream, model, version, revision, str(triton))
+    digest = hash_bytes(length_prefixed(names, generation, fingerprint, *ignored))
+    return Keyspace(hash_bytes, digest, triton, frozenset(ignored))
+
+
+def derive_key(space: Keyspace, head: Head, request: Request) -> bytes:
+    last_space, last_head, key = request.last_key
+    if last_space is space and last_head is head:
+        return key
+    hash_bytes, ignored = space.hash_bytes, space.ignored_metadata
+    metadata = head.digest_without(ignored) if ignored and head.keyed else head.digest
+    envelope = request.envelope
+    digest = envelope.digests.get(space.triton) or _digest_envelope(space, envelope)
+    for tensor in request.tensors:
+        digest += hash_bytes(tensor)
+    key = hash_bytes(space.digest + metadata + digest)
+    request.last_key = space, head, key
+    return key
+
+
+def derive_keys(
+    space: Keyspace, head: Head, envelope: Envelope, columns: Sequence[Sequence[bytes | memoryview]]
+) -> list[bytes]:
+    """`derive_key` for many raw requests with one envelope. Each input has a column of tensors."""
+    hash_bytes = space.hash_bytes
+    digest = envelope.digests.get(space.triton) or _digest_envelope(space, envelope)
+    metadata = (
+        head.digest_without(space.ignored_metadata) if space.ignored_metadata else head.digest
+    )
+    parts = [space.digest + metadata + digest] * len(columns[0])
+    for column in columns:
+        parts = list(map(operator.add, parts, map(hash_bytes, column)))
+    return list(map(hash_bytes, parts))
+
+
+def _digest_envelope(space: Keyspace, envelope: Envelope) -> bytes:
+    """The order of inputs counts on every server: Triton's python models can see it too."""
+    request = envelope.parsed
+    if space.triton:
+        # Triton does not show a model how its version was spelled.
+        request = inference.ModelInferRequest(
+            parameters={
+                name: value
+                for name, value in request.parameters.items()
+                if not _only_schedules(name, value)
+            },
+            inputs=request.inputs,
+            outputs=request.outputs,
+        )
+    # Deterministic serialisation sorts maps, and like all protobuf it is free of ambiguity.
+    digest = space.hash_bytes(request.SerializeToString(deterministic=True))
+    envelope.digests[space.triton] = digest
+    return digest
+
+
+def _only_schedules(name: str, value: inference.InferParameter) -> bool:
+    """Triton refuses these with any other type or sign, and a hit must not hide that."""
+    if name not in ("priority", "timeout"):
+        return False
+    if value.HasField("int64_param"):
+        return value.int64_param >= 0
+    return name == "priority" and value.HasField("uint64_param")
+
+
+def describe_parts(space: Keyspace, head: Head, request: Request) -> list[tuple[str, str]]:
+    """The call's share of the key, for people. Contents and metadata are shown as digests."""
+
+    def brief(data: bytes | memoryview) -> str:
+        return f"{len(data)} bytes, {space.hash_bytes(data).hex()[:12]}"
+
+    def shown(parameters: Mapping[str, inference.InferParameter]) -> str:
+        pairs = sorted(parameters.items())
+        return "".join(
+            f" {name}={{{MessageToString(value, as_one_line=True)}}}" for name, value in pairs
+        )
+
+    parsed, parts = request.envelope.parsed, []
+    for index, tensor in enumerate(parsed.inputs):
+        if request.tensors:
+            contents = f"raw, {brief(request.tensors[index])}"
+        else:
+            contents = f"typed, {brief(tensor.contents.SerializeToString())}"
+        layout = f"{tensor.datatype} {list(tensor.shape)}"
+        parts.append((f"input {tensor.name}", f"{layout} {contents}{shown(tensor.parameters)}"))
+    parts += [(f"output {out.name}", f"requested{shown(out.parameters)}") for out in parsed.outputs]
+    parts += [
+        (f"parameter {name}", MessageToString(value, as_one_line=True))
+        for name, value in sorted(parsed.parameters.items())
+        if not (space.triton and _only_schedules(name, value))
+    ]
+    keyed = (header for header in head.keyed if header[0] not in space.ignored_metadata)
+    return parts + [(f"metadata {name.decode('latin-1')}", brief(value)) for name, value in keyed]

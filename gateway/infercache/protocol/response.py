@@ -1,0 +1,65 @@
+"""Checks a ModelInfer reply before it is stored, and gives it each caller's own `id`."""
+
+from google.protobuf.message import DecodeError
+
+from infercache.protocol.scan import ID_TAG, REPLY_RAW_TAG, UnscannableError, delimited, scan
+from infercache.protocol.status import Metadata
+from infercache.protocol.tensors import DATATYPES, element_count, raw_holds
+from infercache.telemetry.outcomes import Reason
+from infercache_protos import inference
+
+_ID_HEADERS = [bytes((ID_TAG, length)) for length in range(0x80)]
+
+
+def with_id(body: bytes, request_id: bytes) -> bytes:
+    """`body` must hold no id. Protobuf reads fields in any order, so appending one is enough."""
+    if len(request_id) > 0x7F:
+        return body + delimited(ID_TAG, request_id)
+    return body + _ID_HEADERS[len(request_id)] + request_id if request_id else body
+
+
+def with_parameters(body: bytes, parameters: Metadata) -> bytes:
+    """Adds string parameters. Protobuf merges a message that is appended to another."""
+    extra = inference.ModelInferResponse()
+    for name, value in parameters:
+        extra.parameters[name.decode()].string_param = value.decode()
+    return body + extra.SerializeToString()
+
+
+def inspect_reply(message: bytes, version: str | None) -> tuple[bytes | None, Reason | None]:
+    """The reply less its `id` (None if it cannot be read), and why it must not be stored.
+
+    `version` is the one in the key, or None if the server has no versions.
+    """
+    try:
+        envelope, reply_id, tensors = scan(message, REPLY_RAW_TAG)
+        reply = inference.ModelInferResponse.FromString(envelope)
+    except (UnscannableError, DecodeError):
+        return None, Reason.UNKNOWN_FIELD
+    if reply_id:
+        message = b"".join([envelope, *(delimited(REPLY_RAW_TAG, raw) for raw in tensors)])
+    if not reply.outputs:
+        return message, Reason.NO_OUTPUTS
+    if version is not None and reply.model_version not in (version, ""):
+        return message, Reason.OTHER_VERSION
+    if tensors and len(tensors) != len(reply.outputs):
+        return message, Reason.BAD_SHAPE
+    for index, output in enumerate(reply.outputs):
+        if not _fills_its_shape(output, tensors[index] if tensors else None):
+            return message, Reason.BAD_SHAPE
+    return message, None
+
+
+def _fills_its_shape(
+    output: inference.ModelInferResponse.InferOutputTensor, raw: bytes | memoryview | None
+) -> bool:
+    datatype = DATATYPES.get(output.datatype)
+    count = element_count(output.shape)
+    if datatype is None or count is None:
+        return False
+    if raw is not None:
+        return raw_holds(datatype, raw, count)
+    elements = getattr(output.contents, datatype.contents)
+    if datatype.width and datatype.contents == "bytes_contents":
+        return sum(map(len, elements)) == count * datatype.width
+    return len(elements) == count

@@ -1,0 +1,189 @@
+"""One end of an HTTP/2 connection: bytes between a socket and libnghttp2, with back-pressure."""
+
+import asyncio
+import threading
+import time
+from typing import cast
+
+import ngh2
+from ngh2 import Setting
+
+from infercache.config.settings import Limits
+from infercache.transport.framing import PREFIX
+from infercache.transport.header_repair import BadHeadersError
+
+COPY_BELOW = 16384
+"""A smaller message is joined to its prefix; a larger one is queued as it is."""
+WRITE_BATCH = 256 << 10
+_READ_BUFFER = 512 << 10
+_STREAM_WINDOW = 4 << 20
+_CONNECTION_WINDOW = (1 << 31) - 1
+MAX_STALLED_STREAMS = _CONNECTION_WINDOW // 2 // _STREAM_WINDOW
+"""libnghttp2 reopens a window once half of it is taken: more than these could keep it shut."""
+_MAX_FRAME = 1 << 20
+_STREAM_BACKLOG = 64 << 10
+_RESETS = (1_000_000, 100_000)
+"""Burst and rate. Every deadline that expires is a reset, and must not close the connection."""
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        # One for all connections: each read is consumed before the next begins.
+        self.read_buffer = memoryview(bytearray(_READ_BUFFER))
+
+
+_per_thread = _PerThread()
+
+
+class Endpoint(asyncio.BufferedProtocol):
+    """Received DATA must be acknowledged by hand, which is what lets a reader hold a writer up."""
+
+    transport: asyncio.Transport
+    write_whole = 0
+    """Up to this much is written in one piece: that saves ngh2 a copy, but it may sit unread."""
+
+    def __init__(self, role: ngh2.Role, limits: Limits, settings: dict[Setting, int]) -> None:
+        self.limits = limits
+        self.loop = asyncio.get_running_loop()
+        self.now = time.monotonic()
+        """When the peer last sent anything."""
+        self.paused = self.closed = False
+        # HTTP/2's own limits close the connection, so they are looser than ours, which fail a call.
+        configuration = ngh2.Configuration(
+            auto_window_update=False,
+            stream_reset_rate_limit=_RESETS,
+            glitch_rate_limit=_RESETS,
+            max_inbound_header_list_size=16 * limits.metadata_size,
+            max_inbound_header_count=limits.metadata_size,
+            max_send_header_block_length=32 * limits.metadata_size,
+            max_continuations=8 + limits.metadata_size // 1024,
+        )
+        self.h2 = ngh2.Connection(role, configuration)
+        sizes = {Setting.INITIAL_WINDOW_SIZE: _STREAM_WINDOW, Setting.MAX_FRAME_SIZE: _MAX_FRAME}
+        self.h2.initiate_connection(settings | sizes)
+        self.h2.set_local_window_size(_CONNECTION_WINDOW)
+        self._buffer = _per_thread.read_buffer
+        self._blocked: dict[int, asyncio.Future[None]] = {}
+        self._pump_due = self._unsent = False
+
+    def receive(self, data: memoryview) -> None:
+        self.h2.receive_data(data)
+
+    def on_events(self, events: list[ngh2.Event]) -> None:
+        raise NotImplementedError
+
+    def on_flushed(self) -> None:
+        """All that can be written has been."""
+
+    def end_calls(self, problem: str) -> None:
+        raise NotImplementedError
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self.transport.set_write_buffer_limits(4 * WRITE_BATCH)
+        self._pump()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.shut(str(exc or "the peer closed the connection"))
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        if self.closed:
+            return
+        self.now = time.monotonic()
+        try:
+            self.receive(self._buffer[:nbytes])
+        except (ngh2.NGH2Error, BadHeadersError) as error:
+            self.abort(f"HTTP/2 error: {error}")
+        else:
+            self._pump()
+
+    def pause_writing(self) -> None:
+        self.paused = True
+
+    def resume_writing(self) -> None:
+        self.paused = False
+        self.pump_soon()
+
+    def shut(self, problem: str) -> None:
+        if not self.closed:
+            self.closed, self.now = True, time.monotonic()
+            self.end_calls(problem)
+
+    def abort(self, problem: str) -> None:
+        self.shut(problem)
+        self.transport.abort()
+
+    def __enter__(self) -> ngh2.Connection:
+        """What is queued in a `with` goes out in this turn of the loop, if its stream is open."""
+        return self.h2
+
+    def __exit__(self, _type: object, error: object, _traceback: object) -> bool:
+        self.pump_soon()
+        return isinstance(error, ngh2.NGH2Error)
+
+    def queue_message(self, stream_id: int, message: bytes, end: bool = False) -> None:
+        prefix = PREFIX.pack(0, len(message))
+        if len(message) < COPY_BELOW:
+            self.h2.send_data(stream_id, prefix + message, end_stream=end)
+        else:
+            self.h2.send_data(stream_id, prefix)
+            self.h2.send_data(stream_id, message, end_stream=end)
+
+    def acknowledge(self, stream_id: int, size: int) -> None:
+        with self as h2:
+            h2.acknowledge_received_data(size, stream_id)
+
+    def reset(self, stream_id: int, code: ngh2.ErrorCode) -> None:
+        with self as h2:
+            h2.reset_stream(stream_id, code)
+
+    async def drained(self, stream_id: int) -> None:
+        """Waits while the peer is not taking this stream's data."""
+        if not self.closed and self.h2.queued_body_size(stream_id) > _STREAM_BACKLOG:
+            self._blocked[stream_id] = self.loop.create_future()
+            try:
+                await self._blocked[stream_id]
+            finally:
+                del self._blocked[stream_id]
+
+    def pump_soon(self) -> None:
+        self._unsent = True
+        if not self._pump_due:
+            self._pump_due = True
+            self.loop.call_soon(self._pump)
+
+    def _pump(self) -> None:
+        """Handles events and writes, until neither is left."""
+        h2 = self.h2
+        self._pump_due = True
+        self.on_events(h2.events())
+        while not self.closed:
+            self._unsent = self._write()
+            if events := h2.events():
+                self.on_events(events)
+            if not (self._unsent or self.closed):
+                self.on_flushed()
+            if not self._unsent:
+                break
+        self._pump_due = False
+        for stream_id, blocked in self._blocked.items():
+            if not blocked.done() and h2.queued_body_size(stream_id) <= _STREAM_BACKLOG:
+                blocked.set_result(None)
+
+    def _write(self) -> bool:
+        """True if there may be more to write."""
+        if self.paused or self.closed or self.transport.is_closing():
+            return False
+        whole = self.write_whole and self.h2.queued_body_size() <= self.write_whole
+        limit = None if whole else WRITE_BATCH
+        try:
+            data = self.h2.data_to_send(limit)
+        except ngh2.NGH2Error as error:
+            self.abort(f"HTTP/2 error: {error}")
+            return False
+        if data:
+            self.transport.write(data)
+        return len(data) == limit

@@ -1,0 +1,103 @@
+"""gRPC's message framing: a compression flag, a length, and the message."""
+
+import struct
+import zlib
+
+from infercache.protocol.status import Code, RpcError, failure, over_limit
+
+PREFIX = struct.Struct(">BI")
+ACCEPTED_ENCODINGS = b"identity,deflate,gzip"
+_WINDOW_BITS = {b"gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
+_SMALL_CHUNK = 1024
+
+
+class Deframer:
+    """Turns the DATA of one stream into messages. Nothing is allocated on a length's word alone."""
+
+    __slots__ = ("_chunks", "_compressed", "_limit", "_missing", "_prefix", "encoding")
+
+    def __init__(self, encoding: bytes, max_message_size: int) -> None:
+        self.encoding = encoding
+        self._limit = max_message_size
+        self._prefix = b""
+        self._compressed = False
+        self._missing = -1  # bytes that the current message lacks; -1 between messages
+        self._chunks: list[bytes] = []
+
+    @property
+    def mid_message(self) -> bool:
+        return self._missing >= 0 or bool(self._prefix)
+
+    def feed_all(self, chunks: list[bytes]) -> list[tuple[bool, bytes]]:
+        """As `feed` on each, but quicker in the middle of a large message."""
+        *middle, last = chunks
+        sizes = list(map(len, middle))
+        if sizes and (min(sizes) < _SMALL_CHUNK or sum(sizes) >= self._missing):
+            return [message for chunk in chunks for message in self.feed(chunk)]
+        self._chunks += middle
+        self._missing -= sum(sizes)
+        return self.feed(last)
+
+    def feed(self, data: bytes) -> list[tuple[bool, bytes]]:
+        """The messages that `data` completes, each with whether it needs `inflate`."""
+        size = len(data)
+        if _SMALL_CHUNK <= size < self._missing:
+            self._chunks.append(data)
+            self._missing -= size
+            return []
+        messages = []
+        position = 0
+        while position < size:
+            if self._missing < 0:
+                wanted = PREFIX.size - len(self._prefix)
+                self._prefix += data[position : position + wanted]
+                position += wanted
+                if len(self._prefix) < PREFIX.size:
+                    break
+                self._begin_message()
+            chunk = data[position : position + self._missing]
+            position += len(chunk)
+            self._keep(chunk)
+            if not self._missing:
+                messages.append((self._compressed, b"".join(self._chunks)))
+                self._chunks, self._missing = [], -1
+        return messages
+
+    def inflate(self, compressed: bytes) -> bytes:
+        inflater = zlib.decompressobj(_WINDOW_BITS[self.encoding])
+        try:
+            message = inflater.decompress(compressed, self._limit + 1)
+        except zlib.error as error:
+            raise _malformed(f"the message does not decompress ({error})") from None
+        if len(message) > self._limit:
+            what = f"the message is over {self._limit} bytes once decompressed"
+            raise RpcError(over_limit("message_size", what))
+        if not inflater.eof or inflater.unused_data:
+            raise _malformed("the compressed message is cut short, or has bytes after its end")
+        return message
+
+    def _begin_message(self) -> None:
+        flag, length = PREFIX.unpack(self._prefix)
+        if flag > 1:
+            raise _malformed(f"a message starts with the flag {flag}, which gRPC does not define")
+        if length > self._limit:
+            what = f"a message of {length} bytes is over {self._limit}"
+            raise RpcError(over_limit("message_size", what))
+        if flag and self.encoding == b"identity":
+            raise _malformed("a message is compressed, but the call names no grpc-encoding")
+        if flag and self.encoding not in _WINDOW_BITS:
+            problem = f"grpc-encoding {self.encoding.decode('latin-1')!r} is not gzip or deflate"
+            raise RpcError(failure(Code.UNIMPLEMENTED, problem))
+        self._prefix, self._compressed, self._missing = b"", bool(flag), length
+
+    def _keep(self, chunk: bytes) -> None:
+        # Merged, or a message sent in tiny frames would take many times its size.
+        if len(chunk) < _SMALL_CHUNK and self._chunks and len(self._chunks[-1]) < _SMALL_CHUNK:
+            self._chunks[-1] += chunk
+        else:
+            self._chunks.append(chunk)
+        self._missing -= len(chunk)
+
+
+def _malformed(problem: str) -> RpcError:
+    return RpcError(failure(Code.INTERNAL, problem))

@@ -1,0 +1,18 @@
+"""Which headers travel on through the gateway."""
+
+from infercache.protocol.status import Metadata
+
+_ONE_HOP = frozenset(
+    b":method :scheme :authority :path :status host content-type content-length te "
+    b"grpc-timeout grpc-encoding grpc-accept-encoding grpc-status grpc-message".split()
+)
+
+
+def end_to_end(metadata: Metadata) -> Metadata:
+    return tuple([header for header in metadata if header[0] not in _ONE_HOP])
+
+
+def header_as_sent(name: str, value: str) -> tuple[bytes, bytes]:
+    """gRPC clients send a binary value as base64 without its padding."""
+    name = name.lower()
+    return name.encode(), (value.rstrip("=") if name.endswith("-bin") else value).encode()

@@ -1,0 +1,124 @@
+"""TLS contexts for both hops, from the files that the settings name."""
+
+import ssl
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import structlog
+
+from infercache.config.secrets import read_file
+from infercache.config.settings import ListenerTls, UpstreamTls
+from infercache.errors import ConfigError
+
+T = TypeVar("T")
+
+_log = structlog.get_logger()
+_HANDSHAKE_HINTS = {
+    "WRONG_VERSION_NUMBER": "the client is not using TLS; turn it on there",
+    "PEER_DID_NOT_RETURN_A_CERTIFICATE": "give the client a certificate from tls.client_ca_file",
+    "CERTIFICATE_VERIFY_FAILED": "give the client a valid certificate from tls.client_ca_file",
+    "TLSV1_ALERT_UNKNOWN_CA": "give the client the CA that signed tls.cert_file",
+}
+
+
+class Renewed(Generic[T]):
+    """What `build` makes of a section's files, made again whenever one of them changes."""
+
+    def __init__(self, tls: ListenerTls | UpstreamTls, build: Callable[[], T]) -> None:
+        """Raises ConfigError if the files are unfit now. Later, the last good ones are kept."""
+        self._paths = [value for _, value in tls if isinstance(value, Path)]
+        self._build = build
+        self._stamps = [_stamp(path) for path in self._paths]
+        self._built = build()
+
+    def current(self) -> T:
+        if (stamps := [_stamp(path) for path in self._paths]) != self._stamps:
+            self._stamps = stamps
+            try:
+                self._built = self._build()
+            except (ConfigError, OSError) as error:
+                _log.warning("keeping the old TLS files", problem=str(error))
+            else:
+                _log.info("read renewed TLS files", files=[str(path) for path in self._paths])
+        return self._built
+
+
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns, status.st_size
+
+
+class _ReportingConnection(ssl.SSLObject):
+    """The event loop drops a failed handshake without a word."""
+
+    def do_handshake(self) -> None:
+        try:
+            super().do_handshake()
+        except ssl.SSLError as error:
+            if error.errno == ssl.SSL_ERROR_SSL:
+                hint = _HANDSHAKE_HINTS.get(error.reason, "check the client's TLS settings")
+                _log.warning("a client's TLS handshake failed", problem=error.reason, hint=hint)
+            raise
+
+
+def server_context(tls: ListenerTls) -> ssl.SSLContext:
+    """Each handshake uses the files as they are then."""
+    renewed = Renewed(tls, partial(_server_context, tls))
+
+    def use_current(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
+        connection.context = renewed.current()
+
+    context = renewed.current()
+    context.sni_callback = use_current  # called even when the client names no server
+    context.sslobject_class = _ReportingConnection
+    return context
+
+
+def _server_context(tls: ListenerTls) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    _load_identity(context, tls.cert_file, tls.key_file, "tls")
+    if tls.client_ca_file is not None:
+        _trust(context, tls.client_ca_file, "tls.client_ca_file")
+        context.verify_mode = ssl.CERT_REQUIRED
+    # A resumed session would skip the check against a renewed client CA.
+    context.options |= ssl.OP_NO_TICKET
+    context.num_tickets = 0
+    context.set_alpn_protocols(["h2"])
+    return context
+
+
+def client_context(tls: UpstreamTls, setting: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if tls.ca_file is None:
+        context.load_default_certs()
+    else:
+        _trust(context, tls.ca_file, f"{setting}.ca_file")
+    if tls.cert_file is not None and tls.key_file is not None:
+        _load_identity(context, tls.cert_file, tls.key_file, setting)
+    context.set_alpn_protocols(["h2"])
+    return context
+
+
+def _trust(context: ssl.SSLContext, path: Path, setting: str) -> None:
+    read_file(path, setting)
+    try:
+        context.load_verify_locations(path)
+    except ssl.SSLError:
+        raise ConfigError(f"{setting}: {path} holds no PEM certificate") from None
+
+
+def _load_identity(context: ssl.SSLContext, cert: Path, key: Path, setting: str) -> None:
+    read_file(cert, f"{setting}.cert_file")
+    read_file(key, f"{setting}.key_file")
+    try:
+        context.load_cert_chain(cert, key, password=b"")  # never a prompt
+    except ssl.SSLError as error:
+        raise ConfigError(
+            f"{setting}: cert_file {cert} and key_file {key} are not a PEM certificate and "
+            f"its unencrypted key ({error.reason or 'unreadable'})"
+        ) from None

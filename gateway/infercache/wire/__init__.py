@@ -1,1 +1,0 @@
-"""Pure functions over the bytes of requests, replies and headers."""

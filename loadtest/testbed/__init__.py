@@ -1,0 +1,1 @@
+"""Installs and starts the real servers that benchmarks and tests run."""
