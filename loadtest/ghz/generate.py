@@ -4,13 +4,14 @@ import json
 import struct
 from pathlib import Path
 
+import click
 import numpy as np
 from google.protobuf import json_format
 
 from infercache_protos import inference
 from loadtest.payloads import MODEL_INFER, PAYLOADS
+from loadtest.sweep.traffic import NONCE
 from loadtest.testbed.install import ROOT
-from loadtest.traffic import NONCE
 
 TOTALS = {"string": 10_000, "embedding": 10_000, "image": 500}
 MIXES = ("hit-heavy", "all-miss")
@@ -70,5 +71,10 @@ def write(root):
     return list(files)
 
 
-if __name__ == "__main__":
+@click.command(help=__doc__)
+def main():
     print(*write(ROOT), sep="\n")
+
+
+if __name__ == "__main__":
+    main()

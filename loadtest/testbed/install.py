@@ -100,6 +100,7 @@ class Apt:
 
     package: str
     program: str
+    """Its path within the package."""
 
     def install(self, prefix):
         state, root = prefix / "apt", prefix / "root"
@@ -116,7 +117,8 @@ class Apt:
         shutil.rmtree(state)
 
         libraries = root / "usr/lib" / sysconfig.get_config_var("MULTIARCH")
-        _write_launcher(prefix / "bin" / self.program, root / "usr/bin" / self.program, libraries)
+        program = root / self.program
+        _write_launcher(prefix / "bin" / program.name, program, libraries)
 
 
 @dataclass(frozen=True)
@@ -172,7 +174,9 @@ TOOLS = {
     "grpcurl": Tool(CondaForge("grpcurl"), program="grpcurl"),
     "redis": Tool(CondaForge("redis-server"), program="redis-server"),
     "kustomize": Tool(CondaForge("kustomize"), program="kustomize"),
-    "h2load": Tool(Apt("nghttp2-client", "h2load"), program="h2load"),
+    "h2load": Tool(Apt("nghttp2-client", "usr/bin/h2load"), program="h2load"),
+    "haproxy": Tool(Apt("haproxy", "usr/sbin/haproxy"), program="haproxy"),
+    "nghttp2": Tool(CondaForge("libnghttp2")),
     "llama": Tool(CondaForge("llama.cpp=*=cpu*"), program="llama-server"),
     "gguf": Tool(Venv(("gguf>=0.19,<1", "huggingface-hub", "safetensors"))),
 }
@@ -211,8 +215,12 @@ def install(name, tool=None):
 
 
 def main(names):
+    usage = f"usage: python -m loadtest.testbed.install NAME... (any of {', '.join(TOOLS)})"
     if not names:
-        sys.exit(f"usage: python -m loadtest.testbed.install NAME... (any of {', '.join(TOOLS)})")
+        sys.exit(usage)
+    if "--help" in names:
+        print(usage)
+        sys.exit()
     try:
         for name in names:
             print(f"{name}: {install(name)}")

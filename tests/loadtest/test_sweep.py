@@ -8,9 +8,9 @@ import time
 import grpc
 import pytest
 
-from loadtest import break_even, open_loop, sweep, traffic
 from loadtest.payloads import PAYLOADS
 from loadtest.report import InvalidRun
+from loadtest.sweep import break_even, command, open_loop, traffic
 from loadtest.testbed.install import ROOT, run
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import ScriptedUpstream, Step
@@ -33,8 +33,8 @@ async def test_the_command_with_a_request_file(payload_triton, tmp_path):
         words = [harness.gateway.address, "--direct", payload_triton.address, "--plot", image]
         words += ["--request", "loadtest/ghz/data/string-hit-heavy.json", "-H", "x-tenant: blue"]
         words += ["--hit-ratios", "0,0.5,1", "--rate", "400", "--seconds", "0.05"]
-        command = (sys.executable, "-m", "loadtest.sweep", *words)
-        printed = await asyncio.to_thread(run, *command, cwd=ROOT)
+        program = (sys.executable, "-m", "loadtest.sweep", *words)
+        printed = await asyncio.to_thread(run, *program, cwd=ROOT)
     for row in ("| direct |  |", "| 0% | 0.0% |", "| 50% | 50.0% |", "| 100% | 100.0% |"):
         assert row in printed
     for title in ("Latency from the scheduled time", "Throughput", "Break-even model time"):
@@ -46,7 +46,7 @@ async def test_new_requests_miss_in_a_second_sweep_too(payload_triton, name):
     async with Harness(payload_triton) as harness:
         for _ in range(2):
             requests = traffic.from_payload(PAYLOADS[name])
-            result = await sweep.sweep(harness.gateway.address, None, requests, [0.25], 8, 1000)
+            result = await command.sweep(harness.gateway.address, None, requests, [0.25], 8, 1000)
             assert result.runs[0].statuses == {"hit": 2, "miss": 6}
 
 
@@ -76,7 +76,7 @@ async def test_failures_and_bypasses_are_named(upstream, requests):
     async with Harness(upstream) as harness:
         metadata = [("cache-control", "no-store")]
         address = harness.gateway.address
-        result = await sweep.sweep(address, None, requests, [1], 4, 1000, metadata=metadata)
+        result = await command.sweep(address, None, requests, [1], 4, 1000, metadata=metadata)
     warnings = "\n".join(result.warnings())
     assert "1 INTERNAL" in warnings
     assert "0% of the answers were hits: 3 bypass (no-store)" in warnings
@@ -85,7 +85,7 @@ async def test_failures_and_bypasses_are_named(upstream, requests):
 async def test_no_load_follows_a_failed_first_call(upstream, requests):
     upstream.script(Step(code=grpc.StatusCode.UNAUTHENTICATED, details="who?"))
     with pytest.raises(InvalidRun, match="UNAUTHENTICATED: who"):
-        await sweep.sweep(upstream.address, None, requests, [0], 4, 1000)
+        await command.sweep(upstream.address, None, requests, [0], 4, 1000)
     assert len(upstream.inferences) == 1
 
 
@@ -112,6 +112,6 @@ def test_at_break_even_the_mean_latency_is_the_direct_one(ratio):
 )
 async def test_bad_arguments_name_the_fix(upstream, words, hint, capsys):
     with pytest.raises(SystemExit) as exit:
-        sweep.main([upstream.address, *words])
+        command.main([upstream.address, *words])
     assert exit.value.code == 2
     assert hint in capsys.readouterr().err

@@ -6,7 +6,7 @@ import pytest
 
 from infercache.upstream.prefixes import router as routing
 from infercache.upstream.prefixes.router import PrefixRouter, marks_of
-from loadtest import mooncake
+from loadtest.studies import mooncake
 from tests.prefixes.prompts import asking, engine, gateway, keep_warm, system
 from tests.support.scripted import ScriptedModel
 

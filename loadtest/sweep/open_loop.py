@@ -12,7 +12,7 @@ import grpc
 import numpy as np
 
 from loadtest.payloads import MODEL_INFER
-from loadtest.traffic import schedule
+from loadtest.sweep.traffic import schedule
 
 MAX_IN_FLIGHT = 2000
 MAX_BYTES_IN_FLIGHT = 512 << 20

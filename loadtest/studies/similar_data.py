@@ -8,10 +8,10 @@ import numpy as np
 from tritonclient.grpc import InferenceServerClient
 from xxhash import xxh3_64_hexdigest
 
-from loadtest.minilm_model import embed, minilm_triton
+from loadtest.studies.minilm_model import embed, minilm_triton
 from loadtest.testbed.triton import Model, Triton
 
-OUT = Path(__file__).parent / "out"
+OUT = Path(__file__).parents[1] / "out"
 NAME = "intent"
 _BATCH = 64
 

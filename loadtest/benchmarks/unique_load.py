@@ -7,7 +7,7 @@ from itertools import count, islice
 import ngh2
 import uvloop
 
-from loadtest.http2 import Http2Protocol
+from loadtest.benchmarks.http2 import Http2Protocol
 from loadtest.payloads import CONNECTIONS, MODEL_INFER
 from loadtest.report import InvalidRun
 

@@ -12,10 +12,10 @@ import click
 import numpy as np
 from tritonclient.grpc import InferenceServerClient
 
-from loadtest import rows_cost
-from loadtest.measure import Plan, expect, split_cores, timed
-from loadtest.minilm_model import NAME, embed, minilm_triton
+from loadtest.benchmarks import rows_cost
+from loadtest.benchmarks.measure import Plan, expect, split_cores, timed
 from loadtest.report import exit_on_missed, print_table
+from loadtest.studies.minilm_model import NAME, embed, minilm_triton
 from loadtest.testbed.process import GatewayProcess
 
 MIN_SHARE = 0.9

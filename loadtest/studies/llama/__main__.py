@@ -6,10 +6,10 @@ gateway's help, or if the burst evicts none.
 
 import click
 
-from loadtest.llama.engine import SLOTS
-from loadtest.llama.fleet import REPLICAS, cold_fleet
-from loadtest.llama.prompts import Prompts
 from loadtest.report import exit_on_missed, print_table
+from loadtest.studies.llama.engine import SLOTS
+from loadtest.studies.llama.fleet import REPLICAS, cold_fleet
+from loadtest.studies.llama.prompts import Prompts
 from loadtest.testbed.install import InstallError
 
 TARGET = 0.9

@@ -9,14 +9,14 @@ from statistics import median
 
 import click
 
-from loadtest import unique_load
-from loadtest.bench import some_of
-from loadtest.footprint import MAX_RATIO
-from loadtest.measure import cpu_seconds, split_cores
-from loadtest.misses import ModuleServer, gateway_misses
+from loadtest.benchmarks import unique_load
+from loadtest.benchmarks.bench import some_of
+from loadtest.benchmarks.footprint import MAX_RATIO
+from loadtest.benchmarks.measure import cpu_seconds, split_cores
+from loadtest.benchmarks.misses import ModuleServer, gateway_misses
+from loadtest.benchmarks.scale import ten_times_the_entries
 from loadtest.payloads import CONNECTIONS, PAYLOADS
 from loadtest.report import exit_on_missed, print_table
-from loadtest.scale import ten_times_the_entries
 from loadtest.testbed.process import GatewayProcess
 
 MB, MIB = 10**6, 1 << 20

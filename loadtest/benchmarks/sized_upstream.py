@@ -7,7 +7,7 @@ import sys
 
 import uvloop
 
-from loadtest import cheap_upstream
+from loadtest.benchmarks import cheap_upstream
 
 if __name__ == "__main__":
     address, model, reply_bytes = sys.argv[1:]

@@ -8,9 +8,9 @@ import numpy as np
 
 from infercache.protocol.tensors import pack_elements
 from infercache_protos import inference
-from loadtest import h2load
-from loadtest.hits import gateway_hits
-from loadtest.measure import calls_that_fill, cpu_seconds
+from loadtest.benchmarks import h2load
+from loadtest.benchmarks.hits import gateway_hits
+from loadtest.benchmarks.measure import calls_that_fill, cpu_seconds
 from loadtest.payloads import grpc_frame
 from loadtest.report import print_table
 from loadtest.testbed.process import GatewayProcess

@@ -4,8 +4,8 @@ import socket
 import sys
 from functools import partial
 
-from loadtest import unique_load
-from loadtest.measure import compare, expect
+from loadtest.benchmarks import unique_load
+from loadtest.benchmarks.measure import compare, expect
 from loadtest.report import print_table
 from loadtest.testbed.install import ROOT
 from loadtest.testbed.process import GatewayProcess, ServerProcess, free_port

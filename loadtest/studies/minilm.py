@@ -11,9 +11,9 @@ from statistics import median
 import click
 from tritonclient.grpc import InferenceServerClient
 
-from loadtest.measure import expect, timed
-from loadtest.minilm_model import NAME, embed, minilm_triton
+from loadtest.benchmarks.measure import expect, timed
 from loadtest.report import exit_on_missed, print_table
+from loadtest.studies.minilm_model import NAME, embed, minilm_triton
 from loadtest.testbed.process import GatewayProcess
 
 BLOCK = 500

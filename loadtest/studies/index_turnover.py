@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 from infercache_backends.vectors.partitions import Vectors
-from loadtest.footprint import KEY_BYTES, resident_bytes
+from loadtest.benchmarks.footprint import KEY_BYTES, resident_bytes
 from loadtest.report import exit_on_missed, print_table
 
 TURNOVERS = 10

@@ -14,16 +14,17 @@ import grpc
 
 from infercache.cli.admin_options import with_headers
 from infercache.config.errors import ConfigError
-from loadtest import break_even, open_loop, plot, traffic
+from loadtest import plot
 from loadtest.payloads import PAYLOADS
 from loadtest.report import InvalidRun
 from loadtest.serve import triton_for
-from loadtest.sweep_report import Sweep
+from loadtest.sweep import break_even, open_loop, traffic
+from loadtest.sweep.results import Sweep
 from loadtest.testbed.process import GatewayProcess
 
 MAX_CALLS = 1_000_000
 MODEL_MS = 5
-DOCS_PLOT = Path(__file__).parents[1] / "docs" / "load-testing.png"
+DOCS_PLOT = Path(__file__).parents[2] / "docs" / "load-testing.png"
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -147,7 +148,3 @@ def main(arguments=None):
     except ConfigError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
-
-
-if __name__ == "__main__":
-    main()

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from loadtest import h2load
-from loadtest.measure import calls_that_fill, compare, expect
+from loadtest.benchmarks import h2load
+from loadtest.benchmarks.measure import calls_that_fill, compare, expect
 from loadtest.report import InvalidRun, print_table
 from loadtest.testbed.process import GatewayProcess
 from loadtest.testbed.triton import Triton

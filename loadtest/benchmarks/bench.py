@@ -2,8 +2,8 @@
 
 import click
 
-from loadtest import hits, misses, tiers
-from loadtest.measure import Plan, split_cores
+from loadtest.benchmarks import hits, misses, tiers
+from loadtest.benchmarks.measure import Plan, split_cores
 from loadtest.payloads import PAYLOADS
 from loadtest.report import exit_on_missed
 

@@ -8,10 +8,10 @@ from statistics import median
 
 import grpc
 
-from loadtest import unique_load
-from loadtest.filled_gateway import FilledGateway
-from loadtest.measure import cpu_seconds, expect, timed
-from loadtest.misses import ModuleServer
+from loadtest.benchmarks import unique_load
+from loadtest.benchmarks.filled_gateway import FilledGateway
+from loadtest.benchmarks.measure import cpu_seconds, expect, timed
+from loadtest.benchmarks.misses import ModuleServer
 from loadtest.payloads import MODEL_INFER, PAYLOADS
 from loadtest.report import InvalidRun, print_table
 from loadtest.testbed.process import run_infercache, wait_until

@@ -4,7 +4,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from loadtest.measure import expect
+from loadtest.benchmarks.measure import expect
 from loadtest.payloads import CONNECTIONS, MODEL_INFER
 from loadtest.testbed.install import install, run
 

@@ -4,10 +4,10 @@ import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from loadtest.llama.adapter import MODEL, adapter_for, completion_request
-from loadtest.llama.engine import TIMEOUT, LlamaServer
-from loadtest.measure import expect
+from loadtest.benchmarks.measure import expect
 from loadtest.report import InvalidRun
+from loadtest.studies.llama.adapter import MODEL, adapter_for, completion_request
+from loadtest.studies.llama.engine import TIMEOUT, LlamaServer
 from loadtest.testbed.calls import Client
 from loadtest.testbed.process import GatewayProcess, wait_until
 

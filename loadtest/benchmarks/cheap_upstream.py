@@ -11,7 +11,7 @@ import ngh2
 import uvloop
 
 from infercache_protos import inference
-from loadtest.http2 import Http2Protocol
+from loadtest.benchmarks.http2 import Http2Protocol
 from loadtest.payloads import REPLY_FLOATS, grpc_frame
 
 _HEADERS = [(b":status", b"200"), (b"content-type", b"application/grpc")]

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from loadtest import plot
-from loadtest.break_even import Costs
-from loadtest.open_loop import Run
 from loadtest.report import print_table
+from loadtest.sweep.break_even import Costs
+from loadtest.sweep.open_loop import Run
 
 
 @dataclass(frozen=True)

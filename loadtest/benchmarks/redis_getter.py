@@ -9,7 +9,7 @@ import uvloop
 import xxhash
 from redis.asyncio import Redis
 
-from loadtest.byte_relay import serve_model_infer
+from loadtest.benchmarks.byte_relay import serve_model_infer
 
 
 def key_of(message):

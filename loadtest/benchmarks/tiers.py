@@ -2,13 +2,13 @@
 
 from functools import partial
 
-from loadtest import h2load
-from loadtest.cheap_upstream import replies_for
-from loadtest.hits import gateway_hits
-from loadtest.measure import compare, expect
-from loadtest.misses import ModuleServer
+from loadtest.benchmarks import h2load
+from loadtest.benchmarks.cheap_upstream import replies_for
+from loadtest.benchmarks.hits import gateway_hits
+from loadtest.benchmarks.measure import compare, expect
+from loadtest.benchmarks.misses import ModuleServer
+from loadtest.benchmarks.redis_getter import key_of
 from loadtest.payloads import MODEL_INFER, grpc_frame
-from loadtest.redis_getter import key_of
 from loadtest.report import print_table
 from loadtest.testbed.process import GatewayProcess, wait_until
 from loadtest.testbed.redis import Redis

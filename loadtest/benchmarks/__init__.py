@@ -1,0 +1,1 @@
+"""What the gateway costs in CPU, time and memory, on made-up load, as ratios within one run."""

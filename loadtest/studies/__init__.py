@@ -1,0 +1,1 @@
+"""What the gateway gains on real models, real queries and public traces."""

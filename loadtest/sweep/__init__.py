@@ -1,0 +1,1 @@
+"""A load test for your own gateway: latency and throughput by hit ratio."""

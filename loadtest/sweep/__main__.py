@@ -1,0 +1,3 @@
+from loadtest.sweep.command import main
+
+main()
