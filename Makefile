@@ -19,7 +19,7 @@ lint: .venv/.dev
 	$(BIN)/python protos/generate.py --check
 
 bench: .venv/.dev
-	$(BIN)/python -m loadtest.testbed.install triton h2load redis
+	$(BIN)/python -m loadtest.testbed.install triton redis haproxy nghttp2
 	$(BIN)/python -m loadtest.bench $(ARGS)
 
 protos: .venv/.dev

@@ -12,6 +12,10 @@ from loadtest.testbed.triton import Model
 MODEL_INFER = "/inference.GRPCInferenceService/ModelInfer"
 CONNECTIONS = 4
 REPLY_FLOATS = 4
+ID = "00000000"
+"""The benchmarks' load writes each call's own id over it."""
+KEY_BYTES = 8
+"""How many bytes of a tensor that load overwrites, to make one input differ from the next."""
 
 _MODEL_SOURCE = f"""
 import numpy as np
@@ -41,6 +45,10 @@ class Payload:
     """Also the name of its model."""
     datatype: str
     shape: tuple[int, ...]
+    size: str
+    """Of its tensor, for tables."""
+    inputs: int = 1000
+    """How many different tensors a benchmark of hits goes round."""
     streams: int = 4
     """Calls in flight on each connection."""
 
@@ -48,19 +56,23 @@ class Payload:
     def frame(self):
         """The request as gRPC frames it. It ends with the tensor's bytes."""
         if self.datatype == "BYTES":
-            text = b"how long does a transfer take to arrive?"
+            text = b"how long does a transfer from my other bank take to show up?"
             contents = struct.pack("<I", len(text)) + text
         else:
             contents = np.random.default_rng(0).random(self.shape, np.float32).tobytes()
         request = inference.ModelInferRequest(
-            model_name=self.name, id="bench", raw_input_contents=[contents]
+            model_name=self.name, id=ID, raw_input_contents=[contents]
         )
         request.inputs.add(name="input", datatype=self.datatype, shape=self.shape)
         return grpc_frame(request.SerializeToString())
 
     @property
     def label(self):
-        return f"{self.name}, {len(self.frame):,} B"
+        return f"{self.name}, {self.size}"
+
+    @property
+    def key_offsets(self):
+        return [len(self.frame) - KEY_BYTES]
 
     def triton_model(self):
         data_type = "TYPE_STRING" if self.datatype == "BYTES" else f"TYPE_{self.datatype}"
@@ -75,9 +87,9 @@ class Payload:
 PAYLOADS = {
     payload.name: payload
     for payload in (
-        Payload("string", "BYTES", (1,)),
-        Payload("embedding", "FP32", (768,)),
-        Payload("image", "FP32", (3, 224, 224)),
-        Payload("large-image", "FP32", (3, 1000, 1000), streams=1),
+        Payload("string", "BYTES", (1,), "64 B"),
+        Payload("embedding", "FP32", (768,), "3 KB"),
+        Payload("image", "FP32", (3, 224, 224), "602 KB", inputs=100),
+        Payload("large-image", "FP32", (3, 1000, 1000), "12 MB", inputs=10, streams=1),
     )
 }

@@ -1,6 +1,7 @@
-"""How benchmarks report: Markdown tables on stdout, and an exit status that tells a miss."""
+"""How benchmarks report: checked counts and times, Markdown tables, and an exit status."""
 
 import sys
+import time
 
 
 class InvalidRun(SystemExit):
@@ -8,6 +9,18 @@ class InvalidRun(SystemExit):
 
     def __init__(self, why):
         super().__init__(f"invalid run: {why}")
+
+
+def expect(what, counted, sent):
+    if counted != sent:
+        raise InvalidRun(f"{what}: {counted:,.0f}, where {sent:,} were expected")
+
+
+def timed(action, *arguments):
+    """The seconds that a call took, and its result."""
+    start = time.perf_counter()
+    result = action(*arguments)
+    return time.perf_counter() - start, result
 
 
 def print_table(title, header, rows):

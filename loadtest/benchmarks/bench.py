@@ -1,24 +1,38 @@
-"""Measures the gateway beside Triton's own cache and plain servers. Exits 1 on a missed target."""
+"""Measures the gateway beside Triton's own cache and HAProxy. Exits 1 on a missed target."""
+
+from pathlib import Path
 
 import click
 
-from loadtest.benchmarks import hits, misses, tiers
-from loadtest.benchmarks.measure import Plan, split_cores
+from loadtest.benchmarks import hits, misses, rows_cost, targets, tiers
+from loadtest.benchmarks.build import gateway_at
+from loadtest.benchmarks.rounds import Plan, split_cores
 from loadtest.payloads import PAYLOADS
 from loadtest.report import exit_on_missed
+from loadtest.testbed.install import InstallError
 
 SECTIONS = {
-    "hits": hits.throughput,
-    "latency": hits.latency,
-    "misses": misses.throughput,
-    "tiers": tiers.throughput,
+    "hits": (hits.cost, PAYLOADS),
+    "latency": (hits.latency, PAYLOADS),
+    "misses": (misses.misses, ["embedding"]),
+    "relayed": (misses.relayed, ["embedding"]),
+    "tiers": (tiers.cost, PAYLOADS),
+    "rows": (rows_cost.cost, rows_cost.INPUTS),
 }
+"""What prints each section's tables and returns its ratios, and its usual payloads."""
 
 
-def some_of(flag, choices):
+def run_section(name, plan, payloads=()):
+    """Prints a section, and returns the targets that it missed."""
+    measure, usual = SECTIONS[name]
+    chosen = [payload for payload in PAYLOADS.values() if payload.name in (payloads or usual)]
+    return targets.missed(name, measure(plan, chosen))
+
+
+def sections_option(choices):
     return click.option(
-        flag,
-        f"{flag[2:]}s",
+        "--section",
+        "sections",
         type=click.Choice(list(choices)),
         multiple=True,
         default=list(choices),
@@ -26,15 +40,44 @@ def some_of(flag, choices):
     )
 
 
+def _program(_context, _option, value):
+    if value is None:
+        return None
+    if Path(value).is_file():
+        return Path(value).absolute()
+    try:
+        return gateway_at(value)
+    except InstallError as error:
+        raise click.BadParameter(f"not a program, nor a revision that installs: {error}") from None
+
+
 @click.command(help=__doc__, context_settings={"show_default": True})
-@some_of("--section", SECTIONS)
-@some_of("--payload", PAYLOADS)
-@click.option("--seconds", type=click.FloatRange(0.05), default=1.2, help="Length of one run.")
-@click.option("--rounds", type=click.IntRange(1), default=3, help="Runs to take the median of.")
-def main(sections, payloads, seconds, rounds):
-    plan = Plan(split_cores(), seconds, rounds)
-    chosen = [payload for name, payload in PAYLOADS.items() if name in payloads]
-    exit_on_missed([target for name in sections for target in SECTIONS[name](plan, chosen)])
+@sections_option(SECTIONS)
+@click.option(
+    "--payload",
+    "payloads",
+    type=click.Choice(list(PAYLOADS)),
+    multiple=True,
+    help="Repeat it for several. By default, each section's usual ones.",
+)
+@click.option("--seconds", type=click.FloatRange(0.05), default=Plan.seconds, help="Of one turn.")
+@click.option("--rounds", type=click.IntRange(1), default=Plan.rounds, help="Turns for each side.")
+@click.option(
+    "--baseline",
+    metavar="REV_OR_PATH",
+    callback=_program,
+    help="A git revision or an `infercache` program, to compare hits, misses and relayed calls.",
+)
+@click.option(
+    "--profile",
+    "profiler",
+    metavar="COMMAND",
+    help="Run after the rounds, with the gateway under the same load, until SIGINT. "
+    "{pid} stands for the gateway's process.",
+)
+def main(sections, payloads, **options):
+    plan = Plan(split_cores(), **options)
+    exit_on_missed([target for name in sections for target in run_section(name, plan, payloads)])
 
 
 if __name__ == "__main__":

@@ -1,97 +1,56 @@
-"""Hits in the gateway beside hits in Triton's own local cache: throughput, CPU and latency."""
+"""Hits in the gateway beside hits in Triton's own local cache: CPU, throughput and latency."""
 
-from contextlib import contextmanager
 from functools import partial
 
-import numpy as np
-
-from loadtest.benchmarks import h2load
-from loadtest.benchmarks.measure import calls_that_fill, compare, expect
-from loadtest.report import InvalidRun, print_table
-from loadtest.testbed.process import GatewayProcess
+from loadtest.benchmarks import proofs
+from loadtest.benchmarks.baseline import print_comparison
+from loadtest.benchmarks.load import send
+from loadtest.benchmarks.rounds import OURS
+from loadtest.report import print_table
 from loadtest.testbed.triton import Triton
 
-MIN_RATIO = 2.0
-MIN_LATENCY_CALLS = 100
+CACHE_SIZE = 256 << 20
+TRITON = "Triton"
 
 
-@contextmanager
-def warm_servers(plan, payloads):
-    """Triton and a gateway in front of it, on one core, each with every answer in its cache."""
+def _measure(plan, payloads, **how):
+    """Each payload's rounds, with Triton and the gateways before it holding every answer."""
     models = [payload.triton_model() for payload in payloads]
-    flags = ["--cache-config", f"local,size={64 << 20}"]
+    flags = ["--cache-config", f"local,size={CACHE_SIZE}"]
+    measured = {}
     with (
         Triton(models, flags=flags, prefix=plan.server_prefix) as triton,
-        GatewayProcess(
-            "--upstream", triton.address, "--model", "*", prefix=plan.server_prefix
-        ) as gateway,
+        plan.gateways(triton, caches={"local": {"size": CACHE_SIZE}}) as gateways,
     ):
         for payload in payloads:
-            for server in (triton, gateway):
-                h2load.one_by_one(server.address, payload, 2)
-        yield triton, gateway
+            send(triton, payload, payload.inputs)
+            loads = {TRITON: partial(proofs.triton_hits, triton, payload, **how)}
+            for name, gateway in gateways.items():
+                proofs.warm(gateway, payload)
+                loads[name] = partial(proofs.hits, gateway, payload, **how)
+            measured[payload] = plan.take_turns(loads, gateways[OURS])
+    return measured
 
 
-def triton_hits(triton, send, payload, calls):
-    """Send calls to Triton, and prove from its statistics that its cache answered them all."""
-    hits, executions = triton.cache_hits(payload.name), triton.executions(payload.name)
-    result = send(triton.address, payload, calls)
-    expect("executions in Triton", triton.executions(payload.name) - executions, 0)
-    # The gateway may add one of its own, to verify an answer.
-    if (counted := triton.cache_hits(payload.name) - hits) < calls:
-        raise InvalidRun(f"Triton counted {counted:,} hits for {calls:,} calls")
-    return result
-
-
-def gateway_hits(gateway, send, payload, calls):
-    """Send calls to the gateway, and prove from its metrics that they were all hits."""
-    before = gateway.metrics()
-    result = send(gateway.address, payload, calls)
-    after = gateway.metrics()
-    for name, labels, expected in [
-        ("infercache_requests_total", {"model": payload.name, "status": "hit"}, calls),
-        ("nv_cache_num_hits", {}, calls),
-        ("nv_cache_num_misses", {}, 0),
-    ]:
-        expect(name, after.total(name, **labels) - before.total(name, **labels), expected)
-    return result
-
-
-def _loads(triton, gateway, send, payload):
-    return {
-        triton: partial(triton_hits, triton, send, payload),
-        gateway: partial(gateway_hits, gateway, send, payload),
-    }
-
-
-def throughput(plan, payloads):
-    rows, missed = [], []
-    with warm_servers(plan, payloads) as servers:
-        for payload in payloads:
-            theirs, ours = compare(plan, payload, _loads(*servers, h2load.saturate, payload))
-            ratio = ours.per_second / theirs.per_second
-            rates = [f"{side.per_second:,.0f}" for side in (theirs, ours)]
-            cpu = [f"{side.cpu_per_call * 1e6:,.0f}" for side in (theirs, ours)]
-            rows.append([payload.label, *rates, f"{ratio:.2f}", *cpu])
-            if ratio < MIN_RATIO:
-                missed.append(f"{payload.name} hits: {ratio:.2f} times Triton's, under {MIN_RATIO}")
-    header = ["request", "Triton, hits/s", "infercache, hits/s", "ratio"]
-    print_table("Hits", [*header, "Triton, CPU µs/hit", "infercache, CPU µs/hit"], rows)
-    return missed
-
-
-def _percentiles(plan, load):
-    calls = calls_that_fill(plan.seconds, lambda calls: sum(load(calls)), at_least=4)
-    return np.percentile(load(max(calls, MIN_LATENCY_CALLS)), [50, 99])
+def cost(plan, payloads):
+    measured, rows, ratios = _measure(plan, payloads), [], {}
+    for payload, rounds in measured.items():
+        ratio = ratios[payload.name] = rounds.ratio(TRITON, OURS)
+        cpu, rates = (map(show, (TRITON, OURS)) for show in (rounds.micros, rounds.rate))
+        rows.append([payload.label, *cpu, f"{ratio:.2f}", *rates])
+    header = ["request", "Triton, CPU µs", "infercache, CPU µs", "Triton ÷ infercache"]
+    print_table("Hits", [*header, "Triton, hits/s", "infercache, hits/s"], rows)
+    if plan.baseline:
+        print_comparison("Hits", measured)
+    return ratios
 
 
 def latency(plan, payloads):
-    rows = []
-    with warm_servers(plan, payloads) as servers:
-        for payload in payloads:
-            loads = _loads(*servers, h2load.one_by_one, payload).values()
-            times = [seconds for load in loads for seconds in _percentiles(plan, load)]
-            rows.append([payload.label, *(f"{seconds * 1e6:,.0f}" for seconds in times)])
+    rows, ratios = [], {}
+    for payload, rounds in _measure(plan, payloads, one_by_one=True).items():
+        ratio = ratios[payload.name] = rounds.ratio(TRITON, OURS, "p50")
+        times = [rounds.micros(side, rank) for side in (TRITON, OURS) for rank in ("p50", "p99")]
+        rows.append([payload.label, *times, f"{ratio:.2f}"])
     header = ["request", "Triton p50", "Triton p99", "infercache p50", "infercache p99"]
-    print_table("Hit latency at one call in flight, µs", header, rows)
-    return []
+    print_table("Hit latency at one call in flight, µs", [*header, "ratio of p50s"], rows)
+    return ratios

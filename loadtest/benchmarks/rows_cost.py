@@ -1,24 +1,21 @@
 """The gateway's CPU for a batch of cached embedding rows, beside an ordinary hit for one row."""
 
+import struct
 from dataclasses import dataclass
 from functools import cached_property, partial
-from statistics import median
 
 import numpy as np
 
-from infercache.protocol.tensors import pack_elements
 from infercache_protos import inference
-from loadtest.benchmarks import h2load
-from loadtest.benchmarks.hits import gateway_hits
-from loadtest.benchmarks.measure import calls_that_fill, cpu_seconds
-from loadtest.payloads import grpc_frame
+from loadtest.benchmarks import proofs
+from loadtest.benchmarks.rounds import OURS
+from loadtest.payloads import ID, KEY_BYTES, grpc_frame
 from loadtest.report import print_table
-from loadtest.testbed.process import GatewayProcess
 from loadtest.testbed.triton import Model, Triton
 
 ROWS = 64
-MAX_RATIO = 15.0
-INPUTS = {"text": ("BYTES", 1), "768 floats": ("FP32", 768)}
+INPUTS = {"string": ("BYTES", 1), "embedding": ("FP32", 768)}
+ONE_HIT = "one hit"
 
 _SOURCE = """
 import numpy as np
@@ -41,21 +38,30 @@ class Embeddings:
     datatype: str
     width: int
     rows: int
+    inputs: int = 1000
     streams: int = 4
 
     @property
     def name(self):
         return f"{'rows' if self.rows > 1 else 'whole'}-{self.datatype}"
 
+    def _row(self, number):
+        if self.datatype == "BYTES":
+            text = b"how long does transfer %02d take to arrive?" % number
+            return struct.pack("<I", len(text)) + text
+        return np.random.default_rng(number).random(self.width, "f4").tobytes()
+
+    @property
+    def key_offsets(self):
+        """The end of every row, so that no two batches share one."""
+        size = len(self._row(0))
+        return [len(self.frame) - KEY_BYTES - size * row for row in range(self.rows)]
+
     @cached_property
     def frame(self):
-        if self.datatype == "BYTES":
-            texts = (b"how long does transfer %d take to arrive?" % n for n in range(self.rows))
-            contents = pack_elements(texts)
-        else:
-            contents = np.random.default_rng(0).random((self.rows, self.width), "f4").tobytes()
+        contents = b"".join(map(self._row, range(self.rows)))
         request = inference.ModelInferRequest(
-            model_name=self.name, id="bench", raw_input_contents=[contents]
+            model_name=self.name, id=ID, raw_input_contents=[contents]
         )
         request.inputs.add(name="input", datatype=self.datatype, shape=[self.rows, self.width])
         return grpc_frame(request.SerializeToString())
@@ -70,39 +76,26 @@ class Embeddings:
         return Model(self.name, config, _SOURCE)
 
 
-def _cpu_per_call(plan, gateway, payloads):
-    """The median for each payload, over rounds in which they take turns."""
-    loads = [partial(gateway_hits, gateway, h2load.saturate, payload) for payload in payloads]
-    counts = [calls_that_fill(plan.seconds, load, 64) for load in loads]
-    costs = [[] for _ in loads]
-    for _ in range(plan.rounds):
-        for load, calls, cost in zip(loads, counts, costs, strict=True):
-            before = cpu_seconds(gateway.pid)
-            load(calls)
-            cost.append((cpu_seconds(gateway.pid) - before) / calls)
-    return map(median, costs)
-
-
-def measure(plan):
-    pairs = {
-        label: [Embeddings(*tensor, rows) for rows in (1, ROWS)] for label, tensor in INPUTS.items()
-    }
-    payloads = [payload for pair in pairs.values() for payload in pair]
-    config = {"models": [{"match": "rows-*", "rows": True}, {"match": "*"}]}
-    table, missed = [], []
+def _measure(plan, tensor):
+    pair = {ONE_HIT: Embeddings(*tensor, rows=1), OURS: Embeddings(*tensor, rows=ROWS)}
+    models = [{"match": "rows-*", "rows": True}, {"match": "*"}]
     with (
-        Triton([payload.triton_model() for payload in payloads]) as triton,
-        GatewayProcess(
-            "--upstream", triton.address, config=config, prefix=plan.server_prefix
-        ) as gateway,
+        Triton([payload.triton_model() for payload in pair.values()]) as triton,
+        plan.gateway(triton, models=models, caches={"local": {"size": "512MiB"}}) as gateway,
     ):
-        for payload in payloads:
-            h2load.one_by_one(gateway.address, payload, 2)
-        for label, pair in pairs.items():
-            one, batch = _cpu_per_call(plan, gateway, pair)
-            table.append([label, f"{one * 1e6:.0f}", f"{batch * 1e6:.0f}", f"{batch / one:.1f}"])
-            if batch / one > MAX_RATIO:
-                missed.append(f"{ROWS} rows of {label}: {batch / one:.1f} hits, over {MAX_RATIO}")
-    header = ["input", "one hit, CPU µs", f"{ROWS} cached rows, CPU µs", "ratio"]
-    print_table("Cached rows", header, table)
-    return missed
+        for payload in pair.values():
+            proofs.warm(gateway, payload)
+        loads = {side: partial(proofs.hits, gateway, payload) for side, payload in pair.items()}
+        return plan.take_turns(loads, gateway)
+
+
+def cost(plan, payloads):
+    table, ratios = [], {}
+    for name in (payload.name for payload in payloads if payload.name in INPUTS):
+        rounds = _measure(plan, INPUTS[name])
+        ratios[name] = rounds.ratio(OURS, ONE_HIT)
+        table.append([name, *map(rounds.micros, (ONE_HIT, OURS)), f"{ratios[name]:.2f}"])
+    if table:
+        header = ["row", "one hit, CPU µs", f"{ROWS} cached rows, CPU µs", "ratio"]
+        print_table("Cached rows", header, table)
+    return ratios

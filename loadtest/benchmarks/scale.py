@@ -1,54 +1,49 @@
 """What ten times the entries do to the cost of a hit and of an insert, and to a purge."""
 
-import multiprocessing
 import time
-from collections import Counter
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from statistics import median
 
 import grpc
 
-from loadtest.benchmarks import unique_load
-from loadtest.benchmarks.filled_gateway import FilledGateway
-from loadtest.benchmarks.measure import cpu_seconds, expect, timed
-from loadtest.benchmarks.misses import ModuleServer
-from loadtest.payloads import MODEL_INFER, PAYLOADS
-from loadtest.report import InvalidRun, print_table
+from loadtest.benchmarks import proofs
+from loadtest.benchmarks.rounds import Rounds
+from loadtest.benchmarks.servers import FixedUpstream
+from loadtest.payloads import MODEL_INFER, PAYLOADS, REPLY_FLOATS
+from loadtest.report import InvalidRun, print_table, timed
 from loadtest.testbed.process import run_infercache, wait_until
 
 SIZES = (100_000, 1_000_000)
-ROUNDS, CALLS = 4, 10_000
+ENTRY_BYTES = 900
+"""About what one of these answers counts against the budget."""
+CALLS = 10_000
 MAX_GROWTH = 1.5
 MAX_PAUSE = 0.1
-PAYLOAD = PAYLOADS["string"]
+PAYLOAD = replace(PAYLOADS["string"], inputs=CALLS)
 
 
 def _entries(gateway):
     return gateway.metrics().total("nv_cache_num_entries")
 
 
-def _send_from_a_fork(address, payload, calls):
-    """The fork uses up no serial numbers here, so the next load repeats its requests."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        pool.submit(unique_load.saturate, address, payload, calls).result()
+def _gateway(plan, upstream, entries):
+    cache = {"local": {"size": entries * ENTRY_BYTES}}
+    return plan.gateway(upstream, models=[{"match": "*", "ttl": "1h"}], caches=cache)
 
 
-def _cpu_for(gateway, status, send):
-    counted, before = gateway.requests(status=status), cpu_seconds(gateway.pid)
-    send(gateway.address, PAYLOAD, CALLS)
-    spent = cpu_seconds(gateway.pid) - before
-    expect(f"calls counted as {status}", gateway.requests(status=status) - counted, CALLS)
-    return spent
-
-
-def _costs(gateways):
-    """CPU seconds a call, by gateway and status."""
-    costs = Counter()
-    for _ in range(ROUNDS):
+def _costs(plan, gateways, upstream):
+    """Fills the gateways, and returns the rounds of each by its kind of call."""
+    for gateway in gateways:
+        while not gateway.metrics().total("nv_cache_num_evictions"):
+            proofs.misses(gateway, upstream, PAYLOAD, CALLS)
+    hits, misses = ({gateway: [] for gateway in gateways} for _ in range(2))
+    for _ in range(plan.rounds):
         for gateway in gateways:
-            for status, send in (("miss", _send_from_a_fork), ("hit", unique_load.saturate)):
-                costs[gateway, status] += _cpu_for(gateway, status, send) / (ROUNDS * CALLS)
-    return costs
+            misses[gateway].append(proofs.misses(gateway, upstream, PAYLOAD, CALLS))
+            proofs.warm(gateway, PAYLOAD)
+            hits[gateway].append(proofs.hits(gateway, PAYLOAD, CALLS))
+    return {"hit": Rounds(hits), "miss": Rounds(misses)}
 
 
 def _purge(gateway):
@@ -72,24 +67,23 @@ def _calls_during_purge(gateway):
         return purge.result(), waits
 
 
-def ten_times_the_entries(prefix):
+def ten_times_the_entries(plan):
     with (
-        ModuleServer("cheap_upstream", PAYLOAD.name) as upstream,
-        FilledGateway(upstream.address, PAYLOAD.name, SIZES[0], prefix) as small,
-        FilledGateway(upstream.address, PAYLOAD.name, SIZES[1], prefix) as large,
+        FixedUpstream(PAYLOAD.name, 4 * REPLY_FLOATS) as upstream,
+        _gateway(plan, upstream, SIZES[0]) as small,
+        _gateway(plan, upstream, SIZES[1]) as large,
     ):
-        costs = _costs([small, large])
+        costs = _costs(plan, [small, large], upstream)
         rows, missed = [], []
-        for gateway, size in zip((small, large), SIZES, strict=True):
-            if (held := _entries(gateway)) < 0.95 * size:
-                raise InvalidRun(f"the cache holds {held:,.0f} entries, not about {size:,}")
+        for gateway in (small, large):
+            size = int(_entries(gateway))
             sweep, waits = _calls_during_purge(gateway)
-            cpu = [f"{costs[gateway, status] * 1e6:.0f}" for status in ("hit", "miss")]
+            cpu = [rounds.micros(gateway) for rounds in costs.values()]
             calls = [f"{pick(waits) * 1e3:.1f}" for pick in (median, max)]
             rows.append([f"{size:,}", *cpu, f"{sweep:.1f}", *calls])
             if max(waits) > MAX_PAUSE:
                 missed.append(f"a purge of {size:,} entries held a call for {max(waits):.2f} s")
-    growth = {status: costs[large, status] / costs[small, status] for status in ("hit", "miss")}
+    growth = {status: rounds.ratio(large, small) for status, rounds in costs.items()}
     rows.append(["ratio", *(f"{ratio:.2f}" for ratio in growth.values()), "", "", ""])
     header = ["entries", "hit, CPU µs", "miss and insert, CPU µs", "purge: sweep, s"]
     print_table("Ten times the entries", [*header, "median call, ms", "longest call, ms"], rows)

@@ -5,24 +5,23 @@ import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import click
 
-from loadtest.benchmarks import unique_load
-from loadtest.benchmarks.bench import some_of
+from loadtest.benchmarks import proofs
+from loadtest.benchmarks.bench import sections_option
 from loadtest.benchmarks.footprint import MAX_RATIO
-from loadtest.benchmarks.measure import cpu_seconds, split_cores
-from loadtest.benchmarks.misses import ModuleServer, gateway_misses
+from loadtest.benchmarks.rounds import Plan, split_cores
 from loadtest.benchmarks.scale import ten_times_the_entries
+from loadtest.benchmarks.servers import FixedUpstream, HAProxy
 from loadtest.payloads import CONNECTIONS, PAYLOADS
 from loadtest.report import exit_on_missed, print_table
-from loadtest.testbed.process import GatewayProcess
 
 MB, MIB = 10**6, 1 << 20
 PAYLOAD = replace(PAYLOADS["string"], streams=20 // CONNECTIONS)
 ROUNDS, CALLS = 10, 10_000
-RELAYED_CALLS, TURNS = 2500, 5
+TURNS = 5
 MAX_GROWTH = 2 * MB
 MAX_SLOWDOWN = 1.25
 TINY_REPLY = 16
@@ -34,52 +33,48 @@ def _memory(gateway, field="VmRSS"):
 
 
 @contextlib.contextmanager
-def _gateway(prefix, budget, reply_bytes):
+def _gateway(plan, budget, reply_bytes):
     with (
-        ModuleServer("sized_upstream", PAYLOAD.name, str(reply_bytes)) as upstream,
-        GatewayProcess(
-            *("--upstream", upstream.address, "--model", "*"),
-            *("--cache-config", f"local,size={budget}"),
-            prefix=prefix,
-        ) as gateway,
+        FixedUpstream(PAYLOAD.name, reply_bytes) as upstream,
+        plan.gateway(upstream, caches={"local": {"size": budget}}) as gateway,
     ):
         yield gateway, upstream
 
 
-def _turn_over(gateway, calls, times):
+def _turn_over(gateway, upstream, calls, times):
     """Sends batches of calls until it has evicted `times` as many entries as it holds."""
     while True:
-        gateway_misses(gateway, PAYLOAD, calls)
+        proofs.misses(gateway, upstream, PAYLOAD, calls)
         total = gateway.metrics().total
         if total("nv_cache_num_evictions") > times * total("nv_cache_num_entries"):
             return
 
 
-def _round(gateway, relay):
+def _round(gateway, haproxy, upstream):
     """Seconds, and CPU a call for each. They take turns, so the machine's drift slows both."""
-    before, seconds = [cpu_seconds(server.pid) for server in (gateway, relay)], 0.0
+    ours, theirs = [], []
     for _ in range(TURNS):
-        seconds += gateway_misses(gateway, PAYLOAD, CALLS // TURNS)
-        unique_load.saturate(relay.address, PAYLOAD, RELAYED_CALLS // TURNS)
-    ours, theirs = cpu_seconds(gateway.pid) - before[0], cpu_seconds(relay.pid) - before[1]
-    return seconds, ours / CALLS, theirs / RELAYED_CALLS
+        ours.append(proofs.misses(gateway, upstream, PAYLOAD, CALLS // TURNS))
+        theirs.append(proofs.forwarded(haproxy, upstream, PAYLOAD, CALLS))
+    cpu = (mean(run.cpu for run in runs) for runs in (ours, theirs))
+    return sum(run.seconds for run in ours), *cpu
 
 
-def growth(prefix, budget):
+def growth(plan, budget):
     with (
-        _gateway(prefix, budget, TINY_REPLY) as (gateway, upstream),
-        ModuleServer("byte_relay", upstream.address, prefix=prefix) as relay,
+        _gateway(plan, budget, TINY_REPLY) as (gateway, upstream),
+        HAProxy(upstream.address, plan.server_prefix) as haproxy,
     ):
-        _turn_over(gateway, 2000, times=0)
-        unique_load.saturate(relay.address, PAYLOAD, RELAYED_CALLS)
+        _turn_over(gateway, upstream, 2000, times=0)
+        proofs.forwarded(haproxy, upstream, PAYLOAD, CALLS)
         full, rows, costs, grown = _memory(gateway), [], [], []
         for number in range(1, ROUNDS + 1):
-            seconds, ours, theirs = _round(gateway, relay)
+            seconds, ours, theirs = _round(gateway, haproxy, upstream)
             costs.append(ours / theirs)
             grown.append(_memory(gateway) - full)
             speed = [f"{CALLS / seconds:,.0f}", f"{ours * 1e6:.0f}", f"{costs[-1]:.2f}"]
             rows.append([number, *speed, f"{grown[-1] / MB:.2f}"])
-    header = ["round", "calls/s", "CPU µs/call", "÷ the relay's", "growth, MB"]
+    header = ["round", "calls/s", "CPU µs/call", "÷ HAProxy's", "growth, MB"]
     print_table("A full cache", header, rows)
     missed = []
     if max(grown) >= MAX_GROWTH:
@@ -89,12 +84,12 @@ def growth(prefix, budget):
     return missed
 
 
-def budgets(prefix):
+def budgets(plan):
     rows, missed = [], []
     for reply_bytes, budget, calls in ((TINY_REPLY, 32 * MIB, 5000), (MB, 256 * MIB, 500)):
-        with _gateway(prefix, budget, reply_bytes) as (gateway, _):
+        with _gateway(plan, budget, reply_bytes) as (gateway, upstream):
             idle = _memory(gateway)
-            _turn_over(gateway, calls, times=2)
+            _turn_over(gateway, upstream, calls, times=2)
             peak = _memory(gateway, "VmHWM")
         ratio = (peak - idle) / budget
         sizes = [f"{size / MIB:.0f}" for size in (budget, idle, peak)]
@@ -107,18 +102,18 @@ def budgets(prefix):
 
 
 @click.command(help=__doc__)
-@some_of("--section", ["growth", "budget", "scale"])
+@sections_option(["growth", "budget", "scale"])
 @click.option(
     "--mib", type=click.IntRange(1), default=256, show_default=True, help="Cache size for growth."
 )
 def main(sections, mib):
-    prefix = split_cores()
+    plan = Plan(split_cores())
     runs = {
         "growth": partial(growth, budget=mib * MIB),
         "budget": budgets,
         "scale": ten_times_the_entries,
     }
-    exit_on_missed([target for name in sections for target in runs[name](prefix)])
+    exit_on_missed([target for name in sections for target in runs[name](plan)])
 
 
 if __name__ == "__main__":

@@ -11,8 +11,7 @@ from statistics import median
 import click
 from tritonclient.grpc import InferenceServerClient
 
-from loadtest.benchmarks.measure import expect, timed
-from loadtest.report import exit_on_missed, print_table
+from loadtest.report import exit_on_missed, expect, print_table, timed
 from loadtest.studies.minilm_model import NAME, embed, minilm_triton
 from loadtest.testbed.process import GatewayProcess
 

@@ -12,9 +12,9 @@ import click
 import numpy as np
 from tritonclient.grpc import InferenceServerClient
 
-from loadtest.benchmarks import rows_cost
-from loadtest.benchmarks.measure import Plan, expect, split_cores, timed
-from loadtest.report import exit_on_missed, print_table
+from loadtest.benchmarks.bench import run_section
+from loadtest.benchmarks.rounds import Plan, split_cores
+from loadtest.report import exit_on_missed, expect, print_table, timed
 from loadtest.studies.minilm_model import NAME, embed, minilm_triton
 from loadtest.testbed.process import GatewayProcess
 
@@ -99,7 +99,7 @@ def main(queries_file, limit, section):
     if section != "cost":
         missed += real_batches(read_batches(queries_file, limit))
     if section != "batches":
-        missed += rows_cost.measure(Plan(split_cores(), seconds=0.6, rounds=5))
+        missed += run_section("rows", Plan(split_cores()))
     exit_on_missed(missed)
 
 

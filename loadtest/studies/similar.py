@@ -12,9 +12,8 @@ import numpy as np
 
 from infercache.transport.methods import MODEL_INFER
 from infercache_protos import inference
-from loadtest.benchmarks.measure import expect
 from loadtest.plot import BLUE, GREY, Line, Panel, save
-from loadtest.report import exit_on_missed, print_table
+from loadtest.report import exit_on_missed, expect, print_table
 from loadtest.studies.similar_data import NAME, OUT, classifier_triton, embeddings_of, read_queries
 from loadtest.studies.similar_hindsight import fixed_thresholds
 from loadtest.testbed.process import GatewayProcess

@@ -217,8 +217,9 @@ def run_infercache(*arguments):
 class GatewayProcess(ServerProcess):
     """`infercache serve` on free ports, from flags, the contents of a config file, or both."""
 
-    def __init__(self, *flags, config=None, prefix=(), env=None):
+    def __init__(self, *flags, config=None, prefix=(), env=None, program=INFERCACHE):
         super().__init__(prefix=prefix)
+        self.program = program
         self.env = {**environment_without_settings(), **(env or {})}
         self.address = free_address()
         self.http_address = free_address()
@@ -231,7 +232,7 @@ class GatewayProcess(ServerProcess):
             self.flags += ["--config", path]
 
     def command(self):
-        return [INFERCACHE, "serve", *self.flags]
+        return [self.program, "serve", *self.flags]
 
     def is_live(self):
         return http_ok(f"http://{self.http_address}/livez")

@@ -4,8 +4,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from loadtest.benchmarks.measure import expect
-from loadtest.report import InvalidRun
+from loadtest.report import InvalidRun, expect
 from loadtest.studies.llama.adapter import MODEL, adapter_for, completion_request
 from loadtest.studies.llama.engine import TIMEOUT, LlamaServer
 from loadtest.testbed.calls import Client

@@ -1,0 +1,118 @@
+"""Fair comparisons: a core for the server and one for the load, and rounds taken in turn."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from loadtest.report import InvalidRun
+from loadtest.testbed.process import INFERCACHE, GatewayProcess
+
+OURS, BASELINE = "infercache", "baseline"
+"""The names of this checkout's gateway and of the one that it is compared with."""
+
+_MIN_CALLS = 16
+
+
+def split_cores():
+    """Pin this process and its children to one core; return a command prefix for another."""
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 2:
+        raise InvalidRun("two cores are needed, one for the server and one for the load")
+    os.sched_setaffinity(0, {cores[-1]})
+    return ["taskset", "--cpu-list", str(cores[0])]
+
+
+class Rounds:
+    """Each side's runs, in the order of the rounds. A figure is a field of `load.Run`."""
+
+    def __init__(self, runs):
+        self._runs = runs
+
+    def median(self, side, figure="cpu"):
+        return median(getattr(run, figure) for run in self._runs[side])
+
+    def micros(self, side, figure="cpu"):
+        return f"{self.median(side, figure) * 1e6:,.0f}"
+
+    def rate(self, side):
+        return f"{self.median(side, 'rate'):,.0f}"
+
+    def ratios(self, side, other, figure="cpu"):
+        pairs = zip(self._runs[side], self._runs[other], strict=True)
+        return [getattr(above, figure) / getattr(below, figure) for above, below in pairs]
+
+    def ratio(self, side, other, figure="cpu"):
+        """The median of the rounds' own ratios, in which the machine's drift cancels."""
+        return median(self.ratios(side, other, figure))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one run of the benchmarks measures."""
+
+    server_prefix: list[str]
+    seconds: float = 1.0
+    """Roughly how long one side's turn takes."""
+    rounds: int = 5
+    baseline: Path | None = None
+    """Another `infercache` program to measure in the same rounds."""
+    profiler: str | None = None
+    """A command to run while our gateway is under load, with `{pid}` for its process."""
+
+    def gateway(self, upstream, program=INFERCACHE, **config):
+        """A gateway on the server's core, which caches every model unless `config` says not."""
+        return GatewayProcess(
+            *("--upstream", upstream.address),
+            config={"models": [{"match": "*"}], **config},
+            prefix=self.server_prefix,
+            program=program,
+        )
+
+    @contextmanager
+    def gateways(self, upstream, **config):
+        """Ours and any baseline, running with the same settings, by name."""
+        programs = {OURS: INFERCACHE} | ({BASELINE: self.baseline} if self.baseline else {})
+        with ExitStack() as running:
+            yield {
+                name: running.enter_context(self.gateway(upstream, program, **config))
+                for name, program in programs.items()
+            }
+
+    def take_turns(self, loads, ours):
+        """Runs the rounds. `loads` maps each side's name to a function from calls to a `Run`.
+
+        The profiler gets further turns of the side `OURS`, whose server is `ours`.
+        """
+        calls = {side: self._warm_up(load) for side, load in loads.items()}
+        runs = {side: [] for side in loads}
+        for number in range(self.rounds):
+            # Every other round goes backwards, so that no side is always first.
+            for side in reversed(loads) if number % 2 else loads:
+                runs[side].append(loads[side](calls[side]))
+        if self.profiler:
+            with _profiling(self.profiler, ours.pid):
+                loads[OURS](calls[OURS] * self.rounds)
+        return Rounds(runs)
+
+    def _warm_up(self, load):
+        """Returns how many calls fill a turn."""
+        calls = _MIN_CALLS
+        while (run := load(calls)).seconds < self.seconds / 8:
+            calls *= 4
+        return max(_MIN_CALLS, round(run.rate * self.seconds))
+
+
+@contextmanager
+def _profiling(command, pid):
+    words = shlex.split(command.replace("{pid}", str(pid)))
+    with subprocess.Popen(words, stdout=sys.stderr) as profiler:
+        try:
+            yield
+        finally:
+            profiler.send_signal(signal.SIGINT)

@@ -1,0 +1,102 @@
+"""The servers that stand behind and beside the gateway in the benchmarks."""
+
+import socket
+import sys
+
+from infercache_protos import inference
+from loadtest.benchmarks.build import c_program
+from loadtest.payloads import grpc_frame
+from loadtest.testbed.install import ROOT, install
+from loadtest.testbed.process import ServerProcess, free_port
+
+_HAPROXY_CONFIG = """
+global
+    nbthread 1
+    maxconn 256
+    tune.h2.initial-window-size 4194304
+listen relay
+    mode http
+    timeout connect 5s
+    timeout client 60s
+    timeout server 60s
+    http-reuse always
+    bind {address} proto h2
+    server upstream {upstream} proto h2
+"""
+
+
+class _Listener(ServerProcess):
+    """A server that is ready once its one port accepts."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.port = free_port()
+        self.address = f"127.0.0.1:{self.port}"
+
+    def is_ready(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+def _replies(model, reply_bytes):
+    """By method: the standard RPCs, and the index that lists the model."""
+    output = {"name": "output", "datatype": "FP32", "shape": [reply_bytes // 4]}
+    fields = {
+        "ServerLive": {"live": True},
+        "ServerReady": {"ready": True},
+        "ModelReady": {"ready": True},
+        "ServerMetadata": {"name": "fixed-upstream"},
+        "ModelMetadata": {"name": model, "versions": ["1"], "outputs": [output]},
+        "RepositoryIndex": {"models": [{"name": model, "version": "1", "state": "READY"}]},
+        "ModelInfer": {
+            "model_name": model,
+            "model_version": "1",
+            "outputs": [output],
+            "raw_output_contents": [bytes(reply_bytes)],
+        },
+    }
+    return {
+        method: getattr(inference, f"{method}Response")(**values).SerializeToString()
+        for method, values in fields.items()
+    }
+
+
+class FixedUpstream(_Listener):
+    """upstream.c, serving one model whose every answer is the same tensor of `reply_bytes`."""
+
+    def __init__(self, model, reply_bytes):
+        super().__init__()
+        self.replies = _replies(model, reply_bytes)
+        for method, reply in self.replies.items():
+            (self.directory / method).write_bytes(grpc_frame(reply))
+        self._counter = self.directory / "inferences"
+        self._counter.write_bytes(bytes(8))
+
+    def command(self):
+        return [c_program("upstream"), self.port, self._counter, *self.replies]
+
+    def inferences(self):
+        return int.from_bytes(self._counter.read_bytes(), sys.byteorder)
+
+
+class HAProxy(_Listener):
+    """HAProxy on one thread, relaying HTTP/2 to an upstream."""
+
+    def __init__(self, upstream, prefix):
+        super().__init__(prefix=prefix)
+        self._config = self.directory / "haproxy.cfg"
+        self._config.write_text(_HAPROXY_CONFIG.format(address=self.address, upstream=upstream))
+
+    def command(self):
+        return [install("haproxy"), "-db", "-f", self._config]
+
+
+class RedisGetter(_Listener):
+    """redis_getter.py, which stores `reply` for each input that it has not seen."""
+
+    def __init__(self, redis, reply, prefix):
+        super().__init__(prefix=prefix, env={"PYTHONPATH": str(ROOT)})
+        self._arguments = self.address, f"redis://{redis.address}", reply.hex()
+
+    def command(self):
+        return [sys.executable, "-m", "loadtest.benchmarks.redis_getter", *self._arguments]

@@ -1,0 +1,30 @@
+"""The speed targets: a bound on a section's ratio, for each payload that has one."""
+
+import operator
+
+_BOUNDS = {"at least": operator.ge, "at most": operator.le}
+
+TARGETS = {
+    # Triton's CPU for a hit, over ours.
+    ("hits", "string"): ("at least", 1.0),
+    ("hits", "embedding"): ("at least", 1.1),
+    ("hits", "image"): ("at least", 2.0),
+    ("hits", "large-image"): ("at least", 2.0),
+    # Our CPU for a call, over HAProxy's.
+    ("misses", "embedding"): ("at most", 14.0),
+    ("relayed", "embedding"): ("at most", 9.0),
+    # The plain server's CPU for a Redis hit, over ours.
+    ("tiers", "string"): ("at least", 2.0),
+    # Our CPU for 64 cached rows, over that for one hit.
+    ("rows", "string"): ("at most", 15.0),
+    ("rows", "embedding"): ("at most", 15.0),
+}
+
+
+def missed(section, ratios):
+    """A line for each target that a section's ratios, by payload, do not meet."""
+    return [
+        f"{section}, {payload}: a ratio of {ratios[payload]:.2f}, and the target is {bound} {limit}"
+        for (name, payload), (bound, limit) in TARGETS.items()
+        if name == section and payload in ratios and not _BOUNDS[bound](ratios[payload], limit)
+    ]

@@ -1,0 +1,95 @@
+"""The benchmarks' instruments: the load really differs, and a false claim has no figures."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from types import SimpleNamespace
+
+import grpc
+import pytest
+
+from infercache_protos import inference
+from loadtest.benchmarks import proofs, targets
+from loadtest.benchmarks.load import cpu_seconds, send
+from loadtest.benchmarks.rounds import Plan
+from loadtest.benchmarks.rows_cost import Embeddings
+from loadtest.benchmarks.servers import FixedUpstream
+from loadtest.payloads import PAYLOADS
+from loadtest.report import InvalidRun
+
+PAYLOAD = replace(PAYLOADS["embedding"], inputs=10)
+
+
+@pytest.fixture
+def recorder():
+    """A grpcio server that keeps each request, and refuses those for the model `string`."""
+    requests = []
+
+    def infer(request, context):
+        if request.model_name == "string":
+            context.abort(grpc.StatusCode.NOT_FOUND, "no such model")
+        requests.append(request)
+        return b""
+
+    handler = grpc.unary_unary_rpc_method_handler(infer, inference.ModelInferRequest.FromString)
+    service = grpc.method_handlers_generic_handler(
+        "inference.GRPCInferenceService", {"ModelInfer": handler}
+    )
+    with ThreadPoolExecutor(2) as pool:
+        server = grpc.server(pool, [service])
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        yield SimpleNamespace(address=f"127.0.0.1:{port}", pid=os.getpid(), requests=requests)
+        server.stop(None).wait()
+
+
+@pytest.mark.parametrize(("new_inputs", "inputs"), [(False, 10), (True, 60)])
+def test_every_call_has_its_own_id_and_inputs_repeat_only_if_asked(recorder, new_inputs, inputs):
+    for _ in range(2):
+        send(recorder, replace(PAYLOADS["image"], inputs=10), 30, new_inputs=new_inputs)
+    assert len({request.id for request in recorder.requests}) == 60
+    assert len({request.raw_input_contents[0] for request in recorder.requests}) == inputs
+
+
+def test_no_two_batches_share_a_row(recorder):
+    send(recorder, Embeddings("FP32", 4, rows=64), 5)
+    tensors = b"".join(request.raw_input_contents[0] for request in recorder.requests)
+    assert len({tensors[at : at + 16] for at in range(0, len(tensors), 16)}) == 5 * 64
+
+
+def test_a_failed_call_makes_the_run_invalid(recorder):
+    with pytest.raises(InvalidRun, match="grpc-status 5"):
+        send(recorder, PAYLOADS["string"], 1)
+
+
+def test_calls_count_only_as_what_they_were():
+    with (
+        FixedUpstream(PAYLOAD.name, 100_000) as upstream,
+        Plan(server_prefix=[]).gateway(upstream) as gateway,
+    ):
+        with pytest.raises(InvalidRun, match="hits: 0, where 10"):
+            proofs.hits(gateway, PAYLOAD, 10)
+        assert proofs.hits(gateway, PAYLOAD, 30).cpu > 0
+        with pytest.raises(InvalidRun, match="hits in redis: 0"):
+            proofs.hits(gateway, PAYLOAD, 10, tier="redis")
+        assert proofs.misses(gateway, upstream, PAYLOAD, 20).cpu > 0
+        with pytest.raises(InvalidRun, match="bypassed: 0"):
+            proofs.relayed(gateway, upstream, PAYLOAD, 10)
+
+
+def test_cpu_includes_child_processes():
+    work = "import time\nwhile time.process_time() < 0.1: pass\nprint(flush=True)\ninput()"
+    command = ["sh", "-c", '"$0" -c "$1"; true', sys.executable, work]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+        shell.stdout.readline()
+        spent = cpu_seconds(shell.pid)
+        shell.communicate(b"\n")
+    assert spent >= 0.1
+
+
+def test_a_ratio_on_the_wrong_side_of_its_target_is_reported():
+    assert not targets.missed("hits", {"string": 100}) + targets.missed("misses", {"embedding": 1})
+    assert "at least" in targets.missed("hits", {"string": 0.1})[0]
+    assert "at most" in targets.missed("misses", {"embedding": 100})[0]
