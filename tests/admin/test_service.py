@@ -58,8 +58,8 @@ async def test_it_refuses_to_start_off_loopback_without_a_token(upstream):
         await Harness(upstream, admin_listen="0.0.0.0:0").gateway.start()
     for token, words in [(" ", "needs a token"), ("caf\u00e9", "ASCII")]:
         with pytest.raises(ConfigError, match=words):
-            admin_token(Harness(upstream, admin_token=token).gateway.settings, "[::]:8103")
-    assert admin_token(Harness(upstream, admin_token="t").gateway.settings, "[::]:8103") == "t"
+            admin_token(Harness(upstream, admin_token=token).settings, "[::]:8103")
+    assert admin_token(Harness(upstream, admin_token="t").settings, "[::]:8103") == "t"
 
 
 STORED = (("x-tenant", "blue"), ("x-mark-bin", b"\xff"))

@@ -49,7 +49,7 @@ async def test_a_fill_finishes_after_all_its_callers_leave(harness, upstream):
         call.cancel()
     await until(lambda: harness.counted("miss", "abandoned") == 2)
     gate.open()
-    await until(lambda: not harness.gateway.flights)
+    await harness.filled()
     assert (await harness.infer()).status == "hit"
     assert len(upstream.inferences) == 1
 
@@ -65,7 +65,7 @@ async def test_an_abandoned_fill_is_cancelled_at_the_ceiling(upstream):
         call = harness.infer()
         await gate.reached()
         call.cancel()
-        await until(lambda: upstream.inferences[0].cancelled and not harness.gateway.flights)
+        await until(lambda: upstream.inferences[0].cancelled and not harness.fills_in_flight())
         gate.open()
         assert (await harness.infer()).status == "miss"
 

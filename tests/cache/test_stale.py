@@ -4,7 +4,7 @@ import pytest
 from grpc import StatusCode
 
 from tests.support.harness import Harness
-from tests.support.scripted import Gate, Step, until
+from tests.support.scripted import Gate, Step
 
 REFUSALS = [
     Step(code=StatusCode.INVALID_ARGUMENT),
@@ -36,7 +36,7 @@ async def test_stale_answers_flow_during_one_refresh(expired, upstream):
         result = await harness.infer()
         assert (result.status, result.output) == ("stale", b"w1:x")
     gate.open()
-    await until(lambda: not len(harness.gateway.flights))
+    await harness.filled()
     result = await harness.infer()
     assert (result.status, result.output, len(upstream.inferences)) == ("hit", b"w2:x", 2)
 
@@ -52,7 +52,7 @@ async def test_a_refused_refresh_ends_stale_serving(expired, upstream, refusal):
     harness = await expired("stale_while_refresh")
     upstream.script(refusal, refusal)
     assert (await harness.infer()).status == "stale"
-    await until(lambda: not len(harness.gateway.flights))
+    await harness.filled()
     assert (await harness.infer()).code == refusal.code
 
 

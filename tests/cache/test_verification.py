@@ -5,8 +5,8 @@ import itertools
 import pytest
 from grpc import StatusCode
 
-from infercache.coherence.verification import COOL_OFF_SECONDS
 from tests.support.harness import Harness, request_for
+from tests.support.internals import COOL_OFF_SECONDS
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, weights_then_input
 
 

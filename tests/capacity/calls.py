@@ -24,8 +24,7 @@ async def listing(harness):
 
 
 async def tended(harness):
-    harness.gateway.pins.tend()
-    await harness.gateway.pins.background.settle()
+    await harness.tend_pins()
 
 
 def requests(model, count, size=1000):

@@ -25,7 +25,7 @@ async def test_a_ttl_grows_only_while_the_answer_is_unchanged(upstream):
             if calls == 6:
                 upstream.weights = b"w2:"
             assert (await harness.infer()).status == "hit"
-            await until(lambda: not len(harness.gateway.flights))
+            await harness.filled()
             assert len(upstream.inferences) == calls
         assert (await harness.infer()).output == b"w2:x"
         harness.clock.advance(101)
@@ -42,7 +42,7 @@ async def test_a_refresh_that_fails_is_not_sent_again_on_every_hit(upstream, row
         for seconds, calls in [(80, 2), (1, 2), (1, 2), (4, 3)]:
             harness.clock.advance(seconds)
             assert (await harness.infer()).status == "hit"
-            await until(lambda: not len(harness.gateway.flights))
+            await harness.filled()
             assert len(upstream.inferences) == calls
 
 
@@ -55,7 +55,7 @@ async def test_an_unpopular_answer_is_left_to_expire(upstream):
 
 async def test_resize_takes_effect_live_and_spares_pins(upstream):
     async with Harness(upstream, caches={"local": {"size": "16KiB"}}) as harness:
-        batch, local = requests("m", 20), harness.gateway.local
+        batch = requests("m", 20)
         await ask(harness, "Resize", admin.ResizeRequest(bytes=MIB))
         await pin(harness, batch[0])
         await send(harness, batch)
@@ -63,7 +63,7 @@ async def test_resize_takes_effect_live_and_spares_pins(upstream):
         for size, words in [(8 << 10, "give at least"), (1 << 60, "larger than the memory")]:
             assert words in (await ask(harness, "Resize", admin.ResizeRequest(bytes=size))).details
         await ask(harness, "Resize", admin.ResizeRequest(bytes=16 << 10))
-        await until(lambda: local.used <= 16 << 10)
+        await until(lambda: harness.memory_used() <= 16 << 10)
         assert await cached(harness, batch[:1]) == [True]
 
 

@@ -136,7 +136,7 @@ async def test_pins_survive_a_restart_until_they_are_unpinned(upstream, stored):
 
 async def test_a_pin_that_is_removed_while_it_is_saved_stays_removed(upstream, stored):
     async with Harness(upstream, rule=RULE, **stored) as harness:
-        saved, records, gate = harness.gateway.saved_pins, harness.gateway.stores.records, Gate()
+        records, gate = harness.pin_records(), Gate()
         write, erase, erasing = records.write, records.erase, []
 
         async def overtaken_write(table, values):
@@ -152,10 +152,10 @@ async def test_a_pin_that_is_removed_while_it_is_saved_stays_removed(upstream, s
         records.write, records.erase = overtaken_write, noted_erase
         pinning = asyncio.create_task(pin(harness))
         await gate.reached()
-        unpinning = asyncio.create_task(saved.unpin(*saved.pins.held))
+        unpinning = asyncio.create_task(harness.unpin(*harness.pin_ids()))
         gate.open()
         await asyncio.gather(pinning, unpinning)
-        assert (saved.pins.held, await records.read("pins")) == ({}, {})
+        assert (harness.pin_ids(), await records.read("pins")) == ([], {})
 
 
 async def test_a_credential_is_in_no_stored_byte(upstream, tmp_path):
@@ -205,7 +205,7 @@ async def test_pins_follow_the_configuration(upstream, tmp_path):
 
         async def pinned_after_reload(*wanted):
             pins = tuple(PinSettings(request=file) for file in wanted)
-            harness.gateway.reload(harness.gateway.settings.model_copy(update={"pins": pins}))
+            harness.gateway.reload(harness.settings.model_copy(update={"pins": pins}))
             harness.purge()
             await tended(harness)
             return await cached(harness, batch)

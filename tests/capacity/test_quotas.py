@@ -15,10 +15,10 @@ async def test_pins_and_a_reserve_survive_a_flood_of_ten_times_the_capacity(upst
             assert (await pin(harness, request)).details == ""
         await send(harness, [plain, *reserved])
         # Dear enough to outrank everything that is there.
-        harness.gateway.models.known["flood"].cost = 1e6
+        harness.set_cost(1e6, "flood")
         await send(harness, requests("flood", 80, capacity // 8))
         assert await cached(harness, [plain, *pinned, *reserved]) == [False] + [True] * 11
-        assert harness.gateway.local.used <= capacity
+        assert harness.memory_used() <= capacity
 
 
 @pytest.mark.parametrize("limit", [{"max_entries": 3}, {"max_size": "6KiB"}])

@@ -31,7 +31,7 @@ async def test_stats(cli, harness, scripted):
         await harness.infer(request_for(model=model))
     scripted.weights = b"w2:"
     await harness.infer(request_for(model="n"))
-    harness.gateway.counters.model("m").version("1").seconds_saved = 90
+    harness.set_seconds_saved(90)
     result = await cli("stats", at(harness))
     assert result.exit_code == 0
     assert rows(result, "m")[0][:9] == ["m", "cached", "4", "3", "1", "0", "75.0%", "1.5m", "1"]

@@ -15,6 +15,8 @@ from infercache.files.json_text import opened
 from infercache.files.request_stream import read_requests
 from infercache_protos import admin
 from loadtest.testbed.process import free_address
+from loadtest.testbed.redis import Redis
+from tests.stores.patience import TIMEOUTS
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import Gate, Step
 
@@ -183,12 +185,12 @@ async def test_a_cache_that_cannot_work_exits_2(cli, flags, words):
     assert (result.exit_code, words in result.stderr) == (2, True), result.output
 
 
-async def test_a_gateway_that_lacks_its_store_is_not_called_unreachable(run, harness):
-    async def publish(_everything):
-        return "redis cannot be reached"
-
-    harness.gateway.invalidation.publisher = publish
-    result = await run("purge", "m")
+async def test_a_gateway_that_lacks_its_store_is_not_called_unreachable(cli, scripted):
+    with Redis() as redis:
+        caches = {"redis": redis.settings | TIMEOUTS}
+        async with Harness(scripted, caches=caches, tiers=["local", "redis"]) as harness:
+            redis.kill()
+            result = await cli("purge", "m", f"--admin={harness.gateway.admin_address}")
     assert (result.exit_code, "redis cannot be reached" in result.stderr) == (1, True)
     assert "cannot connect" not in result.stderr
 

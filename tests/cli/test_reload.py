@@ -51,7 +51,7 @@ async def test_a_swapped_symlink_is_a_change_and_flags_still_win(file, poll, har
     file.with_name("next").symlink_to("second.yaml")
     file.with_name("next").replace(file)
     assert await poll(2) == ["n"]
-    assert harness.gateway.models.known["n"].rule.ttl == 300
+    assert harness.rule("n").ttl == 300
 
 
 async def test_half_a_file_is_not_loaded_and_entries_outlive_a_reload(file, poll, harness, logs):

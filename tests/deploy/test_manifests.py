@@ -9,7 +9,6 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from infercache.app import stores
 from infercache.config.loader import load_settings
 from infercache.config.settings import Settings
 from loadtest.testbed.install import install, run
@@ -25,6 +24,7 @@ from tests.deploy.manifests import (
     named,
     pod_of,
 )
+from tests.support.internals import STORE_FLUSH_SECONDS
 
 OLDEST_KUBERNETES = "1.30"
 CUSTOM_KINDS = {"ServiceMonitor", "PrometheusRule"}
@@ -73,7 +73,7 @@ def test_the_settings_fit_the_pod(target, settings):
 
 def longest_drain(settings):
     closing = 10  # the admin and HTTP ports, saved state and the last spans
-    return settings.drain.delay + settings.drain.timeout + stores._FLUSH_SECONDS + closing
+    return settings.drain.delay + settings.drain.timeout + STORE_FLUSH_SECONDS + closing
 
 
 def test_compose_waits_for_the_drain(settings):

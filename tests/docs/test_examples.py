@@ -10,6 +10,7 @@ from infercache.files.request_file import request_from
 from tests.docs.manual import blocks
 from tests.docs.stage import Upstream
 from tests.stores.patience import PATIENT_WITH_REDIS
+from tests.support import internals
 
 
 def is_settings(block):
@@ -34,7 +35,7 @@ async def test_a_gateway_becomes_ready_on_the_yaml(block, stage):
         gateway = Gateway(settings)
         await gateway.start()
         try:
-            assert gateway.health.ready
+            assert internals.is_ready(gateway)
         finally:
             await gateway.drain()
 

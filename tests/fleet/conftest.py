@@ -18,12 +18,8 @@ class Member(Harness):
     async def ask(self, data=b"x", model="m"):
         """The status and the answer, once it has reached every tier."""
         result = await self.infer(request_for(data, model=model))
-        for tier in self.gateway.tiers.slow:
-            await tier.flush()
+        await self.written()
         return result.status, result.output
-
-    async def sync(self):
-        return await self.gateway.persistence.generations.sync()
 
     async def admin_purge(self, **fields):
         async with AsyncClient(self.gateway.admin_address) as client:
@@ -32,7 +28,7 @@ class Member(Harness):
 
     @property
     def token(self):
-        return self.gateway.models.known["m"].generation
+        return self.generation()
 
     async def start(self):
         await self.__aenter__()

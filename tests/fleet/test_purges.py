@@ -8,7 +8,7 @@ import asyncio
 import grpc
 import pytest
 
-from infercache.coherence.generation_sync import POLL_SECONDS
+from tests.support.internals import GENERATION_POLL_SECONDS
 from tests.support.scripted import until
 
 OLD, NEW = b"w1:x", b"w2:x"
@@ -33,15 +33,8 @@ async def purge(fleet, member, expected=OK):
 
 async def token_after_the_next_poll(member):
     """Of those that the gateway begins by itself."""
-    shared, tokens = member.gateway.persistence.generations, []
-    sync = shared.sync
-
-    async def noted():
-        problem = await sync()
-        tokens.append(member.token)
-        return problem
-
-    shared.sync = noted
+    tokens = []
+    member.after_each_sync(lambda: tokens.append(member.token))
     return (await until(lambda: tokens))[0]
 
 
@@ -56,7 +49,7 @@ async def test_a_miss_on_one_is_a_hit_on_the_other_until_a_purge_reaches_it(poll
     assert [(await b.infer()).trailers["infercache-tier"] for _ in "12"] == ["redis", "local"]
     await purge(polling_fleet, a)
     assert await token_after_the_next_poll(b) == a.token
-    assert POLL_SECONDS <= 1, "a purge must reach every gateway within 2 s"
+    assert GENERATION_POLL_SECONDS <= 1, "a purge must reach every gateway within 2 s"
     assert [await b.ask(), await a.ask()] == [("miss", NEW), ("hit", NEW)]
 
 
@@ -192,12 +185,12 @@ async def test_a_redis_that_hangs_does_not_put_off_the_limit_on_age(fleet):
     try:
         fleet.clock.advance(30)
         polling = asyncio.create_task(a.sync())
-        await until(lambda: a.gateway.models.known["m"].age_limit == 30)
+        await until(lambda: a.age_limit() == 30)
         assert not polling.done()
     finally:
         fleet.redis.thaw()
     assert await polling == ""
-    assert a.gateway.models.known["m"].age_limit > 30
+    assert a.age_limit() > 30
 
 
 @pytest.mark.parametrize("b_differs", [{"skew": 600}, {"skew": -600}, {"rules": ["-info"]}])

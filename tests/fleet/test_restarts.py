@@ -137,4 +137,4 @@ async def test_triton_reloaded_after_the_gateway_was_killed(triton, disk):
     await reload(triton, 7, direct_calls=3)
     async with Harness(triton, clock=time.time, **config) as gateway:
         assert await ask(gateway) == ("miss", 7)
-        assert gateway.gateway.tiers.slow[0].hits == 1, "the old answer was there to be served"
+        assert gateway.slow_tier_hits() == 1, "the old answer was there to be served"

@@ -25,16 +25,16 @@ async def test_ten_thousand_abandoned_calls_and_streams(harness, upstream, conne
         for _ in range(200):
             streams.append(raw.open(MODEL_INFER))
             raw.send(streams[-1], request[:-1])
-        await until(lambda: in_flight(harness.gateway)[0] >= 300)
-        await until(lambda batch=batch: len(harness.gateway.flights) == batch + 1)
+        await until(lambda: in_flight(harness)[0] >= 300)
+        await until(lambda batch=batch: harness.fills_in_flight() == batch + 1)
         if batch % 2:
             raw.transport.abort()
         else:
             for stream in streams:
                 raw.reset(stream)
-        await until(lambda: in_flight(harness.gateway)[:2] == (0, 0))
+        await until(lambda: in_flight(harness)[:2] == (0, 0))
     gate.open()
-    await settled(harness.gateway)
+    await settled(harness)
     assert (await harness.infer(request_for(b"7"))).status == "hit"
 
 
@@ -57,7 +57,7 @@ async def test_finished_calls_need_no_cycle_collector(harness):
         before = listeners_objects()
         for number in range(50):
             await call_in_every_way(b"%d" % number)
-        await settled(harness.gateway)
+        await settled(harness)
         assert listeners_objects() - before < 20  # the last few calls may still be held
     finally:
         gc.enable()
@@ -75,8 +75,7 @@ async def test_invented_model_names(harness, upstream):
     started = time.monotonic()
     before, after = await invent(range(50)), await invent(range(50, 500))
     assert "invented" not in after.text and len(after.samples) == len(before.samples)
-    gateway = harness.gateway
-    assert set(gateway.models.known) == set(gateway.catalogs["default"].models) == {"m"}
+    assert harness.known_models() == harness.catalogued_models() == {"m"}
     allowance = 32 + 4 * (time.monotonic() - started)
     for method in ("ModelReady", "ModelMetadata", "ModelConfig", "RepositoryIndex"):
         assert len(upstream.calls_to(inference_method(method))) <= allowance + 2

@@ -51,7 +51,7 @@ async def test_inflated_bytes_count_as_in_flight(harness, connect, path):
     stream = await (await connect()).call(path, small_on_the_wire, GZIP).ended()
     assert stream.code == Code.RESOURCE_EXHAUSTED
     assert "limits.bytes_in_flight" in stream.details
-    await settled(harness.gateway)
+    await settled(harness)
 
 
 @pytest.mark.parametrize("limits", [{"bytes_in_flight": "1MiB"}])
@@ -101,5 +101,5 @@ async def test_fill_time_ends_a_fill_that_no_one_waits_for(harness, upstream):
     await gate.reached()
     call.cancel()
     await until(lambda: upstream.inferences[0].cancelled)
-    await settled(harness.gateway)
+    await settled(harness)
     gate.open()

@@ -20,12 +20,17 @@ def assert_over(result, setting):
     assert f"limits.{setting}" in result.details
 
 
-def in_flight(gateway):
+def in_flight(harness):
     """Calls, bytes, fills and upstream calls."""
-    listener, replicas = gateway.listener, gateway.catalogs["default"].replicas.all
-    upstream_calls = sum(replica.in_flight for replica in replicas)
-    return listener.calls_in_flight, listener.bytes_in_flight, len(gateway.flights), upstream_calls
+    listener = harness.listener
+    upstream_calls = sum(replica.in_flight for replica in harness.replicas())
+    return (
+        listener.calls_in_flight,
+        listener.bytes_in_flight,
+        harness.fills_in_flight(),
+        upstream_calls,
+    )
 
 
-async def settled(gateway):
-    await until(lambda: not any(in_flight(gateway)))
+async def settled(harness):
+    await until(lambda: not any(in_flight(harness)))

@@ -282,7 +282,7 @@ async def test_a_message_over_the_limit_fails_only_its_call(client, path):
 async def assert_names_the_limit(harness, stream, setting):
     await stream.ended()
     assert (stream.code, f"limits.{setting}" in stream.details) == (8, True), stream.details
-    await until(lambda: not harness.gateway.listener.bytes_in_flight)
+    await until(lambda: not harness.listener.bytes_in_flight)
 
 
 @pytest.mark.parametrize("path", [MODEL_INFER, ECHO])
@@ -318,7 +318,7 @@ async def test_one_too_many_is_told_which_limit(harness, connect, upstream, limi
 async def test_a_half_sent_request_times_out(harness, connect):
     raw = await connect()
     # Only now, or grpcio would give the handshake no longer either.
-    vars(harness.gateway.settings.limits)["transfer_time"] = 0.05
+    harness.change_limit(transfer_time=0.05)
     stream = raw.open(MODEL_INFER)
     raw.send(stream, frame(b"ab")[:-1])
     await assert_names_the_limit(harness, stream, "transfer_time")
@@ -345,7 +345,7 @@ async def test_a_cancelled_stream_is_not_passed_on_as_a_complete_one(harness, co
             raw.send(stream, frame(b"a"))
             await gate.reached(count)
             raw.reset(stream)
-        await until(lambda: not harness.gateway.listener.calls_in_flight)
+        await until(lambda: not harness.listener.calls_in_flight)
     assert not ended_cleanly
 
 
@@ -374,9 +374,9 @@ async def test_an_ended_streams_unread_message_counts_until_it_is_gone(
         await context.write(MEGABYTE * 2)
 
     upstream.handlers[SCRIPTED] = overrun_behind_a_message
-    raw, server = await connect(auto_window_update=False), harness.gateway.listener
+    raw, server = await connect(auto_window_update=False), harness.listener
     stream = raw.open(SCRIPTED)
-    (replica,) = harness.gateway.catalogs["default"].replicas.all
+    (replica,) = harness.replicas()
     await until(lambda: stream.data and not replica.in_flight)
     await raw.ping()
     assert abs(server.bytes_in_flight - len(MEGABYTE)) <= len(stream.data)

@@ -28,7 +28,7 @@ async def raw(connect, harness):
     client = await connect()
     yield client
     assert (await client.call(ECHO, frame(b"a")).ended()).code == Code.OK
-    listener = harness.gateway.listener
+    listener = harness.listener
     await until(lambda: not listener.calls_in_flight and not listener.budget.used)
 
 
@@ -121,7 +121,7 @@ async def test_a_half_sent_message_times_out_but_a_silent_stream_does_not(raw, h
     for stream in halves:
         raw.send(stream, REQUEST[:-1])
     await raw.ping()
-    server = harness.gateway.listener
+    server = harness.listener
     await until(lambda: server.budget.used == 2 * len(REQUEST[:-1]))
     for later in (0, 121):
         server.enforce_time_limits(time.monotonic() + later)
@@ -135,13 +135,13 @@ async def test_half_a_message_that_came_with_a_whole_one_times_out(raw, harness)
     stream = raw.open(ECHO)
     raw.send(stream, REQUEST + REQUEST[:-1])
     await until(lambda: stream.data)
-    harness.gateway.listener.enforce_time_limits(time.monotonic() + 121)
+    harness.listener.enforce_time_limits(time.monotonic() + 121)
     assert "limits.transfer_time" in (await stream.ended()).details
 
 
 async def test_an_idle_connection_is_sent_away(connect, harness):
     idle = await connect()
-    harness.gateway.listener.enforce_time_limits(time.monotonic() + 3601)
+    harness.listener.enforce_time_limits(time.monotonic() + 3601)
     await until(lambda: idle.lost)
     assert {event.error_code for event in idle.seen(ngh2.GoAwayReceived)} == {0}
 
@@ -173,8 +173,8 @@ async def test_data_a_reset_and_a_goaway_in_one_read(raw, connect, path, end):
 async def test_a_full_socket_is_timed_from_when_it_filled(
     connect, harness, upstream, unread_for, survives
 ):
-    raw, server = await connect(), harness.gateway.listener
-    (connection,) = server._connections
+    raw, server = await connect(), harness.listener
+    (connection,) = harness.connections()
     raw.h2.update_settings({ngh2.Setting.INITIAL_WINDOW_SIZE: 1 << 30})
     raw.h2.set_local_window_size(1 << 30)
     gate = upstream.hold()
@@ -193,7 +193,7 @@ async def test_a_full_socket_is_timed_from_when_it_filled(
 
 
 async def test_a_stream_that_is_never_read_times_out(connect, harness):
-    deaf, server = await connect(auto_window_update=False), harness.gateway.listener
+    deaf, server = await connect(auto_window_update=False), harness.listener
     stream = deaf.open(ECHO)
     deaf.send(stream, frame(bytes(1 << 20)))
     await until(lambda: stream.data)
@@ -207,7 +207,7 @@ async def test_a_stream_that_is_never_read_times_out(connect, harness):
 async def test_small_hits_that_are_never_read_time_out(connect, harness):
     request = request_for(bytes(10_000))
     await harness.infer(request)
-    deaf, server = await connect(auto_window_update=False), harness.gateway.listener
+    deaf, server = await connect(auto_window_update=False), harness.listener
     for _ in range(20):
         deaf.call(MODEL_INFER, frame(request.SerializeToString()))
         await deaf.ping()
@@ -223,10 +223,10 @@ async def test_small_hits_that_are_never_read_time_out(connect, harness):
 @pytest.mark.parametrize("limits", [{"connections": 1}])
 async def test_a_refused_connection_is_sent_away_however_often_it_asks(raw, connect, harness):
     """Or it would go on being refused after room was made."""
-    server = harness.gateway.listener
-    server._patrol.cancel()  # so that only the round below can send it away
+    server = harness.listener
+    harness.stop_enforcing_time_limits()  # so that only the round below can send it away
     refused = await connect()
-    (connection,) = server._spares
+    (connection,) = harness.refused_connections()
     await refused.call(MODEL_INFER, REQUEST).ended()
     connection.now = later = time.monotonic() + 5  # it has only just asked again
     server.enforce_time_limits(later)
@@ -235,8 +235,8 @@ async def test_a_refused_connection_is_sent_away_however_often_it_asks(raw, conn
 
 @pytest.mark.parametrize("limits", [{"metadata_size": "1KiB"}])
 async def test_a_call_in_the_read_that_breaks_its_connection_is_not_started(harness, connect):
-    raw, server = await connect(), harness.gateway.listener
-    (connection,) = server._connections
+    raw, server = await connect(), harness.listener
+    (connection,) = harness.connections()
     head = [
         *((b":method", b"POST"), (b":scheme", b"http"), (b":authority", b"a")),
         *((b":path", ECHO.encode()), (b"content-type", b"application/grpc")),

@@ -74,12 +74,12 @@ async def test_a_drain_finishes_calls_in_flight_and_takes_no_new_connection(harn
 
 async def test_a_gateway_is_not_ready_before_it_listens(upstream):
     harness = Harness(upstream)
-    start, seen = harness.gateway.listener.start, []
+    start, seen = harness.listener.start, []
 
     async def watched(bound):
-        seen.append(harness.gateway.health.ready)
+        seen.append(harness.ready)
         await start(bound)
 
-    harness.gateway.listener.start = watched
+    harness.listener.start = watched
     async with harness:
-        assert (seen, harness.gateway.health.ready) == ([False], True)
+        assert (seen, harness.ready) == ([False], True)

@@ -5,7 +5,6 @@ import contextlib
 
 import numpy as np
 
-from infercache.upstream.prefixes.keep_warm import KeepWarm
 from infercache_protos import inference
 from loadtest.testbed.calls import infer_request
 from tests.support.harness import Harness
@@ -42,17 +41,12 @@ def refreshed(server):
     return [r.raw_input_contents[-1][4:].decode() for r in received(server) if len(r.inputs) > 1]
 
 
-def keep_warm(harness, model="m"):
-    return harness.gateway.models.known[model].keep_warm
-
-
 async def settle(harness, model="m"):
     """Until every refresh that is due, and allowed, has been answered."""
-    counts, before = keep_warm(harness, model).steering.refreshes, None
+    counts, before = harness.steering(model).refreshes, None
     while before != counts.total():
         before = counts.total()
-        keep_warm(harness, model).tend()
-        await harness.gateway.models.refreshes.settle()
+        await harness.refresh_prefixes(model)
         await asyncio.sleep(0)
 
 
@@ -61,10 +55,7 @@ async def gateway(*replicas, cache=False, hosts=None, **prefixes):
     async with Harness(*replicas, hosts=hosts) as harness:
         prefixes = {"input": "prompt", "refreshes_per_second": 1000, **prefixes}
         harness.change_rule(cache=cache, verify_every="never", prefixes=prefixes)
-        models = harness.gateway.models
-        model = models.known["m"]
-        steering = model.keep_warm.steering
-        model.keep_warm = KeepWarm(steering, model.catalog, models.refreshes, harness.clock)
+        harness.put_prefixes_on_the_clock()
         await settle(harness)
         yield harness
 

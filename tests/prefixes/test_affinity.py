@@ -7,7 +7,7 @@ import pytest
 from infercache.upstream.prefixes import router as routing
 from infercache.upstream.prefixes.router import PrefixRouter, marks_of
 from loadtest.studies import mooncake
-from tests.prefixes.prompts import asking, engine, gateway, keep_warm, system
+from tests.prefixes.prompts import asking, engine, gateway, system
 from tests.support.scripted import ScriptedModel
 
 
@@ -87,11 +87,11 @@ async def test_a_replica_that_lost_its_cache_is_forgotten(pods, event):
             await pods[1].start()
         elif event == "reloaded":
             pods[1].models["m"] = ScriptedModel(config=pods[1].models["m"].config)
-        while not all(r.reachable for r in keep_warm(harness).steering.replicas.all):
+        while not all(r.reachable for r in harness.replicas()):
             await harness.poll()
         await harness.poll()
         # Busier than the other, so that only a remembered prefix would bring a call here.
-        keep_warm(harness).steering.replicas.all[1].in_flight += 5
+        harness.replicas()[1].in_flight += 5
         assert await place_of(harness, "B") == (event == "nothing")
 
 

@@ -17,7 +17,6 @@ from tests.prefixes.prompts import (
     asking,
     engine,
     gateway,
-    keep_warm,
     received,
     refreshed,
     send,
@@ -100,7 +99,7 @@ async def test_a_failed_refresh_is_counted_and_tried_later_and_nothing_shows_a_p
     upstream.script(Step(code=grpc.StatusCode.INVALID_ARGUMENT, details=f"cannot take {A}"))
     async with gateway(upstream, keep=[A], max=2) as harness:
         await send(harness, "other")
-        assert keep_warm(harness).steering.refreshes == {"failed": 1}
+        assert harness.steering().refreshes == {"failed": 1}
         harness.clock.advance(5)
         await send(harness, "other", *(f"{B}{n}" for n in range(4)))
         pages = [
@@ -124,7 +123,7 @@ async def test_a_request_without_a_readable_prompt_is_forwarded(upstream):
     async with gateway(upstream, max=1) as harness:
         for request in requests:
             assert (await harness.infer(request)).output[3:] == request.raw_input_contents[0]
-        assert keep_warm(harness).steering.requests == {"no-prompt": 3}
+        assert harness.steering().requests == {"no-prompt": 3}
 
 
 @pytest.mark.parametrize(("datatype", "dims"), [("TYPE_FP32", [-1]), ("TYPE_INT32", [2])])

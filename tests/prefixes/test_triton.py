@@ -11,7 +11,7 @@ from infercache.transport.methods import MODEL_STREAM_INFER
 from infercache_protos import inference
 from loadtest.testbed.calls import infer_request
 from loadtest.testbed.triton import Triton
-from tests.prefixes.prompts import asking, keep_warm, settle, system
+from tests.prefixes.prompts import asking, settle, system
 from tests.support.harness import AsyncClient, Harness
 from tests.triton.models import python_model
 
@@ -115,7 +115,7 @@ async def test_streams_arrive_unchanged_and_follow_their_first_request(replicas)
 async def test_a_decoupled_model_is_refreshed_by_stream(replicas):
     async with gateway(replicas, "chat", input="prompt", keep=[system("A")]) as harness:
         await settle(harness, "chat")
-        assert keep_warm(harness, "chat").steering.refreshes == {"ok": 2}
+        assert harness.steering("chat").refreshes == {"ok": 2}
     assert [journal_of(server) for server in replicas] == [[system("A")]] * 2
 
 

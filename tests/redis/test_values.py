@@ -39,7 +39,7 @@ async def test_a_damaged_value_is_a_miss_and_is_replaced(upstream, server, damag
         async def status_of(data):
             result = await harness.infer(request_for(data))
             assert result.output == b"w1:" + data
-            await harness.gateway.stores.tiers.slow[0].flush()
+            await harness.written()
             return result.status
 
         assert [await status_of(data) for data in (b"one", b"two")] == ["miss", "miss"]

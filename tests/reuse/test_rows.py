@@ -121,7 +121,7 @@ async def test_stale_rows_flow_during_one_refresh_of_them_alone(harness, upstrea
         assert (result.status, result.output) == ("stale", b"BAB")
         assert result.trailers["infercache-age"] == "101"
     gate.open()
-    await until(lambda: not len(harness.gateway.flights))
+    await harness.filled()
     assert (await harness.infer(request_for(b"ab"))).status == "hit"
     assert sent(upstream) == [b"a", b"b", b"a"]
 
@@ -139,7 +139,7 @@ async def test_a_refused_refresh_ends_the_grace_of_its_rows(harness, upstream):
     await expire_a_but_not_b(harness, "stale_while_refresh")
     upstream.script(*[Step(code=grpc.StatusCode.PERMISSION_DENIED)] * 2)
     assert (await harness.infer(request_for(b"ab"))).status == "stale"
-    await until(lambda: not len(harness.gateway.flights))
+    await harness.filled()
     assert (await harness.infer(request_for(b"ab"))).code == grpc.StatusCode.PERMISSION_DENIED
 
 
@@ -170,7 +170,7 @@ async def test_a_refusal_leaves_fresh_rows_on_the_disk(upstream, tmp_path):
         await harness.infer(request_for(b"ab"))
         upstream.script(Step(code=grpc.StatusCode.INVALID_ARGUMENT))
         assert (await harness.infer(request_for(b"abc"), control="no-cache")).body is None
-        await harness.gateway.tiers.slow[0].flush()
+        await harness.written()
         assert (await harness.infer(request_for(b"ab"))).status == "hit"
 
 
@@ -190,7 +190,7 @@ async def test_popular_rows_are_refreshed_ahead_and_then_last_longer(harness, up
         await harness.infer(request_for(rows))
     harness.clock.advance(80)
     assert (await harness.infer(request_for(b"ba"))).status == "hit"
-    await until(lambda: not len(harness.gateway.flights))
+    await harness.filled()
     harness.clock.advance(120)
     assert (await harness.infer(request_for(b"ab"))).status == "partial"
     assert sent(upstream) == [b"ab", b"a", b"b"]
@@ -205,11 +205,11 @@ async def test_rows_come_from_the_disk_in_one_read(upstream, tmp_path, monkeypat
     stores = {"caches": {"disk": {"path": tmp_path / "cache"}}, "tiers": ["disk"]}
     async with Harness(upstream, rule=RULE, **stores) as harness:
         await harness.infer(request_for(b"abcd"))
-        (disk,) = harness.gateway.tiers.slow
-        await disk.flush()
-        reads, read = [], disk.store.get_many
+        await harness.written()
+        disk = harness.slow_store()
+        reads, read = [], disk.get_many
         monkeypatch.setattr(
-            disk.store, "get_many", lambda keys, now: reads.append(len(keys)) or read(keys, now)
+            disk, "get_many", lambda keys, now: reads.append(len(keys)) or read(keys, now)
         )
         result = await harness.infer(request_for(b"dcbd"))
         assert (result.output, result.trailers["infercache-tier"]) == (b"DCBD", "disk")

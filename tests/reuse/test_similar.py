@@ -5,7 +5,6 @@ import contextlib
 import random
 import re
 import threading
-from functools import partial
 
 import grpc
 import numpy as np
@@ -14,14 +13,13 @@ from click.testing import CliRunner
 
 from infercache.cli.main import main
 from infercache.config import reuse
-from infercache.models.report import report_on
-from infercache.reuse import similar
 from infercache.transport.methods import MODEL_INFER
 from infercache_backends.vectors.index import VectorIndex
 from infercache_protos import admin, inference
 from tests.capacity.calls import ask as ask_admin
 from tests.status.test_page import cards_in, fetch, page_of
 from tests.stores.patience import patient_disk  # noqa: F401
+from tests.support import internals
 from tests.support.harness import Harness
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, until
 
@@ -40,15 +38,15 @@ class Dice(random.Random):
 @pytest.fixture(autouse=True)
 def dice(monkeypatch):
     dice = Dice()
-    monkeypatch.setattr(similar, "Threshold", partial(similar.Threshold, chance=dice))
+    internals.draw_audits_from(monkeypatch, dice)
     return dice
 
 
 @pytest.fixture(autouse=True)
 def patient_search(monkeypatch):
     """An embedding or a search that is late makes a miss, and on a busy machine any can be."""
-    monkeypatch.setattr(similar, "_EMBED_SECONDS", 30.0)
-    monkeypatch.setattr(similar, "_SEARCH_SECONDS", 30.0)
+    internals.set_seconds(monkeypatch, "embedding", 30.0)
+    internals.set_seconds(monkeypatch, "search", 30.0)
 
 
 def ask(vector, *, typed=False, other=0, shape=None, model="m", **fields):
@@ -93,10 +91,6 @@ async def gateway(rule=None, settings=None, **how):
 
 async def statuses(harness, *vectors, **options):
     return [(await harness.infer(ask(vector), **options)).status for vector in vectors]
-
-
-def indexed(harness):
-    return len(harness.gateway.reuse.similarity._index())
 
 
 @pytest.mark.parametrize("typed", [False, True])
@@ -170,7 +164,7 @@ async def test_unusable_vectors_are_forwarded(metric):
         odd = [[np.nan, 2, 3], [0, 0, 0], [np.inf, 2, 3], [3e38, 2, 3], [1, 2], [1, 2, 3, 4], []]
         assert set(await statuses(harness, *odd)) == {"miss"}
         assert (await harness.infer(ask([1, 2], shape=[1, 3]))).status != "similar"
-        assert indexed(harness) == 3
+        assert harness.vectors_indexed() == 3
 
 
 async def test_a_whole_batch_is_not_one_vector():
@@ -226,7 +220,7 @@ async def test_a_refusal_is_a_disagreement_and_an_outage_is_not(dice):
         for code in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.UNAVAILABLE):
             harness.upstream.script(Step(code=code), Step(code=code))
             assert (await harness.infer(ask(NEAR))).code == code
-            harness.upstream._steps.clear()
+            harness.upstream.forget_script()
             counts = harness.counts().similar
             assert (counts.audits, counts.audits_differed) == (1, 1)
 
@@ -270,12 +264,11 @@ async def test_a_neighbour_is_verified_with_its_callers_metadata_even_after_an_o
 
 async def test_few_large_requests_are_kept_and_they_go_with_their_entries():
     async with gateway({"verify_every": "30s"}, metric="l2") as harness:
-        local, kept = harness.gateway.local, harness.gateway.reuse.similarity._witnesses._messages
         await statuses(harness, *([number] * 1024 for number in range(1, 21)))
-        assert (indexed(harness), len(kept)) == (20, 3)
+        assert (harness.vectors_indexed(), harness.requests_kept_to_verify()) == (20, 3)
         harness.purge()
-        local.sweep(harness.clock(), 100)
-        assert (kept, local.used) == ({}, 0)
+        harness.sweep_memory()
+        assert (harness.requests_kept_to_verify(), harness.memory_used()) == (0, 0)
 
 
 async def test_a_budget_serves_nothing_without_evidence():
@@ -285,30 +278,27 @@ async def test_a_budget_serves_nothing_without_evidence():
 
 async def test_the_index_follows_the_store_and_counts_against_it():
     async with gateway({"max_entries": 2, "ttl": "1m"}, metric="l2") as harness:
-        local = harness.gateway.tiers.local
         await harness.infer(ask([0] * 1000))
-        plain = local.used
+        plain = harness.memory_used()
         await harness.infer(ask([1] * 1000))
-        assert local.used - 2 * plain > 4000
+        assert harness.memory_used() - 2 * plain > 4000
         await statuses(harness, *([n] * 1000 for n in range(2, 6)))
-        assert indexed(harness) == len(local) == 2
+        assert harness.vectors_indexed() == harness.entries_in_memory() == 2
         for end_them in (lambda: harness.clock.advance(61), harness.purge):
             assert await statuses(harness, HERE, NEAR) == ["miss", "similar"]
             end_them()
             assert await statuses(harness, NEAR, control="only-if-cached") == ["miss"]
-            local.sweep(harness.clock(), 100)
-            assert (indexed(harness), local.used) == (0, 0)
+            harness.sweep_memory()
+            assert (harness.vectors_indexed(), harness.memory_used()) == (0, 0)
 
 
 async def test_an_unpinned_entry_is_not_charged_for_the_vector_that_it_lost():
     async with gateway() as harness:
-        local = harness.gateway.tiers.local
-        local.on_put = (stored := set()).add
+        stored = harness.keys_put_in_memory()
         await harness.infer(ask(HERE))
         (key,) = stored
-        local.pin(key)
-        local.unpin(key, harness.clock())
-        assert (indexed(harness), local.peek(key, harness.clock()).attached) == (0, 0)
+        entry = harness.pin_and_unpin_in_memory(key)
+        assert (harness.vectors_indexed(), entry.attached) == (0, 0)
 
 
 async def test_a_blocked_search_stalls_nothing_and_does_not_outlive_a_purge(monkeypatch):
@@ -326,7 +316,7 @@ async def test_a_blocked_search_stalls_nothing_and_does_not_outlive_a_purge(monk
         await until(entered.is_set)
         assert await statuses(harness, HERE) == ["hit"]
         assert (await harness.infer(ask(HERE, model="embedder"))).status == "miss"
-        monkeypatch.setattr(similar, "_SEARCH_SECONDS", 0.01)
+        internals.set_seconds(monkeypatch, "search", 0.01)
         assert await statuses(harness, NEARER) == ["miss"]
         assert not waiting.done()
         harness.purge()
@@ -346,7 +336,7 @@ async def test_an_embedder_that_hangs_costs_only_the_hit(monkeypatch):
         reply.model_name, reply.model_version = request.model_name, "2"
         await context.write(reply.SerializeToString())
 
-    monkeypatch.setattr(similar, "_EMBED_SECONDS", 0.2)
+    internals.set_seconds(monkeypatch, "embedding", 0.2)
     async with gateway(embed_with="embedder") as harness:
         harness.upstream.handlers[MODEL_INFER] = hold_the_embedder
         assert (await harness.infer(ask(HERE))).output == floats(HERE)
@@ -413,7 +403,7 @@ async def test_explain_mentions_a_neighbour_unless_the_call_is_exact():
 @pytest.mark.parametrize("name", ["embedder", "embeder"])
 async def test_check_says_that_the_embedder_is_not_served(name):
     async with gateway(embed_with=name) as harness:
-        report = report_on(harness.gateway.models.known["m"])
+        report = harness.report()
         assert await statuses(harness, HERE) == ["miss"]
     assert not report.refused
     assert ("does not serve" in report.explanation) == (name == "embeder")

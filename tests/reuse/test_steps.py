@@ -260,7 +260,7 @@ async def test_a_whole_answer_keeps_the_age_of_its_oldest_step(triton):
         whole = await harness.infer(request("e_chain", x))
         assert (*label(whole), whole.trailers["infercache-age"]) == ("hit", None, "60")
         # An answer's life also includes the real time that it took to make.
-        harness.clock.advance(41 + harness.gateway.models.known["e_chain"].cost)
+        harness.clock.advance(41 + harness.cost("e_chain"))
         assert label(await harness.infer(request("e_chain", x))) == ("hit", "steps")
 
 

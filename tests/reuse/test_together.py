@@ -40,7 +40,7 @@ async def test_a_rule_that_retires_a_steps_answers_retires_the_ensembles(upstrea
         assert (await harness.infer(WHOLE)).output == b"w1:w1:x"
         assert (await harness.infer(WHOLE)).status == "hit"
         upstream.weights = b"w2:"
-        harness.gateway.reload(Harness(upstream, models=rules()).gateway.settings)
+        harness.gateway.reload(Harness(upstream, models=rules()).settings)
         assert (await harness.infer(WHOLE)).output == b"w2:w2:x"
 
 

@@ -8,8 +8,8 @@ import pytest
 from grpc import StatusCode
 
 from infercache.transport.methods import MODEL_INFER
-from tests.rolling.lull import wait_for_callers
 from tests.support.harness import AsyncClient, Harness, request_for
+from tests.support.lull import wait_for_callers
 from tests.support.raw_h2 import RawClient, frame
 from tests.support.scripted import ScriptedUpstream, until
 
@@ -113,7 +113,7 @@ async def test_a_drain_under_load_cancels_no_call(upstream, listener):
 
         callers = [asyncio.create_task(call_until_refused()) for _ in range(32)]
         if listener == "grpcio":
-            wait_for_callers(harness.gateway.listener, len(callers))
+            wait_for_callers(harness.listener, len(callers))
         await until(lambda: harness.lookups() > 100)
         await harness.gateway.drain()
         assert set(await asyncio.gather(*callers)) == {StatusCode.UNAVAILABLE}  # on reconnecting
@@ -123,7 +123,7 @@ async def test_new_clients_are_served_during_the_delay(upstream, listener):
     async with Harness(upstream, listener=listener, drain={"delay": "1h"}) as harness:
         running = asyncio.create_task(harness.gateway.run())
         harness.gateway.stop()
-        await until(lambda: not harness.gateway.health.ready)
+        await until(lambda: not harness.ready)
         assert (await harness.infer()).output == b"w1:x"
         assert not running.done()
         running.cancel()

@@ -54,7 +54,7 @@ async def test_sigterm_during_fifty_slow_calls_loses_none(listener):
 
 async def test_restarting_two_gateways_in_turn_fails_no_call():
     """One of each listener, so that each drains under load and each takes over."""
-    waiting = [sys.executable, "-m", "tests.rolling.lull", CALLERS]
+    waiting = [sys.executable, "-m", "tests.support.lull", CALLERS]
     async with (
         ScriptedUpstream() as upstream,
         gateways(

@@ -93,10 +93,10 @@ async def test_renewed_files_are_used_for_the_next_connection(triton, ours, thei
         }
 
     async with harness_for(triton, tls=install(theirs)) as harness:
-        assert not harness.gateway.health.ready
+        assert not harness.ready
         install(ours)
         await harness.poll()
-        assert harness.gateway.health.ready
+        assert harness.ready
 
 
 async def test_a_refused_config_is_bypassed_until_the_file_has_the_secret(triton, ours, tmp_path):

@@ -12,10 +12,10 @@ import pytest
 import structlog
 from prometheus_client.parser import text_string_to_metric_families
 
-from infercache.app import ports
 from infercache.services.status.page import MAX_MODELS
 from infercache.telemetry.logs import configure_logging
 from infercache.telemetry.outcomes import label_of
+from tests.support import internals
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import ScriptedUpstream
 
@@ -52,7 +52,7 @@ async def test_the_counts_add_up_to_the_calls_sent():
         for model in ["m"] * 4 + ["plain"] * 2 + ["trial"] * 2 + ["typo"]:
             await harness.infer(request_for(model=model))
         await harness.infer(control="no-store")
-        harness.counts().version("1").seconds_saved = 90
+        harness.set_seconds_saved(90)
         page = await page_of(harness)
     assert "Hit ratio 75.0% Model time saved 1.5 min Calls 10 " in words_in(page)
     assert "of 256MiB 2 entries" in words_in(page)
@@ -72,7 +72,7 @@ async def test_statuses_and_reasons_come_from_the_data():
 
 
 async def test_the_history_is_sampled_in_the_background(monkeypatch):
-    monkeypatch.setattr(ports, "SAMPLE_SECONDS", 0.02)
+    internals.set_seconds(monkeypatch, "status sample", 0.02)
     async with ScriptedUpstream() as upstream, Harness(upstream) as harness:
         assert 'class="line"' not in await page_of(harness)
         await harness.infer()

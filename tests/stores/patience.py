@@ -1,12 +1,9 @@
 """Timeouts that a busy machine does not reach, for the tests that are not about timeouts."""
 
-import asyncio
-
 import pytest
 
-from infercache.coherence.generation_sync import SharedGenerations
 from infercache.config.environment import variable_name
-from infercache_backends.disk import store as disk
+from tests.support import internals
 
 TIMEOUTS = dict.fromkeys(("connect_timeout", "socket_timeout", "wait_timeout"), "30s")
 """For `caches.redis`."""
@@ -16,14 +13,10 @@ PATIENT_WITH_REDIS = {variable_name(("caches", "redis", key)): v for key, v in T
 
 @pytest.fixture(autouse=True)
 def patient_disk(monkeypatch):
-    monkeypatch.setattr(disk, "_READ_SECONDS", 30.0)
+    internals.set_seconds(monkeypatch, "disk read", 30.0)
 
 
 @pytest.fixture
 def no_generation_polls(monkeypatch):
     """A poll under way while the clock leaps 30 s would take the store to have been out as long."""
-
-    async def never(_self):
-        await asyncio.Event().wait()
-
-    monkeypatch.setattr(SharedGenerations, "run", never)
+    internals.stop_generation_polls(monkeypatch)

@@ -27,16 +27,11 @@ def gateway(upstream, redis, tmp_path):
     return make
 
 
-async def written(harness):
-    for tier in harness.gateway.tiers.slow:
-        await tier.flush()
-
-
 async def source(harness):
     """The tier and the age of the next answer, or its status if it has neither."""
     result = await harness.infer()
     assert result.output == b"w1:x"
-    await written(harness)
+    await harness.written()
     tier = result.trailers.get("infercache-tier")
     return (tier, int(result.trailers["infercache-age"])) if tier else result.status
 
@@ -61,7 +56,7 @@ async def test_an_answer_from_redis_reaches_the_disk_too(gateway):
         await source(first)
         first.clock.advance(5)
         assert await source(second) == ("redis", 5)
-        second.gateway.local.retire("m", None)
+        second.drop_from_memory()
         assert await source(second) == ("disk", 5)
 
 
@@ -79,7 +74,7 @@ async def test_a_newer_answer_in_redis_wins_over_an_expired_one_nearer(gateway):
 @pytest.mark.parametrize("tier", ["disk", "redis"])
 async def test_no_reply_waits_for_a_write_but_draining_does(gateway, upstream, tier):
     async with gateway(tier) as harness:
-        store, gate = harness.gateway.tiers.slow[0].store, Gate()
+        store, gate = harness.slow_store(), Gate()
         put_many = store.put_many
 
         async def held(*arguments):
@@ -89,14 +84,7 @@ async def test_no_reply_waits_for_a_write_but_draining_does(gateway, upstream, t
         store.put_many = held
         assert [(await harness.infer()).status for _ in range(2)] == ["miss", "hit"]
         await gate.reached()
-        slow = harness.gateway.tiers.slow[0]
-        flush = slow.flush
-
-        async def open_the_gate_and_flush():
-            gate.open()
-            await flush()
-
-        slow.flush = open_the_gate_and_flush
+        harness.before_flushing(gate.open)
     async with gateway(tier, clock=harness.clock) as harness:
         assert await source(harness) == (tier, 0)
 
@@ -105,11 +93,11 @@ async def test_no_reply_waits_for_a_write_but_draining_does(gateway, upstream, t
 async def test_a_new_answer_that_is_too_large_still_displaces_the_old(gateway, upstream, tier):
     async with gateway(tier) as harness:
         await source(harness)
-        harness.gateway.tiers.slow[0].store.max_entry_size = 1000
+        harness.slow_store().max_entry_size = 1000
         upstream.weights = bytes(1000)
         newer = await harness.infer(control="no-cache")
         assert newer.reason == "too-large"
-        await written(harness)
+        await harness.written()
         assert (await harness.infer()).output == newer.output
 
 
@@ -131,11 +119,10 @@ async def test_without_memory_every_caller_gets_the_stale_answer_in_an_outage(ga
 async def test_a_purge_is_swept_from_the_file_and_outlasts_a_restart(gateway):
     async with gateway("disk") as harness:
         await source(harness)
-        (tier,) = harness.gateway.tiers.slow
-        await tier.tidy(harness.gateway.generations.settled)
-        assert tier.store.occupancy.entries == 1
+        await harness.sweep_slow_tiers()
+        assert harness.slow_store().occupancy.entries == 1
         harness.purge()
-        await until(lambda: tier.store.occupancy.entries == 0)
+        await until(lambda: harness.slow_store().occupancy.entries == 0)
     async with gateway("disk") as harness:
         assert await source(harness) == "miss"
 

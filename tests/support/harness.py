@@ -8,10 +8,10 @@ import grpc
 
 from infercache.app import Gateway
 from infercache.config.settings import Rule, Settings
-from infercache.telemetry.outcomes import Cause, label_of
 from infercache.transport.methods import MODEL_INFER
 from infercache_protos import inference
 from loadtest.testbed.process import free_address
+from tests.support.internals import Internals
 
 
 class FakeClock:
@@ -103,7 +103,7 @@ async def _result_of(call):
         call.cancel()
 
 
-class Harness:
+class Harness(Internals):
     """A gateway over `replicas` (servers or addresses), by default caching every model.
 
     `settings` are those of the configuration file, and `rule` adds to the one default rule. The
@@ -125,37 +125,16 @@ class Harness:
             name: {"refresh_every": "1d", **upstream}
             for name, upstream in settings["upstreams"].items()
         }
-        self.gateway = Gateway(
-            Settings.model_validate(settings), clock=self.clock, resolver=self._resolve
-        )
+        self.settings = Settings.model_validate(settings)
+        self.gateway = Gateway(self.settings, clock=self.clock, resolver=self._resolve)
 
     def infer(self, request=None, **options):
         return self.client.infer(request, **options)
 
-    async def poll(self, upstream="default"):
-        await self.gateway.poll(upstream)
-
-    async def verified(self):
-        """Waits for the verifications that have begun."""
-        await self.gateway.verifier.background.settle()
-
-    def counts(self, model="m"):
-        return self.gateway.counters.model(model)
-
-    def purge(self, model="m"):
-        self.gateway.invalidation.rotate([model], Cause.PURGE)
-
     def change_rule(self, **rule):
         """Replaces all rules with one, as a reload of the configuration would."""
         rules = (Rule.model_validate({"match": "*", **rule}),)
-        self.gateway.reload(self.gateway.settings.model_copy(update={"models": rules}))
-
-    def lookups(self):
-        """How many calls have reached the cache's lookup, hit or miss."""
-        return sum(counts.hits + counts.misses for *_, counts in self.gateway.counters.lookups())
-
-    def counted(self, status, reason=None, model="m"):
-        return self.gateway.counters.model(model).calls[label_of(status, reason)]
+        self.gateway.reload(self.settings.model_copy(update={"models": rules}))
 
     async def _resolve(self, host):
         if host.startswith("127."):

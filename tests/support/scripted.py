@@ -114,6 +114,9 @@ class ScriptedUpstream(grpc.GenericRpcHandler):
         """One step for each of the next ModelInfer calls."""
         self._steps.extend(steps)
 
+    def forget_script(self):
+        self._steps.clear()
+
     def hold(self):
         """Every ModelInfer call whose step has no gate of its own waits at the gate returned."""
         self._gate = Gate()

@@ -53,7 +53,7 @@ async def test_names_that_the_upstream_lacks_make_no_labels():
     async with ScriptedUpstream() as upstream, Harness(upstream) as harness:
         for n in range(5):
             await harness.infer(request_for(model=f"typo-{n}"))
-        assert set(harness.gateway.counters.models) == {"m", OTHER_MODELS}
+        assert harness.counted_models() == {"m", OTHER_MODELS}
         assert harness.counted("bypass", "unknown-model", OTHER_MODELS) == 5
 
 

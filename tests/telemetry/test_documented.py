@@ -28,7 +28,7 @@ async def test_the_documented_metrics_are_those_of_a_scrape(tmp_path):
         await harness.infer(control="no-cache")
         harness.change_rule(rows=True, prefixes={"input": "x", "keep": ["You are"]})
         assert [(await harness.infer()).status for _ in range(2)] == ["miss", "hit"]
-        await until(lambda: harness.gateway.models.known["m"].keep_warm.steering.refreshes)
+        await until(lambda: harness.steering().refreshes)
         scrape = await asyncio.to_thread(http_get, f"http://{harness.gateway.http_address}/metrics")
     documented = re.findall(r"^\| `(\w+)` \|", (DOCS / "metrics.md").read_text(), re.MULTILINE)
     scraped = {re.sub("_(bucket|count|sum)$", "", name) for name in Metrics(scrape).names}

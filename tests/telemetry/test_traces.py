@@ -16,6 +16,7 @@ from infercache.config.errors import ConfigError
 from infercache.transport.methods import MODEL_INFER, inference_method
 from infercache_protos import inference
 from loadtest.testbed.process import free_address
+from tests.support import internals
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import Gate, ScriptedUpstream, Step
 
@@ -51,7 +52,7 @@ async def receiver(request, monkeypatch):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://{address}")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("infercache.telemetry.trace_export._FLUSH_SECONDS", 60)  # at any speed
+    internals.set_seconds(monkeypatch, "trace flush", 60)  # at any speed
     if protocol == "grpc":
         server = grpc.aio.server()
         otlp_grpc.add_TraceServiceServicer_to_server(receiver, server)
@@ -147,7 +148,7 @@ async def test_switched_off_it_sends_nothing(receiver, upstream, monkeypatch, na
 
 
 async def test_a_receiver_that_hangs_does_not_hold_the_drain(receiver, upstream, monkeypatch):
-    monkeypatch.setattr("infercache.telemetry.trace_export._FLUSH_SECONDS", 0.05)
+    internals.set_seconds(monkeypatch, "trace flush", 0.05)
     receiver.gate = Gate()
     async with Harness(upstream) as harness:
         await harness.infer()

@@ -117,8 +117,7 @@ async def test_new_weights_behind_the_gateway_are_served_within_five_seconds(fir
     async with Harness(upstreams=upstreams, rule={"verify_every": "never"}) as harness:
         assert [await answer(harness, "behind") for _ in range(2)] == [("miss", 2), ("hit", 2)]
         # A first call that crosses a poll shows in the next, and a reload before then is unseen.
-        watch = harness.gateway.catalogs["default"].reloads
-        await until(lambda: any(d.floors.get(("behind", "1")) for d in watch.detectors.values()))
+        await until(lambda: harness.has_seen_statistics_of("behind"))
         await asyncio.to_thread(first.load, times("behind", 3))
         deadline = time.monotonic() + 5
         while (await answer(harness, "behind"))[1] != 3:

@@ -59,7 +59,7 @@ async def test_a_miss_moves_on_from_a_replica_lost_mid_call(harness, pods):
     calls = [harness.infer(request_for(data)) for data in (b"a", b"b")]
     await gate.reached()
     # The connection drops with no status, as when the process is killed.
-    harness.gateway.catalogs["default"].replicas.all[0].close()
+    harness.replicas()[0].close()
     assert [(await call).output for call in calls] == [b"w1:a", b"w1:b"]
     assert len(pods[1].inferences) == 2
 

@@ -1,7 +1,7 @@
 """Makes the grpcio listener's drain wait for its callers, which it otherwise does by the clock.
 
 A caller that is held up for longer may cross the GOAWAY, and grpcio then cancels its call.
-`python -m tests.rolling.lull CALLERS SCRIPT [ARGUMENTS]` runs a gateway that waits so.
+`python -m tests.support.lull CALLERS SCRIPT [ARGUMENTS]` runs a gateway that waits so.
 """
 
 import runpy

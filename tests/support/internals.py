@@ -1,0 +1,262 @@
+"""What tests need from inside a gateway. Only this folder knows how a gateway is wired."""
+
+import asyncio
+from functools import partial
+
+from infercache.app import stores
+from infercache.coherence import generation_sync, verification
+from infercache.models.report import report_on
+from infercache.reuse import similar
+from infercache.telemetry.outcomes import Cause, label_of
+from infercache.upstream.prefixes.keep_warm import KeepWarm
+from tests.support.scripted import until
+
+COOL_OFF_SECONDS = verification.COOL_OFF_SECONDS
+GENERATION_POLL_SECONDS = generation_sync.POLL_SECONDS
+STORE_FLUSH_SECONDS = stores._FLUSH_SECONDS
+
+_SECONDS = {
+    "disk read": "infercache_backends.disk.store._READ_SECONDS",
+    "embedding": "infercache.reuse.similar._EMBED_SECONDS",
+    "search": "infercache.reuse.similar._SEARCH_SECONDS",
+    "status sample": "infercache.app.ports.SAMPLE_SECONDS",
+    "trace flush": "infercache.telemetry.trace_export._FLUSH_SECONDS",
+}
+
+
+def set_seconds(monkeypatch, what, seconds):
+    """Changes a timeout or an interval that no setting controls."""
+    monkeypatch.setattr(_SECONDS[what], seconds)
+
+
+def draw_audits_from(monkeypatch, dice):
+    """`dice` decides which would-be `similar` answers are audited."""
+    monkeypatch.setattr(similar, "Threshold", partial(similar.Threshold, chance=dice))
+
+
+def stop_generation_polls(monkeypatch):
+    async def never(_self):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(generation_sync.SharedGenerations, "run", never)
+
+
+def is_ready(gateway):
+    return gateway.health.ready
+
+
+class Internals:
+    """The half of `Harness` that reads and drives the parts of its `gateway`."""
+
+    # Listener
+
+    @property
+    def ready(self):
+        return is_ready(self.gateway)
+
+    @property
+    def listener(self):
+        return self.gateway.listener
+
+    def connections(self):
+        return list(self.listener._connections)
+
+    def refused_connections(self):
+        return list(self.listener._spares)
+
+    def stop_enforcing_time_limits(self):
+        self.listener._patrol.cancel()
+
+    def change_limit(self, **limits):
+        """For connections that are already open too, which no reload does."""
+        vars(self.gateway.settings.limits).update(limits)
+
+    # Upstreams
+
+    async def poll(self, upstream="default"):
+        await self.gateway.poll(upstream)
+
+    def replicas(self):
+        return self.gateway.catalogs["default"].replicas.all
+
+    def catalogued_models(self):
+        return set(self.gateway.catalogs["default"].models)
+
+    def has_seen_statistics_of(self, model, version="1"):
+        detectors = self.gateway.catalogs["default"].reloads.detectors.values()
+        return any(detector.floors.get((model, version)) for detector in detectors)
+
+    # Models
+
+    def known_models(self):
+        return set(self.gateway.models.known)
+
+    def rule(self, model="m"):
+        return self._model(model).rule
+
+    def report(self, model="m"):
+        return report_on(self._model(model))
+
+    def cost(self, model="m"):
+        """The seconds that an inference is thought to take."""
+        return self._model(model).cost
+
+    def set_cost(self, seconds, model="m"):
+        self._model(model).cost = seconds
+
+    def _model(self, name):
+        return self.gateway.models.known[name]
+
+    # Fills and verification
+
+    def fills_in_flight(self):
+        return len(self.gateway.flights)
+
+    async def filled(self):
+        """Waits for the fills that have begun, those in the background too."""
+        await until(lambda: not self.fills_in_flight())
+
+    async def verified(self):
+        """Waits for the verifications that have begun."""
+        await self.gateway.verifier.background.settle()
+
+    # Generations
+
+    def purge(self, model="m"):
+        self.gateway.invalidation.rotate([model], Cause.PURGE)
+
+    def generation(self, model="m"):
+        return self._model(model).generation
+
+    def age_limit(self, model="m"):
+        """The age of the oldest answer that may be served while generations are not shared."""
+        return self._model(model).age_limit
+
+    async def sync(self):
+        """One round of sharing generations. Returns the problem, or an empty string."""
+        return await self.gateway.persistence.generations.sync()
+
+    def after_each_sync(self, callback):
+        shared = self.gateway.persistence.generations
+        sync = shared.sync
+
+        async def sync_then_call():
+            problem = await sync()
+            callback()
+            return problem
+
+        shared.sync = sync_then_call
+
+    # Counts
+
+    def counts(self, model="m"):
+        return self.gateway.counters.model(model)
+
+    def counted(self, status, reason=None, model="m"):
+        return self.counts(model).calls[label_of(status, reason)]
+
+    def counted_models(self):
+        return set(self.gateway.counters.models)
+
+    def lookups(self):
+        """How many calls have reached the cache's lookup, hit or miss."""
+        return sum(counts.hits + counts.misses for *_, counts in self.gateway.counters.lookups())
+
+    def set_seconds_saved(self, seconds, model="m"):
+        self.counts(model).version("1").seconds_saved = seconds
+
+    # Memory
+
+    def memory_used(self):
+        return self.gateway.local.used
+
+    def entries_in_memory(self):
+        return len(self.gateway.local)
+
+    def sweep_memory(self):
+        self.gateway.local.sweep(self.clock(), 100)
+
+    def drop_from_memory(self, model="m"):
+        self.gateway.local.retire(model, None)
+
+    def keys_put_in_memory(self):
+        """A set that gains each key from now on."""
+        self.gateway.local.on_put = (keys := set()).add
+        return keys
+
+    def pin_and_unpin_in_memory(self, key):
+        """Returns the entry as it is afterwards."""
+        local = self.gateway.local
+        local.pin(key)
+        local.unpin(key, self.clock())
+        return local.peek(key, self.clock())
+
+    # Disk and Redis
+
+    async def written(self):
+        """Waits until what has been stored has reached every tier."""
+        for tier in self.gateway.tiers.slow:
+            await tier.flush()
+
+    async def sweep_slow_tiers(self):
+        for tier in self.gateway.tiers.slow:
+            await tier.tidy(self.gateway.generations.settled)
+
+    def slow_store(self):
+        return self._slow_tier().store
+
+    def slow_tier_hits(self):
+        return self._slow_tier().hits
+
+    def before_flushing(self, callback):
+        tier = self._slow_tier()
+        flush = tier.flush
+
+        async def call_then_flush():
+            callback()
+            await flush()
+
+        tier.flush = call_then_flush
+
+    def _slow_tier(self):
+        return self.gateway.tiers.slow[0]
+
+    # Pins
+
+    async def tend_pins(self):
+        """Fetches the pinned answers that are due, and waits for them."""
+        self.gateway.pins.tend()
+        await self.gateway.pins.background.settle()
+
+    def pin_ids(self):
+        return list(self.gateway.pins.held)
+
+    async def unpin(self, pin_id):
+        await self.gateway.saved_pins.unpin(pin_id)
+
+    def pin_records(self):
+        """The store in which pins are saved."""
+        return self.gateway.stores.records
+
+    # Similar
+
+    def vectors_indexed(self):
+        return len(self.gateway.reuse.similarity._index())
+
+    def requests_kept_to_verify(self):
+        return len(self.gateway.reuse.similarity._witnesses._messages)
+
+    # Prefixes
+
+    def steering(self, model="m"):
+        return self._model(model).keep_warm.steering
+
+    async def refresh_prefixes(self, model="m"):
+        """Sends the refreshes that are due, and waits for them."""
+        self._model(model).keep_warm.tend()
+        await self.gateway.models.refreshes.settle()
+
+    def put_prefixes_on_the_clock(self, model="m"):
+        """They otherwise follow real time."""
+        known, refreshes = self._model(model), self.gateway.models.refreshes
+        known.keep_warm = KeepWarm(self.steering(model), known.catalog, refreshes, self.clock)
