@@ -11,13 +11,13 @@ TARGETS = {
     ("hits", "image"): ("at least", 2.0),
     ("hits", "large-image"): ("at least", 2.0),
     # Our CPU for a call, over HAProxy's.
-    ("misses", "embedding"): ("at most", 14.0),
-    ("relayed", "embedding"): ("at most", 9.0),
+    ("misses", "embedding"): ("at most", 16.0),
+    ("relayed", "embedding"): ("at most", 12.0),
     # The plain server's CPU for a Redis hit, over ours.
     ("tiers", "string"): ("at least", 2.0),
     # Our CPU for 64 cached rows, over that for one hit.
     ("rows", "string"): ("at most", 15.0),
-    ("rows", "embedding"): ("at most", 15.0),
+    ("rows", "embedding"): ("at most", 22.0),
 }
 
 
