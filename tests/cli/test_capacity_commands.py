@@ -81,7 +81,7 @@ async def test_warm_names_each_bad_line_and_goes_on(run, harness, scripted, tmp_
         1,
         "5 read: 1 computed, 1 already cached, 3 failed\n",
     )
-    problems = [(1, "ends early"), (2, "INVALID_ARGUMENT: no"), (5, "not cached (not-enabled)")]
+    problems = [(1, "Expecting ','"), (2, "INVALID_ARGUMENT: no"), (5, "not cached (not-enabled)")]
     for line, (number, words) in zip(result.stderr.splitlines()[:-1], problems, strict=True):
         assert line.startswith(f"{file}:{number}: ")
         assert words in line
@@ -133,8 +133,33 @@ def test_each_layout_of_a_warm_file(text, lines, encoding):
 
 def test_bad_items_of_an_array_are_named_by_line():
     records = read(f'[\n7,\n{{\n"model": 1}},\n{{"id": "\udcff"}},\n{record()},\n')
-    assert [next(records).problem[:4] for _ in range(4)] == ["f:2:", "f:4:", "f:5:", ""]
-    with pytest.raises(ConfigError, match="f:6: the array is not closed"):
+    assert [next(records).problem[:4] for _ in range(4)] == ["f:2:", "f:3:", "f:5:", ""]
+    with pytest.raises(ConfigError, match="f: the array is not closed"):
+        next(records)
+
+
+def test_an_array_takes_what_pythons_json_writes_and_a_stray_comma():
+    contents = [{"fp32_contents": [float("nan")]}, {"uint64_contents": [2**64 - 1]}]
+    items = [GOOD | {"inputs": [{"contents": each}]} for each in contents]
+    bad, good = read(json.dumps(items, indent=1).removesuffix("]") + ",]")
+    assert bad.problem.startswith("f:2: inputs[0].contents.fp32_contents[0]: must be a 32-bit")
+    assert good.request.inputs[0].contents.uint64_contents == [2**64 - 1]
+
+
+def test_a_comment_before_an_array_is_one_bad_record():
+    records = read(f"// exported\n[{record()},\n{record()}]")
+    assert [(each.line, bool(each.problem)) for each in records] == [
+        (1, True),
+        (2, False),
+        (3, False),
+    ]
+
+
+def test_a_syntax_error_in_an_array_is_named_and_ends_the_reading():
+    records = read(f'[\n{record()},\n{{\n"id" 1}},\n{record()}]')
+    assert next(records).request.model_name == "m"
+    assert next(records).problem == "f:4: is not valid JSON; Expecting ':' delimiter: column 6"
+    with pytest.raises(ConfigError, match="f:3: the rest was not read"):
         next(records)
 
 

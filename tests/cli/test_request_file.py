@@ -27,26 +27,31 @@ def test_any_unicode_is_read(tmp_path, encoding, newline):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"shape"', '"name": "y", "shape"', ":5: inputs[0].name: is given twice"),
-        ('"inputs"', '"modelName": "b", "inputs"', ":4: modelName: is also given as model_name"),
-        ('"shape"', '"shap"', ":5: inputs[0].shap: unknown field; did you mean shape?"),
-        ('"shape"', '"data"', ":5: inputs[0].data: belongs to the REST form"),
-        ("[1, 2]", "[1,\n2.5]", ":6: inputs[0].shape[1]: must be a whole number"),
+        ('"shape"', '"name": "y", "shape"', ": inputs[0].name: is given twice"),
+        (
+            '"inputs"',
+            '"modelName": "b", "inputs"',
+            ": modelName: is also given as model_name",
+        ),
+        ('"shape"', '"shap"', ": inputs[0].shap: unknown field; did you mean shape?"),
+        ('"shape"', '"data"', ": inputs[0].data: belongs to the REST form"),
+        ("[1, 2]", "[1,\n2.5]", ": inputs[0].shape[1]: must be a whole number"),
         ("[1, 2]", "[[1, 2]]", "flatten the list"),
-        ("[1, 2]", "2", ":5: inputs[0].shape: must be a list"),
-        ("aGk=", "hi, there!!", ":6: rawInputContents[0]: must be base64"),
-        ('{"int64_param": 3}', "3", ":3: parameters.k: must be one InferParameter"),
-        ("[1, 2]", "[1, 2,]", ":5: is not valid JSON; remove the"),
-        ('"shape"', '// two\n"shape"', ":5: is not valid JSON; remove the comment"),
-        ('"x"', "'x'", ":4: is not valid JSON; use straight double quotes"),
-        ("\n}", "\n}\n{}", ":8: is not valid JSON; more follows"),
-        ("\n}", "", "ends early"),
+        ("[1, 2]", "2", ": inputs[0].shape: must be a list"),
+        ('{"k": ', '{"k": {}, "k": ', ": parameters.k: is given twice"),
+        ("aGk=", "hi, there!!", ": rawInputContents[0]: must be base64"),
+        ('{"int64_param": 3}', "3", ": parameters.k: must be one InferParameter"),
+        ("[1, 2]", "[1, 2,]", ":5: is not valid JSON; "),
+        ('"shape"', '// two\n"shape"', ":5: is not valid JSON; Expecting property name"),
+        ('"x"', "'x'", ":4: is not valid JSON; Expecting value: column 23"),
+        ("\n}", "\n}\n{}", ":8: is not valid JSON; Extra data"),
+        ("\n}", "", ":7: is not valid JSON; Expecting ',' delimiter"),
         ("caf\u00e9", "", "names no model"),
-        (TEXT, "[]", ":1: must be one ModelInferRequest"),
+        (TEXT, "[]", ": must be one ModelInferRequest"),
         (TEXT, " ", "is empty"),
     ],
 )
-def test_a_mistake_is_named_with_its_line(tmp_path, old, new, message):
+def test_a_mistake_is_named_with_its_place(tmp_path, old, new, message):
     (file := tmp_path / "r.json").write_text(TEXT.replace(old, new), "utf-8")
     with pytest.raises(ConfigError) as refusal:
         read_request(str(file))

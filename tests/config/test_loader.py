@@ -10,6 +10,10 @@ from infercache.config.loader import load_settings
 from infercache.config.rules import hidden_rules, names_exactly, rule_for
 
 UPSTREAM = "upstreams: {default: {addresses: [triton:8001]}}\n"
+NO_TOKEN = (
+    "is not valid YAML; while scanning for the next token, "
+    "found character that cannot start any token"
+)
 
 
 @pytest.fixture
@@ -196,9 +200,9 @@ def test_anchors_single_items_and_emptied_sections(load):
         ("ttl:", "ttl: has no value"),
         ("caches:\n  local:\n    size: 256M", "c.yaml:4: caches.local.size: '256M' is ambiguous"),
         ("caches: {local: 1GB}", "caches.local: must hold keys"),
-        ("caches:\n\tlocal: {}", "c.yaml:3: is not valid YAML; replace its tab"),
-        ("ttl:\xa01s\nlisten: a:1", "c.yaml:2: is not valid YAML; replace its no-break space"),
-        ("models:\n- match: *", "c.yaml:3: is not valid YAML; check"),
+        ("caches:\n\tlocal: {}", f"c.yaml:3: {NO_TOKEN}: column 1"),
+        ("ttl:\xa01s\nlisten: a:1", "c.yaml:2: is not valid YAML; while scanning a simple key"),
+        ("models:\n- match: *", "c.yaml:3: is not valid YAML; while scanning an alias"),
         ("models:\n- match: \u201ca*\u201d", "can match no model"),
         ("models:\n- match: a\u200b", "invisible or look-alike"),
         ("models:\n- match: \uff41", "invisible or look-alike"),
@@ -232,7 +236,7 @@ def test_anchors_single_items_and_emptied_sections(load):
         ("---\nttl: 1s", "a second YAML document"),
         (b"", "no upstream is set; give --upstream"),
         (b"- a", "c.yaml: must hold settings"),
-        (b"```yaml\nttl: 1s\n```", "remove the Markdown fence"),
+        (b"```yaml\nttl: 1s\n```", f"c.yaml:1: {NO_TOKEN}"),
         (b"\n# f\xfcr", "c.yaml:2: is not UTF-8"),
         (b"ttl: \x00", "control character"),
     ],
@@ -282,6 +286,8 @@ def test_mistakes_in_flags_and_variables(load, source, message):
         {"text": "password: *hunter2"},
         {"text": "password: !hunter2"},
         {"text": "password: hunter2: x"},
+        {"text": "password: !hunter2!a b"},
+        {"text": "a: &hunter2 x\nb: &hunter2 y"},
         {"text": "pins: [{request: r, metadata: {authorization:Bearer hunter2}}]"},
         {"text": "caches: {redis: {host: 'redis://user:hunter2@r', port: 6379}}"},
         {"upstream": ["user:hunter2@triton:8001"]},
@@ -293,3 +299,10 @@ def test_mistakes_in_flags_and_variables(load, source, message):
 )
 def test_no_message_repeats_a_secret(load, source):
     assert "hunter2" not in refusal(load, **source)
+
+
+@pytest.mark.parametrize("value", ["@", '"\\@"', '"\\x@@"', "*@", "&a@", "|@", "!<a\u00e9@", "!%@"])
+def test_a_syntax_error_repeats_not_even_one_character(load, value):
+    message = refusal(load, f"admin_token: {value}")
+    assert message.startswith("c.yaml:2: is not valid YAML; ")
+    assert not {"@", "\u00e9"} & set(message)

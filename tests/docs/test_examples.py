@@ -5,7 +5,7 @@ import yaml
 
 from infercache.app import Gateway
 from infercache.config.loader import load_settings
-from infercache.files.json_text import JsonText
+from infercache.files.json_text import parse_json
 from infercache.files.request_file import request_from
 from tests.docs.manual import blocks
 from tests.docs.stage import Upstream
@@ -44,4 +44,4 @@ def test_requests_in_json_are_read():
     requests = [block for block in blocks("json") if "model_name" in block.text]
     assert requests
     for block in requests:
-        assert request_from(JsonText(str(block), block.text)).inputs
+        assert request_from(str(block), parse_json(str(block), block.text)).inputs

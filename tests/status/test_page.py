@@ -54,10 +54,10 @@ async def test_the_counts_add_up_to_the_calls_sent():
         await harness.infer(control="no-store")
         harness.set_seconds_saved(90)
         page = await page_of(harness)
-    assert "Hit ratio 75.0% Model time saved 1.5 min Calls 10 " in words_in(page)
+    assert "Hit ratio 75.0% Model time saved 1.5m Calls 10 " in words_in(page)
     assert "of 256MiB 2 entries" in words_in(page)
     cards = cards_in(page)
-    assert "Hit ratio 75.0% Time saved 1.5 min" in cards["m"]
+    assert "Hit ratio 75.0% Time saved 1.5m" in cards["m"]
     assert "3 hit 1 bypass 1 miss 1 The caller asked to skip the cache" in cards["m"]
     assert "Not cached No rule caches this model 2 bypass" in cards["plain"]
     assert "Would hit 50.0%" in cards["trial"]

@@ -27,7 +27,7 @@ class FullError(StoreError):
 
 
 class SqliteFile:
-    """It belongs to one thread."""
+    """Runs transactions on the file, and raises failures as StoreErrors. For one thread only."""
 
     def __init__(
         self,

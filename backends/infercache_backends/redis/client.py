@@ -48,6 +48,8 @@ class RedisOptions:
 
 @dataclass(frozen=True)
 class Clients:
+    """The client for commands, and those of the sentinels, which must be closed with it."""
+
     data: Any
     sentinels: Sequence[Redis] = ()
 
@@ -57,7 +59,7 @@ class Clients:
 
 
 class _Sentinels(Sentinel):
-    """Asks all at once. One after another, a lost first sentinel would use up every deadline."""
+    """Finds the master by asking all at once: in turn, a lost sentinel uses up every deadline."""
 
     async def discover_master(self, service_name: str) -> tuple[str, int]:
         sentinels: Sequence[Any] = self.sentinels

@@ -27,6 +27,8 @@ class Neighbour(NamedTuple):
 
 @dataclass(slots=True)
 class _Partition:
+    """Vectors that may be compared with each other."""
+
     dimensions: int
     index: VectorIndex
     """Only the thread touches it."""
@@ -38,7 +40,7 @@ class _Partition:
 
 
 class Vectors:
-    """When the thread falls behind, searches find nothing and there is no room for vectors."""
+    """Finds the key with the nearest vector. While its thread lags, it finds and takes nothing."""
 
     def __init__(self) -> None:
         self._partitions: dict[bytes, _Partition] = {}

@@ -3,7 +3,6 @@
 import functools
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import click
 from pydantic import SecretStr
 
 from infercache.cli.fleet import Fleet
-from infercache.cli.options import checked_address, default_of
+from infercache.cli.options import Command, Decorator, address_option, all_of
 from infercache.config.environment import our_variables
 from infercache.config.secrets import fits_a_header, read_secret, secret_from
 from infercache.config.settings import HEADER_NAME, UpstreamTls
@@ -21,19 +20,11 @@ from infercache.files.request_file import read_request
 from infercache.transport.tls import client_context
 from infercache_protos import admin
 
-Command = Callable[..., None]
-
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 _FILE = click.Path(path_type=Path)
-_FLEET_OPTIONS = [
-    click.option(
-        "--admin",
-        "address",
-        metavar="HOST:PORT",
-        default=default_of("admin_listen"),
-        show_default=True,
-        callback=checked_address,
-        help="The admin port. Every address that HOST resolves to is called.",
+_fleet_options = all_of(
+    address_option(
+        "--admin", "admin_listen", "The admin port. Every address that HOST resolves to is called."
     ),
     click.option(
         "--token-file",
@@ -45,30 +36,28 @@ _FLEET_OPTIONS = [
     click.option("--tls-cert-file", type=_FILE, help="A client certificate, for mutual TLS."),
     click.option("--tls-key-file", type=_FILE, help="Its key."),
     click.option("--tls-server-name", metavar="NAME", help="The certificate's name, if not HOST."),
-]
+)
 
 
 def with_fleet(command: Command, wait: str = "10s") -> Command:
     """Adds --admin and its companions, and passes the command one `fleet` in their place."""
 
     @functools.wraps(command)
-    def run(address: str, token_file: Path | None, timeout: float, tls: bool, **rest: Any) -> None:
+    def run(admin_listen: str, token_file: Path | None, timeout: float, **rest: Any) -> None:
         names = ("ca_file", "cert_file", "key_file", "server_name")
         tls_flags = {name: rest.pop(f"tls_{name}") for name in names}
-        secured = _tls(tls_flags) if tls or any(tls_flags.values()) else None
-        command(fleet=Fleet(address, timeout, _token(token_file), secured), **rest)
+        tls = _tls(tls_flags) if rest.pop("tls") or any(tls_flags.values()) else None
+        command(fleet=Fleet(admin_listen, timeout, _token(token_file), tls), **rest)
 
-    decorated: Command = click.option(
+    with_timeout = click.option(
         "--timeout",
         metavar="DURATION",
         type=parse_duration,
         default=wait,
         show_default=True,
         help="How long to wait for each answer of a gateway.",
-    )(run)
-    for option in reversed(_FLEET_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+    )
+    return _fleet_options(with_timeout(run))
 
 
 def with_patient_fleet(command: Command) -> Command:
@@ -83,6 +72,11 @@ def utf8_text(argument: str) -> str:
     except UnicodeEncodeError:
         raise ValueError("it is not UTF-8 text; retype it") from None
     return argument
+
+
+def with_id(name: str, listing: str) -> Decorator:
+    purpose = f"As `infercache {listing}` shows it."
+    return click.option("--id", name, type=utf8_text, metavar="ID", help=purpose)
 
 
 def _headers(

@@ -1,13 +1,15 @@
 """`infercache check`: shows what `serve` would do with each model, without listening."""
 
+import os
 import socket
 from typing import TYPE_CHECKING, Any
 
 import click
 import uvloop
 
-from infercache.cli.options import gateway_options, settings_from
+from infercache.cli.options import gateway_options
 from infercache.cli.tables import print_table
+from infercache.config.loader import load_settings
 from infercache.config.rules import hidden_rules
 from infercache.config.settings import Settings
 from infercache.config.units import join_address, split_address
@@ -25,7 +27,7 @@ def check(**flags: Any) -> None:
 
     Takes the flags of serve. Exits 2 if an upstream is unreachable or a model is refused.
     """
-    settings = settings_from(flags)
+    settings = load_settings(flags, os.environ)
     # The table says what the logs would.
     configure_logging("debug" if settings.log_level == "debug" else "error", settings.log_format)
     reports = uvloop.run(_check(settings))

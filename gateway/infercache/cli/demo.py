@@ -7,28 +7,16 @@ from statistics import median
 import click
 import uvloop
 
-from infercache.cli.options import checked_address, default_of
+from infercache.cli.options import address_option
 from infercache.cli.signals import on_stop_signal
 from infercache.cli.tables import print_table
 from infercache.telemetry.logs import configure_logging
 
 
-@click.command(context_settings={"show_default": True})
+@click.command()
 @click.option("--keep", is_flag=True, help="Stay up afterwards, until Ctrl-C.")
-@click.option(
-    "--listen",
-    metavar="HOST:PORT",
-    default=default_of("listen"),
-    callback=checked_address,
-    help="The gRPC address; a free port is used if it is taken.",
-)
-@click.option(
-    "--http-listen",
-    metavar="HOST:PORT",
-    default=default_of("http_listen"),
-    callback=checked_address,
-    help="The address of the status page and metrics, likewise.",
-)
+@address_option("--listen", "listen", "The gRPC address; a free port is used if it is taken.")
+@address_option("--http-listen", "http_listen", "For the status page and metrics, likewise.")
 def demo(keep: bool, listen: str, http_listen: str) -> None:
     """Run a small model server, the gateway and some traffic."""
     # Idle BLAS threads spin, which would disturb the latencies on a small machine.

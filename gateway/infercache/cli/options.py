@@ -1,21 +1,22 @@
-"""The flags that `serve` and `check` share. Each stays text until the loader reads it."""
+"""Flags that commands share. Those of `serve` and `check` stay text until the loader reads them."""
 
-import os
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from functools import reduce
 
 import click
 
-from infercache.config.loader import load_settings
 from infercache.config.settings import Settings
 from infercache.config.units import split_address
 
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
 
-def default_of(setting: str) -> str:
+
+def _default_of(setting: str) -> str:
     return str(Settings.model_fields[setting].default)
 
 
-def checked_address(_context: click.Context, _option: click.Parameter, value: str) -> str:
+def _checked_address(_context: click.Context, _option: click.Parameter, value: str) -> str:
     try:
         split_address(value)
     except ValueError as error:
@@ -23,13 +24,31 @@ def checked_address(_context: click.Context, _option: click.Parameter, value: st
     return value
 
 
-def _setting(name: str, metavar: str, purpose: str) -> Callable[[Any], Any]:
+def address_option(flag: str, setting: str, purpose: str) -> Decorator:
+    """A flag for an address, which defaults to that of `setting` and is passed under its name."""
+    return click.option(
+        flag,
+        setting,
+        metavar="HOST:PORT",
+        default=_default_of(setting),
+        show_default=True,
+        callback=_checked_address,
+        help=purpose,
+    )
+
+
+def all_of(*options: Decorator) -> Decorator:
+    """Several options as one decorator. The help lists them in this order."""
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def _setting(name: str, metavar: str, purpose: str) -> Decorator:
     """A flag for a top-level setting. A default filled in by click would beat the file."""
     flag = "--" + name.replace("_", "-")
-    return click.option(flag, metavar=metavar, help=f"{purpose}  [default: {default_of(name)}]")
+    return click.option(flag, metavar=metavar, help=f"{purpose}  [default: {_default_of(name)}]")
 
 
-_OPTIONS = [
+gateway_options = all_of(
     click.option(
         "--upstream",
         metavar="HOST:PORT",
@@ -66,14 +85,4 @@ _OPTIONS = [
     ),
     _setting("log_level", "LEVEL", "debug, info, warning or error."),
     _setting("log_format", "FORMAT", "json, console or auto."),
-]
-
-
-def gateway_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
-def settings_from(flags: Mapping[str, Any]) -> Settings:
-    return load_settings(flags, os.environ)
+)

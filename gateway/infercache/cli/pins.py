@@ -4,11 +4,11 @@ import click
 from google.protobuf.message import Message
 
 from infercache.cli.admin_options import (
-    utf8_text,
     with_call,
     with_fleet,
     with_header_files,
     with_headers,
+    with_id,
     with_patient_fleet,
 )
 from infercache.cli.fleet import Fleet
@@ -40,13 +40,7 @@ def _print_pinned(replies: dict[str, admin.PinResponse]) -> None:
 
 @click.command()
 @click.argument("file", required=False)
-@click.option(
-    "--id",
-    "pin_id",
-    type=utf8_text,
-    metavar="ID",
-    help="The pin's id, as `infercache pins` lists it.",
-)
+@with_id("pin_id", "pins")
 @with_headers
 @with_header_files
 @with_fleet

@@ -4,19 +4,23 @@ from pathlib import Path
 
 import click
 
-from infercache.cli.admin_options import utf8_text, with_fleet
+from infercache.cli.admin_options import utf8_text, with_fleet, with_id
 from infercache.cli.fleet import Fleet
+from infercache.cli.options import all_of
 from infercache.cli.pins import unpinned
 from infercache.cli.tables import print_table
 from infercache.config.prefixes import Prompt, read_prefix
 from infercache.errors import ConfigError
 from infercache_protos import admin
 
-_with_text = click.option("--text", help="The prefix itself.")
-_with_file = click.option(
-    "--file",
-    type=click.Path(path_type=Path),
-    help="A file of UTF-8 text, or a .json file with a list of token ids.",
+_with_prefix = all_of(
+    click.argument("model", type=utf8_text),
+    click.option("--text", help="The prefix itself."),
+    click.option(
+        "--file",
+        type=click.Path(path_type=Path),
+        help="A file of UTF-8 text, or a .json file with a list of token ids.",
+    ),
 )
 
 
@@ -45,9 +49,7 @@ def _print_list(replies: dict[str, admin.ListPrefixesResponse]) -> None:
 
 
 @prefixes.command()
-@click.argument("model", type=utf8_text)
-@_with_text
-@_with_file
+@_with_prefix
 @with_fleet
 def pin(fleet: Fleet, model: str, text: str | None, file: Path | None) -> None:
     """Keep a prefix of MODEL's prompts warm, until the gateway restarts."""
@@ -68,16 +70,8 @@ def _print_pinned(replies: dict[str, admin.PrefixInfo]) -> None:
 
 
 @prefixes.command()
-@click.argument("model", type=utf8_text)
-@_with_text
-@_with_file
-@click.option(
-    "--id",
-    "prefix_id",
-    type=utf8_text,
-    metavar="ID",
-    help="As `infercache prefixes list` shows it.",
-)
+@_with_prefix
+@with_id("prefix_id", "prefixes list")
 @with_fleet
 def unpin(
     fleet: Fleet, model: str, text: str | None, file: Path | None, prefix_id: str | None

@@ -18,7 +18,7 @@ _POLL_SECONDS = 1.0
 
 
 class Reloader:
-    """`settings` are those to start with. The same flags and variables win over each new file."""
+    """Loads the first `settings`, then each new file, under the same flags and variables."""
 
     def __init__(self, flags: Mapping[str, Any], environ: Mapping[str, str]) -> None:
         self._flags, self._environ = flags, environ

@@ -10,7 +10,7 @@ from google.protobuf.json_format import MessageToDict
 from infercache.cli.admin_options import with_fleet
 from infercache.cli.fleet import Fleet
 from infercache.cli.tables import print_table
-from infercache.config.units import format_size
+from infercache.config.units import format_duration, format_size
 from infercache.services.status.history import Tally
 from infercache_protos import admin
 
@@ -75,7 +75,7 @@ def _model_row(group: Sequence[admin.ModelStats]) -> list[str]:
         ", ".join(sorted({model.bypass_reason or "cached" for model in group})),
         *map(str, (calls.total(), hits, lookups - hits, calls.total() - lookups)),
         _ratio(hits, lookups),
-        _duration(sum(model.seconds_saved for model in group)),
+        format_duration(sum(model.seconds_saved for model in group)),
         str(sum(model.entries for model in group)),
         format_size(sum(model.bytes for model in group)),
     ]
@@ -84,7 +84,7 @@ def _model_row(group: Sequence[admin.ModelStats]) -> list[str]:
 def _shadow_row(group: Sequence[admin.ModelStats]) -> list[str]:
     lookups = sum(model.shadow.lookups for model in group)
     hits = sum(model.shadow.hits for model in group)
-    saved = _duration(sum(model.shadow.seconds_saved for model in group))
+    saved = format_duration(sum(model.shadow.seconds_saved for model in group))
     differed = sum(model.shadow.differed for model in group)
     return [group[0].name, str(lookups), str(hits), _ratio(hits, lookups), saved, str(differed)]
 
@@ -97,10 +97,3 @@ def _tier_row(address: str, tier: admin.TierStats) -> list[str]:
 
 def _ratio(part: int, whole: int) -> str:
     return f"{part / whole:.1%}" if whole else "-"
-
-
-def _duration(seconds: float) -> str:
-    for unit, length in (("h", 3600), ("m", 60), ("s", 1)):
-        if seconds >= length:
-            return f"{seconds / length:.1f}{unit}"
-    return f"{seconds * 1000:.0f}ms"

@@ -51,6 +51,8 @@ def warm(fleet: Fleet, file: str, headers: list[admin.ClientCall.Header], concur
 
 
 class _Warming:
+    """One run of the command: sends the records, counts what came of them, and shows progress."""
+
     def __init__(
         self,
         fleet: Fleet,

@@ -32,7 +32,7 @@ _PROBLEMS = {
 
 
 class Draft:
-    """A later `put` wins over an earlier one. Sections merge; values and lists are replaced."""
+    """Collects each source's settings. The later wins: sections merge, the rest is replaced."""
 
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}

@@ -13,7 +13,7 @@ from infercache.config.secrets import read_text
 from infercache.config.section import Section
 from infercache.config.units import parse_path
 from infercache.errors import ConfigError
-from infercache.files.json_text import JsonText
+from infercache.files.json_text import parse_json
 from infercache.files.request_file import read_request
 
 TOKEN_BYTES = 4
@@ -73,18 +73,18 @@ def read_prefix(path: Path, setting: str = "file") -> Prompt:
     if path.suffix.lower() != ".json":
         return Prompt.prefix(text.removesuffix("\n"))
     try:
-        return Prompt.prefix(_token_ids(JsonText(str(path), text)))
+        return Prompt.prefix(_token_ids(path, parse_json(str(path), text)))
     except ConfigError as error:
         raise ValueError(f"{error} (it must hold a list of token ids, as in [1, 15043])") from None
 
 
-def _token_ids(file: JsonText) -> list[int]:
-    if not isinstance(file.value, list):
-        raise file.error((), "is not a list")
-    for index, token in enumerate(file.value):
+def _token_ids(path: Path, value: object) -> list[int]:
+    if not isinstance(value, list):
+        raise ConfigError(f"{path}: is not a list")
+    for index, token in enumerate(value):
         if not (type(token) is int or (isinstance(token, float) and token.is_integer())):
-            raise file.error((index,), "must be a whole number, without quotes")
-    return [int(token) for token in file.value]
+            raise ConfigError(f"{path}: [{index}]: must be a whole number, without quotes")
+    return [int(token) for token in value]
 
 
 def _prefix(value: object) -> Prompt:
@@ -112,6 +112,8 @@ def _template(value: object) -> bytes:
 
 
 class Prefixes(Section):
+    """Which prefixes of a model's prompts are kept warm, and how they are refreshed."""
+
     input: str = Field(min_length=1)
     keep: tuple[Annotated[Prompt, PlainValidator(_prefix)], ...] = ()
     max: int | None = Field(default=None, ge=0, le=MOST_PREFIXES)
@@ -127,10 +129,13 @@ class Prefixes(Section):
     stream: bool | None = None
     retention_hints: bool = True
 
+    @property
+    def most_pins(self) -> int:
+        return MOST_PREFIXES if self.max is None else self.max
+
     @model_validator(mode="after")
     def _pins_fit(self) -> Self:
-        most = MOST_PREFIXES if self.max is None else self.max
-        if (pins := len(set(self.keep))) > most:
+        if (pins := len(set(self.keep))) > (most := self.most_pins):
             raise ValueError(
                 f"keep lists {pins} prefixes, but max is {most}; raise it, or drop some"
             )

@@ -134,6 +134,8 @@ class Rule(Section):
 
 
 class PinSettings(Section):
+    """A request whose answer is pinned from the start, with its callers' headers."""
+
     request: Location
     metadata: dict[MetadataKey, SecretStr] = Field(default_factory=dict)
     metadata_files: dict[MetadataKey, Location] = Field(default_factory=dict)

@@ -138,6 +138,14 @@ def parse_duration(value: object) -> float:
     return float(seconds)
 
 
+def format_duration(seconds: float) -> str:
+    """A duration for people, such as 1.5m or 20ms, in a form that parse_duration reads."""
+    for unit, length in (("h", 3600), ("m", 60), ("s", 1)):
+        if seconds >= length:
+            return f"{seconds / length:.1f}".removesuffix(".0") + unit
+    return f"{seconds * 1000:.0f}ms"
+
+
 def parse_duration_or_never(value: object) -> float:
     if value == math.inf or str(value).strip().lower() == "never":
         return math.inf

@@ -7,7 +7,7 @@ from infercache.errors import ConfigError
 
 
 class FileWatch:
-    """Goes by content, as a swapped symlink or a restored file may show no newer time."""
+    """Notices new versions by content, as a swapped symlink may show no newer time."""
 
     def __init__(self, file: Path, loaded: bytes) -> None:
         self.file = file

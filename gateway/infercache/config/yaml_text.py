@@ -4,6 +4,7 @@ Every scalar stays the text that was typed, for the setting's own type to read. 
 `revision: 1.10` would equal `1.1`, `ttl: 1:30` would be 90, and a model named `no` would be false.
 """
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ _LARGEST_FILE = 4 << 20
 _MOST_VALUES = 200_000
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _BAD_ESCAPE = "an escape names no character; use single quotes around a backslash"
-_QUOTE_HINT = "check the indentation and brackets, and quote a value that starts with * or ["
+_QUOTED_INPUT = re.compile(r""", but .*|^'.*|(?<=[a-z]{4})(?<!expected) (['"]).*\1""")
+"""Where PyYAML's causes repeat the input: a character that it found, an alias, a tag."""
 
 
 def read_file(
@@ -49,6 +51,8 @@ def read_bytes(file: Path) -> bytes:
 
 
 class _Reader:
+    """Turns one YAML text into dicts, lists and strings, and notes the line of each."""
+
     def __init__(self, source: str) -> None:
         self.origins: dict[KeyPath, str] = {}
         self._source = source
@@ -65,7 +69,7 @@ class _Reader:
                 raise self._error(documents[1], "a second YAML document starts; remove the ---")
             return self._value(documents[0], path) if documents else {}
         except yaml.MarkedYAMLError as error:
-            raise self._syntax_error(error, text) from None
+            raise self._syntax_error(error) from None
         except yaml.reader.ReaderError as error:
             line = text.count("\n", 0, error.position) + 1
             raise ConfigError(
@@ -128,25 +132,15 @@ class _Reader:
                 own[key.value] = self._value(value, (*path, key.value))
         return inherited | own
 
-    def _syntax_error(self, error: yaml.MarkedYAMLError, text: str) -> ConfigError:
-        """Our own words only: PyYAML's quote the line, which may hold a password."""
+    def _syntax_error(self, error: yaml.MarkedYAMLError) -> ConfigError:
+        """PyYAML's place and cause, less all that it quotes, which may be a password."""
         mark = error.problem_mark or error.context_mark
         if error.context_mark and not (error.context or "").startswith("while parsing a block"):
             mark = error.context_mark  # Where the unclosed quote or bracket opens.
-        number = mark.line if mark else 0
-        line = "".join(text.splitlines()[number : number + 1])
-        if "\t" in line:
-            hint = "replace its tab with spaces"
-        elif line.startswith("```"):
-            hint = "remove the Markdown fence"
-        elif "\xa0" in text:
-            number = text.count("\n", 0, text.index("\xa0"))
-            hint = "replace its no-break space with a plain one"
-        elif "quoted scalar" in (error.context or ""):
-            hint = "close the quote, and use single quotes around a backslash"
-        else:
-            hint = _QUOTE_HINT
-        return ConfigError(f"{self._source}:{number + 1}: is not valid YAML; {hint}")
+        line, column = (mark.line + 1, mark.column + 1) if mark else (1, 1)
+        causes = (_QUOTED_INPUT.sub("", part) for part in (error.context, error.problem) if part)
+        problem = f"is not valid YAML; {', '.join(causes)}: column {column}"
+        return ConfigError(f"{self._source}:{line}: {problem}")
 
     def _place(self, node: yaml.Node) -> str:
         return f"{self._source}:{node.start_mark.line + 1}"

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
+from itertools import pairwise
 from typing import Any
 
 import grpc
 
 from infercache.demo.encoder import DIMENSIONS, Encoder
+from infercache.protocol.tensors import element_offsets
 from infercache_protos import inference
 
 SERVICE = "inference.GRPCInferenceService"
@@ -15,13 +17,14 @@ MODEL = "embed"
 VERSION = "1"
 INPUT = "text"
 OUTPUT = "embedding"
+_SERVER = "infercache-demo"
 _LARGEST_BATCH = 64
+
+Answer = Callable[[Any], Awaitable[Any]]
 
 
 class _Refused(Exception):
-    def __init__(self, code: grpc.StatusCode, message: str) -> None:
-        self.code = code
-        self.message = message
+    """Ends a call with its arguments: a status code and a message."""
 
 
 class ModelServer:
@@ -31,19 +34,13 @@ class ModelServer:
         self.executions = 0
         self._encoder = Encoder()
         self._server = grpc.aio.server()
-        answers: dict[str, Callable[[Any], Awaitable[Any]]] = {
+        about = inference.ServerMetadataResponse(name=_SERVER, version=version("infercache"))
+        listed = {"name": MODEL, "version": VERSION, "state": "READY"}
+        answers: dict[str, Answer] = {
             "ServerLive": _always(inference.ServerLiveResponse(live=True)),
             "ServerReady": _always(inference.ServerReadyResponse(ready=True)),
-            "ServerMetadata": _always(
-                inference.ServerMetadataResponse(
-                    name="infercache-demo", version=version("infercache")
-                )
-            ),
-            "RepositoryIndex": _always(
-                inference.RepositoryIndexResponse(
-                    models=[{"name": MODEL, "version": VERSION, "state": "READY"}]
-                )
-            ),
+            "ServerMetadata": _always(about),
+            "RepositoryIndex": _always(inference.RepositoryIndexResponse(models=[listed])),
             "ModelReady": _model_ready,
             "ModelMetadata": _model_metadata,
             "ModelInfer": self._infer,
@@ -74,14 +71,12 @@ class ModelServer:
         return reply
 
 
-def _handler(
-    name: str, answer: Callable[[Any], Awaitable[Any]]
-) -> "grpc.RpcMethodHandler[Any, Any]":
+def _handler(name: str, answer: Answer) -> "grpc.RpcMethodHandler[Any, Any]":
     async def handle(request: Any, context: "grpc.aio.ServicerContext[Any, Any]") -> Any:
         try:
             return await answer(request)
         except _Refused as refused:
-            await context.abort(refused.code, refused.message)
+            await context.abort(*refused.args)
 
     return grpc.unary_unary_rpc_method_handler(
         handle,
@@ -90,7 +85,7 @@ def _handler(
     )
 
 
-def _always(reply: object) -> Callable[[Any], Awaitable[Any]]:
+def _always(reply: object) -> Answer:
     async def answer(_request: object) -> object:
         return reply
 
@@ -137,16 +132,9 @@ def _texts(request: inference.ModelInferRequest) -> list[bytes]:
 
 
 def _split_raw(raw: bytes) -> list[bytes]:
-    """Raw BYTES are strings, each after its length in four little-endian bytes."""
-    texts: list[bytes] = []
-    end = 0
-    while end < len(raw) and len(texts) <= _LARGEST_BATCH:
-        start = end + 4
-        end = start + int.from_bytes(raw[end:start], "little")
-        if end > len(raw):
-            raise _invalid(f"{INPUT}'s raw contents end in the middle of a string")
-        texts.append(raw[start:end])
-    return texts
+    if (offsets := element_offsets(raw)) is None:
+        raise _invalid(f"{INPUT}'s raw contents end in the middle of a string")
+    return [raw[start + 4 : end] for start, end in pairwise(offsets)]  # each after its length
 
 
 def _invalid(message: str) -> _Refused:

@@ -12,6 +12,7 @@ import grpc
 from google.protobuf.json_format import MessageToDict
 
 from infercache.demo.server import INPUT, MODEL, SERVICE
+from infercache.protocol.tensors import pack_elements
 from infercache_protos import inference
 
 DIRECT = "direct"
@@ -28,6 +29,8 @@ _QUERIES = [
 
 @dataclass
 class Outcome:
+    """What the calls took, and how many replies differed from the direct ones."""
+
     seconds: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     """Each call's latency, under DIRECT or the gateway's infercache-status."""
     calls: int = 0
@@ -77,8 +80,7 @@ async def _infer(
 ) -> tuple[inference.ModelInferResponse, str, float]:
     """The reply, its infercache-status, and the seconds it took."""
     request = _request(request_id)
-    text = query.encode()
-    request.raw_input_contents.append(len(text).to_bytes(4, "little") + text)
+    request.raw_input_contents.append(pack_elements([query.encode()]))
     method = channel.unary_unary(
         f"/{SERVICE}/ModelInfer",
         request_serializer=inference.ModelInferRequest.SerializeToString,

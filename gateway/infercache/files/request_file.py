@@ -1,17 +1,18 @@
 """Reads a ModelInferRequest from protobuf JSON, the form that grpcurl takes.
 
-Protobuf's parser names no line, skips what is not base64, and lets a field be given in both of its
-spellings. Any of these could change the key unnoticed, so each field is checked first.
+Protobuf's parser skips what is not base64, and lets a field be given in both of its spellings.
+Either could change the key unnoticed, so each field is checked first.
 """
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf import json_format, message_factory
 
-from infercache.errors import suggest
-from infercache.files.json_text import JsonText, read_json
-from infercache.files.key_path import KeyPath
+from infercache.errors import ConfigError, suggest
+from infercache.files.json_text import REPEATED, read_json, shown_name
+from infercache.files.key_path import KeyPath, dotted
 from infercache_protos import inference
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]*={0,2}")
@@ -20,53 +21,63 @@ _REST_FORM = 'belongs to the REST form; write "contents": {"fp32_contents": [...
 
 def read_request(name: str) -> inference.ModelInferRequest:
     """`name` is a path, or - for standard input. Raises ConfigError."""
-    return request_from(read_json(name))
+    return request_from(shown_name(name), read_json(name))
 
 
-def request_from(file: JsonText) -> inference.ModelInferRequest:
-    """Raises ConfigError."""
+def request_from(origin: str, value: object) -> inference.ModelInferRequest:
+    """The request that parsed JSON stands for. Raises ConfigError, which starts with `origin`."""
     request = inference.ModelInferRequest()
-    fields = _checked_message(file, file.value, request.DESCRIPTOR, ())
     try:
-        json_format.ParseDict(fields, request)
+        json_format.ParseDict(_checked_message(value, request.DESCRIPTOR, ()), request)
     except json_format.ParseError as error:
-        raise file.error((), str(error)) from None
+        raise ConfigError(f"{origin}: {error}") from None
     if not request.model_name:
-        raise file.error((), 'names no model; add "model_name"')
+        raise ConfigError(f'{origin}: names no model; add "model_name"')
     return request
 
 
-def _checked_message(file: JsonText, value: object, kind: Any, path: KeyPath) -> dict[str, Any]:
+def _error(path: KeyPath, problem: str) -> json_format.ParseError:
+    return json_format.ParseError(f"{dotted(path)}: {problem}" if path else problem)
+
+
+def _items(value: dict[str, Any], path: KeyPath) -> Iterator[tuple[str, object]]:
+    for key, item in value.items():
+        if item is REPEATED:
+            raise _error((*path, key), "is given twice; remove one")
+        yield key, item
+
+
+def _checked_message(value: object, kind: Any, path: KeyPath) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise file.error(path, f"must be one {kind.name}, written as {{...}}")
+        raise _error(path, f"must be one {kind.name}, written as {{...}}")
     known = {name: field for field in kind.fields for name in (field.name, field.json_name)}
     given: dict[object, str] = {}
-    for key, item in value.items():
+    for key, item in _items(value, path):
         at = (*path, key)
         if (field := known.get(key)) is None:
             if key == "data" and "contents" in known:
-                raise file.error(at, _REST_FORM)
-            raise file.error(at, f"unknown field; {suggest(key, list(kind.fields_by_name))}")
+                raise _error(at, _REST_FORM)
+            raise _error(at, f"unknown field; {suggest(key, list(kind.fields_by_name))}")
         if item is None:
             continue
         if (other := given.setdefault(field.containing_oneof or field, key)) != key:
-            raise file.error(at, f"is also given as {other}; remove one")
-        _check_field(file, item, field, at)
+            raise _error(at, f"is also given as {other}; remove one")
+        _check_field(item, field, at)
     return value
 
 
-def _check_field(file: JsonText, value: object, field: Any, path: KeyPath) -> None:
+def _check_field(value: object, field: Any, path: KeyPath) -> None:
     kind = field.message_type
     if kind and kind.GetOptions().map_entry:
         if not isinstance(value, dict):
-            raise file.error(path, 'must be written as {"name": {...}}')
-        for key, item in value.items():
-            _checked_message(file, item, kind.fields_by_name["value"].message_type, (*path, key))
+            raise _error(path, 'must be written as {"name": {...}}')
+        for key, item in _items(value, path):
+            _checked_message(item, kind.fields_by_name["value"].message_type, (*path, key))
         return
     empty = message_factory.GetMessageClass(field.containing_type)
     repeated = hasattr(getattr(empty(), field.name), "extend")
     if repeated and not isinstance(value, list):
-        raise file.error(path, "must be a list, written as [...]")
+        raise _error(path, "must be a list, written as [...]")
     items = list(enumerate(value)) if repeated and isinstance(value, list) else [(0, value)]
 
     def parses(candidate: object) -> bool:
@@ -80,10 +91,10 @@ def _check_field(file: JsonText, value: object, field: Any, path: KeyPath) -> No
     for index, item in items:
         at = (*path, index) if repeated else path
         if kind:
-            _checked_message(file, item, kind, at)
+            _checked_message(item, kind, at)
         elif not (all_parse or parses([item] if repeated else item)) or _is_misread(item, field):
             flat = "; flatten the list" if isinstance(item, list) else ""
-            raise file.error(at, f"must be {_expected(field)}{flat}")
+            raise _error(at, f"must be {_expected(field)}{flat}")
 
 
 def _is_misread(value: object, field: Any) -> bool:

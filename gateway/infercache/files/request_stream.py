@@ -3,26 +3,25 @@
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterator
+from itertools import islice, tee
 from typing import BinaryIO, NamedTuple
 
 from infercache.errors import ConfigError
-from infercache.files.json_text import LARGEST_TEXT, JsonText, reading
+from infercache.files.json_text import LARGEST_TEXT, parse_json, reading
 from infercache.files.request_file import request_from
 from infercache_protos import inference
 
-_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
-_WITHIN_RECORD = re.compile(rf"{_STRING}|[{{}}\[\]]")
-_BETWEEN_RECORDS = re.compile(rf"[{{\[\]]|{_STRING}|[^\s,][^{{\]\n]*")
+_PARSER = json.JSONDecoder()
+_RECORD_START = re.compile(r'[{"]|(?P<stray>[^\s,\[\]][^{\]\n]*)')
 _WHOLE_REQUEST = re.compile(r'\{.*"model_?[nN]ame".*\}\s*')
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LINES_TO_JUDGE_BY = 5
 
-Lines = Iterable[tuple[int, str]]
-
 
 class Record(NamedTuple):
+    """One request of a file, and the line on which it starts."""
+
     line: int
     request: inference.ModelInferRequest | None
     problem: str = ""
@@ -31,89 +30,67 @@ class Record(NamedTuple):
 
 def read_requests(name: str, stream: BinaryIO) -> Iterator[Record]:
     """A bad record is yielded as one. Raises ConfigError if the file cannot be read on."""
-    lines = _lines(name, stream)
-    head: list[tuple[int, str]] = []
-    filled = []
-    for number, line in lines:
-        if line.strip() or head:
-            head.append((number, line))
-        if line.strip():
-            filled.append(line)
-        if len(filled) == _LINES_TO_JUDGE_BY:
-            break
-    if not filled:
+    lines, ahead = tee(_lines(name, stream))
+    head = list(islice(filter(str.strip, ahead), _LINES_TO_JUDGE_BY))
+    del ahead  # or it would keep every line
+    if not head:
         raise ConfigError(f"{name}: is empty")
-    every_line = chain(head, lines)
+    in_array = head[0].lstrip().startswith("[")
+    is_json_lines = not in_array and any(map(_WHOLE_REQUEST.fullmatch, head))
     # Taken a line at a time, a record with a bracket missing cannot swallow those after it.
-    texts = every_line if _is_json_lines(filled) else _split(name, every_line)
-    for number, text in texts:
+    for line, text in enumerate(lines, start=1) if is_json_lines else _values(name, lines):
         if text.strip():
-            yield _record(name, number, text.rstrip())
+            yield _record(name, line, text.rstrip())
 
 
 def _record(name: str, line: int, text: str) -> Record:
     if _UNDECODED.search(text):
         return Record(line, None, f"{name}:{line}: is not UTF-8 text; save it as UTF-8")
     try:
-        # Files that were joined with `cat` each bring their byte order mark.
-        return Record(line, request_from(JsonText(name, text.removeprefix("\ufeff"), line)))
+        return Record(line, request_from(f"{name}:{line}", parse_json(name, text, line)))
     except ConfigError as error:
         return Record(line, None, str(error))
 
 
-def _lines(name: str, stream: BinaryIO) -> Iterator[tuple[int, str]]:
+def _lines(name: str, stream: BinaryIO) -> Iterator[str]:
     with reading(name):
-        yield from _decoded_lines(name, stream)
+        buffered = io.BufferedReader(stream)  # type: ignore[type-var]
+        encoding = json.detect_encoding(buffered.peek(4)[:4])
+        text = io.TextIOWrapper(buffered, encoding, errors="surrogateescape")
+        try:
+            while line := text.readline(LARGEST_TEXT):
+                if len(line) == LARGEST_TEXT:
+                    raise ConfigError(f"{name}: a line is over 512MiB; write one request a line")
+                # Files that were joined with `cat` each bring their byte order mark.
+                yield line.removeprefix("\ufeff")
+        except UnicodeError:
+            raise ConfigError(f"{name}: is not {encoding} throughout; save it as UTF-8") from None
 
 
-def _decoded_lines(name: str, stream: BinaryIO) -> Iterator[tuple[int, str]]:
-    buffered = io.BufferedReader(stream)  # type: ignore[type-var]
-    encoding = json.detect_encoding(buffered.peek(4)[:4])
-    text = io.TextIOWrapper(buffered, encoding, errors="surrogateescape")
-    number = 0
-    try:
-        while line := text.readline(LARGEST_TEXT):
-            number += 1
-            if len(line) == LARGEST_TEXT:
-                raise ConfigError(f"{name}:{number}: is over 512MiB; write one request a line")
-            yield number, line
-    except UnicodeError:
-        raise ConfigError(f"{name}: is not {encoding} text throughout; save it as UTF-8") from None
-
-
-def _is_json_lines(first_lines: list[str]) -> bool:
-    if first_lines[0].lstrip().startswith("["):
-        return False
-    return any(_WHOLE_REQUEST.fullmatch(line) for line in first_lines)
-
-
-def _split(name: str, lines: Lines) -> Iterator[tuple[int, str]]:
+def _values(name: str, lines: Iterator[str]) -> Iterator[tuple[int, str]]:
     """The items of an array, or values that follow one another, each with its first line."""
-    depth = first_line = number = size = 0
-    in_array = False
-    parts: list[str] = []
-    for number, line in lines:
-        start = at = 0
-        while match := (_WITHIN_RECORD if depth else _BETWEEN_RECORDS).search(line, at):
-            token, at = match[0], match.end()
-            if not depth and token == ("]" if in_array else "["):
-                in_array = not in_array
-            elif token in ("{", "["):
-                if not depth:
-                    first_line, start, parts, size = number, match.start(), [], 0
-                depth += 1
-            elif not depth:
-                yield number, token
-            elif token in ("}", "]"):
-                depth -= 1
-                if not depth:
-                    yield first_line, "".join([*parts, line[start:at]])
-        if depth:
-            parts.append(line[start:])
-            if (size := size + len(parts[-1])) > LARGEST_TEXT:
-                raise ConfigError(f"{name}:{first_line}: is over 512MiB; is a bracket missing?")
-    if depth:
-        yield first_line, "".join(parts)
-        raise ConfigError(f"{name}:{first_line}: a bracket is left open, so the rest was not read")
-    if in_array:
-        raise ConfigError(f"{name}:{number}: the array is not closed; is the file cut short?")
+    line, open_arrays = 1, 0
+    for text in lines:
+        end = 0
+        while True:
+            start = match.start() if (match := _RECORD_START.search(text, end)) else len(text)
+            open_arrays += text.count("[", end, start) - text.count("]", end, start)
+            line += text.count("\n", end, start)
+            if not match:
+                break
+            try:
+                end = match.end() if match["stray"] else _PARSER.raw_decode(text, start)[1]
+            except (ValueError, RecursionError) as error:
+                text, end = text[start:], 0
+                cut_short = isinstance(error, json.JSONDecodeError) and error.pos == len(error.doc)
+                # As many lines again, so that a long record is parsed only a few times.
+                more = "".join(islice(lines, text.count("\n"))) if cut_short else ""
+                if not more or len(text) > LARGEST_TEXT:
+                    yield line, text
+                    raise ConfigError(f"{name}:{line}: the rest was not read") from None
+                text += more
+            else:
+                yield line, text[start:end]
+                line += text.count("\n", start, end)
+    if open_arrays > 0:
+        raise ConfigError(f"{name}: the array is not closed; is the file cut short?")

@@ -54,7 +54,7 @@ def _stamp(path: Path) -> tuple[int, int, int] | None:
 
 
 class _ReportingConnection(ssl.SSLObject):
-    """The event loop drops a failed handshake without a word."""
+    """Logs a failed handshake, which the event loop would drop without a word."""
 
     def do_handshake(self) -> None:
         try:

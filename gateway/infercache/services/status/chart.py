@@ -14,6 +14,8 @@ class Trace(NamedTuple):
 
 
 class Segment(NamedTuple):
+    """One part of a stacked bar."""
+
     name: str
     amount: int
     start: float

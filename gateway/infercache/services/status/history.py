@@ -15,6 +15,8 @@ _RAN_THE_MODEL = (Status.MISS, Status.PARTIAL)
 
 
 class Tally(NamedTuple):
+    """The two counts behind a hit ratio."""
+
     hits: int
     """Calls answered without an upstream call of their own."""
     lookups: int
@@ -32,7 +34,7 @@ class Tally(NamedTuple):
 
 
 class History:
-    """Four bytes a sample, for as many models as the counters allow."""
+    """The samples behind each model's chart: four bytes each, for the models that are counted."""
 
     def __init__(self, counters: Counters) -> None:
         self._counters = counters

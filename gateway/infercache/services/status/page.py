@@ -9,7 +9,7 @@ from importlib.resources import files
 
 import jinja2
 
-from infercache.config.units import format_size
+from infercache.config.units import format_duration, format_size
 from infercache.services.health import Health
 from infercache.services.overview import StatsReader
 from infercache.services.status import chart, words
@@ -51,9 +51,9 @@ def _template() -> jinja2.Template:
     environment.filters.update(
         explained=words.explained,
         visible=words.visible,
-        number=words.count,
+        number="{:,}".format,
         percent=words.percent,
-        duration=words.duration,
+        duration=format_duration,
         size=format_size,
         segments=chart.segments,
         tally=Tally.of,

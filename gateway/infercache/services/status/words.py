@@ -46,16 +46,5 @@ def visible(name: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
 
 
-def count(number: int) -> str:
-    return f"{number:,}"
-
-
 def percent(ratio: float) -> str:
     return "\N{EN DASH}" if math.isnan(ratio) else f"{ratio:.1%}"
-
-
-def duration(seconds: float) -> str:
-    for unit, length in (("h", 3600), ("min", 60), ("s", 1)):
-        if seconds >= length:
-            return f"{seconds / length:,.1f}".removesuffix(".0") + f" {unit}"
-    return f"{seconds * 1000:.0f} ms"

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from infercache.config.prefixes import MOST_PREFIXES, TOKEN_BYTES, Prefixes, Prompt
+from infercache.config.prefixes import TOKEN_BYTES, Prefixes, Prompt
 
 _RECENT_PROMPTS = 64
 _LONGEST_LEARNED = 64 << 10
@@ -20,6 +20,8 @@ _HALF_LIFE_PROMPTS = 1024
 
 @dataclass(slots=True, eq=False)
 class Prefix:
+    """A kept prefix, or a candidate, with how much it has been used."""
+
     prompt: Prompt
     source: Literal["config", "admin", "learned"]
     uses: int = 0
@@ -48,16 +50,16 @@ class KeptPrefixes:
         for prefix in configured:
             prefix.source = "config"
         live = [p for p in self.pinned if p.source == "admin"]
-        self.pinned = (configured + live)[: self._most_pins]
+        self.pinned = (configured + live)[: self._settings.most_pins]
         self._make_way_for_pins()
 
     def pin(self, prompt: Prompt) -> Prefix:
         """Raises ValueError if there is no room."""
         if pinned := next((prefix for prefix in self.pinned if prefix.prompt == prompt), None):
             return pinned
-        if len(self.pinned) >= self._most_pins:
+        if len(self.pinned) >= self._settings.most_pins:
             raise ValueError(
-                f"{len(self.pinned)} prefixes are pinned, and max is {self._most_pins}; "
+                f"{len(self.pinned)} prefixes are pinned, and max is {self._settings.most_pins}; "
                 "unpin one, or raise prefixes.max"
             )
         self.pinned.append(Prefix(prompt, "admin"))
@@ -83,10 +85,6 @@ class KeptPrefixes:
         for prefix in used:
             prefix.uses += 1
         return used
-
-    @property
-    def _most_pins(self) -> int:
-        return MOST_PREFIXES if self._settings.max is None else self._settings.max
 
     def _learn(self, prompt: Prompt) -> None:
         shared = _longest_shared(prompt, self._recent, self._settings.min_tokens * TOKEN_BYTES)

@@ -4,11 +4,12 @@ It knows replicas only as names, so that a trace can be replayed through it.
 """
 
 from bisect import bisect_left
-from collections import Counter, OrderedDict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Hashable, Mapping
 from typing import Generic, TypeVar
 
 import xxhash
+from cachetools import LRUCache
 
 R = TypeVar("R", bound=Hashable)
 
@@ -32,7 +33,7 @@ def marks_of(prompt: bytes) -> list[int]:
 class PrefixRouter(Generic[R]):
     def __init__(self, max_load: float = 1.25) -> None:
         self.max_load = max_load
-        self._seen: dict[R, OrderedDict[int, None]] = {}
+        self._seen: dict[R, LRUCache[int, None]] = defaultdict(lambda: LRUCache(_MARKS_PER_REPLICA))
         self._recent: deque[R] = deque()
         self._recent_counts: Counter[R] = Counter()
 
@@ -55,13 +56,10 @@ class PrefixRouter(Generic[R]):
         self._recent_counts[replica] += 1
         while len(self._recent) > _window(replicas):
             self._recent_counts[self._recent.popleft()] -= 1
-        seen = self._seen.setdefault(replica, OrderedDict())
+        seen = self._seen[replica]
         # Longest first, so that a mark is never forgotten before a longer one that it starts.
         for mark in reversed(marks):
             seen[mark] = None
-            seen.move_to_end(mark)
-        while len(seen) > _MARKS_PER_REPLICA:
-            seen.popitem(last=False)
 
     def forget(self, replica: R) -> None:
         self._seen.pop(replica, None)

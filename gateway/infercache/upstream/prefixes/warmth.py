@@ -9,7 +9,7 @@ from infercache.upstream.prefixes.kept import Prefix
 
 @dataclass(slots=True)
 class Warmth:
-    """Of one replica, since it last joined."""
+    """Tells when one replica may be about to evict a prefix, from its traffic since it joined."""
 
     joined_at: float
     requests: int = 0
