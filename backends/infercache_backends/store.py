@@ -1,10 +1,11 @@
-"""What a slow store must do, and the words in which every store answers."""
+"""What each kind of store must do, and the words in which every store answers."""
 
 from collections.abc import Collection, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple, Protocol
 
 from infercache_backends.entry import Entry
+from infercache_backends.memory.quota import Quota
 
 
 class Admission(Enum):
@@ -33,6 +34,46 @@ class Occupancy(NamedTuple):
 
 class StoreError(Exception):
     """The store failed. The message is fit for a log: it holds no credential."""
+
+
+class LocalCache(Protocol):
+    """The local tier, as a request's path uses it. No call waits."""
+
+    pinned: set[bytes]
+
+    def get(self, key: bytes, now: float) -> Entry | None:
+        """The entry, counted as used; None if it is absent, retired or past `keep_until`."""
+
+    def peek(self, key: bytes, now: float) -> Entry | None:
+        """As `get`, but not counted as a use."""
+
+    def uses(self, key: bytes) -> int: ...
+
+    def put(self, entry: Entry, now: float) -> Admission: ...
+
+    def delete(self, key: bytes) -> None: ...
+
+
+class LocalCapacity(Protocol):
+    """The local tier, as pins, quotas and sizing use it."""
+
+    capacity: int
+    used: int
+    max_pin_share: float
+    pins_only: bool
+
+    @property
+    def occupancy(self) -> Occupancy: ...
+
+    def usage(self) -> dict[str, Usage]: ...
+
+    def pin(self, key: bytes) -> None: ...
+
+    def unpin(self, key: bytes, now: float) -> None: ...
+
+    def set_quota(self, group: str, quota: Quota) -> None: ...
+
+    def retire(self, group: str, live_generation: bytes | None) -> None: ...
 
 
 class Store(Protocol):
@@ -75,3 +116,21 @@ class Records(Protocol):
 
     async def incarnation(self, table: str) -> bytes:
         """Changes whenever the table may have gone back in time, as on a restart or a failover."""
+
+
+class GenerationStore(Protocol):
+    """Each model's generation, by name. Unlike Records, it need not list, and may lose a value."""
+
+    name: str
+
+    async def read(self, names: Sequence[str]) -> dict[str, bytes]: ...
+
+    async def write(self, values: Mapping[str, bytes]) -> None: ...
+
+    async def create(self, values: Mapping[str, bytes]) -> dict[str, bytes]: ...
+
+    async def erase(self, names: Collection[str]) -> None: ...
+
+    async def erase_all_but(self, names: Collection[str]) -> None: ...
+
+    async def incarnation(self) -> bytes: ...

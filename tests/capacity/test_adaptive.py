@@ -4,7 +4,7 @@ import pytest
 from grpc import StatusCode
 
 from infercache.capacity.machine import Memory, read_memory
-from infercache.capacity.sizing import Sizing
+from infercache.capacity.sizing import Ghosts, Sizing
 from infercache.config.caches import MIB, LocalSettings
 from infercache_backends.entry import Entry
 from infercache_backends.memory.store import MemoryStore
@@ -71,9 +71,10 @@ class Auto:
     """A store under `size: auto`, between 1MiB and 4MiB."""
 
     def __init__(self):
-        self.store, self.available = MemoryStore(MIB), 6 * MIB
+        ghosts = Ghosts()
+        self.store, self.available = MemoryStore(MIB, turnover=ghosts), 6 * MIB
         settings = LocalSettings(size="auto", min_size=MIB)
-        self.sizing = Sizing(self.store, settings, lambda: Memory(8 * MIB, self.available))
+        self.sizing = Sizing(self.store, settings, ghosts, lambda: Memory(8 * MIB, self.available))
 
     def serve(self, numbers, committed=0):
         for number in numbers:

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from infercache.protocol.outcome import Reason, Status
 from infercache.services.status.history import Tally
-from infercache.telemetry.outcomes import Reason, Status
 from loadtest.testbed.process import Metrics
 from tests.deploy.manifests import built, compose_container, find, kubernetes_container
 from tests.deploy.sandbox import MODEL, run_containers

@@ -9,9 +9,9 @@ from google.protobuf.message import DecodeError
 
 from infercache.protocol.bulk import is_cheap_to_parse, without_tensors
 from infercache.protocol.digest import HASHES
-from infercache.protocol.head import Head
+from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import Keyspace, derive_key
-from infercache.protocol.request import RequestReader
+from infercache.protocol.request import read_request
 from infercache.protocol.status import RpcError
 from infercache.transport.framing import Deframer
 from infercache.transport.header_repair import BadHeadersError, HeaderRepair
@@ -19,18 +19,17 @@ from infercache_protos import inference
 
 LIMIT = 2048
 HASH = HASHES["xxh3"]
-HEAD = Head((), HASH)
-READER = RequestReader()
+NO_HEADERS = KeyedHeaders(())
 """Shared by all inputs, so that its memos are fuzzed too."""
 
 
 def key_of(request, triton):
-    return derive_key(Keyspace(HASH, b"", triton, frozenset()), HEAD, request)
+    return derive_key(Keyspace(HASH, b"", triton, frozenset(), str(triton)), NO_HEADERS, request)
 
 
 def scanner(data):
     """A request that may be cached reads as protobuf reads it, and is keyed by what it means."""
-    request = READER.read(data)
+    request = read_request(data)
     cheap, outline = is_cheap_to_parse(data), without_tensors(data)
     if request.bypass:
         return
@@ -46,12 +45,12 @@ def scanner(data):
     if cheap:
         assert inference.ModelInferRequest.FromString(outline).model_name == expected.model_name
     expected.id = "another"
-    same = RequestReader().read(expected.SerializeToString())
+    same = read_request(expected.SerializeToString())
     if expected.raw_input_contents:
         expected.raw_input_contents[-1] += b"\0"
     else:
         expected.outputs.add(name="another")
-    different = RequestReader().read(expected.SerializeToString())
+    different = read_request(expected.SerializeToString())
     for triton in (False, True):
         assert key_of(same, triton) == key_of(request, triton) != key_of(different, triton)
 

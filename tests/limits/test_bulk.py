@@ -2,7 +2,7 @@
 
 import pytest
 
-from infercache.protocol.request import RequestReader
+from infercache.protocol.request import read_request
 from infercache_protos import inference
 
 
@@ -13,7 +13,7 @@ def typed(shape, **contents):
 
 
 def read(request):
-    return RequestReader().read(request.SerializeToString())
+    return read_request(request.SerializeToString())
 
 
 @pytest.mark.parametrize(

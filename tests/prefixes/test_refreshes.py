@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from infercache.config.prefixes import Prompt
-from infercache.protocol.request import RequestReader
+from infercache.protocol.request import read_request
 from infercache.upstream.prefixes.messages import with_retention
 from infercache_protos import inference
 from loadtest.testbed.calls import infer_request
@@ -132,4 +132,4 @@ def test_no_hint_is_added_that_the_model_would_refuse(datatype, dims):
     for name in ("starts", "ends", "priorities"):
         config.input.add(name=f"retention_token_range_{name}", data_type=datatype, dims=dims)
     message = infer_request("m", {"prompt": np.arange(4)}).SerializeToString()
-    assert with_retention(RequestReader().read(message), config, 2) == message
+    assert with_retention(read_request(message), config, 2) == message

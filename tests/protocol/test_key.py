@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from infercache.frontends.grpc.headers import HeaderReader
 from infercache.protocol.digest import HASHES
-from infercache.protocol.head import HeadReader
 from infercache.protocol.key import derive_key, keyspace
-from infercache.protocol.request import RequestReader
+from infercache.protocol.request import read_request
 from infercache_protos import inference
 from tests.support.harness import request_for
 
@@ -23,16 +23,16 @@ SCOPE = {
     "ignored_metadata": frozenset(),
 }
 # Shared between examples, so that a memo that confuses two calls fails a test.
-READERS = {name: (HeadReader(function), RequestReader()) for name, function in HASHES.items()}
+READERS = {name: HeaderReader() for name in HASHES}
 
 
 def key(request=None, headers=(), key_hash="xxh3", **scope):
     request = request_for() if request is None else request
-    heads, requests = READERS[key_hash]
-    read = requests.read(request if isinstance(request, bytes) else request.SerializeToString())
+    read = read_request(request if isinstance(request, bytes) else request.SerializeToString())
     assert read.bypass is None
-    head, _ = heads.read(tuple((name.encode(), value.encode()) for name, value in headers))
-    return derive_key(keyspace(HASHES[key_hash], **SCOPE | scope), head, read)
+    sent = tuple((name.encode(), value.encode()) for name, value in headers)
+    keyed = READERS[key_hash].read(sent, 0.0, "").keyed
+    return derive_key(keyspace(HASHES[key_hash], **SCOPE | scope), keyed, read)
 
 
 names = st.text("abc", min_size=1, max_size=3)

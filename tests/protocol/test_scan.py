@@ -5,7 +5,7 @@ from google.protobuf.message import DecodeError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infercache.protocol.request import RequestReader
+from infercache.protocol.request import read_request
 from infercache.protocol.scan import REQUEST_RAW_TAG, UnscannableError, scan
 from infercache_protos import inference
 from tests.support.harness import request_for
@@ -51,7 +51,7 @@ def assert_agrees_or_is_forwarded(message):
     try:
         assert reassembled(message) == parsed(message)
     except UnscannableError:
-        assert RequestReader().read(message).bypass
+        assert read_request(message).bypass
 
 
 @given(messages(st.integers(1, 5)))
@@ -86,7 +86,6 @@ def test_corruption(message, at, noise):
     ],
 )
 def test_why_a_request_is_forwarded(suffix, reason):
-    reader = RequestReader()
-    reader.read(request_for().SerializeToString())
+    read_request(request_for().SerializeToString())
     for _memoised in (False, True):
-        assert reader.read(request_for().SerializeToString() + suffix).bypass == reason
+        assert read_request(request_for().SerializeToString() + suffix).bypass == reason

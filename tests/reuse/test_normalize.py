@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from infercache.config.reuse import Normalize
-from infercache.protocol.request import RequestReader
-from infercache.reuse.normalize import normalized
+from infercache.protocol.normalize import normalized
+from infercache.protocol.request import read_request
 from infercache_protos import inference
 from loadtest.testbed.calls import infer_request
 from tests.support.harness import Harness
@@ -27,7 +27,7 @@ def message(typed=False, id="mine", **inputs):
 
 
 def rewritten(request, **how):
-    return normalized(RequestReader().read(request), Normalize.model_validate(how))
+    return normalized(read_request(request), Normalize.model_validate(how))
 
 
 @either_encoding

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infercache.protocol.digest import HASHES
-from infercache.protocol.head import HeadReader
+from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import derive_key, keyspace
-from infercache.protocol.request import RequestReader
+from infercache.protocol.request import read_request
 from infercache.protocol.rows import Batch, UnsplittableError, join_replies, split_reply
 from infercache.protocol.tensors import pack_elements
 from infercache_protos import admin, inference
@@ -270,17 +270,16 @@ def test_the_sizes_that_kserve_notes_follow_the_rows():
         reply = inference.ModelInferResponse(outputs=[tensor], raw_output_contents=[raw])
         return request.SerializeToString(), reply.SerializeToString()
 
-    (request, reply), reader = messages(b"a", b"bbb"), RequestReader()
-    assert Batch(reader.read(request), reader).message([1]) == messages(b"bbb")[0]
+    request, reply = messages(b"a", b"bbb")
+    assert Batch(read_request(request)).message([1]) == messages(b"bbb")[0]
     assert split_reply(reply, 2) == [messages(b"a")[1], messages(b"bbb")[1]]
     assert join_replies(split_reply(reply, 2)) == reply
 
 
 def test_large_parameters_are_not_repeated_for_thousands_of_rows():
-    reader = RequestReader()
     request = request_for(b"a" * 4000, parameters={"p": {"string_param": "p" * 100_000}})
     with pytest.raises(UnsplittableError):
-        Batch(reader.read(request.SerializeToString()), reader)
+        Batch(read_request(request.SerializeToString()))
 
 
 @given(
@@ -305,7 +304,7 @@ def test_each_row_has_the_key_of_a_request_for_it_alone(rows, triton, ignored, h
             outputs=[{"name": "y"}],
             raw_input_contents=[pack_elements(texts), b"".join(numbers)],
         )
-        return RequestReader().read(request.SerializeToString())
+        return read_request(request.SerializeToString())
 
     names = dict.fromkeys(["upstream", "model", "version", "revision"], "1")
     space = keyspace(
@@ -316,6 +315,6 @@ def test_each_row_has_the_key_of_a_request_for_it_alone(rows, triton, ignored, h
         ignored_metadata=ignored,
         **names,
     )
-    head = HeadReader(HASHES[hash_name]).read(tuple(sorted(headers)))[0]
-    keys = Batch(read(rows), RequestReader()).keys(space, head)
-    assert keys == [derive_key(space, head, read([row])) for row in rows]
+    keyed = KeyedHeaders(tuple(sorted(headers)))
+    keys = Batch(read(rows)).keys(space, keyed)
+    assert keys == [derive_key(space, keyed, read([row])) for row in rows]

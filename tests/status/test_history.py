@@ -4,11 +4,11 @@ import math
 
 import pytest
 
+from infercache.protocol.outcome import Reason
 from infercache.services.status.chart import trace
 from infercache.services.status.history import SAMPLES, History
 from infercache.services.status.words import explained
 from infercache.telemetry.counters import Counters
-from infercache.telemetry.outcomes import Reason, label_of
 
 
 async def test_each_sample_is_the_ratio_of_its_own_interval():
@@ -21,7 +21,7 @@ async def test_each_sample_is_the_ratio_of_its_own_interval():
         {"coalesced": 1, "similar": 2, "partial": 1},
     ):
         for status, count in interval.items():
-            counters.model("m").calls[label_of(status)] += count
+            counters.model("m").calls[status, ""] += count
         await history.sample()
     assert list(history.of("m")) == pytest.approx([0.25, math.nan, 0.75], nan_ok=True)
 
@@ -30,7 +30,7 @@ async def test_old_samples_are_dropped():
     counters = Counters()
     history = History(counters)
     for status in ["miss"] * 5 + ["hit"] * SAMPLES:
-        counters.model("m").calls[label_of(status)] += 1
+        counters.model("m").calls[status, ""] += 1
         await history.sample()
     assert list(history.of("m")) == [1] * SAMPLES
 

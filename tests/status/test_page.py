@@ -14,7 +14,6 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from infercache.services.status.page import MAX_MODELS
 from infercache.telemetry.logs import configure_logging
-from infercache.telemetry.outcomes import label_of
 from tests.support import internals
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import ScriptedUpstream
@@ -67,7 +66,7 @@ async def test_the_counts_add_up_to_the_calls_sent():
 
 async def test_statuses_and_reasons_come_from_the_data():
     async with ScriptedUpstream() as upstream, Harness(upstream) as harness:
-        harness.counts().calls[label_of("novel", "unheard-of")] += 1234
+        harness.counts().calls["novel", "unheard-of"] += 1234
         assert "1,234 novel 1,234 unheard-of" in cards_in(await page_of(harness))["m"]
 
 
@@ -106,7 +105,7 @@ async def test_before_the_upstream_is_found():
 async def test_only_the_busiest_models_are_shown():
     async with ScriptedUpstream() as upstream, Harness(upstream) as harness:
         for n in range(1, 100):
-            harness.counts(f"m{n}").calls[label_of("hit")] = n
+            harness.counts(f"m{n}").calls["hit", ""] = n
         page = await page_of(harness)
     assert list(cards_in(page)) == [f"m{99 - n}" for n in range(MAX_MODELS)]
     assert f"{100 - MAX_MODELS} quieter models" in page

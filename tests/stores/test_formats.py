@@ -8,18 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from infercache.capacity import pin_store as saved_pins
+from infercache.capacity import pin_store
 from infercache.capacity.pinned_request import Pin
-from infercache.coherence import generation_sync as shared_generations
-from infercache.coherence import restarts as saved_statistics
+from infercache.coherence import generation_sync, restarts
 from infercache.coherence.generations import Generation
 from infercache.protocol.digest import HASHES
-from infercache.protocol.head import HeadReader
+from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import derive_key, keyspace
-from infercache.protocol.request import RequestReader
+from infercache.protocol.request import read_request
 from infercache.upstream.facts import Served, derive_facts, describe_config
-from infercache.upstream.resets import Reading, ResetDetector
-from infercache_backends import frame
+from infercache.upstream.resets import Reading
+from infercache_backends import frame, generations
 from infercache_backends.entry import Entry
 from infercache_protos import inference
 from tests.stores.samples import NOW, found, opened_disk
@@ -27,19 +26,17 @@ from tests.support.harness import request_for
 
 GOLDEN = Path(__file__).with_name("golden")
 ENTRY = Entry(bytes(range(16)), "m", b"G" * 16, b"reply", NOW, NOW + 60, NOW + 90, 0.25)
-GENERATION = Generation(b"G" * 16, 1_800_000_000_000, unsaved=False)
+GENERATION = Generation(b"G" * 16, 1_800_000_000_000)
 READINGS = {("m", "1"): Reading(7, 123_456)}
 PIN = Pin.of(request_for(), ((b"x-tenant", b"a"),), {"authorization": Path("/run/token")})
 
 
 def records():
-    detector = ResetDetector()
-    detector.last = READINGS
-    statistics = saved_statistics.encode({"triton:8001": detector})
+    statistics = restarts.encode({"triton:8001": READINGS})
     return {
-        shared_generations.TABLE: {"m": shared_generations.encode(GENERATION, b"run-id")},
-        saved_statistics.TABLE: {"default": statistics},
-        saved_pins.TABLE: {PIN.id: PIN.encode()},
+        generations.TABLE: {"m": generation_sync.encode(GENERATION, b"run-id")},
+        restarts.TABLE: {"default": statistics},
+        pin_store.TABLE: {PIN.id: PIN.encode()},
     }
 
 
@@ -65,8 +62,8 @@ def keys():
                 triton=triton,
                 ignored_metadata=frozenset(["x-session"]),
             )
-            head, _ = HeadReader(hash_bytes).read(((b"x-tenant", b"a"), (b"x-session", b"s")))
-            key = derive_key(space, head, RequestReader().read(request.SerializeToString()))
+            head = KeyedHeaders(((b"x-tenant", b"a"), (b"x-session", b"s")))
+            key = derive_key(space, head, read_request(request.SerializeToString()))
             derived[f"{name}, {'Triton' if triton else 'other'}"] = key.hex()
     return derived
 
@@ -106,8 +103,8 @@ def test_a_frame_that_is_cut_changed_or_under_another_key_is_refused():
 @pytest.mark.parametrize(
     ("table", "name", "decode", "value"),
     [
-        ("generations", "generation-1.bin", shared_generations.decode, GENERATION),
-        ("statistics", "statistics-1.json", saved_statistics.decode, {"triton:8001": READINGS}),
+        ("generations", "generation-1.bin", generation_sync.decode, GENERATION),
+        ("statistics", "statistics-1.json", restarts.decode, {"triton:8001": READINGS}),
         ("pins", "pin-1.json", Pin.decode, PIN),
     ],
 )

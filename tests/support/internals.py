@@ -2,12 +2,13 @@
 
 import asyncio
 from functools import partial
+from types import SimpleNamespace
 
 from infercache.app import stores
 from infercache.coherence import generation_sync, verification
+from infercache.coherence.invalidation import Cause
 from infercache.models.report import report_on
 from infercache.reuse import similar
-from infercache.telemetry.outcomes import Cause, label_of
 from infercache.upstream.prefixes.keep_warm import KeepWarm
 from tests.support.scripted import until
 
@@ -38,7 +39,7 @@ def stop_generation_polls(monkeypatch):
     async def never(_self):
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(generation_sync.SharedGenerations, "run", never)
+    monkeypatch.setattr(generation_sync.GenerationSync, "run", never)
 
 
 def is_ready(gateway):
@@ -92,10 +93,10 @@ class Internals:
         return set(self.gateway.models.known)
 
     def rule(self, model="m"):
-        return self._model(model).rule
+        return self._model(model).policy.rule
 
     def report(self, model="m"):
-        return report_on(self._model(model))
+        return report_on(model, self._model(model).policy, self._model(model).catalog)
 
     def cost(self, model="m"):
         """The seconds that an inference is thought to take."""
@@ -126,11 +127,11 @@ class Internals:
         self.gateway.invalidation.rotate([model], Cause.PURGE)
 
     def generation(self, model="m"):
-        return self._model(model).generation
+        return self._model(model).policy.generation
 
     def age_limit(self, model="m"):
         """The age of the oldest answer that may be served while generations are not shared."""
-        return self._model(model).age_limit
+        return self._model(model).policy.age_limit
 
     async def sync(self):
         """One round of sharing generations. Returns the problem, or an empty string."""
@@ -153,14 +154,16 @@ class Internals:
         return self.gateway.counters.model(model)
 
     def counted(self, status, reason=None, model="m"):
-        return self.counts(model).calls[label_of(status, reason)]
+        return self.counts(model).calls[status, reason or ""]
 
     def counted_models(self):
         return set(self.gateway.counters.models)
 
     def lookups(self):
-        """How many calls have reached the cache's lookup, hit or miss."""
-        return sum(counts.hits + counts.misses for *_, counts in self.gateway.counters.lookups())
+        """How many calls have reached the cache's lookup: those counted, and those that wait."""
+        counted = sum(counts.hits + counts.misses for *_, counts in self.gateway.counters.lookups())
+        flights = set(self.gateway.flights._by_key.values())
+        return counted + sum(len(flight._waiters) for flight in flights)
 
     def set_seconds_saved(self, seconds, model="m"):
         self.counts(model).version("1").seconds_saved = seconds
@@ -181,7 +184,8 @@ class Internals:
 
     def keys_put_in_memory(self):
         """A set that gains each key from now on."""
-        self.gateway.local.on_put = (keys := set()).add
+        keys = set()
+        self.gateway.local._turnover = SimpleNamespace(stored=keys.add, evicted=lambda *_: None)
         return keys
 
     def pin_and_unpin_in_memory(self, key):
@@ -229,10 +233,10 @@ class Internals:
         await self.gateway.pins.background.settle()
 
     def pin_ids(self):
-        return list(self.gateway.pins.held)
+        return list(self.gateway.pins.by_id)
 
     async def unpin(self, pin_id):
-        await self.gateway.saved_pins.unpin(pin_id)
+        await self.gateway.pin_store.unpin(pin_id)
 
     def pin_records(self):
         """The store in which pins are saved."""
@@ -241,10 +245,10 @@ class Internals:
     # Similar
 
     def vectors_indexed(self):
-        return len(self.gateway.reuse.similarity._index())
+        return len(self.gateway.neighbours.vectors)
 
     def requests_kept_to_verify(self):
-        return len(self.gateway.reuse.similarity._witnesses._messages)
+        return len(self.gateway.neighbours.requests)
 
     # Prefixes
 
@@ -254,9 +258,9 @@ class Internals:
     async def refresh_prefixes(self, model="m"):
         """Sends the refreshes that are due, and waits for them."""
         self._model(model).keep_warm.tend()
-        await self.gateway.models.refreshes.settle()
+        await self.gateway.refreshes.settle()
 
     def put_prefixes_on_the_clock(self, model="m"):
         """They otherwise follow real time."""
-        known, refreshes = self._model(model), self.gateway.models.refreshes
+        known, refreshes = self._model(model), self.gateway.refreshes
         known.keep_warm = KeepWarm(self.steering(model), known.catalog, refreshes, self.clock)

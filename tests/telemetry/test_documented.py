@@ -4,7 +4,9 @@ import asyncio
 import re
 from pathlib import Path
 
-from infercache.telemetry.outcomes import Cause, Reason, Status, Verdict
+from infercache.coherence.invalidation import Cause
+from infercache.coherence.verification import Verdict
+from infercache.protocol.outcome import Reason, Status
 from loadtest.testbed.process import Metrics, http_get
 from tests.support.harness import Harness
 from tests.support.scripted import ScriptedUpstream, until

@@ -6,6 +6,7 @@ It is synchronous and belongs to one thread. No call walks the whole store.
 from collections.abc import Callable
 from dataclasses import replace
 from math import inf
+from typing import Protocol
 
 from sortedcontainers import SortedList
 
@@ -25,6 +26,14 @@ _WASTE_PER_PUT = 64
 def weight_of(entry: Entry) -> int:
     """What an entry counts for against the budget."""
     return len(entry.key) + len(entry.body) + entry.attached + ENTRY_OVERHEAD
+
+
+class Turnover(Protocol):
+    """Told of each entry that is stored, and each that is evicted from among `entries` for room."""
+
+    def stored(self, key: bytes) -> None: ...
+
+    def evicted(self, key: bytes, entries: int) -> None: ...
 
 
 class _Cohort:
@@ -82,8 +91,16 @@ class MemoryStore:
     """
 
     def __init__(
-        self, capacity: int, max_entry_share: float = MAX_ENTRY_SHARE, *, pins_only: bool = False
+        self,
+        capacity: int,
+        max_entry_share: float = MAX_ENTRY_SHARE,
+        *,
+        max_pin_share: float = 1.0,
+        pins_only: bool = False,
+        turnover: Turnover | None = None,
+        on_detach: Callable[[bytes], None] | None = None,
     ) -> None:
+        """`on_detach` is told the key of each entry with something `attached`, as it goes."""
         if capacity <= 0:
             raise ValueError(f"capacity must be a positive number of bytes, not {capacity}")
         if not 0 < max_entry_share <= 1:
@@ -92,14 +109,12 @@ class MemoryStore:
             )
         self.capacity = capacity
         self.pins_only = pins_only
-        self.max_pin_share = 1.0
+        self.max_pin_share = max_pin_share
         """A pinned entry may be this large, even where another may not."""
         self.used = 0
         self.evictions = 0
-        self.on_evict: Callable[[bytes], None] | None = None
-        self.on_detach: Callable[[bytes], None] | None = None
-        """Told the key of each entry with something `attached`, as it goes."""
-        self.on_put: Callable[[bytes], None] | None = None
+        self._turnover = turnover
+        self._on_detach = on_detach
         self._max_entry_share = max_entry_share
         self._slots: KeyTable[_Slot] = KeyTable()
         self._shares: Shares[_Slot] = Shares(lambda slot: weight_of(slot.entry))
@@ -117,7 +132,6 @@ class MemoryStore:
         return Occupancy(len(self), self.used, self.capacity, self.evictions)
 
     def get(self, key: bytes, now: float) -> Entry | None:
-        """The entry, counted as used; None if it is absent, retired or past `keep_until`."""
         slot = self._slots.get(key)
         if slot is not None and now < slot.entry.keep_until and slot.cohort.live:
             # Gdsf.touch, without the call.
@@ -127,7 +141,6 @@ class MemoryStore:
         return None
 
     def peek(self, key: bytes, now: float) -> Entry | None:
-        """As `get`, but not counted as a use."""
         slot = self._slots.get(key)
         if slot is not None and now < slot.entry.keep_until and slot.cohort.live:
             return slot.entry
@@ -160,8 +173,8 @@ class MemoryStore:
             self._rank(slot)
         if entry.keep_until < inf:
             self._expiries.add((entry.keep_until, entry.key))
-        if self.on_put is not None:
-            self.on_put(entry.key)
+        if self._turnover is not None:
+            self._turnover.stored(entry.key)
         return Admission.STORED
 
     def delete(self, key: bytes) -> None:
@@ -240,8 +253,8 @@ class MemoryStore:
                 return Admission.FULL
             self._evict(victim)
             shares.advance_clocks(victim.cohort.policy.clock)
-            if self.on_evict is not None:
-                self.on_evict(victim.entry.key)
+            if self._turnover is not None:
+                self._turnover.evicted(victim.entry.key, len(self))
         return None
 
     def _fit_quota(self, share: Share[_Slot], weight: int, now: float) -> bool:
@@ -318,8 +331,8 @@ class MemoryStore:
         entry, cohort = slot.entry, slot.cohort
         self._slots.remove(slot)
         self._unrank(slot)
-        if entry.attached and self.on_detach is not None:
-            self.on_detach(entry.key)
+        if entry.attached and self._on_detach is not None:
+            self._on_detach(entry.key)
         if entry.keep_until < inf:
             self._expiries.remove((entry.keep_until, entry.key))
         weight = weight_of(entry)

@@ -42,22 +42,26 @@ class SlowTier:
         self._reads_waiting = 0
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def get(self, key: bytes) -> Entry | None:
+    def get(self, key: bytes) -> asyncio.Future[Entry | None]:
         """The lookups of one turn of the loop go together. Cancelling one disturbs no other."""
         self.lookups += 1
-        entry = self._queue.get(key)
-        if entry is None and not self.reads.is_open and self._reads_waiting < _MAX_READS_WAITING:
-            loop = asyncio.get_running_loop()
+        loop = asyncio.get_running_loop()
+        found: asyncio.Future[Entry | None] = loop.create_future()
+        if (entry := self._queue.get(key)) is not None:
+            self._answer(found, entry if self._clock() < entry.keep_until else None)
+        elif self.reads.is_open or self._reads_waiting >= _MAX_READS_WAITING:
+            self._answer(found, None)
+        else:
             if not self._wanted:
                 loop.call_soon(self._send_reads)
-            found: asyncio.Future[Entry | None] = loop.create_future()
             self._wanted.setdefault(key, []).append(found)
             self._reads_waiting += 1
-            entry = await found
-        elif entry is not None and entry.keep_until <= self._clock():
-            entry = None
-        self.hits += entry is not None
-        return entry
+        return found
+
+    def _answer(self, waiter: asyncio.Future[Entry | None], entry: Entry | None) -> None:
+        if not waiter.done():
+            self.hits += entry is not None
+            waiter.set_result(entry)
 
     def put(self, entry: Entry) -> Admission:
         """Queues it. An entry larger than the whole queue goes when the queue is empty."""
@@ -111,8 +115,7 @@ class SlowTier:
             for waiters, entry in zip(batch.values(), entries, strict=True):
                 self._reads_waiting -= len(waiters)
                 for waiter in waiters:
-                    if not waiter.done():
-                        waiter.set_result(entry)
+                    self._answer(waiter, entry)
 
     async def _write_queue(self) -> None:
         try:

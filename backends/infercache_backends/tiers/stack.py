@@ -1,44 +1,49 @@
 """Memory in front of slower stores: read through, promote, write behind."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import inf
 from typing import NamedTuple
 
 from infercache_backends.entry import Entry
-from infercache_backends.memory.store import MemoryStore
-from infercache_backends.store import Admission, Occupancy
+from infercache_backends.store import Admission, LocalCache, LocalCapacity, Occupancy
 from infercache_backends.tiers.slow import SlowTier
 
 LOCAL = "local"
 
 
 class Found(NamedTuple):
+    """An entry, and the tier that had it."""
+
     entry: Entry
     tier: str
 
 
+@dataclass
 class Tiers:
-    def __init__(self, local: MemoryStore, slow: Sequence[SlowTier] = ()) -> None:
-        self.local = local
-        self.slow = slow
+    """The tiers in use, fastest first."""
 
-    async def find(self, key: bytes, good_enough: Callable[[Entry], bool]) -> Found | None:
-        """From the slow tiers: the first entry that is good enough, or else the newest."""
-        newest = None
+    local: LocalCache
+    _local_capacity: LocalCapacity
+    slow: Sequence[SlowTier] = ()
+
+    async def find(self, keys: Sequence[bytes], is_good: Callable[[Entry], bool]) -> list[Found]:
+        """From the slow tiers, for each key: the first entry that is good, or else the newest."""
+        best: dict[bytes, Found] = {}
         for tier in self.slow:
-            if (entry := await tier.get(key)) is None:
-                continue
-            if good_enough(entry):
-                return Found(entry, tier.name)
-            if newest is None or entry.created > newest.entry.created:
-                newest = Found(entry, tier.name)
-        return newest
+            # All are asked before any is awaited, so they reach the store as one batch.
+            for lookup in [tier.get(key) for key in keys]:
+                if (entry := await lookup) is not None:
+                    other = best.get(entry.key)
+                    if other is None or is_good(entry) or entry.created > other.entry.created:
+                        best[entry.key] = Found(entry, tier.name)
+            keys = [key for key in keys if key not in best or not is_good(best[key].entry)]
+        return list(best.values())
 
     def promote(self, found: Found, now: float) -> None:
         """Copies an entry to the faster tiers, with its times as they are."""
-        held = self.local.peek(found.entry.key, now)
-        if found.tier == LOCAL or (held is not None and held.created >= found.entry.created):
+        local = self.local.peek(found.entry.key, now)
+        if found.tier == LOCAL or (local is not None and local.created >= found.entry.created):
             return
         self.local.put(found.entry, now)
         for tier in self.slow:
@@ -64,7 +69,8 @@ class Tiers:
 
     def occupancy(self) -> dict[str, Occupancy]:
         slow = {tier.name: tier.store.occupancy for tier in self.slow}
-        return slow if self.local.pins_only else {LOCAL: self.local.occupancy} | slow
+        local = self._local_capacity
+        return slow if local.pins_only else {LOCAL: local.occupancy} | slow
 
 
 def _expired(entry: Entry, now: float) -> Entry:

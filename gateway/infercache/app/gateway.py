@@ -17,14 +17,12 @@ from infercache.app.ports import (
 )
 from infercache.capacity.configured_pins import configured_pins
 from infercache.capacity.pinning import TEND_SECONDS
-from infercache.config.secrets import upstream_metadata
 from infercache.config.settings import Settings
 from infercache.errors import ConfigError
 from infercache.frontends.sockets import address_of, bind
 from infercache.models.report import ModelReport
-from infercache.models.validation import apply_rules, reports_on, vet
+from infercache.models.validation import reports_on, validate, with_new_rules
 from infercache.services.admin_calls import admin_token
-from infercache.services.instruments import publish_upstream_metrics
 from infercache.telemetry.logs import log
 from infercache.upstream.replicas import Resolver, resolve_by_dns
 from infercache_backends.store import StoreError
@@ -45,6 +43,8 @@ def _traces_are_wanted() -> bool:
 
 
 class Gateway(Parts):
+    """A whole gateway, to run in the caller's event loop."""
+
     address: str
     http_address: str
     admin_address: str
@@ -55,14 +55,16 @@ class Gateway(Parts):
         clock: Callable[[], float] = time.time,
         resolver: Resolver = resolve_by_dns,
     ) -> None:
-        super().__init__(settings, clock, resolver)
-        routes = inference_routes(self)
-        self._traces = None
+        self._tracing = None
         if _traces_are_wanted():
             from infercache.app.tracing import Tracing  # slow to import
 
-            self._traces = Tracing(self, routes).export
-        self.listener = grpc_listener(self, routes)
+            self._tracing = Tracing()
+        super().__init__(settings, clock, resolver, self._tracing)
+        routes = inference_routes(self)
+        self.listener = grpc_listener(
+            self, self._tracing.routes(routes) if self._tracing else routes
+        )
         self._prepared = False
         self._stopping = asyncio.Event()
         self._late_error: ConfigError | None = None
@@ -97,10 +99,10 @@ class Gateway(Parts):
             self.admin_address = address_of(admin_socket)
             token = admin_token(settings, self.admin_address)
 
-            if self._traces:
-                on_drain(self._traces.close)
+            if self._tracing:
+                on_drain(self._tracing.export.close)
             on_drain(self._close_upstreams)
-            running.callback(self.reuse.similarity.close)
+            running.callback(self.neighbours.close)
             on_drain(self.stores.close)
             await self.stores.open()
             await self._load_pins()
@@ -109,14 +111,13 @@ class Gateway(Parts):
             for background in (
                 self.verifier.background,
                 self.pins.background,
-                self.models.refreshes,
-                self.background,
+                self.refreshes,
+                self.chores,
             ):
                 on_drain(background.close)
 
             metrics = metrics_of(self, self.listener)
             running.callback(metrics.close)
-            publish_upstream_metrics(metrics, self.catalogs)
             http = http_listener(self, self.listener, metrics)
             await http.start(http_socket)
             on_drain(http.close)
@@ -156,10 +157,7 @@ class Gateway(Parts):
 
     async def poll(self, upstream: str) -> None:
         """One round of keeping up with an upstream."""
-        catalog = self.catalogs[upstream]
-        with contextlib.suppress(ConfigError):  # a file that is being replaced keeps its last value
-            catalog.metadata = upstream_metadata(upstream, self.settings.upstreams[upstream])
-        await catalog.poll()
+        await self.catalogs[upstream].poll()
         self.verifier.review_suspensions()
         try:
             if await self._prepare_if_loaded():
@@ -171,11 +169,11 @@ class Gateway(Parts):
     def reload(self, settings: Settings) -> None:
         """Adopts the new rules and pins, or raises ConfigError and keeps the old."""
         pins = configured_pins(settings)
-        apply_rules(self.models, settings)
+        self.invalidation.rebuild_models(with_new_rules(self.models, settings))
         self.pins.set_configured(pins)
 
     def _start_background_work(self) -> None:
-        every = self.background.every
+        every = self.chores.every
         for name, upstream in self.settings.upstreams.items():
             every(upstream.refresh_every, partial(self.poll, name))
         for tier in self.tiers.slow:
@@ -189,14 +187,14 @@ class Gateway(Parts):
         if self._prepared or not all(catalog.loaded for catalog in self.catalogs.values()):
             return False
         self._prepared = True
-        vet(self.models)
+        validate(self.models)
         if self.persistence:
             await self.persistence.start()
         return True
 
     async def _load_pins(self) -> None:
         try:
-            await self.saved_pins.load()
+            await self.pin_store.load()
         except StoreError as error:
             log.warning("saved pins not loaded", problem=str(error))
 
@@ -208,7 +206,7 @@ class Gateway(Parts):
                     model.keep_warm.tend()
 
     async def _adjust_size(self) -> None:
-        self.sizing.adjust(self.committed())
+        self.sizing.adjust(self.pins.committed())
 
     async def _sweep(self) -> None:
         while self.local.sweep(self.clock(), _SWEEP_BATCH):

@@ -1,25 +1,27 @@
-"""Every part of a gateway, wired together. Nothing here opens a socket or starts a task."""
+"""Builds every part of a gateway, in order. Nothing here opens a socket or starts a task."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import TYPE_CHECKING
 
 from infercache.app.stores import Stores
-from infercache.cache.fill import Fill, Filler
+from infercache.cache.fill import Filler, Landing
 from infercache.cache.flight import Flights
 from infercache.cache.path import Cache
 from infercache.capacity.configured_pins import configured_pins
-from infercache.capacity.pin_store import SavedPins
+from infercache.capacity.pin_store import PinStore
 from infercache.capacity.pinning import Pins
-from infercache.capacity.sizing import Sizing
+from infercache.capacity.sizing import Ghosts, Sizing
 from infercache.coherence.generations import Generations
-from infercache.coherence.invalidation import Invalidation
+from infercache.coherence.invalidation import Cause, Invalidation
 from infercache.coherence.persistence import Persistence
 from infercache.coherence.verification import Verifier
 from infercache.config.secrets import upstream_metadata
 from infercache.config.settings import Settings
-from infercache.models.table import Models
-from infercache.protocol.digest import HASHES
-from infercache.protocol.head import HeadReader
-from infercache.reuse.pipeline import Reuse
+from infercache.frontends.grpc.headers import HeaderReader
+from infercache.models.table import ModelTable
+from infercache.reuse.neighbours import Neighbours
+from infercache.reuse.similar import Similarity
 from infercache.services.health import Health
 from infercache.services.inference import Inference
 from infercache.telemetry.background import Background
@@ -28,46 +30,80 @@ from infercache.upstream.catalog import Catalog
 from infercache.upstream.dialer import Dialer
 from infercache.upstream.replicas import Replicas, Resolver
 
+if TYPE_CHECKING:
+    from infercache.app.tracing import Tracing
+
 
 class Parts:
-    def __init__(self, settings: Settings, clock: Callable[[], float], resolver: Resolver) -> None:
+    """Each part is handed what it needs. News goes back up only through the methods below."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Callable[[], float],
+        resolver: Resolver,
+        tracing: "Tracing | None",
+    ) -> None:
         self.settings = settings
         self.clock = clock
-        self.counters = Counters()
-        self.health = Health()
-        self.background = Background()
-        self.heads = HeadReader(HASHES[settings.key_hash])
+        self.counters, self.health, self.headers = Counters(), Health(), HeaderReader()
+        self.chores, self.refreshes = Background(), Background()
 
-        self.stores = Stores(settings, clock)
-        self.tiers, self.local = self.stores.tiers, self.stores.tiers.local
-        self.sizing = Sizing(self.local, settings.caches.local)
-        self.catalogs = {name: _catalog(name, settings, resolver) for name in settings.upstreams}
+        ghosts, self.neighbours = Ghosts(), Neighbours()
+        self.stores = stores = Stores(settings, clock, ghosts, self.neighbours.remove)
+        self.tiers, self.local = tiers, local = stores.tiers, stores.local
+        self.sizing = Sizing(local, settings.caches.local, ghosts)
 
-        self.generations = generations = Generations(clock)
-        self.models = Models(settings, self.catalogs, generations, self.local, self.counters, clock)
-        self.invalidation = Invalidation(self.models, generations)
-        self.persistence = None
-        if records := self.stores.records:
-            self.persistence = Persistence(
-                records, generations, self.models, self.invalidation, clock
+        self.catalogs = {}
+        for name, upstream in settings.upstreams.items():
+            dialer = Dialer(name, upstream, settings.limits)
+            new_replicas = tracing.replicas if tracing else Replicas
+            replicas = new_replicas(name, upstream.addresses, dialer, resolver)
+            self.catalogs[name] = Catalog(
+                replicas, partial(upstream_metadata, name, upstream), self
             )
-        self.verifier = Verifier(self.models, self.invalidation, clock)
-        self.flights: Flights[Fill] = Flights(settings.limits)
-        filler = Filler(self.tiers, self.flights, clock)
-        self.cache = Cache(self.tiers, filler, self.verifier, clock)
-        self.reuse = Reuse(self.models, self.cache, self.tiers, filler, self.verifier, clock)
-        self.inference = Inference(self.models, self.cache, self.reuse, self.counters)
+        self.generations = generations = Generations(clock, has_store=bool(stores.generations))
+        self.models = models = ModelTable(
+            settings,
+            self.catalogs,
+            generations.token,
+            self.model_found,
+            local,
+            self.counters,
+            self.refreshes,
+            clock,
+        )
+        self.invalidation = invalidation = Invalidation(models, generations, clock)
+        self.persistence = None
+        if stores.generations:
+            self.persistence = Persistence(
+                stores.generations, stores.records, generations, models, invalidation, clock
+            )
+        self.verifier = verifier = Verifier(models, invalidation, Background(), clock)
 
-        self.pins = Pins(self.models, self.local, filler, self.heads, clock)
+        self.flights: Flights[Landing] = Flights(settings.limits)
+        filler = Filler(tiers, self.flights, clock)
+        self.cache = (tracing.cache if tracing else Cache)(tiers, filler, verifier, clock)
+        similarity = Similarity(models, local, self.neighbours, filler, verifier, clock)
+        new_inference = tracing.inference if tracing else Inference
+        self.inference = new_inference(models, local, self.cache, filler, similarity)
+
+        self.pins = Pins(models, local, local, filler, clock)
         self.pins.set_configured(configured_pins(settings))
-        self.saved_pins = SavedPins(self.pins, records, settings.pin_secrets_dir)
+        self.pin_store = PinStore(self.pins, stores.records, settings.pin_secrets_dir)
 
-    def committed(self) -> int:
-        """The smallest local cache that holds what has been promised."""
-        return max(self.pins.capacity_needed, self.pins.used + self.models.reserved)
+    def named_models(self, upstream: str) -> Collection[str]:
+        return self.models.named(upstream)
 
+    def catalog_changed(self) -> None:
+        self.invalidation.rebuild_models(self.models.settings)
 
-def _catalog(name: str, settings: Settings, resolver: Resolver) -> Catalog:
-    upstream = settings.upstreams[name]
-    replicas = Replicas(name, upstream.addresses, Dialer(name, upstream, settings.limits), resolver)
-    return Catalog(replicas, upstream_metadata(name, upstream))
+    def models_reloaded(self, names: Collection[str]) -> None:
+        self.invalidation.rotate(names, Cause.RELOAD)
+
+    def replicas_may_differ(self, upstream: str, names: Collection[str] | None) -> None:
+        self.invalidation.verify_soon(self.catalogs[upstream], names)
+
+    async def model_found(self) -> None:
+        if self.persistence:
+            await self.persistence.share_new_models()

@@ -6,7 +6,7 @@ import os
 import re
 import ssl
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from infercache.capacity.machine import read_memory
 from infercache.config.caches import DiskSettings, LocalSettings, RedisSettings
@@ -16,10 +16,11 @@ from infercache.config.units import format_size, join_address, split_address
 from infercache.errors import ConfigError
 from infercache.telemetry.logs import log
 from infercache_backends.disk.store import DiskStore, InUseError
-from infercache_backends.memory.store import MemoryStore
-from infercache_backends.store import Records, StoreError
+from infercache_backends.generations import RecordedGenerations
+from infercache_backends.memory.store import MemoryStore, Turnover
+from infercache_backends.store import Records, Store, StoreError
 from infercache_backends.tiers.slow import SlowTier
-from infercache_backends.tiers.stack import Tiers
+from infercache_backends.tiers.stack import LOCAL, Tiers
 
 if TYPE_CHECKING:
     from infercache_backends.redis.client import RedisOptions
@@ -46,25 +47,36 @@ _HINTS = {
 }
 
 
-class Stores:
-    def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
-        caches = settings.caches
-        names = caches.tiers_in_use(settings.tiers)
-        self.records: Records | None = None
-        """Where generations and pins are kept: Redis if there is one, else the disk."""
-        self._where: dict[str, str] = {}
-        slow = []
-        if caches.disk and "disk" in names:
-            self.records = disk = _disk(caches.disk)
-            slow.append(SlowTier(disk, caches.disk.write_queue, clock, _report))
-        if caches.redis and "redis" in names:
-            from infercache_backends.redis.store import RedisStore  # redis-py is slow to import
+class _SlowStore(NamedTuple):
+    """What a factory makes of one tier's settings."""
 
-            options = _redis_options(caches.redis.with_url_applied(), os.environ)
-            self._where["redis"] = ", ".join(join_address(*node) for node in options.nodes)
-            self.records = redis = RedisStore(options)
-            slow.append(SlowTier(redis, caches.redis.write_queue, clock, _report))
-        self.tiers = Tiers(_local(caches.local, in_use="local" in names), slow)
+    store: Store
+    records: Records
+    explain: Callable[[str], str] = str
+    """Adds the fix to a problem that opening it met."""
+
+
+class Stores:
+    """The tiers, and the stores of generations and records. The slowest tier keeps those."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Callable[[], float],
+        turnover: Turnover,
+        on_detach: Callable[[bytes], None],
+    ) -> None:
+        names = settings.caches.tiers_in_use(settings.tiers)
+        self.local = _local(settings.caches.local, LOCAL in names, turnover, on_detach)
+        self._built: dict[str, _SlowStore] = {}
+        self.records: Records | None = None
+        slow = []
+        for name in filter(_FACTORIES.__contains__, names):
+            tier = getattr(settings.caches, name)
+            store, self.records, _ = self._built[name] = _FACTORIES[name](tier)
+            slow.append(SlowTier(store, tier.write_queue, clock, _report))
+        self.generations = RecordedGenerations(self.records) if self.records else None
+        self.tiers = Tiers(self.local, self.local, slow)
 
     async def open(self, *, beside_a_gateway: bool = False) -> None:
         for tier in self.tiers.slow:
@@ -73,10 +85,7 @@ class Stores:
             except StoreError as error:
                 if beside_a_gateway and isinstance(error, InUseError):
                     continue
-                problem = str(error)
-                if where := self._where.get(tier.name):
-                    hint = next(hint for sign, hint in _HINTS.items() if re.search(sign, problem))
-                    problem = f"cannot use Redis at {where}: {problem.rstrip('.')}; {hint}"
+                problem = self._built[tier.name].explain(str(error))
                 raise ConfigError(f"caches.{tier.name}: {problem}") from None
 
     async def close(self) -> None:
@@ -95,21 +104,48 @@ def _report(tier: str, what: str, problem: str) -> None:
         log.info("store recovered", tier=tier, breaker=what)
 
 
-def _local(local: LocalSettings, *, in_use: bool) -> MemoryStore:
+def _local(
+    local: LocalSettings, in_use: bool, turnover: Turnover, on_detach: Callable[[bytes], None]
+) -> MemoryStore:
     setting, size = ("min_size", local.min_size) if local.size == "auto" else ("size", local.size)
     if in_use and size > (limit := read_memory().limit):
         raise ConfigError(
             f"caches.local.{setting}: {format_size(size)} is larger than the memory of this "
             f"machine or container, {format_size(limit)}; give about half of that, or less"
         )
-    return MemoryStore(size, local.max_entry_share, pins_only=not in_use)
+    return MemoryStore(
+        size,
+        local.max_entry_share,
+        max_pin_share=local.max_pin_share,
+        pins_only=not in_use,
+        turnover=turnover,
+        on_detach=on_detach,
+    )
 
 
-def _disk(disk: DiskSettings) -> DiskStore:
+def _disk(disk: DiskSettings) -> _SlowStore:
     def report(problem: str) -> None:
         log.warning("store corrupt", tier="disk", problem=problem)
 
-    return DiskStore(disk.path, disk.size, disk.max_entry_share, report)
+    store = DiskStore(disk.path, disk.size, disk.max_entry_share, report)
+    return _SlowStore(store, store)
+
+
+def _redis(redis: RedisSettings) -> _SlowStore:
+    # redis-py is slow to import.
+    from infercache_backends.redis.store import RedisStore
+
+    def explain(problem: str) -> str:
+        where = ", ".join(join_address(*node) for node in options.nodes)
+        hint = next(hint for sign, hint in _HINTS.items() if re.search(sign, problem))
+        return f"cannot use Redis at {where}: {problem.rstrip('.')}; {hint}"
+
+    options = _redis_options(redis.with_url_applied(), os.environ)
+    store = RedisStore(options)
+    return _SlowStore(store, store, explain)
+
+
+_FACTORIES: dict[str, Callable[[Any], _SlowStore]] = {"disk": _disk, "redis": _redis}
 
 
 def _check_tls_files(redis: RedisSettings) -> None:

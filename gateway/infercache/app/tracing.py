@@ -1,31 +1,33 @@
-"""Wraps a built gateway's parts in spans, so that an untraced one runs no tracing code at all.
+"""Parts that also make spans. An untraced gateway is built without them, and runs none of this.
 
 Spans hold names and outcomes only. Error texts stay out, as they can quote a request.
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from infercache.app.parts import Parts
-from infercache.cache.outcome import Answer
+from infercache.cache.lookup import Lookup
+from infercache.cache.path import Cache
+from infercache.cache.plan import Plan, Query
 from infercache.errors import ConfigError
-from infercache.models.state import Model
 from infercache.protocol.call import Call
-from infercache.protocol.request import Request
+from infercache.protocol.outcome import Outcome, Pending
 from infercache.protocol.status import Code, Metadata, Reply, RpcError
 from infercache.services.health import HEALTH_SERVICE
+from infercache.services.inference import Inference
 from infercache.services.routes import Routes, Stream, StreamHandler, UnaryHandler
 from infercache.telemetry.trace_export import TraceExport
-from infercache.transport.methods import MODEL_INFER
+from infercache.transport.labels import labels_of
 from infercache.upstream.replica import Replica
+from infercache.upstream.replicas import Replicas
 from infercache_backends.tiers.stack import LOCAL, Found
 
 _W3C = TraceContextTextMapPropagator()
@@ -34,32 +36,39 @@ _MAX_NAME = 200
 
 
 class Tracing:
-    def __init__(self, parts: Parts, routes: Routes) -> None:
+    """Makes the traced parts, each in place of its plain one."""
+
+    def __init__(self) -> None:
         try:
             self.export = TraceExport()
         except ValueError as error:
             raise ConfigError(str(error)) from None
-        self._start = self.export.tracer.start_span
+        self._tracer = tracer = self.export.tracer
+        self.replicas = partial(_TracedReplicas, tracer)
+        self.cache = partial(_TracedCache, tracer)
+        self.inference = partial(_TracedInference, tracer)
 
-        for path, unary in routes.unary.items():
-            if HEALTH_SERVICE not in path:
-                routes.unary[path] = partial(self._unary, unary)
-        for path, stream in routes.streams.items():
-            if HEALTH_SERVICE not in path:
-                routes.streams[path] = partial(self._stream, stream)
-        routes.fallback = partial(self._stream, routes.fallback)
-        _wrap(parts.cache, "answer", self._answer)
-        if parts.tiers.slow:
-            _wrap(parts.cache.lookup, "find", self._find)
-        for name, catalog in parts.catalogs.items():
-            _wrap(catalog.replicas, "call", partial(self._upstream, name))
+    def routes(self, plain: Routes) -> Routes:
+        """Health checks are left out."""
+
+        def traced(handlers: dict[str, Any], serve: Any) -> dict[str, Any]:
+            return {
+                path: handler if HEALTH_SERVICE in path else partial(serve, handler)
+                for path, handler in handlers.items()
+            }
+
+        fallback = partial(self._stream, plain.fallback)
+        return Routes(
+            traced(plain.unary, self._unary), traced(plain.streams, self._stream), fallback
+        )
 
     def _serve(self, call: Call) -> tuple[Span, Call]:
         """The call's span, and the call with headers that name it as the parent."""
-        method = call.head.path[1:_MAX_NAME]
+        method = call.method[1:_MAX_NAME]
         attributes = {"rpc.system": "grpc", "rpc.method": method}
-        span = self._start(method, _context_in(call.headers), SpanKind.SERVER, attributes)
-        return span, replace(call, headers=_carrying(span, call.headers))
+        parent = _context_in(call.metadata)
+        span = self._tracer.start_span(method, parent, SpanKind.SERVER, attributes)
+        return span, replace(call, metadata=_carrying(span, call.metadata))
 
     def _unary(self, handler: UnaryHandler, call: Call, message: bytes) -> Any:
         span, call = self._serve(call)
@@ -71,57 +80,53 @@ class Tracing:
         span, call = self._serve(call)
         return await _awaited(span, handler(call, stream))
 
-    def _answer(
-        self, answer: Callable[..., object], call: Call, request: Request, model: Model, *args: Any
-    ) -> object:
+
+class _Traced:
+    def __init__(self, tracer: Tracer, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._start = tracer.start_span
+
+
+class _TracedInference(_Traced, Inference):
+    def carry_out(self, planned: Plan) -> Outcome | Pending:
         served = trace.get_current_span()
-        served.set_attribute("infercache.model", model.name[:_MAX_NAME])
-        if not served.is_recording() or model.bypass or request.bypass or call.head.control.bypass:
-            return answer(call, request, model, *args)
+        if "infercache.model" not in (getattr(served, "attributes", None) or ()):  # not a step's
+            served.set_attribute("infercache.model", planned.model.name[:_MAX_NAME])
+        if not (served.is_recording() and isinstance(planned, Query)):
+            return super().carry_out(planned)
         # Not made current: a fill that starts here is the call's child, not the lookup's.
-        span = self._start("lookup", attributes={"infercache.tiers": LOCAL})
-        try:
-            result = answer(call, request, model, *args)
-            span.set_attribute("infercache.found", isinstance(result, Answer))
-            return result
-        finally:
-            span.end()
+        with self._start("lookup", attributes={"infercache.tiers": LOCAL}) as span:
+            outcome = super().carry_out(planned)
+            span.set_attribute("infercache.found", isinstance(outcome, Outcome))
+            return outcome
 
-    async def _find(
-        self, find: Callable[..., Awaitable[Found | None]], *args: Any, **options: Any
-    ) -> Found | None:
+
+class _TracedCache(_Traced, Cache):
+    async def search_slow_tiers(self, lookup: Lookup, keys: list[bytes]) -> list[Found]:
         if not trace.get_current_span().is_recording():
-            return await find(*args, **options)
-        span = self._start("lookup", attributes={"infercache.tiers": "all"})
-        with _inside(span):
-            found = await find(*args, **options)
-        span.set_attribute("infercache.found", found is not None)
-        span.end()
-        return found
+            return await super().search_slow_tiers(lookup, keys)
+        with self._start("lookup", attributes={"infercache.tiers": "all"}) as span:
+            found = await super().search_slow_tiers(lookup, keys)
+            span.set_attribute("infercache.found", bool(found))
+            return found
 
-    async def _upstream(
-        self,
-        upstream: str,
-        send: Callable[..., Awaitable[tuple[Replica, Reply]]],
-        path: str,
-        message: bytes,
-        metadata: Metadata,
-        *args: Any,
-        **options: Any,
+
+class _TracedReplicas(_Traced, Replicas):
+    async def call(
+        self, message: bytes, metadata: Metadata, timeout: float | None, **options: Any
     ) -> tuple[Replica, Reply]:
         if not trace.get_current_span().get_span_context().is_valid:  # the gateway's own call
-            return await send(path, message, metadata, *args, **options)
+            return await super().call(message, metadata, timeout, **options)
         # Only an inference that may be cached may be repeated.
-        name = "fill" if path == MODEL_INFER and options.get("repeatable") else "forward"
-        span = self._start(name, kind=SpanKind.CLIENT, attributes={"infercache.upstream": upstream})
+        name = "fill" if "method" not in options and options.get("repeatable") else "forward"
+        span = self._start(
+            name, kind=SpanKind.CLIENT, attributes={"infercache.upstream": self.name}
+        )
         with _inside(span):
-            replica, reply = await send(path, message, _carrying(span, metadata), *args, **options)
+            metadata = _carrying(span, metadata)
+            replica, reply = await super().call(message, metadata, timeout, **options)
         span.set_attribute("infercache.replica", replica.address)
         return replica, _ended(span, reply)
-
-
-def _wrap(part: object, method: str, wrapper: Callable[..., object]) -> None:
-    setattr(part, method, partial(wrapper, getattr(part, method)))
 
 
 def _context_in(headers: Metadata) -> Context:
@@ -163,8 +168,7 @@ def _ended(span: Span, reply: Reply) -> Reply:
     span.set_attribute("rpc.grpc.status_code", int(reply.code))
     if reply.code:
         span.set_status(StatusCode.ERROR, reply.code.name)
-    if isinstance(reply, Answer):
-        for name, value in reply.outcome.trailers:
-            span.set_attribute(name.decode().replace("-", "."), value.decode())
+    for name, value in labels_of(reply):
+        span.set_attribute(name.decode().replace("-", "."), value.decode())
     span.end()
     return reply

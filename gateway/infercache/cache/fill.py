@@ -1,146 +1,212 @@
-"""Fetches answers upstream, once for all identical calls, and stores those that are sound."""
+"""Gets the answers that a lookup lacks: once for all the calls that want them, and stores them."""
 
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from time import monotonic
 
 from infercache.cache.flight import Flight, Flights
-from infercache.cache.freshness import is_refusal, new_entry
-from infercache.cache.outcome import Answer, labelled, outcome, relabelled
-from infercache.cache.query import Query, Source
-from infercache.protocol.response import inspect_reply, with_id
-from infercache.protocol.status import Code, Reply, RpcError
-from infercache.telemetry.outcomes import Reason, Status
-from infercache.transport.methods import MODEL_INFER
+from infercache.cache.freshness import Freshness, new_entry
+from infercache.cache.lookup import Lookup
+from infercache.cache.plan import Mode, Query
+from infercache.protocol.outcome import Outcome, Reason, Status
+from infercache.protocol.response import storable
+from infercache.protocol.rows import UnsplittableError, split_reply
+from infercache.protocol.status import Code, Reply, failure
+from infercache.upstream.replica import Replica
 from infercache_backends.store import Admission
 from infercache_backends.tiers.stack import Tiers
 
-_STATUS_DETAILS = b"grpc-status-details-bin"
+NOT_CACHED = failure(Code.NOT_FOUND, "the answer is not cached, and the call is only-if-cached")
+
+Fetch = Callable[[Query], Awaitable[tuple[Replica | None, Reply]]]
+"""Computes a query's answer, and says which replica gave it, if one did."""
+
+
+def ask_upstream(query: Query) -> Awaitable[tuple[Replica | None, Reply]]:
+    return query.model.infer(query.call, query.request, is_fill=True)
 
 
 @dataclass(slots=True)
-class Fill:
+class Landing:
+    """What a flight brought back."""
+
+    query: Query
     reply: Reply
-    """As the upstream gave it to the caller whose request was sent."""
-    sender_id: bytes
-    body: bytes | None = None
-    """The answer less its `id`, if there is one."""
+    """As the caller whose request was sent gets it."""
+    bodies: dict[bytes, bytes] = field(default_factory=dict)
+    """The answers that other callers can be given, by key and less their `id`."""
+    is_sound: bool = False
     reason: Reason | None = None
-    """Why it was not stored."""
-    rows: dict[bytes, bytes] | None = None
-    """If it was for a batch of rows: those of their answers that could be told apart, by key."""
-
-    @property
-    def age(self) -> int:
-        """An answer made of cached steps is as old as the oldest of them."""
-        return (self.reply.outcome.age or 0) if isinstance(self.reply, Answer) else 0
-
-    def reply_for(self, request_id: bytes) -> Reply | None:
-        """What another caller would have been told, or None if only the upstream can say."""
-        reply = self.reply
-        if self.rows is not None:
-            return None
-        if reply.code is Code.OK:
-            return None if self.body is None else Reply(with_id(self.body, request_id))
-        details = tuple(header for header in reply.trailers if header[0] == _STATUS_DETAILS)
-        # Error texts can quote the id; the empty id is "in" every text, and so is never shared.
-        if request_id != self.sender_id and (details or self.sender_id.decode() in reply.message):
-            return None
-        return Reply(trailers=details, code=reply.code, message=reply.message)
+    """Why they were not stored."""
+    age: int = 0
+    """An answer made of cached steps is as old as the oldest of them."""
+    insert_seconds: float = 0.0
 
 
+@dataclass
 class Filler:
-    def __init__(self, tiers: Tiers, flights: Flights[Fill], clock: Callable[[], float]) -> None:
-        self._tiers = tiers
-        self.flights = flights
-        self._clock = clock
+    """Owns a miss's flights, errors, stale answers and storing."""
 
-    async def answer(self, query: Query) -> Answer:
-        for last_chance in (False, True):
-            flight = None if query.call.head.control.no_cache else self.flights.find(query.key)
-            if flight is None:
-                break
-            fill = await flight.wait()
-            if fill.reply.transient and not last_chance:
-                continue  # the first waiter to wake starts a new flight, and the rest join it
-            if fill.age > query.call.head.control.max_age:
-                break
-            if reply := fill.reply_for(query.request.id):
-                query.scope.counts.spared += not reply.code
-                return labelled(reply, outcome(Status.COALESCED, fill.reason))
-            break
-        if refusal := self.flights.refusal(len(query.request.message)):
-            return labelled(refusal, outcome(Status.MISS, Reason.OVERLOADED))
-        fill = await self._launch(query).wait()
-        if isinstance(fill.reply, Answer):
-            return relabelled(replace(fill.reply), reason=fill.reason)
-        return labelled(fill.reply, outcome(Status.MISS, fill.reason))
+    _tiers: Tiers
+    _flights: Flights[Landing]
+    _clock: Callable[[], float]
 
-    def is_filling(self, query: Query) -> bool:
-        return self.flights.find(query.key) is not None
+    async def fill_many(self, lookup: Lookup, fetch: Fetch) -> Outcome | None:
+        """Completes the lookup, or returns the outcome that ends the call instead.
 
-    def refresh(self, query: Query) -> None:
-        """Fills in the background, if there is room and it is not under way."""
-        if not self.is_filling(query) and not self.flights.refusal(len(query.request.message)):
-            self._launch(query).leave_running()
+        If it does neither, the request has no rows after all, and `lookup.reason` says why.
+        """
+        only_if_cached = lookup.query.call.control.only_if_cached
+        if not self._still_missing(lookup):
+            return None
+        if lookup.take_stale(Freshness.STALE_WHILE_REFRESH, self._clock()):
+            if not only_if_cached:
+                self.refresh(lookup, lookup.missing(), fetch)
+            return None
+        if only_if_cached:
+            return Outcome.of(NOT_CACHED, Status.MISS, Reason.ONLY_IF_CACHED)
+        outcome = await self._fetch_missing(lookup, fetch)
+        is_outage = outcome is not None and outcome.is_outage
+        if is_outage and lookup.take_stale(Freshness.STALE_IF_ERROR, self._clock()):
+            return None
+        return outcome
 
-    def store(self, query: Query, body: bytes, asked: float) -> Reason | None:
+    def _still_missing(self, lookup: Lookup) -> list[bytes]:
+        """Looks in memory again. Nothing may be awaited between this and joining or launching.
+
+        A flight stores its answers before it leaves the table. So one that landed while this call
+        awaited a slow tier or a neighbour is seen here, and one that has not is seen in the table.
+        """
+        lookup.add_from(self._tiers.local, self._clock())
+        return lookup.missing()
+
+    async def _fetch_missing(self, lookup: Lookup, fetch: Fetch) -> Outcome | None:
+        """Joins the flights that are under way, and launches one for the other keys."""
+        query, missing = lookup.query, lookup.missing()
+        # After a passing error, the first waiter to wake launches again and the rest join it.
+        joins_left = 0 if query.call.control.no_cache else 2
+        while missing:
+            joined = self._flights.find(missing) if joins_left else {}
+            joins_left = max(0, joins_left - 1)
+            if own := [key for key in missing if key not in joined]:
+                outcome = await self._fetch_own(lookup, own, fetch)
+                if outcome or own[0] not in lookup.fetched:
+                    return outcome
+            for key, flight in joined.items():
+                if (landing := await flight.wait()) is None:
+                    continue  # it was given up while this call waited for its own
+                is_same_request = landing.query.keys == query.keys
+                if key in landing.bodies and landing.age <= query.call.control.max_age:
+                    lookup.fetched[key] = landing.bodies[key]
+                    lookup.reason = lookup.reason or landing.reason
+                elif not (joins_left and is_same_request and landing.reply.transient):
+                    if is_same_request and (error := _shared_error(landing, query)):
+                        return Outcome.of(error, Status.COALESCED, Reason.ERROR)
+                    joins_left = 0  # another's batch can fail for a row that is not ours
+                    if _is_refusal(landing.reply):
+                        lookup.expired.pop(key, None)
+            missing = self._still_missing(lookup)
+        return None
+
+    async def _fetch_own(self, lookup: Lookup, keys: list[bytes], fetch: Fetch) -> Outcome | None:
+        """An error, or the reply to the caller's very request, goes to it as it came."""
+        flight = self._launch(lookup, keys, fetch)
+        if isinstance(flight, Reply):
+            return Outcome.of(flight, Status.MISS, Reason.OVERLOADED)
+        if (landing := await flight.wait()) is None:
+            return Outcome.of(failure(Code.UNAVAILABLE, "the fill was given up"), Status.MISS)
+        lookup.reason, lookup.insert_seconds = landing.reason, landing.insert_seconds
+        if landing.is_sound:
+            lookup.computed |= landing.bodies
+        if not landing.reply.code and landing.query is not lookup.query:
+            lookup.fetched |= landing.bodies
+            return None
+        outcome = Outcome.of(landing.reply, Status.MISS, landing.reason)
+        if landing.bodies and lookup.query.batch is not None:
+            outcome.via, outcome.rows_hit = ("rows",), 0
+        return outcome
+
+    def refresh(self, lookup: Lookup, keys: list[bytes], fetch: Fetch) -> None:
+        """Fills in the background those that are not under way, if there is room."""
+        if own := [key for key in keys if not self.is_filling(key)]:
+            flight = self._launch(lookup, own, fetch)
+            if isinstance(flight, Flight):
+                flight.leave_running()
+
+    def is_filling(self, key: bytes) -> bool:
+        return bool(self._flights.find([key]))
+
+    def _launch(self, lookup: Lookup, keys: list[bytes], fetch: Fetch) -> Flight[Landing] | Reply:
+        """One flight for these keys, or why there is no room for it."""
+        query = lookup.query.only(keys)
+        size = len(query.request.message)
+        return self._flights.refusal(size) or self._flights.start(
+            keys, self._fly(query, fetch, set(lookup.expired)), size
+        )
+
+    async def _fly(self, query: Query, fetch: Fetch, expired: set[bytes]) -> Landing:
+        """One flight: asks, checks the reply, cuts it into an answer for each key, and stores."""
+        asked, sent = self._clock(), monotonic()
+        replica, reply = await fetch(query)
+        body, fault = storable(reply, query.version.name, by_rows=query.mode is Mode.ROWS)
+        # Steps that were reused loosely say so themselves, and are no cause for concern.
+        is_loose_by_steps = fault is Reason.INEXACT and query.mode is Mode.WHOLE_BY_STEPS
+        landing = Landing(query, reply, reason=None if is_loose_by_steps else fault)
+        if _is_refusal(reply):
+            self._end_grace(query, expired)
+        if body is None or (fault and query.mode is Mode.ROWS):
+            return landing
+        if fault:  # those who wait would have been told the same
+            landing.bodies = {query.keys[0]: body}
+            return landing
+        query.model.tally(replica, query.version, sent)
+        query.model.observe_cost((monotonic() - sent) / len(query.keys))
+        try:
+            bodies = split_reply(body, len(query.keys)) if query.mode is Mode.ROWS else [body]
+        except UnsplittableError:
+            landing.reason = Reason.NOT_A_BATCH
+            query.note_misfit(landing.reason)
+            return landing
+        landing.bodies, landing.is_sound = dict(zip(query.keys, bodies, strict=True)), True
+        landing.age, started = (reply.age or 0) if isinstance(reply, Outcome) else 0, monotonic()
+        for key, body in landing.bodies.items():
+            landing.reason = self.store(query, key, body, asked - landing.age) or landing.reason
+        landing.insert_seconds = monotonic() - started
+        return landing
+
+    def store(self, query: Query, key: bytes, body: bytes, asked: float) -> Reason | None:
         """Returns why the answer was not kept, if that is worth telling."""
         if not query.is_current:
             return Reason.RETIRED
-        started = time.perf_counter_ns()
         now = self._clock()
         # This fill was sent, a refresh was sent and stored, and only then did this one land.
-        if (stored := self._tiers.local.peek(query.key, now)) and asked < stored.created <= now:
+        if (stored := self._tiers.local.peek(key, now)) and asked < stored.created <= now:
             return None
-        admission = self._tiers.put(new_entry(query, body, asked, now, stored), now)
-        query.scope.counts.insert_ns += time.perf_counter_ns() - started
+        admission = self._tiers.put(new_entry(query, key, body, asked, now, stored), now)
         return None if admission is Admission.STORED else Reason(admission.value)
 
-    async def fetch(self, query: Query, rows: int = 1) -> Fill:
-        """It has no deadline of its own: the flight table decides how long it may take."""
-        model, request, version = query.model, query.request, query.scope.version
-        sent = time.monotonic()
-        message, placement = model.steer(request)
-        try:
-            replica, reply = await model.catalog.replicas.call(
-                MODEL_INFER, message, query.call.headers, None, placement=placement, repeatable=True
-            )
-        except RpcError as error:
-            return Fill(error.reply, request.id, reason=Reason.ERROR)
-        if reply.code is not Code.OK:
-            return Fill(reply, request.id, reason=Reason.ERROR)
-        model.observe_cost((time.monotonic() - sent) / rows)
-        body, reason = inspect_reply(reply.body, version)
-        if reason is None:
-            model.tally(replica, query.scope, sent)
-        return Fill(reply, request.id, body, reason)
-
-    def end_grace(self, query: Query) -> None:
-        """The upstream now refuses this call, so its expired answer must not be served stale."""
+    def _end_grace(self, query: Query, expired: set[bytes]) -> None:
+        """The upstream now refuses this request, so no expired answer to it may be served."""
         now = self._clock()
-        entry = self._tiers.local.peek(query.key, now)
-        if query.model.grace and (entry is None or entry.fresh_until <= now):
-            self._tiers.forget(new_entry(query, b"", now, now, None), now)
-
-    def _launch(self, query: Query) -> Flight[Fill]:
-        return self.flights.start([query.key], self._fill(query), len(query.request.message))
-
-    async def _fill(self, query: Query) -> Fill:
-        asked = self._clock()
-        fill = await (_from_source(query, query.source) if query.source else self.fetch(query))
-        if fill.body is not None and fill.reason is None:
-            fill.reason = self.store(query, fill.body, asked - fill.age)
-        elif is_refusal(fill.reply):
-            self.end_grace(query)
-        return fill
+        for key in query.keys if query.model.policy.grace else ():
+            entry = self._tiers.local.peek(key, now)
+            # It does not say which row it refuses, and a slow tier may hold the others fresh.
+            is_suspect = query.mode is not Mode.ROWS or key in expired
+            if is_suspect if entry is None else entry.fresh_until <= now:
+                self._tiers.forget(new_entry(query, key, b"", now, now), now)
 
 
-async def _from_source(query: Query, source: Source) -> Fill:
-    started = time.monotonic()
-    answer = await source(query)
-    fill = Fill(answer, query.request.id, reason=Reason.ERROR if answer.code else None)
-    if not answer.code and answer.outcome.is_exact:
-        query.model.observe_cost(time.monotonic() - started)
-        fill.body, fill.reason = inspect_reply(answer.body, query.scope.version)
-    return fill
+def _is_refusal(reply: Reply) -> bool:
+    """An error about the request or its caller, after which no stale answer may be served."""
+    return bool(reply.code) and not reply.is_outage
+
+
+def _shared_error(landing: Landing, query: Query) -> Reply | None:
+    """The error that this caller would have been given too; None if only the upstream can say."""
+    reply, sender_id = landing.reply, landing.query.request.id
+    if not reply.code:
+        return None
+    # Error texts can quote the id; the empty id is "in" every text, and so is never shared.
+    if query.request.id != sender_id and (reply.details or sender_id.decode() in reply.message):
+        return None
+    return Reply(trailers=reply.details, code=reply.code, message=reply.message)

@@ -12,30 +12,29 @@ T = TypeVar("T")
 
 
 class Flight(Generic[T]):
+    """One fill under way, and the calls that wait for it."""
+
     __slots__ = ("_ceiling", "_task", "_timer", "_waiters")
 
     def __init__(self, task: asyncio.Task[T], ceiling: float) -> None:
         self._task = task
         self._ceiling = ceiling
         self._timer: asyncio.TimerHandle | None = None
-        self._waiters: dict[asyncio.Future[T], None] = {}
+        self._waiters: dict[asyncio.Future[T | None], None] = {}
 
     @property
     def joinable(self) -> bool:
         """A fill that has hung must not hold its key for as long as callers keep coming."""
         return not self._task.done() and time.monotonic() < self._ceiling
 
-    @property
-    def given_up(self) -> bool:
-        return self._task.cancelled() or bool(self._task.cancelling())
-
-    async def wait(self) -> T:
+    async def wait(self) -> T | None:
+        """None if the fill was given up."""
         if self._task.done():
-            return self._task.result()
+            return None if self._task.cancelled() else self._task.result()
         waiter = self._task.get_loop().create_future()
         self._waiters[waiter] = None
         try:
-            result: T = await waiter
+            result: T | None = await waiter
         finally:
             del self._waiters[waiter]
             if not self._waiters:
@@ -55,7 +54,7 @@ class Flight(Generic[T]):
             if waiter.done():
                 continue
             if self._task.cancelled():
-                waiter.cancel()
+                waiter.set_result(None)
             elif error := self._task.exception():
                 waiter.set_exception(error)
             else:
@@ -68,6 +67,8 @@ class Flight(Generic[T]):
 
 
 class Flights(Generic[T]):
+    """The fills under way, by key, within their limits."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._bytes = 0
@@ -77,9 +78,10 @@ class Flights(Generic[T]):
     def __len__(self) -> int:
         return len(self._tasks)
 
-    def find(self, key: bytes) -> Flight[T] | None:
-        flight = self._by_key.get(key)
-        return flight if flight is not None and flight.joinable else None
+    def find(self, keys: Sequence[bytes]) -> dict[bytes, Flight[T]]:
+        """The flights that can be joined for these keys."""
+        flights = self._by_key
+        return {key: flights[key] for key in keys if key in flights and flights[key].joinable}
 
     def refusal(self, size: int) -> Reply | None:
         """Fills outlive their callers, so the listener's limits do not bound them."""

@@ -1,48 +1,43 @@
 """Warns when one header is all that keeps a model's calls from hitting."""
 
-from collections import Counter
+from cachetools import LRUCache
 
-from infercache.cache.query import Query
-from infercache.protocol.digest import HASHES
-from infercache.protocol.head import Head
+from infercache.cache.plan import Query
+from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import derive_key
 from infercache.telemetry.logs import log
 
 _REMEMBERED = 1024
 _MISSES_TO_WARN = 50
 _MAX_HEADERS = 32
-_NO_METADATA = Head((), HASHES["xxh3"])
 _CREDENTIALS = (b"authorization",)
 
 
 class HeaderWatch:
+    """Compares the headers of misses whose requests are the same."""
+
     def __init__(self) -> None:
         # Values are kept as hashes, as they may be large or secret.
-        self._last_seen: dict[bytes, frozenset[tuple[bytes, int]]] = {}
-        self._blamed: Counter[tuple[str, bytes]] = Counter()
+        self._last_seen: LRUCache[bytes, frozenset[tuple[bytes, int]]] = LRUCache(_REMEMBERED)
+        self._blamed: LRUCache[tuple[str, bytes], int] = LRUCache(_REMEMBERED)
+        self._no_headers = KeyedHeaders(())
 
     def note_miss(self, query: Query) -> None:
-        space, keyed = query.scope.keyspace, query.call.head.keyed
-        if not 0 < len(keyed) <= _MAX_HEADERS:
+        space, keyed = query.version.keyspace, query.call.keyed.pairs
+        if query.batch is not None or not 0 < len(keyed) <= _MAX_HEADERS:
             return
         headers = frozenset(
             (name[:64], hash(value)) for name, value in keyed if name not in space.ignored_metadata
         )
-        content = derive_key(space, _NO_METADATA, query.request)
-        differing = {name for name, _ in headers ^ self._last_seen.pop(content, headers)}
+        content = derive_key(space, self._no_headers, query.request)
+        differing = {name for name, _ in headers ^ self._last_seen.get(content, headers)}
         self._last_seen[content] = headers
-        if len(self._last_seen) > _REMEMBERED:
-            del self._last_seen[next(iter(self._last_seen))]
-        if len(differing) == 1:
-            self._blame(query, differing.pop())
+        if len(differing) == 1 and (header := differing.pop()) not in _CREDENTIALS:
+            self._blame(query, header)
 
     def _blame(self, query: Query, header: bytes) -> None:
         suspect = query.model.name, header
-        if header in _CREDENTIALS or (
-            suspect not in self._blamed and len(self._blamed) >= _REMEMBERED
-        ):
-            return
-        self._blamed[suspect] += 1
+        self._blamed[suspect] = self._blamed.get(suspect, 0) + 1
         if self._blamed[suspect] == _MISSES_TO_WARN:
             log.warning(
                 "one header keeps calls from hitting",

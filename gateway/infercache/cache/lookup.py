@@ -1,60 +1,64 @@
-"""Looks for an answer in every tier, once memory has failed to give it at once."""
+"""What one call has gathered so far for each of its keys."""
 
-import asyncio
-import contextlib
-from collections.abc import Callable
+from dataclasses import dataclass, field
 
-from infercache.cache.fill import Filler
-from infercache.cache.freshness import is_fresh
-from infercache.cache.query import Query
-from infercache.coherence.verification import Verifier
+from infercache.cache.freshness import FRESH, Freshness, judge
+from infercache.cache.plan import Query
+from infercache.protocol.outcome import Reason
 from infercache_backends.entry import Entry
-from infercache_backends.tiers.stack import LOCAL, Found, Tiers
+from infercache_backends.store import LocalCache
+from infercache_backends.tiers.stack import LOCAL, Found
 
 
+@dataclass(slots=True)
 class Lookup:
-    def __init__(
-        self, tiers: Tiers, filler: Filler, verifier: Verifier, clock: Callable[[], float]
-    ) -> None:
-        self._tiers = tiers
-        self._filler = filler
-        self._verifier = verifier
-        self._clock = clock
+    """It is complete once each key has an entry in `found` or an answer in `fetched`."""
 
-    async def find(self, query: Query, *, counts_as_use: bool = False) -> Found | None:
-        """A fresh entry if there is one, or else the newest."""
-        control = query.call.head.control
+    query: Query
+    found: dict[bytes, Entry] = field(default_factory=dict)
+    """Fresh entries, and neighbours' that stand in for them."""
+    expired: dict[bytes, Found] = field(default_factory=dict)
+    stale: dict[bytes, Entry] = field(default_factory=dict)
+    """The expired entries that are being served."""
+    fetched: dict[bytes, bytes] = field(default_factory=dict)
+    computed: dict[bytes, bytes] = field(default_factory=dict)
+    """The sound answers that this call's own flight brought."""
+    tier: str = LOCAL
+    distance: float | None = None
+    reason: Reason | None = None
+    """Why an answer that was fetched was not stored."""
+    insert_seconds: float = 0.0
 
-        def fresh(entry: Entry) -> bool:
-            return is_fresh(entry, query.model, control, self._clock())
+    def missing(self) -> list[bytes]:
+        """Without repeats, in the batch's order."""
+        keys = dict.fromkeys(self.query.keys)
+        return [key for key in keys if key not in self.found and key not in self.fetched]
 
-        if control.no_cache:
-            return None
-        if counts_as_use:
-            self._tiers.local.get(query.key, self._clock())
-        held = self._in_memory(query)
-        if not self._tiers.slow or (held and fresh(held.entry)):
-            return held
-        # Whoever began the fill has looked already, but memory may not have kept what was found.
-        wants_stale = not held and query.model.grace
-        if self._filler.is_filling(query) and not wants_stale:
-            return held
-        found = await self._in_slow_tiers(query, fresh)
-        if found and await self._verifier.vouches_for(query, found.entry) and query.is_current:
-            self._tiers.promote(found, self._clock())
-            if fresh(found.entry) or not held or found.entry.created > held.entry.created:
-                return found
-        return self._in_memory(query)  # a fill may have landed meanwhile
+    def judge(self, entry: Entry, now: float) -> Freshness:
+        return judge(entry, self.query.model.policy, self.query.call.control, now)
 
-    def _in_memory(self, query: Query) -> Found | None:
-        entry = self._tiers.local.peek(query.key, self._clock())
-        return Found(entry, LOCAL) if entry and query.is_current else None
+    def add(self, found: Found, now: float) -> None:
+        """Of two expired entries, the newer is kept."""
+        entry, other = found.entry, self.expired.get(found.entry.key)
+        if self.judge(entry, now) is FRESH:
+            self.found[entry.key] = entry
+            self.tier = self.tier if found.tier == LOCAL else found.tier
+        elif other is None or entry.created > other.entry.created:
+            self.expired[entry.key] = found
 
-    async def _in_slow_tiers(self, query: Query, fresh: Callable[[Entry], bool]) -> Found | None:
-        if (time_left := query.call.time_left()) is None:
-            return await self._tiers.find(query.key, fresh)
-        # A store that hangs must leave the upstream time to answer.
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(time_left / 4):
-                return await self._tiers.find(query.key, fresh)
-        return None
+    def add_from(self, memory: LocalCache, now: float) -> None:
+        for key in self.missing():
+            if (entry := memory.peek(key, now)) is not None and self.query.is_current:
+                self.add(Found(entry, LOCAL), now)
+
+    def take_stale(self, allowed: Freshness, now: float) -> bool:
+        """True if an expired entry that is good enough now stands in for every missing key."""
+        if not self.expired or not self.query.is_current:
+            return False
+        stale = [self.expired.get(key) for key in self.missing()]
+        if not all(each and self.judge(each.entry, now) <= allowed for each in stale):
+            return False
+        for entry, tier in filter(None, stale):
+            self.stale[entry.key] = entry
+            self.tier = self.tier if tier == LOCAL else tier
+        return True

@@ -1,114 +1,233 @@
-"""The path of one ModelInfer call through the cache."""
+"""Carries out a plan: a hit, a miss, a batch by rows, a bypass or a shadowed call.
 
-from collections.abc import Callable, Coroutine
-from functools import partial
-from time import perf_counter_ns
-from typing import Any
+A whole request is a batch of one key, so each step serves both. `fill.py` gets what is missing.
+"""
 
-from infercache.cache.bypass import Bypass
-from infercache.cache.fill import Filler
-from infercache.cache.freshness import is_fresh, is_outage
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Protocol
+
+from cachetools import FIFOCache
+
+from infercache.cache.fill import NOT_CACHED, Fetch, Filler
+from infercache.cache.freshness import FRESH, Freshness, is_near_expiry, judge
 from infercache.cache.header_watch import HeaderWatch
 from infercache.cache.lookup import Lookup
-from infercache.cache.outcome import NOT_CACHED, Answer, from_entry, labelled, outcome
-from infercache.cache.query import Query, Source
-from infercache.cache.refresh_ahead import RefreshAhead
-from infercache.coherence.verification import Verifier
-from infercache.models.state import Model
-from infercache.protocol.call import Call
-from infercache.protocol.key import derive_key
-from infercache.protocol.request import Request
-from infercache.telemetry.outcomes import Reason, Status
+from infercache.cache.plan import Mode, Plan, Query
+from infercache.protocol.compare import same_answer
+from infercache.protocol.outcome import Outcome, Pending, Reason, Status
+from infercache.protocol.response import storable, with_id
+from infercache.protocol.rows import UnsplittableError, join_replies
+from infercache.protocol.status import Code
+from infercache.telemetry.logs import log
 from infercache_backends.entry import Entry
 from infercache_backends.tiers.stack import LOCAL, Found, Tiers
 
-Pending = Coroutine[Any, Any, Answer]
+FillMany = Callable[[Lookup, Fetch], Awaitable[Outcome | None]]
+"""`Filler.fill_many`, or something that tries looser answers before it."""
 
-_HIT = Status.HIT  # an enum's attributes are slow to look up
+_OK, _HIT, _SHADOW = Code.OK, Status.HIT, Mode.SHADOW  # an enum's attributes are slow to look up
+_POPULAR_USES = 3
+_REFRESH_RETRY_SECONDS = 5.0
+_REFRESHES_REMEMBERED = 16384
 
 
+class Verification(Protocol):
+    """What holds stored answers against the upstream's."""
+
+    def note_hit(self, query: Query, body: bytes, created: float, now: float) -> None: ...
+
+    def note_batch(self, query: Query) -> None: ...
+
+    async def vouches_for(self, query: Query, entry: Entry) -> bool:
+        """Whether an entry from a slow tier may be served."""
+
+
+@dataclass
 class Cache:
-    def __init__(
-        self, tiers: Tiers, filler: Filler, verifier: Verifier, clock: Callable[[], float]
+    """Answers a request from the tiers if it can, and through a fill if it must."""
+
+    _tiers: Tiers
+    _filler: Filler
+    _verification: Verification
+    _clock: Callable[[], float]
+    _header_watch: HeaderWatch = field(default_factory=HeaderWatch)
+    _refreshed_at: FIFOCache[tuple[bytes, float], float] = field(
+        default_factory=lambda: FIFOCache(_REFRESHES_REMEMBERED)
+    )
+
+    def answer(self, query: Query, fetch: Fetch, fill_many: FillMany) -> Outcome | Pending:
+        """What memory holds is answered at once; anything else must be awaited."""
+        if query.mode is _SHADOW:
+            return self._shadow(query)
+        now, policy, control = self._clock(), query.model.policy, query.call.control
+        get, found = self._tiers.local.get, {}
+        for key in query.keys:
+            if (entry := get(key, now)) and judge(entry, policy, control, now) is FRESH:
+                found[key] = entry
+        if entry and found and query.batch is None:
+            # The commonest call of all: what `_serve` does, when there is nothing to join.
+            self._verification.note_hit(query, entry.body, entry.created, now)
+            if policy.refreshes_ahead:
+                self._refresh_popular(query, found, fetch, now)
+            body, age = with_id(entry.body, query.request.id), _age(entry.created, now)
+            return Outcome(body, (), (), _OK, "", _HIT, LOCAL, age, (), entry.cost)
+        lookup = Lookup(query, found)
+        if len(found) == len(set(query.keys)) and (outcome := self._serve(lookup, fetch)):
+            return outcome
+        return self._miss(lookup, fetch, fill_many)
+
+    async def _miss(self, lookup: Lookup, fetch: Fetch, fill_many: FillMany) -> Outcome:
+        """Memory lacks some answer, which may be in a slow tier, or else must be filled."""
+        query, started = lookup.query, monotonic()
+        await self._search(lookup)
+        lookup_seconds, outcome = monotonic() - started, None
+        if lookup.missing():
+            self._header_watch.note_miss(query)
+            outcome = await fill_many(lookup, fetch)
+        if query.batch is not None and lookup.computed:
+            self._verification.note_batch(query)
+        if outcome is None and query.batch is not None and not query.is_current:
+            # Or rows from old and new weights could be mixed.
+            outcome = await forward(query, Status.MISS, Reason.RETIRED)
+        outcome = outcome or self._serve(lookup, fetch)
+        outcome = outcome or await forward(query, Status.MISS, lookup.reason)
+        outcome.lookup_seconds, outcome.insert_seconds = lookup_seconds, lookup.insert_seconds
+        return outcome
+
+    async def _search(self, lookup: Lookup) -> None:
+        """Looks in every tier for the missing keys. An expired entry is noted too."""
+        query = lookup.query
+        if query.call.control.no_cache:
+            return
+        lookup.add_from(self._tiers.local, self._clock())
+        if not self._tiers.slow:
+            return
+        # Whoever began a fill has looked already, but memory may not have kept a stale answer.
+        keys = [
+            key
+            for key in lookup.missing()
+            if not self._filler.is_filling(key)
+            or (query.model.policy.grace and key not in lookup.expired)
+        ]
+        for found in await self.search_slow_tiers(lookup, keys):
+            if await self._verification.vouches_for(query, found.entry) and query.is_current:
+                self._tiers.promote(found, self._clock())
+                lookup.add(found, self._clock())
+
+    async def search_slow_tiers(self, lookup: Lookup, keys: list[bytes]) -> list[Found]:
+        search = self._tiers.find(keys, lambda entry: lookup.judge(entry, self._clock()) is FRESH)
+        if (time_left := lookup.query.call.time_left()) is None:
+            return await search
+        # A store that hangs must leave the upstream time to answer.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(time_left / 4):
+                return await search
+        return []
+
+    def _serve(self, lookup: Lookup, fetch: Fetch) -> Outcome | None:
+        """The outcome of a complete lookup; None if it is not to be had from its rows."""
+        query, now = lookup.query, self._clock()
+        if lookup.missing() and not lookup.stale:
+            return None
+        if (outcome := assemble(lookup, now)) is None:
+            lookup.reason = Reason.ROWS_DIFFER
+            query.note_misfit(lookup.reason)
+        elif outcome.status in (Status.HIT, Status.PARTIAL):
+            created = min([entry.created for entry in lookup.found.values()])
+            self._verification.note_hit(query, outcome.body, created, now)
+            if query.model.policy.refreshes_ahead:
+                self._refresh_popular(query, lookup.found, fetch, now)
+        return outcome
+
+    def _refresh_popular(
+        self, query: Query, hits: dict[bytes, Entry], fetch: Fetch, now: float
     ) -> None:
-        self._local = tiers.local
-        self._filler = filler
-        self._verifier = verifier
-        self._clock = clock
-        self.lookup = Lookup(tiers, filler, verifier, clock)
-        self.bypass = Bypass(self.lookup, filler, clock)
-        self.ahead = RefreshAhead(tiers.local)
-        self.try_similar: Callable[[Query, Callable[[], Pending]], Pending] | None = None
-        self._header_watch = HeaderWatch()
+        """Refreshes them before they expire. One that fails must not recur on every hit."""
+        due = []
+        for key, entry in hits.items():
+            if is_near_expiry(entry, now) and self._tiers.local.uses(key) >= _POPULAR_USES:
+                tried_at = self._refreshed_at.get((key, entry.created))
+                if tried_at is None or now - tried_at >= _REFRESH_RETRY_SECONDS:
+                    self._refreshed_at[key, entry.created] = now
+                    due.append(key)
+        self._filler.refresh(Lookup(query), due, fetch)
 
-    def answer(
-        self, call: Call, request: Request, model: Model, source: Source | None = None
-    ) -> Answer | Pending:
-        """A hit in memory is answered at once; anything else must be awaited."""
-        head, version = call.head, request.envelope.version
-        if reason := model.bypass or request.bypass or head.control.bypass:
-            return self.bypass.answer(call, request, model, reason)
-        scope = model.scopes.get(version) or model.scope_for(version)
-        if scope is None:
-            return self.bypass.answer(call, request, model, Reason.UNKNOWN_VERSION)
+    async def _shadow(self, query: Query) -> Outcome:
+        """Forwards the call, keeps the cache as if it were in use, and compares the two."""
+        if query.call.control.only_if_cached:
+            return Outcome.of(NOT_CACHED, Status.BYPASS, Reason.SHADOW)
+        (key,), model, lookup = query.keys, query.model, Lookup(query)
+        self._tiers.local.get(key, self._clock())  # counts as a use
+        await self._search(lookup)
+        asked, sent = self._clock(), monotonic()
+        replica, reply = await model.infer(query.call, query.request)
+        outcome, seconds = Outcome.of(reply, Status.BYPASS, Reason.SHADOW), monotonic() - sent
+        body, fault = storable(reply, query.version.name, by_rows=False)
+        if entry := lookup.found.get(key):
+            outcome.would_match = True  # until an answer shows otherwise
+        if body is None or fault:
+            return outcome
+        model.tally(replica, query.version, sent)
+        model.observe_cost(seconds)
+        if entry:
+            outcome.seconds_saved = seconds
+            outcome.would_match = same_answer(entry.body, body, model.policy.rule.tolerance)
+            if outcome.would_match:
+                return outcome
+            log.warning("a cached answer would have differed", model=model.name)
+        self._filler.store(query, key, body, asked)
+        return outcome
 
-        started = perf_counter_ns()
-        key = derive_key(scope.keyspace, head, request)
-        now = self._clock()
-        entry = self._local.get(key, now)
-        if entry is None or not is_fresh(entry, model, head.control, now):
-            return self._beyond_memory(
-                Query(call, request, model, scope, key, source), perf_counter_ns() - started
-            )
-        counts = scope.counts
-        counts.hits += 1
-        counts.hit_ns += perf_counter_ns() - started
-        counts.seconds_saved += entry.cost
-        # Model.wants_verified, without the call.
-        if now >= model.verify_at or entry.created < model.oldest_hit or model.refreshes_ahead:
-            self._after_hit(Query(call, request, model, scope, key, source), entry, now)
-        return from_entry(entry, request.id, _HIT, LOCAL, now)
+    async def preview(self, query: Query) -> Lookup:
+        """What `answer` would find, with nothing promoted, counted as used or filled."""
+        lookup = Lookup(query)
+        lookup.add_from(self._tiers.local, self._clock())
+        for found in await self.search_slow_tiers(lookup, lookup.missing()):
+            lookup.add(found, self._clock())
+        if lookup.missing():
+            lookup.take_stale(Freshness.STALE_WHILE_REFRESH, self._clock())
+        return lookup
 
-    async def _beyond_memory(self, query: Query, spent_ns: int) -> Answer:
-        started = perf_counter_ns() - spent_ns
-        found = await self.lookup.find(query)
-        now, counts = self._clock(), query.scope.counts
-        if found is None or not is_fresh(found.entry, query.model, query.call.head.control, now):
-            counts.misses += 1
-            counts.miss_ns += perf_counter_ns() - started
-            if query.model.rule.similar and self.try_similar:
-                return await self.try_similar(query, partial(self._miss, query, found))
-            return await self._miss(query, found)
-        counts.hits += 1
-        counts.hit_ns += perf_counter_ns() - started
-        counts.seconds_saved += found.entry.cost
-        self._after_hit(query, found.entry, now)
-        return from_entry(found.entry, query.request.id, _HIT, found.tier, now)
 
-    async def _miss(self, query: Query, expired: Found | None) -> Answer:
-        rule, only_if_cached = query.model.rule, query.call.head.control.only_if_cached
-        if stale := self._stale(query, expired, rule.stale_while_refresh):
-            if not only_if_cached:
-                self._filler.refresh(query)
-            return stale
-        if only_if_cached:
-            return labelled(NOT_CACHED, outcome(Status.MISS, Reason.ONLY_IF_CACHED))
-        self._header_watch.note_miss(query)
-        answer = await self._filler.answer(query)
-        if is_outage(answer) and (stale := self._stale(query, expired, rule.stale_if_error)):
-            return stale
-        return answer
+def assemble(lookup: Lookup, now: float) -> Outcome | None:
+    """Puts a complete lookup's answers together, and labels them. None if its rows do not fit."""
+    query, entries = lookup.query, lookup.found | lookup.stale
+    bodies = [entries[key].body if key in entries else lookup.fetched[key] for key in query.keys]
+    try:
+        body = bodies[0] if query.batch is None else join_replies(bodies)
+    except UnsplittableError:
+        return None
+    outcome = Outcome(with_id(body, query.request.id), reason=lookup.reason)
+    cached = [entries[key] for key in query.keys if key in entries]
+    if lookup.distance is not None:
+        outcome.status, outcome.distance = Status.SIMILAR, lookup.distance
+    elif lookup.stale:
+        outcome.status = Status.STALE
+    elif cached:
+        outcome.status = Status.PARTIAL if lookup.fetched else Status.HIT
+    elif query.batch is None:
+        outcome.status = Status.COALESCED
+    if cached:
+        outcome.tier = "" if lookup.fetched else lookup.tier
+        outcome.age = _age(min([entry.created for entry in cached]), now)
+        outcome.seconds_saved = sum([each.cost for each in cached if each.key not in lookup.stale])
+    if query.batch is not None:
+        outcome.via, outcome.rows_hit = ("rows",), len(cached)
+    return outcome
 
-    def _stale(self, query: Query, found: Found | None, grace: float) -> Answer | None:
-        if found is None or not grace or not query.is_current:
-            return None
-        now = self._clock()
-        if not is_fresh(found.entry, query.model, query.call.head.control, now, grace):
-            return None
-        query.scope.counts.spared += 1
-        return from_entry(found.entry, query.request.id, Status.STALE, found.tier, now)
 
-    def _after_hit(self, query: Query, entry: Entry, now: float) -> None:
-        self._verifier.note_hit(query, entry, now)
-        if query.model.refreshes_ahead and self.ahead.claim(entry, now):
-            self._filler.refresh(query)
+async def forward(plan: Plan, status: Status, reason: Reason | None) -> Outcome:
+    """Sends the request upstream as it is, under its caller's deadline, and stores nothing."""
+    if plan.call.control.only_if_cached:
+        reason = reason if status is Status.BYPASS else Reason.ONLY_IF_CACHED
+        return Outcome.of(NOT_CACHED, status, reason)
+    _, reply = await plan.model.infer(plan.call, plan.request)
+    return Outcome.of(reply, status, reason)
+
+
+def _age(created: float, now: float) -> int:
+    return int(now - created) if now > created else 0

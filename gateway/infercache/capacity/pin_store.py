@@ -5,7 +5,7 @@ from os.path import realpath
 from pathlib import Path
 
 from infercache.capacity.pinned_request import Pin
-from infercache.capacity.pinning import Held, Pins
+from infercache.capacity.pinning import Pins, PinState
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.telemetry.logs import log
 from infercache_backends.store import Records, StoreError
@@ -13,7 +13,9 @@ from infercache_backends.store import Records, StoreError
 TABLE = "pins"
 
 
-class SavedPins:
+class PinStore:
+    """Pins and unpins, and writes each change to the records if there are any."""
+
     def __init__(self, pins: Pins, records: Records | None, secrets_dir: Path | None) -> None:
         self.pins = pins
         self._records = records
@@ -26,39 +28,39 @@ class SavedPins:
             return
         for name, record in (await self._records.read(TABLE)).items():
             if (pin := Pin.decode(record)) and pin.id == name and not self._stray_file(pin):
-                held = self.pins.hold(pin)
-                held.from_admin, held.saved_in = True, self._records.name
+                state = self.pins.include(pin)
+                state.from_admin, state.saved_in = True, self._records.name
             else:
                 log.warning(
                     "saved pin ignored", pin=name[:32], why="damaged, or names a stray file"
                 )
 
-    async def pin(self, pin: Pin) -> tuple[Held, str]:
+    async def pin(self, pin: Pin) -> tuple[PinState, str]:
         """Also says where the pin is kept, and if only in memory, why."""
         if stray := self._stray_file(pin):
             problem = f"{stray} is not in the gateway's pin_secrets_dir; set that, and put it there"
             raise RpcError(failure(Code.PERMISSION_DENIED, problem))
-        held = await self.pins.add(pin)
+        state = await self.pins.add(pin)
         if self._records is None:
-            return held, "kept in memory only: there is no disk or Redis tier to save it in"
+            return state, "kept in memory only: there is no disk or Redis tier to save it in"
         if header := pin.credential:
-            return held, (
+            return state, (
                 f"kept in memory only: {header} looks like a credential, which is never stored; "
                 "name a secret file for it to have the pin survive a restart"
             )
         try:
             async with self._changing:
-                self.pins.check_still_held(held)
+                self.pins.check_still_pinned(state)
                 await self._records.write(TABLE, {pin.id: pin.encode()})
         except StoreError as error:
-            return held, f"kept in memory only: {self._records.name} failed ({error})"
-        held.saved_in = self._records.name
-        return held, f"saved in {held.saved_in}, so it survives a restart"
+            return state, f"kept in memory only: {self._records.name} failed ({error})"
+        state.saved_in = self._records.name
+        return state, f"saved in {state.saved_in}, so it survives a restart"
 
     async def unpin(self, pin_id: str) -> bool:
         """False if there was no such pin. It is erased anyway: another gateway may have it."""
-        held = self.pins.held.get(pin_id)
-        if held and held.from_config:
+        state = self.pins.by_id.get(pin_id)
+        if state and state.from_config:
             problem = "this pin is in the configuration file; remove it there"
             raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
         if self._records is not None:
@@ -71,7 +73,7 @@ class SavedPins:
                 )
                 raise RpcError(failure(Code.ABORTED, problem)) from None
         self.pins.remove(pin_id)
-        return held is not None
+        return state is not None
 
     def _stray_file(self, pin: Pin) -> Path | None:
         """Or whoever can pin could have any of the gateway's files sent upstream."""

@@ -25,6 +25,8 @@ _CREDENTIAL_VALUE = re.compile(rb"^(bearer|basic) |[\w+/=.-]{24}", re.IGNORECASE
 
 @dataclass(frozen=True)
 class Pin:
+    """A request and its headers, whose answer is to be kept."""
+
     message: bytes
     metadata: Metadata = ()
     metadata_files: tuple[tuple[str, Path], ...] = ()

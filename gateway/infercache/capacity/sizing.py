@@ -2,12 +2,13 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from infercache.capacity.machine import Memory, read_memory
 from infercache.config.caches import SMALLEST_LOCAL, LocalSettings
 from infercache.config.units import format_size
 from infercache.telemetry.logs import log
-from infercache_backends.memory.store import MemoryStore
+from infercache_backends.store import LocalCapacity
 
 _GHOSTS = 32768
 _GROWTH, _SHRINKAGE = 1.25, 0.8
@@ -17,19 +18,47 @@ _SCARCE, _AMPLE = 0.1, 0.2
 """Shares of the memory limit that are still available."""
 
 
+class Ghosts:
+    """Remembers keys that were lately evicted, and counts those that are stored again."""
+
+    def __init__(self) -> None:
+        self.is_watching = False
+        self.puts = self.regrets = 0
+        self._keys: OrderedDict[bytes, None] = OrderedDict()
+
+    def watch(self, is_watching: bool) -> None:
+        self.is_watching = is_watching
+        self._keys.clear()
+
+    def stored(self, key: bytes) -> None:
+        self.puts += self.is_watching
+        if key in self._keys:
+            del self._keys[key]
+            self.regrets += 1
+
+    def evicted(self, key: bytes, entries: int) -> None:
+        if self.is_watching:
+            self._keys[key] = None
+        # A key that was evicted longer ago would not have been saved by growth.
+        while len(self._keys) > min(_GHOSTS, 2 * entries + 1):
+            self._keys.popitem(last=False)
+
+
+@dataclass
 class Sizing:
-    def __init__(
-        self,
-        local: MemoryStore,
-        settings: LocalSettings,
-        memory: Callable[[], Memory] = read_memory,
-    ) -> None:
-        self._local = local
-        self._settings = settings
-        self._memory = memory
-        self._ghosts: OrderedDict[bytes, None] = OrderedDict()
-        self._puts = self._regrets = 0
-        self._set_auto(settings.size == "auto")
+    """Sets the budget, within what the machine has and what pins and reserves need."""
+
+    _local: LocalCapacity
+    _settings: LocalSettings
+    _ghosts: Ghosts
+    _memory: Callable[[], Memory] = read_memory
+
+    def __post_init__(self) -> None:
+        self._ghosts.watch(self._settings.size == "auto")
+
+    @property
+    def is_auto(self) -> bool:
+        return self._ghosts.is_watching
 
     def resize(self, size: int | None, committed: int) -> None:
         """None is `auto`. Raises ValueError. `committed` is what pins and reserves need."""
@@ -47,7 +76,7 @@ class Sizing:
                     f"{format_size(limit)}"
                 )
             self._set(size, "resize")
-        self._set_auto(size is None)
+        self._ghosts.watch(size is None)
 
     def adjust(self, committed: int) -> None:
         if not self.is_auto:
@@ -58,31 +87,16 @@ class Sizing:
         why = "outside the bounds of auto"
         if available < limit * _SCARCE:
             size, why = int(min(size, self._local.used) * _SHRINKAGE), "memory pressure"
-        elif self._regrets > self._puts * _REGRET_TO_GROW and available > limit * _AMPLE:
+        elif (
+            self._ghosts.regrets > self._ghosts.puts * _REGRET_TO_GROW
+            and available > limit * _AMPLE
+        ):
             size = min(int(size * _GROWTH), size + available // 2)
             why = "evicted answers were asked for again"
         self._set(max(floor, min(ceiling, size)), why)
-        self._puts = self._regrets = 0
+        self._ghosts.puts = self._ghosts.regrets = 0
 
     def _set(self, size: int, why: str) -> None:
         if size != self._local.capacity:
             log.info("local cache resized", size=format_size(size), why=why)
             self._local.capacity = size
-
-    def _set_auto(self, is_auto: bool) -> None:
-        self.is_auto = is_auto
-        self._ghosts.clear()
-        self._local.on_put = self._note_put if is_auto else None
-        self._local.on_evict = self._note_eviction if is_auto else None
-
-    def _note_put(self, key: bytes) -> None:
-        self._puts += 1
-        if key in self._ghosts:
-            del self._ghosts[key]
-            self._regrets += 1
-
-    def _note_eviction(self, key: bytes) -> None:
-        self._ghosts[key] = None
-        # A key that was evicted longer ago would not have been saved by growth.
-        while len(self._ghosts) > min(_GHOSTS, 2 * len(self._local) + 1):
-            self._ghosts.popitem(last=False)

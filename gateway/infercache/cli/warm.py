@@ -16,7 +16,7 @@ from infercache.cli.fleet import Fleet, Link
 from infercache.errors import ConfigError
 from infercache.files.json_text import opened, shown_name
 from infercache.files.request_stream import Record, read_requests
-from infercache.telemetry.outcomes import Reason, Status
+from infercache.protocol.outcome import Reason, Status
 from infercache_protos import admin
 
 _COMPUTED, _CACHED, _FAILED = "computed", "already cached", "failed"

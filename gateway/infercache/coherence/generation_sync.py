@@ -9,12 +9,12 @@ import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 
-from infercache.coherence.generations import Generation, Generations
-from infercache.models.table import Models
+from infercache.coherence.generations import Generation, Generations, State
+from infercache.models.table import ModelTable
+from infercache.models.trust import Event
 from infercache.telemetry.logs import log
-from infercache_backends.store import Records, StoreError
+from infercache_backends.store import GenerationStore, StoreError
 
-TABLE = "generations"
 UNCONFIRMED_SECONDS = 30.0
 POLL_SECONDS = 0.5
 _LAPSE_SECONDS = UNCONFIRMED_SECONDS - 2 * POLL_SECONDS
@@ -32,7 +32,7 @@ def decode(record: bytes) -> Generation | None:
     if len(record) < _RECORD.size or record[0] != _VERSION:
         return None
     _, serial, token = _RECORD.unpack_from(record)
-    return Generation(token, serial, unsaved=False) if serial < 1 << 63 else None
+    return Generation(token, serial) if serial < 1 << 63 else None
 
 
 def _is_vouched_for(generation: Generation, copies: Sequence[bytes], incarnation: bytes) -> bool:
@@ -45,43 +45,37 @@ def _is_vouched_for(generation: Generation, copies: Sequence[bytes], incarnation
     return encode(generation, incarnation) in copies
 
 
-class SharedGenerations:
+class GenerationSync:
+    """Settles each of this gateway's generations against the one that the store holds."""
+
     def __init__(
-        self, generations: Generations, models: Models, records: Records, clock: Callable[[], float]
+        self,
+        generations: Generations,
+        models: ModelTable,
+        store: GenerationStore,
+        clock: Callable[[], float],
     ) -> None:
         self.problem = ""
         """Why the last attempt to get in step failed."""
         self._generations = generations
         self._models = models
-        self._records = records
+        self._store = store
         self._clock = clock
         self._confirmed_at = clock()
         self._lock = asyncio.Lock()
-        self._due = asyncio.Event()
-        generations.shared, generations.on_unsaved = True, self._due.set
-
-    @property
-    def all_saved(self) -> bool:
-        return not any(each.unsaved for each in self._generations.current.values())
-
-    async def rotate_the_rest(self) -> None:
-        """Retires the models that the store knows and we have not met. Raises StoreError."""
-        names = (await self._records.read(TABLE)).keys() - self._generations.current.keys()
-        if names:
-            await self._records.erase(TABLE, names)
 
     async def run(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
-                    await self._due.wait()
+                    await self._generations.rotated.wait()
             if await self.sync():
                 await asyncio.sleep(POLL_SECONDS)
 
     async def sync(self) -> str:
         """Returns the problem, if there is one."""
         async with self._lock:
-            self._due.clear()
+            self._generations.rotated.clear()
             began = self._clock()
             # A store that hangs must not put off the limit on age.
             patience = max(POLL_SECONDS, self._confirmed_at + _LAPSE_SECONDS - began)
@@ -94,7 +88,7 @@ class SharedGenerations:
                 self._note_failure(str(error))
             else:
                 if self.problem:
-                    log.info("generations shared again", tier=self._records.name)
+                    log.info("generations shared again", tier=self._store.name)
                 self.problem, self._confirmed_at = "", began
             finally:
                 alarm.cancel()
@@ -105,16 +99,16 @@ class SharedGenerations:
 
     def _note_failure(self, problem: str) -> None:
         if not self.problem:
-            log.warning("generations not shared", tier=self._records.name, problem=problem)
+            log.warning("generations not shared", tier=self._store.name, problem=problem)
         self.problem = problem
         for mine in self._generations.current.values():
-            mine.overtaken = mine.unsaved
+            mine.overtake()
 
     async def _reconcile(self) -> None:
         ours = dict(self._generations.current)
-        stored = await self._records.read(TABLE, [*ours, *(name + _SEEN for name in ours)])
+        stored = await self._store.read([*ours, *(name + _SEEN for name in ours)])
         # Asked second, or records read just after a restart would pass as from before it.
-        incarnation = await self._records.incarnation(TABLE)
+        incarnation = await self._store.incarnation()
         missing, seen = {}, {}
         for name, mine in ours.items():
             if self._generations.current.get(name) is not mine:
@@ -125,11 +119,10 @@ class SharedGenerations:
                 is_mine = stored[name].startswith(encode(mine, b""))
                 if is_mine and not _is_vouched_for(mine, copies, incarnation):
                     seen[name + _SEEN] = encode(mine, incarnation)
-            elif not mine.unsaved:
+            elif mine.state is State.SHARED:
                 # Flushed or evicted. Not ours again: a purge may have been lost with it.
-                missing[name] = self._replace(name)
-                missing[name].provisional = True
-            elif mine.provisional:
+                missing[name] = self._replace(name, state=State.PROVISIONAL)
+            elif mine.is_provisional:
                 missing[name] = mine
         # Purges go first: a full Redis refuses the rest, but can still pass these on.
         await self._save(incarnation)
@@ -137,7 +130,7 @@ class SharedGenerations:
             await self._create(missing, incarnation)
         if seen:
             with contextlib.suppress(StoreError):  # without it, a newcomer only rotates
-                await self._records.write(TABLE, seen)
+                await self._store.write(seen)
 
     def _settle(
         self, name: str, mine: Generation, copies: Sequence[bytes], incarnation: bytes
@@ -146,24 +139,25 @@ class SharedGenerations:
         if theirs is None:
             self._replace(name)
         elif theirs.token == mine.token:
-            mine.unsaved = mine.provisional = mine.overtaken = False
-        elif mine.unsaved and not mine.provisional:
+            mine.state = State.SHARED
+        elif mine.is_unshared_rotation:
             # Ours goes on top: theirs may have been made, and filled, before our reason to rotate.
             # The same holds the other way round, unless theirs is the one that we retired.
             mine.serial = max(mine.serial, theirs.serial + 1)
-            mine.overtaken |= theirs.token != mine.replaces
+            if theirs.token != mine.replaces:
+                mine.overtake()
         elif _is_vouched_for(theirs, copies, incarnation) and (
-            mine.provisional or theirs.serial > mine.serial
+            mine.is_provisional or theirs.serial > mine.serial
         ):
             self._generations.current[name] = theirs
-            self._refresh(name, adopted=mine.provisional)
+            self._refresh(name, Event.ADOPTED if mine.is_provisional else Event.RETIRED)
         else:
             self._replace(name, after=theirs.serial).replaces = theirs.token
 
     async def _create(self, missing: Mapping[str, Generation], incarnation: bytes) -> None:
         offers = {name: mine.shareable() for name, mine in missing.items()}
         wanted = {name: encode(offer, incarnation) for name, offer in offers.items()}
-        for name, record in (await self._records.create(TABLE, wanted)).items():
+        for name, record in (await self._store.create(wanted)).items():
             if record == wanted[name]:
                 self._note_saved(name, missing[name], offers[name])
             elif self._generations.current.get(name) is missing[name]:
@@ -171,32 +165,32 @@ class SharedGenerations:
 
     async def _save(self, incarnation: bytes) -> None:
         current = self._generations.current.items()
-        unsaved = {name: mine for name, mine in current if mine.unsaved and not mine.provisional}
+        unsaved = {name: mine for name, mine in current if mine.is_unshared_rotation}
         if not unsaved:
             return
         offers = {name: mine.shareable() for name, mine in unsaved.items()}
         try:
             records = {name: encode(offer, incarnation) for name, offer in offers.items()}
-            await self._records.write(TABLE, records)
+            await self._store.write(records)
         except StoreError:
             # A full Redis refuses writes but not deletions, and a missing token will do.
-            await self._records.erase(TABLE, list(unsaved))
+            await self._store.erase(list(unsaved))
             raise
         for name, mine in unsaved.items():
             self._note_saved(name, mine, offers[name])
 
     def _note_saved(self, name: str, mine: Generation, saved: Generation) -> None:
-        saved.unsaved = saved.provisional = False
+        saved.state = State.SHARED
         if saved is not mine and self._generations.current.get(name) is mine:
             self._generations.current[name] = saved
-            self._refresh(name, adopted=False)
+            self._refresh(name, Event.RETIRED)
 
-    def _replace(self, name: str, after: int = 0) -> Generation:
-        generation = self._generations.rotate(name, after)
-        self._refresh(name, adopted=False)
+    def _replace(self, name: str, after: int = 0, state: State = State.ROTATED) -> Generation:
+        generation = self._generations.rotate(name, after, state)
+        self._refresh(name, Event.RETIRED)
         return generation
 
-    def _refresh(self, name: str, *, adopted: bool) -> None:
+    def _refresh(self, name: str, event: Event) -> None:
         if model := self._models.known.get(name):
-            model.trust.inherit(self._clock() if adopted else 0.0)
+            model.trust.note(event, self._clock())
             self._models.update(model)

@@ -1,63 +1,94 @@
 """Each model's generation: a random token in its keys, replaced to retire all its answers."""
 
+import asyncio
 import secrets
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 _TOKEN_BYTES = 16
 
 
+class State(Enum):
+    """How a generation stands with the shared store."""
+
+    PROVISIONAL = auto()  # made for want of another: a token that the store holds wins over it
+    ROTATED = auto()  # made to retire answers: it goes on top of what the store holds
+    # As those two, but a purge elsewhere may be newer than its answers, so it is never shared.
+    PROVISIONAL_OVERTAKEN = auto()
+    ROTATED_OVERTAKEN = auto()
+    SHARED = auto()
+
+
+# The store was out of reach, or holds a token that we had not seen. Any state becomes SHARED when
+# the store is seen to hold the token, and nothing else changes one.
+_WHEN_OVERTAKEN = {
+    State.PROVISIONAL: State.PROVISIONAL_OVERTAKEN,
+    State.ROTATED: State.ROTATED_OVERTAKEN,
+}
+
+
 @dataclass(slots=True)
 class Generation:
+    """The answers of one model between two purges."""
+
     token: bytes
     """Random, because a counter that restarted would bring old entries back."""
     serial: int
     """Above that of every token it replaced, so that a retired one is known when it comes back."""
-    provisional: bool = False
-    """Made for want of another: a token that is already in the shared store wins."""
-    unsaved: bool = True
+    state: State = State.SHARED
     replaces: bytes = b""
     """The token that the shared store held when this one was made."""
-    overtaken: bool = False
-    """A purge elsewhere may be newer than its answers, so it must never be shared."""
+
+    @property
+    def is_provisional(self) -> bool:
+        return self.state in (State.PROVISIONAL, State.PROVISIONAL_OVERTAKEN)
+
+    @property
+    def is_unshared_rotation(self) -> bool:
+        return self.state in (State.ROTATED, State.ROTATED_OVERTAKEN)
+
+    def overtake(self) -> None:
+        self.state = _WHEN_OVERTAKEN.get(self.state, self.state)
 
     def shareable(self) -> "Generation":
-        if not self.overtaken:
+        """Itself, or if it was overtaken a successor that has no answers yet."""
+        if self.state not in _WHEN_OVERTAKEN.values():
             return self
-        token = secrets.token_bytes(_TOKEN_BYTES)
-        return Generation(token, self.serial + 1, self.provisional, replaces=self.replaces)
+        return replace(self, token=secrets.token_bytes(_TOKEN_BYTES), serial=self.serial + 1)
 
 
 class Generations:
-    def __init__(self, clock: Callable[[], float]) -> None:
+    """The current generation of each model."""
+
+    def __init__(self, clock: Callable[[], float], *, has_store: bool) -> None:
         self.current: dict[str, Generation] = {}
-        self.shared = False
-        self.on_unsaved: Callable[[], None] = lambda: None
+        self.rotated = asyncio.Event()
+        """Set when there is a new one to share."""
+        self._has_store = has_store
         self._clock = clock
 
     def token(self, model: str) -> bytes:
-        if model not in self.current:
-            self.rotate(model).provisional = True
-        return self.current[model].token
+        return (self.current.get(model) or self.rotate(model, state=State.PROVISIONAL)).token
 
-    def rotate(self, model: str, after: int = 0) -> Generation:
+    def rotate(self, model: str, after: int = 0, state: State = State.ROTATED) -> Generation:
         replaces = b""
         if old := self.current.get(model):
-            after, replaces = max(after, old.serial), old.replaces if old.unsaved else old.token
+            after = max(after, old.serial)
+            replaces = old.token if old.state is State.SHARED else old.replaces
         serial = max(int(self._clock() * 1000), after + 1)
-        token = secrets.token_bytes(_TOKEN_BYTES)
-        generation = self.current[model] = Generation(token, serial, replaces=replaces)
-        self.on_unsaved()
-        return generation
+        self.current[model] = Generation(secrets.token_bytes(_TOKEN_BYTES), serial, state, replaces)
+        self.rotated.set()
+        return self.current[model]
 
     def settled(self) -> dict[str, bytes]:
         """The tokens that no store can overrule."""
-        return {name: each.token for name, each in self.current.items() if not each.provisional}
+        return {name: each.token for name, each in self.current.items() if not each.is_provisional}
 
     def keep_only(self, models: Collection[str]) -> None:
         """A rotation that other gateways have yet to hear of is kept until they can."""
         self.current = {
             name: generation
             for name, generation in self.current.items()
-            if name in models or (self.shared and generation.unsaved and not generation.provisional)
+            if name in models or (self._has_store and generation.is_unshared_rotation)
         }

@@ -1,44 +1,71 @@
 """Retires a model's answers when it may have changed."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from enum import StrEnum
 
 from infercache.coherence.generations import Generations
-from infercache.models.table import Models
+from infercache.config.settings import Settings
+from infercache.models.table import ModelTable
+from infercache.models.trust import Event, Standing
 from infercache.telemetry.logs import log
-from infercache.telemetry.outcomes import Cause, Reason
 from infercache.upstream.catalog import Catalog
 
 
+class Cause(StrEnum):
+    """Why a model's answers were retired."""
+
+    PURGE = "purge"
+    LOAD = "load"
+    RELOAD = "reload"
+    VERIFICATION = "verification"
+    ROLLOUT = "rollout"
+    COOL_OFF = "cool-off"
+
+
+_EVENTS = {Cause.PURGE: Event.CLEARED, Cause.VERIFICATION: Event.RETIRED}
+
+
+@dataclass
 class Invalidation:
-    def __init__(self, models: Models, generations: Generations) -> None:
-        self._models = models
-        self._generations = generations
-        self.publisher: Callable[[bool], Awaitable[str]] | None = None
-        for catalog in models.catalogs.values():
-            catalog.on_reload = self._on_reload
-        models.on_replicas_agree = lambda name: self.rotate([name], Cause.ROLLOUT)
+    """Gives models new generations, as purges, loads and changes upstream call for."""
+
+    _models: ModelTable
+    _generations: Generations
+    _clock: Callable[[], float]
 
     def rotate(self, names: Collection[str], cause: Cause) -> list[str]:
         """Gives new generations to these models and the ensembles that hold them; returns all."""
         rotated = [model for model in self._models.known.values() if model.is_or_holds(names)]
+        now = self._clock()
         for model in rotated:
-            if cause is Cause.PURGE and model.trust.suspension is Reason.REPLICAS_DIFFER:
-                model.verify_at = 0.0  # they may differ still
+            if cause is Cause.PURGE and model.trust.standing is Standing.REPLICAS_DIFFER:
+                model.trust.verify_at = now  # they may differ still
             if model.keep_warm and cause in (Cause.LOAD, Cause.RELOAD):
                 model.keep_warm.steering.start_cold()
-            if cause is not Cause.VERIFICATION:
-                model.trust.pardon(purged=cause is Cause.PURGE)
-            model.trust.inherit(0.0)
+            model.trust.note(_EVENTS.get(cause, Event.RELOADED), now)
             self._generations.rotate(model.name)  # even if not cached: its rule may change back
-            if model.rule.cache:
+        for model in rotated:  # only now: an ensemble's policy depends on its steps' trust
+            self._models.update(model)
+            if model.policy.rule.cache:
                 model.counts.rotations[cause] += 1
-                self._models.update(model)
                 log.info("answers retired", model=model.name, cause=cause)
         return sorted(model.name for model in rotated)
 
-    async def publish(self, *, everything: bool = False) -> str:
-        """Gets rotations into the shared store, if any, now. Returns the problem if that fails."""
-        return await self.publisher(everything) if self.publisher else ""
+    def rebuild_models(self, settings: Settings) -> None:
+        """Follows new rules, or a change in what the upstreams serve."""
+        vanished, rolled_out = self._models.rebuild(settings)
+        for name in vanished:
+            self._generations.rotate(name)  # it may come back with other weights
+        self._generations.keep_only(self._models.known)
+        for name in rolled_out:
+            self.rotate([name], Cause.ROLLOUT)
+
+    def verify_soon(self, catalog: Catalog, names: Collection[str] | None) -> None:
+        """Has the next hit on these models verified; with None, on any of this upstream's."""
+        for model in self._models.known.values():
+            if model.catalog is catalog and (names is None or model.is_or_holds(names)):
+                model.trust.verify_at = self._clock()
 
     async def after_load(self, catalog: Catalog, name: str) -> None:
         """A load or unload has passed through. Triton loads an ensemble's steps with it."""
@@ -48,6 +75,3 @@ class Invalidation:
         await catalog.refresh_after_load({*names, *rotated})
         if (facts := catalog.models.get(name)) and (new_steps := facts.steps - names):
             await catalog.refresh_after_load(self.rotate(new_steps, Cause.LOAD))
-
-    def _on_reload(self, names: Collection[str]) -> None:
-        self.rotate(names, Cause.RELOAD)

@@ -3,57 +3,67 @@
 import contextlib
 from collections.abc import Callable
 
-from infercache.coherence.generation_sync import SharedGenerations
-from infercache.coherence.generations import Generations
+from infercache.coherence.generation_sync import GenerationSync
+from infercache.coherence.generations import Generations, State
 from infercache.coherence.invalidation import Invalidation
-from infercache.coherence.restarts import SavedStatistics
-from infercache.models.table import Models
+from infercache.coherence.restarts import RestartCheck
+from infercache.models.table import ModelTable
+from infercache.models.trust import Event
 from infercache.telemetry.background import Background
-from infercache_backends.store import Records, StoreError
+from infercache_backends.store import GenerationStore, Records, StoreError
 
 _SAVE_SECONDS = 1.0
 
 
 class Persistence:
+    """Keeps generations, and where there are records the replicas' statistics, in a store."""
+
     def __init__(
         self,
-        records: Records,
+        store: GenerationStore,
+        records: Records | None,
         generations: Generations,
-        models: Models,
+        models: ModelTable,
         invalidation: Invalidation,
         clock: Callable[[], float],
     ) -> None:
-        self._name = records.name
-        self.generations = SharedGenerations(generations, models, records, clock)
-        self._statistics = SavedStatistics(models, invalidation, records)
+        self.generations = GenerationSync(generations, models, store, clock)
+        self._store = store
+        self._ours = generations
+        self._restarts = records and RestartCheck(models, invalidation, records)
         self._models = models
+        self._clock = clock
         self._background = Background()
         self._started = False
-        invalidation.publisher = self._publish
 
     async def start(self) -> None:
         """Once the catalogs have loaded. Until then, nothing that is stored has a live key."""
         untouched = []
         with contextlib.suppress(StoreError):  # then verification must vouch for every model
             for upstream in self._models.catalogs:
-                untouched += await self._statistics.check(upstream)
+                untouched += await self._restarts.check(upstream) if self._restarts else []
         await self.generations.sync()
         for model in untouched:
-            model.trust.inherited_before = 0.0
-        self._started, self._models.after_look_up = True, self._share_new_models
+            model.trust.note(Event.CONFIRMED, self._clock())
+        self._started = True
         self._background.spawn(self.generations.run())
         self._background.every(_SAVE_SECONDS, self._save_statistics)
 
-    async def _publish(self, everything: bool) -> str:
+    async def publish(self, *, everything: bool) -> str:
+        """Gets rotations into the store now. Returns the problem if that fails."""
         if not self._started:
             return "the gateway is not ready yet"
         problem = await self.generations.sync()
         try:
-            if everything and not problem:
-                await self.generations.rotate_the_rest()
+            if everything and not problem:  # also the models that only other gateways have met
+                await self._store.erase_all_but(self._ours.current)
         except StoreError as error:
             problem = str(error)
-        return problem and f"{self._name} cannot be reached or written to ({problem})"
+        return problem and f"{self._store.name} cannot be reached or written to ({problem})"
+
+    async def share_new_models(self) -> None:
+        if self._started and not self.generations.problem:
+            await self.generations.sync()
 
     async def close(self) -> None:
         await self._background.close()
@@ -63,10 +73,8 @@ class Persistence:
             await self.generations.sync()
             await self._save_statistics()
 
-    async def _share_new_models(self) -> None:
-        if not self.generations.problem:
-            await self.generations.sync()
-
     async def _save_statistics(self) -> None:
-        if self.generations.all_saved:
-            await self._statistics.save()
+        """Only once generations are saved, or a reload could be forgotten before it took effect."""
+        generations = self._ours.current.values()
+        if self._restarts and all(each.state is State.SHARED for each in generations):
+            await self._restarts.save()

@@ -4,26 +4,28 @@ import contextlib
 import json
 from collections.abc import Mapping
 
-from infercache.coherence.invalidation import Invalidation
+from infercache.coherence.invalidation import Cause, Invalidation
 from infercache.models.state import Model
-from infercache.models.table import Models
-from infercache.telemetry.outcomes import Cause
-from infercache.upstream.resets import Reading, ResetDetector
+from infercache.models.table import ModelTable
+from infercache.models.trust import Standing
+from infercache.upstream.resets import ModelVersion, Reading
 from infercache_backends.store import Records, StoreError
 
 TABLE = "statistics"
 _VERSION = 1
 
+Readings = dict[ModelVersion, Reading]
 
-def encode(detectors: Mapping[str, ResetDetector]) -> bytes:
+
+def encode(readings: Mapping[str, Readings]) -> bytes:
     replicas = {
-        address: [[*key, *reading] for key, reading in sorted(detector.last.items())]
-        for address, detector in detectors.items()
+        address: [[*key, *reading] for key, reading in sorted(last.items())]
+        for address, last in readings.items()
     }
     return json.dumps({"version": _VERSION, "replicas": replicas}, sort_keys=True).encode()
 
 
-def decode(record: bytes) -> dict[str, dict[tuple[str, str], Reading]]:
+def decode(record: bytes) -> dict[str, Readings]:
     """Empty if it cannot be read: verification is then all that vouches for stored answers."""
     with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
         if (saved := json.loads(record))["version"] == _VERSION:
@@ -36,8 +38,10 @@ def decode(record: bytes) -> dict[str, dict[tuple[str, str], Reading]]:
     return {}
 
 
-class SavedStatistics:
-    def __init__(self, models: Models, invalidation: Invalidation, records: Records) -> None:
+class RestartCheck:
+    """Compares the statistics at start-up with those that were saved before it."""
+
+    def __init__(self, models: ModelTable, invalidation: Invalidation, records: Records) -> None:
         self._models = models
         self._invalidation = invalidation
         self._records = records
@@ -66,7 +70,6 @@ class SavedStatistics:
         ]
 
     async def save(self) -> None:
-        """Only once generations are saved, or a reload could be forgotten before it took effect."""
         current = {upstream: encode(self._vouching(upstream)) for upstream in self._saved}
         if changed := {
             name: record for name, record in current.items() if record != self._saved[name]
@@ -75,21 +78,20 @@ class SavedStatistics:
                 await self._records.write(TABLE, changed)
                 self._saved |= changed
 
-    def _vouching(self, upstream: str) -> dict[str, ResetDetector]:
+    def _vouching(self, upstream: str) -> dict[str, Readings]:
         """A saved reading vouches for stored answers, so those that cannot are left out."""
         catalog = self._models.catalogs[upstream]
         ours = (model for model in self._models.known.values() if model.catalog is catalog)
-        cached = [model for model in ours if model.rule.cache and model.facts]
+        cached = [model for model in ours if model.policy.rule.cache]
         names = {model.name for model in cached}
-        names.update(*(model.facts.steps for model in cached if model.facts))
-        names -= {model.name for model in cached if model.trust.inherited_before}
-        vouching = {}
-        for address, detector in catalog.reloads.detectors.items():
-            vouching[address] = ResetDetector()
-            vouching[address].last = {
+        names.update(*(model.policy.facts.steps for model in cached if model.policy.facts))
+        names -= {model.name for model in cached if model.trust.standing is not Standing.TRUSTED}
+        return {
+            address: {
                 key: reading
                 for key, reading in detector.last.items()
                 # One that is short of its floor may be from after a reload not yet confirmed.
                 if key[0] in names and reading.successes >= detector.floors.get(key, 0)
             }
-        return vouching
+            for address, detector in catalog.reloads.detectors.items()
+        }

@@ -3,132 +3,194 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
 
-from infercache.cache.query import Query
-from infercache.coherence.invalidation import Invalidation
+from infercache.cache.plan import Query
+from infercache.coherence.invalidation import Cause, Invalidation
+from infercache.coherence.row_check import rows_depend
+from infercache.models.policy import Policy
 from infercache.models.state import Model
-from infercache.models.table import Models
+from infercache.models.table import ModelTable
+from infercache.models.trust import Event, Standing
 from infercache.protocol.compare import same_answer
-from infercache.protocol.response import inspect_reply
+from infercache.protocol.response import storable
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
-from infercache.telemetry.outcomes import Cause, Reason, Verdict
-from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.replica import Replica
 from infercache_backends.entry import Entry
 
 COOL_OFF_SECONDS = 1800.0
 _RECHECK_SECONDS = 2.0
 _MAX_REPLICAS_ASKED = 8
+_LARGEST_BATCH_KEPT = 1 << 20
 
 
+class Verdict(StrEnum):
+    """What verifying a hit showed."""
+
+    SAME = "same"
+    CHANGED = "changed"
+    NONDETERMINISTIC = "nondeterministic"
+    REPLICAS_DIFFER = "replicas-differ"
+    ROWS_DEPEND = "rows-depend"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(slots=True)
+class _Sample:
+    """An answer that was served, to be held against the upstream's."""
+
+    query: Query
+    body: bytes
+    created: float
+    taken_at: float
+    policy: Policy
+
+
+@dataclass(slots=True)
+class _Checks:
+    """The verifications of one model."""
+
+    sample: _Sample | None = None
+    """The hit to verify next."""
+    oldest_hit: float = 0.0
+    """When the oldest answer that has been offered in its place was made."""
+    disputed: _Sample | None = None
+    """The hit that last showed the replicas to differ."""
+    last_batch: Query | None = None
+    last_keys: Sequence[bytes] = ()
+    last_at: float = 0.0
+    running: asyncio.Task[None] | None = None
+
+    def prefers(self, new: _Sample, old: _Sample) -> bool:
+        """As a rule the older answer is the better sample.
+
+        But one request may be refused now, or get the same answer from any weights. An answer that
+        is older than the last check is as good a sample as the one checked, so they take turns.
+        """
+        new_was_checked, old_was_checked = (s.query.keys == self.last_keys for s in (new, old))
+        if old_was_checked and not new_was_checked and new.created <= self.last_at:
+            return True
+        if new_was_checked and not old_was_checked and old.created <= self.last_at:
+            return False
+        return new.created < old.created
+
+
+@dataclass
 class Verifier:
-    def __init__(
-        self, models: Models, invalidation: Invalidation, clock: Callable[[], float]
-    ) -> None:
-        self.background = Background()
-        self.rows_depend: Callable[[Query], Awaitable[bool]] | None = None
-        self._models = models
-        self._invalidation = invalidation
-        self._clock = clock
+    """Samples hits, asks the replicas again, and retires or suspends a model that has changed."""
 
-    def note_hit(self, query: Query, entry: Entry, now: float) -> None:
+    _models: ModelTable
+    _invalidation: Invalidation
+    background: Background
+    _clock: Callable[[], float]
+    _checks: dict[Model, _Checks] = field(default_factory=lambda: defaultdict(_Checks))
+
+    def note_hit(self, query: Query, body: bytes, created: float, now: float) -> None:
         """Verifies the oldest answer served of late: a newer one could hide that it is outdated."""
-        model, trust = query.model, query.model.trust
-        every = model.rule.verify_every
-        if every == math.inf:
-            model.oldest_hit = -math.inf
+        model = query.model
+        checks = self._checks[model]
+        old, is_due = checks.sample, now >= model.trust.verify_at
+        if old and old.policy is model.policy and created >= checks.oldest_hit and not is_due:
             return
-        lapsed = now - trust.sampled_at > 2 * every  # its credentials may have, too
-        superseded = trust.sample is not None and not trust.sample[0].is_current
-        if trust.sample is None or lapsed or superseded:
-            trust.sample, trust.sampled_at, model.oldest_hit = (query, entry), now, entry.created
-        elif trust.prefers(query.key, entry, over=trust.sample):
-            trust.sample, trust.sampled_at = (query, entry), now
-        model.oldest_hit = min(model.oldest_hit, entry.created)
-        if now >= model.verify_at and not trust.checking:
-            sample, trust.sample, model.oldest_hit = trust.sample, None, math.inf
-            model.verify_at = now + every
-            self._begin(*sample)
+        if (every := model.policy.rule.verify_every) == math.inf:
+            return
+        new = _Sample(query, body, created, now, model.policy)
+        # The credentials of one that was taken long ago may have lapsed.
+        if old is None or now - old.taken_at > 2 * every or not old.query.is_current:
+            checks.oldest_hit = created
+        elif not checks.prefers(new, old):
+            new, old.policy = old, model.policy
+        checks.sample, checks.oldest_hit = new, min(checks.oldest_hit, created)
+        if is_due and not checks.running:
+            checks.sample, model.trust.verify_at = None, now + every
+            self._begin(new)
+
+    def note_batch(self, query: Query) -> None:
+        """The hit that shows a difference may be a single row, which has no neighbours to vary."""
+        if len(query.keys) > 1 and len(query.request.message) <= _LARGEST_BATCH_KEPT:
+            self._checks[query.model].last_batch = query
 
     async def vouches_for(self, query: Query, entry: Entry) -> bool:
         """The model may have changed while no gateway watched, so one old answer is checked.
 
         Even under `verify_every: never`: the only other safe course is to drop them all.
         """
-        trust = query.model.trust
-        if entry.created >= trust.inherited_before:
-            return True
-        if query.is_current and not trust.inheritance_refused:
-            await asyncio.wait([trust.checking or self._begin(query, entry)])
-        return entry.created >= trust.inherited_before
+        model, trust = query.model, query.model.trust
+        can_check = trust.standing is Standing.INHERITED and query.is_current
+        if can_check and trust.is_inherited(entry.created):
+            one = query.only([entry.key])
+            sample = _Sample(one, entry.body, entry.created, self._clock(), model.policy)
+            await asyncio.wait([self._checks[model].running or self._begin(sample)])
+        return not trust.is_inherited(entry.created)
 
     def review_suspensions(self) -> None:
+        """Ends those that have cooled off, and asks again of replicas that differed."""
         now = self._clock()
-        for model in list(self._models.known.values()):
-            trust = model.trust
-            if trust.suspension is None or trust.checking:
+        for model, checks in list(self._checks.items()):
+            if checks.running:
                 continue
-            if now - trust.suspended_at >= COOL_OFF_SECONDS:
-                self._lift(model, Cause.COOL_OFF)
-            elif (
-                trust.suspension is Reason.REPLICAS_DIFFER
-                and trust.sample
-                and now - trust.checked_at >= min(model.rule.verify_every, _RECHECK_SECONDS)
-            ):
-                self._begin(*trust.sample)
+            pause = min(model.policy.rule.verify_every, _RECHECK_SECONDS)
+            if model.policy.facts is None:
+                del self._checks[model]
+            elif model.trust.suspension and now - model.trust.since >= COOL_OFF_SECONDS:
+                self._clear(model, Cause.COOL_OFF)
+            elif model.trust.standing is not Standing.REPLICAS_DIFFER:
+                checks.disputed = None
+            elif checks.disputed and now - checks.last_at >= pause:
+                self._begin(checks.disputed)
 
-    def _begin(self, query: Query, entry: Entry) -> asyncio.Task[None]:
-        trust = query.model.trust
-        trust.checked_at, trust.checked_key = self._clock(), query.key
+    def _begin(self, sample: _Sample) -> asyncio.Task[None]:
+        checks = self._checks[sample.query.model]
+        checks.last_at, checks.last_keys = self._clock(), sample.query.keys
+        checks.running = self.background.spawn(self._verify(sample, checks))
+        return checks.running
 
-        def done(_: object) -> None:
-            trust.checking = None
-
-        trust.checking = self.background.spawn(self._verify(query, entry))
-        trust.checking.add_done_callback(done)
-        return trust.checking
-
-    async def _verify(self, query: Query, entry: Entry) -> None:
-        model = query.model
-        generation, suspended = model.generation, model.trust.suspension is not None
-        verdict = await self._judge(query, None if suspended else entry.body)
-        by_rows = verdict is Verdict.CHANGED and model.by_rows
-        if by_rows and self.rows_depend and await self.rows_depend(query):
-            verdict = Verdict.ROWS_DEPEND
-        moved_on = model.generation != generation or not (suspended or query.is_current)
+    async def _verify(self, sample: _Sample, checks: _Checks) -> None:
+        query, model = sample.query, sample.query.model
+        generation, suspended = model.policy.generation, model.trust.suspension is not None
+        try:
+            verdict = await self._compare(query, None if suspended else sample.body)
+            by_rows = verdict is Verdict.CHANGED and model.policy.by_rows
+            if by_rows and await rows_depend([query, checks.last_batch]):
+                verdict = Verdict.ROWS_DEPEND
+        finally:
+            checks.running = None
+        moved_on = model.policy.generation != generation or not (suspended or query.is_current)
         if moved_on and verdict is not Verdict.REPLICAS_DIFFER:
             verdict = Verdict.INCONCLUSIVE  # a reload fell between the questions
         model.counts.verifications[verdict] += 1
+        trust, now = model.trust, self._clock()
+        is_exempt = model.policy.rule.verify_every == math.inf
         match verdict:
             case Verdict.SAME if suspended:
-                self._lift(model, Cause.ROLLOUT)
-            case Verdict.SAME if entry.created < model.trust.inherited_before:
-                model.trust.inherited_before = 0.0
+                self._clear(model, Cause.ROLLOUT)
+            case Verdict.SAME if trust.is_inherited(sample.created):
+                trust.note(Event.CONFIRMED, now)
+            case Verdict.NONDETERMINISTIC | Verdict.REPLICAS_DIFFER if is_exempt and not suspended:
+                trust.note(Event.CHECK_FAILED, now)
             case Verdict.ROWS_DEPEND:
                 log.warning("rows turned off", model=model.name, why="they depend on each other")
-                model.trust.rows_depend = True
+                trust.rows_depend = True
                 self._invalidation.rotate([model.name], Cause.VERIFICATION)
-            case Verdict.CHANGED if model.rule.verify_every == math.inf:
-                self._invalidation.rotate([model.name], Cause.VERIFICATION)
-            case Verdict.NONDETERMINISTIC | Verdict.REPLICAS_DIFFER if (
-                model.rule.verify_every == math.inf and not suspended
-            ):
-                model.trust.inheritance_refused = True  # the operator wants it cached regardless
-            case Verdict.CHANGED if not model.trust.note_change(self._clock()):
+            case Verdict.CHANGED if is_exempt or not trust.changes_too_often(now):
                 self._invalidation.rotate([model.name], Cause.VERIFICATION)
             case Verdict.CHANGED | Verdict.NONDETERMINISTIC:
-                self._suspend(model, Reason.NONDETERMINISTIC)
+                trust.note(Event.VARIED, now)
+                self._invalidation.rotate([model.name], Cause.VERIFICATION)
             case Verdict.REPLICAS_DIFFER:
-                self._suspend(model, Reason.REPLICAS_DIFFER)
-                model.trust.sample = query, entry
+                trust.note(Event.DIVERGED, now)
+                checks.disputed = sample
+                self._models.update(model)
 
-    async def _judge(self, query: Query, cached: bytes | None) -> Verdict:
+    async def _compare(self, query: Query, cached: bytes | None) -> Verdict:
         """With nothing `cached` to compare, the replicas are compared with each other."""
 
         def same(one: bytes, other: bytes) -> bool:
-            return same_answer(one, other, query.model.rule.tolerance)
+            return same_answer(one, other, query.model.policy.rule.tolerance)
 
         replicas = query.model.catalog.replicas.sample(_MAX_REPLICAS_ASKED if cached else None)
         answers = await self._ask(query, replicas)
@@ -147,30 +209,21 @@ class Verifier:
 
     async def _ask(self, query: Query, replicas: Sequence[Replica]) -> dict[Replica, bytes]:
         """The sound answers. An error proves nothing."""
-        message, headers = query.request.message, query.call.headers
+        message, metadata = query.request.message, query.call.metadata
         # The latest version can move on while replicas are being compared.
-        scope = query.model.scope_for(query.request.envelope.version) or query.scope
+        version = query.model.policy.version_for(query.request.envelope.version) or query.version
         timeout, sent = self._models.settings.limits.fill_time, time.monotonic()
         replies = await asyncio.gather(
-            *(replica.call(MODEL_INFER, message, headers, timeout) for replica in replicas)
+            *(each.call(message, metadata, timeout) for each in replicas)
         )
         answers = {}
         for replica, reply in zip(replicas, replies, strict=True):
-            body, fault = inspect_reply(reply.body, scope.version)
-            if not reply.code and not fault and body is not None:
+            body, fault = storable(reply, version.name, by_rows=query.model.policy.by_rows)
+            if body is not None and not fault:
                 answers[replica] = body
-                query.model.tally(replica, scope, sent)
+                query.model.tally(replica, version, sent)
         return answers
 
-    def _suspend(self, model: Model, reason: Reason) -> None:
-        trust = model.trust
-        trust.suspended_at = self._clock()
-        if trust.suspension is not reason:
-            trust.suspension = reason
-            if reason is Reason.NONDETERMINISTIC:
-                self._invalidation.rotate([model.name], Cause.VERIFICATION)
-            self._models.update(model)
-
-    def _lift(self, model: Model, cause: Cause) -> None:
-        model.trust.suspension = None
+    def _clear(self, model: Model, cause: Cause) -> None:
+        model.trust.note(Event.CLEARED, self._clock())
         self._invalidation.rotate([model.name], cause)

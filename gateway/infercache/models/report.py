@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from infercache.config.rules import names_exactly
+from infercache.config.settings import Rule
 from infercache.errors import suggest
-from infercache.models.state import Model
+from infercache.models.policy import Policy
+from infercache.protocol.outcome import Reason
 from infercache.telemetry.logs import log
-from infercache.telemetry.outcomes import Reason
+from infercache.upstream.catalog import Catalog
 
 _NEVER_CACHED = (Reason.DECOUPLED, Reason.SEQUENCE)
 _EXPLANATIONS = {
@@ -28,11 +30,17 @@ _EXPLANATIONS = {
     Reason.UNKNOWN_FIELD: "the request has a field that the gateway does not know",
     Reason.INVALID_REQUEST: "the request is malformed, repeats an input, or mixes raw and typed",
     Reason.NO_STORE: "the call says `cache-control: no-store`",
+    Reason.TOO_LARGE: "the request has too many fields, or typed integers, to be parsed",
+    Reason.BATCH_TOO_LARGE: "the batch has more rows than the model takes",
+    Reason.NOT_A_BATCH: "the inputs, or the model's answers to such requests, are not rows",
+    Reason.ROWS_DIFFER: "the rows of earlier answers did not fit together",
 }
 
 
 @dataclass(frozen=True)
 class ModelReport:
+    """Whether one model is cached, as `infercache check` shows it."""
+
     name: str
     upstream: str
     versions: tuple[str, ...]
@@ -43,35 +51,35 @@ class ModelReport:
     """The operator asked by name for what cannot be done."""
 
 
-def report_on(model: Model) -> ModelReport:
+def report_on(name: str, policy: Policy, catalog: Catalog) -> ModelReport:
     # A rule that is there for its prefixes asks for no caching, unless it says so.
-    asks = model.rule.prefixes is None or "cache" in model.rule.model_fields_set
-    refused = model.bypass in _NEVER_CACHED and names_exactly(model.rule) and asks
-    explanation = explain_reason(model, model.bypass)
+    asks = policy.rule.prefixes is None or "cache" in policy.rule.model_fields_set
+    refused = policy.bypass in _NEVER_CACHED and names_exactly(policy.rule) and asks
+    explanation = explain_reason(name, policy, policy.bypass)
     if refused:
         explanation = (
-            f"model {model.name!r} cannot be cached ({model.bypass}): {explanation}. "
+            f"model {name!r} cannot be cached ({policy.bypass}): {explanation}. "
             "Drop it from --model, or give its rule `cache: false`"
         )
-    elif misfit := _misfit(model):
-        refused = names_exactly(model.rule)
-        explanation = f"model {model.name!r} {misfit}" if refused else explanation or f"it {misfit}"
-    elif model.bypass is None:
-        explanation = _absent_embedder(model)
+    elif misfit := _misfit(policy):
+        refused = names_exactly(policy.rule)
+        explanation = f"model {name!r} {misfit}" if refused else explanation or f"it {misfit}"
+    elif policy.bypass is None:
+        explanation = _absent_embedder(policy.rule, catalog)
     return ModelReport(
-        name=model.name,
-        upstream=model.catalog.replicas.name,
-        versions=tuple(sorted(model.facts.versions if model.facts else ())),
-        cached=model.bypass is None,
-        reason=model.bypass or "",
+        name=name,
+        upstream=catalog.replicas.name,
+        versions=tuple(sorted(policy.facts.versions if policy.facts else ())),
+        cached=policy.bypass is None,
+        reason=policy.bypass or "",
         explanation=explanation,
         refused=refused,
     )
 
 
-def _misfit(model: Model) -> str:
+def _misfit(policy: Policy) -> str:
     """What its rule asks for that the model cannot do."""
-    rule, facts = model.rule, model.facts
+    rule, facts = policy.rule, policy.facts
     if facts is None:
         return ""
     inputs = {declared.name for declared in facts.config.input} if facts.config else None
@@ -79,7 +87,7 @@ def _misfit(model: Model) -> str:
         return f"has no input {name!r} to find prefixes in; {suggest(name, inputs)}"
     if facts.obstacle:
         return ""
-    if rule.rows and model.max_batch_size == 0:
+    if rule.rows and facts.max_batch_size == 0:
         return "is unbatched (its max_batch_size is 0), so it has no rows; remove `rows`"
     if rule.steps and not facts.steps:
         return "is not a Triton ensemble, so it has no steps; remove `steps`"
@@ -90,9 +98,9 @@ def _misfit(model: Model) -> str:
     return ""
 
 
-def _absent_embedder(model: Model) -> str:
+def _absent_embedder(rule: Rule, catalog: Catalog) -> str:
     """It is no refusal: the embedder may load later. Only Triton lists all that it serves."""
-    name, catalog = model.rule.similar and model.rule.similar.embed_with, model.catalog
+    name = rule.similar and rule.similar.embed_with
     if not name or not catalog.is_triton or name in catalog.models:
         return ""
     return (
@@ -101,21 +109,21 @@ def _absent_embedder(model: Model) -> str:
     )
 
 
-def log_verdict(model: Model) -> None:
-    if model.bypass is None:
-        log.info("model cached", model=model.name)
+def log_verdict(name: str, policy: Policy) -> None:
+    if policy.bypass is None:
+        log.info("model cached", model=name)
     else:
-        by_choice = model.bypass in (Reason.NOT_ENABLED, Reason.SHADOW)
-        why = explain_reason(model, model.bypass)
+        by_choice = policy.bypass in (Reason.NOT_ENABLED, Reason.SHADOW)
+        why = explain_reason(name, policy, policy.bypass)
         write = log.info if by_choice else log.warning
-        write("model bypassed", model=model.name, reason=model.bypass, why=why)
+        write("model bypassed", model=name, reason=policy.bypass, why=why)
 
 
-def explain_reason(model: Model, reason: Reason | None) -> str:
+def explain_reason(name: str, policy: Policy, reason: Reason | None) -> str:
     if reason is None:
         return ""
-    if reason is Reason.SEQUENCE and model.bypass is not reason:
+    if reason is Reason.SEQUENCE and policy.bypass is not reason:
         return "the request belongs to a sequence"
-    culprit = model.facts.culprit if model.facts else ""
-    subject = "it" if culprit in ("", model.name) else f"its step {culprit!r}"
+    culprit = policy.facts.culprit if policy.facts else ""
+    subject = "it" if culprit in ("", name) else f"its step {culprit!r}"
     return _EXPLANATIONS[reason].format(subject=subject)

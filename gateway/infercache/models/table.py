@@ -2,197 +2,205 @@
 
 import json
 import math
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from functools import partial
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
-from infercache.coherence.generations import Generations
 from infercache.config.rules import names_exactly, rule_for
 from infercache.config.settings import DEFAULT_UPSTREAM, Rule, Settings
+from infercache.models.policy import Policy, Version
 from infercache.models.report import log_verdict
-from infercache.models.state import Model, Scope
+from infercache.models.state import Model
 from infercache.protocol.digest import HASHES
 from infercache.protocol.key import keyspace
+from infercache.protocol.outcome import Reason
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import OTHER_MODELS, Counters
-from infercache.telemetry.outcomes import Reason
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.facts import ModelFacts
 from infercache.upstream.prefixes.keep_warm import KeepWarm
 from infercache.upstream.prefixes.steering import Steering
 from infercache_backends.memory.quota import Quota
-from infercache_backends.memory.store import MemoryStore
+from infercache_backends.store import LocalCapacity
 
-_STAND_IN = Rule(match="*", cache=False, verify_every=math.inf)
+_NO_RULE = Rule(match="*", cache=False, verify_every=math.inf)
+_UNKNOWN = Policy(_NO_RULE, None, Reason.UNKNOWN_MODEL)
+_NEW = Policy(_NO_RULE, None, Reason.NOT_ENABLED)
 
 
-class Models:
-    def __init__(
-        self,
-        settings: Settings,
-        catalogs: Mapping[str, Catalog],
-        generations: Generations,
-        local: MemoryStore,
-        counters: Counters,
-        clock: Callable[[], float],
-    ) -> None:
-        self.known: dict[str, Model] = {}
-        self.catalogs = catalogs
-        self.default_catalog = catalogs.get(DEFAULT_UPSTREAM) or next(iter(catalogs.values()))
-        self._generations = generations
-        self._local = local
-        self._counters = counters
-        self._clock = clock
-        self.on_replicas_agree: Callable[[str], object] = lambda _name: None
-        self.after_look_up: Callable[[], Awaitable[None]] | None = None
-        self._age_limit = math.inf
-        self.refreshes = Background()
-        self._hash = HASHES[settings.key_hash]
-        self.apply(settings)
-        for catalog in catalogs.values():
-            catalog.on_change = self.rebuild
-            catalog.on_doubt = partial(self._verify_soon, catalog)
+class Changes(NamedTuple):
+    """The models whose answers a rebuild has put in doubt."""
 
-    def apply(self, settings: Settings) -> None:
-        self.settings = settings
-        for name, catalog in self.catalogs.items():
-            catalog.named = [
-                rule.match
-                for rule in settings.models
-                if rule.upstream == name and names_exactly(rule)
-            ]
-        self.rebuild()
+    vanished: list[str]
+    rolled_out: list[str]
+    """Their replicas differed, and now agree."""
+
+
+@dataclass
+class ModelTable:
+    """Finds models by name, and alone writes their policies."""
+
+    settings: Settings
+    catalogs: Mapping[str, Catalog]
+    _generation_of: Callable[[str], bytes]
+    _on_found: Callable[[], Awaitable[None]]
+    """Awaited before a model that a call has just discovered is used."""
+    _capacity: LocalCapacity
+    _counters: Counters
+    _refreshes: Background
+    _clock: Callable[[], float]
+    known: dict[str, Model] = field(default_factory=dict)
+    _age_limit: float = math.inf
+
+    @property
+    def default_catalog(self) -> Catalog:
+        return self.catalogs.get(DEFAULT_UPSTREAM) or next(iter(self.catalogs.values()))
 
     @property
     def reserved(self) -> int:
-        return sum(model.rule.reserve for model in self.known.values() if model.rule.cache)
+        rules = (model.policy.rule for model in self.known.values())
+        return sum(rule.reserve for rule in rules if rule.cache)
+
+    def named(self, upstream: str) -> list[str]:
+        """The models of this upstream that a rule names exactly."""
+        rules = self.settings.models
+        return [rule.match for rule in rules if rule.upstream == upstream and names_exactly(rule)]
+
+    def catalog_for(self, name: str) -> Catalog:
+        return self.known[name].catalog if name in self.known else self._route(name)
+
+    async def look_up(self, name: str) -> Model:
+        """Asks the upstream about a new name. One that it does not serve gets a stand-in."""
+        catalog = self.catalog_for(name)
+        if name not in self.known:
+            await catalog.look_up(name)
+            if name in self.known:
+                await self._on_found()
+        return self.known.get(name) or self.stand_in(name)
+
+    def stand_in(self, name: str) -> Model:
+        """A model that no table or label remembers."""
+        return Model(name, self._route(name), _UNKNOWN, self._counters.model(OTHER_MODELS))
+
+    def rebuild(self, settings: Settings) -> Changes:
+        """Follows new rules, or a change in what the upstreams serve."""
+        self.settings, before = settings, self.known
+        self.known = {
+            name: before.get(name) or Model(name, catalog, _NEW, self._counters.model(name))
+            for catalog in self.catalogs.values()
+            for name in catalog.models
+            if self._route(name) is catalog
+        }
+        changes = Changes([name for name in before if name not in self.known], [])
+        for name, model in self.known.items():
+            model.catalog, old = self._route(name), model.policy.facts
+            facts = model.catalog.models[name]
+            if old and old.obstacle is Reason.REPLICAS_DIFFER and facts.obstacle is None:
+                changes.rolled_out.append(name)
+            self._adopt_rule(model, facts)
+            self.update(model)
+        for name in changes.vanished:
+            before[name].policy = _UNKNOWN
+            self._capacity.retire(name, None)
+            self._capacity.set_quota(name, Quota())
+        return changes
+
+    def update(self, model: Model) -> None:
+        """Works out again what follows from a model's rule, facts, trust and generation."""
+        if self.known.get(model.name) is not model:
+            return
+        old = model.policy
+        new = model.policy = self._policy(model, model.catalog.models[model.name])
+        if new.bypass != old.bypass:
+            log_verdict(model.name, new)
+        if new.generation != old.generation:
+            self._capacity.retire(model.name, new.generation)
 
     def limit_age(self, seconds: float) -> None:
         if seconds != self._age_limit:
             self._age_limit = seconds
             for model in self.known.values():
-                model.age_limit = seconds
+                model.policy = replace(model.policy, age_limit=seconds)
 
-    def catalog_for(self, name: str) -> Catalog:
-        if model := self.known.get(name):
-            return model.catalog
+    def _route(self, name: str) -> Catalog:
         rule = rule_for(self.settings, name)
         return self.catalogs[rule.upstream] if rule else self.default_catalog
 
-    async def look_up(self, name: str) -> Model:
-        """A name that is not served gets a stand-in, which no table or label remembers."""
-        catalog = self.catalog_for(name)
-        if name not in self.known:
-            await catalog.look_up(name)
-            if name in self.known and self.after_look_up:
-                await self.after_look_up()
-        if model := self.known.get(name):
-            return model
-        counts = self._counters.model(OTHER_MODELS)
-        return Model(name, catalog, _STAND_IN, None, counts, Reason.UNKNOWN_MODEL)
+    def _rule(self, facts: ModelFacts) -> Rule:
+        rule = rule_for(self.settings, facts.name)
+        return rule or Rule(match="*", cache=facts.opted_in, ttl=self.settings.ttl)
 
-    def rebuild(self) -> None:
-        """Model objects outlive a rebuild, so what they have learned does too."""
-        before, self.known = self.known, {}
-        agreed = []
-        for catalog in self.catalogs.values():
-            for name, facts in catalog.models.items():
-                if name in self.known or self.catalog_for(name) is not catalog:
-                    continue
-                model = self.known[name] = before.get(name) or self._new_model(catalog, name)
-                differed = model.facts and model.facts.obstacle is Reason.REPLICAS_DIFFER
-                if differed and facts.obstacle is None:
-                    agreed.append(name)
-                model.catalog, model.facts = catalog, facts
-                self._set_rule(model, facts)
-                self._set_prefixes(model, facts)
-                self.update(model)
-        for name in before.keys() - self.known.keys():
-            before[name].bypass, before[name].facts = Reason.UNKNOWN_MODEL, None
-            self._local.retire(name, None)
-            self._local.set_quota(name, Quota())
-            self._generations.rotate(name)  # it may come back with other weights
-        self._generations.keep_only(self.known)
-        for name in agreed:
-            self.on_replicas_agree(name)
-
-    def update(self, model: Model) -> None:
-        """Works out again what follows from a model's rule, facts, trust and generation."""
-        if (facts := model.facts) is None:
-            return
-        shadow = Reason.SHADOW if model.rule.cache == "shadow" else None
-        bypass = facts.obstacle or model.trust.suspension or shadow
-        bypass = bypass if model.rule.cache else Reason.NOT_ENABLED
-        if bypass != model.bypass:
-            model.bypass = bypass
-            log_verdict(model)
-        generation = self._generations.token(model.name) if model.rule.cache else b""
-        if generation != model.generation:
-            model.generation, model.oldest_hit = generation, math.inf
-            self._local.retire(model.name, generation)
-            if model.trust.suspension is None:
-                model.trust.sample = None
-        has_rows = model.max_batch_size != 0 and not (model.rule.steps and facts.steps)
-        model.by_rows = model.rule.rows and has_rows and not model.trust.rows_depend
-        model.scopes = self._scopes(model, facts) if model.rule.cache else {}
-
-    def _new_model(self, catalog: Catalog, name: str) -> Model:
-        return Model(name, catalog, _STAND_IN, None, self._counters.model(name), Reason.NOT_ENABLED)
-
-    def _set_rule(self, model: Model, facts: ModelFacts) -> None:
-        rule = rule_for(self.settings, model.name)
-        rule = rule or Rule(match="*", cache=facts.opted_in, ttl=self.settings.ttl)
-        if rule.verify_every != model.rule.verify_every:
-            model.verify_at, model.oldest_hit = self._clock() + rule.verify_every, math.inf
+    def _adopt_rule(self, model: Model, facts: ModelFacts) -> None:
+        """Sets up what a rule asks for beside its policy: verification, a quota, prefixes."""
+        rule, replicas = self._rule(facts), model.catalog.replicas
+        if rule.verify_every != model.policy.rule.verify_every:
             # Replicas may differ from the start, and one that has served nothing shows no reload.
-            if len(model.catalog.replicas.all) > 1 and rule.verify_every < math.inf:
-                model.verify_at = 0.0
-        model.rule, model.age_limit = rule, self._age_limit
-        model.lifetime, model.refreshes_ahead = rule.max_ttl or rule.ttl, rule.max_ttl is not None
-        model.has_extras = bool(
-            rule.rows or rule.steps or rule.normalize or rule.similar or rule.status_in_parameters
-        )
+            wait = 0.0 if len(replicas.all) > 1 else rule.verify_every
+            model.trust.verify_at = self._clock() + wait
         limits = rule.max_entries or math.inf, rule.max_size or math.inf
-        self._local.set_quota(model.name, Quota(*limits, rule.reserve, rule.when_full == "keep"))
-
-    def _set_prefixes(self, model: Model, facts: ModelFacts) -> None:
-        """What was learned of prefixes outlasts a change of rule, but not of input or upstream."""
-        if (settings := model.rule.prefixes) is None:
+        self._capacity.set_quota(model.name, Quota(*limits, rule.reserve, rule.when_full == "keep"))
+        if (prefixes := rule.prefixes) is None:
             model.keep_warm = None
             return
-        keep_first = (settings.when_full or model.rule.when_full) == "keep"
-        replicas, old = model.catalog.replicas, model.keep_warm and model.keep_warm.steering
-        if old and old.replicas is replicas and old.settings.input == settings.input:
-            old.configure(facts, settings, keep_first)
+        keep_first = (prefixes.when_full or rule.when_full) == "keep"
+        old = model.keep_warm and model.keep_warm.steering
+        # What was learned of prefixes outlasts a change of rule, but not of input or upstream.
+        if old and old.replicas is replicas and old.settings.input == prefixes.input:
+            old.configure(facts, prefixes, keep_first)
         else:
-            steering = Steering(replicas, facts, settings, keep_first)
-            model.keep_warm = KeepWarm(steering, model.catalog, self.refreshes)
+            steering = Steering(replicas, facts, prefixes, keep_first)
+            model.keep_warm = KeepWarm(steering, model.catalog, self._refreshes)
 
-    def _verify_soon(self, catalog: Catalog, names: Collection[str] | None) -> None:
-        for model in self.known.values():
-            doubted = model.catalog is catalog and (names is None or model.is_or_holds(names))
-            if doubted and model.rule.verify_every < math.inf:
-                model.verify_at = 0.0
+    def _policy(self, model: Model, facts: ModelFacts) -> Policy:
+        rule = self._rule(facts)
+        shadow = Reason.SHADOW if rule.cache == "shadow" else None
+        bypass = facts.obstacle or model.trust.suspension or shadow
+        generation = self._generation_of(model.name) if rule.cache else b""
+        served = model.catalog.models
+        steps = [served[name] for name in facts.steps if name in served]
+        return Policy(
+            rule,
+            facts,
+            bypass if rule.cache else Reason.NOT_ENABLED,
+            is_triton=model.catalog.is_triton,
+            generation=generation,
+            versions=self._versions(model, facts, generation) if rule.cache else {},
+            lifetime=rule.max_ttl or rule.ttl,
+            age_limit=self._age_limit,
+            refreshes_ahead=rule.max_ttl is not None,
+            reuses=bool(rule.rows or rule.steps or rule.normalize or rule.similar),
+            by_rows=self._is_by_rows(facts),
+            similar=rule.similar,
+            status_in_parameters=rule.status_in_parameters,
+            has_step_by_rows=any(map(self._is_by_rows, steps)),
+            has_similar=any(self._rule(each).similar for each in (facts, *steps)),
+        )
 
-    def _scopes(self, model: Model, facts: ModelFacts) -> dict[str, Scope]:
-        generation = model.generation
+    def _is_by_rows(self, facts: ModelFacts) -> bool:
+        rule, model = self._rule(facts), self.known.get(facts.name)
+        has_rows = facts.max_batch_size != 0 and not (rule.steps and facts.steps)
+        return rule.rows and has_rows and model is not None and not model.trust.rows_depend
+
+    def _versions(self, model: Model, facts: ModelFacts, generation: bytes) -> dict[str, Version]:
+        rule = self._rule(facts)
         # Rows cut from batches must never answer a model that is cached whole.
-        revision = model.rule.revision + "\0rows" * model.by_rows + self._salt_of_steps(facts)
-        scopes = {}
-        for version in facts.versions or ("",):
+        revision = rule.revision + "\0rows" * self._is_by_rows(facts) + self._salt_of_steps(facts)
+        versions = {}
+        for name in facts.versions or ("",):
             space = keyspace(
-                self._hash,
+                HASHES[self.settings.key_hash],
                 upstream=model.catalog.replicas.name,
                 model=model.name,
-                version=version,
+                version=name,
                 revision=revision,
                 generation=generation,
                 fingerprint=facts.fingerprint,
-                triton=model.catalog.is_triton and bool(version),
-                ignored_metadata=model.rule.ignore_metadata,
+                triton=model.catalog.is_triton and bool(name),
+                ignored_metadata=rule.ignore_metadata,
             )
-            counts = model.counts.version(version)
-            scopes[version] = Scope(version if facts.versions else None, generation, space, counts)
-        return scopes | {"": scopes[facts.latest]}
+            counts = model.counts.version(name)
+            versions[name] = Version(name if facts.versions else None, generation, space, counts)
+        return versions | {"": versions[facts.latest]}
 
     def _salt_of_steps(self, facts: ModelFacts) -> str:
         """An ensemble's answers are made of its steps', so a rule that retires those retires it."""

@@ -1,65 +1,86 @@
-"""What verification has found out about one model."""
+"""How far a model's stored answers are believed, and what changes that."""
 
-import asyncio
 from collections import deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from enum import Enum, auto
 
-from infercache.telemetry.outcomes import Reason
-
-if TYPE_CHECKING:
-    from infercache.cache.query import Query
-    from infercache_backends.entry import Entry
+from infercache.protocol.outcome import Reason
 
 _CHANGES_TOO_MANY = 3
 _CHANGE_WINDOW_SECONDS = 600.0
 
 
+class Standing(Enum):
+    """What verification has made of a model so far."""
+
+    TRUSTED = auto()
+    INHERITED = auto()  # answers stored before this gateway joined wait for one to be checked
+    UNCHECKABLE = auto()  # they cannot be, as its answers vary, and so are never served
+    NONDETERMINISTIC = auto()  # bypassed
+    REPLICAS_DIFFER = auto()  # bypassed
+
+
+class Event(Enum):
+    """What can move a model to another standing."""
+
+    ADOPTED = auto()  # it took up the generation that a store held
+    CONFIRMED = auto()  # a check, or the statistics, vouch for the inherited answers
+    CHECK_FAILED = auto()  # the answers vary, but its rule wants it cached regardless
+    RETIRED = auto()  # it has a new generation
+    RELOADED = auto()  # and new weights, which may cure a random model
+    CLEARED = auto()  # a purge, the cool-off's end, or its replicas were seen to agree
+    VARIED = auto()
+    DIVERGED = auto()
+
+
+_INHERITING = (Standing.INHERITED, Standing.UNCHECKABLE)
+# For each event: the standings that it moves a model from, and the one that it moves it to.
+_TRANSITIONS = {
+    Event.ADOPTED: ((Standing.TRUSTED, *_INHERITING), Standing.INHERITED),
+    Event.CONFIRMED: (_INHERITING, Standing.TRUSTED),
+    Event.CHECK_FAILED: ((Standing.INHERITED,), Standing.UNCHECKABLE),
+    Event.RETIRED: (_INHERITING, Standing.TRUSTED),
+    Event.RELOADED: ((*_INHERITING, Standing.NONDETERMINISTIC), Standing.TRUSTED),
+    Event.CLEARED: (tuple(Standing), Standing.TRUSTED),
+    Event.VARIED: (tuple(Standing), Standing.NONDETERMINISTIC),
+    Event.DIVERGED: (tuple(Standing), Standing.REPLICAS_DIFFER),
+}
+_SUSPENSIONS = {
+    Standing.NONDETERMINISTIC: Reason.NONDETERMINISTIC,
+    Standing.REPLICAS_DIFFER: Reason.REPLICAS_DIFFER,
+}
+
+
 @dataclass(slots=True)
 class Trust:
-    suspension: Reason | None = None
-    suspended_at: float = 0.0
-    sample: "tuple[Query, Entry] | None" = None
-    """The hit to verify next; or, while replicas differ, the one that showed it."""
-    sampled_at: float = 0.0
-    checked_at: float = 0.0
-    checked_key: bytes = b""
-    checking: "asyncio.Task[None] | None" = None
-    inherited_before: float = 0.0
-    """Stored answers older than this are from before our time, and unchecked."""
-    inheritance_refused: bool = False
-    """They cannot be checked, because the model's answers vary."""
+    """One model's standing, and when it is next verified."""
+
+    standing: Standing = Standing.TRUSTED
+    since: float = 0.0
+    """When the event came that gave it this standing."""
+    verify_at: float = 0.0
+    """The first hit from then on sets off a verification."""
     rows_depend: bool = False
-    last_batch: "Query | None" = None
-    changes: deque[float] = field(default_factory=lambda: deque(maxlen=_CHANGES_TOO_MANY))
+    _changes: deque[float] = field(default_factory=lambda: deque(maxlen=_CHANGES_TOO_MANY))
 
-    def inherit(self, before: float) -> None:
-        self.inherited_before, self.inheritance_refused = before, False
+    @property
+    def suspension(self) -> Reason | None:
+        return _SUSPENSIONS.get(self.standing)
 
-    def prefers(self, key: bytes, entry: "Entry", *, over: "tuple[Query, Entry]") -> bool:
-        """Whether this hit is a better sample than the one that is held: as a rule, the older.
+    def note(self, event: Event, now: float) -> None:
+        sources, target = _TRANSITIONS[event]
+        if self.standing in sources:
+            self.standing, self.since = target, now
+        if event in (Event.RELOADED, Event.CLEARED):
+            self._changes.clear()
+            self.rows_depend = False
 
-        But one request may be refused now, or get the same answer from any weights. An answer that
-        is older than the last check is as good a witness as the one checked, so they take turns.
-        """
-        held_key, held = over[0].key, over[1]
-        if held_key == self.checked_key != key and entry.created <= self.checked_at:
-            return True
-        if key == self.checked_key != held_key and held.created <= self.checked_at:
-            return False
-        return entry.created < held.created
+    def is_inherited(self, created: float) -> bool:
+        """Whether an answer of that time is from before this gateway's, and unchecked."""
+        return self.standing in _INHERITING and created < self.since
 
-    def note_change(self, now: float) -> bool:
-        """True if the model changes too often to be worth caching."""
-        self.changes.append(now)
-        return (
-            len(self.changes) == _CHANGES_TOO_MANY
-            and now - self.changes[0] <= _CHANGE_WINDOW_SECONDS
-        )
-
-    def pardon(self, *, purged: bool) -> None:
-        """A reload may cure a random model. Replicas that differ must be seen to agree."""
-        self.changes.clear()
-        self.rows_depend, self.last_batch = False, None
-        if purged or self.suspension is Reason.NONDETERMINISTIC:
-            self.suspension = None
+    def changes_too_often(self, now: float) -> bool:
+        """Notes that its answers have changed once more."""
+        self._changes.append(now)
+        is_full = len(self._changes) == _CHANGES_TOO_MANY
+        return is_full and now - self._changes[0] <= _CHANGE_WINDOW_SECONDS

@@ -3,13 +3,16 @@
 import math
 from dataclasses import dataclass
 
-from infercache.telemetry.outcomes import Reason
+from infercache.protocol.outcome import Reason
+from infercache.protocol.status import Metadata
 
 _MAX_AGE_DIGITS = 12
 
 
 @dataclass(frozen=True, slots=True)
 class CacheControl:
+    """Which answers the caller will take."""
+
     no_cache: bool = False
     bypass: Reason | None = None
     only_if_cached: bool = False
@@ -18,8 +21,9 @@ class CacheControl:
     """Under `no-cache`, no age is young enough."""
 
 
-def parse_cache_control(value: bytes) -> CacheControl:
+def cache_control_of(metadata: Metadata) -> CacheControl:
     """Unknown directives are ignored, and an unreadable age counts as zero, as in HTTP."""
+    value = b",".join(value for name, value in metadata if name == b"cache-control")
     names = set()
     max_age = math.inf
     for directive in value.lower().split(b","):

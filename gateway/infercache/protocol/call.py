@@ -1,29 +1,32 @@
-"""A call as every layer above the socket sees it."""
+"""A call as every layer behind the front ends sees it, whichever protocol it came by."""
 
-import re
 import time
 from dataclasses import dataclass
 
-from infercache.protocol.head import Head
+from infercache.protocol.cache_control import CacheControl, cache_control_of
+from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.status import Metadata
-
-_TIMEOUT = re.compile(rb"(\d{1,8})([HMSmun])")
-_UNIT_SECONDS = {b"H": 3600.0, b"M": 60.0, b"S": 1.0, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
 
 @dataclass(slots=True)
 class Call:
-    head: Head
-    headers: Metadata
+    """All that a caller sends beside its messages. Times are on the monotonic clock."""
+
+    method: str
+    metadata: Metadata
+    """The headers that go on to the upstream."""
+    keyed: KeyedHeaders
+    control: CacheControl
     started: float
-    """On the monotonic clock."""
+    deadline: float | None
     peer: str
-    """Names the client's connection."""
+    """Names the client's host."""
+
+    @staticmethod
+    def on_behalf(metadata: Metadata) -> "Call":
+        """The call that a client with this metadata would make, for the gateway to make itself."""
+        keyed, control = KeyedHeaders(metadata), cache_control_of(metadata)
+        return Call("", metadata, keyed, control, time.monotonic(), None, "")
 
     def time_left(self) -> float | None:
-        """Seconds to the caller's deadline, if it set one."""
-        for name, value in self.headers:
-            if name == b"grpc-timeout" and (match := _TIMEOUT.fullmatch(value)):
-                allowed = int(match[1]) * _UNIT_SECONDS[match[2]]
-                return max(0.0, self.started + allowed - time.monotonic())
-        return None
+        return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())

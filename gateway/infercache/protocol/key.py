@@ -1,17 +1,18 @@
 """The cache key: the one function that decides which requests are the same.
 
-A key hashes fixed-size digests of its parts: the scope, the metadata, the envelope and each raw
+A key hashes fixed-size digests of its parts: the keyspace, the metadata, the envelope and each raw
 tensor. Any change to what is hashed needs a new KEY_FORMAT, so that stored entries just miss.
 """
 
 import operator
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from google.protobuf.text_format import MessageToString
 
 from infercache.protocol.digest import Hash, length_prefixed
-from infercache.protocol.head import Head
+from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.request import Envelope, Request
 from infercache_protos import inference
 
@@ -26,6 +27,8 @@ class Keyspace:
     digest: bytes
     triton: bool
     ignored_metadata: frozenset[bytes]
+    dialect: str
+    """Keyspaces of one dialect digest an envelope alike."""
 
 
 def keyspace(
@@ -44,33 +47,32 @@ def keyspace(
     # What is ignored counts too: an answer to any tenant must not outlive the rule that allowed it.
     names = length_prefixed(KEY_FORMAT, upstream, model, version, revision, str(triton))
     digest = hash_bytes(length_prefixed(names, generation, fingerprint, *ignored))
-    return Keyspace(hash_bytes, digest, triton, frozenset(ignored))
+    dialect = sys.intern(f"{id(hash_bytes)} {triton}")
+    return Keyspace(hash_bytes, digest, triton, frozenset(ignored), dialect)
 
 
-def derive_key(space: Keyspace, head: Head, request: Request) -> bytes:
-    last_space, last_head, key = request.last_key
-    if last_space is space and last_head is head:
-        return key
-    hash_bytes, ignored = space.hash_bytes, space.ignored_metadata
-    metadata = head.digest_without(ignored) if ignored and head.keyed else head.digest
-    envelope = request.envelope
-    digest = envelope.digests.get(space.triton) or _digest_envelope(space, envelope)
-    for tensor in request.tensors:
-        digest += hash_bytes(tensor)
-    key = hash_bytes(space.digest + metadata + digest)
-    request.last_key = space, head, key
-    return key
+def derive_key(space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
+    hash_bytes = space.hash_bytes
+    metadata = headers.digest(hash_bytes, space.ignored_metadata)
+    envelope = request.envelope.digests.get(space.dialect) or _digest_envelope(
+        space, request.envelope
+    )
+    if not request.tensor_digests:
+        for tensor in request.tensors:
+            request.tensor_digests += hash_bytes(tensor)
+    return hash_bytes(space.digest + metadata + envelope + request.tensor_digests)
 
 
 def derive_keys(
-    space: Keyspace, head: Head, envelope: Envelope, columns: Sequence[Sequence[bytes | memoryview]]
+    space: Keyspace,
+    headers: KeyedHeaders,
+    envelope: Envelope,
+    columns: Sequence[Sequence[bytes | memoryview]],
 ) -> list[bytes]:
     """`derive_key` for many raw requests with one envelope. Each input has a column of tensors."""
     hash_bytes = space.hash_bytes
-    digest = envelope.digests.get(space.triton) or _digest_envelope(space, envelope)
-    metadata = (
-        head.digest_without(space.ignored_metadata) if space.ignored_metadata else head.digest
-    )
+    metadata = headers.digest(hash_bytes, space.ignored_metadata)
+    digest = envelope.digests.get(space.dialect) or _digest_envelope(space, envelope)
     parts = [space.digest + metadata + digest] * len(columns[0])
     for column in columns:
         parts = list(map(operator.add, parts, map(hash_bytes, column)))
@@ -93,7 +95,7 @@ def _digest_envelope(space: Keyspace, envelope: Envelope) -> bytes:
         )
     # Deterministic serialisation sorts maps, and like all protobuf it is free of ambiguity.
     digest = space.hash_bytes(request.SerializeToString(deterministic=True))
-    envelope.digests[space.triton] = digest
+    envelope.digests[space.dialect] = digest
     return digest
 
 
@@ -106,7 +108,9 @@ def _only_schedules(name: str, value: inference.InferParameter) -> bool:
     return name == "priority" and value.HasField("uint64_param")
 
 
-def describe_parts(space: Keyspace, head: Head, request: Request) -> list[tuple[str, str]]:
+def describe_parts(
+    space: Keyspace, headers: KeyedHeaders, request: Request
+) -> list[tuple[str, str]]:
     """The call's share of the key, for people. Contents and metadata are shown as digests."""
 
     def brief(data: bytes | memoryview) -> str:
@@ -132,5 +136,5 @@ def describe_parts(space: Keyspace, head: Head, request: Request) -> list[tuple[
         for name, value in sorted(parsed.parameters.items())
         if not (space.triton and _only_schedules(name, value))
     ]
-    keyed = (header for header in head.keyed if header[0] not in space.ignored_metadata)
+    keyed = (header for header in headers.pairs if header[0] not in space.ignored_metadata)
     return parts + [(f"metadata {name.decode('latin-1')}", brief(value)) for name, value in keyed]

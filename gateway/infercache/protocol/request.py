@@ -1,17 +1,17 @@
 """Reads a ModelInfer request: which model it is for, and whether it may be cached at all."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from google.protobuf.message import DecodeError
 
 from infercache.protocol.bulk import is_cheap_to_parse, without_tensors
+from infercache.protocol.outcome import Reason
 from infercache.protocol.scan import REQUEST_RAW_TAG, UnscannableError, scan
-from infercache.telemetry.outcomes import Reason
 from infercache_protos import inference
 
 _SEQUENCE_PARAMETERS = ("sequence_id", "sequence_start", "sequence_end")
 _PARSE_WHOLE_BYTES = 64 << 10
-_RECENT_BYTES = 512
 _MEMO_ENTRIES = 1024
 _MEMO_ENVELOPE_BYTES = 2048
 
@@ -25,6 +25,7 @@ class Envelope:
         "model_name",
         "of_one_row",
         "parsed",
+        "raw_inputs",
         "sequence",
         "shared_memory",
         "version",
@@ -48,8 +49,12 @@ class Envelope:
             for tensor in tensors
         )
         self.bypass = self.bypass or self._reason_to_bypass()
+        inputs = self.parsed.inputs
+        typed = any(each.HasField("contents") and each.contents.ListFields() for each in inputs)
+        self.raw_inputs = 0 if typed else len(inputs)
+        """How many raw tensors go with it."""
         self.of_one_row: Envelope | None = None
-        self.digests: dict[bool, bytes] = {}
+        self.digests: dict[str, bytes] = {}
         """The key function's memo."""
 
     def _reason_to_bypass(self) -> Reason | None:
@@ -67,6 +72,9 @@ class Envelope:
         return None
 
 
+_known_envelope = lru_cache(_MEMO_ENTRIES)(Envelope)
+
+
 def _sequence_of(request: inference.ModelInferRequest) -> bytes | None:
     if not any(name in request.parameters for name in _SEQUENCE_PARAMETERS):
         return None
@@ -76,56 +84,32 @@ def _sequence_of(request: inference.ModelInferRequest) -> bytes | None:
 
 @dataclass(slots=True)
 class Request:
+    """A ModelInfer request, split at its top-level fields."""
+
     message: bytes
     envelope: Envelope
     id: bytes
     tensors: list[bytes | memoryview]
     bypass: Reason | None
-    last_key: tuple[object, object, bytes] = (None, None, b"")
+    tensor_digests: bytes = b""
     """The key function's memo."""
 
+    def affinity(self, peer: str) -> bytes | None:
+        """What ties it to one replica: its client's shared memory, or its sequence."""
+        return peer.encode() if self.envelope.shared_memory else self.envelope.sequence
 
-class RequestReader:
-    def __init__(self) -> None:
-        self._memo: dict[bytes, tuple[Envelope, int]] = {}
-        self._recent: dict[bytes, Request] = {}
 
-    def read(self, message: bytes) -> Request:
-        """Callers that send no `id` repeat a popular request byte for byte: a short one is kept."""
-        if len(message) > _RECENT_BYTES:
-            return self._read(message)
-        request = self._recent.get(message)
-        if request is None:
-            if len(self._recent) >= _MEMO_ENTRIES:
-                self._recent.clear()
-            request = self._recent[message] = self._read(message)
-        return request
-
-    def _read(self, message: bytes) -> Request:
-        try:
-            serialized, request_id, tensors = scan(message, REQUEST_RAW_TAG)
-        except UnscannableError as error:
-            return _read_unscannable(message, error)
-        known = self._memo.get(serialized) if len(serialized) <= _MEMO_ENVELOPE_BYTES else None
-        envelope, raw_inputs = known or self._parse(serialized)
-        if tensors and len(tensors) != raw_inputs:
-            bypass = envelope.bypass or Reason.INVALID_REQUEST
-            return Request(message, envelope, request_id, tensors, bypass)
-        return Request(message, envelope, request_id, tensors, envelope.bypass)
-
-    def _parse(self, serialized: bytes) -> tuple[Envelope, int]:
-        """The envelope, and how many raw tensors go with it: none if any input is typed."""
-        envelope = Envelope(serialized)
-        inputs = envelope.parsed.inputs
-        typed = any(
-            tensor.HasField("contents") and tensor.contents.ListFields() for tensor in inputs
-        )
-        parsed = envelope, 0 if typed else len(inputs)
-        if len(serialized) <= _MEMO_ENVELOPE_BYTES:
-            if len(self._memo) >= _MEMO_ENTRIES:
-                self._memo.clear()
-            self._memo[serialized] = parsed
-        return parsed
+def read_request(message: bytes) -> Request:
+    try:
+        serialized, request_id, tensors = scan(message, REQUEST_RAW_TAG)
+    except UnscannableError as error:
+        return _read_unscannable(message, error)
+    is_small = len(serialized) <= _MEMO_ENVELOPE_BYTES
+    envelope = _known_envelope(serialized) if is_small else Envelope(serialized)
+    if tensors and len(tensors) != envelope.raw_inputs:
+        bypass = envelope.bypass or Reason.INVALID_REQUEST
+        return Request(message, envelope, request_id, tensors, bypass)
+    return Request(message, envelope, request_id, tensors, envelope.bypass)
 
 
 def _read_unscannable(message: bytes, error: UnscannableError) -> Request:

@@ -2,10 +2,10 @@
 
 from google.protobuf.message import DecodeError
 
+from infercache.protocol.outcome import Outcome, Reason
 from infercache.protocol.scan import ID_TAG, REPLY_RAW_TAG, UnscannableError, delimited, scan
-from infercache.protocol.status import Metadata
+from infercache.protocol.status import Metadata, Reply
 from infercache.protocol.tensors import DATATYPES, element_count, raw_holds
-from infercache.telemetry.outcomes import Reason
 from infercache_protos import inference
 
 _ID_HEADERS = [bytes((ID_TAG, length)) for length in range(0x80)]
@@ -24,6 +24,17 @@ def with_parameters(body: bytes, parameters: Metadata) -> bytes:
     for name, value in parameters:
         extra.parameters[name.decode()].string_param = value.decode()
     return body + extra.SerializeToString()
+
+
+def storable(
+    reply: Reply, version: str | None, *, by_rows: bool
+) -> tuple[bytes | None, Reason | None]:
+    """`inspect_reply`, for a reply that may also be an error or another request's answer."""
+    if reply.code:
+        return None, Reason.ERROR
+    if isinstance(reply, Outcome) and not reply.is_exact(by_rows):
+        return None, Reason.INEXACT
+    return inspect_reply(reply.body, version)
 
 
 def inspect_reply(message: bytes, version: str | None) -> tuple[bytes | None, Reason | None]:

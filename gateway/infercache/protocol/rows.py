@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
-from infercache.protocol.head import Head
+from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import Keyspace, derive_key, derive_keys
-from infercache.protocol.request import Request, RequestReader
+from infercache.protocol.request import Request, read_request
 from infercache.protocol.scan import ID_TAG, REPLY_RAW_TAG, REQUEST_RAW_TAG, delimited, scan
 from infercache.protocol.tensors import DATATYPES, element_count, element_offsets
 from infercache_protos import inference
@@ -32,9 +32,8 @@ class UnsplittableError(ValueError):
 class Batch:
     """A request, seen as rows. Raises UnsplittableError if it is no such thing."""
 
-    def __init__(self, request: Request, reader: RequestReader) -> None:
+    def __init__(self, request: Request) -> None:
         self.request = request
-        self._reader = reader
         inputs = request.envelope.parsed.inputs
         self.size = size = inputs[0].shape[0] if inputs and inputs[0].shape else 0
         # Every row takes a byte at least, so a lying shape makes no long loop.
@@ -54,16 +53,16 @@ class Batch:
             if size * shared > limit:
                 raise UnsplittableError
 
-    def keys(self, space: Keyspace, head: Head) -> list[bytes]:
+    def keys(self, space: Keyspace, headers: KeyedHeaders) -> list[bytes]:
         """Each is the key of a request for that row alone."""
         envelope = self.request.envelope
         if not self._columns or _notes_sizes(envelope.parsed.inputs):
-            return [derive_key(space, head, self.row(index)) for index in range(self.size)]
+            return [derive_key(space, headers, self.row(index)) for index in range(self.size)]
         envelope.of_one_row = envelope.of_one_row or self.row(0).envelope
-        return derive_keys(space, head, envelope.of_one_row, self._columns)
+        return derive_keys(space, headers, envelope.of_one_row, self._columns)
 
     def row(self, index: int) -> Request:
-        return self._reader.read(self.message([index]))
+        return read_request(self.message([index]))
 
     def message(self, rows: Sequence[int], request_id: bytes = b"") -> bytes:
         """A request for these rows only."""

@@ -1,4 +1,4 @@
-"""How a gRPC call ends."""
+"""How a call ends, in the status codes that the KServe v2 protocol uses."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -27,6 +27,7 @@ class Code(IntEnum):
     UNAUTHENTICATED = 16
 
 
+_RESTRICTED = "This protocol is restricted"
 _FINAL = frozenset(
     {
         Code.OK,
@@ -56,6 +57,21 @@ class Reply:
     def transient(self) -> bool:
         """An error that is not about the request or its credentials, and so may pass."""
         return self.code not in _FINAL
+
+    @property
+    def details(self) -> Metadata:
+        """The trailers that belong to an error, and not to the call that met it."""
+        return tuple(header for header in self.trailers if header[0] == b"grpc-status-details-bin")
+
+    @property
+    def is_restricted(self) -> bool:
+        """Whether this is Triton refusing a credential, which it does with UNAVAILABLE."""
+        return self.code is Code.UNAVAILABLE and self.message.startswith(_RESTRICTED)
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether the upstream failed, as opposed to answering or refusing the call."""
+        return self.transient and not self.is_restricted
 
 
 DEADLINE_EXCEEDED = Reply(code=Code.DEADLINE_EXCEEDED, message="Deadline Exceeded")

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from infercache.protocol.outcome import Reason
 from infercache.protocol.request import Request
 from infercache.protocol.scan import REPLY_RAW_TAG, REQUEST_RAW_TAG, delimited, scan
 from infercache.protocol.tensors import (
@@ -13,7 +14,6 @@ from infercache.protocol.tensors import (
     raw_holds,
     raw_if_lossless,
 )
-from infercache.telemetry.outcomes import Reason
 from infercache_protos import inference
 
 Step = inference.ModelEnsembling.Step

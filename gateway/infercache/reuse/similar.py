@@ -3,31 +3,29 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from infercache.cache.freshness import is_fresh, is_outage
-from infercache.cache.outcome import Answer, from_entry, with_distance
-from infercache.cache.query import Query
-from infercache.coherence.verification import Verifier
+from infercache.cache.fill import Fetch, Filler
+from infercache.cache.freshness import FRESH
+from infercache.cache.lookup import Lookup
+from infercache.cache.path import Verification
+from infercache.cache.plan import Query
 from infercache.config.reuse import Similar, Tolerance
 from infercache.models.state import Model
+from infercache.models.table import ModelTable
 from infercache.protocol.compare import same_answer, same_argmax
 from infercache.protocol.key import derive_key
-from infercache.protocol.request import Request, RequestReader
-from infercache.protocol.response import inspect_reply
-from infercache.reuse.embedding import Embedding, Vector
+from infercache.protocol.outcome import Outcome, Reason, Status
+from infercache.protocol.request import Request, read_request
+from infercache.reuse.embedding import Vector, embed
+from infercache.reuse.neighbours import Neighbours
+from infercache.reuse.steps import Infer
 from infercache.reuse.threshold import Threshold
-from infercache.reuse.witnesses import Witnesses
-from infercache.telemetry.outcomes import Reason, Status
 from infercache_backends.entry import Entry
-from infercache_backends.memory.store import MemoryStore
-from infercache_backends.tiers.stack import LOCAL
+from infercache_backends.store import LocalCache
 from infercache_protos import inference
-
-if TYPE_CHECKING:
-    from infercache_backends.vectors.partitions import Vectors
 
 _EXACTLY = Tolerance(rtol=0, atol=0)
 _EMBED_SECONDS, _SEARCH_SECONDS = 5.0, 1.0
@@ -51,102 +49,96 @@ class Probe:
     """It could have been served, but goes upstream to see whether that would have been right."""
 
 
+@dataclass
 class Similarity:
-    def __init__(
-        self,
-        local: MemoryStore,
-        embedding: Embedding,
-        verifier: Verifier,
-        clock: Callable[[], float],
-    ) -> None:
-        self._local = local
-        self._embedding = embedding
-        self._clock = clock
-        self._reader = RequestReader()
-        self._witnesses = Witnesses(verifier, self._reader)
-        self._vectors: Vectors | None = None
-        self._thresholds: WeakKeyDictionary[Model, dict[tuple[bytes, Similar], Threshold]] = (
-            WeakKeyDictionary()
-        )
+    """Finds neighbours, decides whether to serve them, and learns from the answers that follow."""
 
-    def close(self) -> None:
-        if self._vectors is not None:
-            self._vectors.close()
+    _models: ModelTable
+    _local: LocalCache
+    _neighbours: Neighbours
+    _filler: Filler
+    _verification: Verification
+    _clock: Callable[[], float]
+    _thresholds: WeakKeyDictionary[Model, dict[tuple[bytes, Similar], Threshold]] = field(
+        default_factory=WeakKeyDictionary
+    )
 
-    async def on_miss(self, query: Query, fetch: Callable[[], Awaitable[Answer]]) -> Answer:
-        """An answer that is only similar is given before any fill starts, so none can store it."""
-        probe = await self.probe(query)
-        if probe and probe.serve and probe.neighbour:
-            query.scope.counts.spared += 1
-            query.scope.counts.seconds_saved += probe.neighbour.cost
-            answer = from_entry(
-                probe.neighbour, query.request.id, Status.SIMILAR, LOCAL, self._clock()
-            )
-            return with_distance(answer, probe.distance)
-        answer = await fetch()
-        if probe is None or answer.outcome.status is Status.COALESCED:
-            return answer  # the caller whose request was sent learns from it
-        if not answer.code and answer.outcome.is_exact:
-            body, flaw = inspect_reply(answer.body, query.scope.version)
-            if body is not None and flaw is None:
-                self.learn(probe, body)
-        elif answer.outcome.reason is Reason.ERROR and not is_outage(answer):
-            self._judge(probe, None)
-        return answer
+    async def fill_many(self, infer: Infer, lookup: Lookup, fetch: Fetch) -> Outcome | None:
+        """Only keys that no neighbour stands in for are filled, so no similar answer is stored."""
+        keys = lookup.missing()
+        probed = await asyncio.gather(*(self._probe(lookup, key, infer) for key in keys))
+        lookup.add_from(self._local, self._clock())  # an exact answer may have landed meanwhile
+        probes = {k: p for k, p in zip(keys, probed, strict=True) if p and k not in lookup.found}
+        for key, probe in probes.items():
+            if probe.serve and probe.neighbour:
+                lookup.found[key] = probe.neighbour
+                lookup.distance = max(lookup.distance or 0.0, probe.distance)
+                self._note_served(probe.query, probe.neighbour)
+        outcome = await self._filler.fill_many(lookup, fetch)
+        # Only the caller whose request was sent learns. A refused batch does not say which row.
+        has_failed = outcome and (outcome.status, outcome.reason) == (Status.MISS, Reason.ERROR)
+        for key, probe in probes.items():
+            if body := lookup.computed.get(key):
+                self._learn(probe, body)
+            elif outcome and has_failed and not outcome.is_outage and not lookup.query.batch:
+                self._judge(probe, None)
+        return outcome
 
-    async def probe(self, query: Query) -> Probe | None:
+    async def _probe(self, lookup: Lookup, key: bytes, infer: Infer) -> Probe | None:
         """None if the request has no usable vector."""
-        how, counts = query.model.rule.similar, query.model.counts.similar
+        query = lookup.query.only([key])
+        how, counts, embedded = query.model.policy.similar, query.model.counts.similar, None
         names = [tensor.name for tensor in query.request.envelope.parsed.inputs]
-        if how is None or how.input not in names:
-            counts.unusable += 1
-            return None
-        index = names.index(how.input)
-        embedded = await _in_time(query, _EMBED_SECONDS, self._embedding.of(query, how, index))
-        if embedded is None:
+        if how and how.input in names:
+            embedding = embed(query, how, names.index(how.input), self._models, infer)
+            embedded = await _in_time(query, _EMBED_SECONDS, embedding)
+        if how is None or embedded is None:
             counts.unusable += 1
             return None
         vector, space = embedded
-        others = derive_key(
-            query.scope.keyspace, query.call.head, self._without(query.request, index)
-        )
-        partition = others + space + how.metric.encode()
+        others = _without(query.request, names.index(how.input))
+        partition = derive_key(query.version.keyspace, query.call.keyed, others)
+        partition += space + how.metric.encode()
         probe = Probe(query, how, partition, vector, self._threshold(query, how, space))
-        nearest = await _in_time(query, _SEARCH_SECONDS, self._index().nearest(partition, vector))
-        now, control = self._clock(), query.call.head.control
-        entry = self._local.peek(nearest.key, now) if nearest and nearest.key != query.key else None
+        search = self._neighbours.vectors.nearest(partition, vector)
+        nearest = await _in_time(query, _SEARCH_SECONDS, search)
+        now, control = self._clock(), query.call.control
+        entry = self._local.peek(nearest.key, now) if nearest and nearest.key != key else None
         counts.lookups += 1
-        if nearest and entry and query.is_current and is_fresh(entry, query.model, control, now):
+        if nearest and entry and query.is_current and lookup.judge(entry, now) is FRESH:
             probe.neighbour, probe.distance = entry, nearest.distance
             if not control.exact:
                 probe.serve, probe.audited = probe.threshold.decide(
                     nearest.distance, may_audit=not control.only_if_cached
                 )
         counts.threshold = probe.threshold.distance
-        if probe.serve and entry:
-            self._local.get(entry.key, now)
-            counts.served += 1
-            self._witnesses.note_served(query, entry, now)
         return probe
 
-    def learn(self, probe: Probe, body: bytes) -> None:
+    def _note_served(self, query: Query, neighbour: Entry) -> None:
+        """It is verified with this caller's metadata, which is equal in all that is keyed."""
+        now = self._clock()
+        self._local.get(neighbour.key, now)  # counts as a use
+        query.model.counts.similar.served += 1
+        if message := self._neighbours.requests.get(neighbour.key):
+            asked = replace(query, request=read_request(message), keys=[neighbour.key], batch=None)
+            self._verification.note_hit(asked, neighbour.body, neighbour.created, now)
+
+    def _learn(self, probe: Probe, body: bytes) -> None:
         """The exact answer shows whether the neighbour was right. If stored, it is indexed."""
         self._judge(probe, body)
-        query, now = probe.query, self._clock()
-        entry = self._local.peek(query.key, now)
-        if entry is None or entry.attached:
+        query, now, vectors = probe.query, self._clock(), self._neighbours.vectors
+        entry = self._local.peek(query.keys[0], now)
+        if entry is None or entry.attached or not vectors.has_room(probe.partition):
             return
-        vectors = self._index()
-        if vectors.has_room(probe.partition):
-            kept = self._witnesses.allot(query)
-            attached = vectors.weight(probe.partition, probe.vector) + kept
-            self._local.put(replace(entry, attached=attached), now)
-            if self._local.peek(query.key, now):
-                vectors.add(probe.partition, probe.how.metric, query.key, probe.vector)
-                if kept:
-                    self._witnesses.keep(query)
-            else:
-                self._local.put(entry, now)
+        kept = self._neighbours.allot(query)
+        attached = vectors.weight(probe.partition, probe.vector) + kept
+        self._local.put(replace(entry, attached=attached), now)
+        if self._local.peek(entry.key, now):
+            vectors.add(probe.partition, probe.how.metric, entry.key, probe.vector)
+            if kept:
+                self._neighbours.requests[entry.key] = query.request.message
+        else:
+            self._local.put(entry, now)
 
     def _judge(self, probe: Probe, body: bytes | None) -> None:
         """`body` is None if the upstream refused the request, which no neighbour agrees with."""
@@ -160,38 +152,27 @@ class Similarity:
         counts.audits_differed += probe.audited and not agreed
         counts.threshold = probe.threshold.distance
 
-    def _index(self) -> "Vectors":
-        if self._vectors is None:
-            from infercache_backends.vectors.partitions import Vectors  # usearch is an extra
-
-            self._vectors = Vectors()
-            self._local.on_detach = self._detach
-        return self._vectors
-
-    def _detach(self, key: bytes) -> None:
-        self._index().remove(key)
-        self._witnesses.drop(key)
-
     def _threshold(self, query: Query, how: Similar, space: bytes) -> Threshold:
         """Evidence is of one version, generation and embedding, and is dropped with them."""
         known = self._thresholds.setdefault(query.model, {})
-        digest = query.scope.keyspace.digest
+        digest = query.version.keyspace.digest
         if (digest + space, how) not in known:
-            live = tuple(scope.keyspace.digest for scope in query.model.scopes.values())
+            live = tuple(each.keyspace.digest for each in query.model.policy.versions.values())
             for key in [k for k in known if k[0].startswith(digest) or not k[0].startswith(live)]:
                 del known[key]
             known[digest + space, how] = Threshold(how)
         return known[digest + space, how]
 
-    def _without(self, request: Request, index: int) -> Request:
-        """The request with that input's contents blanked: all that must be equal."""
-        if request.tensors:
-            tensors = [b"" if at == index else raw for at, raw in enumerate(request.tensors)]
-            return Request(b"", request.envelope, b"", tensors, None)
-        blanked = inference.ModelInferRequest()
-        blanked.CopyFrom(request.envelope.parsed)
-        blanked.inputs[index].ClearField("contents")
-        return self._reader.read(blanked.SerializeToString())
+
+def _without(request: Request, index: int) -> Request:
+    """The request with that input's contents blanked: all that must be equal."""
+    if request.tensors:
+        tensors = [b"" if at == index else raw for at, raw in enumerate(request.tensors)]
+        return Request(b"", request.envelope, b"", tensors, None)
+    blanked = inference.ModelInferRequest()
+    blanked.CopyFrom(request.envelope.parsed)
+    blanked.inputs[index].ClearField("contents")
+    return read_request(blanked.SerializeToString())
 
 
 async def _in_time(query: Query, seconds: float, work: Awaitable[_Result]) -> _Result | None:
@@ -208,5 +189,7 @@ def _agree(how: Similar, model: Model, one: bytes, other: bytes) -> bool:
     if how.agree == "argmax":
         return same_argmax(one, other)
     return same_answer(
-        one, other, _EXACTLY if how.agree == "equal" else how.tolerance or model.rule.tolerance
+        one,
+        other,
+        _EXACTLY if how.agree == "equal" else how.tolerance or model.policy.rule.tolerance,
     )

@@ -4,117 +4,90 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from infercache.cache.bypass import forward
-from infercache.cache.outcome import (
-    NOT_CACHED,
-    Answer,
-    Outcome,
-    distance_of,
-    labelled,
-    outcome,
-    settled,
-    with_distance,
-)
-from infercache.cache.path import Pending
-from infercache.cache.query import Query
+from infercache.cache.path import forward
+from infercache.cache.plan import Plan, Query, Role
 from infercache.models.state import Model
-from infercache.models.table import Models
+from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
-from infercache.protocol.request import Request, RequestReader
+from infercache.protocol.outcome import Outcome, Pending, Reason, Status, settled
+from infercache.protocol.request import Request, read_request
 from infercache.protocol.response import inspect_reply, with_id
-from infercache.protocol.status import Reply
 from infercache.reuse.graph import Graph, NotReproducibleError, Step
-from infercache.telemetry.outcomes import Reason, Status
 
-AnswerStep = Callable[[Call, Request, Model], Answer | Pending]
+Infer = Callable[[Call, Request, Model, Role], Outcome | Pending]
+"""Plans and answers a request that the gateway makes on a caller's behalf."""
 
 
-class Steps:
-    def __init__(self, models: Models, answer_step: AnswerStep) -> None:
-        self._models = models
-        self._answer_step = answer_step
-        self._reader = RequestReader()
+async def answer_by_steps(plan: Plan, models: ModelTable, infer: Infer) -> Outcome:
+    try:
+        return await run_graph(plan, models, infer)
+    except NotReproducibleError as error:
+        # After a failed step too: the error that a caller should see is in Triton's words.
+        return await forward(plan, Status.MISS, error.reason)
 
-    def has_step_by_rows(self, ensemble: Model) -> bool:
-        """What is put together from rows must not be stored as the ensemble's exact answer."""
-        known, names = self._models.known, ensemble.facts.steps if ensemble.facts else ()
-        return any(name in known and known[name].by_rows for name in names)
 
-    async def fill(self, query: Query) -> Answer:
-        """For the ensemble's own cache. Like any fill, it is under no caller's deadline."""
-        headers = tuple(header for header in query.call.headers if header[0] != b"grpc-timeout")
-        return await self.run(replace(query.call, headers=headers), query.request, query.model)
+async def fetch_by_steps(models: ModelTable, infer: Infer, query: Query) -> tuple[None, Outcome]:
+    """For the ensemble's own cache. Like any fill, it is under no caller's deadline."""
+    unhurried = replace(query, call=replace(query.call, deadline=None))
+    return None, await answer_by_steps(unhurried, models, infer)
 
-    async def run(self, call: Call, request: Request, model: Model) -> Answer:
-        try:
-            version = model.resolve(request.envelope.version)
-            if not (model.facts and model.facts.config and version):
-                raise NotReproducibleError
-            graph = Graph(model.facts.config, request)
-            answers = await self._run_all(call, graph, model)
-            what = _combined([answer.outcome for answer in answers])
-            whole = labelled(Reply(with_id(graph.reply(version), request.id)), what)
-            if what.status is Status.SIMILAR:
-                return with_distance(whole, max(map(distance_of, answers)))
-            return whole
-        except NotReproducibleError as error:
-            if call.head.control.only_if_cached:
-                return labelled(NOT_CACHED, outcome(Status.MISS, Reason.ONLY_IF_CACHED))
-            # After a failed step too: the error that a caller should see is in Triton's words.
-            return labelled(await forward(call, request, model), outcome(Status.MISS, error.reason))
 
-    async def _run_all(self, call: Call, graph: Graph, ensemble: Model) -> list[Answer]:
-        """Each step starts as soon as its inputs exist."""
-        waiting, answers = graph.steps, []
-        running: set[asyncio.Task[Answer]] = set()
-        try:
-            while waiting or running:
-                ready = [step for step in waiting if graph.is_ready(step)]
-                waiting = [step for step in waiting if not graph.is_ready(step)]
-                running |= {
-                    asyncio.create_task(self._run_one(call, graph, ensemble, s)) for s in ready
-                }
-                if not running:
-                    raise NotReproducibleError
-                done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-                for task in done:
-                    running.remove(task)
-                    answers.append(task.result())
-        except NotReproducibleError:
-            # Triton can crash when calls in flight are dropped, and it too waits for them.
-            await asyncio.gather(*running, return_exceptions=True)
-            raise
-        finally:
-            for task in running:
-                task.cancel()
-            await asyncio.gather(*running, return_exceptions=True)
-        return answers
+async def run_graph(plan: Plan, models: ModelTable, infer: Infer) -> Outcome:
+    """Each step starts as soon as its inputs exist. Raises NotReproducibleError."""
+    policy, request = plan.model.policy, plan.request
+    version = policy.resolve(request.envelope.version)
+    if not (policy.facts and policy.facts.config and version):
+        raise NotReproducibleError
+    graph = Graph(policy.facts.config, request)
 
-    async def _run_one(self, call: Call, graph: Graph, ensemble: Model, step: Step) -> Answer:
-        model = self._models.known.get(step.model_name)
+    async def run(step: Step) -> Outcome:
+        model = models.known.get(step.model_name)
+        config = model and model.policy.facts and model.policy.facts.config
         # A rule may send this name to another upstream, where it is not the ensemble's step.
-        if not (model and model.catalog is ensemble.catalog and model.facts and model.facts.config):
+        if not (model and config and model.catalog is plan.model.catalog):
             raise NotReproducibleError
-        config = model.facts.config
-        request = self._reader.read(graph.request_for(step, config))
-        answer = self._answer_step(call, request, model)
-        answer = await settled(answer)
-        if answer.code or inspect_reply(answer.body, None)[1]:
+        asked = read_request(graph.request_for(step, config))
+        outcome = await settled(infer(plan.call, asked, model, Role.STEP))
+        if outcome.code or inspect_reply(outcome.body, None)[1]:
             raise NotReproducibleError(Reason.STEP_FAILED)
-        graph.take(step, config, answer.body)
-        return answer
+        graph.take(step, config, outcome.body)
+        return outcome
+
+    waiting, outcomes = graph.steps, []
+    running: set[asyncio.Task[Outcome]] = set()
+    try:
+        while waiting or running:
+            running |= {asyncio.create_task(run(s)) for s in waiting if graph.is_ready(s)}
+            waiting = [step for step in waiting if not graph.is_ready(step)]
+            if not running:
+                raise NotReproducibleError
+            done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                running.remove(task)
+                outcomes.append(task.result())
+    except NotReproducibleError:
+        # Triton can crash when calls in flight are dropped, and it too waits for them.
+        await asyncio.gather(*running, return_exceptions=True)
+        raise
+    finally:
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+    return combined(with_id(graph.reply(version), request.id), outcomes)
 
 
-def _combined(outcomes: Sequence[Outcome]) -> Outcome:
-    """The loosest that any step was answered."""
-    statuses = {each.status for each in outcomes}
-    via = tuple(sorted({"steps", *(name for each in outcomes for name in each.via)}))
-    for loose in (Status.SIMILAR, Status.STALE):
-        if loose in statuses:
-            return outcome(loose, None, "", None, via)
+def combined(body: bytes, steps: Sequence[Outcome]) -> Outcome:
+    """An ensemble's answer, labelled as loosely as any of its steps was."""
+    statuses = {step.status for step in steps}
+    via = tuple(sorted({"steps", *(name for step in steps for name in step.via)}))
+    if Status.SIMILAR in statuses:
+        distance = max(step.distance or 0.0 for step in steps)
+        return Outcome(body, status=Status.SIMILAR, via=via, distance=distance)
+    if Status.STALE in statuses:
+        return Outcome(body, status=Status.STALE, via=via)
     if statuses == {Status.HIT}:
-        oldest = max(outcomes, key=lambda each: each.age or 0)
-        return outcome(Status.HIT, None, oldest.tier, oldest.age, via)
+        oldest = max(steps, key=lambda step: step.age or 0)
+        return Outcome(body, status=Status.HIT, tier=oldest.tier, age=oldest.age, via=via)
     some_hit = statuses & {Status.HIT, Status.PARTIAL}
-    age = max((each.age for each in outcomes if each.age is not None), default=None)
-    return outcome(Status.PARTIAL if some_hit else Status.MISS, None, "", age, via)
+    age = max((step.age for step in steps if step.age is not None), default=None)
+    return Outcome(body, status=Status.PARTIAL if some_hit else Status.MISS, age=age, via=via)

@@ -54,7 +54,7 @@ class AdminRoutes:
         self.routes.unary[f"/{ADMIN_SERVICE}/{name}"] = handle
 
     def _authenticate(self, call: Call) -> None:
-        scheme, _, given = dict(call.headers).get(b"authorization", b"").partition(b" ")
+        scheme, _, given = dict(call.metadata).get(b"authorization", b"").partition(b" ")
         if self._token and not (
             scheme.lower() == b"bearer" and hmac.compare_digest(given, self._token.encode())
         ):

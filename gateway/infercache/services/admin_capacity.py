@@ -1,40 +1,27 @@
 """The admin RPCs that decide what the cache holds: Pin, Unpin, ListPins, Warm and Resize."""
 
-import time
-from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-from infercache.cache.outcome import Answer, settled
-from infercache.capacity.pin_store import SavedPins
+from infercache.capacity.pin_store import PinStore
 from infercache.capacity.pinned_request import Pin
-from infercache.capacity.pinning import Held
+from infercache.capacity.pinning import PinState
 from infercache.capacity.sizing import Sizing
 from infercache.protocol.call import Call
-from infercache.protocol.head import HeadReader
+from infercache.protocol.outcome import Outcome, Status, settled
 from infercache.protocol.status import Code, Metadata, RpcError, failure
 from infercache.services.admin_calls import AdminRoutes, headers_of
 from infercache.services.inference import Inference
-from infercache.telemetry.outcomes import Status
-from infercache_backends.memory.store import MemoryStore
+from infercache_backends.store import LocalCapacity
 from infercache_protos import admin
 
 
+@dataclass
 class AdminCapacity:
-    def __init__(
-        self,
-        saved: SavedPins,
-        sizing: Sizing,
-        committed: Callable[[], int],
-        local: MemoryStore,
-        inference: Inference,
-        heads: HeadReader,
-    ) -> None:
-        self._saved = saved
-        self._sizing = sizing
-        self._committed = committed
-        self._local = local
-        self._inference = inference
-        self._heads = heads
+    _saved: PinStore
+    _sizing: Sizing
+    _local: LocalCapacity
+    _inference: Inference
 
     def add_to(self, routes: AdminRoutes) -> None:
         routes.add("Pin", admin.PinRequest, self._pin)
@@ -44,8 +31,8 @@ class AdminCapacity:
         routes.add("Resize", admin.ResizeRequest, self._resize)
 
     async def _pin(self, request: admin.PinRequest) -> admin.PinResponse:
-        held, keeping = await self._saved.pin(_pin_of(request))
-        return admin.PinResponse(pin=_describe(held), keeping=keeping)
+        state, keeping = await self._saved.pin(_pin_of(request))
+        return admin.PinResponse(pin=_describe(state), keeping=keeping)
 
     async def _unpin(self, request: admin.UnpinRequest) -> admin.UnpinResponse:
         pin_id = request.id or _pin_of(request.pin).id
@@ -53,28 +40,29 @@ class AdminCapacity:
 
     async def _list_pins(self, _request: admin.ListPinsRequest) -> admin.ListPinsResponse:
         pins = self._saved.pins
-        listed = map(_describe, pins.held.values())
+        listed = map(_describe, pins.by_id.values())
         return admin.ListPinsResponse(pins=listed, bytes=pins.used, budget=pins.budget)
 
     async def _warm(self, request: admin.WarmRequest) -> admin.WarmResponse:
         headers, message = headers_of(request.call), request.call.request.SerializeToString()
-        answer = await self._infer(headers, message)
-        if answer.outcome.status is Status.SIMILAR:  # which stores nothing
-            answer = await self._infer((*headers, (b"cache-control", b"no-cache")), message)
+        outcome = await self._infer(headers, message)
+        if outcome.status is Status.SIMILAR:  # which stores nothing
+            outcome = await self._infer((*headers, (b"cache-control", b"no-cache")), message)
         return admin.WarmResponse(
-            status=answer.outcome.status,
-            reason=answer.outcome.reason or "",
-            error=f"{answer.code.name}: {answer.message}" if answer.code else "",
+            status=outcome.status,
+            reason=outcome.reason or "",
+            error=f"{outcome.code.name}: {outcome.message}" if outcome.code else "",
         )
 
-    async def _infer(self, headers: Metadata, message: bytes) -> Answer:
-        call = Call(self._heads.read(headers)[0], headers, time.monotonic(), "")
-        return await settled(self._inference.model_infer(call, message))
+    async def _infer(self, headers: Metadata, message: bytes) -> Outcome:
+        return await settled(self._inference.model_infer(Call.on_behalf(headers), message))
 
     async def _resize(self, request: admin.ResizeRequest) -> admin.ResizeResponse:
         before = self._local.capacity
         try:
-            self._sizing.resize(None if request.auto else request.bytes, self._committed())
+            self._sizing.resize(
+                None if request.auto else request.bytes, self._saved.pins.committed()
+            )
         except ValueError as error:
             raise RpcError(failure(Code.FAILED_PRECONDITION, str(error))) from None
         return admin.ResizeResponse(
@@ -87,11 +75,11 @@ def _pin_of(request: admin.PinRequest) -> Pin:
     return Pin.of(request.call.request, headers_of(request.call), files)
 
 
-def _describe(held: Held) -> admin.PinInfo:
+def _describe(state: PinState) -> admin.PinInfo:
     return admin.PinInfo(
-        id=held.pin.id,
-        model=held.request.envelope.model_name,
-        bytes=held.size,
-        kept_in="config" if held.from_config else held.saved_in or "memory",
-        problem=held.problem,
+        id=state.pin.id,
+        model=state.request.envelope.model_name,
+        bytes=state.size,
+        kept_in="config" if state.from_config else state.saved_in or "memory",
+        problem=state.problem,
     )

@@ -1,7 +1,7 @@
 """The admin RPCs for prompt prefixes. A prefix is shown by its id and length, never its text."""
 
 from infercache.config.prefixes import Prompt
-from infercache.models.table import Models
+from infercache.models.table import ModelTable
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.protocol.tensors import datatype_of
 from infercache.services.admin_calls import AdminRoutes, no_such_model
@@ -12,7 +12,7 @@ from infercache_protos import admin
 
 
 class AdminPrefixes:
-    def __init__(self, models: Models) -> None:
+    def __init__(self, models: ModelTable) -> None:
         self._models = models
 
     def add_to(self, routes: AdminRoutes) -> None:
@@ -51,7 +51,7 @@ class AdminPrefixes:
 
     async def _keep_warm(self, name: str) -> KeepWarm:
         model = await self._models.look_up(name)
-        if model.facts is None:
+        if model.policy.facts is None:
             raise no_such_model(name, self._models.known)
         if model.keep_warm is None:
             problem = f"the rule for {name!r} has no `prefixes`; add it, naming the prompt's input"

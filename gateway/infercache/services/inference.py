@@ -1,81 +1,98 @@
-"""ModelInfer: finds the model, asks the cache, and counts the call exactly once."""
+"""ModelInfer: finds the model, plans the call, has it answered, and counts the outcome."""
 
+from functools import partial
 from time import monotonic
 
-from infercache.cache.outcome import Answer, settled
-from infercache.cache.path import Cache, Pending
+from infercache.cache.count import count
+from infercache.cache.fill import Fetch, Filler, ask_upstream
+from infercache.cache.path import Cache, FillMany, forward
+from infercache.cache.plan import CLIENT, Mode, Plan, Query, Role, plan
 from infercache.models.state import Model
-from infercache.models.table import Models
+from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
-from infercache.protocol.request import Request, RequestReader
+from infercache.protocol.outcome import Outcome, Pending, Reason, Status, settled
+from infercache.protocol.request import Request, read_request
 from infercache.protocol.response import with_parameters
-from infercache.reuse.pipeline import Reuse
-from infercache.services.routes import Routes
-from infercache.telemetry.counters import OTHER_MODELS, Counters
-from infercache.telemetry.outcomes import Reason, Status, label_of
-from infercache.transport.methods import MODEL_INFER
+from infercache.reuse.similar import Similarity
+from infercache.reuse.steps import answer_by_steps, fetch_by_steps
+from infercache.transport.labels import labels_of
+from infercache_backends.store import LocalCache
 
-_ABANDONED_MISS = label_of(Status.MISS, Reason.ABANDONED)
-_ABANDONED_BYPASS = label_of(Status.BYPASS, Reason.ABANDONED)
-_TIME_EVERY = 31
-"""Timing every hit would slow it. A prime, so as not to fall in step with a client's batches."""
+_WHOLE_BY_STEPS = Mode.WHOLE_BY_STEPS  # an enum's attributes are slow to look up
 
 
 class Inference:
-    def __init__(self, models: Models, cache: Cache, reuse: Reuse, counters: Counters) -> None:
+    """Where every front end's inferences come in, and those made for steps and embeddings."""
+
+    def __init__(
+        self,
+        models: ModelTable,
+        local: LocalCache,
+        cache: Cache,
+        filler: Filler,
+        similarity: Similarity,
+    ) -> None:
         self._models = models
+        self._pinned = local.pinned
         self._cache = cache
-        self._reuse = reuse
-        self._counters = counters
-        self._reader = RequestReader()
+        self._fill_many: FillMany = filler.fill_many
+        self._fill_similar: FillMany = partial(similarity.fill_many, self.answer)
+        self._fetch_by_steps: Fetch = partial(fetch_by_steps, models, self.answer)
 
-    def add_to(self, routes: Routes) -> None:
-        routes.unary[MODEL_INFER] = self.model_infer
+    def model_infer(self, call: Call, message: bytes) -> Outcome | Pending:
+        request = read_request(message)
+        if (model := self._models.known.get(request.envelope.model_name)) is None:
+            return self._once_found(call, request)
+        return self.answer(call, request, model, CLIENT)
 
-    def model_infer(
-        self, call: Call, message: bytes, model: Model | None = None
-    ) -> Answer | Pending:
-        request = self._reader.read(message)
-        model = model or self._models.known.get(request.envelope.model_name)
-        if model is None:
-            return self._after_lookup(call, request)
-        if model.has_extras:
-            answer = self._reuse.answer(call, request, model)
-            if model.rule.status_in_parameters:
-                answer = _with_status_in_parameters(answer)
-        else:
-            answer = self._cache.answer(call, request, model)
-        if not isinstance(answer, Answer):
-            return self._counted(answer, call, request, model)
-        calls, label = model.counts.calls, answer.outcome.label
-        calls[label] = counted = calls[label] + 1
-        if counted % _TIME_EVERY == 1:
-            model.counts.durations[label].sample(monotonic() - call.started, counted)
-        return answer
+    def answer(self, call: Call, request: Request, model: Model, role: Role) -> Outcome | Pending:
+        started = monotonic()
+        planned = plan(call, request, model, self._pinned, role)
+        outcome = self.carry_out(planned)
+        if isinstance(outcome, Outcome):
+            return _finished(planned, outcome, role, monotonic() - started, False)
+        return _awaited(planned, outcome, role, monotonic() - started)
 
-    async def _counted(
-        self, pending: Pending, call: Call, request: Request, model: Model
-    ) -> Answer:
-        label = _ABANDONED_BYPASS if model.bypass or request.bypass else _ABANDONED_MISS
-        try:
-            answer = await pending
-            label = answer.outcome.label
-            return answer
-        finally:
-            model.counts.count(label, monotonic() - call.started)
+    def carry_out(self, planned: Plan) -> Outcome | Pending:
+        if isinstance(planned, Query):
+            fetch = self._fetch_by_steps if planned.mode is _WHOLE_BY_STEPS else ask_upstream
+            fill = self._fill_similar if planned.model.policy.similar else self._fill_many
+            return self._cache.answer(planned, fetch, fill)
+        if planned.mode is Mode.STEPS:
+            return answer_by_steps(planned, self._models, self.answer)
+        return forward(planned, Status.BYPASS, planned.reason)
 
-    async def _after_lookup(self, call: Call, request: Request) -> Answer:
+    async def _once_found(self, call: Call, request: Request) -> Outcome:
         try:
             model = await self._models.look_up(request.envelope.model_name)
         except BaseException:
-            self._counters.model(OTHER_MODELS).count(_ABANDONED_BYPASS, monotonic() - call.started)
+            unknown = self._models.stand_in(request.envelope.model_name)
+            _abandon(plan(call, request, unknown, ()), CLIENT)
             raise
-        answer = self.model_infer(call, request.message, model)
-        return await settled(answer)
+        return await settled(self.answer(call, request, model, CLIENT))
 
 
-async def _with_status_in_parameters(pending: Answer | Pending) -> Answer:
-    """For clients that hide trailers."""
-    answer = await settled(pending)
-    answer.body = with_parameters(answer.body, answer.outcome.trailers)
-    return answer
+async def _awaited(planned: Plan, pending: Pending, role: Role, seconds: float) -> Outcome:
+    try:
+        outcome = await pending
+    except BaseException:
+        _abandon(planned, role)
+        raise
+    return _finished(planned, outcome, role, seconds, True)
+
+
+def _finished(planned: Plan, outcome: Outcome, role: Role, seconds: float, waited: bool) -> Outcome:
+    """`seconds` is what planning and the look in memory took."""
+    outcome.lookup_seconds += seconds
+    if planned.via or planned.reason:
+        outcome.via = tuple(sorted({*outcome.via, *planned.via}))
+        outcome.reason = outcome.reason or planned.reason
+    count(planned, outcome, role, waited)
+    if role is CLIENT and planned.model.policy.status_in_parameters:
+        outcome.body = with_parameters(outcome.body, labels_of(outcome))
+    return outcome
+
+
+def _abandon(planned: Plan, role: Role) -> None:
+    status = Status.BYPASS if planned.mode in (Mode.BYPASS, Mode.SHADOW) else Status.MISS
+    count(planned, Outcome(status=status, reason=Reason.ABANDONED), role, True)

@@ -1,177 +1,165 @@
-"""The cache's metrics: Triton's, under their own names, and ours."""
+"""Every metric: its name, its meaning, and what it reads when it is scraped.
 
-from collections import defaultdict
+No label holds a prompt, a tensor or anything made from one.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
+from functools import partial
+from operator import attrgetter
+from typing import Any
 
-from infercache.telemetry.counters import (
-    Counters,
-    LookupCounts,
-    ModelCounts,
-    ShadowCounts,
-    SimilarCounts,
-)
+from infercache.capacity.pinning import Pins
+from infercache.models.table import ModelTable
+from infercache.telemetry.counters import Counters, LookupCounts, ModelCounts
 from infercache.telemetry.durations import Durations
 from infercache.telemetry.metrics import Metrics, Reading
-from infercache.telemetry.outcomes import split_label
-from infercache.upstream.catalog import Catalog
-from infercache_backends.memory.store import MemoryStore
+from infercache.upstream.prefixes.steering import Steering
+from infercache_backends.store import LocalCapacity
+from infercache_backends.tiers.stack import Tiers
 
 
-def publish_triton_metrics(metrics: Metrics, counters: Counters, local: MemoryStore) -> None:
+def publish_triton_metrics(metrics: Metrics, counters: Counters, local: LocalCapacity) -> None:
     """Gauges, because a counter's name would gain `_total`. Durations are in microseconds."""
 
-    def total(part: Callable[[LookupCounts], int]) -> Reading:
-        return lambda: sum(part(counts) for _, _, counts in counters.lookups())
-
-    def per_model(part: Callable[[LookupCounts], int]) -> Reading:
-        return lambda: [
-            (part(counts), {"model": model, "version": version})
-            for model, version, counts in counters.lookups()
-        ]
-
-    readings: dict[str, tuple[str, Reading]] = {
-        "util": ("Share of the local cache in use", lambda: local.used / local.capacity),
-        "num_entries": ("Entries in the local cache", lambda: len(local)),
-        "num_evictions": ("Entries evicted from the local cache", lambda: local.evictions),
-        "num_lookups": ("Lookups", total(lambda c: c.hits + c.misses)),
-        "num_hits": ("Lookups that hit", total(lambda c: c.hits)),
-        "num_misses": ("Lookups that missed", total(lambda c: c.misses)),
-        "lookup_duration": ("Time in lookups", total(lambda c: (c.hit_ns + c.miss_ns) // 1000)),
-        "insertion_duration": ("Time in insertions", total(lambda c: c.insert_ns // 1000)),
-        "num_hits_per_model": ("Lookups that hit", per_model(lambda c: c.hits)),
-        "num_misses_per_model": ("Lookups that missed", per_model(lambda c: c.misses)),
-        "hit_duration_per_model": ("Time in hits", per_model(lambda c: c.hit_ns // 1000)),
-        "miss_duration_per_model": (
-            "Time in missed lookups and insertions",
-            per_model(lambda c: (c.miss_ns + c.insert_ns) // 1000),
-        ),
-    }
-    for name, (description, read) in readings.items():
+    def gauge(name: str, description: str, read: Reading) -> None:
         metrics.gauge(f"nv_cache_{name}", description, read)
 
+    def total(name: str, description: str, part: Callable[[LookupCounts], float]) -> None:
+        gauge(name, description, lambda: int(sum(part(c) for *_, c in counters.lookups())))
 
-def publish_upstream_metrics(metrics: Metrics, catalogs: Mapping[str, Catalog]) -> None:
-    metrics.gauge(
-        "infercache_upstream_replicas",
-        "Replicas of each upstream",
-        lambda: [
-            (
-                sum(replica.reachable == reachable for replica in catalog.replicas.all),
-                {"upstream": name, "state": state},
-            )
-            for name, catalog in catalogs.items()
-            for state, reachable in (("reachable", True), ("unreachable", False))
-        ],
-    )
+    def per_model(name: str, description: str, part: Callable[[LookupCounts], float]) -> None:
+        def read() -> list[tuple[float, dict[str, str]]]:
+            return [(int(part(c)), {"model": m, "version": v}) for m, v, c in counters.lookups()]
+
+        gauge(f"{name}_per_model", description, read)
+
+    gauge("util", "Share of the local cache in use", lambda: local.used / local.capacity)
+    gauge("num_entries", "Entries in the local cache", lambda: local.occupancy.entries)
+    gauge("num_evictions", "Entries evicted from it", lambda: local.occupancy.evictions)
+    total("num_lookups", "Lookups", lambda c: c.hits + c.misses)
+    total("lookup_duration", "Time in lookups", lambda c: (c.hit_seconds + c.miss_seconds) * 1e6)
+    total("insertion_duration", "Time in insertions", lambda c: c.insert_seconds * 1e6)
+    for publish in (total, per_model):
+        publish("num_hits", "Lookups that hit", lambda c: c.hits)
+        publish("num_misses", "Lookups that missed", lambda c: c.misses)
+    per_model("hit_duration", "Time in hits", lambda c: c.hit_seconds * 1e6)
+    missed = "Time in missed lookups and insertions"
+    per_model("miss_duration", missed, lambda c: (c.miss_seconds + c.insert_seconds) * 1e6)
 
 
-def _publish_similar_metrics(metrics: Metrics, counters: Counters) -> None:
-    def each(part: Callable[[SimilarCounts], float]) -> Reading:
-        return lambda: [
-            (part(counts.similar), {"model": model})
+def publish_call_metrics(metrics: Metrics, counters: Counters) -> None:
+    def requests() -> list[tuple[float, dict[str, str]]]:
+        return [
+            (count, {"model": model, "status": str(status), "reason": str(reason)})
             for model, counts in counters.models.items()
-            if counts.similar.lookups or counts.similar.unusable
+            for (status, reason), count in counts.calls.items()
         ]
 
-    readings: dict[str, tuple[str, Reading]] = {
-        "lookups": ("Exact misses whose neighbour was looked for", each(lambda c: c.lookups)),
-        "hits": ("Those of them that a neighbour answered", each(lambda c: c.served)),
-        "unusable": ("Exact misses that had no usable vector", each(lambda c: c.unusable)),
-        "audits": ("Would-be similar hits that went upstream", each(lambda c: c.audits)),
-        "audits_differed": ("Audits whose neighbour was wrong", each(lambda c: c.audits_differed)),
-    }
-    for name, (description, read) in readings.items():
-        metrics.counter(f"infercache_similar_{name}", description, read)
-    metrics.gauge(
-        "infercache_similar_threshold",
-        "The farthest distance at which a neighbour is served",
-        each(lambda c: c.threshold),
-    )
+    def durations() -> dict[tuple[str, ...], list[Durations]]:
+        grouped: dict[tuple[str, ...], list[Durations]] = defaultdict(list)
+        for model, counts in counters.models.items():
+            for label, counted in counts.calls.items():
+                counts.durations[label].catch_up(counted)
+                grouped[model, str(label[0])].append(counts.durations[label])
+        return grouped
 
+    def each(field: str, is_used: Callable[[ModelCounts], object]) -> Reading:
+        """Only for the models that have used the feature."""
+        read, models = attrgetter(field), counters.models.items()
+        return lambda: [(read(counts), {"model": m}) for m, counts in models if is_used(counts)]
 
-def _durations_by_status(counters: Counters) -> dict[tuple[str, ...], list[Durations]]:
-    grouped: dict[tuple[str, ...], list[Durations]] = defaultdict(list)
-    for model, counts in counters.models.items():
-        for label, counted in counts.calls.items():
-            counts.durations[label].catch_up(counted)
-            grouped[model, split_label(label)[0]].append(counts.durations[label])
-    return grouped
+    def by(label: str, field: str) -> Reading:
+        return _by_model_and(label, lambda: counters.models, attrgetter(field))
 
-
-def publish_cache_metrics(metrics: Metrics, counters: Counters, local: MemoryStore) -> None:
-    metrics.counter(
-        "infercache_requests",
-        "ModelInfer calls, by what became of them",
-        lambda: [
-            (count, {"model": model, "status": status, "reason": reason})
-            for model, counts in counters.models.items()
-            for label, count in counts.calls.items()
-            for status, reason in [split_label(label)]
-        ],
-    )
-    metrics.histogram(
-        "infercache_request_duration_seconds",
-        "From a ModelInfer call's headers to its answer",
-        ("model", "status"),
-        lambda: _durations_by_status(counters),
-    )
-    metrics.counter(
-        "infercache_saved_seconds",
-        "Upstream time that hits spared",
-        lambda: [
-            (float(counts.seconds_saved), {"model": model})
-            for model, counts in counters.models.items()
-            if counts.versions
-        ],
-    )
-
-    def by(label: str, part: Callable[[ModelCounts], Mapping[str, int]]) -> Reading:
-        return lambda: [
-            (count, {"model": model, label: str(value)})
-            for model, counts in counters.models.items()
-            for value, count in part(counts).items()
-        ]
-
-    def by_row(part: Callable[[ModelCounts], int]) -> Reading:
-        return lambda: [
-            (part(counts), {"model": model})
-            for model, counts in counters.models.items()
-            if counts.rows
-        ]
-
-    def shadowed(part: Callable[[ShadowCounts], float]) -> Reading:
-        return lambda: [
-            (part(counts.shadow), {"model": model})
-            for model, counts in counters.models.items()
-            if counts.shadow.lookups
-        ]
-
-    readings: dict[str, tuple[str, Reading]] = {
-        "rotations": (
-            "Times that a model's answers were retired",
-            by("cause", lambda c: c.rotations),
-        ),
-        "verifications": ("Hits that were verified", by("verdict", lambda c: c.verifications)),
-        "rows": ("Rows in batches that were answered by row", by_row(lambda c: c.rows)),
-        "rows_hit": ("Those of them that came from the cache", by_row(lambda c: c.rows_hit)),
-        "shadow_lookups": ("Shadowed calls", shadowed(lambda c: c.lookups)),
-        "shadow_hits": ("Shadowed calls that would have hit", shadowed(lambda c: c.hits)),
-        "shadow_differed": ("Would-be hits that were wrong", shadowed(lambda c: c.differed)),
-        "shadow_saved_seconds": (
-            "Upstream time of would-be hits",
-            shadowed(lambda c: c.seconds_saved),
-        ),
-    }
-    for name, (description, read) in readings.items():
+    cached = partial(each, is_used=lambda c: c.versions)
+    by_rows = partial(each, is_used=lambda c: c.rows)
+    shadowed = partial(each, is_used=lambda c: c.shadow.lookups)
+    similar = partial(each, is_used=lambda c: c.similar.lookups or c.similar.unusable)
+    for name, description, read in (
+        ("requests", "ModelInfer calls, by what became of them", requests),
+        ("saved_seconds", "Upstream time that hits saved", cached("seconds_saved")),
+        ("rotations", "Times that a model's answers were retired", by("cause", "rotations")),
+        ("verifications", "Hits that were verified", by("verdict", "verifications")),
+        ("rows", "Rows in batches that were answered by row", by_rows("rows")),
+        ("rows_hit", "Those of them that came from the cache", by_rows("rows_hit")),
+        ("shadow_lookups", "Shadowed calls", shadowed("shadow.lookups")),
+        ("shadow_hits", "Shadowed calls that would have hit", shadowed("shadow.hits")),
+        ("shadow_differed", "Would-be hits that were wrong", shadowed("shadow.differed")),
+        ("shadow_saved_seconds", "Their upstream time", shadowed("shadow.seconds_saved")),
+        ("similar_lookups", "Exact misses that sought a neighbour", similar("similar.lookups")),
+        ("similar_hits", "Those of them that a neighbour answered", similar("similar.served")),
+        ("similar_unusable", "Exact misses with no usable vector", similar("similar.unusable")),
+        ("similar_audits", "Would-be similar hits that went upstream", similar("similar.audits")),
+        ("similar_audits_differed", "Those that were wrong", similar("similar.audits_differed")),
+    ):
         metrics.counter(f"infercache_{name}", description, read)
-    _publish_similar_metrics(metrics, counters)
-    metrics.gauge(
-        "infercache_model_entries",
-        "Entries that each model has in the local cache",
-        lambda: [(usage.entries, {"model": model}) for model, usage in local.usage().items()],
-    )
-    metrics.gauge(
-        "infercache_model_bytes",
-        "Bytes that each model has in the local cache",
-        lambda: [(usage.bytes, {"model": model}) for model, usage in local.usage().items()],
-    )
+    farthest = "The farthest distance at which a neighbour is served"
+    metrics.gauge("infercache_similar_threshold", farthest, similar("similar.threshold"))
+    took = "From a ModelInfer call's headers to its answer"
+    metrics.histogram("infercache_request_duration_seconds", took, ("model", "status"), durations)
+
+
+def publish_upstream_metrics(metrics: Metrics, models: ModelTable) -> None:
+    def replicas() -> list[tuple[float, dict[str, str]]]:
+        return [
+            (sum(r.reachable == up for r in c.replicas.all), {"upstream": name, "state": state})
+            for name, c in models.catalogs.items()
+            for state, up in (("reachable", True), ("unreachable", False))
+        ]
+
+    def steered() -> dict[str, Steering]:
+        return {name: m.keep_warm.steering for name, m in models.known.items() if m.keep_warm}
+
+    requests = _by_model_and("match", steered, attrgetter("requests"))
+    refreshes = _by_model_and("result", steered, attrgetter("refreshes"))
+    kept = _by_model_and("source", steered, lambda s: Counter(each.source for each in s.kept.all))
+    metrics.gauge("infercache_upstream_replicas", "Replicas of each upstream", replicas)
+    metrics.gauge("infercache_prefixes_kept", "Prefixes that are kept warm", kept)
+    metrics.counter("infercache_prefix_requests", "Prompts sent, by their prefix", requests)
+    metrics.counter("infercache_prefix_refreshes", "Requests that kept a prefix warm", refreshes)
+
+
+def publish_tier_metrics(metrics: Metrics, tiers: Tiers, local: LocalCapacity, pins: Pins) -> None:
+    def each(label: str, source: Callable[[], Mapping[str, object]], field: str) -> Reading:
+        return lambda: [(attrgetter(field)(it), {label: name}) for name, it in source().items()]
+
+    def breakers(field: str) -> Reading:
+        return lambda: [
+            (int(getattr(breaker, field)), {"tier": tier.name, "operation": operation})
+            for tier in tiers.slow
+            for operation, breaker in (("read", tier.reads), ("write", tier.writes))
+        ]
+
+    by_model, by_tier = partial(each, "model", local.usage), partial(each, "tier", tiers.occupancy)
+    slow = partial(each, "tier", lambda: {tier.name: tier for tier in tiers.slow})
+    for name, description, read in (
+        ("model_entries", "Entries that each model has in the local cache", by_model("entries")),
+        ("model_bytes", "Bytes that each model has in the local cache", by_model("bytes")),
+        ("tier_bytes", "Bytes in use", by_tier("bytes")),
+        ("tier_capacity_bytes", "The budget, or 0 if unknown", by_tier("capacity")),
+        ("tier_queued_bytes", "Bytes waiting to be written", slow("queued_bytes")),
+        ("tier_breaker_open", "1 while it is passed over", breakers("is_open")),
+        ("pins", "Pinned requests", lambda: len(pins.by_id)),
+        ("pins_failing", "Pins whose answer is not held", lambda: pins.failing),
+        ("pin_bytes", "Bytes that pins hold", lambda: pins.used),
+    ):
+        metrics.gauge(f"infercache_{name}", description, read)
+    for name, description, read in (
+        ("lookups", "Lookups", slow("lookups")),
+        ("hits", "Lookups that found an entry", slow("hits")),
+        ("errors", "Batches that failed", breakers("failures")),
+        ("dropped_writes", "Entries not written", slow("dropped_writes")),
+        ("damaged", "Entries that failed their checks", slow("store.damaged")),
+    ):
+        metrics.counter(f"infercache_tier_{name}", description, read)
+
+
+def _by_model_and(
+    label: str, source: Callable[[], Mapping[str, Any]], part: Callable[[Any], Mapping[str, int]]
+) -> Reading:
+    return lambda: [
+        (count, {"model": model, label: str(value)})
+        for model, each in source().items()
+        for value, count in part(each).items()
+    ]

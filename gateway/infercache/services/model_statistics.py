@@ -4,6 +4,7 @@ perf_analyzer needs this: it looks for the version whose counters moved, and rep
 """
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
@@ -15,12 +16,10 @@ from infercache.transport.methods import inference_method
 from infercache_protos import inference
 
 
-class Statistics:
-    def __init__(
-        self, relay: Callable[[Call, bytes], Awaitable[Reply]], counters: Counters
-    ) -> None:
-        self._relay = relay
-        self._counters = counters
+@dataclass
+class ModelStatistics:
+    _relay: Callable[[Call, bytes], Awaitable[Reply]]
+    _counters: Counters
 
     def add_to(self, routes: Routes) -> None:
         routes.unary[inference_method("ModelStatistics")] = self._with_hits
@@ -41,11 +40,11 @@ class Statistics:
 
 def _add(stats: inference.InferStatistics, counts: LookupCounts) -> None:
     """A call that shared another's fill never reached the server either, so it counts as a hit."""
-    if served := counts.hits + counts.spared:
+    if served := counts.hits + counts.misses_served:
         for duration in (stats.success, stats.cache_hit):
             duration.count += served
-            duration.ns += counts.hit_ns
+            duration.ns += int(counts.hit_seconds * 1e9)
         stats.queue.count += served
-    if missed := counts.misses - counts.spared:
+    if missed := counts.misses - counts.misses_served:
         stats.cache_miss.count += missed
-        stats.cache_miss.ns += counts.miss_ns + counts.insert_ns
+        stats.cache_miss.ns += int((counts.miss_seconds + counts.insert_seconds) * 1e9)

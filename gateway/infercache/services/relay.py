@@ -6,10 +6,9 @@ from collections.abc import AsyncIterator
 
 from google.protobuf.message import DecodeError
 
-from infercache.cache.bypass import affinity_of
-from infercache.models.table import Models
+from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
-from infercache.protocol.request import RequestReader
+from infercache.protocol.request import read_request
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.services.routes import Routes, Stream
 from infercache.transport.methods import MODEL_STREAM_INFER, inference_method
@@ -23,9 +22,8 @@ _ABOUT_ONE_MODEL = ("ModelReady", "ModelMetadata", "ModelConfig")
 
 
 class Relay:
-    def __init__(self, models: Models) -> None:
+    def __init__(self, models: ModelTable) -> None:
         self._models = models
-        self._reader = RequestReader()
 
     def add_to(self, routes: Routes) -> None:
         for name in _ABOUT_ONE_MODEL:
@@ -46,10 +44,10 @@ class Relay:
         catalog = self._models.catalog_for(name) if name else self._models.default_catalog
         # A client's statistics add up only if they all come from one replica.
         _, reply = await catalog.replicas.call(
-            call.head.path,
             message,
-            call.headers,
+            call.metadata,
             call.time_left(),
+            method=call.method,
             affinity=call.peer.encode(),
             repeatable=True,
         )
@@ -69,13 +67,13 @@ class Relay:
         steered = any(rule.prefixes for rule in self._models.settings.models)
         if (one_place and not steered) or (first := await client.receive()) is None:
             return await _pipe(call, client, _received(client), await replicas.connect())
-        request = self._reader.read(first)
+        request = read_request(first)
         name = request.envelope.model_name
         replicas = self._models.catalog_for(name).replicas
         first, placement = (
             (await self._models.look_up(name)).steer(request) if steered else (first, None)
         )
-        replica = await replicas.connect(affinity_of(call, request.envelope), placement)
+        replica = await replicas.connect(request.affinity(call.peer), placement)
         requests = self._following(first, client, replicas, replica)
         del first, request  # a stream can last for days
         return await _pipe(call, client, requests, replica)
@@ -86,7 +84,7 @@ class Relay:
         """Later requests follow the first, and what is known of sequences and prefixes says so."""
         yield message
         async for message in _received(client):
-            request = self._reader.read(message)
+            request = read_request(message)
             name = request.envelope.model_name
             if self._models.catalog_for(name).replicas is not replicas:
                 problem = (
@@ -112,7 +110,7 @@ async def _pipe(
     call: Call, client: Stream, requests: AsyncIterator[bytes], replica: Replica
 ) -> Reply:
     """Each direction holds one message at a time, so a slow reader slows the writer."""
-    async with replica.stream(call.head.path, call.headers, call.time_left()) as upstream:
+    async with replica.stream(call.method, call.metadata, call.time_left()) as upstream:
         sending = asyncio.create_task(_send_all(requests, upstream))
         try:
             if initial := await upstream.initial_metadata():

@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
+from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
 from infercache.coherence.invalidation import Invalidation
-from infercache.models.table import Models
+from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Reply
 from infercache.services.routes import Routes
@@ -19,11 +20,11 @@ _SERVICES = (INFERENCE_SERVICE, "inference.model_repository.ModelRepositoryServi
 _NOT_ATTEMPTED = (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED, Code.UNIMPLEMENTED)
 
 
+@dataclass
 class Repository:
-    def __init__(self, models: Models, invalidation: Invalidation, background: Background) -> None:
-        self._models = models
-        self._invalidation = invalidation
-        self._background = background
+    _models: ModelTable
+    _invalidation: Invalidation
+    _background: Background
 
     def add_to(self, routes: Routes) -> None:
         for service in _SERVICES:
@@ -43,7 +44,7 @@ class Repository:
             timeout = max(timeout, self._models.settings.limits.fill_time)
         replies = await asyncio.gather(
             *(
-                replica.call(call.head.path, message, call.headers, timeout)
+                replica.call(message, call.metadata, timeout, call.method)
                 for replica in catalog.replicas.usable()
             )
         )

@@ -28,7 +28,7 @@ StreamHandler = Callable[[Call, Stream], Awaitable[Reply]]
 
 
 async def unimplemented(call: Call, _stream: Stream) -> Reply:
-    return failure(Code.UNIMPLEMENTED, f"this port has no method {call.head.path!r}")
+    return failure(Code.UNIMPLEMENTED, f"this port has no method {call.method!r}")
 
 
 @dataclass(slots=True)

@@ -7,6 +7,9 @@ from infercache.telemetry.durations import Durations
 
 OTHER_MODELS = "(other)"
 """The label for names that the upstream does not serve, and for models past the limit."""
+Label = tuple[str, str]
+"""A call's status, and its reason or an empty string."""
+
 _MAX_MODELS = 2000
 _MAX_VERSIONS = 32
 
@@ -17,11 +20,11 @@ class LookupCounts:
 
     hits: int = 0
     misses: int = 0
-    spared: int = 0
-    """Misses that were answered all the same, by another's fill or a stale entry."""
-    hit_ns: int = 0
-    miss_ns: int = 0
-    insert_ns: int = 0
+    misses_served: int = 0
+    """Misses that the upstream never saw: coalesced, stale or similar."""
+    hit_seconds: float = 0.0
+    miss_seconds: float = 0.0
+    insert_seconds: float = 0.0
     seconds_saved: float = 0.0
 
 
@@ -49,10 +52,10 @@ class SimilarCounts:
 
 @dataclass(slots=True)
 class ModelCounts:
-    calls: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
-    """By `label_of` their status and reason."""
-    durations: defaultdict[str, Durations] = field(default_factory=lambda: defaultdict(Durations))
-    """Under the same labels."""
+    """All that is counted of one model."""
+
+    calls: defaultdict[Label, int] = field(default_factory=lambda: defaultdict(int))
+    durations: defaultdict[Label, Durations] = field(default_factory=lambda: defaultdict(Durations))
     versions: dict[str, LookupCounts] = field(default_factory=dict)
     rows: int = 0
     rows_hit: int = 0
@@ -65,9 +68,11 @@ class ModelCounts:
     def seconds_saved(self) -> float:
         return sum(counts.seconds_saved for counts in self.versions.values())
 
-    def count(self, label: str, seconds: float) -> None:
-        self.calls[label] += 1
-        self.durations[label].add(seconds)
+    def calls_by_status(self) -> Counter[str]:
+        calls: Counter[str] = Counter()
+        for (status, _), count in self.calls.items():
+            calls[status] += count
+        return calls
 
     def version(self, version: str) -> LookupCounts:
         if version not in self.versions and len(self.versions) >= _MAX_VERSIONS:
@@ -76,6 +81,8 @@ class ModelCounts:
 
 
 class Counters:
+    """The counts of every model, under a bounded number of labels."""
+
     def __init__(self) -> None:
         self.models: dict[str, ModelCounts] = {}
 

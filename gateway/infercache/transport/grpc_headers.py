@@ -5,6 +5,7 @@ from urllib.parse import quote, unquote_to_bytes
 
 from infercache.protocol.status import Code, Metadata, Reply, failure
 from infercache.transport.framing import ACCEPTED_ENCODINGS
+from infercache.transport.labels import labels_of, without_labels
 from infercache.transport.metadata import end_to_end
 
 _CONTENT_TYPE = b"content-type", b"application/grpc"
@@ -24,6 +25,7 @@ _CODES_BY_HTTP_STATUS = {
     b"404": Code.UNIMPLEMENTED,
     **dict.fromkeys((b"429", b"502", b"503", b"504"), Code.UNAVAILABLE),
 }
+_UNIT_SECONDS = {b"H": 3600.0, b"M": 60.0, b"S": 1.0, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 _MAX_TIMEOUT_DIGITS = 99_999_999
 
 
@@ -49,6 +51,12 @@ def encode_timeout(seconds: float) -> bytes:
     return b"%dH" % min(math.ceil(seconds / 3600), _MAX_TIMEOUT_DIGITS)
 
 
+def decode_timeout(value: bytes) -> float | None:
+    """Seconds; None if it is malformed."""
+    count, unit = value[:-1], _UNIT_SECONDS.get(value[-1:])
+    return int(count) * unit if unit and len(count) <= 8 and count.isdigit() else None
+
+
 def trailers_of(reply: Reply) -> Metadata:
     status: Metadata = ((b"grpc-status", b"%d" % reply.code),)
     if reply.message:
@@ -56,7 +64,7 @@ def trailers_of(reply: Reply) -> Metadata:
         if text != text.strip():  # HTTP/2 forbids a value that starts or ends with a space
             text = text.replace(" ", "%20")
         status += ((b"grpc-message", text.encode()),)
-    return status + reply.trailers
+    return status + reply.trailers + labels_of(reply)
 
 
 def reply_from(trailers: Metadata) -> Reply:
@@ -68,4 +76,5 @@ def reply_from(trailers: Metadata) -> Reply:
         return failure(_CODES_BY_HTTP_STATUS.get(http_status, Code.UNKNOWN), problem)
     text = named.get(b"grpc-message")
     message = unquote_to_bytes(text).decode(errors="replace") if text else ""
-    return Reply(b"", end_to_end(trailers), (), _CODES.get(status, Code.UNKNOWN), message)
+    reply = Reply(b"", end_to_end(trailers), (), _CODES.get(status, Code.UNKNOWN), message)
+    return without_labels(reply) if reply.trailers else reply

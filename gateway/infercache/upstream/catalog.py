@@ -1,9 +1,12 @@
 """The models that one upstream serves, kept current in the background and through outages."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Collection
+from typing import Protocol
 
+from infercache.errors import ConfigError
 from infercache.protocol.status import Metadata
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
@@ -18,22 +21,37 @@ _LOOKUPS_PER_SECOND = 4.0
 _MAX_NAME_LENGTH = 512
 
 
+class Watcher(Protocol):
+    """Whom a catalog works for."""
+
+    def named_models(self, upstream: str) -> Collection[str]:
+        """Models to ask about in every refresh, for servers that cannot list theirs."""
+
+    def catalog_changed(self) -> None: ...
+
+    def models_reloaded(self, names: Collection[str]) -> None: ...
+
+    def replicas_may_differ(self, upstream: str, names: Collection[str] | None) -> None:
+        """About these models, or with None about any."""
+
+
 class Catalog:
-    def __init__(self, replicas: Replicas, metadata: Metadata) -> None:
+    """Surveys an upstream's replicas, and merges what they serve."""
+
+    def __init__(
+        self, replicas: Replicas, read_metadata: Callable[[], Metadata], watcher: Watcher
+    ) -> None:
         self.replicas = replicas
         self.models: dict[str, ModelFacts] = {}
         self.loaded = False
         self.is_triton = False
         self.problem = ""
         """Why no replica answers, if none does."""
-        self.named: Collection[str] = ()
-        """Models to ask about in every refresh, for servers that cannot list theirs."""
-        self.on_change: Callable[[], None] = lambda: None
-        self.on_reload: Callable[[Collection[str]], None] = lambda _names: None
-        self.on_doubt: Callable[[Collection[str] | None], None] = lambda _names: None
-        """Replicas may now disagree about these models, or with None about any."""
         self.reloads = ReloadWatch(replicas.name)
-        self.metadata = metadata
+        self.metadata = read_metadata()
+        """For the gateway's own calls."""
+        self._read_metadata = read_metadata
+        self._watcher = watcher
         self._surveyors: dict[Replica, Surveyor] = {}
         self._reports: object = None
         self._asked: set[str] = set()
@@ -51,13 +69,15 @@ class Catalog:
 
     async def poll(self) -> None:
         """One round of the background's work."""
+        with contextlib.suppress(ConfigError):  # a file that is being replaced keeps its last value
+            self.metadata = self._read_metadata()
         await self.poll_statistics()
         await self.refresh()
 
     async def poll_statistics(self) -> None:
         surveyors = {replica.address: surveyor for replica, surveyor in self._surveyors.items()}
         if reloaded := await self.reloads.poll(surveyors):
-            self.on_reload(reloaded)
+            self._watcher.models_reloaded(reloaded)
             self._expect_change(reloaded)
 
     async def refresh_after_load(self, names: Collection[str]) -> None:
@@ -96,7 +116,7 @@ class Catalog:
         for surveyor in self._surveyors.values():
             surveyor.expect_change(names)
         if len(self._surveyors) > 1:
-            self.on_doubt(names)
+            self._watcher.replicas_may_differ(self.replicas.name, names)
 
     async def _refresh_in_turn(self) -> None:
         async with self._refreshing:
@@ -108,7 +128,7 @@ class Catalog:
                 for replica in self.replicas.all
             }
             # A replica with no index must be asked about all that its peers are known to serve.
-            wanted = {*asked, *self.named, *self.models}
+            wanted = {*asked, *self._watcher.named_models(self.replicas.name), *self.models}
             surveyors = list(self._surveyors.values())
             problems = await asyncio.gather(*(self._survey(each, wanted) for each in surveyors))
             answered = [
@@ -119,7 +139,7 @@ class Catalog:
             for replica in joined:
                 replica.reachable, replica.joined_at = True, time.monotonic()
             if joined:
-                self.on_doubt(None)
+                self._watcher.replicas_may_differ(self.replicas.name, None)
             if answered:
                 self._publish(answered)
             self._note_outage(
@@ -141,7 +161,7 @@ class Catalog:
         if (reports, is_triton) != (self._reports, self.is_triton):
             self._reports, self.is_triton, self.loaded = reports, is_triton, True
             self.models = derive_facts(reports)
-            self.on_change()
+            self._watcher.catalog_changed()
 
     def _note_outage(self, problem: str) -> None:
         if problem and not self.problem:

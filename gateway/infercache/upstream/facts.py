@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import xxhash
 
 from infercache.protocol.digest import length_prefixed
-from infercache.telemetry.outcomes import Reason
+from infercache.protocol.outcome import Reason
 from infercache_protos import inference
 
 
@@ -22,8 +23,10 @@ class Served:
     config: inference.ModelConfig | None = field(default=None, compare=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ModelFacts:
+    """One model as all of an upstream's replicas report it."""
+
     name: str
     versions: frozenset[str]
     latest: str
@@ -39,6 +42,18 @@ class ModelFacts:
     @property
     def opted_in(self) -> bool:
         return self.config is not None and self.config.response_cache.enable
+
+    @property
+    def max_batch_size(self) -> int | None:
+        """None if the server does not say."""
+        return self.config.max_batch_size if self.config else None
+
+    @cached_property
+    def has_unbatched_tensors(self) -> bool:
+        """Shape tensors and ragged inputs have no rows."""
+        config = self.config or inference.ModelConfig()
+        is_ragged = any(each.allow_ragged_batch or each.is_shape_tensor for each in config.input)
+        return is_ragged or any(each.is_shape_tensor for each in config.output)
 
 
 def describe_config(config: inference.ModelConfig) -> bytes:

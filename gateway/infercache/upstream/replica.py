@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Collection
 
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
 from infercache.transport.grpc_headers import request_headers
+from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import Lost, UnaryCall, UpstreamStream, lost
 from infercache.upstream.connection import UpstreamConnection
 from infercache.upstream.dialer import Dialer
@@ -19,6 +20,8 @@ _TRIES_IF_REFUSED = 3
 
 
 class Replica:
+    """Holds the connections to one server, and counts what it has answered."""
+
     def __init__(self, address: str, authority: str, dialer: Dialer) -> None:
         self.address = address
         self.reachable = False
@@ -34,9 +37,9 @@ class Replica:
         self._dialing: asyncio.Task[str] | None = None
 
     async def call(
-        self, path: str, message: bytes, metadata: Metadata, timeout: float | None
+        self, message: bytes, metadata: Metadata, timeout: float | None, method: str = MODEL_INFER
     ) -> Reply:
-        headers = request_headers(self._origin, path, metadata, timeout)
+        headers = request_headers(self._origin, method, metadata, timeout)
         self.in_flight += 1
         try:
             if timeout is None:

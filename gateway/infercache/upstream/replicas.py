@@ -3,15 +3,16 @@
 import asyncio
 import random
 import socket
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 import xxhash
+from cachetools import LRUCache
 
 from infercache.config.units import join_address, split_address
 from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
 from infercache.telemetry.logs import log
+from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import Lost
 from infercache.upstream.dialer import Dialer
 from infercache.upstream.replica import Replica
@@ -36,6 +37,8 @@ async def resolve_by_dns(host: str) -> list[str]:
 
 
 class Replicas:
+    """Balances an upstream's calls over the addresses that its names resolve to."""
+
     def __init__(
         self, name: str, addresses: Sequence[str], dialer: Dialer, resolver: Resolver
     ) -> None:
@@ -46,7 +49,7 @@ class Replicas:
         self._resolver = resolver
         self._prefer_ipv6 = False
         self._turn = 0
-        self._placements: OrderedDict[bytes, Replica] = OrderedDict()
+        self._placements: LRUCache[bytes, Replica] = LRUCache(_PLACEMENTS)
         self._departed: list[Replica] = []
 
     async def resolve(self) -> None:
@@ -100,11 +103,7 @@ class Replicas:
 
     def place(self, affinity: bytes, replica: Replica) -> None:
         """Calls with this `affinity` go to `replica` from now on."""
-        digest = xxhash.xxh3_128_digest(affinity)
-        self._placements[digest] = replica
-        self._placements.move_to_end(digest)
-        if len(self._placements) > _PLACEMENTS:
-            self._placements.popitem(last=False)
+        self._placements[xxhash.xxh3_128_digest(affinity)] = replica
 
     async def connect(
         self, affinity: bytes | None = None, placement: Placement | None = None
@@ -122,11 +121,11 @@ class Replicas:
 
     async def call(
         self,
-        path: str,
         message: bytes,
         metadata: Metadata,
         timeout: float | None,
         *,
+        method: str = MODEL_INFER,
         affinity: bytes | None = None,
         placement: Placement | None = None,
         repeatable: bool = False,
@@ -135,7 +134,7 @@ class Replicas:
         tries = len(self.all)
         while True:
             replica = self.pick(affinity, placement)
-            reply = await replica.call(path, message, metadata, timeout)
+            reply = await replica.call(message, metadata, timeout, method)
             tries -= 1
             if not isinstance(reply, Lost) or (reply.sent and not repeatable):
                 return replica, reply

@@ -37,6 +37,8 @@ class RefusedError(Exception):
 
 
 class Surveyor:
+    """Keeps a description of each model on one replica."""
+
     def __init__(self, replica: Replica, metadata: Callable[[], Metadata]) -> None:
         self.replica = replica
         self.server_name = ""
@@ -86,8 +88,8 @@ class Surveyor:
 
     async def ask(self, method: str, request: Message, reply_type: type[M]) -> M:
         path, message = inference_method(method), request.SerializeToString()
-        reply = await self.replica.call(path, message, self._metadata(), _TIMEOUT_SECONDS)
-        unavailable = reply.code is Code.UNAVAILABLE and "restricted" not in reply.message
+        reply = await self.replica.call(message, self._metadata(), _TIMEOUT_SECONDS, path)
+        unavailable = reply.code is Code.UNAVAILABLE and not reply.is_restricted
         # A proxy answers UNAVAILABLE for a server that is down; Triton for a model that is.
         if (
             isinstance(reply, Lost)

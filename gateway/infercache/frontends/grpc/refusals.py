@@ -1,5 +1,7 @@
 """Why a listener ends a call itself, in the same words whichever listener it is."""
 
+from dataclasses import replace
+
 from infercache.config.settings import Limits
 from infercache.protocol.status import Code, Reply, failure, over_limit
 
@@ -23,5 +25,5 @@ def too_slow(limits: Limits) -> Reply:
 
 
 def undelivered(reply: Reply, why: Reply) -> Reply:
-    """Keeps the trailers, which say what the cache did."""
-    return Reply(b"", reply.trailers, (), why.code, why.message)
+    """Keeps the trailers, and what the cache did."""
+    return replace(reply, body=b"", initial=(), code=why.code, message=why.message)

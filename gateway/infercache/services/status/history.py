@@ -2,12 +2,11 @@
 
 import math
 from array import array
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from infercache.protocol.outcome import Status
 from infercache.telemetry.counters import Counters
-from infercache.telemetry.outcomes import Status, split_label
 
 SAMPLE_SECONDS = 5.0
 SAMPLES = 360
@@ -43,10 +42,7 @@ class History:
 
     async def sample(self) -> None:
         for name, counts in self._counters.models.items():
-            calls: Counter[str] = Counter()
-            for label, count in counts.calls.items():
-                calls[split_label(label)[0]] += count
-            now = Tally.of(calls)
+            now = Tally.of(counts.calls_by_status())
             if not now.lookups:
                 continue
             before, self._last[name] = self._last.get(name, Tally(0, 0)), now

@@ -11,7 +11,7 @@ import jinja2
 
 from infercache.config.units import format_duration, format_size
 from infercache.services.health import Health
-from infercache.services.overview import StatsReader
+from infercache.services.overview import Overview
 from infercache.services.status import chart, words
 from infercache.services.status.history import SAMPLE_SECONDS, History, Tally
 from infercache.telemetry.counters import OTHER_MODELS
@@ -63,7 +63,7 @@ def _template() -> jinja2.Template:
 
 class StatusPage:
     def __init__(
-        self, stats: StatsReader, history: History, health: Health, clock: Callable[[], float]
+        self, stats: Overview, history: History, health: Health, clock: Callable[[], float]
     ) -> None:
         self._stats = stats
         self._history = history

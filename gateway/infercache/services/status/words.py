@@ -2,7 +2,7 @@
 
 import math
 
-from infercache.telemetry.outcomes import Reason
+from infercache.protocol.outcome import Reason
 
 _REASONS: dict[str, str] = {
     Reason.NOT_ENABLED: "No rule caches this model",
@@ -23,6 +23,7 @@ _REASONS: dict[str, str] = {
     Reason.NO_OUTPUTS: "The reply had no outputs",
     Reason.BAD_SHAPE: "An output did not fit its shape",
     Reason.OTHER_VERSION: "Another version of the model answered",
+    Reason.INEXACT: "Another gateway gave an answer that was not exact",
     Reason.TOO_LARGE: "The request or its answer was too large",
     Reason.FULL: "The cache had no room",
     Reason.NOT_A_BATCH: "The request or its answer could not be cut into rows",

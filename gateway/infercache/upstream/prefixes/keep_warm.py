@@ -8,16 +8,18 @@ from collections.abc import Callable
 
 from google.protobuf.message import DecodeError
 
+from infercache.protocol.outcome import Reason
+from infercache.protocol.request import Request
 from infercache.protocol.status import RpcError
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
-from infercache.telemetry.outcomes import Reason
-from infercache.transport.methods import MODEL_INFER, MODEL_STREAM_INFER
+from infercache.transport.methods import MODEL_STREAM_INFER
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.prefixes.kept import Prefix
 from infercache.upstream.prefixes.messages import refresh_request
 from infercache.upstream.prefixes.steering import Steering
 from infercache.upstream.replica import Replica
+from infercache.upstream.replicas import Placement
 from infercache_protos import inference
 
 _TIMEOUT_SECONDS = 120.0
@@ -40,7 +42,10 @@ class KeepWarm:
         self._busy: set[Replica] = set()
         self._rest_until: dict[Replica, float] = {}
         self._failed_at: dict[tuple[Replica, Prefix], float] = {}
-        steering.on_traffic = self._tend_soon
+
+    def steer(self, request: Request) -> tuple[bytes, Placement | None]:
+        """What to send for a caller's request, and where. It may make a refresh due."""
+        return self.steering.steer(request, self._tend_soon)
 
     def tend(self) -> None:
         """Starts the refreshes that are due: one at a time on each replica."""
@@ -102,9 +107,7 @@ class KeepWarm:
             facts.obstacle is Reason.DECOUPLED if settings.stream is None else settings.stream
         )
         if not streamed:
-            reply = await replica.call(
-                MODEL_INFER, message, self._catalog.metadata, _TIMEOUT_SECONDS
-            )
+            reply = await replica.call(message, self._catalog.metadata, _TIMEOUT_SECONDS)
             return reply.code.name if reply.code else ""
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):

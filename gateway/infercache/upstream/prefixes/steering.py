@@ -24,7 +24,6 @@ class Steering:
         self.kept = KeptPrefixes(settings, keep_first)
         self.requests: Counter[str] = Counter()
         self.refreshes: Counter[str] = Counter()
-        self.on_traffic: Callable[[], None] = lambda: None
         self._router: PrefixRouter[Replica] = PrefixRouter()
         self._warmth: dict[Replica, Warmth] = {}
         self.configure(facts, settings, keep_first)
@@ -34,7 +33,9 @@ class Steering:
         self.kept.configure(settings, keep_first)
         self._router.max_load = settings.max_load
 
-    def steer(self, request: Request) -> tuple[bytes, Placement | None]:
+    def steer(
+        self, request: Request, on_placed: Callable[[], None]
+    ) -> tuple[bytes, Placement | None]:
         """The message to send, which may have gained retention hints, and how to place it."""
         if (prompt := prompt_of(request, self.settings.input)) is None:
             self.requests["no-prompt"] += 1
@@ -51,7 +52,7 @@ class Steering:
             if warmth := self._warmth.get(replica):
                 self._router.note(replica, marks, len(self._warmth))
                 warmth.note_request(prompt, used)
-                self.on_traffic()
+                on_placed()
 
         message = request.message
         pinned = [p.prompt.tokens for p in used if p.source != "learned" and not prompt.is_text]

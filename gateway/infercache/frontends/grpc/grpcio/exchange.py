@@ -19,6 +19,7 @@ from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Metadata, Reply, RpcError, over_limit
 from infercache.services.routes import UnaryHandler
 from infercache.transport.inbox import charge_for_replies
+from infercache.transport.labels import labels_of
 
 _STATUS_CODES = {Code[status.name]: status for status in grpc.StatusCode}
 
@@ -105,7 +106,7 @@ class Exchange:
         await self.send_initial(reply.initial)
         self._context.set_code(_STATUS_CODES[reply.code])
         self._context.set_details(reply.message)
-        self._context.set_trailing_metadata(to_grpcio(reply.trailers))
+        self._context.set_trailing_metadata(to_grpcio(reply.trailers + labels_of(reply)))
 
     def close(self) -> None:
         self._stop_reading()

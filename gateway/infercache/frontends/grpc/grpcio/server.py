@@ -14,11 +14,11 @@ from infercache.frontends.grpc.grpcio.credentials import server_credentials
 from infercache.frontends.grpc.grpcio.exchange import Exchange, Usage
 from infercache.frontends.grpc.grpcio.metadata import host_of, request_headers
 from infercache.frontends.grpc.guard import reply_to_exception
+from infercache.frontends.grpc.headers import HeaderReader
 from infercache.frontends.grpc.listener import SPARE_CONNECTIONS
 from infercache.frontends.grpc.refusals import refusal_of_new_call
 from infercache.frontends.sockets import address_of
 from infercache.protocol.call import Call
-from infercache.protocol.head import HeadReader
 from infercache.protocol.status import Reply, RpcError, over_limit
 from infercache.services.routes import Routes
 
@@ -54,12 +54,14 @@ def _options(limits: Limits) -> list[tuple[str, int]]:
 
 
 class GrpcioListener(grpc.GenericRpcHandler):
+    """The gRPC listener for those who prefer grpcio's HTTP/2 to libnghttp2's."""
+
     def __init__(
-        self, routes: Routes, heads: HeadReader, limits: Limits, tls: ListenerTls | None
+        self, routes: Routes, heads: HeaderReader, limits: Limits, tls: ListenerTls | None
     ) -> None:
         self._credentials = server_credentials(tls) if tls else None
         self._routes = routes
-        self._heads = heads
+        self._headers = heads
         self._limits = limits
         self._budget = ByteBudget(limits.bytes_in_flight)
         self._connections: dict[str, Usage] = {}
@@ -132,12 +134,11 @@ class GrpcioListener(grpc.GenericRpcHandler):
             try:
                 metadata = context.invocation_metadata() or ()
                 headers = request_headers(path, metadata, context.time_remaining())
-                head, size = self._heads.read(headers)
-                self._admit(size, usage)
+                call = self._headers.read(headers, time.monotonic(), host_of(peer))
+                self._admit(call.header_size, usage)
             except RpcError as error:
                 reply = error.reply
             else:
-                call = Call(head, headers, time.monotonic(), host_of(peer))
                 try:
                     reply = await self._handle(call, exchange)
                 except asyncio.CancelledError:
@@ -163,7 +164,7 @@ class GrpcioListener(grpc.GenericRpcHandler):
         self._budget.check(usage.held)
 
     async def _handle(self, call: Call, exchange: Exchange) -> Reply:
-        routes, path = self._routes, call.head.path
+        routes, path = self._routes, call.method
         try:
             if path in routes.unary:
                 return await exchange.answer(call, routes.unary[path])

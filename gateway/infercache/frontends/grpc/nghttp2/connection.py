@@ -9,14 +9,14 @@ import ngh2
 from ngh2 import DataReceived, ErrorCode, RequestReceived, Setting, StreamClosed
 
 from infercache.frontends.grpc.guard import reply_to_exception
+from infercache.frontends.grpc.headers import GrpcCall
 from infercache.frontends.grpc.nghttp2.exchange import Exchange, StreamExchange, UnaryExchange
 from infercache.frontends.grpc.refusals import refusal_of_new_call, too_slow
-from infercache.protocol.call import Call
-from infercache.protocol.head import Head, size_of
-from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
+from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.transport.endpoint import COPY_BELOW, WRITE_BATCH, Endpoint
 from infercache.transport.framing import PREFIX
 from infercache.transport.grpc_headers import PLAIN_RESPONSE, STATUS_OK
+from infercache.transport.labels import labels_of
 
 if TYPE_CHECKING:
     from infercache.frontends.grpc.nghttp2.server import Nghttp2Listener
@@ -29,7 +29,7 @@ _pack_prefix = PREFIX.pack
 
 
 class Connection(Endpoint):
-    _last_head: tuple[Head, int]
+    """Serves one client's calls. A small hit is answered in the read that brought it."""
 
     def __init__(self, listener: "Nghttp2Listener") -> None:
         limits = listener.limits
@@ -42,7 +42,9 @@ class Connection(Endpoint):
         self._routes = listener.routes
         self._budget = listener.budget
         self._max_streams = limits.streams_per_connection
-        self._last_headers: Metadata = ()
+        self._read_headers = listener.headers.read
+        self._called = False
+        """Whether a call has come since the time limits were last enforced."""
         self._max_metadata = limits.metadata_size
         self._max_message = limits.message_size
         self._peer = ""
@@ -76,10 +78,9 @@ class Connection(Endpoint):
     def on_events(self, events: list[ngh2.Event]) -> None:
         exchanges = self.exchanges
         # Unary calls whose headers came in this read. Most end in it too, and need no Exchange.
-        opened: dict[int, Call] = {}
+        opened: dict[int, GrpcCall] = {}
         # A large message comes in many frames, which cost less if they are handed on together.
         unended: dict[int, list[bytes]] = {}
-        call, room = None, 0
         for event in events:
             if type(event) is StreamClosed:
                 if exchanges or opened:
@@ -97,14 +98,12 @@ class Connection(Endpoint):
                 else:
                     unended[stream_id] = [event.data]
             elif type(event) is RequestReceived:
-                # Calls with equal headers in one read are alike in all that a Call holds.
-                if call is None or event.headers != call.headers or room <= 0:
-                    call, room = self._admit(event.headers, len(opened))
-                if room > 0 and not event.end_stream:
+                self._called = True
+                call = self._read_headers(event.headers, self.now, self._peer)
+                if not event.end_stream and self._admit(call, len(opened)):
                     opened[event.stream_id] = call
                 else:
                     self._open_exchange(event.stream_id, call, len(opened), event.end_stream)
-                room -= 1
             else:
                 self._keep_open(opened, unended)
                 self._on_rare_event(event)
@@ -156,8 +155,8 @@ class Connection(Endpoint):
             self._send_final_goaway()
         if now > self._too_old_at:
             self.go_away()
-        if self.exchanges or self._last_headers:
-            self._idle_since, self._last_headers = time.monotonic(), ()
+        if self.exchanges or self._called:
+            self._idle_since, self._called = time.monotonic(), False
         if self.exchanges:
             self._enforce_transfer_time(now)
         elif self._queued and now - self._idle_since > limits.transfer_time:
@@ -190,33 +189,32 @@ class Connection(Endpoint):
         self._budget.check(self._held + self._queued, size)
         self._note_queued(self._queued + size)
 
-    def _admit(self, headers: Metadata, opened: int) -> tuple[Call, int]:
-        """The call, and how many like it may take the short path."""
-        if headers != self._last_headers:  # comparing is quicker than the memo's hashing
-            self._last_headers, self._last_head = headers, self._listener.heads.read(headers)
-        head, size = self._last_head
-        call = Call(head, headers, self.now, self._peer)
-        if size > self._max_metadata or self._refusal or self._queued > WRITE_BATCH:
-            return call, 0
-        if not head.is_grpc or head.path not in self._routes.unary:
-            return call, 0
-        return call, self._max_streams - len(self.exchanges) - opened
+    def _admit(self, call: GrpcCall, opened: int) -> bool:
+        """Whether the call may take the short path."""
+        return (
+            call.repeated.is_grpc
+            and call.method in self._routes.unary
+            and call.header_size <= self._max_metadata
+            and len(self.exchanges) + opened < self._max_streams
+            and self._queued <= WRITE_BATCH
+            and not self._refusal
+        )
 
-    def _on_closed(self, stream_id: int, opened: dict[int, Call]) -> None:
+    def _on_closed(self, stream_id: int, opened: dict[int, GrpcCall]) -> None:
         opened.pop(stream_id, None)
         if (exchange := self.exchanges.pop(stream_id, None)) and not exchange.finished:
             exchange.close()
 
-    def _open_exchange(self, stream_id: int, call: Call, opened: int, end: bool) -> None:
+    def _open_exchange(self, stream_id: int, call: GrpcCall, opened: int, end: bool) -> None:
         exchange: Exchange
         if refusal := self._reason_to_refuse(call, len(self.exchanges) + opened):
             exchange = self.exchanges[stream_id] = Exchange(self, stream_id, call)
             exchange.client_done = end
             exchange.finish(refusal)
-        elif call.head.path in self._routes.unary:
+        elif call.method in self._routes.unary:
             exchange = self._unary(stream_id, call)
         else:
-            handler = self._routes.streams.get(call.head.path, self._routes.fallback)
+            handler = self._routes.streams.get(call.method, self._routes.fallback)
             exchange = self.exchanges[stream_id] = StreamExchange(self, stream_id, call, handler)
         if end:
             exchange.on_data([b""], True)
@@ -227,7 +225,7 @@ class Connection(Endpoint):
         else:
             self.acknowledge(stream_id, sum(map(len, chunks)))
 
-    def _on_first_data(self, stream_id: int, call: Call, data: bytes, end: bool) -> None:
+    def _on_first_data(self, stream_id: int, call: GrpcCall, data: bytes, end: bool) -> None:
         """Where a small hit is answered: one whole, plain message in, and a whole reply out."""
         size = len(data) - 5
         if not (end and 0 <= size <= self._max_message and data[:5] == _pack_prefix(0, size)):
@@ -239,7 +237,7 @@ class Connection(Endpoint):
         except ngh2.NGH2Error:
             return  # the client closed the connection later in the same read
         try:
-            reply = self._routes.unary[call.head.path](call, data[5:])
+            reply = self._routes.unary[call.method](call, data[5:])
         except Exception as error:
             reply = reply_to_exception(call, error)
         if isinstance(reply, Reply) and not (reply.code or reply.initial):
@@ -248,27 +246,27 @@ class Connection(Endpoint):
                 try:
                     h2.send_response(stream_id, PLAIN_RESPONSE)
                     h2.send_data(stream_id, _pack_prefix(0, len(body)) + body)
-                    h2.send_trailers(stream_id, STATUS_OK + reply.trailers)
+                    h2.send_trailers(stream_id, STATUS_OK + reply.trailers + labels_of(reply))
                 except ngh2.NGH2Error:
                     pass  # the client reset it later in the same read
                 return
         self._unary(stream_id, call).answer_with(reply, size)
 
-    def _unary(self, stream_id: int, call: Call) -> UnaryExchange:
-        handler = self._routes.unary[call.head.path]
+    def _unary(self, stream_id: int, call: GrpcCall) -> UnaryExchange:
+        handler = self._routes.unary[call.method]
         exchange = self.exchanges[stream_id] = UnaryExchange(self, stream_id, call, handler)
         return exchange
 
-    def _keep_open(self, opened: dict[int, Call], unended: dict[int, list[bytes]]) -> None:
+    def _keep_open(self, opened: dict[int, GrpcCall], unended: dict[int, list[bytes]]) -> None:
         while opened:
             self._unary(*opened.popitem())
         while unended:
             self._on_data(*unended.popitem(), False)
 
-    def _reason_to_refuse(self, call: Call, calls_open: int) -> Reply | None:
-        if not call.head.is_grpc:
+    def _reason_to_refuse(self, call: GrpcCall, calls_open: int) -> Reply | None:
+        if not call.repeated.is_grpc:
             return failure(Code.INVALID_ARGUMENT, "this port speaks gRPC only")
-        if refusal := refusal_of_new_call(self.limits, size_of(call.headers), calls_open):
+        if refusal := refusal_of_new_call(self.limits, call.header_size, calls_open):
             return refusal
         try:
             self._budget.check(self._held + self._queued)

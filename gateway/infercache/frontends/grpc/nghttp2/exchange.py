@@ -6,8 +6,8 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from infercache.frontends.grpc.guard import reply_to_exception
+from infercache.frontends.grpc.headers import GrpcCall
 from infercache.frontends.grpc.refusals import NO_WHOLE_MESSAGE, SECOND_MESSAGE, undelivered
-from infercache.protocol.call import Call
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
 from infercache.services.routes import StreamHandler, UnaryHandler
 from infercache.transport.endpoint import COPY_BELOW
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Exchange:
-    """As it stands, a call that is refused; subclasses serve."""
+    """One call on a connection. On its own it only refuses; its subclasses serve."""
 
     finished = False
     client_done = False
@@ -30,7 +30,7 @@ class Exchange:
     _task: asyncio.Task[None] | None = None
     _deadline: asyncio.TimerHandle | None = None
 
-    def __init__(self, connection: "Connection", stream_id: int, call: Call) -> None:
+    def __init__(self, connection: "Connection", stream_id: int, call: GrpcCall) -> None:
         self._connection = connection
         self._id = stream_id
         self._call = call
@@ -49,7 +49,7 @@ class Exchange:
         if self.finished:
             return
         with self._connection as h2:
-            if not self._call.head.is_grpc:
+            if not self._call.repeated.is_grpc:
                 h2.send_response(self._id, NOT_GRPC, end_stream=True)
             elif not self._responded and not reply.initial:
                 h2.send_response(self._id, RESPONSE + trailers_of(reply), end_stream=True)
@@ -109,15 +109,17 @@ class Exchange:
         self._connection.charge(size)
 
     def _new_deframer(self) -> Deframer:
-        return Deframer(self._call.head.encoding, self._connection.limits.message_size)
+        return Deframer(self._call.repeated.encoding, self._connection.limits.message_size)
 
 
 class UnaryExchange(Exchange):
+    """A call of one request and one reply."""
+
     _message: bytes | None = None
     _deframer: Deframer | None = None
 
     def __init__(
-        self, connection: "Connection", stream_id: int, call: Call, handler: UnaryHandler
+        self, connection: "Connection", stream_id: int, call: GrpcCall, handler: UnaryHandler
     ) -> None:
         super().__init__(connection, stream_id, call)
         self._handler = handler
@@ -173,10 +175,12 @@ class UnaryExchange(Exchange):
 
 
 class StreamExchange(Exchange):
+    """A call whose handler receives and sends its messages one by one."""
+
     _sending_since: float | None = None
 
     def __init__(
-        self, connection: "Connection", stream_id: int, call: Call, handler: StreamHandler
+        self, connection: "Connection", stream_id: int, call: GrpcCall, handler: StreamHandler
     ) -> None:
         super().__init__(connection, stream_id, call)
         self._inbox = Inbox(connection, stream_id, self._new_deframer(), self._charge)

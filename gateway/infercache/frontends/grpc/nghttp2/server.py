@@ -7,9 +7,9 @@ import time
 
 from infercache.config.settings import Limits, ListenerTls
 from infercache.frontends.budget import ByteBudget
+from infercache.frontends.grpc.headers import HeaderReader
 from infercache.frontends.grpc.listener import SPARE_CONNECTIONS
 from infercache.frontends.grpc.nghttp2.connection import Connection
-from infercache.protocol.head import HeadReader
 from infercache.protocol.status import over_limit
 from infercache.services.routes import Routes
 from infercache.transport.tls import server_context
@@ -18,12 +18,14 @@ _PATROL_SECONDS = 0.5
 
 
 class Nghttp2Listener:
+    """The default gRPC listener."""
+
     def __init__(
-        self, routes: Routes, heads: HeadReader, limits: Limits, tls: ListenerTls | None
+        self, routes: Routes, headers: HeaderReader, limits: Limits, tls: ListenerTls | None
     ) -> None:
         self._tls = server_context(tls) if tls else None
         self.routes = routes
-        self.heads = heads
+        self.headers = headers
         self.limits = limits
         self.budget = ByteBudget(limits.bytes_in_flight)
         self._connections: set[Connection] = set()

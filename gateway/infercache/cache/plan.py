@@ -1,0 +1,176 @@
+"""Decides, once, how an inference is answered. Serving, `explain`, pins and tracing all ask here.
+
+Nothing in this file waits, stores or counts. `path.py` carries the plan out.
+"""
+
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from infercache.models.policy import Policy, Version
+from infercache.models.state import Model
+from infercache.protocol.call import Call
+from infercache.protocol.key import derive_key
+from infercache.protocol.normalize import normalized
+from infercache.protocol.outcome import Reason
+from infercache.protocol.request import Request, read_request
+from infercache.protocol.rows import Batch, UnsplittableError
+
+_MAX_ROWS = 16384
+"""Where the server names no limit: more would hold the loop up."""
+
+
+class Mode(Enum):
+    """How a request is answered."""
+
+    BYPASS = auto()  # by the upstream, with nothing looked up or stored
+    STEPS = auto()  # by running an ensemble's steps, each under a plan of its own
+    SHADOW = auto()  # by the upstream, while the cache is kept as if it were in use
+    WHOLE = auto()  # under one key
+    WHOLE_BY_STEPS = auto()  # under one key, and on a miss by running the steps
+    ROWS = auto()  # under a key for each row of its batch
+
+
+class Role(Enum):
+    """Whose request it is."""
+
+    CLIENT = auto()
+    STEP = auto()  # an ensemble's
+    EMBEDDER = auto()  # the vector that a similar answer is found by
+    PIN = auto()
+
+
+# An enum's attributes are slow to look up, and every hit needs these.
+CLIENT, WHOLE = Role.CLIENT, Mode.WHOLE
+
+
+@dataclass(slots=True)
+class Plan:
+    """What is to be done with one request."""
+
+    mode: Mode
+    call: Call
+    request: Request
+    """As it is keyed and sent: normalised, if the rule says so."""
+    model: Model
+    reason: Reason | None
+    """Why it is bypassed, or is not answered by rows as the rule asks."""
+    via: tuple[str, ...]
+
+
+@dataclass(slots=True)
+class Query(Plan):
+    """A plan that looks in the cache."""
+
+    version: Version
+    keys: list[bytes]
+    """One, or one for each row of `batch`."""
+    batch: Batch | None = None
+
+    @property
+    def is_current(self) -> bool:
+        """False once the model has changed, been purged or been suspended under the call."""
+        policy = self.model.policy
+        version = policy.version_for(self.request.envelope.version)
+        if version is None or policy.bypass not in (None, Reason.SHADOW):
+            return False
+        return version.keyspace.digest == self.version.keyspace.digest
+
+    def only(self, keys: Sequence[bytes]) -> "Query":
+        """The query for some of these rows. It is sent and split, but never joined."""
+        if self.batch is None or keys == self.keys:
+            return self
+        places = {key: place for place, key in enumerate(self.keys)}
+        message = self.batch.message([places[key] for key in keys], self.request.id)
+        return replace(self, request=read_request(message), keys=list(keys), batch=None)
+
+    def note_misfit(self, reason: Reason) -> None:
+        """Bypasses its kind from now on: other rows could fit by chance, into a wrong answer."""
+        self.model.misfits[_kind_of(self.request, self.version)] = reason
+
+
+def plan(
+    call: Call, request: Request, model: Model, pinned: Container[bytes], role: Role = CLIENT
+) -> Plan:
+    """`pinned` holds the keys of the pinned requests."""
+    policy = model.policy
+    refusal = request.bypass or call.control.bypass
+    if role is CLIENT and not policy.reuses:
+        return _whole(call, request, model, policy.bypass or refusal)
+    if role is Role.EMBEDDER and policy.has_similar:  # it could go in circles
+        return _whole(call, request, model, Reason.NOT_ENABLED)
+
+    by_steps = _runs_by_steps(policy, role)
+    # An ensemble's steps are cached under their own rules, even if it is not cached itself.
+    uncached = policy.bypass and not (by_steps and policy.bypass is Reason.NOT_ENABLED)
+    if uncached or refusal or role is Role.PIN:
+        return _whole(call, request, model, policy.bypass or refusal)
+    # A pin holds the answer to its request just as it is.
+    as_sent = _whole(call, request, model, policy.bypass) if pinned else None
+    if isinstance(as_sent, Query) and as_sent.keys[0] in pinned:
+        return as_sent
+
+    via: tuple[str, ...] = ()
+    how = None if call.control.exact else policy.rule.normalize
+    if how and (message := normalized(request, how)):
+        request, via = read_request(message), ("normalize",)
+    # What is put together from rows must not be stored as an ensemble's exact answer.
+    if by_steps and (policy.bypass or policy.has_step_by_rows):
+        return Plan(Mode.STEPS, call, request, model, None, via)
+    if not by_steps and policy.by_rows:
+        return _by_rows(call, request, model, via)
+    whole = _whole(call, request, model, None, via)
+    if isinstance(whole, Query) and by_steps:
+        whole.mode = Mode.WHOLE_BY_STEPS
+    elif isinstance(whole, Query) and policy.rule.rows:
+        whole.reason = Reason.ROWS_DEPEND if model.trust.rows_depend else Reason.NOT_A_BATCH
+    return whole
+
+
+def _whole(
+    call: Call, request: Request, model: Model, bypass: Reason | None, via: tuple[str, ...] = ()
+) -> Plan:
+    policy, asked = model.policy, request.envelope.version
+    version = policy.versions.get(asked) or policy.version_for(asked)
+    shadowed = bypass and bypass is Reason.SHADOW and not (request.bypass or call.control.bypass)
+    if version is None or (bypass and not shadowed):
+        return Plan(Mode.BYPASS, call, request, model, bypass or Reason.UNKNOWN_VERSION, via)
+    keys = [derive_key(version.keyspace, call.keyed, request)]
+    return Query(
+        Mode.SHADOW if shadowed else WHOLE, call, request, model, bypass, via, version, keys
+    )
+
+
+def _by_rows(call: Call, request: Request, model: Model, via: tuple[str, ...]) -> Plan:
+    facts, inputs = model.policy.facts, request.envelope.parsed.inputs
+    version = model.policy.version_for(request.envelope.version)
+    rows = inputs[0].shape[0] if inputs and inputs[0].shape else 0
+    if version is None or facts is None:
+        reason = Reason.UNKNOWN_VERSION
+    elif rows > (facts.max_batch_size or _MAX_ROWS):
+        reason = Reason.BATCH_TOO_LARGE
+    elif facts.has_unbatched_tensors:
+        reason = Reason.NOT_A_BATCH
+    elif model.misfits and (misfit := model.misfits.get(_kind_of(request, version))):
+        reason = misfit
+    else:
+        try:
+            batch = Batch(request)
+        except UnsplittableError:
+            reason = Reason.NOT_A_BATCH
+        else:
+            keys = batch.keys(version.keyspace, call.keyed)
+            return Query(Mode.ROWS, call, request, model, None, via, version, keys, batch)
+    return Plan(Mode.BYPASS, call, request, model, reason, via)
+
+
+def _runs_by_steps(policy: Policy, role: Role) -> bool:
+    """An ensemble that is a step of another is run by its steps too, unless by rows."""
+    facts = policy.facts
+    wanted = policy.rule.steps or (role is Role.STEP and not policy.by_rows)
+    return bool(wanted and facts and facts.steps and not facts.obstacle)
+
+
+def _kind_of(request: Request, version: Version) -> int:
+    """A caller that asks only for the outputs that are batches still gets rows."""
+    return hash((version.keyspace.digest, *(out.name for out in request.envelope.parsed.outputs)))

@@ -1,0 +1,77 @@
+"""How one model's calls are treated: all that follows from its rule and from what is known."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from infercache.config.reuse import Similar
+from infercache.config.settings import Rule
+from infercache.protocol.key import Keyspace
+from infercache.protocol.outcome import Reason
+from infercache.telemetry.counters import LookupCounts
+from infercache.upstream.facts import ModelFacts
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    """One version in one generation. A call reads it once, so a late fill has a dead key."""
+
+    name: str | None
+    """None if the server has no versions."""
+    generation: bytes
+    keyspace: Keyspace
+    counts: LookupCounts
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """Never changed: the table of models puts a new one in its place."""
+
+    rule: Rule
+    facts: ModelFacts | None
+    """None if the upstream does not serve the model."""
+    bypass: Reason | None
+    is_triton: bool = False
+    generation: bytes = b""
+    versions: dict[str, Version] = field(default_factory=dict)
+    """By the name that a request gives. Empty unless the rule caches."""
+    lifetime: float = math.inf
+    """The longest TTL that the rule allows."""
+    age_limit: float = math.inf
+    """Finite while a purge by another gateway could have gone unheard."""
+    refreshes_ahead: bool = False
+    reuses: bool = False
+    """Whether the rule asks for rows, steps, normalising or similar answers."""
+    by_rows: bool = False
+    similar: Similar | None = None
+    status_in_parameters: bool = False
+    """These two are the rule's, which is slow to read."""
+    has_step_by_rows: bool = False
+    has_similar: bool = False
+    """Whether it, or a step of it, takes similar answers."""
+
+    def version_for(self, asked: str) -> Version | None:
+        if asked in self.versions:
+            return self.versions[asked]
+        if self.facts is None or not self.facts.versions:
+            return self.versions.get("")
+        resolved = self.resolve(asked)
+        return None if resolved is None else self.versions.get(resolved)
+
+    def resolve(self, asked: str) -> str | None:
+        """The version that the upstream would use, if it names its versions and has that one."""
+        facts = self.facts
+        if facts is None or not facts.versions:
+            return None
+        if self.is_triton and asked.isascii() and asked.isdigit():
+            asked = asked.lstrip("0") or "0"
+        return facts.latest if not asked else asked if asked in facts.versions else None
+
+    @property
+    def grace(self) -> float:
+        """How long an expired answer may still be of use."""
+        return max(self.rule.stale_while_refresh, self.rule.stale_if_error)
+
+    def holds_any(self, names: Collection[str]) -> bool:
+        """Whether it is an ensemble with one of these models among its steps."""
+        return self.facts is not None and not self.facts.steps.isdisjoint(names)

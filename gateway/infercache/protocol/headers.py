@@ -1,0 +1,41 @@
+"""Which of a call's headers are part of its key."""
+
+from operator import itemgetter
+
+from infercache.protocol.digest import Hash, length_prefixed
+from infercache.protocol.status import Metadata
+
+# Exact names only: a prefix such as `x-forwarded-` would also cover identities.
+PER_CALL = frozenset(
+    b"""
+    content-length grpc-timeout grpc-trace-bin grpc-tags-bin grpc-previous-rpc-attempts
+    traceparent tracestate b3 x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-b3-flags
+    uber-trace-id x-ot-span-context x-amzn-trace-id x-cloud-trace-context sentry-trace
+    x-datadog-trace-id x-datadog-parent-id x-datadog-sampling-priority x-datadog-tags
+    x-request-id x-correlation-id request-id x-request-start
+    x-forwarded-for x-forwarded-proto x-forwarded-port x-real-ip via
+    x-envoy-attempt-count x-envoy-expected-rq-timeout-ms x-envoy-decorator-operation
+    x-envoy-external-address x-envoy-peer-metadata x-envoy-peer-metadata-id
+    """.split()
+)
+"""Tracing, request ids and proxies' routing notes: forwarded, but no part of the key."""
+_UNKEYED = PER_CALL | {b"content-type", b"te", b"user-agent", b"cache-control"}
+_RESERVED = (b":", b"grpc-")
+
+
+class KeyedHeaders:
+    """The headers that may change an answer. Callers repeat them, so they are digested once."""
+
+    __slots__ = ("_digests", "pairs")
+
+    def __init__(self, metadata: Metadata) -> None:
+        keyed = (h for h in metadata if h[0] not in _UNKEYED and not h[0].startswith(_RESERVED))
+        # The sort is stable: the order of one name's values can matter to a model.
+        self.pairs = tuple(sorted(keyed, key=itemgetter(0)))
+        self._digests: dict[frozenset[bytes], bytes] = {}
+
+    def digest(self, hash_bytes: Hash, ignored: frozenset[bytes]) -> bytes:
+        if (digest := self._digests.get(ignored)) is None:
+            parts = (part for header in self.pairs if header[0] not in ignored for part in header)
+            digest = self._digests[ignored] = hash_bytes(length_prefixed(*parts))
+        return digest

@@ -1,0 +1,97 @@
+"""What became of an inference, in words that replies, metrics and logs all share."""
+
+from collections.abc import Coroutine
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from typing import Any
+
+from infercache.protocol.status import Reply
+
+
+class Status(StrEnum):
+    """Where the answer came from."""
+
+    HIT = "hit"
+    MISS = "miss"
+    COALESCED = "coalesced"
+    BYPASS = "bypass"
+    STALE = "stale"
+    PARTIAL = "partial"
+    SIMILAR = "similar"
+
+
+class Reason(StrEnum):
+    """Why a call was bypassed, or its answer not stored."""
+
+    NOT_ENABLED = "not-enabled"
+    UNKNOWN_MODEL = "unknown-model"
+    UNKNOWN_VERSION = "unknown-version"
+    CONFIG_UNAVAILABLE = "config-unavailable"
+    DECOUPLED = "decoupled"
+    SEQUENCE = "sequence"
+    REPLICAS_DIFFER = "replicas-differ"
+    NONDETERMINISTIC = "nondeterministic"
+    SHADOW = "shadow"
+    SHARED_MEMORY = "shared-memory"
+    UNKNOWN_FIELD = "unknown-field"
+    INVALID_REQUEST = "invalid-request"
+    NO_STORE = "no-store"
+    ONLY_IF_CACHED = "only-if-cached"
+    ERROR = "error"
+    NO_OUTPUTS = "no-outputs"
+    BAD_SHAPE = "bad-shape"
+    OTHER_VERSION = "other-version"
+    INEXACT = "inexact"
+    TOO_LARGE = "too-large"
+    FULL = "full"
+    NOT_A_BATCH = "not-a-batch"
+    BATCH_TOO_LARGE = "batch-too-large"
+    ROWS_DIFFER = "rows-differ"
+    ROWS_DEPEND = "rows-depend"
+    STEPS_UNSUPPORTED = "steps-unsupported"
+    STEP_FAILED = "step-failed"
+    RETIRED = "retired"
+    OVERLOADED = "overloaded"
+    ABANDONED = "abandoned"
+
+
+@dataclass(slots=True)
+class Outcome(Reply):
+    """A reply, with what the cache did to get it. Front ends render it, and it is counted once."""
+
+    status: Status = Status.MISS
+    tier: str = ""
+    age: int | None = None
+    via: tuple[str, ...] = ()
+    """Which of `normalize`, `rows` and `steps` shaped it."""
+    seconds_saved: float = 0.0
+    reason: Reason | None = None
+    distance: float | None = None
+    """Of a `similar` answer: how far its farthest neighbour was."""
+    rows_hit: int | None = None
+    would_match: bool | None = None
+    """Under shadow, if the call would have hit: whether the stored answer was right."""
+    lookup_seconds: float = 0.0
+    insert_seconds: float = 0.0
+
+    @staticmethod
+    def of(reply: Reply, status: Status, reason: Reason | None = None) -> "Outcome":
+        """Labels a reply. One that steps or another gateway have labelled keeps what it says."""
+        if isinstance(reply, Outcome):
+            status = status if reply.status is Status.MISS else reply.status
+            return replace(reply, status=status, reason=reply.reason or reason)
+        fields = reply.body, reply.trailers, reply.initial, reply.code, reply.message
+        return Outcome(*fields, status, reason=reason)
+
+    def is_exact(self, by_rows: bool = False) -> bool:
+        """Whether it may be stored as the model's own answer: whole, or else as rows."""
+        allowed = {"steps", "rows"} if by_rows else {"steps"}
+        return self.status not in (Status.STALE, Status.SIMILAR) and set(self.via) <= allowed
+
+
+Pending = Coroutine[Any, Any, Outcome]
+
+
+async def settled(outcome: Outcome | Pending) -> Outcome:
+    """An outcome, whether it was given at once or must be waited for."""
+    return outcome if isinstance(outcome, Outcome) else await outcome

@@ -1,0 +1,141 @@
+"""Says what would become of a call, and why. It follows the call's plan, and changes nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from infercache.cache.freshness import Freshness
+from infercache.cache.lookup import Lookup
+from infercache.cache.path import Cache, assemble
+from infercache.cache.plan import Mode, Plan, Query, Role, plan
+from infercache.models.report import explain_reason
+from infercache.models.state import Model
+from infercache.models.table import ModelTable
+from infercache.protocol.call import Call
+from infercache.protocol.key import describe_parts
+from infercache.protocol.outcome import Outcome, Reason, Status
+from infercache.protocol.request import Request
+from infercache.reuse.graph import NotReproducibleError
+from infercache.reuse.steps import combined, run_graph
+from infercache_backends.store import LocalCache
+from infercache_protos import admin
+
+_NO_ENTRY = (
+    "no answer is stored under this key: it was never asked, or it has expired, been evicted or "
+    "been retired. If a call that looks the same hits, compare their key parts"
+)
+_EXPIRED = "the stored answer has expired"
+_WORDS = {
+    Freshness.FRESH: "a fresh answer is stored",
+    Freshness.STALE_WHILE_REFRESH: f"{_EXPIRED}, and is served while it is refreshed",
+    Freshness.STALE_IF_ERROR: f"{_EXPIRED}, and is served only if the upstream fails",
+    Freshness.TOO_OLD: "the stored answer is older than the call's cache-control allows",
+    Freshness.EXPIRED: _EXPIRED,
+}
+_BY_STEPS = (
+    "the call runs by steps, each through the cache under its own rule, and those after one that "
+    "misses may still hit; explain a step's request to see that step"
+)
+_SIMILAR = "The call may still be answered as `similar`, if a cached request is near enough"
+
+
+@dataclass
+class Explainer:
+    """Answers the Explain RPC."""
+
+    _models: ModelTable
+    _local: LocalCache
+    _cache: Cache
+    _clock: Callable[[], float]
+
+    async def explain(self, call: Call, request: Request) -> admin.ExplainResponse:
+        model = await self._models.look_up(request.envelope.model_name)
+        planned = plan(call, request, model, self._local.pinned)
+        outcome, lookup = await self._foresee(planned)
+        told = admin.ExplainResponse(
+            status=outcome.status,
+            reason=outcome.reason or planned.reason or "",
+            tier=outcome.tier,
+            age_seconds=outcome.age or 0,
+        )
+        if outcome.status is Status.BYPASS:
+            told.explanation = explain_reason(model.name, model.policy, planned.reason)
+            return told
+        text = self._describe(lookup, told) if lookup else "whole answers are not stored"
+        if outcome.reason is Reason.ROWS_DIFFER:
+            text += ". They do not fit together, so the batch goes whole"
+        if "steps" in outcome.via:
+            text = f"no fresh answer is stored whole; {_BY_STEPS}"
+        may_be_similar = model.policy.similar and not (call.control.exact or call.control.no_cache)
+        if may_be_similar and outcome.status in (Status.MISS, Status.PARTIAL):
+            text += f". {_SIMILAR}"
+        told.explanation = f"once its inputs are normalised, {text}" if planned.via else text
+        return told
+
+    async def _foresee(self, planned: Plan) -> tuple[Outcome, Lookup | None]:
+        """The outcome, with a body only if the cache holds all of it."""
+        if planned.mode in (Mode.BYPASS, Mode.SHADOW):
+            return Outcome(status=Status.BYPASS), None
+        outcome, lookup = Outcome(), None
+        if isinstance(planned, Query):
+            lookup = await self._cache.preview(planned)
+            if lookup.missing() and not lookup.stale:
+                outcome.status = Status.PARTIAL if lookup.found else Status.MISS
+            else:
+                outcome = assemble(lookup, self._clock()) or Outcome(reason=Reason.ROWS_DIFFER)
+        only_if_cached = planned.call.control.only_if_cached
+        fills_by_steps = planned.mode is Mode.WHOLE_BY_STEPS and not only_if_cached
+        if planned.mode is Mode.STEPS or (fills_by_steps and not outcome.body):
+            outcome = await self._foresee_steps(planned)
+        if only_if_cached and not outcome.body:
+            outcome = Outcome(reason=Reason.ONLY_IF_CACHED)
+        return outcome, lookup
+
+    async def _foresee_steps(self, planned: Plan) -> Outcome:
+        """Runs the graph as far as the cache holds its steps' answers."""
+        steps: list[Outcome] = []
+
+        async def foresee(call: Call, request: Request, model: Model, role: Role) -> Outcome:
+            outcome, _ = await self._foresee(plan(call, request, model, self._local.pinned, role))
+            steps.append(outcome)
+            return outcome
+
+        try:
+            return await run_graph(planned, self._models, foresee)
+        except NotReproducibleError as error:
+            if error.reason is Reason.STEP_FAILED:  # which here means that it was not cached
+                return combined(b"", steps)
+            return Outcome(reason=error.reason, via=("steps",))
+
+    def _describe(self, lookup: Lookup, told: admin.ExplainResponse) -> str:
+        """Fills in the key that says most: the first that is missing. Returns the words for it."""
+        query, now = lookup.query, self._clock()
+        unserved = [key for key in lookup.missing() if key not in lookup.stale]
+        key = (unserved or lookup.missing() or query.keys)[0]
+        told.key = key.hex()
+        for name, value in _key_parts(query.only([key])):
+            told.key_parts.add(name=name, value=value)
+        if query.batch is not None:
+            hit, row = sum(each in lookup.found for each in query.keys), query.keys.index(key)
+            text = f"{hit} of {len(query.keys)} rows are cached; the key is that of row {row}"
+            stale = ". The rest have expired, and are served while they are refreshed"
+            return text + stale if lookup.stale else text
+        if key in lookup.found:
+            return _WORDS[Freshness.FRESH]
+        if key not in lookup.expired:
+            return _NO_ENTRY
+        entry, told.tier = lookup.expired[key]
+        told.age_seconds = max(0, int(now - entry.created))
+        return _WORDS[lookup.judge(entry, now)]
+
+
+def _key_parts(query: Query) -> list[tuple[str, str]]:
+    model, version = query.model, query.version
+    return [
+        ("upstream", model.catalog.replicas.name),
+        ("model", model.name),
+        ("version", version.name or ""),
+        ("revision", model.policy.rule.revision),
+        ("generation", version.generation.hex()),
+        ("config fingerprint", model.policy.facts.fingerprint.hex() if model.policy.facts else ""),
+        *describe_parts(version.keyspace, query.call.keyed, query.request),
+    ]
