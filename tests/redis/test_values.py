@@ -68,7 +68,7 @@ async def test_cancelled_lookups_never_get_anothers_reply(server, on_the_wire):
         async def caller():
             nonlocal answered, cancelled
             for entry in chance.choices(entries, k=60):
-                lookup = asyncio.create_task((from_store if on_the_wire else tier.get)(entry.key))
+                lookup = asyncio.ensure_future((from_store if on_the_wire else tier.get)(entry.key))
                 if chance.random() < 0.5:
                     for _ in range(chance.randrange(12)):
                         await asyncio.sleep(0)

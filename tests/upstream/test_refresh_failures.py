@@ -16,7 +16,7 @@ class PickyReplica:
     def __init__(self):
         self.asked = []
 
-    async def call(self, _path, message, _metadata, _timeout):
+    async def call(self, message, _metadata, _timeout):
         refused = b"too long" in message
         self.asked.append("refused" if refused else "ok")
         return Reply(code=Code.INVALID_ARGUMENT if refused else Code.OK)
