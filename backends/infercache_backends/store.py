@@ -1,11 +1,24 @@
 """What each kind of store must do, and the words in which every store answers."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from enum import Enum
+from math import inf
 from typing import NamedTuple, Protocol
 
 from infercache_backends.entry import Entry
-from infercache_backends.memory.quota import Quota
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    """What one group may take of the local cache, and what others may not take from it."""
+
+    max_entries: float = inf
+    max_size: float = inf
+    reserve: int = 0
+    """Other groups may borrow it while it is unused, but cannot evict the group below it."""
+    keep: bool = False
+    """When full it refuses. It borrows no reserve, and evicts others only to fill its own."""
 
 
 class Admission(Enum):

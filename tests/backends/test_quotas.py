@@ -6,9 +6,8 @@ from math import inf
 import pytest
 
 from infercache_backends.entry import Entry
-from infercache_backends.memory.quota import Quota
 from infercache_backends.memory.store import MemoryStore, weight_of
-from infercache_backends.store import Admission
+from infercache_backends.store import Admission, Quota
 
 
 def entry(group, number, *, size=100, until=inf, cost=1.0):

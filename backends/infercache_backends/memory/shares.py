@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Generic
 
 from infercache_backends.memory.eviction import Gdsf, Item
-from infercache_backends.memory.quota import Quota
+from infercache_backends.store import Quota
 
 
 class Share(Generic[Item]):

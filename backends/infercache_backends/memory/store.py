@@ -13,9 +13,8 @@ from sortedcontainers import SortedList
 from infercache_backends.entry import Entry
 from infercache_backends.memory.eviction import Ranked
 from infercache_backends.memory.key_table import KeyTable
-from infercache_backends.memory.quota import Quota
 from infercache_backends.memory.shares import Share, Shares
-from infercache_backends.store import Admission, Occupancy, Usage
+from infercache_backends.store import Admission, Occupancy, Quota, Usage
 
 MAX_ENTRY_SHARE = 0.25
 ENTRY_OVERHEAD = 800

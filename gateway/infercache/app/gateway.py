@@ -15,7 +15,7 @@ from infercache.app.ports import (
     inference_routes,
     metrics_of,
 )
-from infercache.capacity.configured_pins import configured_pins
+from infercache.capacity.pinned_request import configured_pins
 from infercache.capacity.pinning import TEND_SECONDS
 from infercache.config.settings import Settings
 from infercache.errors import ConfigError

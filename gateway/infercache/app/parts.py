@@ -8,8 +8,8 @@ from infercache.app.stores import Stores
 from infercache.cache.fill import Filler, Landing
 from infercache.cache.flight import Flights
 from infercache.cache.path import Cache
-from infercache.capacity.configured_pins import configured_pins
 from infercache.capacity.pin_store import PinStore
+from infercache.capacity.pinned_request import configured_pins
 from infercache.capacity.pinning import Pins
 from infercache.capacity.sizing import Ghosts, Sizing
 from infercache.coherence.generations import Generations

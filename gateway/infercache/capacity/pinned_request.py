@@ -1,4 +1,4 @@
-"""A pinned request, and how it is written to a store."""
+"""A pinned request, and how it is read from the configuration or kept in a store."""
 
 import base64
 import json
@@ -10,7 +10,9 @@ from pathlib import Path
 import xxhash
 
 from infercache.config.secrets import fits_a_header, read_secret
+from infercache.config.settings import Settings
 from infercache.errors import ConfigError
+from infercache.files.request_file import read_request
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.status import Metadata
 from infercache.transport.metadata import header_as_sent
@@ -39,7 +41,7 @@ class Pin:
         metadata: Metadata,
         metadata_files: dict[str, Path],
     ) -> "Pin":
-        """The same call gives the same pin, however it was spelled."""
+        """The pin for a call. The same call gives the same pin, however it was spelled."""
         request.ClearField("id")
         headers = tuple(sorted(metadata, key=lambda header: header[0]))
         files = tuple(sorted(metadata_files.items()))
@@ -61,7 +63,7 @@ class Pin:
         return None
 
     def headers(self) -> Metadata:
-        """Raises ConfigError if a file cannot be read, or holds what no header can."""
+        """The headers to send. Raises ConfigError if a file is unreadable, or fits no header."""
         headers = list(self.metadata)
         for name, path in self.metadata_files:
             value = read_secret(path, f"header {name}")
@@ -92,3 +94,20 @@ class Pin:
             )
         except (ValueError, TypeError, KeyError, AttributeError):
             return None
+
+
+def configured_pins(settings: Settings) -> list[Pin]:
+    """The pins that the configuration names. Raises ConfigError if one of their files is unfit."""
+    pins = []
+    for index, wanted in enumerate(settings.pins):
+        metadata = tuple(
+            header_as_sent(name, value.get_secret_value())
+            for name, value in wanted.metadata.items()
+        )
+        try:
+            request = read_request(str(wanted.request))
+            pins.append(Pin.of(request, metadata, wanted.metadata_files))
+            pins[-1].headers()
+        except ConfigError as error:
+            raise ConfigError(f"pins[{index}]: {error}") from None
+    return pins

@@ -20,6 +20,8 @@ from infercache.files.request_file import read_request
 from infercache.transport.tls import client_context
 from infercache_protos import admin
 
+Headers = tuple[admin.ClientCall.Header, ...]
+
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 _FILE = click.Path(path_type=Path)
 _fleet_options = all_of(
@@ -79,19 +81,14 @@ def with_id(name: str, listing: str) -> Decorator:
     return click.option("--id", name, type=utf8_text, metavar="ID", help=purpose)
 
 
-def _headers(
-    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
-) -> list[admin.ClientCall.Header]:
-    """No message quotes the text: it may be a credential."""
-    headers = []
-    for text in texts:
-        name, value = _named(text, "-H: write KEY:VALUE, as in -H 'x-tenant: blue'")
-        if not fits_a_header(value):
-            raise ConfigError(f"-H {name}: must be one line of ASCII; a -bin key takes base64")
-        if name.endswith("-bin") and not _BASE64.fullmatch(value):
-            raise ConfigError(f"-H {name}: must be base64, with + and /, as its key ends in -bin")
-        headers.append(admin.ClientCall.Header(name=name, value=value))
-    return headers
+def _header(text: str) -> admin.ClientCall.Header:
+    """The type of -H. No message quotes the text: it may be a credential."""
+    name, value = _named(text, "-H: write KEY:VALUE, as in -H 'x-tenant: blue'")
+    if not fits_a_header(value):
+        raise ConfigError(f"-H {name}: must be one line of ASCII; a -bin key takes base64")
+    if name.endswith("-bin") and not _BASE64.fullmatch(value):
+        raise ConfigError(f"-H {name}: must be base64, with + and /, as its key ends in -bin")
+    return admin.ClientCall.Header(name=name, value=value)
 
 
 def _header_files(
@@ -119,7 +116,7 @@ with_headers = click.option(
     "headers",
     metavar="KEY:VALUE",
     multiple=True,
-    callback=_headers,
+    type=_header,
     help="Metadata that callers send with the request. Repeatable.",
 )
 with_header_files = click.option(
@@ -139,7 +136,7 @@ def with_call(command: Command) -> Command:
     @click.argument("file")
     @with_headers
     @functools.wraps(command)
-    def run(file: str, headers: list[admin.ClientCall.Header], **rest: Any) -> None:
+    def run(file: str, headers: Headers, **rest: Any) -> None:
         command(call=admin.ClientCall(request=read_request(file), metadata=headers), **rest)
 
     return run

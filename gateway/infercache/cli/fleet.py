@@ -93,6 +93,17 @@ class Fleet:
             raise click.ClickException("\n".join(failed))
         return replies
 
+    def tell(
+        self, method: str, request: Message, kind: type[M], line: Callable[[M], str]
+    ) -> list[M]:
+        """As `ask`, for a command that prints one line for each gateway."""
+
+        def show(replies: dict[str, M]) -> None:
+            for address, reply in replies.items():
+                click.echo(f"{address}: {line(reply)}")
+
+        return list(self.ask(method, request, kind, show).values())
+
     def _addresses(self) -> list[str]:
         host, port = split_address(self.address)
         try:

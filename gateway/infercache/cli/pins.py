@@ -4,6 +4,7 @@ import click
 from google.protobuf.message import Message
 
 from infercache.cli.admin_options import (
+    Headers,
     with_call,
     with_fleet,
     with_header_files,
@@ -29,13 +30,12 @@ def pin(fleet: Fleet, call: admin.ClientCall, header_files: dict[str, str]) -> N
     returns once the answer is computed.
     """
     request = admin.PinRequest(call=call, metadata_files=header_files)
-    fleet.ask("Pin", request, admin.PinResponse, _print_pinned)
+    fleet.tell("Pin", request, admin.PinResponse, _pinned)
 
 
-def _print_pinned(replies: dict[str, admin.PinResponse]) -> None:
-    for address, reply in replies.items():
-        what = f"{reply.pin.id} ({reply.pin.model}, {format_size(reply.pin.bytes)})"
-        click.echo(f"{address}: pinned {what}; {reply.keeping}")
+def _pinned(reply: admin.PinResponse) -> str:
+    what = f"{reply.pin.id} ({reply.pin.model}, {format_size(reply.pin.bytes)})"
+    return f"pinned {what}; {reply.keeping}"
 
 
 @click.command()
@@ -48,7 +48,7 @@ def unpin(
     fleet: Fleet,
     file: str | None,
     pin_id: str | None,
-    headers: list[admin.ClientCall.Header],
+    headers: Headers,
     header_files: dict[str, str],
 ) -> None:
     """Let a pinned answer be evicted and expire again.
@@ -69,12 +69,10 @@ def unpin(
 def unpinned(fleet: Fleet, method: str, request: Message, if_absent: str) -> bool:
     """Prints what each gateway did, and says whether any had the pin."""
 
-    def show(replies: dict[str, admin.UnpinResponse]) -> None:
-        for address, reply in replies.items():
-            click.echo(f"{address}: {'unpinned' if reply.found else if_absent} {reply.id}")
+    def line(reply: admin.UnpinResponse) -> str:
+        return f"{'unpinned' if reply.found else if_absent} {reply.id}"
 
-    replies = fleet.ask(method, request, admin.UnpinResponse, show)
-    return any(reply.found for reply in replies.values())
+    return any(reply.found for reply in fleet.tell(method, request, admin.UnpinResponse, line))
 
 
 @click.command()

@@ -61,12 +61,11 @@ def pin(fleet: Fleet, model: str, text: str | None, file: Path | None) -> None:
         request.text = prompt.data.decode()
     else:
         request.tokens.extend(prompt.token_ids)
-    fleet.ask("PinPrefix", request, admin.PrefixInfo, _print_pinned)
+    fleet.tell("PinPrefix", request, admin.PrefixInfo, _pinned)
 
 
-def _print_pinned(replies: dict[str, admin.PrefixInfo]) -> None:
-    for address, reply in replies.items():
-        click.echo(f"{address}: pinned {reply.id} ({reply.model}, {_length(reply)})")
+def _pinned(prefix: admin.PrefixInfo) -> str:
+    return f"pinned {prefix.id} ({prefix.model}, {_length(prefix)})"
 
 
 @prefixes.command()

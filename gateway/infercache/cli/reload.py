@@ -4,17 +4,46 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from infercache.config import yaml_text
 from infercache.config.loader import config_file, load_settings
 from infercache.config.rules import hidden_rules
 from infercache.config.settings import Settings
-from infercache.config.watch import FileWatch
 from infercache.errors import ConfigError
 from infercache.telemetry.logs import log
 
 _POLL_SECONDS = 1.0
+
+
+class FileWatch:
+    """Notices a file's new versions. It goes by content: a swapped symlink may be no newer."""
+
+    def __init__(self, file: Path, loaded: bytes) -> None:
+        self.file = file
+        self._handled: bytes | str = loaded
+        self._last_seen: bytes | str = loaded
+
+    def new_content(self, at_once: bool = False) -> bytes | None:
+        """Gives each version, or raises its ConfigError, once; `at_once` does so regardless.
+
+        A version must be seen twice running, since half a file can be valid and lack a rule.
+        """
+        seen: bytes | str
+        try:
+            seen = yaml_text.read_bytes(self.file)
+        except ConfigError as error:
+            seen = str(error)
+        settled, self._last_seen = seen == self._last_seen, seen
+        if not at_once and (not settled or seen == self._handled):
+            return None
+        self._handled = seen
+        if isinstance(seen, str):
+            raise ConfigError(seen)
+        if not yaml_text.read_file(self.file, seen)[0]:
+            raise ConfigError(f"{self.file}: is empty; to drop every rule, write `models: []`")
+        return seen
 
 
 class Reloader:

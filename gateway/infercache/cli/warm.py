@@ -11,7 +11,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
-from infercache.cli.admin_options import with_headers, with_patient_fleet
+from infercache.cli.admin_options import Headers, with_headers, with_patient_fleet
 from infercache.cli.fleet import Fleet, Link
 from infercache.errors import ConfigError
 from infercache.files.json_text import opened, shown_name
@@ -36,7 +36,7 @@ Verdict = tuple[str, list[str]]
     help="How many requests are in flight at once.",
 )
 @with_patient_fleet
-def warm(fleet: Fleet, file: str, headers: list[admin.ClientCall.Header], concurrency: int) -> None:
+def warm(fleet: Fleet, file: str, headers: Headers, concurrency: int) -> None:
     """Fill the cache from a file of requests.
 
     FILE holds ModelInferRequests in JSON, as for grpcurl: one, an array, or one a line. A bad
@@ -54,12 +54,7 @@ class _Warming:
     """One run of the command: sends the records, counts what came of them, and shows progress."""
 
     def __init__(
-        self,
-        fleet: Fleet,
-        name: str,
-        stream: BinaryIO,
-        headers: Sequence[admin.ClientCall.Header],
-        concurrency: int,
+        self, fleet: Fleet, name: str, stream: BinaryIO, headers: Headers, concurrency: int
     ) -> None:
         self.tally: Counter[str] = Counter()
         self._fleet, self._name, self._stream = fleet, name, stream

@@ -20,8 +20,7 @@ from infercache.upstream.catalog import Catalog
 from infercache.upstream.facts import ModelFacts
 from infercache.upstream.prefixes.keep_warm import KeepWarm
 from infercache.upstream.prefixes.steering import Steering
-from infercache_backends.memory.quota import Quota
-from infercache_backends.store import LocalCapacity
+from infercache_backends.store import LocalCapacity, Quota
 
 _NO_RULE = Rule(match="*", cache=False, verify_every=math.inf)
 _UNKNOWN = Policy(_NO_RULE, None, Reason.UNKNOWN_MODEL)

@@ -1,0 +1,74 @@
+"""`infercache explain`, `purge` and `resize`: look into the cache, empty it, or change its size."""
+
+import click
+
+from infercache.cli.admin_options import utf8_text, with_call, with_fleet
+from infercache.cli.fleet import Fleet
+from infercache.cli.tables import print_table
+from infercache.config.units import format_size, parse_size
+from infercache.errors import ConfigError
+from infercache_protos import admin
+
+
+@click.command()
+@with_call
+@with_fleet
+def explain(fleet: Fleet, call: admin.ClientCall) -> None:
+    """Say whether a request would hit, and if not, why.
+
+    FILE is a ModelInferRequest in JSON, as for grpcurl, or - for standard input. No model is
+    called, and nothing changes.
+    """
+    fleet.ask("Explain", admin.ExplainRequest(call=call), admin.ExplainResponse, _print_verdicts)
+
+
+def _print_verdicts(replies: dict[str, admin.ExplainResponse]) -> None:
+    for address, reply in replies.items():
+        notes = [reply.reason] if reply.reason else []
+        if reply.tier:
+            notes.append(f"in {reply.tier}, {reply.age_seconds}s old")
+        verdict = f"{reply.status} ({'; '.join(notes)})" if notes else reply.status
+        click.echo(f"{address}: {verdict}: {reply.explanation}\n")
+        if reply.key:
+            parts = ([part.name, part.value or "-"] for part in reply.key_parts)
+            print_table(["key", reply.key], parts)
+            click.echo()
+
+
+@click.command()
+@click.argument("model", type=utf8_text, required=False)
+@click.option("--all", "everything", is_flag=True, help="Purge every model.")
+@with_fleet
+def purge(fleet: Fleet, model: str | None, everything: bool) -> None:
+    """Retire a model's answers, and those of the ensembles that hold it."""
+    if bool(model) == everything:
+        raise click.UsageError("give either a MODEL or --all")
+    request = admin.PurgeRequest(model=model) if model else admin.PurgeRequest(all=True)
+    fleet.tell("Purge", request, admin.PurgeResponse, _purged)
+
+
+def _purged(reply: admin.PurgeResponse) -> str:
+    return f"purged {', '.join(reply.models) or 'nothing: it has no models'}"
+
+
+@click.command()
+@click.argument("size")
+@with_fleet
+def resize(fleet: Fleet, size: str) -> None:
+    """Change the local cache's budget until the next restart.
+
+    SIZE is as in 512MiB, or auto.
+    """
+    if size.strip().lower() == "auto":
+        request = admin.ResizeRequest(auto=True)
+    else:
+        try:
+            request = admin.ResizeRequest(bytes=parse_size(size))
+        except ValueError as error:
+            raise ConfigError(f"SIZE: {error}, or auto") from None
+    fleet.tell("Resize", request, admin.ResizeResponse, _resized)
+
+
+def _resized(reply: admin.ResizeResponse) -> str:
+    now = "auto" if reply.auto else format_size(reply.bytes)
+    return f"resized from {format_size(reply.previous_bytes)} to {now}"
