@@ -9,6 +9,8 @@ from typing import Any, Generic, Protocol, TypeVar
 
 
 class Chained(Protocol):
+    """An item that carries its own link in the table."""
+
     key: bytes
     next_in_bucket: Any
 

@@ -23,7 +23,7 @@ class Share(Generic[Item]):
 
 
 class Shares(Generic[Item]):
-    """It only chooses: the store removes the victim, and keeps each share's counts."""
+    """Chooses whose item goes next. The store removes it, and keeps each share's counts."""
 
     def __init__(self, weigh: Callable[[Item], int]) -> None:
         self._weigh = weigh
@@ -63,22 +63,22 @@ class Shares(Generic[Item]):
         return victim
 
     def victim_regardless(self) -> Item | None:
-        """For a pin, or a store made smaller: `keep`, and then a reserve, yields if it must."""
+        """What makes room for a pin, or in a smaller store: `keep`, then a reserve, may yield."""
         if (victim := self._spare_item(None, 0)) is not None:
             return victim
-        held = (share for share in self._by_group.values() if share.entries)
-        most = max(held, key=lambda share: share.used - share.quota.reserve, default=None)
+        occupied = (share for share in self._by_group.values() if share.entries)
+        most = max(occupied, key=lambda share: share.used - share.quota.reserve, default=None)
         return None if most is None else most.policy.victim()
 
     def over_quota(self) -> Share[Item] | None:
-        """A quota is only ever exceeded because it was lowered."""
+        """A share that is past its quota, which happens only when the quota is lowered."""
         for share in self._by_group.values():
             if share.entries > share.quota.max_entries or share.used > share.quota.max_size:
                 return share
         return None
 
     def advance_clocks(self, clock: float) -> None:
-        """They keep one time, or their priorities would not compare."""
+        """Brings every share to one time, or their priorities would not compare."""
         for share in (self._commons, *self._by_group.values()):
             share.policy.clock = max(share.policy.clock, clock)
 

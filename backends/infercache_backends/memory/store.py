@@ -68,7 +68,7 @@ class _Cohort:
 
 
 class _Slot(Ranked):
-    """It is pinned if it has no place in a policy."""
+    """An entry with its links and its rank. It is pinned if it has no place in a policy."""
 
     __slots__ = ("cohort", "entry", "key", "newer", "next_in_bucket", "older")
 
@@ -187,7 +187,7 @@ class MemoryStore:
             self._unrank(slot)
 
     def unpin(self, key: bytes, now: float) -> None:
-        """Its entry is offered to the store again, as any other would be."""
+        """Ends a pin. Its entry is offered to the store again, as any other would be."""
         self.pinned.discard(key)
         if (entry := self.peek(key, now)) is not None:
             self.put(replace(entry, attached=0) if entry.attached else entry, now)

@@ -2,22 +2,23 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 _FAILURES_TO_OPEN = 3
 _RETRY_SECONDS = 1.0
 
 
+@dataclass
 class Breaker:
-    def __init__(
-        self, on_change: Callable[[str], None], clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        """`on_change` gets the problem when the breaker opens, and "" when it closes."""
-        self.is_open = False
-        self.failures = 0
-        self._on_change = on_change
-        self._clock = clock
-        self._in_a_row = 0
-        self._retry_at = 0.0
+    """A circuit breaker: it opens after a run of failures, and closes at the first success."""
+
+    _on_change: Callable[[str], None]
+    """Gets the problem when the breaker opens, and "" when it closes."""
+    _clock: Callable[[], float] = time.monotonic
+    is_open: bool = False
+    failures: int = 0
+    _in_a_row: int = 0
+    _retry_at: float = 0.0
 
     def retry_is_due(self) -> bool:
         """True at most once a second while it is open."""

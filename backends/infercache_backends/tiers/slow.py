@@ -24,7 +24,7 @@ Report = Callable[[str, str, str], None]
 
 
 class SlowTier:
-    """Reads and writes break separately: a full store can still be read."""
+    """A slow store as a tier. Reads and writes fail apart, as a full one can be read."""
 
     def __init__(
         self, store: Store, queue_size: int, clock: Callable[[], float], report: Report
@@ -78,7 +78,7 @@ class SlowTier:
         return Admission.STORED
 
     async def tidy(self, generations: Callable[[], Mapping[str, bytes]]) -> None:
-        """It is also how an open breaker is tried, so that no call waits on a dead store."""
+        """Tidies the store, and tries an open breaker, so that no call waits on a dead store."""
         if self.reads.retry_is_due():
             await self._read({_PROBE_KEY: []})
         if not self.reads.is_open:
@@ -136,7 +136,7 @@ class SlowTier:
         return batch
 
     async def _write(self, batch: list[Entry]) -> None:
-        """Entries stay queued until they are written, so that lookups find them meanwhile."""
+        """Writes a batch. It stays queued meanwhile, so that lookups still find it."""
         try:
             await self.store.put_many(batch, self._clock())
             self.writes.succeeded()

@@ -12,6 +12,8 @@ _CGROUP_FILES = (
 
 
 class Memory(NamedTuple):
+    """In bytes: the most that this process may have, and what is still free."""
+
     limit: int
     available: int
 

@@ -1,6 +1,7 @@
 """Keeps the pins made through the admin service in a store, so that they survive a restart."""
 
 import asyncio
+from dataclasses import dataclass, field
 from os.path import realpath
 from pathlib import Path
 
@@ -13,17 +14,18 @@ from infercache_backends.store import Records, StoreError
 TABLE = "pins"
 
 
+@dataclass
 class PinStore:
     """Pins and unpins, and writes each change to the records if there are any."""
 
-    def __init__(self, pins: Pins, records: Records | None, secrets_dir: Path | None) -> None:
-        self.pins = pins
-        self._records = records
-        self._secrets_dir = secrets_dir
-        self._changing = asyncio.Lock()  # or an erasure could overtake the write that it undoes
+    pins: Pins
+    _records: Records | None
+    _secrets_dir: Path | None
+    _changing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Or an erasure could overtake the write that it undoes."""
 
     async def load(self) -> None:
-        """Raises StoreError."""
+        """Adds the saved pins. Raises StoreError."""
         if self._records is None:
             return
         for name, record in (await self._records.read(TABLE)).items():
@@ -31,12 +33,11 @@ class PinStore:
                 state = self.pins.include(pin)
                 state.from_admin, state.saved_in = True, self._records.name
             else:
-                log.warning(
-                    "saved pin ignored", pin=name[:32], why="damaged, or names a stray file"
-                )
+                why = "damaged, or names a stray file"
+                log.warning("saved pin ignored", pin=name[:32], why=why)
 
     async def pin(self, pin: Pin) -> tuple[PinState, str]:
-        """Also says where the pin is kept, and if only in memory, why."""
+        """Pins, and says where the pin is kept, and if only in memory, why."""
         if stray := self._stray_file(pin):
             problem = f"{stray} is not in the gateway's pin_secrets_dir; set that, and put it there"
             raise RpcError(failure(Code.PERMISSION_DENIED, problem))
@@ -63,20 +64,18 @@ class PinStore:
         if state and state.from_config:
             problem = "this pin is in the configuration file; remove it there"
             raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
-        if self._records is not None:
+        if (records := self._records) is not None:
             try:
                 async with self._changing:
-                    await self._records.erase(TABLE, [pin_id])
+                    await records.erase(TABLE, [pin_id])
             except StoreError as error:
-                problem = (
-                    f"still pinned: it could not be erased from {self._records.name} ({error})"
-                )
+                problem = f"still pinned: it could not be erased from {records.name} ({error})"
                 raise RpcError(failure(Code.ABORTED, problem)) from None
         self.pins.remove(pin_id)
         return state is not None
 
     def _stray_file(self, pin: Pin) -> Path | None:
-        """Or whoever can pin could have any of the gateway's files sent upstream."""
+        """A header file outside pin_secrets_dir, by which any file could be sent upstream."""
         folder = self._secrets_dir
         for _, path in pin.metadata_files:
             if (

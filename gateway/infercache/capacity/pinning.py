@@ -44,7 +44,7 @@ class PinState:
     call: Call | None = None
     key: bytes | None = None
     size: int = 0
-    """The request and its answer."""
+    """In bytes, of the request and its answer."""
     problem: str = "not computed yet"
     from_config: bool = False
     from_admin: bool = False
@@ -84,7 +84,7 @@ class Pins:
         return max(math.ceil(self.used / share) if share else 0, self.used + self._models.reserved)
 
     async def add(self, pin: Pin) -> PinState:
-        """Returns once the answer is computed. Raises RpcError, having pinned nothing."""
+        """Adds a pin, and waits for its answer. Raises RpcError, having pinned nothing."""
         is_new = pin.id not in self.by_id
         if is_new and len(self.by_id) >= _MAX_PINS:
             raise RpcError(failure(Code.RESOURCE_EXHAUSTED, f"there are {_MAX_PINS} pins already"))
@@ -104,14 +104,14 @@ class Pins:
             raise RpcError(failure(Code.ABORTED, "it was unpinned meanwhile; pin it again"))
 
     def include(self, pin: Pin) -> PinState:
-        """The answer is computed in the background."""
+        """Adds a pin without waiting: its answer is computed in the background."""
         if pin.id not in self.by_id:
             self.by_id[pin.id] = PinState(pin, read_request(pin.message))
         return self.by_id[pin.id]
 
     def remove(self, pin_id: str) -> None:
         if state := self.by_id.pop(pin_id, None):
-            self._move(state, None)
+            self._set_key(state, None)
 
     def set_configured(self, pins: Sequence[Pin]) -> None:
         wanted = {self.include(pin) for pin in pins}
@@ -140,15 +140,14 @@ class Pins:
             async with self._turns:
                 await self._compute(state)
         except RpcError as error:
-            no_room = error.reply.code is Code.RESOURCE_EXHAUSTED
+            reply = error.reply
+            no_room = reply.code is Code.RESOURCE_EXHAUSTED
             wait = _RETRY_OVER_BUDGET_SECONDS if no_room else _RETRY_SECONDS
             state.retry_at = self._clock() + wait
-            if state.problem != error.reply.message:
+            if state.problem != reply.message:
                 model = state.request.envelope.model_name
-                log.warning(
-                    "pin not held", pin=state.pin.id, model=model, code=error.reply.code.name
-                )
-            state.problem = error.reply.message
+                log.warning("pin not held", pin=state.pin.id, model=model, code=reply.code.name)
+            state.problem = reply.message
         finally:
             state.busy = False
 
@@ -158,7 +157,7 @@ class Pins:
             if not self._is_pinned(state):
                 return
             query = self._query(state)
-            self._move(state, key := query.keys[0])
+            self._set_key(state, key := query.keys[0])
             if (entry := self._lasting_entry(query)) is not None:
                 break
             lookup = Lookup(query)
@@ -180,7 +179,7 @@ class Pins:
     def _check_budget(self, state: PinState, answer_size: int) -> None:
         size, others = len(state.pin.message) + answer_size, self.used - state.size
         if others + size > self.budget:
-            self._move(state, None)
+            self._set_key(state, None)
             state.size = 0
             problem = (
                 f"this pin needs {size} bytes, and other pins hold {others} of the {self.budget} "
@@ -219,24 +218,22 @@ class Pins:
             return None
         life = min(entry.fresh_until - entry.created, query.model.policy.lifetime)
         lead = min(life / 2, 2 * (entry.cost + TEND_SECONDS))
-        return (
-            None
-            if is_near_expiry(entry, now, life) or now - entry.created >= life - lead
-            else entry
-        )
+        is_due = is_near_expiry(entry, now, life) or now - entry.created >= life - lead
+        return None if is_due else entry
 
     def _is_pinned(self, state: PinState) -> bool:
         return self.by_id.get(state.pin.id) is state
 
-    def _move(self, state: PinState, key: bytes | None) -> None:
-        """Two pins can share a key, if they differ only in what the key leaves out."""
+    def _set_key(self, state: PinState, key: bytes | None) -> None:
+        """Pins `key` in place of the old one, which is let go unless another pin shares it."""
         if not self._is_pinned(state):
             key = None  # it was unpinned while its answer was being computed
         old, state.key = state.key, key
         if key is not None:
             self._capacity.pin(key)
-        if old not in (None, key) and all(other.key != old for other in self.by_id.values()):
-            self._capacity.unpin(old or b"", self._clock())
+        # Two pins share a key if they differ only in what the key leaves out.
+        if old and old != key and all(other.key != old for other in self.by_id.values()):
+            self._capacity.unpin(old, self._clock())
 
 
 def _unfit(problem: str) -> RpcError:

@@ -61,7 +61,7 @@ class Sizing:
         return self._ghosts.is_watching
 
     def resize(self, size: int | None, committed: int) -> None:
-        """None is `auto`. Raises ValueError. `committed` is what pins and reserves need."""
+        """Sets a size (None: `auto`) or raises ValueError. Pins and reserves need `committed`."""
         if self._local.pins_only:
             raise ValueError("this gateway has no local tier; add it with --tiers")
         if size is not None:

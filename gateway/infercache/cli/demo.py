@@ -31,17 +31,17 @@ async def _demo(keep: bool, listen: str, http_listen: str) -> None:
 
     async with running_stack(listen, http_listen) as (server, gateway):
         click.echo(f"Model server on {server.address}, gateway on {gateway.address}.\n")
-        outcome = await send_traffic(server.address, gateway.address)
-        direct = median(outcome.seconds[DIRECT])
-        rows = (_row(route, seconds, direct) for route, seconds in outcome.seconds.items())
+        measured = await send_traffic(server.address, gateway.address)
+        direct = median(measured.seconds[DIRECT])
+        rows = (_row(route, seconds, direct) for route, seconds in measured.seconds.items())
         print_table(["route", "calls", "median", "speed-up"], rows)
-        if outcome.wrong:
-            raise click.ClickException(f"{outcome.wrong} replies differed from the direct ones")
-        if "hit" not in outcome.seconds:
+        if measured.wrong:
+            raise click.ClickException(f"{measured.wrong} replies differed from the direct ones")
+        if "hit" not in measured.seconds:
             raise click.ClickException("the gateway answered no call from its cache")
-        executions = server.executions - len(outcome.seconds[DIRECT])
+        executions = server.executions - len(measured.seconds[DIRECT])
         click.echo(
-            f"\nThe model ran {executions} times for {outcome.calls} calls through the gateway.\n"
+            f"\nThe model ran {executions} times for {measured.calls} calls through the gateway.\n"
             "Every reply equals the model server's own, byte for byte.\n"
         )
         stopped = asyncio.Event()

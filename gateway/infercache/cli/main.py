@@ -21,6 +21,8 @@ class _Refusal(click.ClickException):
 
 
 class _Commands(click.Group):
+    """Turns a ConfigError from any command into a message and exit status 2."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

@@ -16,11 +16,8 @@ def _default_of(setting: str) -> str:
     return str(Settings.model_fields[setting].default)
 
 
-def _checked_address(_context: click.Context, _option: click.Parameter, value: str) -> str:
-    try:
-        split_address(value)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
+def _address(value: str) -> str:
+    split_address(value)  # click reports its ValueError
     return value
 
 
@@ -32,7 +29,7 @@ def address_option(flag: str, setting: str, purpose: str) -> Decorator:
         metavar="HOST:PORT",
         default=_default_of(setting),
         show_default=True,
-        callback=_checked_address,
+        type=_address,
         help=purpose,
     )
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import BinaryIO
 
 import click
@@ -50,27 +51,29 @@ def warm(fleet: Fleet, file: str, headers: Headers, concurrency: int) -> None:
         raise click.exceptions.Exit(1)
 
 
+@dataclass
 class _Warming:
     """One run of the command: sends the records, counts what came of them, and shows progress."""
 
-    def __init__(
-        self, fleet: Fleet, name: str, stream: BinaryIO, headers: Headers, concurrency: int
-    ) -> None:
-        self.tally: Counter[str] = Counter()
-        self._fleet, self._name, self._stream = fleet, name, stream
-        self._headers, self._concurrency = headers, concurrency
+    _fleet: Fleet
+    _name: str
+    _stream: BinaryIO
+    _headers: Headers
+    _concurrency: int
+    tally: Counter[str] = field(default_factory=Counter)
+
+    def __post_init__(self) -> None:
         console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._progress = Progress(console=console, transient=True, disable=not console.is_terminal)
-        self._size = os.path.getsize(name) if os.path.isfile(name) else None
+        self._size = os.path.getsize(self._name) if os.path.isfile(self._name) else None
         self._bar = self._progress.add_task("warming", total=self._size)
 
     def run(self, addresses: Iterable[str]) -> None:
         try:
             # The links close first, so that Ctrl-C does not wait for the calls in flight.
-            with self._progress, ThreadPoolExecutor(self._concurrency) as pool, ExitStack() as held:
-                self._send_all(
-                    pool, [held.enter_context(self._fleet.connect(a)) for a in addresses]
-                )
+            with self._progress, ThreadPoolExecutor(self._concurrency) as pool, ExitStack() as ends:
+                links = [ends.enter_context(self._fleet.connect(each)) for each in addresses]
+                self._send_all(pool, links)
         finally:
             if self.tally:
                 click.echo(self._summary())

@@ -50,7 +50,7 @@ def _milliseconds_or_duration(value: object) -> float:
 
 
 def _host(host: str) -> str:
-    """Later messages name the host, so it must not be a URL with a password."""
+    """Takes a bare host only: later messages name it, and a URL may hold a password."""
     try:
         return host and split_address(join_address(host.strip("[]"), _REDIS_PORT))[0]
     except ValueError:
@@ -132,7 +132,7 @@ class RedisSettings(Section):
         return self
 
     def with_url_applied(self) -> Self:
-        """What the URL leaves out comes from the other settings. No error quotes it."""
+        """These settings, with the URL's parts in place of their own. No error quotes the URL."""
         if self.url is None:
             return self
         try:

@@ -106,7 +106,7 @@ def _parse_cache_config(arguments: Sequence[str], origin: str) -> dict[str, dict
 
 
 def _with_models(settings: Settings, globs: Sequence[str], origin: str) -> Settings:
-    """Not validated anew: a new rule only shares out another's reserve, and adds none."""
+    """Adds the rules of --model. They need no new validation, as they add to no reserve."""
     try:
         rules = rules_with(settings.models, globs)
     except ValidationError as invalid:

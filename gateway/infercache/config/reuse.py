@@ -21,13 +21,15 @@ TextStep = Annotated[
 
 
 class Tolerance(Section):
-    """What is not set depends on the datatype."""
+    """How far two answers may differ and be the same. The defaults depend on the datatype."""
 
     rtol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     atol: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
 
 class Normalize(Section):
+    """How inputs are evened out, so that near twins share a key."""
+
     text: frozenset[TextStep] = frozenset()
     round: int | None = Field(default=None, ge=0, le=15)
     inputs: frozenset[str] = frozenset()
@@ -41,6 +43,8 @@ class Normalize(Section):
 
 
 class Similar(Section):
+    """When a request may be given its neighbour's answer."""
+
     input: str = Field(min_length=1)
     metric: Literal["cosine", "l2"] = "cosine"
     max_error: float | None = Field(default=None, gt=0, lt=1)

@@ -142,6 +142,8 @@ class PinSettings(Section):
 
 
 class Limits(Section):
+    """What clients may take of the gateway, in bytes, calls and time."""
+
     message_size: Size = Field(default=256 * MIB, gt=0, lt=1 << 31)
     metadata_size: Size = Field(default=64 << 10, gt=0, lt=1 << 31)
     streams_per_connection: int = Field(default=2048, gt=0, lt=1 << 31)
@@ -155,6 +157,8 @@ class Limits(Section):
 
 
 class Drain(Section):
+    """How long a gateway that is told to stop goes on serving."""
+
     delay: Duration = 0.0
     """Still serving but not ready, while balancers learn of it."""
     timeout: Duration = 25.0

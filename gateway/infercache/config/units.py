@@ -69,7 +69,7 @@ def reaches(address: str, listen: str) -> bool:
 
 
 def parse_path(value: object) -> Path:
-    """Left to pathlib, an empty one would be the working directory."""
+    """A path, with ~ expanded. Left to pathlib, an empty one would be the working directory."""
     if not isinstance(value, str | Path) or not value or "\0" in str(value):
         raise ValueError("must be a path, such as /etc/infercache/name")
     if "${" in str(value):

@@ -96,10 +96,8 @@ async def _model_ready(request: inference.ModelReadyRequest) -> inference.ModelR
     return inference.ModelReadyResponse(ready=_is_ours(request.name, request.version))
 
 
-async def _model_metadata(
-    request: inference.ModelMetadataRequest,
-) -> inference.ModelMetadataResponse:
-    _require_model(request.name, request.version)
+async def _model_metadata(asked: inference.ModelMetadataRequest) -> inference.ModelMetadataResponse:
+    _require_model(asked.name, asked.version)
     reply = inference.ModelMetadataResponse(name=MODEL, versions=[VERSION], platform="numpy")
     reply.inputs.add(name=INPUT, datatype="BYTES", shape=[-1])
     reply.outputs.add(name=OUTPUT, datatype="FP32", shape=[-1, DIMENSIONS])

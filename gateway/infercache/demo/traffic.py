@@ -28,7 +28,7 @@ _QUERIES = [
 
 
 @dataclass
-class Outcome:
+class Measured:
     """What the calls took, and how many replies differed from the direct ones."""
 
     seconds: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
@@ -37,8 +37,8 @@ class Outcome:
     wrong: int = 0
 
 
-async def send_traffic(server_address: str, gateway_address: str) -> Outcome:
-    outcome = Outcome()
+async def send_traffic(server_address: str, gateway_address: str) -> Measured:
+    measured = Measured()
     expected: dict[str, inference.ModelInferResponse] = {}
     # As in a search log, the query of rank n comes 1/n as often as the most popular.
     popularity = [1 / rank for rank in range(1, len(_QUERIES) + 1)]
@@ -47,13 +47,13 @@ async def send_traffic(server_address: str, gateway_address: str) -> Outcome:
             # Each direct call is timed beside its miss, so a busy machine slows both alike.
             if query not in expected:
                 expected[query], _, seconds = await _infer(server, query, "")
-                outcome.seconds[DIRECT].append(seconds)
-            outcome.calls += 1
-            expected[query].id = f"call-{outcome.calls}"
+                measured.seconds[DIRECT].append(seconds)
+            measured.calls += 1
+            expected[query].id = f"call-{measured.calls}"
             reply, status, seconds = await _infer(gateway, query, expected[query].id)
-            outcome.seconds[status].append(seconds)
-            outcome.wrong += reply != expected[query]
-    return outcome
+            measured.seconds[status].append(seconds)
+            measured.wrong += reply != expected[query]
+    return measured
 
 
 def grpcurl_line(gateway_address: str) -> str:

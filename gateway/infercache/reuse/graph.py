@@ -35,6 +35,8 @@ class NotReproducibleError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
+    """A value that passes between an ensemble's steps."""
+
     datatype: str
     shape: tuple[int, ...]
     raw: bytes | memoryview

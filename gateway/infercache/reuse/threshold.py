@@ -38,6 +38,8 @@ _DRIFT_EVIDENCE = 6.0
 
 
 class Threshold:
+    """The farthest that one model's neighbours are served from, fixed or learned."""
+
     def __init__(self, how: Similar, chance: random.Random | None = None) -> None:
         self._budget = how.max_error
         self._ceiling = how.max_distance or math.inf

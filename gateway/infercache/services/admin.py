@@ -36,9 +36,8 @@ class Admin:
             raise RpcError(failure(Code.INVALID_ARGUMENT, "name a model, or set `all`"))
         if not request.all and (await self._models.look_up(request.model)).policy.facts is None:
             raise no_such_model(request.model, known)
-        purged = self._invalidation.rotate(
-            list(known) if request.all else [request.model], Cause.PURGE
-        )
+        names = list(known) if request.all else [request.model]
+        purged = self._invalidation.rotate(names, Cause.PURGE)
         shared = self._persistence
         if shared and (problem := await shared.publish(everything=request.all)):
             problem = (

@@ -26,7 +26,7 @@ M = TypeVar("M", bound=Message)
 
 
 def admin_token(settings: Settings, bound_address: str) -> str | None:
-    """Raises ConfigError if other machines could reach the port without one."""
+    """The token, if any. Raises ConfigError if other machines could get in without one."""
     token = secret_from(settings.admin_token, settings.admin_token_file, "admin_token")
     token = token and token.strip()
     if token and not fits_a_header(token):
@@ -40,6 +40,8 @@ def admin_token(settings: Settings, bound_address: str) -> str | None:
 
 
 class AdminRoutes:
+    """The admin port's routes. Each checks the token, and names the gateway in its reply."""
+
     def __init__(self, token: str | None) -> None:
         self.routes = Routes()
         self._token = token

@@ -58,11 +58,9 @@ class AdminCapacity:
         return await settled(self._inference.model_infer(Call.on_behalf(headers), message))
 
     async def _resize(self, request: admin.ResizeRequest) -> admin.ResizeResponse:
-        before = self._local.capacity
+        before, size = self._local.capacity, None if request.auto else request.bytes
         try:
-            self._sizing.resize(
-                None if request.auto else request.bytes, self._saved.pins.committed()
-            )
+            self._sizing.resize(size, self._saved.pins.committed())
         except ValueError as error:
             raise RpcError(failure(Code.FAILED_PRECONDITION, str(error))) from None
         return admin.ResizeResponse(

@@ -1,5 +1,7 @@
 """The admin RPCs for prompt prefixes. A prefix is shown by its id and length, never its text."""
 
+from dataclasses import dataclass
+
 from infercache.config.prefixes import Prompt
 from infercache.models.table import ModelTable
 from infercache.protocol.status import Code, RpcError, failure
@@ -11,9 +13,11 @@ from infercache.upstream.prefixes.steering import Steering
 from infercache_protos import admin
 
 
+@dataclass
 class AdminPrefixes:
-    def __init__(self, models: ModelTable) -> None:
-        self._models = models
+    """Serves ListPrefixes, PinPrefix and UnpinPrefix."""
+
+    _models: ModelTable
 
     def add_to(self, routes: AdminRoutes) -> None:
         routes.add("ListPrefixes", admin.ListPrefixesRequest, self._list)
@@ -69,7 +73,7 @@ def _prompt(request: admin.PrefixRequest) -> Prompt:
 
 
 def _check_kind(steering: Steering, prompt: Prompt) -> None:
-    """A pin of the wrong kind would match no request, and every refresh of it would fail."""
+    """Refuses a prefix of the wrong kind: it would match no request, and fail every refresh."""
     config, name = steering.facts.config, steering.settings.input
     for declared in config.input if config else ():
         if declared.name == name and (datatype_of(declared) == "BYTES") != prompt.is_text:

@@ -13,7 +13,7 @@ _Response = health.HealthCheckResponse
 
 
 class Health:
-    """Not ready at first, then ready whatever befalls the upstream, until it drains."""
+    """Whether the gateway is ready. Once it is, it stays so until it drains, upstream or not."""
 
     def __init__(self) -> None:
         self.ready = False

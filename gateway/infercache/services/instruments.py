@@ -20,7 +20,7 @@ from infercache_backends.tiers.stack import Tiers
 
 
 def publish_triton_metrics(metrics: Metrics, counters: Counters, local: LocalCapacity) -> None:
-    """Gauges, because a counter's name would gain `_total`. Durations are in microseconds."""
+    """Triton's own, as gauges: a counter's name would gain `_total`. Times are microseconds."""
 
     def gauge(name: str, description: str, read: Reading) -> None:
         metrics.gauge(f"nv_cache_{name}", description, read)

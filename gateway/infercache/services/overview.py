@@ -32,9 +32,7 @@ class Overview:
                 row.bypass_reason = model.policy.bypass or ""
             row.entries, row.bytes = usage.get(name, (0, 0))
             _add_counts(row, counts)
-        failing = {
-            tier.name for tier in self._tiers.slow if tier.reads.is_open or tier.writes.is_open
-        }
+        failing = {t.name for t in self._tiers.slow if t.reads.is_open or t.writes.is_open}
         for name, occupancy in self._tiers.occupancy().items():
             stats.tiers.add(name=name, failing=name in failing, **occupancy._asdict())
         for name, catalog in self._models.catalogs.items():

@@ -10,6 +10,7 @@ from infercache.services.routes import Routes, Stream, parse
 from infercache_protos import reflection
 from infercache_protos.pool import POOL
 
+_Response = reflection.ServerReflectionResponse
 _SERVICES = ("grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection")
 
 
@@ -27,12 +28,8 @@ class Reflection:
             await stream.send(self._answer(request).SerializeToString())
         return Reply()
 
-    def _answer(
-        self, request: reflection.ServerReflectionRequest
-    ) -> reflection.ServerReflectionResponse:
-        response = reflection.ServerReflectionResponse(
-            valid_host=request.host, original_request=request
-        )
+    def _answer(self, request: reflection.ServerReflectionRequest) -> _Response:
+        response = _Response(valid_host=request.host, original_request=request)
         try:
             match request.WhichOneof("message_request"):
                 case "list_services":
@@ -62,7 +59,7 @@ def _file_of(symbol: str) -> FileDescriptor:
     return file
 
 
-def _add_file(response: reflection.ServerReflectionResponse, file: FileDescriptor) -> None:
+def _add_file(response: _Response, file: FileDescriptor) -> None:
     response.file_descriptor_response.file_descriptor_proto.append(file.serialized_pb)
     for dependency in file.dependencies:
         _add_file(response, dependency)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
@@ -21,9 +22,11 @@ _ABOUT_THE_SERVER = ("ServerLive", "ServerReady", "ServerMetadata", "RepositoryI
 _ABOUT_ONE_MODEL = ("ModelReady", "ModelMetadata", "ModelConfig")
 
 
+@dataclass
 class Relay:
-    def __init__(self, models: ModelTable) -> None:
-        self._models = models
+    """Serves the RPCs and streams that are never cached, by choosing a replica for each."""
+
+    _models: ModelTable
 
     def add_to(self, routes: Routes) -> None:
         for name in _ABOUT_ONE_MODEL:
@@ -54,11 +57,10 @@ class Relay:
         return reply
 
     async def _server_wide(self, call: Call, client: Stream) -> Reply:
-        """By client, so that the shared memory it registers is where its inferences go."""
+        """Routes by client, so that the shared memory it registers is where its inferences go."""
         replicas = self._models.default_catalog.replicas
-        return await _pipe(
-            call, client, _received(client), await replicas.connect(call.peer.encode())
-        )
+        replica = await replicas.connect(call.peer.encode())
+        return await _pipe(call, client, _received(client), replica)
 
     async def _stream_infer(self, call: Call, client: Stream) -> Reply:
         """A stream goes where its first request would, and stays there."""

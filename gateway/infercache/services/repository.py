@@ -22,6 +22,8 @@ _NOT_ATTEMPTED = (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED, Code.UNIMPLEMENT
 
 @dataclass
 class Repository:
+    """Serves RepositoryModelLoad and RepositoryModelUnload."""
+
     _models: ModelTable
     _invalidation: Invalidation
     _background: Background
@@ -35,9 +37,8 @@ class Repository:
         name = _model_name(message)
         catalog = self._models.catalog_for(name)
         # A server finishes a load that its caller gave up on, so the gateway sees it through too.
-        return await asyncio.shield(
-            self._background.spawn(self._send(call, message, catalog, name))
-        )
+        sending = self._background.spawn(self._send(call, message, catalog, name))
+        return await asyncio.shield(sending)
 
     async def _send(self, call: Call, message: bytes, catalog: Catalog, name: str) -> Reply:
         if (timeout := call.time_left()) is not None:

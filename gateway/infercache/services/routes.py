@@ -13,6 +13,8 @@ M = TypeVar("M", bound=Message)
 
 
 class Stream(Protocol):
+    """The client's side of a streaming call, on either listener."""
+
     async def receive(self) -> bytes | None:
         """The client's next message, or None after its last."""
 
@@ -33,6 +35,8 @@ async def unimplemented(call: Call, _stream: Stream) -> Reply:
 
 @dataclass(slots=True)
 class Routes:
+    """A port's handlers, by the method's path."""
+
     unary: dict[str, UnaryHandler] = field(default_factory=dict)
     streams: dict[str, StreamHandler] = field(default_factory=dict)
     fallback: StreamHandler = unimplemented

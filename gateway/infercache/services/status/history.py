@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from infercache.protocol.outcome import Status
@@ -32,13 +33,13 @@ class Tally(NamedTuple):
         return self.hits / self.lookups if self.lookups else math.nan
 
 
+@dataclass
 class History:
     """The samples behind each model's chart: four bytes each, for the models that are counted."""
 
-    def __init__(self, counters: Counters) -> None:
-        self._counters = counters
-        self._last: dict[str, Tally] = {}
-        self._ratios: dict[str, array[float]] = {}
+    _counters: Counters
+    _last: dict[str, Tally] = field(default_factory=dict)
+    _ratios: "dict[str, array[float]]" = field(default_factory=dict)
 
     async def sample(self) -> None:
         for name, counts in self._counters.models.items():
