@@ -31,7 +31,7 @@ class Prompt:
 
     @classmethod
     def prefix(cls, value: str | Sequence[int]) -> "Prompt":
-        """Raises ValueError."""
+        """A prefix from its text or token ids. Raises ValueError."""
         try:
             data = (
                 value.encode() if isinstance(value, str) else struct.pack(f"<{len(value)}i", *value)
@@ -52,7 +52,7 @@ class Prompt:
 
     @property
     def tokens(self) -> int:
-        """For text, an estimate."""
+        """Its length in tokens; for text, an estimate."""
         return -(-len(self.data) // TOKEN_BYTES)
 
     @property

@@ -116,11 +116,8 @@ class _Reader:
             if not isinstance(key, yaml.ScalarNode):
                 raise self._error(key, "a key must be a plain name; is a {{ template }} unfilled?")
             if key.value in lines:
-                raise self._error(
-                    key,
-                    f"{dotted((*path, key.value))}: is also set on line {lines[key.value]}; "
-                    "remove one",
-                )
+                problem = f"is also set on line {lines[key.value]}; remove one"
+                raise self._error(key, f"{dotted((*path, key.value))}: {problem}")
             lines[key.value] = key.start_mark.line + 1
             if key.tag == _STANDARD_TAG + "merge":
                 for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:

@@ -17,7 +17,7 @@ _Output = inference.ModelInferResponse.InferOutputTensor
 
 
 def same_answer(first: bytes, second: bytes, tolerance: Tolerance) -> bool:
-    """Both must have passed `inspect_reply`."""
+    """Whether two replies agree within the tolerance. Both must have passed `inspect_reply`."""
     if first == second:
         return True
     one, other = (inference.ModelInferResponse.FromString(body) for body in (first, second))
@@ -37,12 +37,8 @@ def same_argmax(first: bytes, second: bytes) -> bool:
         found = {}
         for name, (output, data) in outputs.items():
             if output.datatype in _DEFAULT_TOLERANCES and output.shape and output.shape[-1] > 1:
-                data = (
-                    to_array(output.datatype, data)
-                    .reshape(-1, output.shape[-1])
-                    .argmax(1)
-                    .tobytes()
-                )
+                scores = to_array(output.datatype, data).reshape(-1, output.shape[-1])
+                data = scores.argmax(1).tobytes()
             found[name] = (output.datatype, tuple(output.shape), data)
         return found
 
@@ -52,11 +48,8 @@ def same_argmax(first: bytes, second: bytes) -> bool:
 def outputs_by_name(reply: inference.ModelInferResponse) -> dict[str, tuple[_Output, bytes]]:
     raw = reply.raw_output_contents
     return {
-        output.name: (
-            output,
-            raw[index] if raw else raw_from_typed(output.datatype, output.contents),
-        )
-        for index, output in enumerate(reply.outputs)
+        out.name: (out, raw[index] if raw else raw_from_typed(out.datatype, out.contents))
+        for index, out in enumerate(reply.outputs)
     }
 
 
@@ -68,12 +61,8 @@ def _same_output(
     if data == other_data or one.datatype not in _DEFAULT_TOLERANCES:
         return data == other_data
     rtol, atol = _DEFAULT_TOLERANCES[one.datatype]
+    rtol = rtol if tolerance.rtol is None else tolerance.rtol
+    atol = atol if tolerance.atol is None else tolerance.atol
     values, other_values = (to_array(one.datatype, raw).astype(float) for raw in (data, other_data))
     with np.errstate(all="ignore"):
-        return np.allclose(
-            values,
-            other_values,
-            rtol if tolerance.rtol is None else tolerance.rtol,
-            atol if tolerance.atol is None else tolerance.atol,
-            equal_nan=True,
-        )
+        return np.allclose(values, other_values, rtol, atol, equal_nan=True)

@@ -19,7 +19,7 @@ _SPACES = re.compile(r"\s+")
 
 
 def normalized(request: Request, how: Normalize) -> bytes | None:
-    """None if nothing changes. What is malformed is left for the upstream to refuse."""
+    """The rewritten request, or None if it is unchanged. What is malformed is left as it is."""
     parsed = inference.ModelInferRequest.FromString(request.message)
     changed = False
     for index, tensor in enumerate(parsed.inputs):
@@ -55,7 +55,7 @@ def _typed(datatype: str, contents: inference.InferTensorContents, how: Normaliz
 
 
 def _text(element: bytes, steps: Collection[str]) -> bytes:
-    """In one fixed order, so that doing it twice changes nothing more."""
+    """Applies the steps in one fixed order, so that doing it twice changes nothing more."""
     try:
         text = element.decode()
     except UnicodeDecodeError:

@@ -12,7 +12,7 @@ _ID_HEADERS = [bytes((ID_TAG, length)) for length in range(0x80)]
 
 
 def with_id(body: bytes, request_id: bytes) -> bytes:
-    """`body` must hold no id. Protobuf reads fields in any order, so appending one is enough."""
+    """Appends an id to a body that has none, as protobuf reads fields in any order."""
     if len(request_id) > 0x7F:
         return body + delimited(ID_TAG, request_id)
     return body + _ID_HEADERS[len(request_id)] + request_id if request_id else body

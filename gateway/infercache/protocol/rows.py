@@ -54,7 +54,7 @@ class Batch:
                 raise UnsplittableError
 
     def keys(self, space: Keyspace, headers: KeyedHeaders) -> list[bytes]:
-        """Each is the key of a request for that row alone."""
+        """A key for each row: that of a request for the row alone."""
         envelope = self.request.envelope
         if not self._columns or _notes_sizes(envelope.parsed.inputs):
             return [derive_key(space, headers, self.row(index)) for index in range(self.size)]
@@ -112,7 +112,7 @@ def split_reply(body: bytes, size: int) -> list[bytes]:
 
 
 def join_replies(bodies: Sequence[bytes]) -> bytes:
-    """Raises UnsplittableError if the rows differ in anything but their contents."""
+    """One reply from its rows. Raises UnsplittableError if more than their contents differ."""
     first = bodies[0]
     envelope, _, tensors = scan(first, REPLY_RAW_TAG)
     whole = inference.ModelInferResponse.FromString(envelope)
@@ -219,10 +219,8 @@ def _copy_rows(source: Tensor, target: Tensor, rows: Sequence[int], *, typed: bo
     if source.HasField("contents"):
         target.contents.SetInParent()  # MLServer sends it empty beside raw contents
     if typed:
-        field, width = (
-            DATATYPES[source.datatype].contents,
-            _elements_per_row(source, source.shape[0]),
-        )
+        field = DATATYPES[source.datatype].contents
+        width = _elements_per_row(source, source.shape[0])
         values, copied = getattr(source.contents, field), getattr(target.contents, field)
         for row in rows:
             copied.extend(values[row * width : (row + 1) * width])

@@ -42,7 +42,7 @@ _TYPED_AS = {datatype.contents: datatype.numpy for datatype in DATATYPES.values(
 
 
 def element_count(shape: Sequence[int]) -> int | None:
-    """None for a shape that no tensor can have."""
+    """How many elements a shape holds, or None if no tensor can have it."""
     if len(shape) > _MAX_DIMENSIONS:
         return None
     count = 1
@@ -71,9 +71,8 @@ def datatype_of(declared: inference.ModelInput | inference.ModelOutput) -> str:
     """A config's datatype, as requests spell it."""
     if declared.data_type not in inference.DataType.values():
         return ""
-    return (
-        inference.DataType.Name(declared.data_type).removeprefix("TYPE_").replace("STRING", "BYTES")
-    )
+    name = inference.DataType.Name(declared.data_type)
+    return name.removeprefix("TYPE_").replace("STRING", "BYTES")
 
 
 def raw_holds(datatype: Datatype, raw: bytes | memoryview, count: int) -> bool:
@@ -100,7 +99,7 @@ def raw_from_typed(name: str, contents: inference.InferTensorContents) -> bytes:
 
 
 def raw_if_lossless(tensor: inference.ModelInferRequest.InferInputTensor) -> bytes | None:
-    """None for typed contents that a server might refuse, or read in its own way."""
+    """Typed contents as raw bytes; None if a server might refuse them, or read them otherwise."""
     datatype = DATATYPES.get(tensor.datatype)
     filled = [field.name for field, _ in tensor.contents.ListFields()]
     if datatype is None or filled != [datatype.contents] or tensor.datatype in ("FP16", "BF16"):

@@ -56,9 +56,7 @@ class Graph:
         self._outputs = [out for out in listed if not asked or out.name in asked]
         if asked and len(asked) != len(self._outputs):
             raise NotReproducibleError
-        if any(
-            tensor.parameters for tensors in (parsed.inputs, parsed.outputs) for tensor in tensors
-        ):
+        if any(each.parameters for side in (parsed.inputs, parsed.outputs) for each in side):
             raise NotReproducibleError
         self.tensors = self._inputs()
         self.steps = self._needed_steps()
@@ -99,7 +97,7 @@ class Graph:
                 self.tensors[step.output_map[output.name]] = tensor
 
     def reply(self, version: str) -> bytes:
-        """Less its `id`."""
+        """The ensemble's reply, less its `id`."""
         reply = inference.ModelInferResponse(model_name=self._config.name, model_version=version)
         raw = []
         for declared in self._outputs:
@@ -142,7 +140,7 @@ class Graph:
     def _check(
         self, declared: inference.ModelInput | inference.ModelOutput, tensor: Tensor
     ) -> None:
-        """Triton would refuse or reshape a tensor that is not just as the config declares it."""
+        """Requires a tensor to be just as declared, or Triton would refuse or reshape it."""
         dims = (*self._batch, *declared.dims)
         count = element_count(tensor.shape)
         if (
@@ -157,7 +155,7 @@ class Graph:
             raise NotReproducibleError
 
     def _needed_steps(self) -> list[Step]:
-        """Triton runs only the steps that the requested outputs depend on."""
+        """The steps that the requested outputs depend on, which are all that Triton runs."""
         steps: Sequence[Step] = list(self._config.ensemble_scheduling.step)
         makers: Mapping[str, int] = {
             name: index for index, step in enumerate(steps) for name in step.output_map.values()
@@ -203,9 +201,9 @@ def _reply_order(names: tuple[str, ...]) -> tuple[int, ...]:
     for buckets in _BUCKET_COUNTS:
         arrivals, order = [*order, *range(len(order), min(len(names), buckets))], []
         for index in arrivals:  # each goes to the head of its bucket, or else of the whole list
-            held = [hashes[other] % buckets for other in order]
+            taken = [hashes[other] % buckets for other in order]
             bucket = hashes[index] % buckets
-            order.insert(held.index(bucket) if bucket in held else 0, index)
+            order.insert(taken.index(bucket) if bucket in taken else 0, index)
         if len(order) == len(names):
             return tuple(order)
     raise NotReproducibleError
