@@ -1,18 +1,35 @@
 """The bytes of requests and replies that the gateway holds for calls in flight."""
 
+from dataclasses import dataclass
+
 from infercache.protocol.status import RpcError, over_limit
 
 
+@dataclass(slots=True)
 class ByteBudget:
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self.used = 0
+    """What all of a listener's connections hold, and may."""
 
-    def check(self, held_by_connection: int, more: int = 0) -> None:
-        """One connection may take half, so that a client that stops reading starves no other."""
-        if self.used + more > self.limit:
-            what = f"calls in flight hold over {self.limit} bytes"
+    limit: int
+    used: int = 0
+
+
+@dataclass(slots=True)
+class Account:
+    """One connection's part of a budget: at most half, so that it starves no other."""
+
+    _budget: ByteBudget
+    _held: int = 0
+
+    def add(self, size: int) -> None:
+        self._held += size
+        self._budget.used += size
+
+    def check(self, more: int = 0) -> None:
+        """Raises RpcError if what is held, and `more`, is too much."""
+        limit = self._budget.limit
+        if self._budget.used + more > limit:
+            what = f"calls in flight hold over {limit} bytes"
             raise RpcError(over_limit("bytes_in_flight", what))
-        if held_by_connection + more > self.limit // 2:
-            what = f"this connection's calls hold over half of {self.limit} bytes"
+        if self._held + more > limit // 2:
+            what = f"this connection's calls hold over half of {limit} bytes"
             raise RpcError(over_limit("bytes_in_flight", what))

@@ -14,11 +14,13 @@ _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """A malformed request gets a 400. Its error quotes it, credentials and all."""
+    """Keeps malformed requests out of the log: their errors quote them, credentials and all."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
 class HttpListener:
+    """Serves the routes below, for operators and their tools."""
+
     def __init__(self, health: Health, metrics: Metrics, page: StatusPage) -> None:
         self._health = health
         self._metrics = metrics

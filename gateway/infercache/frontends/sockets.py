@@ -10,11 +10,12 @@ _BACKLOG = 1024
 
 
 class CannotListenError(ConfigError):
+    """An address cannot be bound. `setting` is the one that gave it."""
+
     def __init__(self, setting: str, address: str, problem: str) -> None:
         flag = "--" + setting.replace("_", "-")
-        super().__init__(
-            f"{setting}: cannot listen on {address}: {problem}; choose another address with {flag}"
-        )
+        fix = f"choose another address with {flag}"
+        super().__init__(f"{setting}: cannot listen on {address}: {problem}; {fix}")
         self.setting = setting
 
 

@@ -1,21 +1,38 @@
-"""What the gateway asks of a gRPC listener."""
+"""What the two gRPC listeners share, and what the gateway asks of either."""
 
+import asyncio
 import socket
-from typing import Protocol
+from abc import ABC, abstractmethod
+
+from infercache.config.settings import Limits
+from infercache.frontends.budget import ByteBudget
+from infercache.frontends.grpc.headers import HeaderReader
+from infercache.services.routes import Routes
 
 SPARE_CONNECTIONS = 128
 """Past the limit, this many are kept long enough to be told so. The rest are just closed."""
 
 
-class Listener(Protocol):
-    @property
-    def calls_in_flight(self) -> int: ...
+class Listener(ABC):
+    """Serves routes on one port, within the limits."""
+
+    def __init__(self, routes: Routes, headers: HeaderReader, limits: Limits) -> None:
+        self.routes, self.headers, self.limits = routes, headers, limits
+        self.budget = ByteBudget(limits.bytes_in_flight)
+        self._handlers: set[asyncio.Task[None]] = set()
 
     @property
-    def bytes_in_flight(self) -> int: ...
+    def calls_in_flight(self) -> int:
+        return len(self._handlers)
 
+    @property
+    def bytes_in_flight(self) -> int:
+        return self.budget.used
+
+    @abstractmethod
     async def start(self, bound: socket.socket) -> None:
         """Takes the socket over."""
 
+    @abstractmethod
     async def drain(self, timeout: float) -> None:
         """Takes no new calls, and gives those in flight this long to finish."""

@@ -3,20 +3,31 @@
 from dataclasses import replace
 
 from infercache.config.settings import Limits
-from infercache.protocol.status import Code, Reply, failure, over_limit
+from infercache.frontends.budget import Account
+from infercache.protocol.call import Call
+from infercache.protocol.status import Code, Reply, RpcError, failure, over_limit
+from infercache.telemetry.logs import log
 
 NO_WHOLE_MESSAGE = failure(Code.INTERNAL, "the request ended without a whole message")
 SECOND_MESSAGE = failure(Code.UNIMPLEMENTED, "a unary call sent a second message")
 
 
-def refusal_of_new_call(limits: Limits, metadata_size: int, others_open: int) -> Reply | None:
+def check_new_call(limits: Limits, metadata_size: int, others_open: int, account: Account) -> None:
+    """Raises RpcError if it is past a limit."""
     if metadata_size > limits.metadata_size:
         what = f"{metadata_size} bytes of metadata are over {limits.metadata_size}"
-        return over_limit("metadata_size", what)
+        raise RpcError(over_limit("metadata_size", what))
     if others_open >= limits.streams_per_connection:
         what = f"this connection has {limits.streams_per_connection} calls open"
-        return over_limit("streams_per_connection", what)
-    return None
+        raise RpcError(over_limit("streams_per_connection", what))
+    account.check()
+
+
+def reply_to_exception(call: Call, error: Exception) -> Reply:
+    if isinstance(error, RpcError):
+        return error.reply
+    log.error("call failed unexpectedly", method=call.method[:200], exc_info=error)
+    return failure(Code.INTERNAL, f"unexpected {type(error).__name__}; see the gateway's log")
 
 
 def too_slow(limits: Limits) -> Reply:
@@ -25,5 +36,5 @@ def too_slow(limits: Limits) -> Reply:
 
 
 def undelivered(reply: Reply, why: Reply) -> Reply:
-    """Keeps the trailers, and what the cache did."""
+    """The refusal to send in place of a reply. It keeps the trailers, and what the cache did."""
     return replace(reply, body=b"", initial=(), code=why.code, message=why.message)

@@ -10,7 +10,7 @@ from infercache.transport.tls import Renewed, server_context
 
 
 def server_credentials(tls: ListenerTls) -> grpc.ServerCredentials:
-    """grpcio asks for the configuration before each handshake."""
+    """Credentials that follow the files: grpcio asks for them before each handshake."""
     renewed = Renewed(tls, partial(_configuration, tls))
     in_use = renewed.current()
 

@@ -3,47 +3,37 @@
 import asyncio
 from collections.abc import Awaitable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import grpc
 
 from infercache.config.settings import Limits
-from infercache.frontends.budget import ByteBudget
+from infercache.frontends.budget import Account
+from infercache.frontends.grpc import refusals
 from infercache.frontends.grpc.grpcio.metadata import to_grpcio
-from infercache.frontends.grpc.refusals import (
-    NO_WHOLE_MESSAGE,
-    SECOND_MESSAGE,
-    too_slow,
-    undelivered,
-)
 from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Metadata, Reply, RpcError, over_limit
 from infercache.services.routes import UnaryHandler
 from infercache.transport.inbox import charge_for_replies
 from infercache.transport.labels import labels_of
 
+Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
+
 _STATUS_CODES = {Code[status.name]: status for status in grpc.StatusCode}
 
 
 @dataclass(slots=True)
-class Usage:
-    """What one connection's calls hold."""
+class Usage(Account):
+    """One connection's bytes, and how many calls it has open."""
 
     calls: int = 0
-    held: int = 0
 
 
 class Exchange:
-    def __init__(
-        self,
-        context: "grpc.aio.ServicerContext[bytes, bytes]",
-        limits: Limits,
-        budget: ByteBudget,
-        usage: Usage,
-    ) -> None:
-        self._context = context
-        self._limits = limits
-        self._budget = budget
-        self._usage = usage
+    """Moves one call's messages to and from grpcio, and charges them to its connection."""
+
+    def __init__(self, context: Context, limits: Limits, account: Account) -> None:
+        self._context, self._limits, self._account = context, limits, account
         self._request_size = self._unread_replies = self._unwritten = 0
         self._task = asyncio.current_task()
         self.overrun: Reply | None = None
@@ -57,11 +47,11 @@ class Exchange:
         try:
             async with asyncio.timeout(self._limits.transfer_time):
                 if (message := await self.receive()) is None:
-                    return NO_WHOLE_MESSAGE
+                    return refusals.NO_WHOLE_MESSAGE
                 if await self._read() is not None:
-                    return SECOND_MESSAGE
+                    return refusals.SECOND_MESSAGE
         except TimeoutError:
-            return too_slow(self._limits)
+            return refusals.too_slow(self._limits)
         reply = handler(call, message)
         if not isinstance(reply, Reply):
             reply = await reply
@@ -72,7 +62,7 @@ class Exchange:
             try:
                 await self.send(reply.body)
             except RpcError as error:
-                return undelivered(reply, error.reply)
+                return refusals.undelivered(reply, error.reply)
         return reply
 
     async def receive(self) -> bytes | None:
@@ -94,7 +84,7 @@ class Exchange:
             await self._write(self._context.send_initial_metadata(to_grpcio(metadata)))
 
     async def send(self, message: bytes) -> None:
-        self._budget.check(self._usage.held, len(message))
+        self._account.check(len(message))
         self._hold_reply(len(message))
         await self._write(self._context.write(message))
         self._hold_reply(0)
@@ -139,10 +129,10 @@ class Exchange:
         if self._closed:
             return
         self._unread_replies += size
-        self._charge(size)
+        self._account.add(size)
         if size > 0 and self.overrun is None and self._task is not None:
             try:
-                self._budget.check(self._usage.held)
+                self._account.check()
             except RpcError as error:
                 self.overrun = error.reply
                 self._task.cancel()
@@ -158,17 +148,13 @@ class Exchange:
 
     def _hold_request(self, size: int) -> None:
         if size:
-            self._budget.check(self._usage.held, size)
-        self._charge(size - self._request_size)
+            self._account.check(size)
+        self._account.add(size - self._request_size)
         self._request_size = size
 
     def _hold_reply(self, size: int) -> None:
-        self._charge(size - self._unwritten)
+        self._account.add(size - self._unwritten)
         self._unwritten = size
-
-    def _charge(self, size: int) -> None:
-        self._usage.held += size
-        self._budget.used += size
 
 
 async def _arrives(write: Awaitable[None]) -> bool:

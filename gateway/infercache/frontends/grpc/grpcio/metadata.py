@@ -20,7 +20,7 @@ _TEXT_VALUE = re.compile(rb"[ -~]*")
 def request_headers(
     path: str, metadata: Iterable[tuple[str, str | bytes]], time_left: float | None
 ) -> Metadata:
-    """With the headers that grpcio has read and taken out put back."""
+    """The headers as the client sent them: grpcio has read some, and taken them out."""
     headers = [(b":path", path.encode()), (b"content-type", b"application/grpc")]
     for name, value in metadata:
         if isinstance(value, bytes):
@@ -37,7 +37,7 @@ def request_headers(
 
 
 def to_grpcio(metadata: Metadata) -> GrpcMetadata:
-    """Leaves out what gRPC does not allow, for which grpcio would fail the whole call."""
+    """Reply headers for grpcio, less those that gRPC forbids: they would fail the whole call."""
     converted: list[tuple[str, str | bytes]] = []
     for name, value in end_to_end(metadata):
         values = _values(name, value)

@@ -9,18 +9,17 @@ import grpc
 
 from infercache.config.settings import Limits, ListenerTls
 from infercache.errors import ConfigError
-from infercache.frontends.budget import ByteBudget
 from infercache.frontends.grpc.grpcio.credentials import server_credentials
-from infercache.frontends.grpc.grpcio.exchange import Exchange, Usage
+from infercache.frontends.grpc.grpcio.exchange import Context, Exchange, Usage
 from infercache.frontends.grpc.grpcio.metadata import host_of, request_headers
-from infercache.frontends.grpc.guard import reply_to_exception
 from infercache.frontends.grpc.headers import HeaderReader
-from infercache.frontends.grpc.listener import SPARE_CONNECTIONS
-from infercache.frontends.grpc.refusals import refusal_of_new_call
+from infercache.frontends.grpc.listener import SPARE_CONNECTIONS, Listener
+from infercache.frontends.grpc.refusals import check_new_call, reply_to_exception
 from infercache.frontends.sockets import address_of
 from infercache.protocol.call import Call
 from infercache.protocol.status import Reply, RpcError, over_limit
 from infercache.services.routes import Routes
+from infercache_backends.tasks import cancel_all
 
 _INT_MAX = (1 << 31) - 1
 _SPARE_MESSAGE_BYTES = 16 << 20
@@ -53,33 +52,21 @@ def _options(limits: Limits) -> list[tuple[str, int]]:
     return [(name, int(min(value, _INT_MAX))) for name, value in options.items()]
 
 
-class GrpcioListener(grpc.GenericRpcHandler):
+class GrpcioListener(Listener, grpc.GenericRpcHandler):
     """The gRPC listener for those who prefer grpcio's HTTP/2 to libnghttp2's."""
 
     def __init__(
         self, routes: Routes, heads: HeaderReader, limits: Limits, tls: ListenerTls | None
     ) -> None:
+        super().__init__(routes, heads, limits)
         self._credentials = server_credentials(tls) if tls else None
-        self._routes = routes
-        self._headers = heads
-        self._limits = limits
-        self._budget = ByteBudget(limits.bytes_in_flight)
         self._connections: dict[str, Usage] = {}
         """Those with a call open: grpcio shows no others."""
-        self._handlers: set[asyncio.Task[None]] = set()
         self._hold: asyncio.Event | None = None
-
-    @property
-    def calls_in_flight(self) -> int:
-        return len(self._handlers)
-
-    @property
-    def bytes_in_flight(self) -> int:
-        return self._budget.used
 
     async def start(self, bound: socket.socket) -> None:
         address = address_of(bound)
-        self._server = grpc.aio.server(handlers=[self], options=_options(self._limits))
+        self._server = grpc.aio.server(handlers=[self], options=_options(self.limits))
         bound.close()  # grpcio cannot adopt a socket; as late as can be, so that no one takes it
         try:
             if self._credentials is None:
@@ -87,9 +74,8 @@ class GrpcioListener(grpc.GenericRpcHandler):
             else:
                 self._server.add_secure_port(address, self._credentials)
         except RuntimeError:
-            raise ConfigError(
-                f"listener: grpcio cannot listen on {address}; choose another address"
-            ) from None
+            problem = f"grpcio cannot listen on {address}; choose another address"
+            raise ConfigError(f"listener: {problem}") from None
         await self._server.start()
 
     async def drain(self, timeout: float) -> None:
@@ -99,9 +85,7 @@ class GrpcioListener(grpc.GenericRpcHandler):
         await self._lull()
         asyncio.get_running_loop().call_later(_LULL_SECONDS, self._hold.set)
         await self._server.stop(timeout)
-        for handler in self._handlers:
-            handler.cancel()
-        await asyncio.gather(*self._handlers, return_exceptions=True)
+        await cancel_all(self._handlers)
 
     async def _lull(self) -> None:
         give_up = time.monotonic() + _MAX_HOLD_SECONDS
@@ -111,30 +95,24 @@ class GrpcioListener(grpc.GenericRpcHandler):
             before = set(self._handlers)
             await asyncio.sleep(_LULL_SECONDS)
 
-    def service(
-        self, handler_call_details: grpc.HandlerCallDetails
-    ) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[bytes, bytes]":
         """Every RPC is served as a bidirectional one: they all look alike on the wire."""
-        return grpc.stream_stream_rpc_method_handler(
-            partial(self._serve, handler_call_details.method)
-        )
+        return grpc.stream_stream_rpc_method_handler(partial(self._serve, details.method))
 
-    async def _serve(
-        self, path: str, _requests: object, context: "grpc.aio.ServicerContext[bytes, bytes]"
-    ) -> None:
+    async def _serve(self, path: str, _requests: object, context: Context) -> None:
         task, peer = asyncio.current_task(), context.peer()
         assert task is not None
         self._handlers.add(task)
-        usage = self._connections.setdefault(peer, Usage())
+        usage = self._connections.setdefault(peer, Usage(self.budget))
         usage.calls += 1
-        exchange = Exchange(context, self._limits, self._budget, usage)
+        exchange = Exchange(context, self.limits, usage)
         try:
             if self._hold is not None:
                 await self._hold.wait()
             try:
                 metadata = context.invocation_metadata() or ()
                 headers = request_headers(path, metadata, context.time_remaining())
-                call = self._headers.read(headers, time.monotonic(), host_of(peer))
+                call = self.headers.read(headers, time.monotonic(), host_of(peer))
                 self._admit(call.header_size, usage)
             except RpcError as error:
                 reply = error.reply
@@ -155,16 +133,14 @@ class GrpcioListener(grpc.GenericRpcHandler):
                 del self._connections[peer]
 
     def _admit(self, metadata_size: int, usage: Usage) -> None:
-        limits = self._limits
-        if refusal := refusal_of_new_call(limits, metadata_size, usage.calls - 1):
-            raise RpcError(refusal)
+        limits = self.limits
+        check_new_call(limits, metadata_size, usage.calls - 1, usage)
         if usage.calls == 1 and len(self._connections) > limits.connections:
             what = f"the gateway has calls open on {limits.connections} connections"
             raise RpcError(over_limit("connections", what))
-        self._budget.check(usage.held)
 
     async def _handle(self, call: Call, exchange: Exchange) -> Reply:
-        routes, path = self._routes, call.method
+        routes, path = self.routes, call.method
         try:
             if path in routes.unary:
                 return await exchange.answer(call, routes.unary[path])

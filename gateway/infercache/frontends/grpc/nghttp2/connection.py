@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 import ngh2
 from ngh2 import DataReceived, ErrorCode, RequestReceived, Setting, StreamClosed
 
-from infercache.frontends.grpc.guard import reply_to_exception
+from infercache.frontends.budget import Account
 from infercache.frontends.grpc.headers import GrpcCall
 from infercache.frontends.grpc.nghttp2.exchange import Exchange, StreamExchange, UnaryExchange
-from infercache.frontends.grpc.refusals import refusal_of_new_call, too_slow
+from infercache.frontends.grpc.refusals import check_new_call, reply_to_exception, too_slow
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.transport.endpoint import COPY_BELOW, WRITE_BATCH, Endpoint
 from infercache.transport.framing import PREFIX
@@ -40,7 +40,7 @@ class Connection(Endpoint):
         self.track = listener.track
         self._listener = listener
         self._routes = listener.routes
-        self._budget = listener.budget
+        self.account = Account(listener.budget)
         self._max_streams = limits.streams_per_connection
         self._read_headers = listener.headers.read
         self._called = False
@@ -49,7 +49,7 @@ class Connection(Endpoint):
         self._max_message = limits.message_size
         self._peer = ""
         self._refusal: Reply | None = None
-        self._held = self._queued = 0
+        self._queued = 0
         self._to_reset: set[int] = set()
         self._idle_since = self._unread_since = self.now
         self._unread = 0
@@ -88,9 +88,8 @@ class Connection(Endpoint):
             elif type(event) is DataReceived:
                 stream_id = event.stream_id
                 if stream_id in opened:
-                    self._on_first_data(
-                        stream_id, opened.pop(stream_id), event.data, event.end_stream
-                    )
+                    call = opened.pop(stream_id)
+                    self._on_first_data(stream_id, call, event.data, event.end_stream)
                 elif event.end_stream:
                     self._on_data(stream_id, [*unended.pop(stream_id, ()), event.data], True)
                 elif stream_id in unended:
@@ -115,9 +114,7 @@ class Connection(Endpoint):
             self._note_queued(queued)
         if not self._to_reset or self.paused:
             return
-        sent = [
-            stream_id for stream_id in self._to_reset if not self.h2.queued_body_size(stream_id)
-        ]
+        sent = [each for each in self._to_reset if not self.h2.queued_body_size(each)]
         for stream_id in sent:
             self._to_reset.remove(stream_id)
             if stream_id in self.exchanges:
@@ -130,7 +127,7 @@ class Connection(Endpoint):
         self._note_queued(0)
 
     def refuse_calls(self, reply: Reply) -> None:
-        """For a moment only: the client may find room when it connects again."""
+        """Refuses calls for a moment, then sends the client away: it may find room next time."""
         self._refusal, self._too_old_at = reply, self.now + _LINGER_SECONDS
 
     def go_away(self) -> None:
@@ -178,15 +175,8 @@ class Connection(Endpoint):
         """Tells a client that is still sending to stop. A reset now would overtake the status."""
         self._to_reset.add(stream_id)
 
-    def charge(self, size: int) -> None:
-        """Raises RpcError if that is too much. The charge stands until it is given back."""
-        self._held += size
-        self._budget.used += size
-        if size > 0:
-            self._budget.check(self._held + self._queued)
-
     def admit_output(self, size: int) -> None:
-        self._budget.check(self._held + self._queued, size)
+        self.account.check(size)
         self._note_queued(self._queued + size)
 
     def _admit(self, call: GrpcCall, opened: int) -> bool:
@@ -266,10 +256,8 @@ class Connection(Endpoint):
     def _reason_to_refuse(self, call: GrpcCall, calls_open: int) -> Reply | None:
         if not call.repeated.is_grpc:
             return failure(Code.INVALID_ARGUMENT, "this port speaks gRPC only")
-        if refusal := refusal_of_new_call(self.limits, call.header_size, calls_open):
-            return refusal
         try:
-            self._budget.check(self._held + self._queued)
+            check_new_call(self.limits, call.header_size, calls_open, self.account)
         except RpcError as error:
             return error.reply
         return self._refusal
@@ -295,5 +283,5 @@ class Connection(Endpoint):
                 h2.send_goaway()
 
     def _note_queued(self, queued: int) -> None:
-        self._budget.used += queued - self._queued
+        self.account.add(queued - self._queued)
         self._queued = queued

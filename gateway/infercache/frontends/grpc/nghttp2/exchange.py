@@ -5,9 +5,8 @@ from collections.abc import Awaitable
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from infercache.frontends.grpc.guard import reply_to_exception
+from infercache.frontends.grpc import refusals
 from infercache.frontends.grpc.headers import GrpcCall
-from infercache.frontends.grpc.refusals import NO_WHOLE_MESSAGE, SECOND_MESSAGE, undelivered
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
 from infercache.services.routes import StreamHandler, UnaryHandler
 from infercache.transport.endpoint import COPY_BELOW
@@ -85,7 +84,7 @@ class Exchange:
             self.finish(failure(Code.UNAVAILABLE, "the gateway is shutting down"))
             raise
         except Exception as error:
-            reply = reply_to_exception(self._call, error)
+            reply = refusals.reply_to_exception(self._call, error)
         self._task = None
         self._complete(reply)
 
@@ -105,8 +104,11 @@ class Exchange:
             self._connection.queue_message(self._id, message)
 
     def _charge(self, size: int) -> None:
+        """Raises RpcError if that is too much. The charge stands until it is given back."""
         self._held += size
-        self._connection.charge(size)
+        self._connection.account.add(size)
+        if size > 0:
+            self._connection.account.check()
 
     def _new_deframer(self) -> Deframer:
         return Deframer(self._call.repeated.encoding, self._connection.limits.message_size)
@@ -138,16 +140,16 @@ class UnaryExchange(Exchange):
             deframer = self._deframer = self._deframer or self._new_deframer()
             for compressed, message in deframer.feed_all(chunks):
                 if self._message is not None:
-                    raise RpcError(SECOND_MESSAGE)
+                    raise RpcError(refusals.SECOND_MESSAGE)
                 self._message = deframer.inflate(message) if compressed else message
                 self._charge(len(self._message) - len(message))
             if not end:
                 return
             if self._message is None or deframer.mid_message:
-                raise RpcError(NO_WHOLE_MESSAGE)
+                raise RpcError(refusals.NO_WHOLE_MESSAGE)
             self.answer_with(self._handler(self._call, self._message), self._held)
         except Exception as error:
-            self.finish(reply_to_exception(self._call, error))
+            self.finish(refusals.reply_to_exception(self._call, error))
 
     def answer_with(self, reply: Reply | Awaitable[Reply], request_size: int) -> None:
         self.client_done = True
@@ -170,7 +172,7 @@ class UnaryExchange(Exchange):
             try:
                 self._send_message(reply.initial, reply.body)
             except RpcError as error:
-                reply = undelivered(reply, error.reply)
+                reply = refusals.undelivered(reply, error.reply)
         self.finish(reply)
 
 

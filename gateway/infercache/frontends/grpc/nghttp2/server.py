@@ -6,9 +6,8 @@ import socket
 import time
 
 from infercache.config.settings import Limits, ListenerTls
-from infercache.frontends.budget import ByteBudget
 from infercache.frontends.grpc.headers import HeaderReader
-from infercache.frontends.grpc.listener import SPARE_CONNECTIONS
+from infercache.frontends.grpc.listener import SPARE_CONNECTIONS, Listener
 from infercache.frontends.grpc.nghttp2.connection import Connection
 from infercache.protocol.status import over_limit
 from infercache.services.routes import Routes
@@ -17,30 +16,18 @@ from infercache.transport.tls import server_context
 _PATROL_SECONDS = 0.5
 
 
-class Nghttp2Listener:
+class Nghttp2Listener(Listener):
     """The default gRPC listener."""
 
     def __init__(
         self, routes: Routes, headers: HeaderReader, limits: Limits, tls: ListenerTls | None
     ) -> None:
+        super().__init__(routes, headers, limits)
         self._tls = server_context(tls) if tls else None
-        self.routes = routes
-        self.headers = headers
-        self.limits = limits
-        self.budget = ByteBudget(limits.bytes_in_flight)
         self._connections: set[Connection] = set()
         self._spares: set[Connection] = set()
-        self._handlers: set[asyncio.Task[None]] = set()
         self._emptied = asyncio.Event()
         self._draining = False
-
-    @property
-    def calls_in_flight(self) -> int:
-        return len(self._handlers)
-
-    @property
-    def bytes_in_flight(self) -> int:
-        return self.budget.used
 
     async def start(self, bound: socket.socket) -> None:
         loop = asyncio.get_running_loop()
