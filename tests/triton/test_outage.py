@@ -51,11 +51,11 @@ async def test_a_shutdown_during_a_poll_takes_no_model_away(monkeypatch, flags, 
     """Triton goes on answering while it exits, but denies that it has any model."""
     request, ask = infer_request("double", {"x": unseen()}), Surveyor.ask
 
-    async def ask_too_late(surveyor, method, *rest):
-        if method == first_unanswered:
+    async def ask_too_late(surveyor, message, *rest):
+        if message.DESCRIPTOR.name == f"{first_unanswered}Request":
             triton.process.terminate()
             wait_until(lambda: not triton.is_ready(), "Triton to begin its exit")
-        return await ask(surveyor, method, *rest)
+        return await ask(surveyor, message, *rest)
 
     with Triton([models.DOUBLE], flags=flags) as triton:
         async with Harness(triton) as harness:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from cachetools import FIFOCache
+
 from infercache_backends import frame
 from infercache_backends.disk.sqlite_file import PAGE_SIZE, FullError, SqliteFile
 from infercache_backends.entry import Entry
@@ -30,17 +32,19 @@ _BYTES_PER_JOURNALLED_ROW = 8 * PAGE_SIZE
 
 
 class EntryFile:
+    """Reads, writes and evicts entries. It blocks, and is for one thread only."""
+
     def __init__(self, path: Path, journal_size: int) -> None:
         self._pages = 0
         self._rows_at_once = max(1, min(256, journal_size // _BYTES_PER_JOURNALLED_ROW))
-        self.file = SqliteFile(path, _VERSION, _SCHEMA, "", on_discard=self._forget_count)
+        self.file = SqliteFile(path, _VERSION, _SCHEMA, "", self._forget_count)
         self.damaged = 0
         self._count: int | None = None
         self._evictions = 0
-        self._touched: dict[bytes, float] = {}
+        self._touched: FIFOCache[bytes, float] = FIFOCache(_MAX_TOUCHES)
 
     def resize(self, size: int) -> None:
-        """Comes before any other use. A file that is larger is shrunk."""
+        """Sets the most that the file may take, and shrinks it to that. Comes before any use."""
         if size // PAGE_SIZE == self._pages:
             return
         self._pages = size // PAGE_SIZE
@@ -72,7 +76,7 @@ class EntryFile:
             entry = frame.decode(row[0], key) if row and isinstance(row[0], bytes) else None
             self.damaged += bool(row) and entry is None
             entries.append(entry if entry is not None and now < entry.keep_until else None)
-            if entry is not None and len(self._touched) < _MAX_TOUCHES:
+            if entry is not None:
                 self._touched[key] = now
         return entries
 
@@ -152,7 +156,8 @@ class EntryFile:
         return dropped
 
     def _record_uses(self) -> None:
-        touched, self._touched = [(when, key) for key, when in self._touched.items()], {}
+        touched = [(when, key) for key, when in self._touched.items()]
+        self._touched.clear()
         for start in range(0, len(touched), self._rows_at_once):
             with self.file.transaction() as database:
                 batch = touched[start : start + self._rows_at_once]

@@ -3,6 +3,7 @@
 import contextlib
 import sqlite3
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from infercache_backends.store import StoreError
@@ -26,24 +27,17 @@ class FullError(StoreError):
     """The file has reached its limit, or the disk is full."""
 
 
+@dataclass
 class SqliteFile:
     """Runs transactions on the file, and raises failures as StoreErrors. For one thread only."""
 
-    def __init__(
-        self,
-        path: Path,
-        version: int,
-        schema: str,
-        pragmas: str,
-        on_discard: Callable[[], None] = lambda: None,
-    ) -> None:
-        self.path = path
-        self.pragmas = pragmas
-        """Run on each new connection."""
-        self._version = version
-        self._schema = schema
-        self._on_discard = on_discard
-        self._database: sqlite3.Connection | None = None
+    path: Path
+    _version: int
+    _schema: str
+    pragmas: str
+    """Run on each new connection."""
+    _on_discard: Callable[[], None] = lambda: None
+    _database: sqlite3.Connection | None = None
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:

@@ -37,6 +37,8 @@ class InUseError(StoreError):
 
 
 class DiskStore:
+    """A Store and its Records in one locked folder, which share one size."""
+
     name = "disk"
 
     def __init__(
@@ -50,13 +52,9 @@ class DiskStore:
         self._folder = folder
         self._report = report
         self._entries = EntryFile(folder / "entries.sqlite", self._spare)
-        self._records = SqliteFile(
-            folder / "records.sqlite",
-            _RECORDS_VERSION,
-            _RECORDS_SCHEMA,
-            # Under NORMAL the emptied journal is not synced, so a power loss can undo a purge.
-            "PRAGMA synchronous=FULL",
-        )
+        # Under NORMAL the emptied journal is not synced, so a power loss can undo a purge.
+        path, pragmas = folder / "records.sqlite", "PRAGMA synchronous=FULL"
+        self._records = SqliteFile(path, _RECORDS_VERSION, _RECORDS_SCHEMA, pragmas)
         self._entry_thread = ThreadPoolExecutor(1, "disk-entries")
         self._record_thread = ThreadPoolExecutor(1, "disk-records")
         self._changing = asyncio.Lock()  # or the room made for one change is taken back by another
@@ -73,9 +71,8 @@ class DiskStore:
             self._lock = os.open(self._folder / "lock", os.O_CREAT | os.O_RDWR, 0o600)
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise InUseError(
-                f"another gateway is using {self._folder}; give each its own"
-            ) from None
+            problem = f"another gateway is using {self._folder}; give each its own"
+            raise InUseError(problem) from None
         except OSError as error:
             raise StoreError(f"cannot use the folder {self._folder}: {error.strerror}") from None
         files = (self._folder, self._entries.file.path, self._records.path)

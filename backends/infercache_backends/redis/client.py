@@ -30,6 +30,8 @@ class RedisTls:
 
 @dataclass(frozen=True, kw_only=True)
 class RedisOptions:
+    """How to reach Redis and log in."""
+
     nodes: Sequence[tuple[str, int]]
     """The server; or the sentinels; or some of the cluster's nodes."""
     cluster: bool = False
@@ -82,7 +84,7 @@ class _Sentinels(Sentinel):
 
 
 def connect(options: RedisOptions) -> Clients:
-    """Connections are opened when they are first needed."""
+    """Makes the clients, which open connections when they first need them."""
     common: dict[str, Any] = {
         "socket_connect_timeout": options.connect_timeout,
         "socket_timeout": options.socket_timeout,
@@ -90,7 +92,6 @@ def connect(options: RedisOptions) -> Clients:
         # Once, for a pooled connection that the server has closed since. A timeout is not retried.
         "retry": Retry(NoBackoff(), 1, (RedisConnectionError,)),
         "protocol": 2,
-        **_tls_arguments(options.tls),
     }
     login: dict[str, Any] = {"username": options.user, "password": options.password}
     tls = options.tls
@@ -105,7 +106,7 @@ def connect(options: RedisOptions) -> Clients:
             **common | login,
         )
         if tls:
-            connection_class = _with_sni(SSLConnection, tls)
+            connection_class = _with_tls(SSLConnection, tls)
             cluster.connection_kwargs["connection_class"] = connection_class
             for node in cluster.nodes_manager.startup_nodes.values():
                 node.connection_class = connection_class
@@ -115,15 +116,15 @@ def connect(options: RedisOptions) -> Clients:
         sentinel: Any = _Sentinels(options.nodes, sentinel_kwargs=watching)
         if tls:
             for client in sentinel.sentinels:
-                client.connection_pool.connection_class = _with_sni(SSLConnection, tls)
-            common["connection_class"] = _with_sni(SentinelManagedSSLConnection, tls)
+                client.connection_pool.connection_class = _with_tls(SSLConnection, tls)
+            common["connection_class"] = _with_tls(SentinelManagedSSLConnection, tls)
         master = sentinel.master_for(options.sentinel_master, db=options.db, **common | login)
         return Clients(master, sentinel.sentinels)
     (host, port), *_ = options.nodes
     pool = BlockingConnectionPool(
         max_connections=options.pool_size,
         timeout=options.wait_timeout,
-        connection_class=_with_sni(SSLConnection, tls) if tls else Connection,
+        connection_class=_with_tls(SSLConnection, tls) if tls else Connection,
         host=host,
         port=port,
         db=options.db,
@@ -132,19 +133,17 @@ def connect(options: RedisOptions) -> Clients:
     return Clients(Redis.from_pool(pool))
 
 
-def _tls_arguments(tls: RedisTls | None) -> dict[str, Any]:
-    if tls is None:
-        return {}
-    files = {"ssl_certfile": tls.cert, "ssl_keyfile": tls.key, "ssl_ca_certs": tls.cacert}
-    return {name: path for name, path in files.items() if path}
+def _with_tls(base: type[Any], tls: RedisTls) -> type[Any]:
+    """A connection class with our TLS settings.
 
-
-def _with_sni(base: type[Any], tls: RedisTls) -> type[Any]:
-    """redis-py has no setting for the server's name, nor in a Cluster for a folder of CAs."""
+    redis-py has no setting for the server's name, nor in a Cluster for a folder of CAs.
+    """
+    identity = {"ssl_certfile": tls.cert, "ssl_keyfile": tls.key}
+    trusted = {"ssl_ca_certs": tls.cacert, "ssl_ca_path": tls.cacert_dir}
 
     class Named(base):  # type: ignore[misc]
         def __init__(self, **arguments: Any) -> None:
-            super().__init__(**arguments | {"ssl_ca_path": tls.cacert_dir})
+            super().__init__(**arguments | identity | trusted)
 
         def _connection_arguments(self) -> Mapping[str, Any]:
             return {**super()._connection_arguments(), "server_hostname": tls.sni or self.host}

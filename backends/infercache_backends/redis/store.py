@@ -21,6 +21,8 @@ _SLOWEST_BYTES_PER_SECOND = 20 << 20
 
 
 class RedisStore:
+    """A Store and its Records under one prefix, which several gateways may share."""
+
     name = "redis"
     max_entry_size = _LARGEST_STRING
 

@@ -18,6 +18,8 @@ _LEAST_FULL = 0.6
 
 
 class VectorIndex:
+    """Vectors of one length, by label."""
+
     def __init__(self, metric: str, dimensions: int) -> None:
         self._cosine = metric == "cosine"
         self._dimensions = dimensions

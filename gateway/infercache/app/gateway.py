@@ -7,14 +7,8 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from infercache.app import ports
 from infercache.app.parts import Parts
-from infercache.app.ports import (
-    admin_routes,
-    grpc_listener,
-    http_listener,
-    inference_routes,
-    metrics_of,
-)
 from infercache.capacity.pinned_request import configured_pins
 from infercache.capacity.pinning import TEND_SECONDS
 from infercache.config.settings import Settings
@@ -61,10 +55,9 @@ class Gateway(Parts):
 
             self._tracing = Tracing()
         super().__init__(settings, clock, resolver, self._tracing)
-        routes = inference_routes(self)
-        self.listener = grpc_listener(
-            self, self._tracing.routes(routes) if self._tracing else routes
-        )
+        routes = ports.inference_routes(self)
+        routes = self._tracing.routes(routes) if self._tracing else routes
+        self.listener = ports.grpc_listener(self, routes)
         self._prepared = False
         self._stopping = asyncio.Event()
         self._late_error: ConfigError | None = None
@@ -87,7 +80,7 @@ class Gateway(Parts):
             await self._close_upstreams()
 
     async def start(self) -> None:
-        """If the upstream is down, the gateway starts all the same and is ready once it is up."""
+        """Opens the stores and the ports. If the upstream is down, it is ready once that is up."""
         settings = self.settings
         # Drained in the reverse of this order.
         async with contextlib.AsyncExitStack() as running:
@@ -108,23 +101,20 @@ class Gateway(Parts):
             await self._load_pins()
             if self.persistence:
                 on_drain(self.persistence.close)
-            for background in (
-                self.verifier.background,
-                self.pins.background,
-                self.refreshes,
-                self.chores,
-            ):
-                on_drain(background.close)
+            on_drain(self.verifier.background.close)
+            on_drain(self.pins.background.close)
+            on_drain(self.refreshes.close)
+            on_drain(self.chores.close)
 
-            metrics = metrics_of(self, self.listener)
+            metrics = ports.metrics_of(self, self.listener)
             running.callback(metrics.close)
-            http = http_listener(self, self.listener, metrics)
+            http = ports.http_listener(self, self.listener, metrics)
             await http.start(http_socket)
             on_drain(http.close)
 
             await self._refresh_catalogs()
             prepared = await self._prepare_if_loaded()
-            admin = grpc_listener(self, admin_routes(self, self.listener, token))
+            admin = ports.grpc_listener(self, ports.admin_routes(self, self.listener, token))
             await admin.start(admin_socket)
             on_drain(admin.drain, 1)
             await self.listener.start(grpc_socket)

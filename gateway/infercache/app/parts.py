@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 class Parts:
-    """Each part is handed what it needs. News goes back up only through the methods below."""
+    """A gateway's parts, wired together. News goes back up only through the methods below."""
 
     def __init__(
         self,
@@ -59,9 +59,8 @@ class Parts:
             dialer = Dialer(name, upstream, settings.limits)
             new_replicas = tracing.replicas if tracing else Replicas
             replicas = new_replicas(name, upstream.addresses, dialer, resolver)
-            self.catalogs[name] = Catalog(
-                replicas, partial(upstream_metadata, name, upstream), self
-            )
+            read_metadata = partial(upstream_metadata, name, upstream)
+            self.catalogs[name] = Catalog(replicas, read_metadata, self)
         self.generations = generations = Generations(clock, has_store=bool(stores.generations))
         self.models = models = ModelTable(
             settings,

@@ -33,7 +33,7 @@ def grpc_listener(parts: Parts, routes: Routes) -> Listener:
 
 
 def http_listener(parts: Parts, listener: Listener, metrics: Metrics) -> HttpListener:
-    """Also starts the sampling for the status page, which ends with the other background work."""
+    """The HTTP port. It starts the status page's sampling, which ends with the other chores."""
     history = History(parts.counters)
     parts.chores.every(SAMPLE_SECONDS, history.sample)
     page = StatusPage(overview_of(parts, listener), history, parts.health, parts.clock)

@@ -15,6 +15,7 @@ from infercache.config.settings import Settings
 from infercache.config.units import format_size, join_address, split_address
 from infercache.errors import ConfigError
 from infercache.telemetry.logs import log
+from infercache.transport.tls import trust
 from infercache_backends.disk.store import DiskStore, InUseError
 from infercache_backends.generations import RecordedGenerations
 from infercache_backends.memory.store import MemoryStore, Turnover
@@ -150,17 +151,14 @@ _FACTORIES: dict[str, Callable[[Any], _SlowStore]] = {"disk": _disk, "redis": _r
 
 def _check_tls_files(redis: RedisSettings) -> None:
     """redis-py would report a bad file as a failed connection, and ignore a missing folder."""
-    for name in ("cert", "key", "cacert"):
+    for name in ("cert", "key"):
         if path := getattr(redis, name):
             read_file(path, f"caches.redis.{name}")
     if redis.cacert_dir and not redis.cacert_dir.is_dir():
         raise ConfigError(f"caches.redis.cacert_dir: {redis.cacert_dir} is not a folder")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    try:
-        if redis.cacert:
-            context.load_verify_locations(redis.cacert)
-    except ssl.SSLError:
-        raise ConfigError(f"caches.redis.cacert: {redis.cacert} holds no PEM certificate") from None
+    if redis.cacert:
+        trust(context, redis.cacert, "caches.redis.cacert")
     try:
         if redis.cert:
             context.load_cert_chain(redis.cert, redis.key, password="")

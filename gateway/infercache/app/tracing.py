@@ -17,7 +17,6 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from infercache.cache.lookup import Lookup
 from infercache.cache.path import Cache
 from infercache.cache.plan import Plan, Query
-from infercache.errors import ConfigError
 from infercache.protocol.call import Call
 from infercache.protocol.outcome import Outcome, Pending
 from infercache.protocol.status import Code, Metadata, Reply, RpcError
@@ -39,17 +38,14 @@ class Tracing:
     """Makes the traced parts, each in place of its plain one."""
 
     def __init__(self) -> None:
-        try:
-            self.export = TraceExport()
-        except ValueError as error:
-            raise ConfigError(str(error)) from None
+        self.export = TraceExport()
         self._tracer = tracer = self.export.tracer
         self.replicas = partial(_TracedReplicas, tracer)
         self.cache = partial(_TracedCache, tracer)
         self.inference = partial(_TracedInference, tracer)
 
     def routes(self, plain: Routes) -> Routes:
-        """Health checks are left out."""
+        """The same routes, with a span for each call but health checks."""
 
         def traced(handlers: dict[str, Any], serve: Any) -> dict[str, Any]:
             return {
@@ -57,10 +53,8 @@ class Tracing:
                 for path, handler in handlers.items()
             }
 
-        fallback = partial(self._stream, plain.fallback)
-        return Routes(
-            traced(plain.unary, self._unary), traced(plain.streams, self._stream), fallback
-        )
+        unary, streams = traced(plain.unary, self._unary), traced(plain.streams, self._stream)
+        return Routes(unary, streams, partial(self._stream, plain.fallback))
 
     def _serve(self, call: Call) -> tuple[Span, Call]:
         """The call's span, and the call with headers that name it as the parent."""
@@ -82,6 +76,8 @@ class Tracing:
 
 
 class _Traced:
+    """Takes a tracer ahead of the plain part's own arguments."""
+
     def __init__(self, tracer: Tracer, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._start = tracer.start_span
@@ -119,9 +115,8 @@ class _TracedReplicas(_Traced, Replicas):
             return await super().call(message, metadata, timeout, **options)
         # Only an inference that may be cached may be repeated.
         name = "fill" if "method" not in options and options.get("repeatable") else "forward"
-        span = self._start(
-            name, kind=SpanKind.CLIENT, attributes={"infercache.upstream": self.name}
-        )
+        attributes = {"infercache.upstream": self.name}
+        span = self._start(name, kind=SpanKind.CLIENT, attributes=attributes)
         with _inside(span):
             metadata = _carrying(span, metadata)
             replica, reply = await super().call(message, metadata, timeout, **options)

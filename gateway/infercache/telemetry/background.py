@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 
 class Background:
+    """A set of tasks that are awaited or cancelled together."""
+
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 

@@ -40,7 +40,7 @@ class ShadowCounts:
 
 @dataclass(slots=True)
 class SimilarCounts:
-    """By request, or under `rows` by row."""
+    """Searches for similar answers, by request, or under `rows` by row."""
 
     lookups: int = 0
     unusable: int = 0

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 BOUNDS = (
@@ -10,15 +11,14 @@ BOUNDS = (
 )
 
 
+@dataclass(slots=True)
 class Durations:
-    """A call that was counted but not timed is taken to have lasted as long as the last sample."""
+    """Counts calls by duration. One that was not timed is taken to be like the last sample."""
 
-    __slots__ = ("_buckets", "_count", "_last_sample", "_seconds")
-
-    def __init__(self) -> None:
-        self._buckets = [0] * (len(BOUNDS) + 1)
-        self._count = 0
-        self._seconds = self._last_sample = 0.0
+    _buckets: list[int] = field(default_factory=lambda: [0] * (len(BOUNDS) + 1))
+    _count: int = 0
+    _seconds: float = 0.0
+    _last_sample: float = 0.0
 
     def add(self, seconds: float, calls: int = 1) -> None:
         self._buckets[bisect_left(BOUNDS, seconds)] += calls

@@ -22,6 +22,8 @@ _MAX_SERIES = 100_000  # the counters bound their own labels
 
 
 class Metrics:
+    """A registry of instruments, rendered as Prometheus text."""
+
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)

@@ -10,20 +10,23 @@ from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Reso
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 
+from infercache.errors import ConfigError
 from infercache.telemetry.logs import LibraryLog, log
 
 _FLUSH_SECONDS = 2.0
 
 
 def _without_values(record: logging.LogRecord) -> bool:
-    """The SDK quotes a malformed header whole, and most are credentials."""
+    """Hides the values in a log line: the SDK quotes malformed headers, mostly credentials."""
     record.msg, record.args = str(record.msg).replace("%s", "(not shown)"), ()
     return True
 
 
 class TraceExport:
+    """Owns the tracer, and the thread that sends its spans."""
+
     def __init__(self) -> None:
-        """Raises ValueError, naming the variable, if one is wrong."""
+        """Raises ConfigError, naming the variable, if one is wrong."""
         sdk_log = logging.getLogger("opentelemetry")
         sdk_log.handlers, sdk_log.propagate = [LibraryLog("tracing has a problem")], False
         logging.getLogger("opentelemetry.util.re").addFilter(_without_values)
@@ -53,7 +56,7 @@ def _option(suffix: str) -> tuple[str, str]:
 
 def _exporter() -> SpanExporter:
     if (kind := os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower()) not in ("", "otlp"):
-        raise ValueError(f"OTEL_TRACES_EXPORTER: {kind!r} is not supported; use otlp or none")
+        raise ConfigError(f"OTEL_TRACES_EXPORTER: {kind!r} is not supported; use otlp or none")
     endpoint_variable, endpoint = _option("ENDPOINT")
     variable, protocol = _option("PROTOCOL")
     if not protocol:
@@ -62,9 +65,9 @@ def _exporter() -> SpanExporter:
     if protocol == "grpc":
         return _grpc_exporter()
     if protocol != "http/protobuf":
-        raise ValueError(f"{variable}: {protocol!r} is not supported; use grpc or http/protobuf")
+        raise ConfigError(f"{variable}: {protocol!r} is not supported; use grpc or http/protobuf")
     if endpoint and urlsplit(endpoint).scheme not in ("http", "https"):
-        raise ValueError(f"{endpoint_variable}: it must start with http:// or https://")
+        raise ConfigError(f"{endpoint_variable}: it must start with http:// or https://")
     from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
 
     return over_http.OTLPSpanExporter()
@@ -77,6 +80,6 @@ def _grpc_exporter() -> SpanExporter:
     # The SDK raises an error of its own for all but gzip, even for the standard `none`.
     variable, compression = _option("COMPRESSION")
     if compression.lower() not in ("", "none", "gzip"):
-        raise ValueError(f"{variable}: {compression!r} is not supported; use gzip or none")
+        raise ConfigError(f"{variable}: {compression!r} is not supported; use gzip or none")
     is_gzip = compression.lower() == "gzip"
     return OTLPSpanExporter(compression=Compression.Gzip if is_gzip else Compression.NoCompression)

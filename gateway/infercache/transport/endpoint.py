@@ -36,7 +36,7 @@ _per_thread = _PerThread()
 
 
 class Endpoint(asyncio.BufferedProtocol):
-    """Received DATA must be acknowledged by hand, which is what lets a reader hold a writer up."""
+    """Pumps one connection. Subclasses acknowledge DATA by hand, so a reader can slow a writer."""
 
     transport: asyncio.Transport
     write_whole = 0

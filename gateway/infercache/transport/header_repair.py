@@ -26,6 +26,8 @@ class BadHeadersError(ValueError):
 
 
 class HeaderRepair:
+    """Rewrites the header blocks in one connection's incoming frames, and passes the rest on."""
+
     def __init__(self, max_header_bytes: int) -> None:
         self._limit = max_header_bytes
         self._decoder = hpack.Decoder(max_header_bytes)

@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.transport.endpoint import Endpoint
@@ -24,27 +25,23 @@ charge_for_replies: ContextVar[Callable[[int], None]] = ContextVar(
 there hold. It must not raise, and it writes off what is still charged when its call ends."""
 
 
+@dataclass(eq=False)
 class Inbox:
-    """`charge` is told of each change in the bytes held, and may raise RpcError."""
+    """Holds a stream's DATA until its reader asks for the next message."""
 
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        stream_id: int,
-        deframer: Deframer,
-        charge: Callable[[int], None],
-    ) -> None:
-        self.deframer = deframer
-        self.half_sent_since: float | None = None
-        self._endpoint = endpoint
-        self._id = stream_id
-        self._charge = charge
-        self._chunks: deque[bytes] = deque()
-        self._messages: deque[tuple[bool, bytes]] = deque()
-        self._arrived = asyncio.Event()
-        self._ended = self._whole = False
-        self._last_size = 0
-        """The last message stays charged: its reader holds it until the next one comes."""
+    _endpoint: Endpoint
+    _id: int
+    deframer: Deframer
+    _charge: Callable[[int], None]
+    """Is told of each change in the bytes held, and may raise RpcError."""
+    half_sent_since: float | None = None
+    _chunks: deque[bytes] = field(default_factory=deque)
+    _messages: deque[tuple[bool, bytes]] = field(default_factory=deque)
+    _arrived: asyncio.Event = field(default_factory=asyncio.Event)
+    _ended: bool = False
+    _whole: bool = False
+    _last_size: int = 0
+    """The last message stays charged: its reader holds it until the next one comes."""
 
     def push(self, chunks: list[bytes]) -> None:
         self._chunks += chunks

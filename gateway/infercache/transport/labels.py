@@ -12,7 +12,7 @@ _LABELS = frozenset(_PREFIX + name for name in _NAMES)
 
 
 def labels_of(reply: Reply) -> Metadata:
-    """None unless it is the outcome of an inference."""
+    """The trailers that label a reply. Only the outcome of an inference has any."""
     if not isinstance(reply, Outcome):
         return ()
     via, distance = ",".join(reply.via), reply.distance

@@ -6,15 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
-import structlog
-
 from infercache.config.secrets import read_file
 from infercache.config.settings import ListenerTls, UpstreamTls
 from infercache.errors import ConfigError
+from infercache.telemetry.logs import log
 
 T = TypeVar("T")
 
-_log = structlog.get_logger()
 _HANDSHAKE_HINTS = {
     "WRONG_VERSION_NUMBER": "the client is not using TLS; turn it on there",
     "PEER_DID_NOT_RETURN_A_CERTIFICATE": "give the client a certificate from tls.client_ca_file",
@@ -39,9 +37,9 @@ class Renewed(Generic[T]):
             try:
                 self._built = self._build()
             except (ConfigError, OSError) as error:
-                _log.warning("keeping the old TLS files", problem=str(error))
+                log.warning("keeping the old TLS files", problem=str(error))
             else:
-                _log.info("read renewed TLS files", files=[str(path) for path in self._paths])
+                log.info("read renewed TLS files", files=[str(path) for path in self._paths])
         return self._built
 
 
@@ -62,12 +60,12 @@ class _ReportingConnection(ssl.SSLObject):
         except ssl.SSLError as error:
             if error.errno == ssl.SSL_ERROR_SSL:
                 hint = _HANDSHAKE_HINTS.get(error.reason, "check the client's TLS settings")
-                _log.warning("a client's TLS handshake failed", problem=error.reason, hint=hint)
+                log.warning("a client's TLS handshake failed", problem=error.reason, hint=hint)
             raise
 
 
 def server_context(tls: ListenerTls) -> ssl.SSLContext:
-    """Each handshake uses the files as they are then."""
+    """A listener's context, in which each handshake uses the files as they are then."""
     renewed = Renewed(tls, partial(_server_context, tls))
 
     def use_current(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
@@ -83,7 +81,7 @@ def _server_context(tls: ListenerTls) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     _load_identity(context, tls.cert_file, tls.key_file, "tls")
     if tls.client_ca_file is not None:
-        _trust(context, tls.client_ca_file, "tls.client_ca_file")
+        trust(context, tls.client_ca_file, "tls.client_ca_file")
         context.verify_mode = ssl.CERT_REQUIRED
     # A resumed session would skip the check against a renewed client CA.
     context.options |= ssl.OP_NO_TICKET
@@ -97,14 +95,14 @@ def client_context(tls: UpstreamTls, setting: str) -> ssl.SSLContext:
     if tls.ca_file is None:
         context.load_default_certs()
     else:
-        _trust(context, tls.ca_file, f"{setting}.ca_file")
+        trust(context, tls.ca_file, f"{setting}.ca_file")
     if tls.cert_file is not None and tls.key_file is not None:
         _load_identity(context, tls.cert_file, tls.key_file, setting)
     context.set_alpn_protocols(["h2"])
     return context
 
 
-def _trust(context: ssl.SSLContext, path: Path, setting: str) -> None:
+def trust(context: ssl.SSLContext, path: Path, setting: str) -> None:
     read_file(path, setting)
     try:
         context.load_verify_locations(path)

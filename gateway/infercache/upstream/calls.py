@@ -25,6 +25,8 @@ def lost(problem: str, *, sent: bool) -> Lost:
 
 
 class UpstreamCall:
+    """Gathers one stream's events into a reply, which `ended` then holds."""
+
     def __init__(self, endpoint: Endpoint, stream_id: int) -> None:
         self.stream_id = stream_id
         self.ended: asyncio.Future[Reply] = endpoint.loop.create_future()
@@ -50,6 +52,8 @@ class UpstreamCall:
 
 
 class UnaryCall(UpstreamCall):
+    """A call whose one message comes with its status."""
+
     _body: bytes | None = None
 
     def on_data(self, data: bytes) -> None:
@@ -75,6 +79,8 @@ class UnaryCall(UpstreamCall):
 
 
 class UpstreamStream(UpstreamCall):
+    """A call whose messages are sent and received one by one."""
+
     def __init__(self, endpoint: Endpoint, stream_id: int) -> None:
         super().__init__(endpoint, stream_id)
         self.inbox = Inbox(endpoint, stream_id, self._deframer, charge_for_replies.get())

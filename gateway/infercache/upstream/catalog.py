@@ -131,9 +131,7 @@ class Catalog:
             wanted = {*asked, *self._watcher.named_models(self.replicas.name), *self.models}
             surveyors = list(self._surveyors.values())
             problems = await asyncio.gather(*(self._survey(each, wanted) for each in surveyors))
-            answered = [
-                each for each, problem in zip(surveyors, problems, strict=True) if not problem
-            ]
+            answered = [each for each, why in zip(surveyors, problems, strict=True) if not why]
             # Only now, so that no call reaches a new replica before its models are compared.
             joined = [each.replica for each in answered if not each.replica.reachable]
             for replica in joined:
@@ -142,9 +140,8 @@ class Catalog:
                 self._watcher.replicas_may_differ(self.replicas.name, None)
             if answered:
                 self._publish(answered)
-            self._note_outage(
-                "" if answered else "; ".join(problems) or "its name does not resolve"
-            )
+            problem = "; ".join(problems) or "its name does not resolve"
+            self._note_outage("" if answered else problem)
 
     async def _survey(self, surveyor: Surveyor, wanted: Collection[str]) -> str:
         replica = surveyor.replica

@@ -25,7 +25,7 @@ _CALL_OVERHEAD = 1024
 
 
 class UpstreamConnection(Endpoint):
-    """It never pings: Triton hangs up on that. The catalog's polls find dead replicas."""
+    """Carries calls. It never pings, as Triton hangs up on that: polls find dead replicas."""
 
     write_whole = 4 << 20
 

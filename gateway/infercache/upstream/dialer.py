@@ -17,6 +17,8 @@ _DEAD_PEER_OPTIONS = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_USER_TIMEOUT
 
 
 class Dialer:
+    """Connects with one upstream's TLS settings, and says what to change when that fails."""
+
     def __init__(self, name: str, upstream: UpstreamSettings, limits: Limits) -> None:
         """Raises ConfigError if a file that the settings name is unfit."""
         self._limits = limits
@@ -26,11 +28,9 @@ class Dialer:
         self._server_name = tls.server_name if tls else None
 
     def origin(self, authority: str) -> Metadata:
-        """`authority` is the configured name, which proxies route on."""
-        return (b":scheme", b"https" if self._context else b"http"), (
-            b":authority",
-            authority.encode(),
-        )
+        """The headers that name the server. Proxies route on `authority`, the configured name."""
+        scheme = b"https" if self._context else b"http"
+        return (b":scheme", scheme), (b":authority", authority.encode())
 
     async def dial(self, address: str, authority: str) -> UpstreamConnection:
         """Raises OSError unless the server has answered in HTTP/2."""

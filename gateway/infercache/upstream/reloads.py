@@ -14,6 +14,8 @@ _DISTRUST_SECONDS = 3600.0
 
 
 class ReloadWatch:
+    """Feeds each replica's statistics to its own detector, and stops for a while if they flap."""
+
     def __init__(self, upstream: str) -> None:
         self.detectors: dict[str, ResetDetector] = {}
         """By replica's address. One outlives an outage, as a restart is a reload too."""
@@ -29,9 +31,7 @@ class ReloadWatch:
         """The models that some replica has reloaded."""
         if time.monotonic() < self._distrusted_until:
             return set()
-        self.detectors = {
-            address: self.detectors.get(address) or ResetDetector() for address in surveyors
-        }
+        self.detectors = {each: self.detectors.get(each) or ResetDetector() for each in surveyors}
         found = await asyncio.gather(*map(self._poll_one, surveyors.values()))
         if any(detector.flapping for detector in self.detectors.values()):
             self._distrusted_until, self.detectors = time.monotonic() + _DISTRUST_SECONDS, {}
@@ -49,9 +49,7 @@ class ReloadWatch:
         answered = dict(replica.answered)
         request = inference.ModelStatisticsRequest()
         try:
-            reply = await surveyor.ask(
-                "ModelStatistics", request, inference.ModelStatisticsResponse
-            )
+            reply = await surveyor.ask(request, inference.ModelStatisticsResponse)
         except UnreachableError:
             return set()
         except RefusedError as refusal:

@@ -58,7 +58,7 @@ class Replica:
         self, path: str, metadata: Metadata, timeout: float | None
     ) -> AsyncIterator[UpstreamStream]:
         """Any RPC can be called as a bidirectional one: they all look alike on the wire."""
-        connection = await self._connection()
+        connection = await self.connect()
         headers = request_headers(self._origin, path, metadata, timeout)
         stream = connection.open(UpstreamStream, headers)
         self.in_flight += 1
@@ -85,10 +85,6 @@ class Replica:
         self.answered.clear()
         self._tally_since = time.monotonic()
 
-    async def connect(self) -> None:
-        """Raises RpcError if a call could not be opened now."""
-        await self._connection()
-
     def close(self) -> None:
         if self._dialing is not None:
             self._dialing.cancel()
@@ -98,7 +94,7 @@ class Replica:
     async def _call(self, headers: Metadata, message: bytes) -> Reply:
         # A call that crosses a server's GOAWAY is refused unread, and so can safely go again.
         for _ in range(_TRIES_IF_REFUSED):
-            connection = await self._connection()
+            connection = await self.connect()
             call = connection.open(UnaryCall, headers)
             try:
                 connection.queue_message(call.stream_id, message, end=True)
@@ -112,8 +108,8 @@ class Replica:
         self.reachable = False
         return reply
 
-    async def _connection(self) -> UpstreamConnection:
-        """Another is opened when all are full, so that long streams hold no call up."""
+    async def connect(self) -> UpstreamConnection:
+        """One with room, or RpcError. If all are full it dials, so streams hold no call up."""
         while True:
             for connection in self._connections:
                 if connection.has_room:

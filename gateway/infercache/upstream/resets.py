@@ -21,6 +21,8 @@ class Reading(NamedTuple):
 
 
 class ResetDetector:
+    """Takes a count of successes that is lower than it must be for a reload."""
+
     def __init__(self) -> None:
         self.floors: dict[ModelVersion, int] = {}
         """What each count must have reached by the next poll."""

@@ -57,9 +57,7 @@ class Surveyor:
         if not self.replica.reachable:
             await self._greet()
         index = await self._index()
-        served = {
-            name: model for name, model in self.served.items() if index is None or name in index
-        }
+        served = {n: model for n, model in self.served.items() if index is None or n in index}
         outdated = set(self._outdated)
         self._outdated.clear()  # now: what is added during the survey must wait for the next
         due = outdated & served.keys() | set(list(served)[:_AT_ONCE])
@@ -82,20 +80,18 @@ class Surveyor:
     async def confirm_running(self) -> None:
         """Raises UnreachableError if it is exiting: Triton then denies having any model."""
         if self.server_name == "triton":
-            request = inference.ServerLiveRequest()
             with contextlib.suppress(RefusedError):
-                await self.ask("ServerLive", request, inference.ServerLiveResponse)
+                await self.ask(inference.ServerLiveRequest(), inference.ServerLiveResponse)
 
-    async def ask(self, method: str, request: Message, reply_type: type[M]) -> M:
+    async def ask(self, request: Message, reply_type: type[M]) -> M:
+        """Calls the RPC that the request is named for."""
+        method = request.DESCRIPTOR.name.removesuffix("Request")
         path, message = inference_method(method), request.SerializeToString()
         reply = await self.replica.call(message, self._metadata(), _TIMEOUT_SECONDS, path)
         unavailable = reply.code is Code.UNAVAILABLE and not reply.is_restricted
         # A proxy answers UNAVAILABLE for a server that is down; Triton for a model that is.
-        if (
-            isinstance(reply, Lost)
-            or reply.code is Code.DEADLINE_EXCEEDED
-            or (unavailable and not method.startswith("Model"))
-        ):
+        is_down = unavailable and not method.startswith("Model")
+        if is_down or isinstance(reply, Lost) or reply.code is Code.DEADLINE_EXCEEDED:
             raise UnreachableError(f"{reply.code.name}: {reply.message}")
         if reply.code is not Code.OK:
             raise RefusedError(reply)
@@ -105,13 +101,10 @@ class Surveyor:
             raise RefusedError(Reply(code=Code.INTERNAL, message="unreadable reply")) from None
 
     async def _greet(self) -> None:
-        """Whatever is at this address now may be another server than before."""
+        """Learns what server this is: whatever is at the address now may be another than before."""
+        request = inference.ServerMetadataRequest()
         try:
-            server = await self.ask(
-                "ServerMetadata",
-                inference.ServerMetadataRequest(),
-                inference.ServerMetadataResponse,
-            )
+            server = await self.ask(request, inference.ServerMetadataResponse)
         except RefusedError as refusal:
             raise UnreachableError(
                 f"it refuses ServerMetadata ({refusal}); credentials go in its `metadata`"
@@ -125,7 +118,7 @@ class Surveyor:
             return None
         request = inference.RepositoryIndexRequest(ready=True)
         try:
-            reply = await self.ask("RepositoryIndex", request, inference.RepositoryIndexResponse)
+            reply = await self.ask(request, inference.RepositoryIndexResponse)
         except RefusedError as refusal:
             self._has_index = refusal.code is not Code.UNIMPLEMENTED
             return None
@@ -163,7 +156,7 @@ class Surveyor:
     async def _is_ready(self, name: str, version: str = "") -> bool:
         request = inference.ModelReadyRequest(name=name, version=version)
         try:
-            return (await self.ask("ModelReady", request, inference.ModelReadyResponse)).ready
+            return (await self.ask(request, inference.ModelReadyResponse)).ready
         except RefusedError:
             return False
 
@@ -173,7 +166,7 @@ class Surveyor:
             return None
         request = inference.ModelConfigRequest(name=name)
         try:
-            config = (await self.ask("ModelConfig", request, inference.ModelConfigResponse)).config
+            config = (await self.ask(request, inference.ModelConfigResponse)).config
         except RefusedError as refusal:
             if refusal.code is not Code.UNIMPLEMENTED or self.server_name == "triton":
                 return Served(frozenset(), None)
@@ -184,7 +177,7 @@ class Surveyor:
     async def _by_metadata(self, name: str) -> Served:
         request = inference.ModelMetadataRequest(name=name)
         try:
-            metadata = await self.ask("ModelMetadata", request, inference.ModelMetadataResponse)
+            metadata = await self.ask(request, inference.ModelMetadataResponse)
         except RefusedError:
             return Served(frozenset(), b"")
         metadata.DiscardUnknownFields()

@@ -5,6 +5,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from google.protobuf.message import DecodeError
 
@@ -24,24 +25,22 @@ from infercache_protos import inference
 
 _TIMEOUT_SECONDS = 120.0
 _AFTER_FAILURE_SECONDS = 5.0
+_parse_streamed = inference.ModelStreamInferResponse.FromString
 
 
+@dataclass(eq=False)
 class KeepWarm:
-    def __init__(
-        self,
-        steering: Steering,
-        catalog: Catalog,
-        background: Background,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self.steering = steering
-        self._background = background
-        self._catalog = catalog
-        self._clock = clock
-        self._allowance, self._allowance_at = float("inf"), clock()
-        self._busy: set[Replica] = set()
-        self._rest_until: dict[Replica, float] = {}
-        self._failed_at: dict[tuple[Replica, Prefix], float] = {}
+    """Resends the prefixes that `steering` finds due, so that the engines do not evict them."""
+
+    steering: Steering
+    _catalog: Catalog
+    _background: Background
+    _clock: Callable[[], float] = time.monotonic
+    _allowance: float = math.inf
+    _allowance_at: float = 0.0
+    _busy: set[Replica] = field(default_factory=set)
+    _rest_until: dict[Replica, float] = field(default_factory=dict)
+    _failed_at: dict[tuple[Replica, Prefix], float] = field(default_factory=dict)
 
     def steer(self, request: Request) -> tuple[bytes, Placement | None]:
         """What to send for a caller's request, and where. It may make a refresh due."""
@@ -97,16 +96,13 @@ class KeepWarm:
     async def _send(self, replica: Replica, prefix: Prefix) -> str:
         """Returns what went wrong, but never in the server's words, which may quote the prompt."""
         facts, settings = self.steering.facts, self.steering.settings
+        pinned = prefix.source != "learned"
         try:
-            message = refresh_request(
-                facts.name, settings, facts.config, prefix.prompt, pinned=prefix.source != "learned"
-            )
+            message = refresh_request(facts.name, settings, facts.config, prefix.prompt, pinned)
         except ValueError as error:
             return str(error)
-        streamed = (
-            facts.obstacle is Reason.DECOUPLED if settings.stream is None else settings.stream
-        )
-        if not streamed:
+        decoupled = facts.obstacle is Reason.DECOUPLED
+        if not (decoupled if settings.stream is None else settings.stream):
             reply = await replica.call(message, self._catalog.metadata, _TIMEOUT_SECONDS)
             return reply.code.name if reply.code else ""
         try:
@@ -119,19 +115,13 @@ class KeepWarm:
 
     async def _stream(self, replica: Replica, message: bytes) -> str:
         """Read to its end: a server may drop the work of a stream that is cancelled."""
-        problem = ""
-        async with replica.stream(
-            MODEL_STREAM_INFER, self._catalog.metadata, _TIMEOUT_SECONDS
-        ) as stream:
+        problem, catalog = "", self._catalog
+        async with replica.stream(MODEL_STREAM_INFER, catalog.metadata, _TIMEOUT_SECONDS) as stream:
             await stream.send(message)
             stream.done_sending()
             async for reply in stream.messages():
                 with contextlib.suppress(DecodeError):
-                    wrapped = self._catalog.is_triton
-                    if (
-                        wrapped
-                        and inference.ModelStreamInferResponse.FromString(reply).error_message
-                    ):
+                    if catalog.is_triton and _parse_streamed(reply).error_message:
                         problem = "the stream carried an error"
             end = await stream.ended
         return end.code.name if end.code else problem

@@ -30,6 +30,8 @@ class Prefix:
 
 
 class KeptPrefixes:
+    """One model's pinned prefixes, and in the room that is left its most popular ones."""
+
     def __init__(self, settings: Prefixes, keep_first: bool) -> None:
         self.pinned: list[Prefix] = []
         self.learned: list[Prefix] = []
@@ -92,9 +94,7 @@ class KeptPrefixes:
         if shared is not None:
             self._consider(shared)
         # Only the longest gains, or a greeting that all prompts share would beat each of them.
-        starts = [
-            each for each in self._candidates + self.pinned if prompt.starts_with(each.prompt)
-        ]
+        starts = [p for p in self._candidates + self.pinned if prompt.starts_with(p.prompt)]
         if starts:
             max(starts, key=lambda each: len(each.prompt.data)).popularity += 1
         self._prompts += 1
@@ -140,15 +140,13 @@ def _nearly(shorter: Prompt, longer: Prompt) -> bool:
 
 
 def _longest_shared(prompt: Prompt, others: Sequence[Prompt], least: int) -> Prompt | None:
-    """With a prompt that then goes another way: a repeat or a conversation shares nothing."""
+    """The longest start shared with a prompt that then differs, so not with a repeat or a chat."""
     data, longest = prompt.data, 0
     for other in others:
         if other.is_text == prompt.is_text and other.data[:least] == data[:least]:
             size = min(len(data), len(other.data))
-            differs = np.frombuffer(data, np.uint8, size) != np.frombuffer(
-                other.data, np.uint8, size
-            )
-            longest = max(longest, int(differs.argmax()))
+            ours, theirs = (np.frombuffer(each, np.uint8, size) for each in (data, other.data))
+            longest = max(longest, int((ours != theirs).argmax()))
     if prompt.is_text:
         while longest and data[longest] & 0xC0 == 0x80:  # not in the middle of a character
             longest -= 1

@@ -8,7 +8,7 @@ from infercache.config.prefixes import Prefixes, Prompt
 from infercache.protocol.request import Request
 from infercache.protocol.tensors import DATATYPES, datatype_of, pack_elements
 from infercache.upstream.prefixes.prompt import TOKEN_DATATYPES
-from infercache_protos import inference
+from infercache_protos.inference import ModelConfig, ModelInferRequest
 
 _RETENTION = "retention_token_range_"
 _TOP_PRIORITY, _NO_EXPIRY = 100, -1
@@ -24,15 +24,10 @@ Values = Sequence[int] | bytes
 
 
 def refresh_request(
-    model: str,
-    settings: Prefixes,
-    config: inference.ModelConfig | None,
-    prefix: Prompt,
-    *,
-    pinned: bool,
+    model: str, settings: Prefixes, config: ModelConfig | None, prefix: Prompt, pinned: bool
 ) -> bytes:
     """The operator's template, or the least that the model's config suggests, with this prompt."""
-    request = inference.ModelInferRequest.FromString(settings.template or b"")
+    request = ModelInferRequest.FromString(settings.template or b"")
     request.model_name = model
     raw = bool(request.raw_input_contents) or not request.inputs
     declared = {each.name for each in config.input} if config else set()
@@ -51,18 +46,16 @@ def refresh_request(
     return request.SerializeToString()
 
 
-def with_retention(request: Request, config: inference.ModelConfig, tokens: int) -> bytes:
+def with_retention(request: Request, config: ModelConfig, tokens: int) -> bytes:
     """Top priority for the first `tokens`, if the model takes hints and the caller gave none."""
-    extra = inference.ModelInferRequest()
+    extra = ModelInferRequest()
     for name, values in _hints(request.envelope.parsed, config, tokens).items():
         _set_input(extra, name, values, config, raw=bool(request.tensors))
     return request.message + extra.SerializeToString()  # protobuf appends to repeated fields
 
 
-def _hints(
-    request: inference.ModelInferRequest, config: inference.ModelConfig, tokens: int
-) -> dict[str, Values]:
-    """None unless they are sure to fit: a hint must never make a request fail."""
+def _hints(request: ModelInferRequest, config: ModelConfig, tokens: int) -> dict[str, Values]:
+    """The retention inputs to add, if they are sure to fit: a hint must never fail a request."""
     hints = {"starts": 0, "ends": tokens, "priorities": _TOP_PRIORITY, "durations_ms": _NO_EXPIRY}
     fitting = {
         each.name
@@ -79,14 +72,9 @@ def _hints(
 
 
 def _set_input(
-    request: inference.ModelInferRequest,
-    name: str,
-    values: Values,
-    config: inference.ModelConfig | None,
-    *,
-    raw: bool,
+    request: ModelInferRequest, name: str, values: Values, config: ModelConfig | None, *, raw: bool
 ) -> None:
-    """In the datatype and rank of the template's own tensor, or else of the config's."""
+    """Sets or adds an input, in the datatype and rank of the template's, or else the config's."""
     names = [tensor.name for tensor in request.inputs]
     index = names.index(name) if name in names else len(names)
     datatype, rank = ("BYTES", 1) if isinstance(values, bytes) else ("INT32", 2)
@@ -106,9 +94,8 @@ def _set_input(
     if not raw:
         getattr(tensor.contents, DATATYPES[datatype].contents).extend(elements)
         return
-    data = (
-        pack_elements([values])
-        if isinstance(values, bytes)
-        else np.array(values).astype(DATATYPES[datatype].numpy).tobytes()
-    )
+    if isinstance(values, bytes):
+        data = pack_elements([values])
+    else:
+        data = np.array(values).astype(DATATYPES[datatype].numpy).tobytes()
     request.raw_input_contents[index : index + 1] = [data]

@@ -10,7 +10,7 @@ TOKEN_DATATYPES = ("INT32", "INT64", "UINT32", "UINT64")
 
 
 def prompt_of(request: Request, input_name: str) -> Prompt | None:
-    """Of a batch, the first row. None if the request has no such input, or it is malformed."""
+    """The prompt in an input, or in its first row. None if that is absent or malformed."""
     inputs = request.envelope.parsed.inputs
     index = next((i for i, tensor in enumerate(inputs) if tensor.name == input_name), None)
     if index is None or (request.tensors and len(request.tensors) != len(inputs)):
@@ -18,11 +18,8 @@ def prompt_of(request: Request, input_name: str) -> Prompt | None:
     tensor = inputs[index]
     if tensor.datatype not in ("BYTES", *TOKEN_DATATYPES):
         return None
-    raw = (
-        request.tensors[index]
-        if request.tensors
-        else raw_from_typed(tensor.datatype, tensor.contents)
-    )
+    tensors = request.tensors
+    raw = tensors[index] if tensors else raw_from_typed(tensor.datatype, tensor.contents)
     if tensor.datatype == "BYTES":
         text = bytes(raw[4 : 4 + int.from_bytes(raw[:4], "little")])
         return Prompt(text, is_text=True) if text else None

@@ -31,6 +31,8 @@ def marks_of(prompt: bytes) -> list[int]:
 
 
 class PrefixRouter(Generic[R]):
+    """Remembers the marks that each replica has seen, and its share of recent calls."""
+
     def __init__(self, max_load: float = 1.25) -> None:
         self.max_load = max_load
         self._seen: dict[R, LRUCache[int, None]] = defaultdict(lambda: LRUCache(_MARKS_PER_REPLICA))

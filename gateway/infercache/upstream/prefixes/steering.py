@@ -17,6 +17,8 @@ from infercache.upstream.replicas import Placement, Replicas
 
 
 class Steering:
+    """Joins the kept prefixes, the router and each replica's warmth."""
+
     def __init__(
         self, replicas: Replicas, facts: ModelFacts, settings: Prefixes, keep_first: bool
     ) -> None:
