@@ -66,7 +66,8 @@ class Internals:
         return list(self.listener._spares)
 
     def stop_enforcing_time_limits(self):
-        self.listener._patrol.cancel()
+        for task in self.listener._patrol._tasks:
+            task.cancel()
 
     def change_limit(self, **limits):
         """For connections that are already open too, which no reload does."""

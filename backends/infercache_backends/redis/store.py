@@ -36,7 +36,7 @@ class RedisStore:
         self._pool = asyncio.Semaphore(options.pool_size)
 
     async def open(self) -> None:
-        """Also proves that this user may run every command that we need, under the prefix."""
+        """Connects, and proves that this user may run every command we need, under the prefix."""
         # Two keys of different slots, which a cluster's node refuses if it is taken for a server.
         probes = [self._entry_prefix + name for name in (b"probe1", b"probe2")]
         table = self._table("probe")
@@ -111,7 +111,7 @@ class RedisStore:
             await redis.hdel(self._table(table), *names)
 
     async def incarnation(self, table: str) -> bytes:
-        """Empty if this user may not run INFO."""
+        """The server's run id, or nothing if this user may not run INFO."""
         async with self._redis() as redis:
             where = {}
             if self._options.cluster:
@@ -135,7 +135,7 @@ class RedisStore:
 
     @contextlib.asynccontextmanager
     async def _redis(self, extra_seconds: float = 0.0) -> AsyncIterator[Any]:
-        """One deadline covers redis-py's own waits, retries and rediscovery."""
+        """The client, under one deadline for redis-py's own waits, retries and rediscovery."""
         options = self._options
         # Longer than either timeout: only when one of them fires does redis-py look for a new node.
         seconds = options.wait_timeout + max(options.socket_timeout, options.connect_timeout)

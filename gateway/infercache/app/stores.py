@@ -90,7 +90,7 @@ class Stores:
                 raise ConfigError(f"caches.{tier.name}: {problem}") from None
 
     async def close(self) -> None:
-        """Queued writes go first."""
+        """Closes the stores, once their queued writes are done or overdue."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_SECONDS):
                 await asyncio.gather(*(tier.flush() for tier in self.tiers.slow))
@@ -150,7 +150,7 @@ _FACTORIES: dict[str, Callable[[Any], _SlowStore]] = {"disk": _disk, "redis": _r
 
 
 def _check_tls_files(redis: RedisSettings) -> None:
-    """redis-py would report a bad file as a failed connection, and ignore a missing folder."""
+    """Names an unfit file or folder, which redis-py would ignore or call a failed connection."""
     for name in ("cert", "key"):
         if path := getattr(redis, name):
             read_file(path, f"caches.redis.{name}")

@@ -23,7 +23,7 @@ class Background:
         return task
 
     def every(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
-        """A round that fails does not stop the next."""
+        """Repeats `work`, with a pause before each round. One that fails does not stop the next."""
 
         async def repeat() -> None:
             while True:

@@ -32,7 +32,7 @@ _MAX_TIMEOUT_DIGITS = 99_999_999
 def request_headers(
     origin: Metadata, path: str, metadata: Metadata, timeout: float | None
 ) -> Metadata:
-    """`origin` is the scheme and the authority."""
+    """The headers that open a call. `origin` is the scheme and the authority."""
     headers = (
         (b":method", b"POST"),
         *origin,
@@ -68,7 +68,7 @@ def trailers_of(reply: Reply) -> Metadata:
 
 
 def reply_from(trailers: Metadata) -> Reply:
-    """From the block that ends a stream, which may be a proxy's plain HTTP error."""
+    """The status in the block that ends a stream, which may be a proxy's plain HTTP error."""
     named = dict(trailers)
     if (status := named.get(b"grpc-status")) is None:
         http_status = named.get(b":status", b"200")

@@ -13,6 +13,6 @@ def end_to_end(metadata: Metadata) -> Metadata:
 
 
 def header_as_sent(name: str, value: str) -> tuple[bytes, bytes]:
-    """gRPC clients send a binary value as base64 without its padding."""
+    """A header as gRPC clients send it: in lower case, and a binary value without its padding."""
     name = name.lower()
     return name.encode(), (value.rstrip("=") if name.endswith("-bin") else value).encode()

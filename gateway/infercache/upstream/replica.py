@@ -57,7 +57,7 @@ class Replica:
     async def stream(
         self, path: str, metadata: Metadata, timeout: float | None
     ) -> AsyncIterator[UpstreamStream]:
-        """Any RPC can be called as a bidirectional one: they all look alike on the wire."""
+        """Opens any RPC as a bidirectional one: they all look alike on the wire."""
         connection = await self.connect()
         headers = request_headers(self._origin, path, metadata, timeout)
         stream = connection.open(UpstreamStream, headers)

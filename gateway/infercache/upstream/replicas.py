@@ -160,7 +160,7 @@ class Replicas:
         self._resolved[address] = [join_address(ip, port) for ip in family]
 
     def _placed(self, affinity: bytes, usable: list[Replica]) -> Replica:
-        """Hashing makes all gateways agree; the table keeps a newcomer from taking live work."""
+        """An affinity's replica. Hashing makes gateways agree; the table keeps live work put."""
         digest = xxhash.xxh3_128_digest(affinity)
         replica = self._placements.get(digest)
         # A replica that merely missed a poll still holds the state, so only a failed call moves it.

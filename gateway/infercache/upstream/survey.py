@@ -147,7 +147,7 @@ class Surveyor:
         return replace(model, versions=await self._loaded_versions(name, index[name]))
 
     async def _loaded_versions(self, name: str, indexed: frozenset[str]) -> frozenset[str]:
-        """MLServer's index shows the versions on its disk, and calls all ready if any one is."""
+        """Those that are ready. MLServer's index calls all on its disk ready if any one is."""
         if self.server_name != "mlserver":
             return indexed
         known = self.served[name].versions if name in self.served else frozenset()

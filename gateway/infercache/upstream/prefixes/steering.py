@@ -63,7 +63,7 @@ class Steering:
         return message, Placement(choose if self.settings.affinity else None, note)
 
     def due(self) -> list[tuple[Replica, Prefix]]:
-        """The most threatened first. A newcomer gets them all; later, only those that it serves."""
+        """Refreshes to send, most urgent first: all to a newcomer, later those that it serves."""
         self._follow_replicas()
         kept, threats = self.kept.all, {}
         served = {prefix for warmth in self._warmth.values() for prefix in warmth.serves}
@@ -91,7 +91,7 @@ class Steering:
         self._warmth.clear()
 
     def _follow_replicas(self) -> None:
-        """One that left, or came back and so may have restarted, is forgotten."""
+        """Forgets a replica that left, or that came back and so may have restarted."""
         present = {replica for replica in self.replicas.all if replica.reachable}
         for replica, warmth in list(self._warmth.items()):
             if replica not in present or warmth.joined_at != replica.joined_at:

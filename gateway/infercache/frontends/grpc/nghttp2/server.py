@@ -11,6 +11,7 @@ from infercache.frontends.grpc.listener import SPARE_CONNECTIONS, Listener
 from infercache.frontends.grpc.nghttp2.connection import Connection
 from infercache.protocol.status import over_limit
 from infercache.services.routes import Routes
+from infercache.telemetry.background import Background
 from infercache.transport.tls import server_context
 
 _PATROL_SECONDS = 0.5
@@ -27,6 +28,7 @@ class Nghttp2Listener(Listener):
         self._connections: set[Connection] = set()
         self._spares: set[Connection] = set()
         self._emptied = asyncio.Event()
+        self._patrol = Background()
         self._draining = False
 
     async def start(self, bound: socket.socket) -> None:
@@ -34,7 +36,7 @@ class Nghttp2Listener(Listener):
         self._server = await loop.create_server(
             lambda: Connection(self), sock=bound, backlog=1024, ssl=self._tls
         )
-        self._patrol = asyncio.create_task(self._patrol_forever())
+        self._patrol.every(_PATROL_SECONDS, self._patrol_once)
 
     async def drain(self, timeout: float) -> None:
         self._draining = True
@@ -46,10 +48,9 @@ class Nghttp2Listener(Listener):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout):
                     await self._emptied.wait()
-        self._patrol.cancel()
         for connection in [*self._connections, *self._spares]:
             connection.abort("the drain ran out of time")
-        await asyncio.gather(self._patrol, *self._handlers, return_exceptions=True)
+        await asyncio.gather(self._patrol.close(), *self._handlers, return_exceptions=True)
 
     def admit(self, connection: Connection) -> None:
         if len(self._connections) < self.limits.connections:
@@ -77,7 +78,5 @@ class Nghttp2Listener(Listener):
         for connection in [*self._connections, *self._spares]:
             connection.enforce_time_limits(now)
 
-    async def _patrol_forever(self) -> None:
-        while True:
-            await asyncio.sleep(_PATROL_SECONDS)
-            self.enforce_time_limits(time.monotonic())
+    async def _patrol_once(self) -> None:
+        self.enforce_time_limits(time.monotonic())
