@@ -4,10 +4,10 @@ import math
 
 import pytest
 
-from infercache.models.report import explain_count
 from infercache.protocol.outcome import Reason
 from infercache.services.status.chart import trace
 from infercache.services.status.history import SAMPLES, History
+from infercache.services.status.words import explained
 from infercache.telemetry.counters import Counters
 
 
@@ -41,4 +41,4 @@ def test_a_line_ends_at_the_right_and_breaks_where_there_were_no_lookups():
 
 
 def test_every_reason_has_plain_words():
-    assert [reason for reason in Reason if explain_count(reason) == reason] == []
+    assert [reason for reason in Reason if explained(reason) == reason] == []

@@ -57,9 +57,8 @@ async def test_the_counts_add_up_to_the_calls_sent():
     assert "of 256MiB 2 entries" in words_in(page)
     cards = cards_in(page)
     assert "Hit ratio 75.0% Time saved 1.5m" in cards["m"]
-    assert "3 hit 1 bypass 1 miss 1 The call says `cache-control: no-store`" in cards["m"]
-    why = "No rule caches it; add --model or a rule if its answers are repeatable"
-    assert f"Not cached {why} 2 bypass" in cards["plain"]
+    assert "3 hit 1 bypass 1 miss 1 The caller asked to skip the cache" in cards["m"]
+    assert "Not cached No rule caches this model 2 bypass" in cards["plain"]
     assert "Would hit 50.0%" in cards["trial"]
     assert "1 bypass" in cards["(other)"]
     assert "No calls yet" in cards["idle"]

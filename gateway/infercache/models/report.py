@@ -11,7 +11,7 @@ from infercache.telemetry.logs import log
 from infercache.upstream.catalog import Catalog
 
 _NEVER_CACHED = (Reason.DECOUPLED, Reason.SEQUENCE)
-_EXPLANATIONS: dict[str, str] = {
+_EXPLANATIONS = {
     Reason.NOT_ENABLED: "no rule caches it; add --model or a rule if its answers are repeatable",
     Reason.DECOUPLED: "{subject} is decoupled: one request has any number of replies",
     Reason.SEQUENCE: "{subject} is a stateful sequence model: answers depend on earlier requests",
@@ -34,25 +34,7 @@ _EXPLANATIONS: dict[str, str] = {
     Reason.BATCH_TOO_LARGE: "the batch has more rows than the model takes",
     Reason.NOT_A_BATCH: "the inputs, or the model's answers to such requests, are not rows",
     Reason.ROWS_DIFFER: "the rows of earlier answers did not fit together",
-    Reason.ONLY_IF_CACHED: "the caller wanted a cached answer or none",
-    Reason.ERROR: "the upstream call failed",
-    Reason.NO_OUTPUTS: "the reply had no outputs",
-    Reason.BAD_SHAPE: "an output did not fit its shape",
-    Reason.OTHER_VERSION: "another version of the model answered",
-    Reason.INEXACT: "another gateway gave an answer that was not exact",
-    Reason.FULL: "the cache had no room",
-    Reason.ROWS_DEPEND: "the model's rows depend on each other",
-    Reason.STEPS_UNSUPPORTED: "only Triton can run this call of the ensemble",
-    Reason.STEP_FAILED: "a step failed, so the whole ensemble was asked",
-    Reason.RETIRED: "the model was purged or reloaded during the call",
-    Reason.OVERLOADED: "too many misses were waiting for the upstream",
-    Reason.ABANDONED: "the caller cancelled or ran out of time",
 }
-_OF_ANY_CALL: dict[str, str] = {
-    Reason.SEQUENCE: "the answer depends on earlier calls in a sequence",
-    Reason.TOO_LARGE: "the request or its answer was too large",
-}
-"""For the reasons that have more causes than the one explained above."""
 
 
 @dataclass(frozen=True)
@@ -145,11 +127,3 @@ def explain_reason(name: str, policy: Policy, reason: Reason | None) -> str:
     culprit = policy.facts.culprit if policy.facts else ""
     subject = "it" if culprit in ("", name) else f"its step {culprit!r}"
     return _EXPLANATIONS[reason].format(subject=subject)
-
-
-def explain_count(reason: str) -> str:
-    """A reason as it labels a count of calls, of which nothing else is known."""
-    if reason not in _EXPLANATIONS:
-        return reason
-    words = _OF_ANY_CALL.get(reason, _EXPLANATIONS[reason]).format(subject="the model")
-    return words[0].upper() + words[1:]

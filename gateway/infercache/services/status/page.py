@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import math
 from collections import Counter
 from collections.abc import Callable
 from functools import cache
@@ -11,10 +10,9 @@ from importlib.resources import files
 import jinja2
 
 from infercache.config.units import format_duration, format_size
-from infercache.models.report import explain_count
 from infercache.services.health import Health
 from infercache.services.overview import Overview
-from infercache.services.status import chart
+from infercache.services.status import chart, words
 from infercache.services.status.history import SAMPLE_SECONDS, History, Tally
 from infercache.telemetry.counters import OTHER_MODELS
 from infercache_protos import admin
@@ -45,25 +43,16 @@ HEADERS = {
 }
 
 
-def _visible(name: str) -> str:
-    """With line ends and direction marks spelled out, so they cannot disguise a name."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
-
-
-def _percent(ratio: float) -> str:
-    return "\N{EN DASH}" if math.isnan(ratio) else f"{ratio:.1%}"
-
-
 @cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters.update(
-        explained=explain_count,
-        visible=_visible,
+        explained=words.explained,
+        visible=words.visible,
         number="{:,}".format,
-        percent=_percent,
+        percent=words.percent,
         duration=format_duration,
         size=format_size,
         segments=chart.segments,

@@ -1,0 +1,51 @@
+"""Reasons, names and figures, as a person would read them."""
+
+import math
+
+from infercache.protocol.outcome import Reason
+
+_REASONS: dict[str, str] = {
+    Reason.NOT_ENABLED: "No rule caches this model",
+    Reason.UNKNOWN_MODEL: "The upstream does not list the model",
+    Reason.UNKNOWN_VERSION: "The upstream does not list the version asked for",
+    Reason.CONFIG_UNAVAILABLE: "The upstream refuses to show the model's config",
+    Reason.DECOUPLED: "The model streams its answers",
+    Reason.SEQUENCE: "The answer depends on earlier calls in a sequence",
+    Reason.REPLICAS_DIFFER: "The replicas disagree, as in a rollout",
+    Reason.NONDETERMINISTIC: "The model gave different answers to one request",
+    Reason.SHADOW: "On trial: every call is forwarded and compared",
+    Reason.SHARED_MEMORY: "A tensor was in shared memory",
+    Reason.UNKNOWN_FIELD: "A message had a field that the gateway does not know",
+    Reason.INVALID_REQUEST: "The request was malformed",
+    Reason.NO_STORE: "The caller asked to skip the cache",
+    Reason.ONLY_IF_CACHED: "The caller wanted a cached answer or none",
+    Reason.ERROR: "The upstream call failed",
+    Reason.NO_OUTPUTS: "The reply had no outputs",
+    Reason.BAD_SHAPE: "An output did not fit its shape",
+    Reason.OTHER_VERSION: "Another version of the model answered",
+    Reason.INEXACT: "Another gateway gave an answer that was not exact",
+    Reason.TOO_LARGE: "The request or its answer was too large",
+    Reason.FULL: "The cache had no room",
+    Reason.NOT_A_BATCH: "The request or its answer could not be cut into rows",
+    Reason.BATCH_TOO_LARGE: "The batch was larger than the model takes",
+    Reason.ROWS_DIFFER: "The rows' answers did not fit together, as with padding",
+    Reason.ROWS_DEPEND: "The model's rows depend on each other",
+    Reason.STEPS_UNSUPPORTED: "Only Triton can run this call of the ensemble",
+    Reason.STEP_FAILED: "A step failed, so the whole ensemble was asked",
+    Reason.RETIRED: "The model was purged or reloaded during the call",
+    Reason.OVERLOADED: "Too many misses were waiting for the upstream",
+    Reason.ABANDONED: "The caller cancelled or ran out of time",
+}
+
+
+def explained(reason: str) -> str:
+    return _REASONS.get(reason, reason)
+
+
+def visible(name: str) -> str:
+    """With line ends and direction marks spelled out, so they cannot disguise a name."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
+
+
+def percent(ratio: float) -> str:
+    return "\N{EN DASH}" if math.isnan(ratio) else f"{ratio:.1%}"
