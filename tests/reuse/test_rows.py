@@ -148,7 +148,7 @@ async def test_stale_rows_stand_in_for_an_outage_only(harness, upstream):
     down, refused = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNAUTHENTICATED
     upstream.script(*(Step(code=code) for code in (down, down, refused, down)))
     result = await harness.infer(request_for(b"ab"))
-    assert (result.status, result.output) == ("stale", b"AB")
+    assert (result.status, result.reason, result.output) == ("stale", None, b"AB")
     for rows, code in [(b"abc", down), (b"ab", refused), (b"ab", down)]:
         assert (await harness.infer(request_for(rows))).code == code
 
@@ -318,3 +318,25 @@ def test_each_row_has_the_key_of_a_request_for_it_alone(rows, triton, ignored, h
     keyed = KeyedHeaders(tuple(sorted(headers)))
     keys = Batch(read(rows)).keys(space, keyed)
     assert keys == [derive_key(space, keyed, read([row])) for row in rows]
+
+
+async def test_a_refusal_ends_a_grace_that_a_shortened_ttl_began(harness, upstream):
+    await harness.infer(request_for(b"a"))
+    harness.change_rule(**RULE | {"ttl": "10s", "stale_if_error": "60s"})
+    harness.clock.advance(20)
+    refused, down = grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAVAILABLE
+    upstream.script(Step(code=refused), Step(code=down))
+    assert (await harness.infer(request_for(b"ab"))).code == refused
+    assert (await harness.infer(request_for(b"a"))).code == down
+
+
+async def test_the_rows_of_a_batch_share_one_check_of_inherited_answers(upstream, tmp_path):
+    stores = {"caches": {"disk": {"path": tmp_path / "cache"}}, "tiers": ["local", "disk"]}
+    async with Harness(upstream, rule=RULE, **stores) as first:
+        await first.infer(request_for(b"abcdef"))
+    upstream.models["m"].successes["1"] += 1  # so the statistics cannot vouch for them
+    first.clock.advance(1)
+    async with Harness(upstream, rule=RULE, clock=first.clock, **stores) as second:
+        upstream.script(Step(code=grpc.StatusCode.UNAVAILABLE))
+        assert (await second.infer(request_for(b"abcdef"))).status == "miss"
+    assert sent(upstream) == [b"abcdef", b"a", b"abcdef"]

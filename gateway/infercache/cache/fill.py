@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from infercache.cache.flight import Flight, Flights
-from infercache.cache.freshness import Freshness, new_entry
+from infercache.cache.freshness import FRESH, Freshness, judge, new_entry
+from infercache.cache.header_watch import HeaderWatch
 from infercache.cache.lookup import Lookup
 from infercache.cache.plan import Mode, Query
+from infercache.protocol.cache_control import CacheControl
 from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.response import storable
 from infercache.protocol.rows import UnsplittableError, split_reply
@@ -50,6 +52,7 @@ class Filler:
     _tiers: Tiers
     _flights: Flights[Landing]
     _clock: Callable[[], float]
+    _header_watch: HeaderWatch = field(default_factory=HeaderWatch)
 
     async def fill_many(self, lookup: Lookup, fetch: Fetch) -> Outcome | None:
         """Completes the lookup, or returns the outcome that ends the call instead.
@@ -57,17 +60,19 @@ class Filler:
         If it does neither, the request has no rows after all, and `lookup.reason` says why.
         """
         only_if_cached = lookup.query.call.control.only_if_cached
-        if not self._still_missing(lookup):
+        if not (missing := self._still_missing(lookup)):
             return None
         if lookup.take_stale(Freshness.STALE_WHILE_REFRESH, self._clock()):
             if not only_if_cached:
-                self.refresh(lookup, lookup.missing(), fetch)
+                self.refresh(lookup, missing, fetch)
             return None
         if only_if_cached:
             return Outcome.of(NOT_CACHED, Status.MISS, Reason.ONLY_IF_CACHED)
-        outcome = await self._fetch_missing(lookup, fetch)
+        self._header_watch.note_miss(lookup.query)
+        outcome = await self._fetch_missing(lookup, missing, fetch)
         is_outage = outcome is not None and outcome.is_outage
         if is_outage and lookup.take_stale(Freshness.STALE_IF_ERROR, self._clock()):
+            lookup.reason = None
             return None
         return outcome
 
@@ -80,9 +85,11 @@ class Filler:
         lookup.add_from(self._tiers.local, self._clock())
         return lookup.missing()
 
-    async def _fetch_missing(self, lookup: Lookup, fetch: Fetch) -> Outcome | None:
+    async def _fetch_missing(
+        self, lookup: Lookup, missing: list[bytes], fetch: Fetch
+    ) -> Outcome | None:
         """Joins the flights that are under way, and launches one for the other keys."""
-        query, missing = lookup.query, lookup.missing()
+        query = lookup.query
         # After a passing error, the first waiter to wake launches again and the rest join it.
         joins_left = 0 if query.call.control.no_cache else 2
         while missing:
@@ -187,12 +194,12 @@ class Filler:
 
     def _end_grace(self, query: Query, expired: set[bytes]) -> None:
         """The upstream now refuses this request, so no expired answer to it may be served."""
-        now = self._clock()
-        for key in query.keys if query.model.policy.grace else ():
+        now, policy = self._clock(), query.model.policy
+        for key in query.keys if policy.grace else ():
             entry = self._tiers.local.peek(key, now)
             # It does not say which row it refuses, and a slow tier may hold the others fresh.
             is_suspect = query.mode is not Mode.ROWS or key in expired
-            if is_suspect if entry is None else entry.fresh_until <= now:
+            if judge(entry, policy, CacheControl(), now) is not FRESH if entry else is_suspect:
                 self._tiers.forget(new_entry(query, key, b"", now, now), now)
 
 

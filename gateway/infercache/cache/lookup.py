@@ -31,7 +31,8 @@ class Lookup:
 
     def missing(self) -> list[bytes]:
         """Without repeats, in the batch's order."""
-        keys = dict.fromkeys(self.query.keys)
+        if len(keys := self.query.keys) > 1:
+            keys = list(dict.fromkeys(keys))
         return [key for key in keys if key not in self.found and key not in self.fetched]
 
     def judge(self, entry: Entry, now: float) -> Freshness:

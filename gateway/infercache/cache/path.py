@@ -14,7 +14,6 @@ from cachetools import FIFOCache
 
 from infercache.cache.fill import NOT_CACHED, Fetch, Filler
 from infercache.cache.freshness import FRESH, Freshness, is_near_expiry, judge
-from infercache.cache.header_watch import HeaderWatch
 from infercache.cache.lookup import Lookup
 from infercache.cache.plan import Mode, Plan, Query
 from infercache.protocol.compare import same_answer
@@ -42,8 +41,8 @@ class Verification(Protocol):
 
     def note_batch(self, query: Query) -> None: ...
 
-    async def vouches_for(self, query: Query, entry: Entry) -> bool:
-        """Whether an entry from a slow tier may be served."""
+    async def trusted(self, query: Query, found: list[Found]) -> list[Found]:
+        """Those of these entries from slow tiers that may be served."""
 
 
 @dataclass
@@ -54,7 +53,6 @@ class Cache:
     _filler: Filler
     _verification: Verification
     _clock: Callable[[], float]
-    _header_watch: HeaderWatch = field(default_factory=HeaderWatch)
     _refreshed_at: FIFOCache[tuple[bytes, float], float] = field(
         default_factory=lambda: FIFOCache(_REFRESHES_REMEMBERED)
     )
@@ -83,11 +81,9 @@ class Cache:
     async def _miss(self, lookup: Lookup, fetch: Fetch, fill_many: FillMany) -> Outcome:
         """Memory lacks some answer, which may be in a slow tier, or else must be filled."""
         query, started = lookup.query, monotonic()
-        await self._search(lookup)
-        lookup_seconds, outcome = monotonic() - started, None
-        if lookup.missing():
-            self._header_watch.note_miss(query)
-            outcome = await fill_many(lookup, fetch)
+        if self._tiers.slow:
+            await self._search(lookup)
+        lookup_seconds, outcome = monotonic() - started, await fill_many(lookup, fetch)
         if query.batch is not None and lookup.computed:
             self._verification.note_batch(query)
         if outcome is None and query.batch is not None and not query.is_current:
@@ -101,10 +97,8 @@ class Cache:
     async def _search(self, lookup: Lookup) -> None:
         """Looks in every tier for the missing keys. An expired entry is noted too."""
         query = lookup.query
-        if query.call.control.no_cache:
-            return
         lookup.add_from(self._tiers.local, self._clock())
-        if not self._tiers.slow:
+        if query.call.control.no_cache or not self._tiers.slow:
             return
         # Whoever began a fill has looked already, but memory may not have kept a stale answer.
         keys = [
@@ -113,10 +107,10 @@ class Cache:
             if not self._filler.is_filling(key)
             or (query.model.policy.grace and key not in lookup.expired)
         ]
-        for found in await self.search_slow_tiers(lookup, keys):
-            if await self._verification.vouches_for(query, found.entry) and query.is_current:
-                self._tiers.promote(found, self._clock())
-                lookup.add(found, self._clock())
+        stored = await self.search_slow_tiers(lookup, keys)
+        for found in await self._verification.trusted(query, stored):
+            self._tiers.promote(found, self._clock())
+            lookup.add(found, self._clock())
 
     async def search_slow_tiers(self, lookup: Lookup, keys: list[bytes]) -> list[Found]:
         search = self._tiers.find(keys, lambda entry: lookup.judge(entry, self._clock()) is FRESH)

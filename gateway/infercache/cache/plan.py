@@ -66,6 +66,7 @@ class Query(Plan):
     keys: list[bytes]
     """One, or one for each row of `batch`."""
     batch: Batch | None = None
+    _places: dict[bytes, int] | None = None
 
     @property
     def is_current(self) -> bool:
@@ -80,8 +81,8 @@ class Query(Plan):
         """The query for some of these rows. It is sent and split, but never joined."""
         if self.batch is None or keys == self.keys:
             return self
-        places = {key: place for place, key in enumerate(self.keys)}
-        message = self.batch.message([places[key] for key in keys], self.request.id)
+        self._places = self._places or {key: row for row, key in enumerate(self.keys)}
+        message = self.batch.message([self._places[key] for key in keys], self.request.id)
         return replace(self, request=read_request(message), keys=list(keys), batch=None)
 
     def note_misfit(self, reason: Reason) -> None:

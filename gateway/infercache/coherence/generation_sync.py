@@ -9,7 +9,7 @@ import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
 
-from infercache.coherence.generations import Generation, Generations, State
+from infercache.coherence.generations import Generation, Generations, Sighting, State
 from infercache.models.table import ModelTable
 from infercache.models.trust import Event
 from infercache.telemetry.logs import log
@@ -102,7 +102,7 @@ class GenerationSync:
             log.warning("generations not shared", tier=self._store.name, problem=problem)
         self.problem = problem
         for mine in self._generations.current.values():
-            mine.overtake()
+            mine.note(Sighting.OVERTAKEN)
 
     async def _reconcile(self) -> None:
         ours = dict(self._generations.current)
@@ -139,13 +139,13 @@ class GenerationSync:
         if theirs is None:
             self._replace(name)
         elif theirs.token == mine.token:
-            mine.state = State.SHARED
+            mine.note(Sighting.STORED)
         elif mine.is_unshared_rotation:
             # Ours goes on top: theirs may have been made, and filled, before our reason to rotate.
             # The same holds the other way round, unless theirs is the one that we retired.
             mine.serial = max(mine.serial, theirs.serial + 1)
             if theirs.token != mine.replaces:
-                mine.overtake()
+                mine.note(Sighting.OVERTAKEN)
         elif _is_vouched_for(theirs, copies, incarnation) and (
             mine.is_provisional or theirs.serial > mine.serial
         ):
@@ -180,7 +180,7 @@ class GenerationSync:
             self._note_saved(name, mine, offers[name])
 
     def _note_saved(self, name: str, mine: Generation, saved: Generation) -> None:
-        saved.state = State.SHARED
+        saved.note(Sighting.STORED)
         if saved is not mine and self._generations.current.get(name) is mine:
             self._generations.current[name] = saved
             self._refresh(name, Event.RETIRED)

@@ -20,11 +20,17 @@ class State(Enum):
     SHARED = auto()
 
 
-# The store was out of reach, or holds a token that we had not seen. Any state becomes SHARED when
-# the store is seen to hold the token, and nothing else changes one.
-_WHEN_OVERTAKEN = {
-    State.PROVISIONAL: State.PROVISIONAL_OVERTAKEN,
-    State.ROTATED: State.ROTATED_OVERTAKEN,
+class Sighting(Enum):
+    """What an attempt to share a generation showed."""
+
+    STORED = auto()  # the store holds its token
+    OVERTAKEN = auto()  # the store was out of reach, or holds a token that we had not seen
+
+
+_TRANSITIONS = {
+    **{(state, Sighting.STORED): State.SHARED for state in State},
+    (State.PROVISIONAL, Sighting.OVERTAKEN): State.PROVISIONAL_OVERTAKEN,
+    (State.ROTATED, Sighting.OVERTAKEN): State.ROTATED_OVERTAKEN,
 }
 
 
@@ -48,12 +54,12 @@ class Generation:
     def is_unshared_rotation(self) -> bool:
         return self.state in (State.ROTATED, State.ROTATED_OVERTAKEN)
 
-    def overtake(self) -> None:
-        self.state = _WHEN_OVERTAKEN.get(self.state, self.state)
+    def note(self, sighting: Sighting) -> None:
+        self.state = _TRANSITIONS.get((self.state, sighting), self.state)
 
     def shareable(self) -> "Generation":
         """Itself, or if it was overtaken a successor that has no answers yet."""
-        if self.state not in _WHEN_OVERTAKEN.values():
+        if self.state not in (State.PROVISIONAL_OVERTAKEN, State.ROTATED_OVERTAKEN):
             return self
         return replace(self, token=secrets.token_bytes(_TOKEN_BYTES), serial=self.serial + 1)
 

@@ -20,7 +20,7 @@ from infercache.protocol.response import storable
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
 from infercache.upstream.replica import Replica
-from infercache_backends.entry import Entry
+from infercache_backends.tiers.stack import Found
 
 COOL_OFF_SECONDS = 1800.0
 _RECHECK_SECONDS = 2.0
@@ -114,18 +114,19 @@ class Verifier:
         if len(query.keys) > 1 and len(query.request.message) <= _LARGEST_BATCH_KEPT:
             self._checks[query.model].last_batch = query
 
-    async def vouches_for(self, query: Query, entry: Entry) -> bool:
+    async def trusted(self, query: Query, found: list[Found]) -> list[Found]:
         """The model may have changed while no gateway watched, so one old answer is checked.
 
         Even under `verify_every: never`: the only other safe course is to drop them all.
         """
         model, trust = query.model, query.model.trust
-        can_check = trust.standing is Standing.INHERITED and query.is_current
-        if can_check and trust.is_inherited(entry.created):
-            one = query.only([entry.key])
-            sample = _Sample(one, entry.body, entry.created, self._clock(), model.policy)
+        old = next((entry for entry, _ in found if trust.is_inherited(entry.created)), None)
+        if old and trust.standing is Standing.INHERITED and query.is_current:
+            one = query.only([old.key])
+            sample = _Sample(one, old.body, old.created, self._clock(), model.policy)
             await asyncio.wait([self._checks[model].running or self._begin(sample)])
-        return not trust.is_inherited(entry.created)
+        trusted = [each for each in found if not trust.is_inherited(each.entry.created)]
+        return trusted if query.is_current else []
 
     def review_suspensions(self) -> None:
         """Ends those that have cooled off, and asks again of replicas that differed."""
@@ -133,6 +134,8 @@ class Verifier:
         for model, checks in list(self._checks.items()):
             if checks.running:
                 continue
+            if checks.sample and not checks.sample.query.is_current:
+                checks.sample = None  # a purge must let go of its request and answer too
             pause = min(model.policy.rule.verify_every, _RECHECK_SECONDS)
             if model.policy.facts is None:
                 del self._checks[model]

@@ -57,7 +57,7 @@ class Trust:
 
     standing: Standing = Standing.TRUSTED
     since: float = 0.0
-    """When the event came that gave it this standing."""
+    """When it adopted the stored answers, or was last found fit to be bypassed."""
     verify_at: float = 0.0
     """The first hit from then on sets off a verification."""
     rows_depend: bool = False
@@ -70,7 +70,8 @@ class Trust:
     def note(self, event: Event, now: float) -> None:
         sources, target = _TRANSITIONS[event]
         if self.standing in sources:
-            self.standing, self.since = target, now
+            self.standing = target
+            self.since = self.since if target is Standing.UNCHECKABLE else now
         if event in (Event.RELOADED, Event.CLEARED):
             self._changes.clear()
             self.rows_depend = False
