@@ -164,7 +164,7 @@ class Internals:
         """How many calls have reached the cache's lookup: those counted, and those that wait."""
         counted = sum(counts.hits + counts.misses for *_, counts in self.gateway.counters.lookups())
         flights = set(self.gateway.flights._by_key.values())
-        return counted + sum(len(flight._waiters) for flight in flights)
+        return counted + sum(len(flight.waiters) for flight in flights)
 
     def set_seconds_saved(self, seconds, model="m"):
         self.counts(model).version("1").seconds_saved = seconds

@@ -118,7 +118,7 @@ class Gateway(Parts):
             await admin.start(admin_socket)
             on_drain(admin.drain, 1)
             await self.listener.start(grpc_socket)
-            on_drain(self.flights.drain, 0)
+            on_drain(self.flights.close)
             on_drain(self.listener.drain, settings.drain.timeout)
             if prepared:
                 self.health.become_ready()

@@ -19,6 +19,7 @@ from infercache.coherence.verification import Verifier
 from infercache.config.secrets import upstream_metadata
 from infercache.config.settings import Settings
 from infercache.frontends.grpc.headers import HeaderReader
+from infercache.models.fair_limit import FairLimit
 from infercache.models.table import ModelTable
 from infercache.reuse.neighbours import Neighbours
 from infercache.reuse.similar import Similarity
@@ -68,6 +69,7 @@ class Parts:
             generations.token,
             self.model_found,
             local,
+            FairLimit(settings.limits.bytes_in_flight, self.count_models),
             self.counters,
             self.refreshes,
             clock,
@@ -80,7 +82,8 @@ class Parts:
             )
         self.verifier = verifier = Verifier(models, invalidation, Background(), clock)
 
-        self.flights: Flights[Landing] = Flights(settings.limits)
+        room = FairLimit(settings.limits.queued_fills, self.count_models)
+        self.flights: Flights[Landing] = Flights(settings.limits, room, clock)
         filler = Filler(tiers, self.flights, clock)
         self.cache = (tracing.cache if tracing else Cache)(tiers, filler, verifier, clock)
         similarity = Similarity(models, local, self.neighbours, filler, verifier, clock)
@@ -90,6 +93,9 @@ class Parts:
         self.pins = Pins(models, local, local, filler, clock)
         self.pins.set_configured(configured_pins(settings))
         self.pin_store = PinStore(self.pins, stores.records, settings.pin_secrets_dir)
+
+    def count_models(self) -> int:
+        return len(self.models.known)
 
     def named_models(self, upstream: str) -> Collection[str]:
         return self.models.named(upstream)

@@ -93,14 +93,14 @@ class Filler:
         # After a passing error, the first waiter to wake launches again and the rest join it.
         joins_left = 0 if query.call.control.no_cache else 2
         while missing:
-            joined = self._flights.find(missing) if joins_left else {}
+            joined = {k: f for k in missing if joins_left and (f := self._flights.find(k))}
             joins_left = max(0, joins_left - 1)
             if own := [key for key in missing if key not in joined]:
                 outcome = await self._fetch_own(lookup, own, fetch)
                 if outcome or own[0] not in lookup.fetched:
                     return outcome
             for key, flight in joined.items():
-                if (landing := await flight.wait()) is None:
+                if (landing := await self._flights.wait(flight)) is None:
                     continue  # it was given up while this call waited for its own
                 is_same_request = landing.query.keys == query.keys
                 if key in landing.bodies and landing.age <= query.call.control.max_age:
@@ -117,10 +117,9 @@ class Filler:
 
     async def _fetch_own(self, lookup: Lookup, keys: list[bytes], fetch: Fetch) -> Outcome | None:
         """An error, or the reply to the caller's very request, goes to it as it came."""
-        flight = self._launch(lookup, keys, fetch)
-        if isinstance(flight, Reply):
-            return Outcome.of(flight, Status.MISS, Reason.OVERLOADED)
-        if (landing := await flight.wait()) is None:
+        if refusal := self._flights.refusal(lookup.query.model):
+            return Outcome.of(refusal, Status.MISS, Reason.OVERLOADED)
+        if (landing := await self._flights.wait(self._launch(lookup, keys, fetch))) is None:
             return Outcome.of(failure(Code.UNAVAILABLE, "the fill was given up"), Status.MISS)
         lookup.reason, lookup.insert_seconds = landing.reason, landing.insert_seconds
         if landing.is_sound:
@@ -135,21 +134,16 @@ class Filler:
 
     def refresh(self, lookup: Lookup, keys: list[bytes], fetch: Fetch) -> None:
         """Fills in the background those that are not under way, if there is room."""
-        if own := [key for key in keys if not self.is_filling(key)]:
-            flight = self._launch(lookup, own, fetch)
-            if isinstance(flight, Flight):
-                flight.leave_running()
+        own = [key for key in keys if not self.is_filling(key)]
+        if own and self._flights.may_refresh(lookup.query.model):
+            self._flights.leave_refreshing(self._launch(lookup, own, fetch))
 
     def is_filling(self, key: bytes) -> bool:
-        return bool(self._flights.find([key]))
+        return self._flights.find(key) is not None
 
-    def _launch(self, lookup: Lookup, keys: list[bytes], fetch: Fetch) -> Flight[Landing] | Reply:
-        """One flight for these keys, or why there is no room for it."""
+    def _launch(self, lookup: Lookup, keys: list[bytes], fetch: Fetch) -> Flight[Landing]:
         query = lookup.query.only(keys)
-        size = len(query.request.message)
-        return self._flights.refusal(size) or self._flights.start(
-            keys, self._fly(query, fetch, set(lookup.expired)), size
-        )
+        return self._flights.launch(query.model, keys, self._fly(query, fetch, set(lookup.expired)))
 
     async def _fly(self, query: Query, fetch: Fetch, expired: set[bytes]) -> Landing:
         """One flight: asks, checks the reply, cuts it into an answer for each key, and stores."""

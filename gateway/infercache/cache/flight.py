@@ -1,120 +1,162 @@
-"""Identical calls share one fill. The table owns the fill, so no caller's leaving can end it."""
+"""Identical calls share one fill, which belongs to this table and not to any of them.
+
+A fill has no deadline, so the table ends those that nobody waits for. A few for each model run on,
+so that a model slower than its clients' timeout still gets cached. The rest are cancelled upstream,
+just as their callers' own calls would have been.
+"""
 
 import asyncio
-import time
-from collections.abc import Coroutine, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Sequence
+from time import monotonic
 from typing import Any, Generic, TypeVar
 
 from infercache.config.settings import Limits
+from infercache.models.fair_limit import FairLimit
+from infercache.models.state import Model
 from infercache.protocol.status import Reply, over_limit
+from infercache_backends.tasks import cancel_all
 
 T = TypeVar("T")
+
+_REFRESHES_PER_MODEL = 32
+_OVERDUE = 3.0
+"""A flight that a caller has given up on looks stuck after this many times its usual time."""
 
 
 class Flight(Generic[T]):
     """One fill under way, and the calls that wait for it."""
 
-    __slots__ = ("_ceiling", "_task", "_timer", "_waiters")
-
-    def __init__(self, task: asyncio.Task[T], ceiling: float) -> None:
-        self._task = task
-        self._ceiling = ceiling
-        self._timer: asyncio.TimerHandle | None = None
-        self._waiters: dict[asyncio.Future[T | None], None] = {}
-
-    @property
-    def joinable(self) -> bool:
-        """A fill that has hung must not hold its key for as long as callers keep coming."""
-        return not self._task.done() and time.monotonic() < self._ceiling
-
-    async def wait(self) -> T | None:
-        """None if the fill was given up."""
-        if self._task.done():
-            return None if self._task.cancelled() else self._task.result()
-        waiter = self._task.get_loop().create_future()
-        self._waiters[waiter] = None
-        try:
-            result: T | None = await waiter
-        finally:
-            del self._waiters[waiter]
-            if not self._waiters:
-                self.leave_running()
-        return result
-
-    def leave_running(self) -> None:
-        """With no one waiting, the fill goes on to its ceiling: its answer is still of use."""
-        if self._timer is None and not self._task.done():
-            delay = self._ceiling - time.monotonic()
-            self._timer = self._task.get_loop().call_later(max(delay, 0), self._give_up)
-
-    def land(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        for waiter in self._waiters:
-            if waiter.done():
-                continue
-            if self._task.cancelled():
-                waiter.set_result(None)
-            elif error := self._task.exception():
-                waiter.set_exception(error)
-            else:
-                waiter.set_result(self._task.result())
-
-    def _give_up(self) -> None:
-        self._timer = None
-        if not self._waiters:
-            self._task.cancel()
+    def __init__(
+        self, model: Model, keys: Sequence[bytes], task: asyncio.Task[T], started: float
+    ) -> None:
+        self.model = model
+        self.keys = keys
+        self.task = task
+        self.started = started
+        self.launched_at = monotonic()
+        """As `started`, on the clock that timers follow."""
+        self.waiters: dict[asyncio.Future[T | None], None] = {}
+        self.was_left = False
+        self.timer: asyncio.TimerHandle | None = None
 
 
 class Flights(Generic[T]):
     """The fills under way, by key, within their limits."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._bytes = 0
+    def __init__(self, limits: Limits, room: FairLimit, clock: Callable[[], float]) -> None:
+        self._fill_time = limits.fill_time
+        self._most_abandoned = limits.abandoned_fills
+        self._room = room
+        self._clock = clock
         self._by_key: dict[bytes, Flight[T]] = {}
-        self._tasks: set[asyncio.Task[T]] = set()
+        self._by_task: dict[asyncio.Task[T], Flight[T]] = {}
+        self._abandoned: dict[str, set[Flight[T]]] = defaultdict(set)
+        self._refreshes: dict[str, set[Flight[T]]] = defaultdict(set)
 
     def __len__(self) -> int:
-        return len(self._tasks)
+        return len(self._by_task)
 
-    def find(self, keys: Sequence[bytes]) -> dict[bytes, Flight[T]]:
-        """The flights that can be joined for these keys."""
-        flights = self._by_key
-        return {key: flights[key] for key in keys if key in flights and flights[key].joinable}
+    def find(self, key: bytes) -> Flight[T] | None:
+        """A fill that has hung must not hold its key for as long as callers keep coming."""
+        flight = self._by_key.get(key)
+        if flight is None or flight.task.done() or flight.task.cancelling():
+            return None
+        usual = flight.model.cost * len(flight.keys)
+        if flight.was_left and 0 < _OVERDUE * usual < self._clock() - flight.started:
+            return None
+        return flight if monotonic() - flight.launched_at < self._fill_time else None
 
-    def refusal(self, size: int) -> Reply | None:
-        """Fills outlive their callers, so the listener's limits do not bound them."""
-        limits = self._limits
-        if len(self._tasks) >= limits.queued_fills:
-            return over_limit("queued_fills", f"{len(self._tasks)} misses wait for the upstream")
-        if self._bytes + size > limits.bytes_in_flight:
-            what = f"misses that wait for the upstream hold {self._bytes} bytes"
-            return over_limit("bytes_in_flight", what)
-        return None
+    def refusal(self, model: Model) -> Reply | None:
+        if self._room.admits(model.name, 1):
+            return None
+        what = f"{self._room.used_by(model.name)} misses of this model wait for the upstream"
+        return over_limit("queued_fills", f"{what}, and {len(self)} in all")
 
-    def start(self, keys: Sequence[bytes], fill: Coroutine[Any, Any, T], size: int) -> Flight[T]:
+    def launch(
+        self, model: Model, keys: Sequence[bytes], fill: Coroutine[Any, Any, T]
+    ) -> Flight[T]:
         """Later callers join this flight, even if an earlier one for a key is still out."""
-        task = asyncio.create_task(fill)
-        flight = Flight(task, time.monotonic() + self._limits.fill_time)
+        task = asyncio.get_running_loop().create_task(fill)
+        flight = self._by_task[task] = Flight(model, keys, task, self._clock())
         for key in keys:
             self._by_key[key] = flight
-
-        def landed(_: object) -> None:
-            self._tasks.discard(task)
-            self._bytes -= size
-            for key in keys:
-                if self._by_key.get(key) is flight:
-                    del self._by_key[key]
-            flight.land()
-
-        self._tasks.add(task)
-        self._bytes += size
-        task.add_done_callback(landed)
+        self._room.add(model.name, 1)
+        task.add_done_callback(self._land)
         return flight
 
-    async def drain(self, timeout: float) -> None:
-        if self._tasks:
-            await asyncio.wait(self._tasks, timeout=timeout)
-        for task in self._tasks:
-            task.cancel()
+    def may_refresh(self, model: Model) -> bool:
+        """No caller waits for a refresh, so nothing else would stop them filling its queue."""
+        under_way = len(self._refreshes.get(model.name, ()))
+        return under_way < _REFRESHES_PER_MODEL and self._room.admits(model.name, 1)
+
+    def leave_refreshing(self, flight: Flight[T]) -> None:
+        self._refreshes[flight.model.name].add(flight)
+        self._time(flight)
+
+    async def wait(self, flight: Flight[T]) -> T | None:
+        """None if the fill was given up."""
+        if flight.task.done():
+            return None if flight.task.cancelled() else flight.task.result()
+        waiter: asyncio.Future[T | None] = flight.task.get_loop().create_future()
+        flight.waiters[waiter] = None
+        if flight.was_left:
+            self._abandoned[flight.model.name].discard(flight)
+        try:
+            return await waiter
+        finally:
+            del flight.waiters[waiter]
+            if not flight.task.done():
+                self._leave(flight)
+
+    async def close(self) -> None:
+        await cancel_all(self._by_task)
+
+    def _leave(self, flight: Flight[T]) -> None:
+        flight.was_left = True
+        if flight.waiters:
+            return
+        self._time(flight)
+        if flight not in self._refreshes.get(flight.model.name, ()):
+            abandoned = self._abandoned[flight.model.name]
+            abandoned.add(flight)
+            if len(abandoned) > self._most_abandoned:
+                youngest = max(abandoned, key=lambda each: each.launched_at)  # has most left to do
+                abandoned.remove(youngest)
+                youngest.task.cancel()
+
+    def _time(self, flight: Flight[T]) -> None:
+        """Has it cancelled at `fill_time`, unless somebody is waiting by then."""
+
+        def give_up() -> None:
+            flight.timer = None
+            if not flight.waiters:
+                flight.task.cancel()
+
+        if flight.timer is None:
+            left = max(0.0, flight.launched_at + self._fill_time - monotonic())
+            flight.timer = flight.task.get_loop().call_later(left, give_up)
+
+    def _land(self, task: asyncio.Task[T]) -> None:
+        flight = self._by_task.pop(task)
+        self._room.add(flight.model.name, -1)
+        for key in flight.keys:
+            if self._by_key.get(key) is flight:
+                del self._by_key[key]
+        if flight.timer is not None:
+            flight.timer.cancel()
+            flight.timer = None
+        for unattended in (self._abandoned, self._refreshes):
+            if unattended and (flights := unattended.get(flight.model.name)) is not None:
+                flights.discard(flight)
+                if not flights:
+                    del unattended[flight.model.name]
+        for waiter in flight.waiters:
+            if waiter.done():
+                continue
+            if task.cancelled():
+                waiter.set_result(None)
+            elif error := task.exception():
+                waiter.set_exception(error)
+            else:
+                waiter.set_result(task.result())

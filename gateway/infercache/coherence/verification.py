@@ -217,7 +217,7 @@ class Verifier:
         version = query.model.policy.version_for(query.request.envelope.version) or query.version
         timeout, sent = self._models.settings.limits.fill_time, time.monotonic()
         replies = await asyncio.gather(
-            *(each.call(message, metadata, timeout) for each in replicas)
+            *(each.call(message, metadata, timeout, repeatable=True) for each in replicas)
         )
         answers = {}
         for replica, reply in zip(replicas, replies, strict=True):

@@ -153,6 +153,7 @@ class Limits(Section):
     idle_time: DurationOrNever = Field(default=3600.0, gt=0)
     connection_age: DurationOrNever = Field(default=1800.0, gt=0)
     queued_fills: int = Field(default=8192, gt=0)
+    abandoned_fills: int = Field(default=4, ge=0)
     fill_time: Duration = Field(default=300.0, gt=0)
 
 

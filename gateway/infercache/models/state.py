@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 from cachetools import FIFOCache
 
+from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
 from infercache.models.trust import Trust
 from infercache.protocol.call import Call
-from infercache.protocol.outcome import Reason
+from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.request import Request
-from infercache.protocol.status import Reply, RpcError
+from infercache.protocol.status import Reply, RpcError, over_limit
 from infercache.telemetry.counters import ModelCounts
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.prefixes.keep_warm import KeepWarm
@@ -29,6 +30,8 @@ class Model:
     catalog: Catalog
     policy: Policy
     counts: ModelCounts
+    backlog: FairLimit
+    """The bytes of all models' requests that wait for an upstream."""
     trust: Trust = field(default_factory=Trust)
     cost: float = 0.0
     """Seconds that the upstream takes for one answer, smoothed."""
@@ -47,7 +50,13 @@ class Model:
         self, call: Call, request: Request, *, is_fill: bool = False
     ) -> tuple[Replica | None, Reply]:
         """Asks the upstream. A fill is under no caller's deadline, and is safe to send twice."""
+        if not self.backlog.admits(self.name, size := len(request.message)):
+            what = f"requests that wait for the upstream hold {self.backlog.used} bytes"
+            return None, Outcome.of(
+                over_limit("bytes_in_flight", what), Status.MISS, Reason.OVERLOADED
+            )
         message, placement = self.steer(request)
+        self.backlog.add(self.name, size)
         try:
             replica, reply = await self.catalog.replicas.call(
                 message,
@@ -59,6 +68,8 @@ class Model:
             )
         except RpcError as error:
             return None, error.reply
+        finally:
+            self.backlog.add(self.name, -size)
         if self.policy.facts is None and not reply.code:
             self.catalog.note_served(self.name)
         return replica, reply

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from infercache.config.rules import names_exactly, rule_for
 from infercache.config.settings import DEFAULT_UPSTREAM, Rule, Settings
+from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
 from infercache.models.report import log_verdict
 from infercache.models.state import Model
@@ -45,6 +46,7 @@ class ModelTable:
     _on_found: Callable[[], Awaitable[None]]
     """Awaited before a model that a call has just discovered is used."""
     _capacity: LocalCapacity
+    _backlog: FairLimit
     _counters: Counters
     _refreshes: Background
     _clock: Callable[[], float]
@@ -79,13 +81,16 @@ class ModelTable:
 
     def stand_in(self, name: str) -> Model:
         """A model that no table or label remembers."""
-        return Model(name, self._route(name), _UNKNOWN, self._counters.model(OTHER_MODELS))
+        return Model(
+            name, self._route(name), _UNKNOWN, self._counters.model(OTHER_MODELS), self._backlog
+        )
 
     def rebuild(self, settings: Settings) -> Changes:
         """Follows new rules, or a change in what the upstreams serve."""
         self.settings, before = settings, self.known
         self.known = {
-            name: before.get(name) or Model(name, catalog, _NEW, self._counters.model(name))
+            name: before.get(name)
+            or Model(name, catalog, _NEW, self._counters.model(name), self._backlog)
             for catalog in self.catalogs.values()
             for name in catalog.models
             if self._route(name) is catalog

@@ -136,6 +136,7 @@ class Catalog:
             joined = [each.replica for each in answered if not each.replica.reachable]
             for replica in joined:
                 replica.reachable, replica.joined_at = True, time.monotonic()
+            self.replicas.rescue_calls()
             if joined:
                 self._watcher.replicas_may_differ(self.replicas.name, None)
             if answered:

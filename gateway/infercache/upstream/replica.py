@@ -26,6 +26,8 @@ class Replica:
         self.address = address
         self.reachable = False
         self.in_flight = 0
+        self.unanswered = 0
+        """Calls sent since its last reply, given up or not."""
         self.answered: Counter[tuple[str, str]] = Counter()
         """OK replies by model and version, to calls sent since the tally last restarted."""
         self.joined_at = 0.0
@@ -34,18 +36,26 @@ class Replica:
         self._dialer = dialer
         self._origin = dialer.origin(authority)
         self._connections: list[UpstreamConnection] = []
+        self._repeatable: set[UnaryCall] = set()
         self._dialing: asyncio.Task[str] | None = None
 
     async def call(
-        self, message: bytes, metadata: Metadata, timeout: float | None, method: str = MODEL_INFER
+        self,
+        message: bytes,
+        metadata: Metadata,
+        timeout: float | None,
+        method: str = MODEL_INFER,
+        *,
+        repeatable: bool = False,
     ) -> Reply:
+        """`give_up_calls` ends one that is `repeatable`."""
         headers = request_headers(self._origin, method, metadata, timeout)
         self.in_flight += 1
         try:
             if timeout is None:
-                return await self._call(headers, message)
+                return await self._call(headers, message, repeatable)
             async with asyncio.timeout(timeout):
-                return await self._call(headers, message)
+                return await self._call(headers, message, repeatable)
         except TimeoutError:
             return DEADLINE_EXCEEDED
         except RpcError as error:
@@ -70,6 +80,11 @@ class Replica:
             stream.inbox.discard()
 
     @property
+    def load(self) -> int:
+        """A frozen replica must not look idle because its callers have left."""
+        return max(self.in_flight, self.unanswered)
+
+    @property
     def connected(self) -> bool:
         return any(connection.has_room for connection in self._connections)
 
@@ -85,23 +100,33 @@ class Replica:
         self.answered.clear()
         self._tally_since = time.monotonic()
 
+    def give_up_calls(self) -> None:
+        """Ends as lost the calls that may safely be sent to another replica."""
+        for call in self._repeatable:
+            call.end(lost(f"{self.address} has stopped answering", sent=True))
+
     def close(self) -> None:
         if self._dialing is not None:
             self._dialing.cancel()
         for connection in self._connections:
             connection.abort("the gateway closed it")
 
-    async def _call(self, headers: Metadata, message: bytes) -> Reply:
+    async def _call(self, headers: Metadata, message: bytes, repeatable: bool) -> Reply:
         # A call that crosses a server's GOAWAY is refused unread, and so can safely go again.
         for _ in range(_TRIES_IF_REFUSED):
             connection = await self.connect()
             call = connection.open(UnaryCall, headers)
+            self.unanswered += 1
+            if repeatable:
+                self._repeatable.add(call)
             try:
                 connection.queue_message(call.stream_id, message, end=True)
                 reply = await call.ended
             finally:
+                self._repeatable.discard(call)
                 connection.release(call)
             if not isinstance(reply, Lost):
+                self.unanswered = 0
                 return reply
             if reply.sent:
                 break

@@ -91,7 +91,7 @@ class Replicas:
         if affinity is not None:
             return self._placed(affinity, usable)
         self._turn = (self._turn + 1) % len(usable)
-        return min(usable[self._turn :] + usable[: self._turn], key=lambda r: r.in_flight)
+        return min(usable[self._turn :] + usable[: self._turn], key=lambda r: r.load)
 
     def sample(self, most: int | None) -> list[Replica]:
         """Reachable replicas: those that joined last, and others by chance."""
@@ -134,7 +134,7 @@ class Replicas:
         tries = len(self.all)
         while True:
             replica = self.pick(affinity, placement)
-            reply = await replica.call(message, metadata, timeout, method)
+            reply = await replica.call(message, metadata, timeout, method, repeatable=repeatable)
             tries -= 1
             if not isinstance(reply, Lost) or (reply.sent and not repeatable):
                 return replica, reply
@@ -142,6 +142,13 @@ class Replicas:
                 repeatable = False  # once only: it may be this request that kills replicas
             if tries <= 0 or not any(other.reachable for other in self.all):
                 return replica, reply
+
+    def rescue_calls(self) -> None:
+        """Moves calls off the replicas that have stopped answering, if another does answer."""
+        if any(replica.reachable for replica in self.all):
+            for replica in self.all:
+                if not replica.reachable:
+                    replica.give_up_calls()
 
     def close(self) -> None:
         for replica in (*self.all, *self._departed):

@@ -47,7 +47,7 @@ class Steering:
 
         def choose(usable: Sequence[Replica]) -> Replica:
             self._follow_replicas()
-            return self._router.choose(marks, {replica: replica.in_flight for replica in usable})
+            return self._router.choose(marks, {replica: replica.load for replica in usable})
 
         def note(replica: Replica) -> None:
             self._follow_replicas()

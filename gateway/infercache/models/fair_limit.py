@@ -1,0 +1,36 @@
+"""A limit that all models share, and that none can take the whole of."""
+
+from collections.abc import Callable
+
+_TIMES_WHAT_IS_LEFT = 3
+
+
+class FairLimit:
+    """A model may hold three times what it leaves free: three quarters, if it is the only one busy.
+
+    So however many models hang, each leaves room for the next.
+    """
+
+    def __init__(self, limit: int, count_models: Callable[[], int]) -> None:
+        self.used = 0
+        self._limit = limit
+        self._count_models = count_models
+        self._by_model: dict[str, int] = {}
+
+    def used_by(self, model: str) -> int:
+        return self._by_model.get(model, 0)
+
+    def admits(self, model: str, amount: int) -> bool:
+        left, own = self._limit - self.used - amount, self._by_model.get(model, 0)
+        if own + amount <= _TIMES_WHAT_IS_LEFT * left:
+            return True
+        # A model's first call may take all that is left, and so may a model with no neighbours.
+        return left >= 0 and (not own or self._count_models() < 2)
+
+    def add(self, model: str, amount: int) -> None:
+        """A negative amount gives it back."""
+        self.used += amount
+        if own := self._by_model.get(model, 0) + amount:
+            self._by_model[model] = own
+        else:
+            self._by_model.pop(model, None)
