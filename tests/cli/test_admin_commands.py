@@ -67,6 +67,9 @@ async def test_mistakes_are_named_and_purge_nothing(cli, harness):
         (["prefixes", "pin", "mm", "--text", "a"], 1, "did you mean m?"),
         (["prefixes", "pin", "m", "--file", "absent"], 2, "--file: cannot read absent"),
         (["explain", "-", "-H", "x-mark-bin: a secret!"], 2, "x-mark-bin: must be base64"),
+        (["unpin", "--id", "1", "--id", "2"], 2, "--id is given twice"),
+        (["prefixes", "pin", "m", "--text", "a", "--text", "b"], 2, "--text is given twice"),
+        (["prefixes", "unpin", "m", "--file", "a", "--file", "b"], 2, "--file is given twice"),
         (["stats", "--admin", "8103"], 2, "127.0.0.1:8103"),
         (["stats", "--timeout", "5"], 2, "5s"),
         (["stats", "--tls-key-file", "k"], 2, "go together"),
@@ -114,6 +117,39 @@ async def test_every_address_is_reached_and_a_failure_spares_the_rest(cli, scrip
         assert f"Reached 2 gateways: 127.0.0.1:{port}, 127.0.0.2:{port}" in result.stderr
         assert f"127.0.0.3:{port}: cannot connect" in result.stderr
         assert [(await gateway.infer()).status for gateway in (one, two)] == ["miss", "miss"]
+
+
+async def test_every_command_reaches_every_admin_flag(cli, scripted):
+    rules = [{"match": "m", "prefixes": {"input": "x", "refreshes_per_second": 0}}]
+    async with Harness(scripted, models=rules) as one, Harness(scripted, models=rules) as two:
+        reached = f"Reached 2 gateways: {one.gateway.admin_address}, {two.gateway.admin_address}\n"
+
+        async def on_both(command):
+            flags, text = [at(one), at(two), at(one)], MessageToJson(request_for())
+            result = await cli(*command.split(), *flags, input=text)
+            assert (result.exit_code, result.stderr) == (0, reached), result.output
+
+        for command, status in [("warm -", "hit"), ("purge m", "miss")]:
+            await on_both(command)
+            assert [(await gateway.infer()).status for gateway in (one, two)] == [status] * 2
+        for command in ["stats", "explain -", "pin -", "pins", "unpin -", "resize 32MiB"]:
+            await on_both(command)
+        for command in ["pin m --text a", "list", "unpin m --text a"]:
+            await on_both(f"prefixes {command}")
+
+
+@pytest.mark.parametrize(("lost", "words"), [("v6", "cannot connect"), ("gone", "cannot resolve")])
+async def test_one_admin_flag_that_fails_fails_the_command(cli, harness, monkeypatch, lost, words):
+    def resolve(host):
+        if host == "gone":
+            raise socket.gaierror("no such name")
+        return ["::1" if host == "v6" else host]
+
+    monkeypatch.setattr(fleet, "resolve", resolve)
+    await harness.infer()
+    result = await cli("purge", "m", f"--admin={lost}:{free_port()}", at(harness))
+    assert (result.exit_code, words in result.stderr) == (1, True), result.output
+    assert (await harness.infer()).status == "miss"
 
 
 @pytest.mark.parametrize("second", ["::1", "::ffff:127.0.0.1"], ids=["silent", "answering"])

@@ -10,7 +10,14 @@ import click
 from pydantic import SecretStr
 
 from infercache.cli.fleet import Fleet
-from infercache.cli.options import Command, Decorator, address_option, all_of
+from infercache.cli.options import (
+    Command,
+    Decorator,
+    all_of,
+    default_of,
+    host_and_port,
+    single_option,
+)
 from infercache.config.environment import our_variables
 from infercache.config.secrets import fits_a_header, read_secret, secret_from
 from infercache.config.settings import HEADER_NAME, UpstreamTls
@@ -25,8 +32,15 @@ Headers = tuple[admin.ClientCall.Header, ...]
 _BASE64 = re.compile(r"[A-Za-z0-9+/]*={0,2}")
 _FILE = click.Path(path_type=Path)
 _fleet_options = all_of(
-    address_option(
-        "--admin", "admin_listen", "The admin port. Every address that HOST resolves to is called."
+    click.option(
+        "--admin",
+        "ports",
+        metavar="HOST:PORT",
+        multiple=True,
+        default=[default_of("admin_listen")],
+        show_default=True,
+        type=host_and_port,
+        help="The admin port. Every address that HOST resolves to is called. Repeatable.",
     ),
     click.option(
         "--token-file",
@@ -45,11 +59,11 @@ def with_fleet(command: Command, wait: str = "10s") -> Command:
     """Adds --admin and its companions, and passes the command one `fleet` in their place."""
 
     @functools.wraps(command)
-    def run(admin_listen: str, token_file: Path | None, timeout: float, **rest: Any) -> None:
+    def run(ports: tuple[str, ...], token_file: Path | None, timeout: float, **rest: Any) -> None:
         names = ("ca_file", "cert_file", "key_file", "server_name")
         tls_flags = {name: rest.pop(f"tls_{name}") for name in names}
         tls = _tls(tls_flags) if rest.pop("tls") or any(tls_flags.values()) else None
-        command(fleet=Fleet(admin_listen, timeout, _token(token_file), tls), **rest)
+        command(fleet=Fleet(ports, timeout, _token(token_file), tls), **rest)
 
     with_timeout = click.option(
         "--timeout",
@@ -78,7 +92,7 @@ def utf8_text(argument: str) -> str:
 
 def with_id(name: str, listing: str) -> Decorator:
     purpose = f"As `infercache {listing}` shows it."
-    return click.option("--id", name, type=utf8_text, metavar="ID", help=purpose)
+    return single_option("--id", name, type=utf8_text, metavar="ID", help=purpose)
 
 
 def _header(text: str) -> admin.ClientCall.Header:

@@ -1,10 +1,11 @@
-"""Makes one admin call to every gateway behind a name, and says which of them answered."""
+"""Makes one admin call to every gateway behind some names, and says which of them answered."""
 
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import click
@@ -54,9 +55,9 @@ def resolve(host: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Fleet:
-    """The gateways that `address` stands for."""
+    """The gateways that `ports`, each a HOST:PORT, stand for."""
 
-    address: str
+    ports: Sequence[str]
     timeout: float
     token: str | None = field(default=None, repr=False)
     tls: UpstreamTls | None = None
@@ -71,7 +72,7 @@ class Fleet:
                 return self.call(link, method, request, kind)
 
         with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
-            attempts = list(pool.map(call_once, self._addresses()))
+            attempts = list(pool.map(call_once, self._hosts))
         gateways: dict[str, tuple[str, M]] = {}
         for attempt in attempts:
             if attempt.reply is not None:
@@ -80,11 +81,14 @@ class Fleet:
             show(replies)
             noun = "gateway" if len(replies) == 1 else "gateways"
             click.echo(f"Reached {len(replies)} {noun}: {', '.join(replies)}", err=True)
-        failed = []
+        resolved, unresolved = self._resolved
+        failed = list(unresolved)
+        # One HOST's answers excuse no other's silence.
+        groups = [[a for a in attempts if a.address in each] for each in resolved.values()]
         for attempt in attempts:
             if attempt.reply is not None:
                 continue
-            if not _is_second_address(attempt, attempts):
+            if not all(_is_second_address(attempt, group) for group in groups if attempt in group):
                 failed.append(f"{attempt.address}: {attempt.problem}")
             elif not attempt.address.startswith(("127.", "[::1]")):
                 note = f"{attempt.address} is silent; taken for a gateway's address in the other"
@@ -104,12 +108,23 @@ class Fleet:
 
         return list(self.ask(method, request, kind, show).values())
 
-    def _addresses(self) -> list[str]:
-        host, port = split_address(self.address)
-        try:
-            return sorted({join_address(ip, port) for ip in resolve(host)})
-        except (OSError, UnicodeError) as error:
-            raise click.ClickException(f"--admin: cannot resolve {host}: {error}") from None
+    @cached_property
+    def _resolved(self) -> tuple[dict[str, list[str]], list[str]]:
+        """The addresses of each of `ports`, and what is wrong with those that have none."""
+        addresses, problems = {}, []
+        for given in self.ports:
+            host, port = split_address(given)
+            try:
+                addresses[given] = sorted({join_address(ip, port) for ip in resolve(host)})
+            except (OSError, UnicodeError) as error:
+                problems.append(f"--admin: cannot resolve {host}: {error}")
+        return addresses, problems
+
+    @cached_property
+    def _hosts(self) -> dict[str, str]:
+        """Every address to call, and the HOST that led to it."""
+        resolved = self._resolved[0].items()
+        return {address: split_address(given)[0] for given, each in resolved for address in each}
 
     @contextmanager
     def connect(self, address: str) -> Iterator[Link]:
@@ -126,7 +141,7 @@ class Fleet:
                 *(f.read_bytes() if f else None for f in files)
             )
             # An address is dialled, but the certificate is for the name.
-            name = tls.server_name or split_address(self.address)[0]
+            name = tls.server_name or self._hosts[address]
             options.append(("grpc.ssl_target_name_override", name))
             channel = grpc.secure_channel(address, credentials, options)
         else:

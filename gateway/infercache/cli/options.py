@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 import click
 
@@ -12,11 +13,11 @@ Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
 
-def _default_of(setting: str) -> str:
+def default_of(setting: str) -> str:
     return str(Settings.model_fields[setting].default)
 
 
-def _address(value: str) -> str:
+def host_and_port(value: str) -> str:
     split_address(value)  # click reports its ValueError
     return value
 
@@ -27,11 +28,22 @@ def address_option(flag: str, setting: str, purpose: str) -> Decorator:
         flag,
         setting,
         metavar="HOST:PORT",
-        default=_default_of(setting),
+        default=default_of(setting),
         show_default=True,
-        type=_address,
+        type=host_and_port,
         help=purpose,
     )
+
+
+def single_option(*names: str, **attributes: Any) -> Decorator:
+    """A flag that names what to act on. Repeated, it is refused: click would keep only the last."""
+
+    def the_one(_context: click.Context, _option: click.Parameter, values: tuple[Any, ...]) -> Any:
+        if len(values) > 1:
+            raise click.UsageError(f"{names[0]} is given twice; run the command once for each")
+        return values[0] if values else None
+
+    return click.option(*names, multiple=True, callback=the_one, **attributes)
 
 
 def all_of(*options: Decorator) -> Decorator:
@@ -42,7 +54,7 @@ def all_of(*options: Decorator) -> Decorator:
 def _setting(name: str, metavar: str, purpose: str) -> Decorator:
     """A flag for a top-level setting. A default filled in by click would beat the file."""
     flag = "--" + name.replace("_", "-")
-    return click.option(flag, metavar=metavar, help=f"{purpose}  [default: {_default_of(name)}]")
+    return click.option(flag, metavar=metavar, help=f"{purpose}  [default: {default_of(name)}]")
 
 
 gateway_options = all_of(

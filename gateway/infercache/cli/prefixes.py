@@ -6,7 +6,7 @@ import click
 
 from infercache.cli.admin_options import utf8_text, with_fleet, with_id
 from infercache.cli.fleet import Fleet
-from infercache.cli.options import all_of
+from infercache.cli.options import all_of, single_option
 from infercache.cli.pins import unpinned
 from infercache.cli.tables import print_table
 from infercache.config.prefixes import Prompt, read_prefix
@@ -15,8 +15,8 @@ from infercache_protos import admin
 
 _with_prefix = all_of(
     click.argument("model", type=utf8_text),
-    click.option("--text", help="The prefix itself."),
-    click.option(
+    single_option("--text", help="The prefix itself."),
+    single_option(
         "--file",
         type=click.Path(path_type=Path),
         help="A file of UTF-8 text, or a .json file with a list of token ids.",
