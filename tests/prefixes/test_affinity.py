@@ -1,5 +1,6 @@
 """Where prompts go: the load bound, the bounded index, and replicas that leave or restart."""
 
+import random
 from collections import Counter
 
 import pytest
@@ -38,6 +39,23 @@ def test_the_longest_prefix_wins():
     for _ in range(3):
         router.note("b", marks_of((system("A") + system("B")).encode()), 2)
     assert place(router, system("A") + system("B") + "?", {"a": 0, "b": 0}) == "b"
+
+
+@pytest.mark.parametrize(("replicas", "prefixes"), [("ab", 8), ("abc", 30)])
+def test_a_prefix_that_has_spilled_over_does_not_bounce(replicas, prefixes):
+    router, chance, last, stayed = PrefixRouter(), random.Random(1), {}, 0
+    for _ in range(2000):
+        prefix = chance.randrange(prefixes)
+        replica = place(router, system(prefix), dict.fromkeys(replicas, 0))
+        stayed += last.get(prefix) == replica
+        last[prefix] = replica
+    assert stayed >= 0.85 * 2000
+
+
+def test_a_start_that_all_prompts_share_does_not_herd_them():
+    router, idle = PrefixRouter(), dict.fromkeys("abcd", 0)
+    places = [place(router, system("A") + system(n), idle) for n in range(400)]
+    assert max(Counter(places[-64:]).values()) <= 17
 
 
 def test_the_index_is_bounded_and_drops_the_oldest(monkeypatch):

@@ -14,6 +14,7 @@ from infercache_protos import inference
 from loadtest.testbed.calls import infer_request
 from loadtest.testbed.process import Metrics, http_get
 from tests.prefixes.prompts import (
+    CONFIG,
     asking,
     engine,
     gateway,
@@ -43,6 +44,15 @@ async def test_other_traffic_brings_a_refresh_and_real_use_counts_as_one(upstrea
         await send(harness, "other 5")
         assert refreshed(upstream) == [A, A]
         assert received(upstream)[-1].raw_input_contents[0] == b"\1\0\0\0"
+
+
+@pytest.mark.parametrize("limit", ["max_tokens", "request_output_len", "sampling_param_max_tokens"])
+async def test_a_refresh_asks_for_one_token_by_the_models_name_for_it(upstream, limit):
+    prompt, declared = CONFIG["input"]
+    upstream.models["m"].config = {"input": [prompt, declared | {"name": limit}]}
+    async with gateway(upstream, keep=[A]):
+        (refresh,) = received(upstream)
+    assert (refresh.inputs[0].name, refresh.raw_input_contents[0]) == (limit, b"\1\0\0\0")
 
 
 async def test_a_replica_that_joins_gets_every_prefix(upstream):

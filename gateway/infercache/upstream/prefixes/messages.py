@@ -16,6 +16,7 @@ _LENGTH_INPUT = "input_lengths"
 _ONE_TOKEN: dict[str, list[int] | bytes] = {
     "max_tokens": [1],
     "request_output_len": [1],
+    "sampling_param_max_tokens": [1],
     "sampling_parameters": b'{"max_tokens": 1}',
 }
 """How TensorRT-LLM's and vLLM's backends are told to generate as little as they can."""

@@ -35,15 +35,17 @@ class PrefixRouter(Generic[R]):
 
     def __init__(self, max_load: float = 1.25) -> None:
         self.max_load = max_load
-        self._seen: dict[R, LRUCache[int, None]] = defaultdict(lambda: LRUCache(_MARKS_PER_REPLICA))
-        self._recent: deque[R] = deque()
+        self._seen: dict[R, LRUCache[int, int]] = defaultdict(lambda: LRUCache(_MARKS_PER_REPLICA))
+        """For each mark, the number of the last call that had it."""
+        self._calls = 0
+        self._recent: deque[tuple[R, list[int]]] = deque()
         self._recent_counts: Counter[R] = Counter()
 
     def __len__(self) -> int:
         return sum(map(len, self._seen.values()))
 
     def choose(self, marks: list[int], in_flight: Mapping[R, int]) -> R:
-        """`in_flight` has every replica that may be chosen. A tie goes to the least loaded."""
+        """`in_flight` has every replica that may be chosen."""
         loads = {r: self._recent_counts[r] + calls for r, calls in in_flight.items()}
         # A window that is not full yet counts as full, or the first few calls could not stick.
         total = _window(len(loads)) + sum(in_flight.values())
@@ -51,21 +53,32 @@ class PrefixRouter(Generic[R]):
         within = [replica for replica, load in loads.items() if load + 1 <= most]
         if not within:
             return min(loads, key=loads.__getitem__)
-        return max(within, key=lambda replica: (self._match(replica, marks), -loads[replica]))
+        lengths = {replica: self._match(replica, marks) for replica in within}
+        longest = max(lengths.values())
+        tied = [replica for replica in within if lengths[replica] == longest]
+        if longest and len(tied) > 1:
+            # The latest is the likeliest to hold it still. But a prefix with more calls than one
+            # replica may take must spread, and would only fill each in turn to its limit.
+            last = marks[longest - 1 : longest]
+            calls = sum(other[longest - 1 : longest] == last for _, other in self._recent)
+            if calls + 1 <= most:
+                return max(tied, key=lambda replica: self._seen[replica][last[0]])
+        return min(tied, key=loads.__getitem__)
 
     def note(self, replica: R, marks: list[int], replicas: int) -> None:
-        self._recent.append(replica)
+        self._calls += 1
+        self._recent.append((replica, marks))
         self._recent_counts[replica] += 1
         while len(self._recent) > _window(replicas):
-            self._recent_counts[self._recent.popleft()] -= 1
+            self._recent_counts[self._recent.popleft()[0]] -= 1
         seen = self._seen[replica]
         # Longest first, so that a mark is never forgotten before a longer one that it starts.
         for mark in reversed(marks):
-            seen[mark] = None
+            seen[mark] = self._calls
 
     def forget(self, replica: R) -> None:
         self._seen.pop(replica, None)
-        self._recent = deque(other for other in self._recent if other != replica)
+        self._recent = deque(call for call in self._recent if call[0] != replica)
         self._recent_counts.pop(replica, None)
 
     def _match(self, replica: R, marks: list[int]) -> int:
