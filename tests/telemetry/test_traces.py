@@ -10,9 +10,12 @@ import pytest
 from aiohttp import web
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as otlp
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otlp_grpc
+from opentelemetry.sdk import environment_variables
 from structlog.testing import capture_logs
 
 from infercache.config.errors import ConfigError
+from infercache.telemetry.metrics import Metrics
+from infercache.telemetry.trace_export import TraceExport
 from infercache.transport.methods import MODEL_INFER, inference_method
 from infercache_protos import inference
 from loadtest.testbed.process import free_address
@@ -104,13 +107,57 @@ async def test_a_miss_a_hit_and_an_error_join_the_callers_trace(receiver, upstre
     assert {span.trace_id.hex() for span in spans} == {TRACE}
     calls = [span for span in spans if span.name == served]
     assert [attribute(span, "infercache.status") for span in calls] == ["miss", "hit", "miss"]
-    assert [span.status.message for span in calls] == ["", "", "INVALID_ARGUMENT"]
     assert {span.parent_span_id.hex() for span in calls} == {CALLER}
     assert spans[1].parent_span_id == spans[2].parent_span_id == spans[0].span_id
     assert attribute(spans[0], "infercache.model") == "m"
     assert attribute(receiver.received.resource_spans[0].resource, "service.name") == "infercache"
     assert_child_of(spans[2], upstream.inferences[0])
     assert b"private" not in receiver.received.SerializeToString()
+
+
+async def test_a_callers_mistake_is_an_error_only_to_the_client_span(receiver, upstream):
+    codes = [code for code in grpc.StatusCode if code is not grpc.StatusCode.OK]
+    async with Harness(upstream) as harness:
+        for code in codes:
+            upstream.script(Step(code=code))
+            await harness.infer()
+
+    def errors(name):
+        return {s.status.message for s in receiver.spans if s.name == name and s.status.code}
+
+    ours = "UNKNOWN DEADLINE_EXCEEDED UNIMPLEMENTED INTERNAL UNAVAILABLE DATA_LOSS"
+    assert errors(MODEL_INFER[1:]) == set(ours.split())
+    assert errors("fill") == {code.name for code in codes}
+
+
+@pytest.mark.parametrize("exporters", ["otlp,console", " Console , OTLP,", "console", "otlp,none"])
+async def test_a_list_of_exporters(receiver, upstream, monkeypatch, capsys, exporters):
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", exporters)
+    async with Harness(upstream) as harness:
+        await harness.infer(metadata=TRACED)
+    assert bool(receiver.spans) == ("otlp" in exporters.lower())
+    assert (f"0x{TRACE}" in capsys.readouterr().out) == ("console" in exporters.lower())
+
+
+@pytest.mark.parametrize("receiver", ["grpc", "http/protobuf"], indirect=True)
+@pytest.mark.parametrize("value", ["ALWAYS_OFF", "-1"])
+async def test_no_variable_gives_a_traceback(receiver, monkeypatch, value):
+    names = [name for name in dir(environment_variables) if name.startswith("OTEL_")]
+    refused = []
+    for name in (name for name in names if not name.endswith("ENDPOINT")):
+        with monkeypatch.context() as patch:
+            patch.setenv(name, value)
+            metrics = Metrics()
+            metrics.gauge("answer", "", lambda: 42)
+            assert b"answer 42" in metrics.render()
+            metrics.close()
+            try:
+                await TraceExport().close()
+            except ConfigError as error:
+                assert name in str(error)
+                refused.append(name)
+    assert "OTEL_SPAN_EVENT_COUNT_LIMIT" in refused
+    assert "OTEL_METRICS_EXEMPLAR_FILTER" not in refused
 
 
 async def test_relayed_calls_and_streams_carry_the_trace(receiver, upstream):

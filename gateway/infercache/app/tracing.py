@@ -32,6 +32,15 @@ from infercache_backends.tiers.stack import LOCAL, Found
 _W3C = TraceContextTextMapPropagator()
 _CONTEXT_HEADERS = (b"traceparent", b"tracestate")
 _MAX_NAME = 200
+# OpenTelemetry's conventions for gRPC. To a server, the other codes are its caller's mistakes.
+_SERVER_ERRORS = {
+    Code.UNKNOWN,
+    Code.DEADLINE_EXCEEDED,
+    Code.UNIMPLEMENTED,
+    Code.INTERNAL,
+    Code.UNAVAILABLE,
+    Code.DATA_LOSS,
+}
 
 
 class Tracing:
@@ -161,7 +170,8 @@ async def _awaited(span: Span, pending: Awaitable[Reply]) -> Reply:
 
 def _ended(span: Span, reply: Reply) -> Reply:
     span.set_attribute("rpc.grpc.status_code", int(reply.code))
-    if reply.code:
+    is_client = getattr(span, "kind", None) is SpanKind.CLIENT
+    if reply.code in _SERVER_ERRORS or (reply.code and is_client):
         span.set_status(StatusCode.ERROR, reply.code.name)
     for name, value in labels_of(reply):
         span.set_attribute(name.decode().replace("-", "."), value.decode())

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
 from opentelemetry.metrics import CallbackOptions, Observation
-from opentelemetry.sdk.metrics import MeterProvider, ObservableCounter, ObservableGauge
+from opentelemetry.sdk.metrics import (
+    AlwaysOffExemplarFilter,
+    MeterProvider,
+    ObservableCounter,
+    ObservableGauge,
+)
+from opentelemetry.sdk.resources import Resource
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import HistogramMetricFamily
 from prometheus_client.registry import Collector
@@ -35,7 +41,10 @@ class Metrics:
         )
         # The variable turns traces off. It must not also empty the page that alerts read.
         disabled = os.environ.pop("OTEL_SDK_DISABLED", None)
-        self._provider = MeterProvider([reader], shutdown_on_exit=False)
+        # The page shows neither of these two, so their variables are not read, and cannot be wrong.
+        self._provider = MeterProvider(
+            [reader], Resource.get_empty(), AlwaysOffExemplarFilter(), shutdown_on_exit=False
+        )
         if disabled is not None:
             os.environ["OTEL_SDK_DISABLED"] = disabled
         self._meter = self._provider.get_meter("infercache")

@@ -1,14 +1,17 @@
-"""Sends spans over OTLP, as the standard OTEL_* variables say. Imported only to trace."""
+"""Exports spans, as the standard OTEL_* variables say. Imported only to trace."""
 
 import asyncio
 import logging
 import os
+import ssl
+import sys
 import threading
+from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter, SpanExporter
 
 from infercache.errors import ConfigError
 from infercache.telemetry.logs import LibraryLog, log
@@ -30,11 +33,13 @@ class TraceExport:
         sdk_log = logging.getLogger("opentelemetry")
         sdk_log.handlers, sdk_log.propagate = [LibraryLog("tracing has a problem")], False
         logging.getLogger("opentelemetry.util.re").addFilter(_without_values)
-        exporter = _exporter()
-        named = SERVICE_NAME in OTELResourceDetector().detect().attributes
-        resource = Resource.create({} if named else {SERVICE_NAME: "infercache"})
-        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
-        self._provider.add_span_processor(BatchSpanProcessor(exporter))
+        try:
+            self._provider = _provider()
+        except ConfigError:
+            raise
+        except Exception as error:  # the SDK's are of many kinds, and few name their variable
+            names = ", ".join(sorted(name for name in os.environ if name.startswith("OTEL_")))
+            raise ConfigError(f"cannot start tracing ({error}); check {names}") from None
         self.tracer = self._provider.get_tracer("infercache")
 
     async def close(self) -> None:
@@ -54,9 +59,30 @@ def _option(suffix: str) -> tuple[str, str]:
     return name, os.environ.get(name, "").strip()
 
 
-def _exporter() -> SpanExporter:
-    if (kind := os.environ.get("OTEL_TRACES_EXPORTER", "").strip().lower()) not in ("", "otlp"):
-        raise ConfigError(f"OTEL_TRACES_EXPORTER: {kind!r} is not supported; use otlp or none")
+def _provider() -> TracerProvider:
+    named = SERVICE_NAME in OTELResourceDetector().detect().attributes
+    resource = Resource.create({} if named else {SERVICE_NAME: "infercache"})
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+    for exporter in _exporters():
+        provider.add_span_processor(BatchSpanProcessor(exporter))
+    return provider
+
+
+def _exporters() -> list[SpanExporter]:
+    makers: dict[str, Callable[[], SpanExporter]] = {
+        "otlp": _otlp_exporter,
+        "console": lambda: ConsoleSpanExporter(out=sys.stdout),
+    }
+    listed = os.environ.get("OTEL_TRACES_EXPORTER", "").lower().split(",")
+    kinds = {kind.strip() for kind in listed} - {""} or {"otlp"}
+    if unknown := kinds - {*makers, "none"}:
+        raise ConfigError(
+            f"OTEL_TRACES_EXPORTER: {min(unknown)!r} is not supported; use otlp, console or none"
+        )
+    return [make() for kind, make in makers.items() if kind in kinds]
+
+
+def _otlp_exporter() -> SpanExporter:
     endpoint_variable, endpoint = _option("ENDPOINT")
     variable, protocol = _option("PROTOCOL")
     if not protocol:
@@ -68,9 +94,23 @@ def _exporter() -> SpanExporter:
         raise ConfigError(f"{variable}: {protocol!r} is not supported; use grpc or http/protobuf")
     if endpoint and urlsplit(endpoint).scheme not in ("http", "https"):
         raise ConfigError(f"{endpoint_variable}: it must start with http:// or https://")
-    from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
+    return _http_exporter()
 
-    return over_http.OTLPSpanExporter()
+
+def _http_exporter() -> SpanExporter:
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from requests import Session
+    from requests.adapters import HTTPAdapter
+
+    if not _option("CERTIFICATE")[1]:
+        return OTLPSpanExporter()
+    # From Python 3.13, urllib3's own context refuses the CA that `openssl req -x509` makes.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    session, adapter = Session(), HTTPAdapter()
+    adapter.poolmanager.connection_pool_kw["ssl_context"] = context
+    session.mount("https://", adapter)
+    return OTLPSpanExporter(session=session)
 
 
 def _grpc_exporter() -> SpanExporter:
