@@ -1,11 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable .
 
-.PHONY: demo test lint bench protos
+.PHONY: demo demo-lowest test lint bench protos
 
 demo: .venv/.project
 	$(BIN)/infercache demo
+
+# The demo, on the lowest version of each dependency that pyproject.toml allows.
+demo-lowest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[similar]'
+	$(LOWEST)/bin/infercache demo
 
 test: .venv/.dev
 	$(BIN)/python -m loadtest.testbed.install triton mlserver kserve grpcurl perf_analyzer redis kustomize
