@@ -1,10 +1,15 @@
 """Keeps generations in one table of a store that has records."""
 
+import struct
 from collections.abc import Collection, Mapping, Sequence
 
 from infercache_backends.store import Records
 
 TABLE = "generations"
+USES_TABLE = "generation-uses"
+UNUSED_SECONDS = 30 * 86400
+_USE = struct.Struct("<Bd")  # version, and when a gateway last had the model
+_USE_VERSION = 1
 
 
 class RecordedGenerations:
@@ -30,5 +35,26 @@ class RecordedGenerations:
         if others := (await self._records.read(TABLE)).keys() - set(names):
             await self.erase(others)
 
+    async def erase_unused(self, in_use: Collection[str], now: float) -> None:
+        """Notes that these are in use, and erases those that no gateway has used for a month."""
+        stored, uses = await self._records.read(TABLE), await self._records.read(USES_TABLE)
+        others = stored.keys() - set(in_use)
+        ages = {name: age for name in others if (age := _age(uses.get(name), now)) is not None}
+        unused = {name for name, age in ages.items() if age > UNUSED_SECONDS}
+        if unused:
+            await self.erase(unused)
+        if orphans := uses.keys() - (stored.keys() - unused):
+            await self._records.erase(USES_TABLE, orphans)
+        # One that has no note yet, as an older release leaves them, is counted from now.
+        if noted := stored.keys() - ages.keys():
+            use = _USE.pack(_USE_VERSION, now)
+            await self._records.write(USES_TABLE, dict.fromkeys(noted, use))
+
     async def incarnation(self) -> bytes:
         return await self._records.incarnation(TABLE)
+
+
+def _age(use: bytes | None, now: float) -> float | None:
+    if use is None or len(use) != _USE.size or use[0] != _USE_VERSION:
+        return None
+    return now - float(_USE.unpack(use)[1])

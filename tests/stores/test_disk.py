@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import random
+import shutil
 import sqlite3
 import threading
 
@@ -199,3 +200,34 @@ async def test_a_closed_store_fails_as_a_store(tmp_path):
         await store.close()
         with pytest.raises(StoreError, match="closed"):
             await found(store, ENTRIES)
+
+
+@pytest.mark.parametrize("lost", ["", "entries.sqlite", "records.sqlite", "lock"])
+async def test_what_is_deleted_is_made_again(tmp_path, lost):
+    folder = tmp_path / "cache"
+    async with opened_disk(folder, reports=[]) as store:
+        await store.put_many([entry(1)], NOW)
+        await store.write("table", {"old": b"1"})
+        (folder / lost).unlink() if lost else shutil.rmtree(folder)
+        await store.put_many([entry(2)], NOW)
+        await store.write("table", {"new": b"2"})
+        await store.tidy({}, NOW)
+        assert store.occupancy.entries == (1 if lost in ("", "entries.sqlite") else 2)
+        assert folder.stat().st_mode & 0o777 == 0o700
+        with pytest.raises(StoreError, match="another gateway"):
+            async with opened_disk(folder):
+                pass
+    async with opened_disk(folder) as store:
+        assert await found(store, [entry(2)])
+        assert await store.read("table", ["new"]) == {"new": b"2"}
+
+
+async def test_a_deleted_folder_that_another_has_taken_is_left_to_it(tmp_path):
+    folder = tmp_path / "cache"
+    async with opened_disk(folder, reports=[]) as first:
+        shutil.rmtree(folder)
+        async with opened_disk(folder) as second:
+            await second.put_many([entry(1)], NOW)
+            with pytest.raises(StoreError, match="another gateway"):
+                await first.put_many([entry(2)], NOW)
+            assert await found(second, [entry(1), entry(2)]) == [entry(1)]

@@ -38,6 +38,7 @@ class SqliteFile:
     """Run on each new connection."""
     _on_discard: Callable[[], None] = lambda: None
     _database: sqlite3.Connection | None = None
+    _inode: int = 0
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -81,6 +82,20 @@ class SqliteFile:
                 path.unlink()
         self._on_discard()
 
+    def close_if_deleted(self) -> bool:
+        """Whether it was. The next transaction then makes it anew."""
+        if self._database is None or self._inode == self._inode_now():
+            return False
+        self.close()
+        self._on_discard()
+        return True
+
+    def _inode_now(self) -> int:
+        try:
+            return self.path.stat().st_ino
+        except OSError:
+            return -1
+
     def close(self) -> None:
         if self._database is not None:
             self._database.close()
@@ -109,5 +124,5 @@ class SqliteFile:
         except BaseException:
             database.close()
             raise
-        self._database = database
+        self._database, self._inode = database, self._inode_now()
         return database

@@ -6,7 +6,6 @@ so that no lookup waits while a record is synced.
 
 import asyncio
 import contextlib
-import fcntl
 import math
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from infercache_backends.disk.entries import EntryFile
+from infercache_backends.disk.folder import Folder
 from infercache_backends.disk.sqlite_file import PAGE_SIZE, CorruptError, FullError, SqliteFile
 from infercache_backends.entry import Entry
 from infercache_backends.store import Occupancy, StoreError
@@ -32,10 +32,6 @@ _MIN_SPARE = 128 << 10
 _RECORD_OVERHEAD = 256
 
 
-class InUseError(StoreError):
-    """Another process has the folder."""
-
-
 class DiskStore:
     """A Store and its Records in one locked folder, which share one size."""
 
@@ -44,7 +40,7 @@ class DiskStore:
     def __init__(
         self, folder: Path, size: int, max_entry_share: float, report: Callable[[str], None]
     ) -> None:
-        """`report` is told of each file that was found corrupt."""
+        """`report` is told of each file that was found corrupt or deleted."""
         self._size = size
         self._spare = max(_MIN_SPARE, size // 50)  # once for the journal, once for the records
         self.max_entry_size = min(_LARGEST_BLOB, int(size * max_entry_share))
@@ -58,7 +54,7 @@ class DiskStore:
         self._entry_thread = ThreadPoolExecutor(1, "disk-entries")
         self._record_thread = ThreadPoolExecutor(1, "disk-records")
         self._changing = asyncio.Lock()  # or the room made for one change is taken back by another
-        self._lock: int | None = None
+        self._lock = Folder(folder)
         self._closed = False
 
     @property
@@ -66,15 +62,7 @@ class DiskStore:
         return self._entries.damaged
 
     async def open(self) -> None:
-        try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock = os.open(self._folder / "lock", os.O_CREAT | os.O_RDWR, 0o600)
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            problem = f"another gateway is using {self._folder}; give each its own"
-            raise InUseError(problem) from None
-        except OSError as error:
-            raise StoreError(f"cannot use the folder {self._folder}: {error.strerror}") from None
+        self._lock.claim()
         files = (self._folder, self._entries.file.path, self._records.path)
         for path in files:  # SQLite would open them read-only without a word
             if path.exists() and not os.access(path, os.W_OK):
@@ -88,14 +76,15 @@ class DiskStore:
 
     async def close(self) -> None:
         with contextlib.suppress(StoreError):
-            await self._on_records(self._records.close)
-            await self._on_entries(self._entries.file.close)
+            await self._run(self._record_thread, self._records.close, _WRITE_SECONDS)
+            await self._run(self._entry_thread, self._entries.file.close, _WRITE_SECONDS)
         self._closed = True
         for thread in (self._entry_thread, self._record_thread):
             thread.shutdown(wait=False, cancel_futures=True)
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        self._lock.release()
+
+    def shard_of(self, key: bytes) -> str:
+        return ""
 
     async def get_many(self, keys: Sequence[bytes], now: float) -> list[Entry | None]:
         return await self._on_entries(lambda: self._entries.get_many(keys, now), _READ_SECONDS)
@@ -173,10 +162,21 @@ class DiskStore:
             await self._on_records(change)
 
     async def _on_entries(self, work: Callable[[], T], seconds: float | None = _WRITE_SECONDS) -> T:
-        return await self._run(self._entry_thread, work, seconds)
+        return await self._run(
+            self._entry_thread, lambda: self._using(self._entries.file, work), seconds
+        )
 
     async def _on_records(self, work: Callable[[], T], seconds: float | None = _WRITE_SECONDS) -> T:
-        return await self._run(self._record_thread, work, seconds)
+        return await self._run(
+            self._record_thread, lambda: self._using(self._records, work), seconds
+        )
+
+    def _using(self, file: SqliteFile, work: Callable[[], T]) -> T:
+        """SQLite would go on reading a deleted file, which no restart could find."""
+        if file.close_if_deleted():
+            self._report(f"{file.path} was deleted")
+        self._lock.claim()
+        return work()
 
     async def _run(self, thread: Executor, work: Callable[[], T], seconds: float | None) -> T:
         if self._closed:

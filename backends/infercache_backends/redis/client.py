@@ -1,15 +1,17 @@
 """Makes a redis-py client for a standalone server, a Sentinel set or a Cluster."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import ssl
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from redis.asyncio import BlockingConnectionPool, Connection, Redis, RedisCluster, SSLConnection
+from redis.asyncio import BlockingConnectionPool, Connection, Redis, RedisCluster
 from redis.asyncio.cluster import ClusterNode
 from redis.asyncio.retry import Retry
-from redis.asyncio.sentinel import MasterNotFoundError, Sentinel, SentinelManagedSSLConnection
+from redis.asyncio.sentinel import MasterNotFoundError, Sentinel, SentinelManagedConnection
 from redis.backoff import NoBackoff
+from redis.credentials import CredentialProvider
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import RedisError
 
@@ -19,12 +21,14 @@ from infercache_backends.tasks import cancel_all
 _READ_SIZE = 256 << 10
 
 
+Password = str | Callable[[], str] | None
+"""A function is asked at each login, so that the password can be rotated."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class RedisTls:
-    cert: str | None = None
-    key: str | None = None
-    cacert: str | None = None
-    cacert_dir: str | None = None
+    context: Callable[[], ssl.SSLContext]
+    """Asked for each connection, so that certificates can be renewed."""
     sni: str | None = None
 
 
@@ -36,9 +40,9 @@ class RedisOptions:
     """The server; or the sentinels; or some of the cluster's nodes."""
     cluster: bool = False
     sentinel_master: str | None = None
-    sentinel_password: str | None = field(default=None, repr=False)
+    sentinel_password: Password = field(default=None, repr=False)
     user: str | None = None
-    password: str | None = field(default=None, repr=False)
+    password: Password = field(default=None, repr=False)
     db: int = 0
     tls: RedisTls | None = None
     prefix: str = "infercache:"
@@ -47,6 +51,29 @@ class RedisOptions:
     socket_timeout: float = 0.5
     wait_timeout: float = 0.5
 
+    def without_passwords(self, text: str) -> str:
+        for secret in map(_text_of, (self.password, self.sentinel_password)):
+            text = text.replace(secret, "***") if secret else text
+        return text
+
+
+def _text_of(password: Password) -> str:
+    return password() if callable(password) else password or ""
+
+
+@dataclass(frozen=True)
+class _Login(CredentialProvider):
+    user: str | None
+    password: Password = field(repr=False)
+
+    async def get_credentials_async(self) -> tuple[str] | tuple[str, str]:
+        password = _text_of(self.password)
+        return (self.user, password) if self.user else (password,)
+
+
+def _login(user: str | None, password: Password) -> dict[str, Any]:
+    return {"credential_provider": _Login(user, password)} if user or password else {}
+
 
 @dataclass(frozen=True)
 class Clients:
@@ -54,6 +81,12 @@ class Clients:
 
     data: Any
     sentinels: Sequence[Redis] = ()
+
+    async def reconnect(self) -> None:
+        """Leaves a demoted primary: new connections go wherever the address now leads."""
+        if not isinstance(self.data, RedisCluster):  # whose nodes redirect by themselves
+            await self.data.connection_pool.update_active_connections_for_reconnect()
+            await self.data.connection_pool.disconnect(inuse_connections=False)
 
     async def close(self) -> None:
         for client in (self.data, *self.sentinels):
@@ -93,7 +126,7 @@ def connect(options: RedisOptions) -> Clients:
         "retry": Retry(NoBackoff(), 1, (RedisConnectionError,)),
         "protocol": 2,
     }
-    login: dict[str, Any] = {"username": options.user, "password": options.password}
+    login = _login(options.user, options.password)
     tls = options.tls
     if options.cluster:
         nodes = [ClusterNode(host, port) for host, port in options.nodes]
@@ -102,29 +135,28 @@ def connect(options: RedisOptions) -> Clients:
             dynamic_startup_nodes=False,
             require_full_coverage=False,
             max_connections=2 * options.pool_size,
-            ssl=bool(tls),
             **common | login,
         )
         if tls:
-            connection_class = _with_tls(SSLConnection, tls)
+            connection_class = _with_tls(Connection, tls)
             cluster.connection_kwargs["connection_class"] = connection_class
             for node in cluster.nodes_manager.startup_nodes.values():
                 node.connection_class = connection_class
         return Clients(cluster)
     if options.sentinel_master:
-        watching = common | {"password": options.sentinel_password, "ssl": bool(tls)}
+        watching = common | _login(None, options.sentinel_password)
         sentinel: Any = _Sentinels(options.nodes, sentinel_kwargs=watching)
         if tls:
             for client in sentinel.sentinels:
-                client.connection_pool.connection_class = _with_tls(SSLConnection, tls)
-            common["connection_class"] = _with_tls(SentinelManagedSSLConnection, tls)
+                client.connection_pool.connection_class = _with_tls(Connection, tls)
+            common["connection_class"] = _with_tls(SentinelManagedConnection, tls)
         master = sentinel.master_for(options.sentinel_master, db=options.db, **common | login)
         return Clients(master, sentinel.sentinels)
     (host, port), *_ = options.nodes
     pool = BlockingConnectionPool(
         max_connections=options.pool_size,
         timeout=options.wait_timeout,
-        connection_class=_with_tls(SSLConnection, tls) if tls else Connection,
+        connection_class=_with_tls(Connection, tls) if tls else Connection,
         host=host,
         port=port,
         db=options.db,
@@ -134,18 +166,11 @@ def connect(options: RedisOptions) -> Clients:
 
 
 def _with_tls(base: type[Any], tls: RedisTls) -> type[Any]:
-    """A connection class with our TLS settings.
+    """A connection class with our TLS context: redis-py's settings take none, nor a name."""
 
-    redis-py has no setting for the server's name, nor in a Cluster for a folder of CAs.
-    """
-    identity = {"ssl_certfile": tls.cert, "ssl_keyfile": tls.key}
-    trusted = {"ssl_ca_certs": tls.cacert, "ssl_ca_path": tls.cacert_dir}
-
-    class Named(base):  # type: ignore[misc]
-        def __init__(self, **arguments: Any) -> None:
-            super().__init__(**arguments | identity | trusted)
-
+    class Secured(base):  # type: ignore[misc]
         def _connection_arguments(self) -> Mapping[str, Any]:
-            return {**super()._connection_arguments(), "server_hostname": tls.sni or self.host}
+            secured = {"ssl": tls.context(), "server_hostname": tls.sni or self.host}
+            return {**super()._connection_arguments(), **secured}
 
-    return Named
+    return Secured

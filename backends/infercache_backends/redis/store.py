@@ -3,10 +3,18 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any
+from weakref import WeakValueDictionary
 
-from redis.exceptions import OutOfMemoryError, RedisError, ResponseError
+from redis.exceptions import (
+    MasterDownError,
+    OutOfMemoryError,
+    ReadOnlyError,
+    RedisError,
+    ResponseError,
+    SlotNotCoveredError,
+)
 
 from infercache_backends import frame
 from infercache_backends.entry import Entry
@@ -33,14 +41,15 @@ class RedisStore:
         self._entry_prefix = f"{options.prefix}e:".encode()
         self._clients = connect(options)
         # redis-py's pools for Sentinel and Cluster fail when they are empty, instead of waiting.
-        self._pool = asyncio.Semaphore(options.pool_size)
+        self._pools: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def open(self) -> None:
         """Connects, and proves that this user may run every command we need, under the prefix."""
         # Two keys of different slots, which a cluster's node refuses if it is taken for a server.
         probes = [self._entry_prefix + name for name in (b"probe1", b"probe2")]
         table = self._table("probe")
-        async with self._redis(extra_seconds=5) as redis:
+
+        async def probe(redis: Any) -> None:
             await self._mget(redis, probes)
             with contextlib.suppress(OutOfMemoryError):  # a full server only costs hits
                 await redis.set(probes[0], b"", px=1000)
@@ -50,15 +59,19 @@ class RedisStore:
             await redis.hgetall(table)
             await redis.hdel(table, "probe")
 
+        await self._call(table, probe, extra_seconds=5)
+
     async def close(self) -> None:
         with contextlib.suppress(RedisError, OSError):
             async with asyncio.timeout(self._options.socket_timeout):
                 await self._clients.close()
 
+    def shard_of(self, key: bytes) -> str:
+        return self._node_of(self._entry_name(key)) if self._options.cluster else ""
+
     async def get_many(self, keys: Sequence[bytes], now: float) -> list[Entry | None]:
         names = [self._entry_name(key) for key in keys]
-        async with self._redis() as redis:
-            frames = await self._mget(redis, names)
+        frames = await self._call(names[0], lambda redis: self._mget(redis, names)) if keys else []
         entries = []
         for key, framed in zip(keys, frames, strict=True):
             entry = None if framed is None else frame.decode(framed, key)
@@ -67,8 +80,7 @@ class RedisStore:
         return entries
 
     async def put_many(self, entries: Sequence[Entry], now: float) -> None:
-        size = sum(len(entry.body) for entry in entries)
-        async with self._redis(size / _SLOWEST_BYTES_PER_SECOND) as redis:
+        async def put(redis: Any) -> None:
             pipeline = redis.pipeline(transaction=False)
             for entry in entries:
                 life = math.ceil(1000 * min(entry.keep_until - now, LONGEST_LIFE_SECONDS))
@@ -78,51 +90,66 @@ class RedisStore:
                 if isinstance(result, Exception):
                     raise result
 
+        if entries:
+            seconds = sum(len(entry.body) for entry in entries) / _SLOWEST_BYTES_PER_SECOND
+            await self._call(self._entry_name(entries[0].key), put, seconds)
+
     async def tidy(self, generations: Mapping[str, bytes], now: float) -> None:
         """Redis expires and evicts by itself. Its figures are the whole server's."""
         if not self._options.cluster:
-            async with self._redis() as redis:
-                memory = await redis.info("memory")
+            memory = await self._call(b"", lambda redis: redis.info("memory"))
             self.occupancy = Occupancy(0, memory.get("used_memory", 0), memory.get("maxmemory", 0))
 
     async def read(self, table: str, names: Sequence[str] | None = None) -> dict[str, bytes]:
-        async with self._redis() as redis:
-            if names is None:
-                rows = await redis.hgetall(self._table(table))
-                return {name.decode(errors="replace"): value for name, value in rows.items()}
-            values = await redis.hmget(self._table(table), names) if names else []
+        key = self._table(table)
+        if names is None:
+            rows = await self._call(key, lambda redis: redis.hgetall(key))
+            return {name.decode(errors="replace"): value for name, value in rows.items()}
+        values = await self._call(key, lambda redis: redis.hmget(key, names)) if names else []
         return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
     async def write(self, table: str, values: Mapping[str, bytes]) -> None:
-        size = sum(map(len, values.values()))
-        async with self._redis(size / _SLOWEST_BYTES_PER_SECOND) as redis:
-            await redis.hset(self._table(table), mapping=values)
+        key = self._table(table)
+        seconds = sum(map(len, values.values())) / _SLOWEST_BYTES_PER_SECOND
+        await self._call(key, lambda redis: redis.hset(key, mapping=values), seconds)
 
     async def create(self, table: str, values: Mapping[str, bytes]) -> dict[str, bytes]:
-        async with self._redis() as redis:
+        key = self._table(table)
+
+        async def create(redis: Any) -> None:
             pipeline = redis.pipeline(transaction=False)
             for name, value in values.items():
-                pipeline.hsetnx(self._table(table), name, value)
+                pipeline.hsetnx(key, name, value)
             await pipeline.execute()
+
+        await self._call(key, create)
         return await self.read(table, list(values))
 
     async def erase(self, table: str, names: Collection[str]) -> None:
-        async with self._redis() as redis:
-            await redis.hdel(self._table(table), *names)
+        key = self._table(table)
+        await self._call(key, lambda redis: redis.hdel(key, *names))
 
     async def incarnation(self, table: str) -> bytes:
         """The server's run id, or nothing if this user may not run INFO."""
-        async with self._redis() as redis:
+        key = self._table(table)
+
+        async def run_id(redis: Any) -> bytes:
             where = {}
             if self._options.cluster:
                 await redis.initialize()
-                where["target_nodes"] = redis.get_node_from_key(self._table(table))
+                where["target_nodes"] = redis.get_node_from_key(key)
             try:
-                return str((await redis.info("server", **where)).get("run_id", "")).encode()
+                info = await redis.info("default", **where)
             except ResponseError as error:
                 if str(error).startswith("BUSY"):  # it will tell, once its script has ended
                     raise
                 return b""
+            # A gateway that only reads meets no other sign, and a replica may miss purges.
+            if info.get("role") == "slave":
+                raise ReadOnlyError("READONLY this server has become a replica")
+            return str(info.get("run_id", "")).encode()
+
+        return await self._call(key, run_id)  # type: ignore[no-any-return]
 
     async def _mget(self, redis: Any, names: Sequence[bytes]) -> Any:
         return await (redis.mget_nonatomic if self._options.cluster else redis.mget)(names)
@@ -130,20 +157,33 @@ class RedisStore:
     def _entry_name(self, key: bytes) -> bytes:
         return self._entry_prefix + key.hex().encode()
 
-    def _table(self, table: str) -> str:
-        return self._options.prefix + table
+    def _table(self, table: str) -> bytes:
+        return (self._options.prefix + table).encode()
 
-    @contextlib.asynccontextmanager
-    async def _redis(self, extra_seconds: float = 0.0) -> AsyncIterator[Any]:
-        """The client, under one deadline for redis-py's own waits, retries and rediscovery."""
+    def _node_of(self, name: bytes) -> str:
+        """The address of the Cluster's node that holds this name, if that is known."""
+        if self._options.cluster:
+            with contextlib.suppress(SlotNotCoveredError):
+                return str(self._clients.data.get_node_from_key(name).name)
+        return ""
+
+    async def _call(
+        self, name: bytes, work: Callable[[Any], Awaitable[Any]], extra_seconds: float = 0.0
+    ) -> Any:
+        """Gives `work` the client, under one deadline for all waits, retries and rediscovery.
+
+        It takes its turn at the node that holds `name`, so that one that hangs holds up no other.
+        """
         options = self._options
+        pool = self._pools.setdefault(self._node_of(name), asyncio.Semaphore(options.pool_size))
         # Longer than either timeout: only when one of them fires does redis-py look for a new node.
         seconds = options.wait_timeout + max(options.socket_timeout, options.connect_timeout)
         try:
-            async with asyncio.timeout(seconds + extra_seconds), self._pool:
-                yield self._clients.data
+            async with asyncio.timeout(seconds + extra_seconds), pool:
+                try:
+                    return await work(self._clients.data)
+                except (ReadOnlyError, MasterDownError):
+                    await self._clients.reconnect()
+                    return await work(self._clients.data)
         except Exception as error:  # not all that redis-py raises is a RedisError
-            problem = describe(error)
-            for secret in (options.password, options.sentinel_password):
-                problem = problem.replace(secret, "***") if secret else problem
-            raise StoreError(problem) from None
+            raise StoreError(options.without_passwords(describe(error))) from None

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -11,13 +11,12 @@ from infercache_backends.entry import Entry
 from infercache_backends.memory.store import weight_of
 from infercache_backends.store import Admission, Store, StoreError
 from infercache_backends.tasks import cancel_all
-from infercache_backends.tiers.breaker import Breaker
+from infercache_backends.tiers.breaker import Breakers
 
 _READ_BATCH = 256
 _MAX_READS_WAITING = 16384
 _WRITE_BATCH_ENTRIES = 256
 _WRITE_BATCH_BYTES = 4 << 20
-_PROBE_KEY = b"probe"
 
 Report = Callable[[str, str, str], None]
 """Told the tier, "reads" or "writes", and the problem; or "" once they work again."""
@@ -31,8 +30,8 @@ class SlowTier:
     ) -> None:
         self.store = store
         self.name = store.name
-        self.reads = Breaker(partial(report, store.name, "reads"))
-        self.writes = Breaker(partial(report, store.name, "writes"))
+        self.reads = Breakers(partial(report, store.name, "reads"))
+        self.writes = Breakers(partial(report, store.name, "writes"))
         self.lookups = self.hits = self.dropped_writes = self.queued_bytes = 0
         self._queue_size = queue_size
         self._clock = clock
@@ -49,7 +48,9 @@ class SlowTier:
         found: asyncio.Future[Entry | None] = loop.create_future()
         if (entry := self._queue.get(key)) is not None:
             self._answer(found, entry if self._clock() < entry.keep_until else None)
-        elif self.reads.is_open or self._reads_waiting >= _MAX_READS_WAITING:
+        elif (
+            self.reads.stops(self.store.shard_of(key)) or self._reads_waiting >= _MAX_READS_WAITING
+        ):
             self._answer(found, None)
         else:
             if not self._wanted:
@@ -69,7 +70,8 @@ class SlowTier:
             return Admission.TOO_LARGE
         self._unqueue(entry.key)
         crowded = self._queue and self.queued_bytes + weight_of(entry) > self._queue_size
-        if crowded or (self.writes.is_open and not self.writes.retry_is_due()):
+        shard = self.store.shard_of(entry.key)
+        if crowded or (self.writes.stops(shard) and not self.writes.retry_is_due(shard)):
             self.dropped_writes += 1
             return Admission.FULL
         self._queue[entry.key] = entry
@@ -79,8 +81,13 @@ class SlowTier:
 
     async def tidy(self, generations: Callable[[], Mapping[str, bytes]]) -> None:
         """Tidies the store, and tries an open breaker, so that no call waits on a dead store."""
-        if self.reads.retry_is_due():
-            await self._read({_PROBE_KEY: []})
+        for breakers in (self.reads, self.writes):
+            for shard, key in breakers.failed_keys().items():
+                if self.store.shard_of(key) != shard:  # another has taken over from it
+                    breakers.succeeded(shard)
+        for shard, key in self.reads.failed_keys().items():
+            if self.reads.retry_is_due(shard):
+                await self._read(shard, {key: []})
         if not self.reads.is_open:
             with contextlib.suppress(StoreError):  # reads and writes report what is wrong
                 await self.store.tidy(generations(), self._clock())
@@ -100,17 +107,27 @@ class SlowTier:
         return task
 
     def _send_reads(self) -> None:
-        wanted, self._wanted = iter(self._wanted.items()), {}
-        while batch := dict(islice(wanted, _READ_BATCH)):
-            self._spawn(self._read(batch))
+        wanted, self._wanted = self._wanted, {}
+        for shard, keys in self._by_shard(wanted).items():
+            for start in range(0, len(keys), _READ_BATCH):
+                batch = {key: wanted[key] for key in keys[start : start + _READ_BATCH]}
+                self._spawn(self._read(shard, batch))
 
-    async def _read(self, batch: Mapping[bytes, list[asyncio.Future[Entry | None]]]) -> None:
+    def _by_shard(self, keys: Iterable[bytes]) -> dict[str, list[bytes]]:
+        shards: dict[str, list[bytes]] = {}
+        for key in keys:
+            shards.setdefault(self.store.shard_of(key), []).append(key)
+        return shards
+
+    async def _read(
+        self, shard: str, batch: Mapping[bytes, list[asyncio.Future[Entry | None]]]
+    ) -> None:
         entries: list[Entry | None] = [None] * len(batch)
         try:
             entries = await self.store.get_many(list(batch), self._clock())
-            self.reads.succeeded()
+            self.reads.succeeded(shard)
         except StoreError as error:
-            self.reads.failed(str(error))
+            self.reads.failed(shard, next(iter(batch)), str(error))
         finally:
             for waiters, entry in zip(batch.values(), entries, strict=True):
                 self._reads_waiting -= len(waiters)
@@ -120,10 +137,11 @@ class SlowTier:
     async def _write_queue(self) -> None:
         try:
             while self._queue:
-                await self._write(self._next_batch())
-                if self.writes.is_open:
-                    self.dropped_writes += len(self._queue)
-                    self._queue, self.queued_bytes = {}, 0
+                batch = {entry.key: entry for entry in self._next_batch()}
+                shards = self._by_shard(batch).items()
+                await asyncio.gather(
+                    *(self._write(shard, [batch[key] for key in keys]) for shard, keys in shards)
+                )
         finally:
             self._writer = None
 
@@ -135,17 +153,21 @@ class SlowTier:
                 break
         return batch
 
-    async def _write(self, batch: list[Entry]) -> None:
+    async def _write(self, shard: str, batch: list[Entry]) -> None:
         """Writes a batch. It stays queued meanwhile, so that lookups still find it."""
         try:
             await self.store.put_many(batch, self._clock())
-            self.writes.succeeded()
+            self.writes.succeeded(shard)
         except StoreError as error:
             self.dropped_writes += len(batch)
-            self.writes.failed(str(error))
+            self.writes.failed(shard, batch[0].key, str(error))
         for entry in batch:
             if self._queue.get(entry.key) is entry:
                 self._unqueue(entry.key)
+        if self.writes.stops(shard):
+            for key in self._by_shard(self._queue).get(shard, ()):
+                self.dropped_writes += 1
+                self._unqueue(key)
 
     def _unqueue(self, key: bytes) -> None:
         if (entry := self._queue.pop(key, None)) is not None:

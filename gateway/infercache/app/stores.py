@@ -6,17 +6,19 @@ import os
 import re
 import ssl
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from infercache.capacity.machine import read_memory
 from infercache.config.caches import DiskSettings, LocalSettings, RedisSettings
-from infercache.config.secrets import read_file, secret_from
+from infercache.config.secrets import read_file, rotating_secret
 from infercache.config.settings import Settings
 from infercache.config.units import format_size, join_address, split_address
 from infercache.errors import ConfigError
 from infercache.telemetry.logs import log
-from infercache.transport.tls import trust
-from infercache_backends.disk.store import DiskStore, InUseError
+from infercache.transport.tls import Renewed, trust
+from infercache_backends.disk.folder import InUseError
+from infercache_backends.disk.store import DiskStore
 from infercache_backends.generations import RecordedGenerations
 from infercache_backends.memory.store import MemoryStore, Turnover
 from infercache_backends.store import Records, Store, StoreError
@@ -149,14 +151,18 @@ def _redis(redis: RedisSettings) -> _SlowStore:
 _FACTORIES: dict[str, Callable[[Any], _SlowStore]] = {"disk": _disk, "redis": _redis}
 
 
-def _check_tls_files(redis: RedisSettings) -> None:
-    """Names an unfit file or folder, which redis-py would ignore or call a failed connection."""
+def _tls_context(redis: RedisSettings) -> ssl.SSLContext:
+    """Not Python's default one, which from 3.13 refuses the CA that `openssl req -x509` makes."""
     for name in ("cert", "key"):
         if path := getattr(redis, name):
             read_file(path, f"caches.redis.{name}")
     if redis.cacert_dir and not redis.cacert_dir.is_dir():
         raise ConfigError(f"caches.redis.cacert_dir: {redis.cacert_dir} is not a folder")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate CA may be the anchor
+    context.load_default_certs()
+    if redis.cacert_dir:
+        context.load_verify_locations(capath=redis.cacert_dir)
     if redis.cacert:
         trust(context, redis.cacert, "caches.redis.cacert")
     try:
@@ -166,28 +172,30 @@ def _check_tls_files(redis: RedisSettings) -> None:
         raise ConfigError(
             "caches.redis.cert: give a PEM certificate, and in key its unencrypted PEM key"
         ) from None
+    return context
 
 
 def _redis_options(redis: RedisSettings, environ: Mapping[str, str]) -> "RedisOptions":
     from infercache_backends.redis.client import RedisOptions, RedisTls
 
-    files = {name: getattr(redis, name) for name in ("cert", "key", "cacert", "cacert_dir")}
-    _check_tls_files(redis)
-    tls = RedisTls(sni=redis.sni, **{name: str(path) for name, path in files.items() if path})
+    tls = None
+    if redis.tls_enabled:
+        files = [(name, getattr(redis, name)) for name in ("cert", "key", "cacert", "cacert_dir")]
+        tls = RedisTls(context=Renewed(files, partial(_tls_context, redis)).current, sni=redis.sni)
     first = [(redis.host, redis.port)] if redis.host and redis.port else []
     timeouts = ("connect_timeout", "socket_timeout", "wait_timeout")
-    password = secret_from(redis.password, redis.password_file, "caches.redis.password")
+    password = rotating_secret(redis.password, redis.password_file, "caches.redis.password")
     return RedisOptions(
         nodes=first + [split_address(node) for node in redis.nodes],
         cluster=redis.cluster,
         sentinel_master=redis.sentinel_master,
-        sentinel_password=secret_from(
+        sentinel_password=rotating_secret(
             redis.sentinel_password, redis.sentinel_password_file, "caches.redis.sentinel_password"
         ),
         user=redis.user or environ.get("TRITONCACHE_REDIS_USERNAME") or None,
         password=password or environ.get("TRITONCACHE_REDIS_PASSWORD") or None,
         db=redis.db,
-        tls=tls if redis.tls_enabled else None,
+        tls=tls,
         prefix=redis.prefix,
         pool_size=redis.pool_size,
         **{name: seconds for name in timeouts if (seconds := getattr(redis, name))},

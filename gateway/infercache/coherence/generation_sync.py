@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import math
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from infercache.coherence.generations import Generation, Generations, Sighting, State
 from infercache.models.table import ModelTable
@@ -22,6 +22,10 @@ _RECORD = struct.Struct("<BQ16s")  # version, serial, token; then the store's in
 _VERSION = 1
 _SEEN = "\0seen"
 """Suffix of a copy, under a later incarnation, by a gateway that knows the token to be current."""
+
+
+def _record_names(models: Iterable[str]) -> list[str]:
+    return [model + suffix for model in models for suffix in ("", _SEEN)]
 
 
 def encode(generation: Generation, incarnation: bytes) -> bytes:
@@ -97,6 +101,11 @@ class GenerationSync:
             self._models.limit_age(UNCONFIRMED_SECONDS if lapsed else math.inf)
             return self.problem
 
+    async def erase_unused(self) -> None:
+        """Clears away the records of models that vanished while no gateway was watching."""
+        with contextlib.suppress(StoreError):  # `sync` reports what is wrong
+            await self._store.erase_unused(_record_names(self._generations.current), self._clock())
+
     def _note_failure(self, problem: str) -> None:
         if not self.problem:
             log.warning("generations not shared", tier=self._store.name, problem=problem)
@@ -105,8 +114,9 @@ class GenerationSync:
             mine.note(Sighting.OVERTAKEN)
 
     async def _reconcile(self) -> None:
+        await self._erase_vanished()
         ours = dict(self._generations.current)
-        stored = await self._store.read([*ours, *(name + _SEEN for name in ours)])
+        stored = await self._store.read(_record_names(ours))
         # Asked second, or records read just after a restart would pass as from before it.
         incarnation = await self._store.incarnation()
         missing, seen = {}, {}
@@ -131,6 +141,16 @@ class GenerationSync:
         if seen:
             with contextlib.suppress(StoreError):  # without it, a newcomer only rotates
                 await self._store.write(seen)
+
+    async def _erase_vanished(self) -> None:
+        """A missing token retires a model's answers as a new one does, and leaves nothing."""
+        known = self._models.known
+        gone = {name: mine for name, mine in self._generations.current.items() if name not in known}
+        if gone:
+            await self._store.erase(_record_names(gone))
+        for name, mine in gone.items():
+            if self._generations.current.get(name) is mine and name not in self._models.known:
+                del self._generations.current[name]
 
     def _settle(
         self, name: str, mine: Generation, copies: Sequence[bytes], incarnation: bytes

@@ -13,6 +13,7 @@ from infercache.telemetry.background import Background
 from infercache_backends.store import GenerationStore, Records, StoreError
 
 _SAVE_SECONDS = 1.0
+_ERASE_UNUSED_SECONDS = 3600.0
 
 
 class Persistence:
@@ -42,12 +43,14 @@ class Persistence:
         with contextlib.suppress(StoreError):  # then verification must vouch for every model
             for upstream in self._models.catalogs:
                 untouched += await self._restarts.check(upstream) if self._restarts else []
-        await self.generations.sync()
+        if not await self.generations.sync():
+            await self.generations.erase_unused()
         for model in untouched:
             model.trust.note(Event.CONFIRMED, self._clock())
         self._started = True
         self._background.spawn(self.generations.run())
         self._background.every(_SAVE_SECONDS, self._save_statistics)
+        self._background.every(_ERASE_UNUSED_SECONDS, self.generations.erase_unused)
 
     async def publish(self, *, everything: bool) -> str:
         """Gets rotations into the store now. Returns the problem if that fails."""

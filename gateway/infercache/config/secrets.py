@@ -1,5 +1,7 @@
 """Secrets, which are given as text or as the path of a file, and are never shown."""
 
+import contextlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -47,6 +49,23 @@ def secret_from(value: SecretStr | None, path: Path | None, setting: str) -> str
     if path is not None:
         return read_secret(path, f"{setting}_file")
     return None if value is None else value.get_secret_value()
+
+
+def rotating_secret(
+    value: SecretStr | None, path: Path | None, setting: str
+) -> str | Callable[[], str] | None:
+    """As `secret_from`, but for a file a function that reads it anew, or gives its last text."""
+    last = secret_from(value, path, setting) or ""
+    if path is None:
+        return last or None
+
+    def current() -> str:
+        nonlocal last
+        with contextlib.suppress(ConfigError):  # it may be half-way through being replaced
+            last = read_secret(path, setting)
+        return last
+
+    return current
 
 
 def upstream_metadata(name: str, upstream: "UpstreamSettings") -> tuple[tuple[bytes, bytes], ...]:

@@ -1,7 +1,7 @@
 """TLS contexts for both hops, from the files that the settings name."""
 
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -24,7 +24,7 @@ _HANDSHAKE_HINTS = {
 class Renewed(Generic[T]):
     """What `build` makes of a section's files, made again whenever one of them changes."""
 
-    def __init__(self, tls: ListenerTls | UpstreamTls, build: Callable[[], T]) -> None:
+    def __init__(self, tls: Iterable[tuple[str, object]], build: Callable[[], T]) -> None:
         """Raises ConfigError if the files are unfit now. Later, the last good ones are kept."""
         self._paths = [value for _, value in tls if isinstance(value, Path)]
         self._build = build
