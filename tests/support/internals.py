@@ -19,6 +19,7 @@ STORE_FLUSH_SECONDS = stores._FLUSH_SECONDS
 _SECONDS = {
     "disk read": "infercache_backends.disk.store._READ_SECONDS",
     "embedding": "infercache.reuse.similar._EMBED_SECONDS",
+    "http connection": "infercache.frontends.brief_connections._MAX_SECONDS",
     "search": "infercache.reuse.similar._SEARCH_SECONDS",
     "status sample": "infercache.app.ports.SAMPLE_SECONDS",
     "trace flush": "infercache.telemetry.trace_export._FLUSH_SECONDS",
@@ -61,6 +62,11 @@ class Internals:
 
     def connections(self):
         return list(self.listener._connections)
+
+    def let_connections_fall_silent(self, seconds):
+        for connection in self.connections():
+            connection.now -= seconds
+            connection._unread_since -= seconds
 
     def refused_connections(self):
         return list(self.listener._spares)

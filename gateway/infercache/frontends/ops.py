@@ -1,11 +1,14 @@
 """The HTTP port: the status page, metrics and probes."""
 
+import asyncio
 import logging
 import socket
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
 
+from infercache.frontends.brief_connections import BriefConnections
 from infercache.services.health import Health
 from infercache.services.status.page import HEADERS, StatusPage
 from infercache.telemetry.metrics import Metrics
@@ -18,6 +21,18 @@ def _is_our_fault(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
+@web.middleware
+async def _one_request(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Tells the client not to reuse the connection, which may be dropped at any time after."""
+    try:
+        response = await handler(request)
+    except web.HTTPException as refusal:
+        refusal.force_close()
+        raise
+    response.force_close()
+    return response
+
+
 class HttpListener:
     """Serves the routes below, for operators and their tools."""
 
@@ -25,19 +40,26 @@ class HttpListener:
         self._health = health
         self._metrics = metrics
         self._page = page
-        app = web.Application()
+        app = web.Application(middlewares=[_one_request])
         app.router.add_get("/", self._status)
         app.router.add_get("/metrics", self._scrape)
         app.router.add_get("/livez", self._live)
         app.router.add_get("/readyz", self._ready)
         logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        self._runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=1, auto_decompress=False
+        )
+        self._server: asyncio.Server | None = None
 
     async def start(self, bound: socket.socket) -> None:
         await self._runner.setup()
-        await web.SockSite(self._runner, bound).start()
+        assert self._runner.server is not None
+        connections = BriefConnections(self._runner.server)
+        self._server = await asyncio.get_running_loop().create_server(connections, sock=bound)
 
     async def close(self) -> None:
+        if self._server is not None:
+            self._server.close()
         await self._runner.cleanup()
 
     async def _status(self, _request: web.Request) -> web.Response:
