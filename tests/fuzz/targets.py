@@ -94,7 +94,7 @@ def deframer(data):
 
 
 def repaired(reads):
-    repair = HeaderRepair(LIMIT)
+    repair = HeaderRepair(LIMIT, LIMIT)
     try:
         return b"".join(bytes(piece) for read in reads for piece in repair.feed(memoryview(read)))
     except BadHeadersError:

@@ -14,6 +14,7 @@ from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.response import storable
 from infercache.protocol.rows import UnsplittableError, split_reply
 from infercache.protocol.status import Code, Reply, failure
+from infercache.upstream.calls import refuses_headers
 from infercache.upstream.replica import Replica
 from infercache_backends.store import Admission
 from infercache_backends.tiers.stack import Tiers
@@ -205,7 +206,7 @@ def _is_refusal(reply: Reply) -> bool:
 def _shared_error(landing: Landing, query: Query) -> Reply | None:
     """The error that this caller would have been given too; None if only the upstream can say."""
     reply, sender_id = landing.reply, landing.query.request.id
-    if not reply.code:
+    if not reply.code or refuses_headers(reply):
         return None
     # Error texts can quote the id; the empty id is "in" every text, and so is never shared.
     if query.request.id != sender_id and (reply.details or sender_id.decode() in reply.message):

@@ -1,5 +1,6 @@
 """The bytes of requests and replies that the gateway holds for calls in flight."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from infercache.protocol.status import RpcError, over_limit
@@ -10,7 +11,12 @@ class ByteBudget:
     """What all of a listener's connections hold, and may."""
 
     limit: int
+    make_room: Callable[["Account", int], None]
+    """Frees what it can for an account that needs this much more."""
     used: int = 0
+
+    def has_room(self, size: int) -> bool:
+        return self.used + size <= self.limit
 
 
 @dataclass(slots=True)
@@ -18,18 +24,21 @@ class Account:
     """One connection's part of a budget: at most half, so that it starves no other."""
 
     _budget: ByteBudget
-    _held: int = 0
+    held: int = 0
 
     def add(self, size: int) -> None:
-        self._held += size
+        self.held += size
         self._budget.used += size
 
     def check(self, more: int = 0) -> None:
         """Raises RpcError if what is held, and `more`, is too much."""
-        limit = self._budget.limit
-        if self._budget.used + more > limit:
-            what = f"calls in flight hold over {limit} bytes"
-            raise RpcError(over_limit("bytes_in_flight", what))
-        if self._held + more > limit // 2:
+        budget = self._budget
+        limit = budget.limit
+        if self.held + more > limit // 2:
             what = f"this connection's calls hold over half of {limit} bytes"
             raise RpcError(over_limit("bytes_in_flight", what))
+        if budget.used + more > limit:
+            budget.make_room(self, more)
+            if not budget.has_room(more):
+                what = f"calls in flight hold over {limit} bytes"
+                raise RpcError(over_limit("bytes_in_flight", what))

@@ -1,6 +1,5 @@
 """Passes every RPC but ModelInfer upstream as bytes: the servers' messages conflict."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -13,13 +12,33 @@ from infercache.protocol.request import read_request
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.services.routes import Routes, Stream
 from infercache.transport.methods import MODEL_STREAM_INFER, inference_method
-from infercache.upstream.calls import UpstreamStream
 from infercache.upstream.replica import Replica
-from infercache.upstream.replicas import Replicas
+from infercache.upstream.replicas import Placement, Replicas
+from infercache.upstream.resend import Resender
 from infercache_protos import inference
 
 _ABOUT_THE_SERVER = ("ServerLive", "ServerReady", "ServerMetadata", "RepositoryIndex")
 _ABOUT_ONE_MODEL = ("ModelReady", "ModelMetadata", "ModelConfig")
+_TRIES_IF_REFUSED = 3
+
+
+@dataclass
+class _Route:
+    """Where a stream goes."""
+
+    replicas: Replicas
+    affinity: bytes | None = None
+    placement: Placement | None = None
+    replica: Replica | None = None
+
+    async def connect(self) -> Replica:
+        """The same replica each time, for as long as it can be reached."""
+        if self.replica is not None:
+            with contextlib.suppress(RpcError):
+                await self.replica.connect()
+                return self.replica
+        self.replica = await self.replicas.connect(self.affinity, self.placement)
+        return self.replica
 
 
 @dataclass
@@ -58,9 +77,8 @@ class Relay:
 
     async def _server_wide(self, call: Call, client: Stream) -> Reply:
         """Routes by client, so that the shared memory it registers is where its inferences go."""
-        replicas = self._models.default_catalog.replicas
-        replica = await replicas.connect(call.peer.encode())
-        return await _pipe(call, client, _received(client), replica)
+        route = _Route(self._models.default_catalog.replicas, call.peer.encode())
+        return await _pipe(call, client, _received(client), route)
 
     async def _stream_infer(self, call: Call, client: Stream) -> Reply:
         """A stream goes where its first request would, and stays there."""
@@ -68,24 +86,26 @@ class Relay:
         one_place = len(self._models.catalogs) == 1 and len(replicas.all) == 1
         steered = any(rule.prefixes for rule in self._models.settings.models)
         if (one_place and not steered) or (first := await client.receive()) is None:
-            return await _pipe(call, client, _received(client), await replicas.connect())
+            return await _pipe(call, client, _received(client), _Route(replicas))
         request = read_request(first)
         name = request.envelope.model_name
         replicas = self._models.catalog_for(name).replicas
         first, placement = (
             (await self._models.look_up(name)).steer(request) if steered else (first, None)
         )
-        replica = await replicas.connect(request.affinity(call.peer), placement)
-        requests = self._following(first, client, replicas, replica)
+        route = _Route(replicas, request.affinity(call.peer), placement)
+        requests = self._following(first, client, route)
         del first, request  # a stream can last for days
-        return await _pipe(call, client, requests, replica)
+        return await _pipe(call, client, requests, route)
 
     async def _following(
-        self, message: bytes, client: Stream, replicas: Replicas, replica: Replica
+        self, message: bytes, client: Stream, route: _Route
     ) -> AsyncIterator[bytes]:
         """Later requests follow the first, and what is known of sequences and prefixes says so."""
         yield message
         async for message in _received(client):
+            replicas, replica = route.replicas, route.replica
+            assert replica is not None
             request = read_request(message)
             name = request.envelope.model_name
             if self._models.catalog_for(name).replicas is not replicas:
@@ -108,28 +128,21 @@ async def _received(client: Stream) -> AsyncIterator[bytes]:
         yield message
 
 
-async def _pipe(
-    call: Call, client: Stream, requests: AsyncIterator[bytes], replica: Replica
-) -> Reply:
+async def _pipe(call: Call, client: Stream, requests: AsyncIterator[bytes], route: _Route) -> Reply:
     """Each direction holds one message at a time, so a slow reader slows the writer."""
-    async with replica.stream(call.method, call.metadata, call.time_left()) as upstream:
-        sending = asyncio.create_task(_send_all(requests, upstream))
-        try:
-            if initial := await upstream.initial_metadata():
-                await client.send_initial(initial)
-            async for message in upstream.messages():
-                await client.send(message)
-            return await upstream.ended
-        finally:
-            sending.cancel()
-
-
-async def _send_all(requests: AsyncIterator[bytes], upstream: UpstreamStream) -> None:
-    try:
-        async for message in requests:
-            if not await upstream.send(message):
-                return
-    except RpcError as error:
-        upstream.end(error.reply)
-    else:
-        upstream.done_sending()
+    tries = _TRIES_IF_REFUSED
+    with contextlib.closing(Resender(requests)) as sender:
+        while True:
+            replica = await route.connect()
+            async with replica.stream(call.method, call.metadata, call.time_left()) as upstream:
+                sender.send_to(upstream)
+                initial = await upstream.initial_metadata()
+                tries -= 1
+                if upstream.refused and sender.can_resend and tries:
+                    continue
+                sender.forget()
+                if initial:
+                    await client.send_initial(initial)
+                async for message in upstream.messages():
+                    await client.send(message)
+                return await upstream.ended

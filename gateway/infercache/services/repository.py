@@ -13,11 +13,14 @@ from infercache.protocol.status import Code, Reply
 from infercache.services.routes import Routes
 from infercache.telemetry.background import Background
 from infercache.transport.methods import INFERENCE_SERVICE
+from infercache.upstream.calls import never_started
 from infercache.upstream.catalog import Catalog
 from infercache_protos import inference
 
 _SERVICES = (INFERENCE_SERVICE, "inference.model_repository.ModelRepositoryService")
 _NOT_ATTEMPTED = (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED, Code.UNIMPLEMENTED)
+_NOT_EXPLICIT = "explicit model load / unload is not allowed"
+"""Triton's words, unless its model control mode is `explicit`."""
 
 
 @dataclass
@@ -50,9 +53,18 @@ class Repository:
             )
         )
         # Even a failed load may have replaced the model. One that was turned away has not.
-        if any(reply.code not in _NOT_ATTEMPTED for reply in replies):
+        if not all(map(_turned_away, replies)):
             await self._invalidation.after_load(catalog, name)
         return next((reply for reply in replies if reply.code), replies[0])
+
+
+def _turned_away(reply: Reply) -> bool:
+    return (
+        reply.code in _NOT_ATTEMPTED
+        or reply.is_restricted
+        or (reply.code is Code.UNAVAILABLE and reply.message.startswith(_NOT_EXPLICIT))
+        or never_started(reply)
+    )
 
 
 def _model_name(message: bytes) -> str:

@@ -48,6 +48,8 @@ class Endpoint(asyncio.BufferedProtocol):
         self.now = time.monotonic()
         """When the peer last sent anything."""
         self.paused = self.closed = False
+        self.max_peer_headers = (1 << 32) - 1
+        """The largest header list that the peer says it takes."""
         # HTTP/2's own limits close the connection, so they are looser than ours, which fail a call.
         configuration = ngh2.Configuration(
             auto_window_update=False,
@@ -71,6 +73,9 @@ class Endpoint(asyncio.BufferedProtocol):
 
     def on_events(self, events: list[ngh2.Event]) -> None:
         raise NotImplementedError
+
+    def on_settings(self) -> None:
+        self.max_peer_headers = self.h2.remote_settings[Setting.MAX_HEADER_LIST_SIZE]
 
     def on_flushed(self) -> None:
         """All that can be written has been."""

@@ -11,6 +11,9 @@ from infercache.transport.grpc_headers import reply_from
 from infercache.transport.inbox import Inbox, charge_for_replies
 from infercache.transport.metadata import end_to_end
 
+_METADATA_REFUSED = "received metadata size exceeds"
+"""How gRPC's own servers start to say it."""
+
 
 @dataclass(slots=True)
 class Lost(Reply):
@@ -22,6 +25,22 @@ class Lost(Reply):
 
 def lost(problem: str, *, sent: bool) -> Lost:
     return Lost(code=Code.UNAVAILABLE, message=f"infercache: {problem}", sent=sent)
+
+
+def headers_too_large(size: int, limit: int) -> Reply:
+    what = f"{_METADATA_REFUSED} the upstream's limit ({size} vs. {limit} bytes)"
+    return failure(Code.RESOURCE_EXHAUSTED, what)
+
+
+def never_started(reply: Reply) -> bool:
+    """Whether the call ended before any handler of the server's can have seen it."""
+    return not reply.sent if isinstance(reply, Lost) else refuses_headers(reply)
+
+
+def refuses_headers(reply: Reply) -> bool:
+    """Whether the call failed for the size of its headers, which says nothing of its request."""
+    text = reply.message.removeprefix("infercache: ")
+    return reply.code is Code.RESOURCE_EXHAUSTED and text.startswith(_METADATA_REFUSED)
 
 
 class UpstreamCall:
@@ -36,7 +55,7 @@ class UpstreamCall:
 
     def on_headers(self, headers: Metadata, end: bool) -> None:
         named = dict(headers)
-        if end or named[b":status"] != b"200":
+        if end or named[b":status"] != b"200" or b"grpc-status" in named:
             self.end(reply_from(headers))
         else:
             self._initial = end_to_end(headers)
@@ -99,12 +118,20 @@ class UpstreamStream(UpstreamCall):
             self._answered.set()
         super().end(reply)
 
+    @property
+    def refused(self) -> bool:
+        """Whether the server turned it away unread, as it does one that crosses its GOAWAY."""
+        return self.ended.done() and isinstance(end := self.ended.result(), Lost) and not end.sent
+
+    def queue(self, message: bytes) -> None:
+        with self._endpoint:
+            self._endpoint.queue_message(self.stream_id, message)
+
     async def send(self, message: bytes) -> bool:
         """Waits while the upstream is not reading. False once it has ended the call."""
         if self.ended.done():
             return False
-        with self._endpoint:
-            self._endpoint.queue_message(self.stream_id, message)
+        self.queue(message)
         await self._endpoint.drained(self.stream_id)
         return True
 

@@ -7,11 +7,12 @@ import ngh2
 from ngh2 import ErrorCode, Setting
 
 from infercache.config.settings import Limits
-from infercache.protocol.status import Code, Metadata, Reply, failure
+from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
 from infercache.transport.endpoint import MAX_STALLED_STREAMS, Endpoint
 from infercache.transport.grpc_headers import reply_from
+from infercache.transport.header_limits import size_of
 from infercache.transport.header_repair import BadHeadersError, HeaderRepair
-from infercache.upstream.calls import UpstreamCall, UpstreamStream, lost
+from infercache.upstream.calls import UpstreamCall, UpstreamStream, headers_too_large, lost
 
 C = TypeVar("C", bound=UpstreamCall)
 
@@ -40,7 +41,8 @@ class UpstreamConnection(Endpoint):
         self._max_calls = 0
         self._stranded = 0
         """Bytes of cancelled calls, which libnghttp2 keeps until it can write their resets."""
-        self._repair = HeaderRepair(16 * limits.metadata_size)
+        max_headers = 16 * limits.metadata_size
+        self._repair = HeaderRepair(max_headers, max(max_headers, limits.message_size))
 
     @property
     def has_room(self) -> bool:
@@ -51,6 +53,9 @@ class UpstreamConnection(Endpoint):
         return len(self._calls) < self._max_calls and self.h2.can_send_request
 
     def open(self, kind: Callable[[Endpoint, int], C], headers: Metadata) -> C:
+        """Raises RpcError for headers that the server would refuse, maybe with other calls."""
+        if (size := size_of(headers)) > self.max_peer_headers:
+            raise RpcError(headers_too_large(size, self.max_peer_headers))
         call = kind(self, self.h2.send_request(headers))
         self._calls[call.stream_id] = call
         if isinstance(call, UpstreamStream):
@@ -99,12 +104,16 @@ class UpstreamConnection(Endpoint):
                 if (call := calls.pop(event.stream_id, None)) and not call.ended.done():
                     call.end(self._why_closed(event))
             elif type(event) is ngh2.SettingsReceived:
-                self._max_calls = max(1, self.h2.remote_settings[Setting.MAX_CONCURRENT_STREAMS])
-                if not self.greeted.done():
-                    self.greeted.set_result("")
+                self.on_settings()
             elif type(event) is ngh2.ConnectionClosed:
                 self.shut(event.debug_data.decode(errors="replace") or "the server went away")
                 self.transport.close()
+
+    def on_settings(self) -> None:
+        super().on_settings()
+        self._max_calls = max(1, self.h2.remote_settings[Setting.MAX_CONCURRENT_STREAMS])
+        if not self.greeted.done():
+            self.greeted.set_result("")
 
     def end_calls(self, problem: str) -> None:
         if not self.greeted.done():

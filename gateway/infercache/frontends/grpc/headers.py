@@ -1,16 +1,15 @@
 """Makes a Call of a gRPC request's headers, and leaves gRPC's own behind."""
 
 from dataclasses import dataclass
-from itertools import chain
 
 from infercache.protocol.cache_control import cache_control_of
 from infercache.protocol.call import Call
 from infercache.protocol.headers import PER_CALL, KeyedHeaders
 from infercache.protocol.status import Metadata
 from infercache.transport.grpc_headers import decode_timeout
+from infercache.transport.header_limits import FIELD_OVERHEAD, size_of
 from infercache.transport.metadata import end_to_end
 
-_HEADER_OVERHEAD = 32  # as HTTP/2 sizes a header list
 _MEMO_BYTES = 1 << 20
 
 
@@ -21,7 +20,7 @@ class RepeatedHeaders:
 
     def __init__(self, headers: Metadata) -> None:
         named = dict(headers)
-        self.size = sum(map(len, chain.from_iterable(headers))) + _HEADER_OVERHEAD * len(headers)
+        self.size = size_of(headers)
         self.method = named.get(b":path", b"").decode("latin-1")
         self.is_grpc = named.get(b"content-type", b"").startswith(b"application/grpc")
         self.encoding = named.get(b"grpc-encoding", b"identity")
@@ -53,7 +52,7 @@ class HeaderReader:
                 others.append(header)
                 continue
             name, value = header
-            size += len(name) + len(value) + _HEADER_OVERHEAD
+            size += len(name) + len(value) + FIELD_OVERHEAD
             if name == b"grpc-timeout":
                 if deadline is None and (timeout := decode_timeout(value)) is not None:
                     deadline = now + timeout

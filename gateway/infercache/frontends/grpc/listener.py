@@ -5,7 +5,7 @@ import socket
 from abc import ABC, abstractmethod
 
 from infercache.config.settings import Limits
-from infercache.frontends.budget import ByteBudget
+from infercache.frontends.budget import Account, ByteBudget
 from infercache.frontends.grpc.headers import HeaderReader
 from infercache.services.routes import Routes
 
@@ -18,7 +18,7 @@ class Listener(ABC):
 
     def __init__(self, routes: Routes, headers: HeaderReader, limits: Limits) -> None:
         self.routes, self.headers, self.limits = routes, headers, limits
-        self.budget = ByteBudget(limits.bytes_in_flight)
+        self.budget = ByteBudget(limits.bytes_in_flight, self.make_room)
         self._handlers: set[asyncio.Task[None]] = set()
 
     @property
@@ -28,6 +28,10 @@ class Listener(ABC):
     @property
     def bytes_in_flight(self) -> int:
         return self.budget.used
+
+    @abstractmethod
+    def make_room(self, asker: Account, size: int) -> None:
+        """The budget is spent: takes what it can back from clients that keep it waiting."""
 
     @abstractmethod
     async def start(self, bound: socket.socket) -> None:

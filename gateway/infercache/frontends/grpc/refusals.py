@@ -10,6 +10,7 @@ from infercache.telemetry.logs import log
 
 NO_WHOLE_MESSAGE = failure(Code.INTERNAL, "the request ended without a whole message")
 SECOND_MESSAGE = failure(Code.UNIMPLEMENTED, "a unary call sent a second message")
+GAVE_WAY = over_limit("bytes_in_flight", "other calls needed the room of a half-sent message")
 
 
 def check_new_call(limits: Limits, metadata_size: int, others_open: int, account: Account) -> None:

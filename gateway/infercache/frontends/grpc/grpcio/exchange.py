@@ -27,12 +27,21 @@ class Usage(Account):
     """One connection's bytes, and how many calls it has open."""
 
     calls: int = 0
+    unread: int = 0
+    """Bytes of replies that are being written."""
+
+    def check_reply(self, size: int) -> None:
+        """Unread replies may pile up only while they leave as much free for other connections."""
+        self.check(size)
+        if self.unread and not self._budget.has_room(self.unread + 2 * size):
+            what = "this connection's unread replies hold more than is left for others"
+            raise RpcError(over_limit("bytes_in_flight", what))
 
 
 class Exchange:
     """Moves one call's messages to and from grpcio, and charges them to its connection."""
 
-    def __init__(self, context: Context, limits: Limits, account: Account) -> None:
+    def __init__(self, context: Context, limits: Limits, account: Usage) -> None:
         self._context, self._limits, self._account = context, limits, account
         self._request_size = self._unread_replies = self._unwritten = 0
         self._task = asyncio.current_task()
@@ -84,7 +93,7 @@ class Exchange:
             await self._write(self._context.send_initial_metadata(to_grpcio(metadata)))
 
     async def send(self, message: bytes) -> None:
-        self._account.check(len(message))
+        self._account.check_reply(len(message))
         self._hold_reply(len(message))
         await self._write(self._context.write(message))
         self._hold_reply(0)
@@ -154,6 +163,7 @@ class Exchange:
 
     def _hold_reply(self, size: int) -> None:
         self._account.add(size - self._unwritten)
+        self._account.unread += size - self._unwritten
         self._unwritten = size
 
 

@@ -9,6 +9,7 @@ import grpc
 
 from infercache.config.settings import Limits, ListenerTls
 from infercache.errors import ConfigError
+from infercache.frontends.budget import Account
 from infercache.frontends.grpc.grpcio.credentials import server_credentials
 from infercache.frontends.grpc.grpcio.exchange import Context, Exchange, Usage
 from infercache.frontends.grpc.grpcio.metadata import host_of, request_headers
@@ -86,6 +87,9 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
         asyncio.get_running_loop().call_later(_LULL_SECONDS, self._hold.set)
         await self._server.stop(timeout)
         await cancel_all(self._handlers)
+
+    def make_room(self, asker: Account, size: int) -> None:
+        """grpcio gives no unread reply back, so `Usage.check_reply` keeps room free instead."""
 
     async def _lull(self) -> None:
         give_up = time.monotonic() + _MAX_HOLD_SECONDS

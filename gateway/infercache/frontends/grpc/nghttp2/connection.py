@@ -11,7 +11,12 @@ from ngh2 import DataReceived, ErrorCode, RequestReceived, Setting, StreamClosed
 from infercache.frontends.budget import Account
 from infercache.frontends.grpc.headers import GrpcCall
 from infercache.frontends.grpc.nghttp2.exchange import Exchange, StreamExchange, UnaryExchange
-from infercache.frontends.grpc.refusals import check_new_call, reply_to_exception, too_slow
+from infercache.frontends.grpc.refusals import (
+    GAVE_WAY,
+    check_new_call,
+    reply_to_exception,
+    too_slow,
+)
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.transport.endpoint import COPY_BELOW, WRITE_BATCH, Endpoint
 from infercache.transport.framing import PREFIX
@@ -171,6 +176,26 @@ class Connection(Endpoint):
             else:
                 exchange.finish(too_slow(limits))
 
+    @property
+    def quiet_since(self) -> float:
+        """When the client last sent anything, or made room in a full socket."""
+        return max(self.now, self._unread_since)
+
+    def give_way(self) -> None:
+        """Frees what waits for the client: its unread replies, and its half-sent messages."""
+        if self.paused:  # no reset could be written, and until then libnghttp2 keeps the data
+            self.abort("the client stopped reading")
+            return
+        for stream_id, exchange in list(self.exchanges.items()):
+            if exchange.waiting_since is None:
+                continue
+            if unread := self.h2.queued_body_size(stream_id):
+                self.reset(stream_id, ErrorCode.ENHANCE_YOUR_CALM)
+                self.exchanges.pop(stream_id).close()
+                self._note_queued(max(0, self._queued - unread))
+            else:
+                exchange.finish(GAVE_WAY)
+
     def reset_once_sent(self, stream_id: int) -> None:
         """Tells a client that is still sending to stop. A reset now would overtake the status."""
         self._to_reset.add(stream_id)
@@ -230,13 +255,13 @@ class Connection(Endpoint):
             reply = self._routes.unary[call.method](call, data[5:])
         except Exception as error:
             reply = reply_to_exception(call, error)
-        if isinstance(reply, Reply) and not (reply.code or reply.initial):
+        if isinstance(reply, Reply) and not (reply.code or reply.initial or reply.trailers):
             body = reply.body
             if len(body) < COPY_BELOW:
                 try:
                     h2.send_response(stream_id, PLAIN_RESPONSE)
                     h2.send_data(stream_id, _pack_prefix(0, len(body)) + body)
-                    h2.send_trailers(stream_id, STATUS_OK + reply.trailers + labels_of(reply))
+                    h2.send_trailers(stream_id, STATUS_OK + labels_of(reply))
                 except ngh2.NGH2Error:
                     pass  # the client reset it later in the same read
                 return
@@ -268,6 +293,8 @@ class Connection(Endpoint):
                 exchange.on_data([b""], True)
             case ngh2.PingAcknowledged() if event.opaque_data == _GOAWAY_PING:
                 self._send_final_goaway()
+            case ngh2.SettingsReceived():
+                self.on_settings()
             case ngh2.ConnectionClosed():
                 self.shut("the connection was closed")
                 # Closing with input unread would send a TCP reset, which can discard our replies.

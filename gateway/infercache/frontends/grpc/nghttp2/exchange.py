@@ -12,6 +12,7 @@ from infercache.services.routes import StreamHandler, UnaryHandler
 from infercache.transport.endpoint import COPY_BELOW
 from infercache.transport.framing import Deframer
 from infercache.transport.grpc_headers import NOT_GRPC, RESPONSE, trailers_of
+from infercache.transport.header_limits import METADATA_TOO_LARGE, fits, fitted
 from infercache.transport.inbox import Inbox, charge_for_replies
 
 if TYPE_CHECKING:
@@ -47,14 +48,16 @@ class Exchange:
         """Sends the status. Only the first one counts."""
         if self.finished:
             return
+        if reply.initial and not self._responded and not self._client_takes(reply.initial):
+            reply = refusals.undelivered(reply, METADATA_TOO_LARGE)
         with self._connection as h2:
             if not self._call.repeated.is_grpc:
                 h2.send_response(self._id, NOT_GRPC, end_stream=True)
             elif not self._responded and not reply.initial:
-                h2.send_response(self._id, RESPONSE + trailers_of(reply), end_stream=True)
+                h2.send_response(self._id, self._status(RESPONSE, reply), end_stream=True)
             else:
                 self._respond(reply.initial)
-                h2.send_trailers(self._id, trailers_of(reply))
+                h2.send_trailers(self._id, self._status((), reply))
         if not self.client_done:
             self._connection.reset_once_sent(self._id)
         self.close()
@@ -90,6 +93,15 @@ class Exchange:
 
     def _complete(self, reply: Reply) -> None:
         self.finish(reply)
+
+    def _status(self, opening: Metadata, reply: Reply) -> Metadata:
+        headers = opening + trailers_of(reply)
+        if reply.message or reply.trailers:
+            return fitted(headers, self._connection.max_peer_headers)
+        return headers
+
+    def _client_takes(self, initial: Metadata) -> bool:
+        return fits(RESPONSE + initial, self._connection.max_peer_headers)
 
     def _respond(self, initial: Metadata) -> None:
         if not self._responded:
@@ -167,7 +179,8 @@ class UnaryExchange(Exchange):
         self._message = self._deframer = None
 
     def _complete(self, reply: Reply) -> None:
-        if not reply.code and not self.finished:
+        sendable = not reply.initial or self._client_takes(reply.initial)
+        if sendable and not reply.code and not self.finished:
             self._charge(-self._held)
             try:
                 self._send_message(reply.initial, reply.body)
@@ -220,6 +233,8 @@ class StreamExchange(Exchange):
         return message
 
     async def send_initial(self, metadata: Metadata) -> None:
+        if not self._client_takes(metadata):
+            self.finish(METADATA_TOO_LARGE)
         if not self.finished:
             with self._connection:
                 self._respond(metadata)

@@ -6,6 +6,7 @@ import socket
 import time
 
 from infercache.config.settings import Limits, ListenerTls
+from infercache.frontends.budget import Account
 from infercache.frontends.grpc.headers import HeaderReader
 from infercache.frontends.grpc.listener import SPARE_CONNECTIONS, Listener
 from infercache.frontends.grpc.nghttp2.connection import Connection
@@ -15,6 +16,8 @@ from infercache.telemetry.background import Background
 from infercache.transport.tls import server_context
 
 _PATROL_SECONDS = 0.5
+_STALLED_SECONDS = 1.0
+_SEARCH_SECONDS = 0.1
 
 
 class Nghttp2Listener(Listener):
@@ -30,6 +33,9 @@ class Nghttp2Listener(Listener):
         self._emptied = asyncio.Event()
         self._patrol = Background()
         self._draining = False
+        self._no_room_until = 0.0
+        self._no_room_for = 0
+        """The last search for room failed for this much, and is not repeated at once."""
 
     async def start(self, bound: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -69,6 +75,24 @@ class Nghttp2Listener(Listener):
         self._spares.discard(connection)
         if not self._connections:
             self._emptied.set()
+
+    def make_room(self, asker: Account, size: int) -> None:
+        """The largest give way first. A client's equals do so only if they have stalled."""
+        now, wanted = time.monotonic(), asker.held + size
+        if now < self._no_room_until and wanted >= self._no_room_for:
+            return
+        offenders = [
+            each
+            for each in self._connections
+            if each.account.held
+            and each.account is not asker
+            and (each.account.held >= 2 * wanted or now - each.quiet_since > _STALLED_SECONDS)
+        ]
+        for offender in sorted(offenders, key=lambda each: -each.account.held):
+            offender.give_way()
+            if self.budget.has_room(size):
+                return
+        self._no_room_until, self._no_room_for = now + _SEARCH_SECONDS, wanted
 
     def track(self, handler: asyncio.Task[None]) -> None:
         self._handlers.add(handler)

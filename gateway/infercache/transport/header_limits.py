@@ -1,0 +1,50 @@
+"""Keeps a header block within what its reader takes, which may otherwise drop the connection."""
+
+import re
+from itertools import chain
+
+from infercache.protocol.status import Code, Metadata, failure
+
+LONGEST_FIELD = 65536
+"""libnghttp2 closes the connection for a longer name or value, whatever it advertises."""
+FIELD_OVERHEAD = 32
+_KEPT_TEXT = 4096
+"""Well under the 8 KiB from which gRPC's clients start to refuse a status."""
+_CUT_MARK = b"... [cut short by infercache]"
+_LAST_ESCAPES = re.compile(rb"(%[C-F].(%[89AB].){0,3})?(%.?)?\Z", re.IGNORECASE)
+METADATA_TOO_LARGE = failure(Code.RESOURCE_EXHAUSTED, "the reply's metadata is too large")
+_TOO_LARGE: Metadata = (
+    (b"grpc-status", b"%d" % METADATA_TOO_LARGE.code),
+    (b"grpc-message", METADATA_TOO_LARGE.message.encode()),
+)
+
+
+def size_of(headers: Metadata) -> int:
+    """As SETTINGS_MAX_HEADER_LIST_SIZE counts it."""
+    return sum(map(len, chain.from_iterable(headers))) + FIELD_OVERHEAD * len(headers)
+
+
+def fits(headers: Metadata, limit: int) -> bool:
+    size = size_of(headers)
+    return size <= limit and (
+        size <= LONGEST_FIELD or max(map(len, chain.from_iterable(headers))) <= LONGEST_FIELD
+    )
+
+
+def fitted(headers: Metadata, limit: int) -> Metadata:
+    """A reply's block as it is; or with its error shortened; or else one that fails the call."""
+    if fits(headers, limit):
+        return headers
+    shortened = tuple(
+        (name, _cut(value, min(_KEPT_TEXT, limit // 2)) if name == b"grpc-message" else value)
+        for name, value in headers
+        if name != b"grpc-status-details-bin"  # it repeats the text, and must agree with it
+    )
+    if fits(shortened, limit):
+        return shortened
+    return (*(each for each in headers if each[0] in (b":status", b"content-type")), *_TOO_LARGE)
+
+
+def _cut(text: bytes, length: int) -> bytes:
+    """Percent-encoded text, cut between characters."""
+    return text if len(text) <= length else _LAST_ESCAPES.sub(b"", text[:length]) + _CUT_MARK
