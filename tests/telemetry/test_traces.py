@@ -18,7 +18,7 @@ from infercache.telemetry.metrics import Metrics
 from infercache.telemetry.trace_export import TraceExport
 from infercache.transport.methods import MODEL_INFER, inference_method
 from infercache_protos import inference
-from loadtest.testbed.process import free_address
+from loadtest.testbed.process import free_address, run_infercache
 from tests.support import internals
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import Gate, ScriptedUpstream, Step
@@ -234,6 +234,14 @@ async def test_a_malformed_header_is_reported_without_its_value(receiver, upstre
             pass
     assert "Header format invalid" in str(lines)
     assert "private" not in str(lines)
+
+
+def test_a_variable_that_is_read_on_import_is_a_configuration_error(monkeypatch):
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "console")
+    monkeypatch.setenv("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "many")
+    done = run_infercache("check", "--upstream", free_address())
+    assert (done.returncode, len(done.stdout.splitlines())) == (2, 1), done.stdout
+    assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT" in done.stdout
 
 
 def test_untraced_it_loads_no_tracing():

@@ -51,7 +51,10 @@ class Gateway(Parts):
     ) -> None:
         self._tracing = None
         if _traces_are_wanted():
-            from infercache.app.tracing import Tracing  # slow to import
+            try:
+                from infercache.app.tracing import Tracing  # slow to import
+            except ValueError as error:  # the SDK reads some of its variables as it loads
+                raise ConfigError(f"cannot start tracing ({error})") from None
 
             self._tracing = Tracing()
         super().__init__(settings, clock, resolver, self._tracing)
