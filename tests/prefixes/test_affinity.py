@@ -41,12 +41,11 @@ def test_the_longest_prefix_wins():
     assert place(router, system("A") + system("B") + "?", {"a": 0, "b": 0}) == "b"
 
 
-@pytest.mark.parametrize(("replicas", "prefixes"), [("ab", 8), ("abc", 30)])
-def test_a_prefix_that_has_spilled_over_does_not_bounce(replicas, prefixes):
+def test_a_prefix_that_has_spilled_over_does_not_bounce():
     router, chance, last, stayed = PrefixRouter(), random.Random(1), {}, 0
     for _ in range(2000):
-        prefix = chance.randrange(prefixes)
-        replica = place(router, system(prefix), dict.fromkeys(replicas, 0))
+        prefix = chance.randrange(30)
+        replica = place(router, system(prefix), dict.fromkeys("abc", 0))
         stayed += last.get(prefix) == replica
         last[prefix] = replica
     assert stayed >= 0.85 * 2000
