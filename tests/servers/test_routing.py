@@ -5,8 +5,8 @@ import pytest
 import tritonclient.grpc as tritonclient
 from tritonclient.grpc import service_pb2
 
-from loadtest.testbed.calls import TIMEOUT, infer_request, unseen
-from loadtest.testbed.process import run_infercache
+from loadtest.testbed.calls import TIMEOUT, Client, infer_request, unseen
+from loadtest.testbed.process import GatewayProcess, run_infercache
 
 
 def bare_stream(client, requests):
@@ -34,12 +34,26 @@ def test_a_question_about_a_model_goes_to_its_upstream(kind, method, direct, cac
 
 
 @pytest.mark.parametrize("kind", ["triton"])
-@pytest.mark.parametrize("method", ["ServerMetadata", "RepositoryIndex", "LogSettings"])
+@pytest.mark.parametrize("method", ["ServerMetadata", "LogSettings"])
 def test_a_server_wide_call_goes_to_the_default_upstream(method, direct, cached):
     request = getattr(service_pb2, f"{method}Request")()
     outcome = cached.call(method, request)
     assert outcome.reply.ByteSize()
     assert outcome.answer == direct.call(method, request).answer
+
+
+def test_with_no_rule_to_route_them_all_models_are_found_cached_and_listed(servers):
+    upstreams = {
+        "default" if kind == "triton" else kind: {"addresses": [server.address]}
+        for kind, server in servers.items()
+    }
+    config = {"upstreams": upstreams, "models": [{"match": "*-scale"}]}
+    with GatewayProcess(config=config) as gateway, Client(gateway.address) as client:
+        for kind in servers:
+            request = two_requests(kind)[0]
+            assert [client.infer(request).status for _ in range(2)] == ["miss", "hit"]
+        index = client.call("RepositoryIndex", service_pb2.RepositoryIndexRequest()).reply
+    assert {model.name for model in index.models} >= {f"{kind}-scale" for kind in servers}
 
 
 @pytest.mark.parametrize("kind", ["triton"])

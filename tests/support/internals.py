@@ -18,6 +18,8 @@ STORE_FLUSH_SECONDS = stores._FLUSH_SECONDS
 
 _SECONDS = {
     "disk read": "infercache_backends.disk.store._READ_SECONDS",
+    "poll's patience": "infercache.upstream.questions.TIMEOUT_SECONDS",
+    "index wait": "infercache.upstream.index._WAIT_SECONDS",
     "embedding": "infercache.reuse.similar._EMBED_SECONDS",
     "http connection": "infercache.frontends.brief_connections._MAX_SECONDS",
     "search": "infercache.reuse.similar._SEARCH_SECONDS",
@@ -29,6 +31,11 @@ _SECONDS = {
 def set_seconds(monkeypatch, what, seconds):
     """Changes a timeout or an interval that no setting controls."""
     monkeypatch.setattr(_SECONDS[what], seconds)
+
+
+def time_the_index_by(monkeypatch, clock):
+    """What an index costs is then what `clock` moves while it is read."""
+    monkeypatch.setattr("infercache.upstream.index.monotonic", clock)
 
 
 def draw_audits_from(monkeypatch, dice):
@@ -89,6 +96,10 @@ class Internals:
 
     def catalogued_models(self):
         return set(self.gateway.catalogs["default"].models)
+
+    def stop_background_work(self):
+        """So that only `poll` polls, whatever `refresh_every` is."""
+        return self.gateway.chores.close()
 
     def has_seen_statistics_of(self, model, version="1"):
         detectors = self.gateway.catalogs["default"].reloads.detectors.values()

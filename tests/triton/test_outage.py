@@ -6,7 +6,7 @@ import grpc
 import pytest
 from structlog.testing import capture_logs
 
-from infercache.upstream.survey import Surveyor
+from infercache.upstream.questions import Questions
 from loadtest.testbed.calls import Client, infer_request, unseen
 from loadtest.testbed.process import GatewayProcess, wait_until
 from loadtest.testbed.triton import Triton
@@ -49,18 +49,18 @@ def test_it_waits_for_triton_then_stays_ready_through_an_outage():
 )
 async def test_a_shutdown_during_a_poll_takes_no_model_away(monkeypatch, flags, first_unanswered):
     """Triton goes on answering while it exits, but denies that it has any model."""
-    request, ask = infer_request("double", {"x": unseen()}), Surveyor.ask
+    request, ask = infer_request("double", {"x": unseen()}), Questions.ask
 
-    async def ask_too_late(surveyor, message, *rest):
+    async def ask_too_late(questions, message, *rest):
         if message.DESCRIPTOR.name == f"{first_unanswered}Request":
             triton.process.terminate()
             wait_until(lambda: not triton.is_ready(), "Triton to begin its exit")
-        return await ask(surveyor, message, *rest)
+        return await ask(questions, message, *rest)
 
     with Triton([models.DOUBLE], flags=flags) as triton:
         async with Harness(triton) as harness:
             miss = await harness.infer(request)
-            monkeypatch.setattr(Surveyor, "ask", ask_too_late)
+            monkeypatch.setattr(Questions, "ask", ask_too_late)
             with capture_logs() as logs:
                 await harness.poll()
             hit = await harness.infer(request)

@@ -61,7 +61,6 @@ class Gateway(Parts):
         routes = ports.inference_routes(self)
         routes = self._tracing.routes(routes) if self._tracing else routes
         self.listener = ports.grpc_listener(self, routes)
-        self._prepared = False
         self._stopping = asyncio.Event()
         self._late_error: ConfigError | None = None
         self._running = contextlib.AsyncExitStack()
@@ -70,7 +69,7 @@ class Gateway(Parts):
         """What would be cached, without listening."""
         try:
             await self.stores.open(beside_a_gateway=True)
-            await self._refresh_catalogs()
+            await asyncio.gather(*(each.refresh_fully() for each in self.catalogs.values()))
             for name, catalog in self.catalogs.items():
                 if not catalog.loaded:
                     raise ConfigError(
@@ -83,7 +82,7 @@ class Gateway(Parts):
             await self._close_upstreams()
 
     async def start(self) -> None:
-        """Opens the stores and the ports. If the upstream is down, it is ready once that is up."""
+        """Opens the stores and the ports. It is ready once any upstream has answered."""
         settings = self.settings
         # Drained in the reverse of this order.
         async with contextlib.AsyncExitStack() as running:
@@ -176,13 +175,20 @@ class Gateway(Parts):
         every(TEND_SECONDS, self._tend)
 
     async def _prepare_if_loaded(self) -> bool:
-        """True once only: when every catalog has loaded, and stored answers may be served."""
-        if self._prepared or not all(catalog.loaded for catalog in self.catalogs.values()):
+        """Whether a catalog has loaded since the last call, and its stored answers are ready."""
+        loaded = [name for name in self.health.awaited if self.catalogs[name].loaded]
+        if not loaded:
             return False
-        self._prepared = True
-        validate(self.models)
+        self.health.awaited = [name for name in self.health.awaited if name not in loaded]
+        try:
+            validate(self.models, loaded)
+        except ConfigError as error:
+            if not self.health.ready:
+                raise
+            # Stopping now would take the other upstreams' models down.
+            log.error("a rule cannot be followed", problem=str(error))
         if self.persistence:
-            await self.persistence.start()
+            await self.persistence.take_up(loaded)
         return True
 
     async def _load_pins(self) -> None:

@@ -47,7 +47,11 @@ class Parts:
     ) -> None:
         self.settings = settings
         self.clock = clock
-        self.counters, self.health, self.headers = Counters(), Health(), HeaderReader()
+        self.counters, self.health, self.headers = (
+            Counters(),
+            Health(settings.upstreams),
+            HeaderReader(),
+        )
         self.chores, self.refreshes = Background(), Background()
 
         ghosts, self.neighbours = Ghosts(), Neighbours()
@@ -61,7 +65,7 @@ class Parts:
             new_replicas = tracing.replicas if tracing else Replicas
             replicas = new_replicas(name, upstream.addresses, dialer, resolver)
             read_metadata = partial(upstream_metadata, name, upstream)
-            self.catalogs[name] = Catalog(replicas, read_metadata, self)
+            self.catalogs[name] = Catalog(replicas, read_metadata, self, upstream.refresh_every)
         self.generations = generations = Generations(clock, has_store=bool(stores.generations))
         self.models = models = ModelTable(
             settings,
@@ -99,6 +103,9 @@ class Parts:
 
     def named_models(self, upstream: str) -> Collection[str]:
         return self.models.named(upstream)
+
+    def busy_models(self, upstream: str) -> Collection[str]:
+        return self.models.busy(upstream)
 
     def catalog_changed(self) -> None:
         self.invalidation.rebuild_models(self.models.settings)

@@ -11,6 +11,7 @@ from infercache.services.admin_capacity import AdminCapacity
 from infercache.services.admin_prefixes import AdminPrefixes
 from infercache.services.explain import Explainer
 from infercache.services.health import HEALTH_SERVICE
+from infercache.services.index import MergedIndex
 from infercache.services.model_statistics import ModelStatistics
 from infercache.services.overview import Overview
 from infercache.services.reflection import Reflection
@@ -44,6 +45,7 @@ def inference_routes(parts: Parts) -> Routes:
     routes, relay = Routes({MODEL_INFER: parts.inference.model_infer}), Relay(parts.models)
     for service in (
         relay,
+        MergedIndex(parts.models),
         ModelStatistics(relay.about_one_model, parts.counters),
         Repository(parts.models, parts.invalidation, parts.chores),
         parts.health,

@@ -30,8 +30,10 @@ def check(**flags: Any) -> None:
     settings = load_settings(flags, os.environ)
     # The table says what the logs would.
     configure_logging("debug" if settings.log_level == "debug" else "error", settings.log_format)
-    reports = uvloop.run(_check(settings))
+    reports, unseen = uvloop.run(_check(settings))
     print_table(["model", "upstream", "versions", "verdict", "why"], map(_row, reports))
+    for note in unseen:
+        click.echo(f"Note: {note}", err=True)
     for why in hidden_rules(settings):
         click.echo(f"Warning: {why}; move it up, or remove it", err=True)
     if refused := [report.explanation for report in reports if report.refused]:
@@ -42,12 +44,15 @@ def check(**flags: Any) -> None:
         )
 
 
-async def _check(settings: Settings) -> "list[ModelReport]":
+async def _check(settings: Settings) -> "tuple[list[ModelReport], list[str]]":
     from infercache.app import Gateway
+    from infercache.models.report import blind_spots
     from infercache.services.admin_calls import admin_token
 
     admin_token(settings, _as_bound(settings.admin_listen))
-    return await Gateway(settings).check()
+    gateway = Gateway(settings)
+    reports = await gateway.check()
+    return reports, [note for each in gateway.catalogs.values() for note in blind_spots(each)]
 
 
 def _as_bound(address: str) -> str:

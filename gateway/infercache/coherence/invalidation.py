@@ -35,7 +35,7 @@ class Invalidation:
     _clock: Callable[[], float]
 
     def rotate(self, names: Collection[str], cause: Cause) -> list[str]:
-        """Gives new generations to these models and the ensembles that hold them; returns all."""
+        """Gives new generations to these models and those that call them; returns all."""
         rotated = [model for model in self._models.known.values() if model.is_or_holds(names)]
         now = self._clock()
         for model in rotated:
@@ -54,12 +54,14 @@ class Invalidation:
 
     def rebuild_models(self, settings: Settings) -> None:
         """Follows new rules, or a change in what the upstreams serve."""
-        vanished, rolled_out = self._models.rebuild(settings)
+        vanished, rolled_out, reconfigured = self._models.rebuild(settings)
         for name in vanished:
             self._generations.rotate(name)  # it may come back with other weights
         self._generations.keep_only(self._models.known)
         for name in rolled_out:
             self.rotate([name], Cause.ROLLOUT)
+        if vanished or reconfigured:  # of the vanished, only their callers are left to rotate
+            self.rotate({*vanished, *reconfigured}, Cause.RELOAD)
 
     def verify_soon(self, catalog: Catalog, names: Collection[str] | None) -> None:
         """Has the next hit on these models verified; with None, on any of this upstream's."""

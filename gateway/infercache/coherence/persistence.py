@@ -1,7 +1,6 @@
 """What outlasts the process: when generations and statistics are loaded and saved."""
 
-import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from infercache.coherence.generation_sync import GenerationSync
 from infercache.coherence.generations import Generations, State
@@ -37,20 +36,20 @@ class Persistence:
         self._background = Background()
         self._started = False
 
-    async def start(self) -> None:
-        """Once the catalogs have loaded. Until then, nothing that is stored has a live key."""
+    async def take_up(self, upstreams: Collection[str]) -> None:
+        """For each upstream, when its catalog loads: brings its stored answers to life."""
         untouched = []
-        with contextlib.suppress(StoreError):  # then verification must vouch for every model
-            for upstream in self._models.catalogs:
-                untouched += await self._restarts.check(upstream) if self._restarts else []
+        for upstream in upstreams:
+            untouched += await self._restarts.check(upstream) if self._restarts else []
         if not await self.generations.sync():
             await self.generations.erase_unused()
         for model in untouched:
             model.trust.note(Event.CONFIRMED, self._clock())
-        self._started = True
-        self._background.spawn(self.generations.run())
-        self._background.every(_SAVE_SECONDS, self._save_statistics)
-        self._background.every(_ERASE_UNUSED_SECONDS, self.generations.erase_unused)
+        if not self._started:
+            self._started = True
+            self._background.spawn(self.generations.run())
+            self._background.every(_SAVE_SECONDS, self._save_statistics)
+            self._background.every(_ERASE_UNUSED_SECONDS, self.generations.erase_unused)
 
     async def publish(self, *, everything: bool) -> str:
         """Gets rotations into the store now. Returns the problem if that fails."""

@@ -17,12 +17,17 @@ _VERSION = 1
 Readings = dict[ModelVersion, Reading]
 
 
-def encode(readings: Mapping[str, Readings]) -> bytes:
+def encode(readings: Mapping[str, Readings], configs: Mapping[str, str] | None = None) -> bytes:
     replicas = {
         address: [[*key, *reading] for key, reading in sorted(last.items())]
         for address, last in readings.items()
     }
-    return json.dumps({"version": _VERSION, "replicas": replicas}, sort_keys=True).encode()
+    record = {
+        "version": _VERSION,
+        "replicas": replicas,
+        **({"configs": configs} if configs else {}),
+    }
+    return json.dumps(record, sort_keys=True).encode()
 
 
 def decode(record: bytes) -> dict[str, Readings]:
@@ -38,6 +43,17 @@ def decode(record: bytes) -> dict[str, Readings]:
     return {}
 
 
+def _reconfigured(record: bytes, configs: Mapping[str, str]) -> set[str]:
+    """The models whose configs differ from the saved ones in a way that their keys do not show."""
+    with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
+        return {
+            name
+            for name, then in json.loads(record)["configs"].items()
+            if (now := configs.get(name, then)) != then and now.split()[0] == then.split()[0]
+        }
+    return set()
+
+
 class RestartCheck:
     """Compares the statistics at start-up with those that were saved before it."""
 
@@ -45,14 +61,18 @@ class RestartCheck:
         self._models = models
         self._invalidation = invalidation
         self._records = records
-        self._saved = dict.fromkeys(models.catalogs, b"")
+        self._saved: dict[str, bytes] = {}
+        """By upstream, once it has been checked: until then its record must stay as it is."""
 
     async def check(self, upstream: str) -> list[Model]:
         """Rotates the models that were reloaded; returns those that surely were not."""
-        record = (await self._records.read(TABLE, [upstream])).get(upstream, b"")
+        try:
+            record = (await self._records.read(TABLE, [upstream])).get(upstream, b"")
+        except StoreError:
+            record = b""  # then verification must vouch for every model
         before, catalog = decode(record), self._models.catalogs[upstream]
         await catalog.poll_statistics()
-        reloaded: set[str] = set()
+        reloaded = _reconfigured(record, self._configs(upstream))
         untouched: set[str] = set()
         doubtful: set[str] = set()
         for address, detector in catalog.reloads.detectors.items():
@@ -66,11 +86,11 @@ class RestartCheck:
         self._saved[upstream] = record
         models = (model for model in self._models.known.values() if model.catalog is catalog)
         return [
-            model for model in models if model.name in untouched and not model.is_or_holds(doubtful)
+            each for each in models if {each.name, *each.policy.callees} <= untouched - doubtful
         ]
 
     async def save(self) -> None:
-        current = {upstream: encode(self._vouching(upstream)) for upstream in self._saved}
+        current = {name: encode(self._vouching(name), self._configs(name)) for name in self._saved}
         if changed := {
             name: record for name, record in current.items() if record != self._saved[name]
         }:
@@ -78,13 +98,17 @@ class RestartCheck:
                 await self._records.write(TABLE, changed)
                 self._saved |= changed
 
+    def _configs(self, upstream: str) -> dict[str, str]:
+        models = self._models.catalogs[upstream].models.items()
+        return {n: f"{f.fingerprint.hex()} {f.exact.hex()}" for n, f in models if f.config}
+
     def _vouching(self, upstream: str) -> dict[str, Readings]:
         """A saved reading vouches for stored answers, so those that cannot are left out."""
         catalog = self._models.catalogs[upstream]
         ours = (model for model in self._models.known.values() if model.catalog is catalog)
         cached = [model for model in ours if model.policy.rule.cache]
         names = {model.name for model in cached}
-        names.update(*(model.policy.facts.steps for model in cached if model.policy.facts))
+        names.update(*(model.policy.callees for model in cached))
         names -= {model.name for model in cached if model.trust.standing is not Standing.TRUSTED}
         return {
             address: {

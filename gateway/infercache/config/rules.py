@@ -24,6 +24,11 @@ def names_exactly(rule: Rule) -> bool:
     return not any(wildcard in rule.match for wildcard in "*?[")
 
 
+def upstream_of(rule: Rule | None) -> str | None:
+    """The upstream that a rule names. With none, a model goes where it is served."""
+    return rule.upstream if rule and "upstream" in rule.model_fields_set else None
+
+
 def rules_with(rules: Iterable[Rule], globs: Iterable[str]) -> tuple[Rule, ...]:
     """The rules, with one more that caches each `--model` glob.
 

@@ -51,6 +51,12 @@ def _model_glob(glob: str) -> str:
     return glob
 
 
+def _model_name(name: str) -> str:
+    if any(wildcard in _model_glob(name) for wildcard in "*?["):
+        raise ValueError(f"{name!r} is a glob; give each model's exact name")
+    return name
+
+
 def _cache_mode(mode: object) -> bool | str:
     if isinstance(mode, str) and mode.lower() == "shadow":
         return "shadow"
@@ -70,6 +76,7 @@ CacheMode = Annotated[bool | Literal["shadow"], PlainValidator(_cache_mode)]
 Revision = Annotated[str, AfterValidator(_revision)]
 MetadataKey = Annotated[str, AfterValidator(_metadata_key)]
 ModelGlob = Annotated[str, AfterValidator(_model_glob)]
+ModelName = Annotated[str, AfterValidator(_model_name)]
 
 
 class ListenerTls(Section):
@@ -109,6 +116,7 @@ class Rule(Section):
     cache: CacheMode = True
     ttl: DurationOrNever = Field(default=3600.0, gt=0)
     revision: Revision = ""
+    depends_on: tuple[ModelName, ...] = ()
     ignore_metadata: frozenset[MetadataKey] = frozenset()
     verify_every: DurationOrNever = Field(default=30.0, gt=0)
     tolerance: Tolerance = Tolerance()

@@ -72,7 +72,4 @@ class HttpListener:
         return web.Response(text="live\n")
 
     async def _ready(self, _request: web.Request) -> web.Response:
-        if self._health.ready:
-            return web.Response(text="ready\n")
-        why = "draining" if self._health.draining else "waiting for the upstream's list of models"
-        return web.Response(status=503, text=f"{why}\n")
+        return web.Response(status=200 if self._health.ready else 503, text=self._health.describe())

@@ -49,6 +49,8 @@ class Policy:
     has_step_by_rows: bool = False
     has_similar: bool = False
     """Whether it, or a step of it, takes similar answers."""
+    callees: frozenset[str] = frozenset()
+    """The models that its answers are made from, at any depth: steps, and `depends_on`."""
 
     def version_for(self, asked: str) -> Version | None:
         if asked in self.versions:
@@ -73,5 +75,4 @@ class Policy:
         return max(self.rule.stale_while_refresh, self.rule.stale_if_error)
 
     def holds_any(self, names: Collection[str]) -> bool:
-        """Whether it is an ensemble with one of these models among its steps."""
-        return self.facts is not None and not self.facts.steps.isdisjoint(names)
+        return not self.callees.isdisjoint(names)

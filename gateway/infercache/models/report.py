@@ -35,6 +35,13 @@ _EXPLANATIONS = {
     Reason.NOT_A_BATCH: "the inputs, or the model's answers to such requests, are not rows",
     Reason.ROWS_DIFFER: "the rows of earlier answers did not fit together",
 }
+_BLIND_SPOTS = {
+    "RepositoryIndex": "models that no rule names exactly are found only when they are called",
+    "ModelReady": "a model counts as loaded while ModelMetadata describes it",
+    "ModelMetadata": "a change in a model's inputs or outputs cannot be seen",
+    "ModelConfig": "stateful models cannot be told from others",
+    "ModelStatistics": "a reload behind the gateway is seen only by verification",
+}
 
 
 @dataclass(frozen=True)
@@ -107,6 +114,18 @@ def _absent_embedder(rule: Rule, catalog: Catalog) -> str:
         f"embed_with names {name!r}, which its upstream does not serve, so no answer is similar "
         f"unless a rule finds it on another; {suggest(name, set(catalog.models))}"
     )
+
+
+def blind_spots(catalog: Catalog) -> list[str]:
+    """What the gateway cannot see of an upstream, for want of an RPC."""
+    withheld = catalog.withheld
+    return [
+        f"upstream {catalog.replicas.name!r} "
+        + (f"denies {method} without a header in its `metadata`" if denied else f"has no {method}")
+        + f", so {effect}"
+        for method, effect in _BLIND_SPOTS.items()
+        if (denied := withheld.get(method)) is not None
+    ]
 
 
 def log_verdict(name: str, policy: Policy) -> None:

@@ -1,12 +1,15 @@
 """The table of models: the operator's rules applied to what the upstreams serve."""
 
+import asyncio
 import json
 import math
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from infercache.config.rules import names_exactly, rule_for
+from cachetools import LRUCache
+
+from infercache.config.rules import names_exactly, rule_for, upstream_of
 from infercache.config.settings import DEFAULT_UPSTREAM, Rule, Settings
 from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
@@ -25,6 +28,7 @@ from infercache_backends.store import LocalCapacity, Quota
 
 _NO_RULE = Rule(match="*", cache=False, verify_every=math.inf)
 _UNKNOWN = Policy(_NO_RULE, None, Reason.UNKNOWN_MODEL)
+_REMEMBERED_NAMES = 16384
 _NEW = Policy(_NO_RULE, None, Reason.NOT_ENABLED)
 
 
@@ -34,6 +38,8 @@ class Changes(NamedTuple):
     vanished: list[str]
     rolled_out: list[str]
     """Their replicas differed, and now agree."""
+    reconfigured: list[str]
+    """Their configs changed in a way that their keys do not show."""
 
 
 @dataclass
@@ -52,6 +58,10 @@ class ModelTable:
     _clock: Callable[[], float]
     known: dict[str, Model] = field(default_factory=dict)
     _age_limit: float = math.inf
+    _once_on_default: LRUCache[str, bool] = field(
+        default_factory=lambda: LRUCache(_REMEMBERED_NAMES)
+    )
+    _calls_seen: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @property
     def default_catalog(self) -> Catalog:
@@ -63,9 +73,23 @@ class ModelTable:
         return sum(rule.reserve for rule in rules if rule.cache)
 
     def named(self, upstream: str) -> list[str]:
-        """The models of this upstream that a rule names exactly."""
+        """The models that the rules name exactly, and that may be on this upstream."""
         rules = self.settings.models
-        return [rule.match for rule in rules if rule.upstream == upstream and names_exactly(rule)]
+        names = [rule.match for rule in rules if names_exactly(rule)]
+        names += [name for rule in rules for name in rule.depends_on]
+        return [
+            name
+            for name in dict.fromkeys(names)
+            if upstream_of(rule_for(self.settings, name)) in (upstream, None)
+        ]
+
+    def busy(self, upstream: str) -> set[str]:
+        """The cached models called since this upstream last asked, and those that they call."""
+        cached = (model for model in self.known.values() if model.policy.rule.cache)
+        calls = {model.name: sum(model.counts.calls.values()) for model in cached}
+        before, self._calls_seen[upstream] = self._calls_seen.get(upstream, {}), calls
+        names = {name for name, count in calls.items() if count != before.get(name, 0)}
+        return names.union(*(self.known[name].policy.callees for name in names))
 
     def catalog_for(self, name: str) -> Catalog:
         return self.known[name].catalog if name in self.known else self._route(name)
@@ -75,6 +99,9 @@ class ModelTable:
         catalog = self.catalog_for(name)
         if name not in self.known:
             await catalog.look_up(name)
+            if name not in self.known and not upstream_of(rule_for(self.settings, name)):
+                others = (each for each in self.catalogs.values() if each is not catalog)
+                await asyncio.gather(*(each.look_up(name) for each in others))
             if name in self.known:
                 await self._on_found()
         return self.known.get(name) or self.stand_in(name)
@@ -88,6 +115,8 @@ class ModelTable:
     def rebuild(self, settings: Settings) -> Changes:
         """Follows new rules, or a change in what the upstreams serve."""
         self.settings, before = settings, self.known
+        if len(self.catalogs) > 1:
+            self._once_on_default.update(dict.fromkeys(self.default_catalog.models, True))
         self.known = {
             name: before.get(name)
             or Model(name, catalog, _NEW, self._counters.model(name), self._backlog)
@@ -95,12 +124,14 @@ class ModelTable:
             for name in catalog.models
             if self._route(name) is catalog
         }
-        changes = Changes([name for name in before if name not in self.known], [])
+        changes = Changes([name for name in before if name not in self.known], [], [])
         for name, model in self.known.items():
             model.catalog, old = self._route(name), model.policy.facts
             facts = model.catalog.models[name]
             if old and old.obstacle is Reason.REPLICAS_DIFFER and facts.obstacle is None:
                 changes.rolled_out.append(name)
+            elif old and old.fingerprint == facts.fingerprint and old.exact != facts.exact:
+                changes.reconfigured.append(name)
             self._adopt_rule(model, facts)
             self.update(model)
         for name in changes.vanished:
@@ -127,8 +158,29 @@ class ModelTable:
                 model.policy = replace(model.policy, age_limit=seconds)
 
     def _route(self, name: str) -> Catalog:
-        rule = rule_for(self.settings, name)
-        return self.catalogs[rule.upstream] if rule else self.default_catalog
+        """The upstream that its rule names, or else the one that has it, or else the default."""
+        if upstream := upstream_of(rule_for(self.settings, name)):
+            return self.catalogs[upstream]
+        default = self.default_catalog
+        # A namesake elsewhere must not answer for a model that the default has, or may have.
+        if not default.loaded or name in default.models or name in self._once_on_default:
+            return default
+        having = [catalog for catalog in self.catalogs.values() if name in catalog.models]
+        return having[0] if len(having) == 1 else default
+
+    def _facts_of(self, name: str) -> ModelFacts | None:
+        return self._route(name).models.get(name)
+
+    def _callees(self, facts: ModelFacts) -> frozenset[str]:
+        found, waiting = set(facts.steps), [facts.name, *facts.steps]
+        while waiting:
+            rule = rule_for(self.settings, waiting.pop())
+            for name in rule.depends_on if rule else ():
+                callee = self._facts_of(name)
+                new = {name, *(callee.steps if callee else ())} - found
+                found |= new
+                waiting += new
+        return frozenset(found - {facts.name})
 
     def _rule(self, facts: ModelFacts) -> Rule:
         rule = rule_for(self.settings, facts.name)
@@ -158,7 +210,12 @@ class ModelTable:
     def _policy(self, model: Model, facts: ModelFacts) -> Policy:
         rule = self._rule(facts)
         shadow = Reason.SHADOW if rule.cache == "shadow" else None
-        bypass = facts.obstacle or model.trust.suspension or shadow
+        callees = self._callees(facts)
+        called = {name: self._facts_of(name) for name in sorted(callees - facts.steps)}
+        differ = any(each and each.obstacle is Reason.REPLICAS_DIFFER for each in called.values())
+        obstacle = facts.obstacle or (Reason.REPLICAS_DIFFER if differ else None)
+        bypass = obstacle or model.trust.suspension or shadow
+        salt = self._salt_of_rules(callees) + _salt_of_facts(called)
         generation = self._generation_of(model.name) if rule.cache else b""
         served = model.catalog.models
         steps = [served[name] for name in facts.steps if name in served]
@@ -168,7 +225,7 @@ class ModelTable:
             bypass if rule.cache else Reason.NOT_ENABLED,
             is_triton=model.catalog.is_triton,
             generation=generation,
-            versions=self._versions(model, facts, generation) if rule.cache else {},
+            versions=self._versions(model, facts, generation, salt) if rule.cache else {},
             lifetime=rule.max_ttl or rule.ttl,
             age_limit=self._age_limit,
             refreshes_ahead=rule.max_ttl is not None,
@@ -178,6 +235,7 @@ class ModelTable:
             status_in_parameters=rule.status_in_parameters,
             has_step_by_rows=any(map(self._is_by_rows, steps)),
             has_similar=any(self._rule(each).similar for each in (facts, *steps)),
+            callees=callees,
         )
 
     def _is_by_rows(self, facts: ModelFacts) -> bool:
@@ -185,10 +243,12 @@ class ModelTable:
         has_rows = facts.max_batch_size != 0 and not (rule.steps and facts.steps)
         return rule.rows and has_rows and model is not None and not model.trust.rows_depend
 
-    def _versions(self, model: Model, facts: ModelFacts, generation: bytes) -> dict[str, Version]:
+    def _versions(
+        self, model: Model, facts: ModelFacts, generation: bytes, salt: str
+    ) -> dict[str, Version]:
         rule = self._rule(facts)
         # Rows cut from batches must never answer a model that is cached whole.
-        revision = rule.revision + "\0rows" * self._is_by_rows(facts) + self._salt_of_steps(facts)
+        revision = rule.revision + "\0rows" * self._is_by_rows(facts) + salt
         versions = {}
         for name in facts.versions or ("",):
             space = keyspace(
@@ -206,11 +266,19 @@ class ModelTable:
             versions[name] = Version(name if facts.versions else None, generation, space, counts)
         return versions | {"": versions[facts.latest]}
 
-    def _salt_of_steps(self, facts: ModelFacts) -> str:
-        """An ensemble's answers are made of its steps', so a rule that retires those retires it."""
-        rules = ((name, rule_for(self.settings, name)) for name in sorted(facts.steps))
+    def _salt_of_rules(self, callees: frozenset[str]) -> str:
+        """A model's answers are made of its callees', so a rule that retires those retires it."""
+        rules = ((name, rule_for(self.settings, name)) for name in sorted(callees))
         return "".join(
             "\0" + json.dumps([name, rule.revision, sorted(rule.ignore_metadata)])
             for name, rule in rules
             if rule and (rule.revision or rule.ignore_metadata)
         )
+
+
+def _salt_of_facts(called: Mapping[str, ModelFacts | None]) -> str:
+    """What `depends_on` adds to a key. An ensemble's own steps are in its fingerprint."""
+    return "".join(
+        "\0" + json.dumps([name, facts and [sorted(facts.versions), facts.fingerprint.hex()]])
+        for name, facts in called.items()
+    )

@@ -1,6 +1,8 @@
 """Holds the operator's rules against what the upstreams serve, at start and on a reload."""
 
-from infercache.config.rules import rule_for
+from collections.abc import Collection
+
+from infercache.config.rules import rule_for, upstream_of
 from infercache.config.settings import Settings
 from infercache.errors import ConfigError
 from infercache.models.policy import Policy
@@ -13,27 +15,35 @@ _RELOADED = frozenset({"models", "ttl", "pins"})
 
 
 def reports_on(models: ModelTable) -> list[ModelReport]:
-    """Every model that is served, then those that a rule names but the upstream lacks."""
+    """Every model that is served, then those that no call reaches, or that only a rule names."""
     reports = [report_on(name, m.policy, m.catalog) for name, m in sorted(models.known.items())]
     absent = "the upstream does not serve it now; check the spelling"
-    for upstream in models.catalogs:
+    for upstream, catalog in models.catalogs.items():
+        for name in sorted(catalog.models):
+            if (routed := models.catalog_for(name)) is not catalog:
+                why = (
+                    f"calls for it go to upstream {routed.replicas.name!r}; "
+                    f"to use this one, give its rule `upstream: {upstream}`"
+                )
+                reports.append(ModelReport(name, upstream, (), False, "", why, False))
         reports += [
             ModelReport(name, upstream, (), False, Reason.UNKNOWN_MODEL, absent, False)
             for name in models.named(upstream)
-            if name not in models.known
+            if name not in models.known and models.catalog_for(name) is catalog
         ]
     return reports
 
 
-def validate(models: ModelTable) -> None:
-    """Raises ConfigError if a model that can never be cached was asked for by name."""
-    reports = reports_on(models)
+def validate(models: ModelTable, upstreams: Collection[str]) -> None:
+    """Raises ConfigError if a model of theirs that can never be cached was asked for by name."""
+    everywhere = reports_on(models)
+    reports = [report for report in everywhere if report.upstream in upstreams]
     if refusals := [report.explanation for report in reports if report.refused]:
         raise ConfigError("\n".join(refusals))
     for report in reports:
         if report.name not in models.known:
             log.warning("model not found", model=report.name, why=report.explanation)
-    if not any(report.cached or report.reason == Reason.SHADOW for report in reports):
+    if not any(report.cached or report.reason == Reason.SHADOW for report in everywhere):
         log.warning(
             "no model is cached yet",
             hint="name models whose answers repeat with --model GLOB or under `models:`",
@@ -47,7 +57,8 @@ def with_new_rules(models: ModelTable, new: Settings) -> Settings:
         raise ConfigError(f"upstreams.{min(unknown)}: a new upstream needs a restart")
     for upstream, catalog in models.catalogs.items():
         for name, facts in catalog.models.items():
-            if (rule := rule_for(new, name)) and rule.upstream == upstream:
+            rule, routed = rule_for(new, name), models.catalog_for(name).replicas.name
+            if rule and (upstream_of(rule) or routed) == upstream:
                 trial = Policy(rule, facts, facts.obstacle if rule.cache else Reason.NOT_ENABLED)
                 if (report := report_on(name, trial, catalog)).refused:
                     raise ConfigError(report.explanation)

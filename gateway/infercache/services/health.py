@@ -1,6 +1,7 @@
 """The gateway's readiness, and gRPC's health service over it."""
 
 import asyncio
+from collections.abc import Iterable
 
 from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Reply, failure
@@ -15,10 +16,18 @@ _Response = health.HealthCheckResponse
 class Health:
     """Whether the gateway is ready. Once it is, it stays so until it drains, upstream or not."""
 
-    def __init__(self) -> None:
+    def __init__(self, upstreams: Iterable[str] = ()) -> None:
+        self.awaited = list(upstreams)
+        """The upstreams that have yet to answer. One that has is enough to be ready."""
         self.ready = False
         self.draining = False
         self._changed = asyncio.Event()
+
+    def describe(self) -> str:
+        if self.draining:
+            return "draining\n"
+        waiting = "".join(f"waiting for upstream {name!r}\n" for name in self.awaited)
+        return f"ready\n{waiting}" if self.ready else waiting or "starting\n"
 
     def become_ready(self) -> None:
         self.ready = not self.draining

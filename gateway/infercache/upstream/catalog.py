@@ -11,10 +11,12 @@ from infercache.protocol.status import Metadata
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
 from infercache.upstream.facts import ModelFacts, derive_facts
+from infercache.upstream.index import Index
+from infercache.upstream.questions import Questions, UnreachableError
 from infercache.upstream.reloads import ReloadWatch
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Replicas
-from infercache.upstream.survey import Surveyor, UnreachableError
+from infercache.upstream.survey import Surveyor
 
 _LOOKUP_BURST = 32
 _LOOKUPS_PER_SECOND = 4.0
@@ -26,6 +28,9 @@ class Watcher(Protocol):
 
     def named_models(self, upstream: str) -> Collection[str]:
         """Models to ask about in every refresh, for servers that cannot list theirs."""
+
+    def busy_models(self, upstream: str) -> Collection[str]:
+        """Models that have been called since this was last asked, and those that they call."""
 
     def catalog_changed(self) -> None: ...
 
@@ -39,8 +44,13 @@ class Catalog:
     """Surveys an upstream's replicas, and merges what they serve."""
 
     def __init__(
-        self, replicas: Replicas, read_metadata: Callable[[], Metadata], watcher: Watcher
+        self,
+        replicas: Replicas,
+        read_metadata: Callable[[], Metadata],
+        watcher: Watcher,
+        period: float,
     ) -> None:
+        """`period` is the seconds between polls."""
         self.replicas = replicas
         self.models: dict[str, ModelFacts] = {}
         self.loaded = False
@@ -52,6 +62,7 @@ class Catalog:
         """For the gateway's own calls."""
         self._read_metadata = read_metadata
         self._watcher = watcher
+        self._period = period
         self._surveyors: dict[Replica, Surveyor] = {}
         self._reports: object = None
         self._asked: set[str] = set()
@@ -67,10 +78,26 @@ class Catalog:
             self._next_refresh = self._background.spawn(self._refresh_in_turn())
         await asyncio.shield(self._next_refresh)
 
+    async def refresh_fully(self) -> None:
+        """As `refresh`, but waits for an index however slow it is."""
+        await self.refresh()
+        await asyncio.gather(*(each.index.settle() for each in self._surveyors.values()))
+        if any(each.is_behind_its_index for each in self._surveyors.values()):
+            await self.refresh()
+
+    @property
+    def withheld(self) -> dict[str, bool]:
+        """The RPCs that some replica does not answer, each with whether credentials would help."""
+        refusals = (each.questions.withheld.items() for each in self._surveyors.values())
+        return {method: refusal.is_denied for each in refusals for method, refusal in each}
+
     async def poll(self) -> None:
         """One round of the background's work."""
         with contextlib.suppress(ConfigError):  # a file that is being replaced keeps its last value
             self.metadata = self._read_metadata()
+        busy = self._watcher.busy_models(self.replicas.name)
+        for surveyor in self._surveyors.values():
+            surveyor.tick(busy)
         await self.poll_statistics()
         await self.refresh()
 
@@ -85,8 +112,6 @@ class Catalog:
         for replica in self.replicas.all:
             replica.forget_tally(names)
         self._expect_change(names)
-        for name in names:
-            self.note_served(name)
         await self.refresh()
 
     async def look_up(self, name: str) -> None:
@@ -114,7 +139,7 @@ class Catalog:
 
     def _expect_change(self, names: Collection[str]) -> None:
         for surveyor in self._surveyors.values():
-            surveyor.expect_change(names)
+            surveyor.expect_change([name for name in names if 0 < len(name) <= _MAX_NAME_LENGTH])
         if len(self._surveyors) > 1:
             self._watcher.replicas_may_differ(self.replicas.name, names)
 
@@ -124,10 +149,10 @@ class Catalog:
             asked, self._asked = self._asked, set()
             await self.replicas.resolve()
             self._surveyors = {
-                replica: self._surveyors.get(replica) or Surveyor(replica, lambda: self.metadata)
+                replica: self._surveyors.get(replica) or self._surveyor_for(replica)
                 for replica in self.replicas.all
             }
-            # A replica with no index must be asked about all that its peers are known to serve.
+            # Each replica is asked about all that its peers are known to serve.
             wanted = {*asked, *self._watcher.named_models(self.replicas.name), *self.models}
             surveyors = list(self._surveyors.values())
             problems = await asyncio.gather(*(self._survey(each, wanted) for each in surveyors))
@@ -143,6 +168,10 @@ class Catalog:
                 self._publish(answered)
             problem = "; ".join(problems) or "its name does not resolve"
             self._note_outage("" if answered else problem)
+
+    def _surveyor_for(self, replica: Replica) -> Surveyor:
+        questions = Questions(replica, lambda: self.metadata)
+        return Surveyor(questions, Index(questions, self._background, self._period), self._period)
 
     async def _survey(self, surveyor: Surveyor, wanted: Collection[str]) -> str:
         replica = surveyor.replica

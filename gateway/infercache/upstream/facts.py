@@ -3,13 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 import xxhash
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.outcome import Reason
 from infercache_protos import inference
+
+_MAX_CONFIG_DEPTH = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +27,13 @@ class Served:
     description: bytes | None
     """A digest of its config, or of its metadata on servers without configs. None if refused."""
     config: inference.ModelConfig | None = field(default=None, compare=False)
+    exact: bytes = b""
+    """A digest that also tells apart the configs whose descriptions are the same."""
+
+    @classmethod
+    def by_config(cls, versions: frozenset[str], config: inference.ModelConfig) -> "Served":
+        exact = xxhash.xxh3_128_digest(_canonical(_settled(config).SerializeToString()))
+        return cls(versions, describe_config(config), config, exact)
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,7 @@ class ModelFacts:
     versions: frozenset[str]
     latest: str
     fingerprint: bytes
+    """In its keys."""
     steps: frozenset[str] = frozenset()
     """The models in an ensemble, at any depth."""
     obstacle: Reason | None = None
@@ -38,6 +52,8 @@ class ModelFacts:
     culprit: str = ""
     """The model that has the obstacle: this one, or one of its steps."""
     config: inference.ModelConfig | None = field(default=None, compare=False)
+    exact: bytes = b""
+    """If this changes under one fingerprint, only a new generation can retire its answers."""
 
     @property
     def opted_in(self) -> bool:
@@ -57,15 +73,46 @@ class ModelFacts:
 
 
 def describe_config(config: inference.ModelConfig) -> bytes:
-    """A digest that is the same on every replica and in every poll."""
-    settled = inference.ModelConfig()
-    settled.CopyFrom(config)
-    settled.ClearField("instance_group")  # names each machine's own GPUs
+    """A digest that is the same on every replica and in every poll. Stored keys hold it."""
+    settled = _settled(config)
     # Maps among fields that we do not declare come in any order, so they count as a bag of bytes.
     bag = np.bincount(np.frombuffer(settled.SerializeToString(), np.uint8), minlength=256)
     settled.DiscardUnknownFields()
     known = settled.SerializeToString(deterministic=True)
     return xxhash.xxh3_128_digest(length_prefixed(known, bag.astype("<u8").tobytes()))
+
+
+def _settled(config: inference.ModelConfig) -> inference.ModelConfig:
+    settled = inference.ModelConfig()
+    settled.CopyFrom(config)
+    settled.ClearField("instance_group")  # names each machine's own GPUs
+    return settled
+
+
+def _canonical(data: bytes, depth: int = 0) -> bytes:
+    """A message with its maps in order. They are known by shape, as a newer Triton may add some."""
+    parts = []
+    for number, run in groupby(_fields(data, depth), key=lambda each: each[0]):
+        values = [value for _, value in run]
+        items = [_canonical(value, depth + 1) for value in values]
+        is_map = len(values) > 1 and all(
+            [n for n, _ in _fields(value, depth)] in ([1], [2], [1, 2]) for value in values
+        )
+        parts.append(length_prefixed(b"%d" % number, *(sorted(items) if is_map else items)))
+    return b"message" + length_prefixed(*parts) if parts else b"bytes" + data
+
+
+def _fields(data: bytes, depth: int) -> list[tuple[int, bytes]]:
+    """Empty if it is not a message."""
+    try:
+        found = UnknownFieldSet(Empty.FromString(data if depth < _MAX_CONFIG_DEPTH else b""))
+    except DecodeError:
+        return []
+    fields = [(found[at].field_number, found[at].data) for at in range(len(found))]
+    if not all(isinstance(value, bytes | int) for _, value in fields):
+        return []
+    # A number is spelt so that it cannot be taken for a message.
+    return [(n, value if isinstance(value, bytes) else b"\0%d" % value) for n, value in fields]
 
 
 def derive_facts(reports: Sequence[Mapping[str, Served]]) -> dict[str, ModelFacts]:
@@ -84,11 +131,13 @@ def _facts(name: str, report: Mapping[str, Served], within: tuple[str, ...]) -> 
         return ModelFacts(name, frozenset(), "", b"", frozenset(), Reason.UNKNOWN_MODEL, name)
     obstacle, culprit = _own_obstacle(served), name
     parts = [served.description or b""]
+    exact = [served.exact]
     steps: set[str] = set()
     for step in served.config.ensemble_scheduling.step if served.config else ():
         inner = _facts(step.model_name, report, (*within, name))
         version = inner.latest if step.model_version == -1 else str(step.model_version)
         parts += [inner.fingerprint, version.encode()]
+        exact.append(inner.exact)
         steps |= {inner.name, *inner.steps}
         if inner.obstacle and obstacle in (None, inner.obstacle):
             obstacle, culprit = inner.obstacle, inner.culprit
@@ -101,6 +150,7 @@ def _facts(name: str, report: Mapping[str, Served], within: tuple[str, ...]) -> 
         obstacle=obstacle,
         culprit=culprit if obstacle else "",
         config=served.config,
+        exact=xxhash.xxh3_128_digest(length_prefixed(*exact)),
     )
 
 

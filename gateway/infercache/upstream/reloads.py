@@ -4,13 +4,14 @@ import asyncio
 import time
 from collections.abc import Collection, Mapping
 
-from infercache.protocol.status import Code
 from infercache.telemetry.logs import log
+from infercache.upstream.questions import RefusedError, UnreachableError
 from infercache.upstream.resets import Reading, ResetDetector
-from infercache.upstream.survey import RefusedError, Surveyor, UnreachableError
-from infercache_protos import inference
+from infercache.upstream.survey import Surveyor
 
 _DISTRUST_SECONDS = 3600.0
+_COUNTING_BACKENDS = ("", "onnxruntime", "openvino", "python", "pytorch", "tensorflow", "tensorrt")
+"""An ensemble names none."""
 
 
 class ReloadWatch:
@@ -44,26 +45,30 @@ class ReloadWatch:
 
     async def _poll_one(self, surveyor: Surveyor) -> set[str]:
         replica = surveyor.replica
-        if not (replica.reachable and surveyor.has_statistics):
+        if not replica.reachable:
             return set()
         answered = dict(replica.answered)
-        request = inference.ModelStatisticsRequest()
         try:
-            reply = await surveyor.ask(request, inference.ModelStatisticsResponse)
+            statistics = await surveyor.statistics()
         except UnreachableError:
+            replica.reachable = False
             return set()
         except RefusedError as refusal:
-            surveyor.has_statistics = refusal.code is not Code.UNIMPLEMENTED
-            if surveyor.has_statistics and not self._warned_of_refusal:
+            if not (surveyor.questions.lacks("ModelStatistics") or self._warned_of_refusal):
                 await self._warn_unless_exiting(surveyor, refusal)
             return set()
         replica.restart_tally()
         readings = {
             (model.name, model.version): Reading(success.count, success.ns)
-            for model in reply.model_stats
+            for model in statistics
             for success in [model.inference_stats.success]
         }
-        return self.detectors[replica.address].observe(readings, answered)
+        custom = {
+            name
+            for name, model in surveyor.served.items()
+            if model.config and model.config.backend not in _COUNTING_BACKENDS
+        }
+        return self.detectors[replica.address].observe(readings, answered, custom)
 
     async def _warn_unless_exiting(self, surveyor: Surveyor, refusal: RefusedError) -> None:
         try:
@@ -72,10 +77,10 @@ class ReloadWatch:
             return
         if self._warned_of_refusal:  # for another replica, meanwhile
             return
-        self._warned_of_refusal = True
+        self._warned_of_refusal, denied = True, refusal.is_denied
         log.warning(
             "statistics refused, so reloads may go unnoticed until verification",
             upstream=self._upstream,
             problem=str(refusal),
-            hint="if they are restricted, set the header under the upstream's `metadata`",
+            **({"hint": "set the header under the upstream's `metadata`"} if denied else {}),
         )

@@ -27,6 +27,8 @@ class ResetDetector:
         self.floors: dict[ModelVersion, int] = {}
         """What each count must have reached by the next poll."""
         self.last: dict[ModelVersion, Reading] = {}
+        self._silent: set[ModelVersion] = set()
+        """Their backends may keep no count, so a zero shows nothing until one has been seen."""
         self._before_drop: dict[ModelVersion, Reading] = {}
         self._flaps: dict[ModelVersion, deque[int]] = {}
         self._polls = 0
@@ -44,12 +46,16 @@ class ResetDetector:
         self.floors = {key: floor for key, floor in self.floors.items() if key[0] not in models}
 
     def observe(
-        self, readings: Mapping[ModelVersion, Reading], answered: Mapping[ModelVersion, int]
+        self,
+        readings: Mapping[ModelVersion, Reading],
+        answered: Mapping[ModelVersion, int],
+        custom: Collection[str] = (),
     ) -> set[str]:
         """The models that were reloaded or unloaded since the last poll.
 
         `answered` counts the OK replies to calls that began and ended between the two polls.
         Triton counts a call just after replying, so they are held against the next poll, not this.
+        `custom` are the models whose backends are not known to count.
         """
         self._polls += 1
         reset = {name for name, _ in self.floors.keys() - readings.keys()}
@@ -59,10 +65,16 @@ class ResetDetector:
             dropped = reading.successes < floor
             if dropped:
                 reset.add(key[0])
-            expected = 0 if dropped else floor + answered.get(key, 0)
+            last = self.last.get(key)
+            if reading.successes:
+                self._silent.discard(key)
+            elif not (last and last.successes) and (dropped or key[0] in custom):
+                self._silent.add(key)
+            expected = 0 if dropped or key in self._silent else floor + answered.get(key, 0)
             floors[key] = max(reading.successes, expected)
             self._look_for_flap(key, reading, dropped)
         self.floors, self.last = floors, dict(readings)
+        self._silent &= readings.keys()
         for key in self._flaps.keys() - readings.keys():
             del self._flaps[key]
         for key in self._before_drop.keys() - readings.keys():

@@ -1,185 +1,240 @@
-"""Asks one replica what it serves, with whichever RPCs its kind of server has."""
+"""Asks one replica what it serves, with whichever RPCs its kind of server has.
+
+The index and the statistics only say which models to ask about. Each is then described by name.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
+from time import monotonic
 from typing import TypeVar
 
 import xxhash
-from google.protobuf.message import DecodeError, Message
 
-from infercache.protocol.status import Code, Metadata, Reply
-from infercache.transport.methods import inference_method
-from infercache.upstream.calls import Lost
-from infercache.upstream.facts import Served, describe_config
-from infercache.upstream.replica import Replica
+from infercache.protocol.status import Code, Reply
+from infercache.upstream.facts import Served
+from infercache.upstream.index import Index, Listing
+from infercache.upstream.pace import Pace
+from infercache.upstream.questions import Questions, RefusedError, UnreachableError
 from infercache_protos import inference
 
-M = TypeVar("M", bound=Message)
+T = TypeVar("T")
 
-_TIMEOUT_SECONDS = 3.0
 _AT_ONCE = 16
-"""Descriptions fetched together, and read again in each survey: a large catalog takes turns."""
-_MAX_UNINDEXED_MODELS = 4096
-
-
-class UnreachableError(Exception):
-    """The replica did not answer. The message says how it failed."""
-
-
-class RefusedError(Exception):
-    """The replica answered, with an error."""
-
-    def __init__(self, reply: Reply) -> None:
-        super().__init__(f"{reply.code.name}: {reply.message}")
-        self.code = reply.code
+"""Descriptions fetched together, and read again in one turn: a large catalog takes turns."""
+_TURNS_SHARE = 0.004
+_ROUND_TRIPS_IN_A_TURN = 3
+_MAX_UNLISTED_MODELS = 4096
 
 
 class Surveyor:
     """Keeps a description of each model on one replica."""
 
-    def __init__(self, replica: Replica, metadata: Callable[[], Metadata]) -> None:
-        self.replica = replica
+    def __init__(self, questions: Questions, index: Index, period: float) -> None:
+        self.replica = questions.replica
+        self.questions = questions
+        self.index = index
         self.server_name = ""
         self.served: dict[str, Served] = {}
         """Those described longest ago come first."""
-        self.has_statistics = True
-        self._metadata = metadata
+        self._turns = Pace(_TURNS_SHARE, period)
         self._outdated: set[str] = set()
-        self._has_index = self._has_config = True
+        self._listed = index.listing
+        self._counted: Listing = {}
+        """What the last statistics covered."""
+        self._counted_by_name: set[str] = set()
+        self._unlisted: set[str] = set()
+        """Ready, though the index lacks them even when it is read again."""
+
+    @property
+    def is_triton(self) -> bool:
+        return self.server_name == "triton"
+
+    @property
+    def is_behind_its_index(self) -> bool:
+        return self.index.listing is not self._listed
+
+    def tick(self, busy: Collection[str]) -> None:
+        """A poll begins. Models in use take turns in each one, the rest as their cost allows."""
+        self._turns.tick()
+        self.index.pace.tick()
+        self._outdated.update([name for name in self.served if name in busy][:_AT_ONCE])
+        self._counted_by_name.update(self.served.keys() & busy)
 
     def expect_change(self, names: Collection[str]) -> None:
-        self._outdated.update(name for name in names if name in self.served)
+        self._outdated.update(names)
+        self.index.is_wanted |= not self.is_triton  # which alone shows versions elsewhere
 
     async def survey(self, wanted: Collection[str]) -> None:
-        """Updates `served`, or raises UnreachableError. `wanted` is for servers with no index."""
+        """Updates `served`, or raises UnreachableError. `wanted` are asked about, listed or not."""
         if not self.replica.reachable:
             await self._greet()
-        index = await self._index()
-        served = {n: model for n, model in self.served.items() if index is None or n in index}
-        outdated = set(self._outdated)
-        self._outdated.clear()  # now: what is added during the survey must wait for the next
-        due = outdated & served.keys() | set(list(served)[:_AT_ONCE])
-        if index is None:
-            due |= self._unindexed(served, wanted)
-        else:
-            due |= {n for n in index if n not in served or served[n].versions != index[n]}
-        names = sorted(due)
-        for start in range(0, len(names), _AT_ONCE):
-            batch = names[start : start + _AT_ONCE]
-            found = await asyncio.gather(*(self._describe(name, index) for name in batch))
-            for name, model in zip(batch, found, strict=True):
-                served.pop(name, None)
-                if model is not None:
-                    served[name] = model
-        if served != self.served:
+        round_trip = await self.confirm_running()
+        await self._find_unlisted(wanted)
+        await self.index.update(round_trip)
+        if self.is_behind_its_index:
+            listing = self.index.listing
+            self._outdated |= _differences(self._listed or {}, listing or {})
+            self._outdated |= (listing or {}).keys() - self.served.keys()
+            self._listed = listing
+        served = dict(self.served)
+        # Taken now: what is added during the survey must wait for the next.
+        due, self._outdated = self._outdated, set()
+        if self._turns.is_due:
+            turn, began = [name for name in served if name not in due][:_AT_ONCE], monotonic()
+            await self._describe_into(served, turn)
+            if turn:
+                self._turns.spent(monotonic() - began - _ROUND_TRIPS_IN_A_TURN * round_trip)
+        asked: set[str] = set()
+        while due := (due | _missing(served, wanted)) - asked:
+            await self._describe_into(served, sorted(due))
+            asked |= due
+        if self.is_triton and served != self.served:
             await self.confirm_running()
         self.served = served
 
-    async def confirm_running(self) -> None:
-        """Raises UnreachableError if it is exiting: Triton then denies having any model."""
-        if self.server_name == "triton":
-            with contextlib.suppress(RefusedError):
-                await self.ask(inference.ServerLiveRequest(), inference.ServerLiveResponse)
+    async def confirm_running(self) -> float:
+        """The seconds of a round trip, or UnreachableError: also from a Triton that is exiting."""
+        began = monotonic()
+        with contextlib.suppress(RefusedError):  # a refusal is a sign of life too
+            await self.questions.call(inference.ServerLiveRequest(), inference.ServerLiveResponse)
+        return monotonic() - began
 
-    async def ask(self, request: Message, reply_type: type[M]) -> M:
-        """Calls the RPC that the request is named for."""
-        method = request.DESCRIPTOR.name.removesuffix("Request")
-        path, message = inference_method(method), request.SerializeToString()
-        reply = await self.replica.call(message, self._metadata(), _TIMEOUT_SECONDS, path)
-        unavailable = reply.code is Code.UNAVAILABLE and not reply.is_restricted
-        # A proxy answers UNAVAILABLE for a server that is down; Triton for a model that is.
-        is_down = unavailable and not method.startswith("Model")
-        if is_down or isinstance(reply, Lost) or reply.code is Code.DEADLINE_EXCEEDED:
-            raise UnreachableError(f"{reply.code.name}: {reply.message}")
-        if reply.code is not Code.OK:
-            raise RefusedError(reply)
+    async def statistics(self) -> list[inference.ModelStatistics]:
+        """Triton's counts. They also show what is loaded, without a look at its storage."""
         try:
-            return reply_type.FromString(reply.body)
-        except DecodeError:
-            raise RefusedError(Reply(code=Code.INTERNAL, message="unreadable reply")) from None
+            found = await self._statistics_of("")
+        except UnreachableError as error:
+            if self._counted or not self.replica.connected:
+                raise
+            # They have never come in time, so their being late says nothing of the replica.
+            raise RefusedError(Reply(code=Code.DEADLINE_EXCEEDED, message=str(error))) from None
+        except RefusedError as refusal:
+            if refusal.code is not Code.INVALID_ARGUMENT:
+                raise
+            # Under --model-namespacing it answers only by name. Ask for those that have been used.
+            names = self._counted_by_name = self._counted_by_name & self.served.keys()
+            names.update(list(self.served)[: max(0, _AT_ONCE - len(names))])
+            batches = await _in_batches(self._statistics_if_loaded, sorted(names))
+            found = [model for batch in batches for model in batch]
+        counted: Listing = {}
+        for model in found:
+            counted[model.name] = counted.get(model.name, frozenset()) | {model.version}
+        self._outdated |= _differences(self._counted, counted)
+        self._counted = counted
+        return found
+
+    async def _statistics_of(self, name: str) -> list[inference.ModelStatistics]:
+        request = inference.ModelStatisticsRequest(name=name)
+        reply = await self.questions.ask(request, inference.ModelStatisticsResponse)
+        return list(reply.model_stats)
+
+    async def _statistics_if_loaded(self, name: str) -> list[inference.ModelStatistics]:
+        try:
+            return await self._statistics_of(name)
+        except RefusedError as refusal:
+            if refusal.code in (Code.INVALID_ARGUMENT, Code.NOT_FOUND):
+                return []
+            raise
 
     async def _greet(self) -> None:
-        """Learns what server this is: whatever is at the address now may be another than before."""
-        request = inference.ServerMetadataRequest()
+        self.server_name = await self.questions.greet()
+        with contextlib.suppress(RefusedError):
+            await self.statistics()
+        self._outdated.update(self.served, self._counted, self._listed or ())
+        # Not after every outage: a slow index can itself make a server miss a poll.
+        self.index.is_wanted |= self.index.pace.cost < 1
+        self._unlisted.clear()
+
+    async def _find_unlisted(self, wanted: Collection[str]) -> None:
+        """Has the index read early for a model that has been loaded since it last was."""
+        if self.is_triton or self._listed is None or self.index.is_wanted:
+            return
+        self._unlisted &= set(wanted)
+        names = sorted(set(wanted) - self._listed.keys() - self._unlisted)
+        for name, ready in zip(names, await _in_batches(self._is_ready, names), strict=True):
+            if ready:
+                self._unlisted.add(name)
+                self.index.is_wanted = True
+
+    async def _describe_into(self, served: dict[str, Served], names: Sequence[str]) -> None:
+        for name, model in zip(names, await _in_batches(self._describe, names), strict=True):
+            served.pop(name, None)
+            if model is not None:
+                served[name] = model
+
+    async def _describe(self, name: str) -> Served | None:
+        """None if it is not loaded."""
+        listed = (self._listed or {}).get(name)
+        listed = self._counted.get(name, listed) if self.is_triton else listed
+        # Triton's index omits models that were loaded from files in the request.
+        by_index = self._listed is not None and not self.is_triton
+        if (by_index and listed is None) or (ready := await self._is_ready(name)) is False:
+            return None
         try:
-            server = await self.ask(request, inference.ServerMetadataResponse)
+            model = await self._by_metadata(name)
         except RefusedError as refusal:
-            raise UnreachableError(
-                f"it refuses ServerMetadata ({refusal}); credentials go in its `metadata`"
-            ) from None
-        self.server_name = server.name
-        self._has_index = self._has_config = self.has_statistics = True
-        self.expect_change(self.served)
+            if refusal.is_passing and (ready or listed is not None) and name in self.served:
+                return self.served[name]
+            if not ready and (listed is None or not refusal.is_withheld):
+                return None
+            model = Served(frozenset(), b"")
+        if by_index or not model.versions:
+            model = replace(model, versions=await self._loaded_versions(name, listed))
+        return await self._with_config(name, model)
 
-    async def _index(self) -> dict[str, frozenset[str]] | None:
-        if not self._has_index:
-            return None
-        request = inference.RepositoryIndexRequest(ready=True)
-        try:
-            reply = await self.ask(request, inference.RepositoryIndexResponse)
-        except RefusedError as refusal:
-            self._has_index = refusal.code is not Code.UNIMPLEMENTED
-            return None
-        versions: dict[str, set[str]] = {}
-        for model in reply.models:
-            if model.state.removeprefix("State.") == "READY":
-                versions.setdefault(model.name, set()).add(model.version)
-        return {name: frozenset(() if found == {""} else found) for name, found in versions.items()}
-
-    def _unindexed(self, served: dict[str, Served], wanted: Collection[str]) -> set[str]:
-        if len(served) >= _MAX_UNINDEXED_MODELS:
-            return set()
-        configs = (model.config for model in served.values() if model.config)
-        steps = {step.model_name for config in configs for step in config.ensemble_scheduling.step}
-        return (steps | set(wanted)) - served.keys()
-
-    async def _describe(self, name: str, index: dict[str, frozenset[str]] | None) -> Served | None:
-        if index is None and not await self._is_ready(name):
-            return None
-        model = await self._by_config(name)
-        if model is None or index is None:
-            listed = await self._by_metadata(name)
-            model = listed if model is None else replace(model, versions=listed.versions)
-        if index is None:
-            return model
-        return replace(model, versions=await self._loaded_versions(name, index[name]))
-
-    async def _loaded_versions(self, name: str, indexed: frozenset[str]) -> frozenset[str]:
+    async def _loaded_versions(self, name: str, listed: frozenset[str] | None) -> frozenset[str]:
         """Those that are ready. MLServer's index calls all on its disk ready if any one is."""
-        if self.server_name != "mlserver":
-            return indexed
+        if self.server_name != "mlserver" or listed is None:
+            return listed or frozenset()
         known = self.served[name].versions if name in self.served else frozenset()
-        return frozenset([v for v in indexed | (known - {""}) if await self._is_ready(name, v)])
+        candidates = set(listed | (known - {""}))
+        if numbers := [int(each) for each in candidates if each.isascii() and each.isdigit()]:
+            candidates.add(str(max(numbers) + 1))  # the usual next one need not wait for the index
+        return frozenset([each for each in candidates if await self._is_ready(name, each)])
 
-    async def _is_ready(self, name: str, version: str = "") -> bool:
+    async def _is_ready(self, name: str, version: str = "") -> bool | None:
+        """None if the server will not say."""
         request = inference.ModelReadyRequest(name=name, version=version)
         try:
-            return (await self.ask(request, inference.ModelReadyResponse)).ready
-        except RefusedError:
-            return False
+            return (await self.questions.ask(request, inference.ModelReadyResponse)).ready
+        except RefusedError as refusal:
+            return None if refusal.is_withheld or refusal.is_passing else False
 
-    async def _by_config(self, name: str) -> Served | None:
-        """None if the server has no such RPC, and so no decoupled or sequence models to hide."""
-        if not self._has_config:
-            return None
+    async def _with_config(self, name: str, model: Served) -> Served:
+        """A server with no such RPC has no decoupled or sequence models to hide."""
         request = inference.ModelConfigRequest(name=name)
         try:
-            config = (await self.ask(request, inference.ModelConfigResponse)).config
+            config = (await self.questions.ask(request, inference.ModelConfigResponse)).config
         except RefusedError as refusal:
-            if refusal.code is not Code.UNIMPLEMENTED or self.server_name == "triton":
-                return Served(frozenset(), None)
-            self._has_config = False
-            return None
-        return Served(frozenset(), describe_config(config), config)
+            if refusal.code is Code.UNIMPLEMENTED and not self.is_triton:
+                return model
+            return Served(model.versions, None)
+        return Served.by_config(model.versions, config)
 
     async def _by_metadata(self, name: str) -> Served:
         request = inference.ModelMetadataRequest(name=name)
-        try:
-            metadata = await self.ask(request, inference.ModelMetadataResponse)
-        except RefusedError:
-            return Served(frozenset(), b"")
+        metadata = await self.questions.ask(request, inference.ModelMetadataResponse)
         metadata.DiscardUnknownFields()
         digest = xxhash.xxh3_128_digest(metadata.SerializeToString(deterministic=True))
         return Served(frozenset(metadata.versions), digest)
+
+
+def _differences(old: Listing, new: Listing) -> set[str]:
+    return {name for name, _ in old.items() ^ new.items()}
+
+
+def _missing(served: dict[str, Served], wanted: Collection[str]) -> set[str]:
+    if len(served) >= _MAX_UNLISTED_MODELS:
+        return set()
+    configs = (model.config for model in served.values() if model.config)
+    steps = {step.model_name for config in configs for step in config.ensemble_scheduling.step}
+    return (steps | set(wanted)) - served.keys()
+
+
+async def _in_batches(ask: Callable[[str], Awaitable[T]], names: Sequence[str]) -> list[T]:
+    found: list[T] = []
+    for start in range(0, len(names), _AT_ONCE):
+        found += await asyncio.gather(*map(ask, names[start : start + _AT_ONCE]))
+    return found
