@@ -29,7 +29,8 @@ def test_a_large_typed_tensor_may_be_cached(field, element, count):
     [
         lambda: typed([1] * 70_000),
         lambda: typed([1], bytes_contents=[b""] * 70_000),
-        lambda: typed([1], int64_contents=[-1] * 1_700_000),
+        lambda: typed([1], int64_contents=[0] * 1_100_000),
+        lambda: typed([1], fp64_contents=[0.5] * 1_100_000),
     ],
 )
 def test_a_costly_one_keeps_only_its_model_and_sequence(absurd):

@@ -165,9 +165,8 @@ class Filler:
         query.model.observe_cost((monotonic() - sent) / len(query.keys))
         try:
             bodies = split_reply(body, len(query.keys)) if query.mode is Mode.ROWS else [body]
-        except UnsplittableError:
-            landing.reason = Reason.NOT_A_BATCH
-            query.note_misfit(landing.reason)
+        except UnsplittableError as error:
+            landing.reason = query.note_misfit(error, Reason.NOT_A_BATCH)
             return landing
         landing.bodies, landing.is_sound = dict(zip(query.keys, bodies, strict=True)), True
         landing.age, started = (reply.age or 0) if isinstance(reply, Outcome) else 0, monotonic()

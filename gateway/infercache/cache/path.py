@@ -127,10 +127,12 @@ class Cache:
         query, now = lookup.query, self._clock()
         if lookup.missing() and not lookup.stale:
             return None
-        if (outcome := assemble(lookup, now)) is None:
-            lookup.reason = Reason.ROWS_DIFFER
-            query.note_misfit(lookup.reason)
-        elif outcome.status in (Status.HIT, Status.PARTIAL):
+        try:
+            outcome = assemble(lookup, now)
+        except UnsplittableError as error:
+            lookup.reason = query.note_misfit(error, Reason.ROWS_DIFFER)
+            return None
+        if outcome.status in (Status.HIT, Status.PARTIAL):
             created = min([entry.created for entry in lookup.found.values()])
             self._verification.note_hit(query, outcome.body, created, now)
             if query.model.policy.refreshes_ahead:
@@ -187,14 +189,11 @@ class Cache:
         return lookup
 
 
-def assemble(lookup: Lookup, now: float) -> Outcome | None:
-    """Puts a complete lookup's answers together, and labels them. None if its rows do not fit."""
+def assemble(lookup: Lookup, now: float) -> Outcome:
+    """Puts a complete lookup's answers together, and labels them. Raises UnsplittableError."""
     query, entries = lookup.query, lookup.found | lookup.stale
     bodies = [entries[key].body if key in entries else lookup.fetched[key] for key in query.keys]
-    try:
-        body = bodies[0] if query.batch is None else join_replies(bodies)
-    except UnsplittableError:
-        return None
+    body = bodies[0] if query.batch is None else join_replies(bodies)
     outcome = Outcome(with_id(body, query.request.id), reason=lookup.reason)
     cached = [entries[key] for key in query.keys if key in entries]
     if lookup.distance is not None:

@@ -11,13 +11,10 @@ from infercache.models.policy import Policy, Version
 from infercache.models.state import Model
 from infercache.protocol.call import Call
 from infercache.protocol.key import derive_key
-from infercache.protocol.normalize import normalized
+from infercache.protocol.normalize import TooLargeToNormalizeError, normalized
 from infercache.protocol.outcome import Reason
 from infercache.protocol.request import Request, read_request
-from infercache.protocol.rows import Batch, UnsplittableError
-
-_MAX_ROWS = 16384
-"""Where the server names no limit: more would hold the loop up."""
+from infercache.protocol.rows import Batch, BatchTooLargeError, UnsplittableError
 
 
 class Mode(Enum):
@@ -54,7 +51,7 @@ class Plan:
     """As it is keyed and sent: normalised, if the rule says so."""
     model: Model
     reason: Reason | None
-    """Why it is bypassed, or is not answered by rows as the rule asks."""
+    """Why it is bypassed, or is not normalised or answered by rows as the rule asks."""
     via: tuple[str, ...]
 
 
@@ -85,9 +82,16 @@ class Query(Plan):
         message = self.batch.message([self._places[key] for key in keys], self.request.id)
         return replace(self, request=read_request(message), keys=list(keys), batch=None)
 
-    def note_misfit(self, reason: Reason) -> None:
-        """Bypasses its kind from now on: other rows could fit by chance, into a wrong answer."""
-        self.model.misfits[_kind_of(self.request, self.version)] = reason
+    def note_misfit(self, error: UnsplittableError, reason: Reason) -> Reason:
+        """Bypasses its kind from now on: other rows could fit by chance, into a wrong answer.
+
+        If the reply was only too large, batches of about this size are cached whole instead.
+        """
+        rows = 0
+        if isinstance(error, BatchTooLargeError):
+            reason, rows = Reason.BATCH_TOO_LARGE, len(self.keys)
+        self.model.misfits[_kind_of(self.request, self.version, rows)] = reason
+        return reason
 
 
 def plan(
@@ -111,10 +115,25 @@ def plan(
     if isinstance(as_sent, Query) and as_sent.keys[0] in pinned:
         return as_sent
 
-    via: tuple[str, ...] = ()
     how = None if call.control.exact else policy.rule.normalize
-    if how and (message := normalized(request, how)):
-        request, via = read_request(message), ("normalize",)
+    try:
+        message = normalized(request, how) if how else None
+    except TooLargeToNormalizeError:
+        planned = _reusing(call, request, model, by_steps, ())
+        planned.reason = planned.reason or Reason.TOO_LARGE_TO_NORMALIZE
+        return planned
+    if message is None:
+        return _reusing(call, request, model, by_steps, ())
+    # Case folding can lengthen a text, and so take a request past a bound.
+    if (rewritten := read_request(message)).bypass:
+        return _whole(call, request, model, rewritten.bypass)
+    return _reusing(call, rewritten, model, by_steps, ("normalize",))
+
+
+def _reusing(
+    call: Call, request: Request, model: Model, by_steps: bool, via: tuple[str, ...]
+) -> Plan:
+    policy = model.policy
     # What is put together from rows must not be stored as an ensemble's exact answer.
     if by_steps and (policy.bypass or policy.has_step_by_rows):
         return Plan(Mode.STEPS, call, request, model, None, via)
@@ -148,21 +167,32 @@ def _by_rows(call: Call, request: Request, model: Model, via: tuple[str, ...]) -
     rows = inputs[0].shape[0] if inputs and inputs[0].shape else 0
     if version is None or facts is None:
         reason = Reason.UNKNOWN_VERSION
-    elif rows > (facts.max_batch_size or _MAX_ROWS):
+    elif facts.max_batch_size and rows > facts.max_batch_size:
         reason = Reason.BATCH_TOO_LARGE
     elif facts.has_unbatched_tensors:
         reason = Reason.NOT_A_BATCH
     elif model.misfits and (misfit := model.misfits.get(_kind_of(request, version))):
         reason = misfit
+    elif model.misfits and _kind_of(request, version, rows) in model.misfits:
+        return _unsplit(call, request, model, via)
     else:
         try:
             batch = Batch(request)
+        except BatchTooLargeError:
+            return _unsplit(call, request, model, via)
         except UnsplittableError:
             reason = Reason.NOT_A_BATCH
         else:
             keys = batch.keys(version.keyspace, call.keyed)
             return Query(Mode.ROWS, call, request, model, None, via, version, keys, batch)
     return Plan(Mode.BYPASS, call, request, model, reason, via)
+
+
+def _unsplit(call: Call, request: Request, model: Model, via: tuple[str, ...]) -> Plan:
+    """A batch that is too large to cut is cached whole."""
+    whole = _whole(call, request, model, None, via)
+    whole.reason = Reason.BATCH_TOO_LARGE
+    return whole
 
 
 def _runs_by_steps(policy: Policy, role: Role) -> bool:
@@ -172,6 +202,7 @@ def _runs_by_steps(policy: Policy, role: Role) -> bool:
     return bool(wanted and facts and facts.steps and not facts.obstacle)
 
 
-def _kind_of(request: Request, version: Version) -> int:
+def _kind_of(request: Request, version: Version, rows: int = 0) -> int:
     """A caller that asks only for the outputs that are batches still gets rows."""
-    return hash((version.keyspace.digest, *(out.name for out in request.envelope.parsed.outputs)))
+    outputs = (out.name for out in request.envelope.parsed.outputs)
+    return hash((version.keyspace.digest, rows.bit_length(), *outputs))

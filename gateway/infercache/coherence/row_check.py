@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from infercache.cache.plan import Query
 from infercache.protocol.compare import same_answer
 from infercache.protocol.response import storable
-from infercache.protocol.rows import Batch, UnsplittableError, split_reply
+from infercache.protocol.rows import Batch, BatchTooLargeError, UnsplittableError, split_reply
 
 _ROWS_ASKED_ALONE = 4
 _TIMEOUT_SECONDS = 60.0
@@ -35,6 +35,8 @@ async def _differs(query: Query, batch: Batch) -> bool:
         return False
     try:
         together = split_reply(whole, batch.size)
+    except BatchTooLargeError:
+        return False
     except UnsplittableError:
         return True
     return any(

@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from infercache.demo.encoder import DIMENSIONS, Encoder
-from infercache.protocol.tensors import element_offsets
+from infercache.protocol.tensors import element_count, element_offsets
 from infercache_protos import inference
 
 SERVICE = "inference.GRPCInferenceService"
@@ -123,15 +123,15 @@ def _texts(request: inference.ModelInferRequest) -> list[bytes]:
     if request.raw_input_contents:
         if texts or len(request.raw_input_contents) > 1:
             raise _invalid(f"give {INPUT} once: in contents or in raw_input_contents")
-        texts = _split_raw(request.raw_input_contents[0])
+        texts = _split_raw(request.raw_input_contents[0], element_count(tensor.shape) or 0)
     if list(tensor.shape) != [len(texts)] or not 0 < len(texts) <= _LARGEST_BATCH:
         raise _invalid(f"{INPUT} must hold n strings and have shape [n], n up to {_LARGEST_BATCH}")
     return texts
 
 
-def _split_raw(raw: bytes) -> list[bytes]:
-    if (offsets := element_offsets(raw)) is None:
-        raise _invalid(f"{INPUT}'s raw contents end in the middle of a string")
+def _split_raw(raw: bytes, count: int) -> list[bytes]:
+    if (offsets := element_offsets(raw, count)) is None:
+        raise _invalid(f"{INPUT}'s raw contents must be n whole strings, for shape [n]")
     return [raw[start + 4 : end] for start, end in pairwise(offsets)]  # each after its length
 
 

@@ -1,77 +1,95 @@
-"""Judges a large request envelope before it is parsed.
+"""Judges the envelope of a request or a reply before it is parsed.
 
 Parsed, a two-byte field can take a hundred bytes, and millions of them would stall the loop.
 """
 
-import contextlib
-from collections.abc import Iterator
+import numpy as np
 
 from infercache.protocol.scan import long_length
 
-_INPUT, _OUTPUT, _SHAPE, _CONTENTS = 5, 6, 3, 5
-_LAST_INTEGER_CONTENTS = 5
+SMALL_BYTES = 64 << 10
+"""Whatever so short a message holds, it is quick to parse."""
+MAX_PARTS = 1024
+"""Tensors and parameters."""
+_MAX_BYTES = 8 << 20
 _MAX_FIELDS = 1 << 16
 _MAX_SHAPE_BYTES = 1 << 16
-_MAX_INTEGER_BYTES = 16 << 20
-"""Of typed integers, each of which may take one byte on the wire and eight once parsed."""
+_MAX_INTEGERS = 1 << 20
+"""Typed ones, each of which may take one byte on the wire and eight once parsed."""
+
+_FIRST_TENSOR_FIELD = 5
+_OTHER, _SHAPE, _INTEGERS, _MESSAGE, _TENSOR, _OUTPUT, _ENTRY, _CONTENTS, _VALUE = range(9)
+_KINDS: dict[int, dict[int, int]] = {
+    _MESSAGE: {4: _ENTRY, 5: _TENSOR, 6: _OUTPUT},
+    _TENSOR: {3: _SHAPE, 4: _ENTRY, 5: _CONTENTS},
+    _OUTPUT: {2: _ENTRY},
+    _ENTRY: {2: _VALUE},
+    _CONTENTS: dict.fromkeys(range(1, 6), _INTEGERS),
+    _VALUE: {},
+}
+"""What each message's fields hold, by number. Requests and replies number theirs alike."""
 
 
 def is_cheap_to_parse(envelope: bytes) -> bool:
-    shape_bytes = integer_bytes = 0
+    if len(envelope) <= SMALL_BYTES:
+        return True
     try:
-        for count, (path, size) in enumerate(_walk(envelope, (), 0, len(envelope))):
-            if count >= _MAX_FIELDS:
-                return False
-            if path == (_INPUT, _SHAPE):
-                shape_bytes += size
-            elif len(path) == 3 and path[2] <= _LAST_INTEGER_CONTENTS:
-                integer_bytes += size
+        return len(envelope) <= _MAX_BYTES and _is_within_bounds(envelope)
     except IndexError:
         return False
-    return shape_bytes <= _MAX_SHAPE_BYTES and integer_bytes <= _MAX_INTEGER_BYTES
+
+
+def _is_within_bounds(envelope: bytes) -> bool:
+    fields = parts = shape_bytes = 0
+    integers: list[bytes] = []
+    messages = [(_MESSAGE, 0, len(envelope))]
+    while messages:
+        parent, position, limit = messages.pop()
+        kinds = _KINDS[parent]
+        parts += parent in (_TENSOR, _OUTPUT, _ENTRY)
+        while position < limit:
+            kind = kinds.get(envelope[position] >> 3, _OTHER)
+            start, position = _span(envelope, position)
+            fields += 1
+            if position > limit or fields > _MAX_FIELDS or parts > MAX_PARTS:
+                return False
+            if kind > _MESSAGE:
+                messages.append((kind, start, position))
+            elif kind == _SHAPE:
+                shape_bytes += position - start
+            elif kind == _INTEGERS:
+                integers.append(envelope[start:position])
+    last_bytes = np.frombuffer(b"".join(integers), "u1") < 0x80  # of each varint
+    return shape_bytes <= _MAX_SHAPE_BYTES and int(np.count_nonzero(last_bytes)) <= _MAX_INTEGERS
 
 
 def without_tensors(envelope: bytes) -> bytes:
     """Enough to route by: the model and the parameters. The scanner has bounded their number."""
-    kept, position = [], 0
-    with contextlib.suppress(IndexError):
-        for number, _, end in _fields(envelope, 0, len(envelope)):
-            if number < _INPUT:
-                kept.append(envelope[position:end])
-            position = end
+    kept: list[bytes] = []
+    position, room = 0, SMALL_BYTES
+    while position < len(envelope):
+        try:
+            _, end = _span(envelope, position)
+        except IndexError:
+            break
+        if envelope[position] >> 3 < _FIRST_TENSOR_FIELD and end - position <= room:
+            kept.append(envelope[position:end])
+            room -= end - position
+        position = end
     return b"".join(kept)
 
 
-def _walk(
-    message: bytes, parent: tuple[int, ...], position: int, limit: int
-) -> Iterator[tuple[tuple[int, ...], int]]:
-    """The numbers that lead to each field, and its size."""
-    for number, start, end in _fields(message, position, limit):
-        path = (*parent, number)
-        yield path, end - start
-        if path in ((_INPUT,), (_OUTPUT,), (_INPUT, _CONTENTS)):
-            yield from _walk(message, path, start, end)
-
-
-def _fields(message: bytes, position: int, limit: int) -> Iterator[tuple[int, int, int]]:
-    """Each field's number and span. Raises IndexError at one that is unusual, or overruns."""
-    while position < limit:
-        tag = message[position]
-        if tag & 0x87 == 0:  # a number on its own, as some writers send a shape
-            start, end = position + 1, _end_of_varint(message, position + 1)
-        elif tag & 0x87 == 2:
-            length, start = long_length(message, position + 1)
-            end = start + length
-        else:
-            raise IndexError
-        if end > limit:
-            raise IndexError
-        yield tag >> 3, start, end
-        position = end
-
-
-def _end_of_varint(message: bytes, position: int) -> int:
-    for end in range(position, position + 10):
-        if message[end] < 0x80:
-            return end + 1
+def _span(message: bytes, position: int) -> tuple[int, int]:
+    """Where a field's value starts and ends. Raises IndexError at one that is unusual."""
+    wire_type, start = message[position] & 0x87, position + 1
+    if wire_type == 2:
+        length = message[start]
+        length, start = (length, start + 1) if length < 0x80 else long_length(message, start)
+        return start, start + length
+    if wire_type in (1, 5):
+        return start, start + (8 if wire_type == 1 else 4)
+    if wire_type == 0:
+        for last in range(start, start + 10):
+            if message[last] < 0x80:
+                return start, last + 1
     raise IndexError

@@ -14,9 +14,13 @@ from google.protobuf.text_format import MessageToString
 from infercache.protocol.digest import Hash, length_prefixed
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.request import Envelope, Request
+from infercache.protocol.tensors import part_count
 from infercache_protos import inference
 
 KEY_FORMAT = "1"
+_SCHEDULING = ("priority", "timeout")
+_MAX_SHOWN = 256
+"""Tensors and parameters; and bytes of one parameter."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,8 +62,7 @@ def derive_key(space: Keyspace, headers: KeyedHeaders, request: Request) -> byte
         space, request.envelope
     )
     if not request.tensor_digests:
-        for tensor in request.tensors:
-            request.tensor_digests += hash_bytes(tensor)
+        request.tensor_digests = b"".join(map(hash_bytes, request.tensors))
     return hash_bytes(space.digest + metadata + envelope + request.tensor_digests)
 
 
@@ -84,15 +87,12 @@ def _digest_envelope(space: Keyspace, envelope: Envelope) -> bytes:
     request = envelope.parsed
     if space.triton:
         # Triton does not show a model how its version was spelled.
-        request = inference.ModelInferRequest(
-            parameters={
-                name: value
-                for name, value in request.parameters.items()
-                if not _only_schedules(name, value)
-            },
-            inputs=request.inputs,
-            outputs=request.outputs,
-        )
+        request = inference.ModelInferRequest()
+        request.CopyFrom(envelope.parsed)
+        request.model_name = request.model_version = ""
+        for name in _SCHEDULING:
+            if name in request.parameters and _only_schedules(name, request.parameters[name]):
+                del request.parameters[name]
     # Deterministic serialisation sorts maps, and like all protobuf it is free of ambiguity.
     digest = space.hash_bytes(request.SerializeToString(deterministic=True))
     envelope.digests[space.dialect] = digest
@@ -101,7 +101,7 @@ def _digest_envelope(space: Keyspace, envelope: Envelope) -> bytes:
 
 def _only_schedules(name: str, value: inference.InferParameter) -> bool:
     """Triton refuses these with any other type or sign, and a hit must not hide that."""
-    if name not in ("priority", "timeout"):
+    if name not in _SCHEDULING:
         return False
     if value.HasField("int64_param"):
         return value.int64_param >= 0
@@ -116,13 +116,23 @@ def describe_parts(
     def brief(data: bytes | memoryview) -> str:
         return f"{len(data)} bytes, {space.hash_bytes(data).hex()[:12]}"
 
-    def shown(parameters: Mapping[str, inference.InferParameter]) -> str:
-        pairs = sorted(parameters.items())
-        return "".join(
-            f" {name}={{{MessageToString(value, as_one_line=True)}}}" for name, value in pairs
-        )
+    def text_of(value: inference.InferParameter) -> str:
+        data = value.SerializeToString()
+        return brief(data) if len(data) > _MAX_SHOWN else MessageToString(value, as_one_line=True)
 
-    parsed, parts = request.envelope.parsed, []
+    def shown(parameters: Mapping[str, inference.InferParameter]) -> str:
+        return "".join(f" {name}={{{text_of(parameters[name])}}}" for name in sorted(parameters))
+
+    parsed = request.envelope.parsed
+    parts: list[tuple[str, str]] = []
+    if (count := part_count(parsed.parameters, parsed.inputs, parsed.outputs)) > _MAX_SHOWN:
+        parts.append(
+            (
+                f"{count} tensors and parameters",
+                derive_key(space, KeyedHeaders(()), request).hex()[:12],
+            )
+        )
+        parsed = inference.ModelInferRequest()
     for index, tensor in enumerate(parsed.inputs):
         if request.tensors:
             contents = f"raw, {brief(request.tensors[index])}"
@@ -132,9 +142,9 @@ def describe_parts(
         parts.append((f"input {tensor.name}", f"{layout} {contents}{shown(tensor.parameters)}"))
     parts += [(f"output {out.name}", f"requested{shown(out.parameters)}") for out in parsed.outputs]
     parts += [
-        (f"parameter {name}", MessageToString(value, as_one_line=True))
-        for name, value in sorted(parsed.parameters.items())
-        if not (space.triton and _only_schedules(name, value))
+        (f"parameter {name}", text_of(parsed.parameters[name]))
+        for name in sorted(parsed.parameters)
+        if not (space.triton and _only_schedules(name, parsed.parameters[name]))
     ]
     keyed = (header for header in headers.pairs if header[0] not in space.ignored_metadata)
     return parts + [(f"metadata {name.decode('latin-1')}", brief(value)) for name, value in keyed]

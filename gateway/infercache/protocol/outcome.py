@@ -43,6 +43,7 @@ class Reason(StrEnum):
     OTHER_VERSION = "other-version"
     INEXACT = "inexact"
     TOO_LARGE = "too-large"
+    TOO_LARGE_TO_NORMALIZE = "too-large-to-normalize"
     FULL = "full"
     NOT_A_BATCH = "not-a-batch"
     BATCH_TOO_LARGE = "batch-too-large"

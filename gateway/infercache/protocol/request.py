@@ -5,13 +5,12 @@ from functools import lru_cache
 
 from google.protobuf.message import DecodeError
 
-from infercache.protocol.bulk import is_cheap_to_parse, without_tensors
+from infercache.protocol.bulk import MAX_PARTS, SMALL_BYTES, is_cheap_to_parse, without_tensors
 from infercache.protocol.outcome import Reason
 from infercache.protocol.scan import REQUEST_RAW_TAG, UnscannableError, scan
 from infercache_protos import inference
 
 _SEQUENCE_PARAMETERS = ("sequence_id", "sequence_start", "sequence_end")
-_PARSE_WHOLE_BYTES = 64 << 10
 _MEMO_ENTRIES = 1024
 _MEMO_ENVELOPE_BYTES = 2048
 
@@ -33,13 +32,16 @@ class Envelope:
 
     def __init__(self, serialized: bytes) -> None:
         self.bypass: Reason | None = None
-        if len(serialized) > _PARSE_WHOLE_BYTES and not is_cheap_to_parse(serialized):
+        if not is_cheap_to_parse(serialized):
             serialized, self.bypass = without_tensors(serialized), Reason.TOO_LARGE
         try:
             self.parsed = inference.ModelInferRequest.FromString(serialized)
         except DecodeError:
             self.parsed = inference.ModelInferRequest()
             self.bypass = Reason.INVALID_REQUEST
+        if len(self.parsed.inputs) + len(self.parsed.outputs) > MAX_PARTS:
+            del self.parsed.inputs[:], self.parsed.outputs[:]
+            self.bypass = Reason.TOO_LARGE
         self.model_name = self.parsed.model_name
         self.version = self.parsed.model_version
         self.sequence = _sequence_of(self.parsed)
@@ -115,6 +117,6 @@ def read_request(message: bytes) -> Request:
 def _read_unscannable(message: bytes, error: UnscannableError) -> Request:
     """Such a request is forwarded, so all that matters is where to, and the reason."""
     # Parsing the rest could take many times its size, were it millions of tiny fields.
-    envelope = Envelope(message if len(message) <= _PARSE_WHOLE_BYTES else error.envelope)
+    envelope = Envelope(message if len(message) <= SMALL_BYTES else error.envelope)
     fallback = Reason.UNKNOWN_FIELD if error.unknown_field else Reason.INVALID_REQUEST
     return Request(message, envelope, b"", [], envelope.bypass or fallback)

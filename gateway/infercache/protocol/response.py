@@ -2,10 +2,18 @@
 
 from google.protobuf.message import DecodeError
 
+from infercache.protocol.bulk import MAX_PARTS, is_cheap_to_parse
 from infercache.protocol.outcome import Outcome, Reason
-from infercache.protocol.scan import ID_TAG, REPLY_RAW_TAG, UnscannableError, delimited, scan
+from infercache.protocol.scan import (
+    ID_TAG,
+    REPLY_RAW_TAG,
+    UnscannableError,
+    delimited,
+    scan,
+    with_fields,
+)
 from infercache.protocol.status import Metadata, Reply
-from infercache.protocol.tensors import DATATYPES, element_count, raw_holds
+from infercache.protocol.tensors import DATATYPES, element_count, raw_holds, too_many_strings
 from infercache_protos import inference
 
 _ID_HEADERS = [bytes((ID_TAG, length)) for length in range(0x80)]
@@ -44,11 +52,14 @@ def inspect_reply(message: bytes, version: str | None) -> tuple[bytes | None, Re
     """
     try:
         envelope, reply_id, tensors = scan(message, REPLY_RAW_TAG)
-        reply = inference.ModelInferResponse.FromString(envelope)
+        is_cheap = is_cheap_to_parse(envelope)
+        reply = inference.ModelInferResponse.FromString(envelope if is_cheap else b"")
     except (UnscannableError, DecodeError):
         return None, Reason.UNKNOWN_FIELD
     if reply_id:
-        message = b"".join([envelope, *(delimited(REPLY_RAW_TAG, raw) for raw in tensors)])
+        message = with_fields(envelope, REPLY_RAW_TAG, tensors)
+    if not is_cheap or len(reply.outputs) > MAX_PARTS or too_many_strings(reply.outputs):
+        return message, Reason.TOO_LARGE
     if not reply.outputs:
         return message, Reason.NO_OUTPUTS
     if version is not None and reply.model_version not in (version, ""):

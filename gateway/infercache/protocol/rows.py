@@ -4,15 +4,41 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import TypeVar
 
+import numpy as np
+from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
+
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import Keyspace, derive_key, derive_keys
 from infercache.protocol.request import Request, read_request
-from infercache.protocol.scan import ID_TAG, REPLY_RAW_TAG, REQUEST_RAW_TAG, delimited, scan
-from infercache.protocol.tensors import DATATYPES, element_count, element_offsets
+from infercache.protocol.scan import (
+    ID_TAG,
+    REPLY_RAW_TAG,
+    REQUEST_RAW_TAG,
+    delimited,
+    scan,
+    with_fields,
+)
+from infercache.protocol.tensors import (
+    DATATYPES,
+    TYPED_FLOATS,
+    element_count,
+    element_offsets,
+    packed,
+    part_count,
+    too_many_integers,
+    too_many_strings,
+)
 from infercache_protos import inference
 
-_MAX_REPEATED_BYTES = 16 << 20
-"""Each row repeats the request's parameters, which must not multiply into a long pause."""
+_MAX_ROWS = 2048
+_MAX_RAW_CELLS = 1 << 14
+"""Rows times tensors."""
+_MAX_REBUILT_PARTS = 1024
+"""Rows times tensors and parameters, where each row needs an envelope of its own."""
+_MAX_REPEATED_BYTES = 4 << 20
+"""Each row repeats its message's names and parameters."""
+_MAX_TYPED_BYTES = 1 << 20
+_MAX_RAW_BYTES = 16 << 20
 
 _DATA_SIZE = "binary_data_size"
 """KServe notes each raw tensor's length in this parameter, which must follow the cut."""
@@ -29,34 +55,33 @@ class UnsplittableError(ValueError):
     """The tensors are not a batch of rows."""
 
 
+class BatchTooLargeError(UnsplittableError):
+    """They may be, but to cut or join them would hold the event loop up."""
+
+
 class Batch:
     """A request, seen as rows. Raises UnsplittableError if it is no such thing."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        inputs = request.envelope.parsed.inputs
+        whole = request.envelope.parsed
+        inputs = whole.inputs
         self.size = size = inputs[0].shape[0] if inputs and inputs[0].shape else 0
-        # Every row takes a byte at least, so a lying shape makes no long loop.
+        # Every row takes a byte at least.
         if not 0 < size <= len(request.message):
             raise UnsplittableError
-        self._columns = [
-            _raw_rows(tensor, raw, size)
-            for tensor, raw in zip(inputs, request.tensors, strict=False)
-        ]
-        if not request.tensors:
-            for tensor in inputs:
-                _typed_width(tensor, size)
-        limit = _MAX_REPEATED_BYTES + 2 * len(request.message)
-        if size * len(request.message) > limit:
-            whole = request.envelope.parsed
-            shared = len(self.message([0])) if not self._columns else whole.ByteSize()
-            if size * shared > limit:
-                raise UnsplittableError
+        self._typed = not request.tensors
+        self._rebuilds = self._typed or _notes_sizes(inputs)
+        parts = part_count(whole.parameters, inputs, whole.outputs) if self._rebuilds else 0
+        _check_cost(size, len(request.tensors), parts, len(request.message))
+        self._columns = _columns(inputs, request.tensors, size)
+        if size * len(request.message) > _MAX_REPEATED_BYTES:
+            _check_repeats(size, len(self.message([0])), self._columns)
 
     def keys(self, space: Keyspace, headers: KeyedHeaders) -> list[bytes]:
         """A key for each row: that of a request for the row alone."""
         envelope = self.request.envelope
-        if not self._columns or _notes_sizes(envelope.parsed.inputs):
+        if self._rebuilds:
             return [derive_key(space, headers, self.row(index)) for index in range(self.size)]
         envelope.of_one_row = envelope.of_one_row or self.row(0).envelope
         return derive_keys(space, headers, envelope.of_one_row, self._columns)
@@ -73,40 +98,37 @@ class Batch:
             parameters=whole.parameters,
             outputs=whole.outputs,
         )
-        for tensor in whole.inputs:
-            _copy_rows(tensor, part.inputs.add(), rows, typed=not self._columns)
-        raw = [b"".join([column[row] for row in rows]) for column in self._columns]
-        _note_sizes(part.inputs, raw)
-        fields = [part.SerializeToString(deterministic=True)]
-        fields += [delimited(ID_TAG, request_id)] if request_id else []
-        fields += [delimited(REQUEST_RAW_TAG, tensor) for tensor in raw]
-        return b"".join(fields)
+        chosen = [[column[row] for row in rows] for column in self._columns]
+        raw = _add_rows(whole.inputs, part.inputs, chosen, self._typed)
+        envelope = part.SerializeToString(deterministic=True)
+        envelope += delimited(ID_TAG, request_id) if request_id else b""
+        return with_fields(envelope, REQUEST_RAW_TAG, raw)
 
 
 def split_reply(body: bytes, size: int) -> list[bytes]:
     """The reply that each row would have had alone. `body` must have passed `inspect_reply`."""
     envelope, _, tensors = scan(body, REPLY_RAW_TAG)
     whole = inference.ModelInferResponse.FromString(envelope)
+    rebuilds = not tensors or _notes_sizes(whole.outputs)
+    parts = part_count(whole.parameters, whole.outputs) if rebuilds else 0
+    _check_cost(size, len(tensors), parts, len(body))
+    columns = _columns(whole.outputs, tensors, size)
 
-    def envelope_of(row: int, raw: Sequence[Raw] = ()) -> bytes:
+    def envelope_of(row: int) -> bytes:
         part = inference.ModelInferResponse(
             model_name=whole.model_name,
             model_version=whole.model_version,
             parameters=whole.parameters,
         )
-        for output in whole.outputs:
-            _copy_rows(output, part.outputs.add(), [row], typed=not tensors)
-        _note_sizes(part.outputs, raw)
+        _add_rows(whole.outputs, part.outputs, [[column[row]] for column in columns], not tensors)
         return part.SerializeToString(deterministic=True)
 
+    first = envelope_of(0)
+    _check_repeats(size, len(first), [] if tensors else columns)
     if not tensors:
-        for output in whole.outputs:
-            _typed_width(output, size)
-        return [envelope_of(row) for row in range(size)]
-    columns = [_raw_rows(out, raw, size) for out, raw in zip(whole.outputs, tensors, strict=True)]
-    shared = b"" if _notes_sizes(whole.outputs) else envelope_of(0)
+        return [first, *map(envelope_of, range(1, size))]
     return [
-        b"".join([shared or envelope_of(row, raw), *(delimited(REPLY_RAW_TAG, r) for r in raw)])
+        with_fields(envelope_of(row) if rebuilds else first, REPLY_RAW_TAG, raw)
         for row, raw in enumerate(zip(*columns, strict=True))
     ]
 
@@ -118,6 +140,8 @@ def join_replies(bodies: Sequence[bytes]) -> bytes:
     whole = inference.ModelInferResponse.FromString(envelope)
     if not all(output.shape[:1] == [1] for output in whole.outputs):
         raise UnsplittableError
+    parts = 0 if tensors else part_count(whole.parameters, whole.outputs)
+    _check_cost(len(bodies), len(tensors), parts, sum(map(len, bodies)))
     if tensors:
         columns = _raw_columns(bodies, envelope, tensors)
     else:
@@ -126,7 +150,24 @@ def join_replies(bodies: Sequence[bytes]) -> bytes:
     for output in whole.outputs:
         output.shape[0] = len(bodies)
     _note_sizes(whole.outputs, columns)
-    return b"".join([whole.SerializeToString(), *(delimited(REPLY_RAW_TAG, c) for c in columns)])
+    return with_fields(whole.SerializeToString(), REPLY_RAW_TAG, columns)
+
+
+def _check_cost(rows: int, raw_tensors: int, rebuilt_parts: int, size: int) -> None:
+    if (
+        rows > _MAX_ROWS
+        or rows * raw_tensors > _MAX_RAW_CELLS
+        or rows * rebuilt_parts > _MAX_REBUILT_PARTS
+        or size > (_MAX_RAW_BYTES if raw_tensors else _MAX_TYPED_BYTES)
+    ):
+        raise BatchTooLargeError
+
+
+def _check_repeats(rows: int, first_row_bytes: int, columns: list[list[Raw]]) -> None:
+    """`columns` are those whose first cells are counted in `first_row_bytes`."""
+    own = sum([len(column[0]) for column in columns])
+    if (rows - 1) * (first_row_bytes - own) > _MAX_REPEATED_BYTES:
+        raise BatchTooLargeError
 
 
 def _raw_columns(bodies: Sequence[bytes], envelope: bytes, tensors: list[Raw]) -> list[bytes]:
@@ -138,34 +179,44 @@ def _raw_columns(bodies: Sequence[bytes], envelope: bytes, tensors: list[Raw]) -
         column = [body[start:] for body in bodies if len(body) == size and body.startswith(prefix)]
         if len(column) == len(bodies):
             return [b"".join(column)]
-    rows = []
+    rows: list[list[Raw]] = []
+    places: dict[bytes, list[int]] = {}
     for body in bodies:
         other, _, raw = scan(body, REPLY_RAW_TAG)
         if len(raw) != len(tensors):
             raise UnsplittableError
-        rows.append(raw if other == envelope else [raw[at] for at in _places(envelope, other)])
+        if other != envelope and other not in places:
+            _check_cost(len(places), 0, len(raw), 0)
+            places[other] = _places(envelope, other)
+        rows.append(raw if other == envelope else [raw[at] for at in places[other]])
     return [b"".join(column) for column in zip(*rows, strict=True)]
 
 
 def _places(envelope: bytes, other: bytes) -> list[int]:
     """Where `other` has each output. Triton orders outputs and parameters as it pleases."""
     first, row = map(inference.ModelInferResponse.FromString, (envelope, other))
-    outputs = list(row.outputs)
     for reply in (first, row):
         _note_sizes(reply.outputs, [b""] * len(reply.outputs))
-    if row.parameters != first.parameters or any(out not in outputs for out in first.outputs):
+    by_name = {output.name: at for at, output in enumerate(row.outputs)}
+    places = [by_name.get(output.name, 0) for output in first.outputs]
+    if (
+        row.parameters != first.parameters
+        or len(by_name) != len(places)
+        or [row.outputs[at] for at in places] != list(first.outputs)
+    ):
         raise UnsplittableError
-    return [outputs.index(output) for output in first.outputs]
+    return places
 
 
 def _append_typed(whole: inference.ModelInferResponse, bodies: Sequence[bytes]) -> None:
     def layout(reply: inference.ModelInferResponse) -> object:
-        outputs = [(out.name, out.datatype, out.shape, out.parameters) for out in reply.outputs]
+        outputs = [(out.name, out.datatype, out.shape[:], out.parameters) for out in reply.outputs]
         return reply.parameters, outputs, len(reply.raw_output_contents)
 
+    expected = layout(whole)
     for body in bodies:
         row = inference.ModelInferResponse.FromString(body)
-        if layout(row) != layout(whole):
+        if layout(row) != expected:
             raise UnsplittableError
         for output, more in zip(whole.outputs, row.outputs, strict=True):
             output.contents.MergeFrom(more.contents)
@@ -189,6 +240,15 @@ def _elements_per_row(tensor: Tensor, size: int) -> int:
     return count // size
 
 
+def _columns(tensors: Sequence[Tensor], raw: Sequence[Raw], size: int) -> list[list[Raw]]:
+    """Each tensor's rows."""
+    if too_many_strings(tensors) or too_many_integers(tensors):
+        raise BatchTooLargeError
+    if raw:
+        return [_raw_rows(tensor, data, size) for tensor, data in zip(tensors, raw, strict=True)]
+    return [_typed_rows(tensor, size) for tensor in tensors]
+
+
 def _raw_rows(tensor: Tensor, raw: Raw, size: int) -> list[Raw]:
     elements = _elements_per_row(tensor, size)
     if _DATA_SIZE in tensor.parameters and tensor.parameters[_DATA_SIZE].int64_param != len(raw):
@@ -197,30 +257,53 @@ def _raw_rows(tensor: Tensor, raw: Raw, size: int) -> list[Raw]:
         if len(raw) != width * size:
             raise UnsplittableError
         return [raw[start : start + width] for start in range(0, len(raw), width)]
-    offsets = element_offsets(raw)
-    if offsets is None or len(offsets) != elements * size + 1:
+    offsets = element_offsets(raw, elements * size)
+    if offsets is None:
         raise UnsplittableError
     return [raw[start:end] for start, end in pairwise(offsets[::elements])]
 
 
-def _typed_width(tensor: Tensor, size: int) -> int:
-    """Elements a row. Contents in the wrong field, or of the wrong length, are not split."""
+def _typed_rows(tensor: Tensor, size: int) -> list[Raw]:
+    """Each row's `contents`, serialised. Those in the wrong field, or too few, are not split."""
     elements = _elements_per_row(tensor, size)
-    filled = [(field.name, len(values)) for field, values in tensor.contents.ListFields()]
-    if filled != [(DATATYPES[tensor.datatype].contents, elements * size)]:
+    filled = tensor.contents.ListFields()
+    name = DATATYPES[tensor.datatype].contents
+    if [(field.name, len(values)) for field, values in filled] != [(name, elements * size)]:
         raise UnsplittableError
-    return elements
+    field, values = filled[0]
+    tag = field.number << 3 | 2
+    if name == "bytes_contents":
+        rows = (values[start : start + elements] for start in range(0, len(values), elements))
+        return [inference.InferTensorContents(bytes_contents=r).SerializeToString() for r in rows]
+    numbers = packed(tensor.contents, name)
+    width = len(numbers) // size
+    ends: Iterable[int] = range(width, len(numbers) + 1, width)
+    if name not in TYPED_FLOATS and len(numbers) != len(values):
+        last_bytes = np.flatnonzero(np.frombuffer(numbers, "u1") < 0x80)  # of each varint
+        ends = (last_bytes[elements - 1 :: elements] + 1).tolist()
+    return [delimited(tag, numbers[start:end]) for start, end in pairwise([0, *ends])]
 
 
-def _copy_rows(source: Tensor, target: Tensor, rows: Sequence[int], *, typed: bool) -> None:
-    target.name, target.datatype = source.name, source.datatype
-    target.shape.extend([len(rows), *source.shape[1:]])
-    target.parameters.MergeFrom(source.parameters)
-    if source.HasField("contents"):
-        target.contents.SetInParent()  # MLServer sends it empty beside raw contents
+def _add_rows(
+    sources: Iterable[Tensor],
+    targets: "RepeatedCompositeFieldContainer[Tensor]",
+    columns: Sequence[Sequence[Raw]],
+    typed: bool,
+) -> list[bytes]:
+    """Adds a tensor like each source, holding its column. Returns the raw tensors to go with it."""
+    joined = [b"".join(column) for column in columns]
+    for index, source in enumerate(sources):
+        target = targets.add()
+        target.name, target.datatype = source.name, source.datatype
+        target.shape.extend(source.shape)
+        target.shape[0] = len(columns[index])
+        if source.parameters:
+            target.parameters.MergeFrom(source.parameters)
+        if typed:
+            target.contents.MergeFromString(joined[index])
+        elif source.HasField("contents"):
+            target.contents.SetInParent()  # MLServer sends it empty beside raw contents
     if typed:
-        field = DATATYPES[source.datatype].contents
-        width = _elements_per_row(source, source.shape[0])
-        values, copied = getattr(source.contents, field), getattr(target.contents, field)
-        for row in rows:
-            copied.extend(values[row * width : (row + 1) * width])
+        return []
+    _note_sizes(targets, joined)
+    return joined

@@ -1,10 +1,13 @@
 """Splits a ModelInfer request or reply at its top-level fields, without copying tensor bytes."""
 
+from collections.abc import Iterable
+
 ID_TAG = 3 << 3 | 2
 REQUEST_RAW_TAG = 7 << 3 | 2
 REPLY_RAW_TAG = 6 << 3 | 2
 _FIELD_TAGS = frozenset(range(1 << 3 | 2, REQUEST_RAW_TAG, 8))
 _FIELDS = range(8192)
+_MAX_ID_BYTES = 1 << 20
 _COPY_BELOW = 4096  # where a copy is quicker than a view
 _MAX_INTERLEAVED = 64 << 10
 """No writer alternates tensors with a large envelope, which would be copied again and again."""
@@ -26,7 +29,7 @@ def scan(message: bytes, raw_tag: int) -> tuple[bytes, bytes, list[bytes | memor
     """
     envelope = request_id = b""
     tensors: list[bytes | memoryview] = []
-    position = copied = tag = 0
+    position = copied = tag = id_bytes = 0
     size = len(message)
     try:
         for _ in _FIELDS:
@@ -43,6 +46,9 @@ def scan(message: bytes, raw_tag: int) -> tuple[bytes, bytes, list[bytes | memor
                     message[start:end] if length < _COPY_BELOW else memoryview(message)[start:end]
                 )
             elif tag == ID_TAG:
+                id_bytes += length
+                if id_bytes > _MAX_ID_BYTES:
+                    break
                 request_id = message[start:end]
                 if not request_id.isascii():
                     request_id.decode()  # servers refuse one that is not UTF-8, so a hit must too
@@ -77,10 +83,21 @@ def long_length(message: bytes, position: int) -> tuple[int, int]:
 
 def delimited(tag: int, payload: bytes | memoryview) -> bytes:
     """One length-delimited protobuf field."""
-    header = bytearray((tag,))
-    length = len(payload)
+    return _header(tag, len(payload)) + payload
+
+
+def with_fields(message: bytes, tag: int, payloads: Iterable[bytes | memoryview]) -> bytes:
+    """Appends a length-delimited field for each payload, which is copied just once."""
+    parts: list[bytes | memoryview] = [message]
+    for payload in payloads:
+        parts += _header(tag, len(payload)), payload
+    return b"".join(parts)
+
+
+def _header(tag: int, length: int) -> bytes:
+    header = [tag]
     while length > 0x7F:
         header.append(length & 0x7F | 0x80)
         length >>= 7
     header.append(length)
-    return b"".join((header, payload))
+    return bytes(header)

@@ -1,16 +1,23 @@
 """The protocol's datatypes, and how their elements are laid out."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from infercache.protocol.scan import delimited, long_length
 from infercache_protos import inference
 
 _ELEMENT_LENGTH = struct.Struct("<I")
 _MAX_DIMENSIONS = 64
+_MAX_STRINGS = 1 << 16
+_MAX_TYPED_INTEGERS = 1 << 18
+
+Tensor = (
+    inference.ModelInferRequest.InferInputTensor | inference.ModelInferResponse.InferOutputTensor
+)
 
 
 class Datatype(NamedTuple):
@@ -39,6 +46,10 @@ DATATYPES = {
 }
 _TYPED_AS = {datatype.contents: datatype.numpy for datatype in DATATYPES.values()}
 """The widest datatype that each field holds."""
+_PACKED_TAGS = {
+    field.name: field.number << 3 | 2 for field in inference.InferTensorContents.DESCRIPTOR.fields
+}
+TYPED_FLOATS = ("fp32_contents", "fp64_contents")
 
 
 def element_count(shape: Sequence[int]) -> int | None:
@@ -53,18 +64,20 @@ def element_count(shape: Sequence[int]) -> int | None:
     return count
 
 
-def element_offsets(raw: bytes | memoryview) -> list[int] | None:
-    """Where each element of a raw BYTES tensor starts, then its end. None if lengths overrun it."""
-    offsets = [0]
-    position = 0
-    while position + _ELEMENT_LENGTH.size <= len(raw):
-        position += _ELEMENT_LENGTH.size + _ELEMENT_LENGTH.unpack_from(raw, position)[0]
-        offsets.append(position)
+def element_offsets(raw: bytes | memoryview, count: int) -> list[int] | None:
+    """Where each element of a raw BYTES tensor starts, then its end. None unless it has `count`."""
+    offsets, position, length_at = [0], 0, _ELEMENT_LENGTH.unpack_from
+    try:
+        for _ in range(count):
+            position += _ELEMENT_LENGTH.size + length_at(raw, position)[0]
+            offsets.append(position)
+    except struct.error:
+        return None
     return offsets if position == len(raw) else None
 
 
-def pack_elements(elements: Iterable[bytes]) -> bytes:
-    return b"".join(_ELEMENT_LENGTH.pack(len(element)) + element for element in elements)
+def pack_elements(elements: Iterable[bytes | memoryview]) -> bytes:
+    return b"".join([_ELEMENT_LENGTH.pack(len(element)) + element for element in elements])
 
 
 def datatype_of(declared: inference.ModelInput | inference.ModelOutput) -> str:
@@ -78,8 +91,7 @@ def datatype_of(declared: inference.ModelInput | inference.ModelOutput) -> str:
 def raw_holds(datatype: Datatype, raw: bytes | memoryview, count: int) -> bool:
     if datatype.width:
         return len(raw) == count * datatype.width
-    offsets = element_offsets(raw)
-    return offsets is not None and len(offsets) == count + 1
+    return element_offsets(raw, count) is not None
 
 
 def to_array(name: str, raw: bytes | memoryview) -> NDArray[Any]:
@@ -95,7 +107,49 @@ def raw_from_typed(name: str, contents: inference.InferTensorContents) -> bytes:
         return pack_elements(elements)
     if datatype.contents == "bytes_contents":
         return b"".join(elements)
-    return np.array(list(elements), _TYPED_AS[datatype.contents]).astype(datatype.numpy).tobytes()
+    if datatype.contents in TYPED_FLOATS:
+        return bytes(packed(contents, datatype.contents))
+    wide = np.array(elements[:], _TYPED_AS[datatype.contents])
+    return wide.astype(datatype.numpy).tobytes()
+
+
+def packed(contents: inference.InferTensorContents, field: str) -> bytes | memoryview:
+    """A field's numbers as the wire has them, with no Python object for each. Floats are raw."""
+    if not getattr(contents, field):
+        return b""
+    serialized, position = contents.SerializeToString(), 0
+    while True:
+        length, start = long_length(serialized, position + 1)
+        if serialized[position] == _PACKED_TAGS[field]:
+            return memoryview(serialized)[start : start + length]
+        position = start + length
+
+
+def add_packed(
+    contents: inference.InferTensorContents, field: str, numbers: bytes | memoryview
+) -> None:
+    contents.MergeFromString(delimited(_PACKED_TAGS[field], numbers))
+
+
+def part_count(
+    parameters: Sized,
+    *sides: Iterable[Tensor | inference.ModelInferRequest.InferRequestedOutputTensor],
+) -> int:
+    """How many tensors and parameters a message has, the tensors' own included."""
+    return len(parameters) + sum([1 + len(each.parameters) for side in sides for each in side])
+
+
+def too_many_strings(tensors: Iterable[Tensor]) -> bool:
+    """Whether walking their BYTES elements would hold the event loop up."""
+    counts = (element_count(each.shape) or 0 for each in tensors if each.datatype == "BYTES")
+    return sum(counts) > _MAX_STRINGS
+
+
+def too_many_integers(tensors: Iterable[Tensor]) -> bool:
+    """Whether making their typed integers raw would."""
+    fields = (field for each in tensors for field in each.contents.ListFields())
+    counts = (len(values) for field, values in fields if field.name not in TYPED_FLOATS)
+    return sum(counts) > _MAX_TYPED_INTEGERS
 
 
 def raw_if_lossless(tensor: inference.ModelInferRequest.InferInputTensor) -> bytes | None:
@@ -106,6 +160,9 @@ def raw_if_lossless(tensor: inference.ModelInferRequest.InferInputTensor) -> byt
         return None
     raw = raw_from_typed(tensor.datatype, tensor.contents)
     narrowed = datatype.width and datatype.numpy != _TYPED_AS[datatype.contents]
-    if narrowed and to_array(tensor.datatype, raw).tolist() != getattr(tensor.contents, filled[0]):
+    if (
+        narrowed
+        and to_array(tensor.datatype, raw).tolist() != getattr(tensor.contents, filled[0])[:]
+    ):
         return None
     return raw

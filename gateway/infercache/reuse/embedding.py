@@ -8,12 +8,19 @@ from numpy.typing import NDArray
 from infercache.cache.plan import Query, Role
 from infercache.config.reuse import Similar
 from infercache.models.table import ModelTable
-from infercache.protocol.compare import outputs_by_name
+from infercache.protocol.compare import Outputs
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.outcome import settled
 from infercache.protocol.request import Request, read_request
 from infercache.protocol.response import inspect_reply
-from infercache.protocol.tensors import DATATYPES, element_count, raw_if_lossless, to_array
+from infercache.protocol.scan import REQUEST_RAW_TAG, with_fields
+from infercache.protocol.tensors import (
+    DATATYPES,
+    element_count,
+    raw_if_lossless,
+    to_array,
+    too_many_integers,
+)
 from infercache.reuse.steps import Infer
 from infercache.upstream.facts import ModelFacts
 from infercache_protos import inference
@@ -32,6 +39,8 @@ async def embed(
     request = query.request
     tensor = request.envelope.parsed.inputs[index]
     if how.embed_with is None:
+        if too_many_integers([tensor]):
+            return None
         raw = request.tensors[index] if request.tensors else raw_if_lossless(tensor)
         vector = _usable(tensor.datatype, tensor.shape, raw)
         return None if vector is None else (vector, b"")
@@ -44,15 +53,15 @@ async def embed(
     outcome = await settled(infer(query.call, asking, model, Role.EMBEDDER))
     if outcome.code or inspect_reply(outcome.body, None)[1]:
         return None
-    reply = inference.ModelInferResponse.FromString(outcome.body)
-    outputs = outputs_by_name(reply)
-    name = how.embed_output or next(iter(outputs))
-    if name not in outputs or (not how.embed_output and len(outputs) > 1):
+    outputs = Outputs(outcome.body)
+    name = how.embed_output or next(iter(outputs.tensors))
+    output = outputs.tensors.get(name)
+    if output is None or (not how.embed_output and len(outputs.tensors) > 1):
         return None
-    output, data = outputs[name]
-    if (vector := _usable(output.datatype, output.shape, data)) is None:
+    raw = None if too_many_integers([output]) else outputs.raw(name)
+    if (vector := _usable(output.datatype, output.shape, raw)) is None:
         return None
-    names = model.name, reply.model_version, how.embed_input or "", name, str(len(vector))
+    names = model.name, outputs.reply.model_version, how.embed_input or "", name, str(len(vector))
     return vector, length_prefixed(space, *names)
 
 
@@ -62,9 +71,8 @@ def _request_to(embedder: ModelFacts, request: Request, how: Similar, index: int
     only = config.input[0].name if config and len(config.input) == 1 else None
     asking = inference.ModelInferRequest(model_name=embedder.name, inputs=[tensor])
     asking.inputs[0].name = how.embed_input or only or how.input
-    if request.tensors:
-        asking.raw_input_contents.append(bytes(request.tensors[index]))
-    return read_request(asking.SerializeToString())
+    raw = request.tensors[index : index + 1]
+    return read_request(with_fields(asking.SerializeToString(), REQUEST_RAW_TAG, raw))
 
 
 def _usable(datatype: str, shape: Sequence[int], raw: bytes | memoryview | None) -> Vector | None:

@@ -6,13 +6,15 @@ from functools import lru_cache
 
 from infercache.protocol.outcome import Reason
 from infercache.protocol.request import Request
-from infercache.protocol.scan import REPLY_RAW_TAG, REQUEST_RAW_TAG, delimited, scan
+from infercache.protocol.scan import REPLY_RAW_TAG, REQUEST_RAW_TAG, scan, with_fields
 from infercache.protocol.tensors import (
     DATATYPES,
     datatype_of,
     element_count,
     raw_holds,
     raw_if_lossless,
+    too_many_integers,
+    too_many_strings,
 )
 from infercache_protos import inference
 
@@ -24,6 +26,8 @@ _NO_SEQUENCE = {
     "sequence_end": inference.InferParameter(bool_param=False),
 }
 _BUCKET_COUNTS = (13, 29, 59, 127)
+_MAX_PARAMETERS = 256
+"""Each step's request repeats them."""
 
 
 class NotReproducibleError(Exception):
@@ -56,6 +60,8 @@ class Graph:
         self._outputs = [out for out in listed if not asked or out.name in asked]
         if asked and len(asked) != len(self._outputs):
             raise NotReproducibleError
+        if len(parsed.inputs) != len(config.input) or len(parsed.parameters) > _MAX_PARAMETERS:
+            raise NotReproducibleError
         if any(each.parameters for side in (parsed.inputs, parsed.outputs) for each in side):
             raise NotReproducibleError
         self.tensors = self._inputs()
@@ -78,8 +84,8 @@ class Graph:
         raw = []
         for name, tensor in self._inputs_of(step, config).items():
             request.inputs.add(name=name, datatype=tensor.datatype, shape=tensor.shape)
-            raw.append(delimited(REQUEST_RAW_TAG, tensor.raw))
-        return b"".join([request.SerializeToString(deterministic=True), *raw])
+            raw.append(tensor.raw)
+        return with_fields(request.SerializeToString(deterministic=True), REQUEST_RAW_TAG, raw)
 
     def take(self, step: Step, config: inference.ModelConfig, body: bytes) -> None:
         envelope, _, raw = scan(body, REPLY_RAW_TAG)
@@ -107,8 +113,8 @@ class Graph:
                 for name, idle in _NO_SEQUENCE.items():
                     reply.parameters[name].CopyFrom(idle)
             reply.outputs.add(name=declared.name, datatype=tensor.datatype, shape=tensor.shape)
-            raw.append(delimited(REPLY_RAW_TAG, tensor.raw))
-        return b"".join([reply.SerializeToString(deterministic=True), *raw])
+            raw.append(tensor.raw)
+        return with_fields(reply.SerializeToString(deterministic=True), REPLY_RAW_TAG, raw)
 
     def _inputs_of(self, step: Step, config: inference.ModelConfig) -> dict[str, Tensor]:
         declared = {each.name: each for each in config.input}
@@ -121,6 +127,8 @@ class Graph:
 
     def _inputs(self) -> dict[str, Tensor]:
         given = self._request.envelope.parsed.inputs
+        if too_many_strings(given) or too_many_integers(given):
+            raise NotReproducibleError
         tensors = {}
         for index, each in enumerate(given):
             raw = self._request.tensors[index] if self._request.tensors else raw_if_lossless(each)

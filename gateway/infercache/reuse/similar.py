@@ -29,6 +29,7 @@ from infercache_protos import inference
 
 _EXACTLY = Tolerance(rtol=0, atol=0)
 _EMBED_SECONDS, _SEARCH_SECONDS = 5.0, 1.0
+_MAX_ROWS_PROBED = 128
 
 _Result = TypeVar("_Result")
 
@@ -65,7 +66,7 @@ class Similarity:
 
     async def fill_many(self, infer: Infer, lookup: Lookup, fetch: Fetch) -> Outcome | None:
         """Only keys that no neighbour stands in for are filled, so no similar answer is stored."""
-        keys = lookup.missing()
+        keys = lookup.missing()[:_MAX_ROWS_PROBED]
         probed = await asyncio.gather(*(self._probe(lookup, key, infer) for key in keys))
         lookup.add_from(self._local, self._clock())  # an exact answer may have landed meanwhile
         probes = {k: p for k, p in zip(keys, probed, strict=True) if p and k not in lookup.found}

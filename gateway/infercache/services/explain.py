@@ -14,6 +14,7 @@ from infercache.protocol.call import Call
 from infercache.protocol.key import describe_parts
 from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.request import Request
+from infercache.protocol.rows import BatchTooLargeError, UnsplittableError
 from infercache.reuse.graph import NotReproducibleError
 from infercache.reuse.steps import combined, run_graph
 from infercache_backends.store import LocalCache
@@ -81,7 +82,12 @@ class Explainer:
             if lookup.missing() and not lookup.stale:
                 outcome.status = Status.PARTIAL if lookup.found else Status.MISS
             else:
-                outcome = assemble(lookup, self._clock()) or Outcome(reason=Reason.ROWS_DIFFER)
+                try:
+                    outcome = assemble(lookup, self._clock())
+                except BatchTooLargeError:
+                    outcome.reason = Reason.BATCH_TOO_LARGE
+                except UnsplittableError:
+                    outcome.reason = Reason.ROWS_DIFFER
         only_if_cached = planned.call.control.only_if_cached
         fills_by_steps = planned.mode is Mode.WHOLE_BY_STEPS and not only_if_cached
         if planned.mode is Mode.STEPS or (fills_by_steps and not outcome.body):
