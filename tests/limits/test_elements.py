@@ -77,7 +77,7 @@ async def test_a_flood_of_accents_is_cached_as_sent():
 
 @pytest.mark.parametrize(
     ("rows", "outputs", "statuses"),
-    [(2049, 1, ["miss", "hit"]), (2048, 9, ["miss", "miss", "hit"])],
+    [(1025, 1, ["miss", "hit"]), (1024, 17, ["miss", "miss", "hit"])],
 )
 async def test_a_batch_too_large_to_cut_is_cached_whole(rows, outputs, statuses):
     def echo(request, _weights):
@@ -99,11 +99,11 @@ async def test_a_batch_too_large_to_cut_is_cached_whole(rows, outputs, statuses)
 @pytest.mark.parametrize(
     "request_of",
     [
-        lambda: message(np.zeros(1025, "f4"), typed=True),
+        lambda: message(np.zeros(513, "f4"), typed=True, y=np.zeros(513, "f4")),
         lambda: message(np.zeros((1, 300_000), "f4"), typed=True),
         lambda: message(np.zeros((1, 300_000), "i4"), typed=True),
         lambda: message(texts("", 65537).reshape(1, -1)),
-        lambda: message(np.zeros(2048, "u1"), **{"y" * 4096: np.zeros(2048, "u1")}),
+        lambda: message(np.zeros(1024, "u1"), **{"y" * 8192: np.zeros(1024, "u1")}),
     ],
 )
 def test_costly_batches_are_not_cut(request_of):

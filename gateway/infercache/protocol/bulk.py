@@ -12,12 +12,14 @@ SMALL_BYTES = 64 << 10
 MAX_PARTS = 1024
 """Tensors and parameters."""
 _MAX_BYTES = 8 << 20
-_MAX_FIELDS = 1 << 16
+_MAX_FIELDS = 1 << 14
+_MAX_STRINGS = 1 << 16
 _MAX_SHAPE_BYTES = 1 << 16
 _MAX_INTEGERS = 1 << 20
 """Typed ones, each of which may take one byte on the wire and eight once parsed."""
 
 _FIRST_TENSOR_FIELD = 5
+_STRING_TAG = 8 << 3 | 2
 _OTHER, _SHAPE, _INTEGERS, _MESSAGE, _TENSOR, _OUTPUT, _ENTRY, _CONTENTS, _VALUE = range(9)
 _KINDS: dict[int, dict[int, int]] = {
     _MESSAGE: {4: _ENTRY, 5: _TENSOR, 6: _OUTPUT},
@@ -40,13 +42,20 @@ def is_cheap_to_parse(envelope: bytes) -> bool:
 
 
 def _is_within_bounds(envelope: bytes) -> bool:
-    fields = parts = shape_bytes = 0
+    fields = strings = parts = shape_bytes = 0
     integers: list[bytes] = []
     messages = [(_MESSAGE, 0, len(envelope))]
     while messages:
         parent, position, limit = messages.pop()
         kinds = _KINDS[parent]
         parts += parent in (_TENSOR, _OUTPUT, _ENTRY)
+        if parent == _CONTENTS:  # a tight loop for what may be many, in an ordinary message
+            while position < limit and envelope[position] == _STRING_TAG:
+                length = envelope[position + 1]
+                position = position + 2 + length if length < 0x80 else _span(envelope, position)[1]
+                strings += 1
+                if position > limit or strings > _MAX_STRINGS:
+                    return False
         while position < limit:
             kind = kinds.get(envelope[position] >> 3, _OTHER)
             start, position = _span(envelope, position)

@@ -30,7 +30,7 @@ from infercache.protocol.tensors import (
 )
 from infercache_protos import inference
 
-_MAX_ROWS = 2048
+_MAX_ROWS = 1024
 _MAX_RAW_CELLS = 1 << 14
 """Rows times tensors."""
 _MAX_REBUILT_PARTS = 1024
