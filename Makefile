@@ -1,11 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable .
+# The install leaves compiling to `compile`, which shows its progress and which `lint` can do without.
+INSTALL := INFERCACHE_INTERPRETED=1 $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable .
 
-.PHONY: demo demo-lowest test lint bench protos
+.PHONY: compile demo demo-lowest test lint bench protos
 
-demo: .venv/.project
+# Does nothing if no source has changed.
+compile: .venv/.project
+	@$(BIN)/python -m compiling.build
+
+demo: compile
 	$(BIN)/infercache demo
 
 # The demo, on the lowest version of each dependency that pyproject.toml allows.
@@ -14,7 +19,7 @@ demo-lowest: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[similar]'
 	$(LOWEST)/bin/infercache demo
 
-test: .venv/.dev
+test: .venv/.dev compile
 	$(BIN)/python -m loadtest.testbed.install triton mlserver kserve grpcurl perf_analyzer redis kustomize
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
 
@@ -25,7 +30,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 	$(BIN)/python protos/generate.py --check
 
-bench: .venv/.dev
+bench: .venv/.dev compile
 	$(BIN)/python -m loadtest.testbed.install triton redis haproxy nghttp2
 	$(BIN)/python -m loadtest.bench $(ARGS)
 
@@ -37,7 +42,7 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
 .venv/.project: pyproject.toml | $(BIN)/uv
-	$(INSTALL)
+	$(INSTALL) --group compile
 	@touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/uv

@@ -1,13 +1,16 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t infercache:0.1.0 .
-# This image's CPython is built with PGO and LTO, and a hit is mostly interpreter time.
+# This image's CPython is built with PGO and LTO, and a hit spends much of its time there.
 FROM python:3.12-slim AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 WORKDIR /src
 COPY pyproject.toml README.md LICENSE ./
+COPY compiling compiling
 COPY gateway gateway
 COPY backends backends
 COPY protos protos
 RUN python -m venv --without-pip /opt/infercache \
- && python -m pip --python /opt/infercache/bin/python install --no-cache-dir '.[similar]'
+ && python -m pip --python /opt/infercache/bin/python install --no-cache-dir '.[similar]' \
+ && /opt/infercache/bin/infercache --version | grep ' compiled$'
 
 FROM python:3.12-slim
 COPY --from=build /opt/infercache /opt/infercache

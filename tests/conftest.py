@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from xdist.scheduler import LoadScopeScheduling
 
+from infercache_compiled import activate
+
 # The same examples on every run and machine, and no verdict that depends on the machine's load.
 settings.register_profile(
     "repeatable",
@@ -13,6 +15,21 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("repeatable")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--compiled", action="store_true", help="refuse to run interpreted")
+
+
+def pytest_configure(config):
+    if config.getoption("--compiled") and (why := activate()):
+        raise pytest.UsageError(f"--compiled, but {why}")
+
+
+def pytest_report_header():
+    return (
+        f"infercache: interpreted, because {why}" if (why := activate()) else "infercache: compiled"
+    )
 
 
 class ByFolder(LoadScopeScheduling):

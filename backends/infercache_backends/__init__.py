@@ -1,1 +1,5 @@
 """Stores of bytes. They know no gRPC and no tensors."""
+
+import infercache_compiled
+
+infercache_compiled.activate()

@@ -10,3 +10,7 @@ The public API is these names, at these paths. Everything else may change in any
 
 They are not imported here, so that a command loads only what it uses.
 """
+
+import infercache_compiled
+
+infercache_compiled.activate()

@@ -197,7 +197,11 @@ class ServerProcess:
 
 
 def environment_without_settings():
-    return {key: value for key, value in os.environ.items() if not key.startswith("INFERCACHE_")}
+    return {
+        key: value
+        for key, value in os.environ.items()
+        if key == "INFERCACHE_INTERPRETED" or not key.startswith("INFERCACHE_")
+    }
 
 
 def run_infercache(*arguments):

@@ -10,6 +10,7 @@ import pytest
 from infercache.cli.reload import Reloader
 from infercache.config.errors import ConfigError
 from infercache.demo.server import ModelServer
+from infercache_compiled import mode
 from loadtest.testbed.process import GatewayProcess, free_address, run_infercache
 from tests.support.harness import Harness
 
@@ -29,7 +30,8 @@ def assert_one_message(done, *words):
 
 
 async def test_version(cli):
-    assert (await cli("--version")).stdout == f"infercache, version {version('infercache')}\n"
+    expected = f"infercache, version {version('infercache')}, {mode()}\n"
+    assert (await cli("--version")).stdout == expected
 
 
 async def test_a_bad_setting_exits_2(cli):

@@ -1,5 +1,6 @@
 """Fuzzes one target: `python -m tests.fuzz.run TARGET CORPUS_FOLDER [libFuzzer flags]`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import atheris
 
 
 def main():
+    os.environ["INFERCACHE_INTERPRETED"] = "1"
     with atheris.instrument_imports(
         include=["infercache.protocol", "infercache.transport", "hpack"]
     ):

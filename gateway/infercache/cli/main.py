@@ -14,6 +14,7 @@ from infercache.cli.serve import serve
 from infercache.cli.stats import stats
 from infercache.cli.warm import warm
 from infercache.errors import ConfigError
+from infercache_compiled import mode
 
 
 class _Refusal(click.ClickException):
@@ -35,7 +36,9 @@ class _Commands(click.Group):
     commands=[serve, check, demo, stats, purge, explain, pin, unpin, pins, warm, resize, prefixes],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-@click.version_option(package_name="infercache", prog_name="infercache")
+@click.version_option(
+    package_name="infercache", message=f"infercache, version %(version)s, {mode()}"
+)
 def main() -> None:
     """A caching gateway for the KServe v2 (Open Inference) gRPC protocol."""
     # grpc reads this when it loads, which is why the commands import the gateway late.

@@ -12,7 +12,8 @@ from infercache.cli.options import gateway_options
 from infercache.cli.reload import Reloader
 from infercache.cli.signals import on_stop_signal
 from infercache.cli.tuning import tune_process
-from infercache.telemetry.logs import configure_logging
+from infercache.telemetry.logs import configure_logging, log
+from infercache_compiled import activate
 
 
 @click.command()
@@ -27,6 +28,8 @@ def serve(**flags: Any) -> None:
     reloader = Reloader(flags, os.environ)
     settings = reloader.settings
     configure_logging(settings.log_level, settings.log_format)
+    if why := activate():
+        log.warning("running interpreted, which is slower", why=why)
     uvloop.run(_serve(reloader))
 
 

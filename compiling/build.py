@@ -1,0 +1,127 @@
+"""Builds the modules that pyproject.toml lists: `python -m compiling.build`, or `make compile`."""
+
+import fcntl
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+import tomllib
+from concurrent.futures import ThreadPoolExecutor
+from importlib.machinery import EXTENSION_SUFFIXES
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from compiling.toolchain import BuildError, NoCompilerError, Toolchain, fingerprint, prune
+from infercache_compiled import BUILT, MANIFEST, SWITCH, digest, switched_off
+
+ROOT = Path(__file__).parent.parent
+OBJECTS = "INFERCACHE_BUILD_CACHE"
+"""Names a folder of objects for builds to share."""
+
+
+def build(out: Path, work: Path) -> bool:
+    """Brings the extensions in `out` up to date. False means that the project runs interpreted."""
+    if switched_off():
+        _say(f"Not compiling, because {SWITCH} is set.")
+        return False
+    try:
+        toolchain = Toolchain()
+    except NoCompilerError as error:
+        _say(f"No working C compiler with Python.h, so infercache will run interpreted: {error}")
+        return False
+    cache = Path(os.environ.get(OBJECTS) or work / "objects").absolute()
+    cache.mkdir(parents=True, exist_ok=True)
+    work.mkdir(parents=True, exist_ok=True)
+    with (work / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        _refresh(out, toolchain, cache)
+    return True
+
+
+def build_in_place() -> bool:
+    """Builds for the checkout itself, which is what an editable install runs."""
+    return build(Path(BUILT), ROOT / "build")
+
+
+def _refresh(out: Path, toolchain: Toolchain, cache: Path) -> None:
+    tool = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]
+    packages = [Path(path) for path in tool["hatch"]["build"]["targets"]["wheel"]["packages"]]
+    files = sorted(set(tool["infercache"]["compiled"]))
+    recipe = [digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
+    # The digests are taken first, so that an edit made during the build leaves it stale.
+    manifest = {
+        "modules": [".".join(Path(file).with_suffix("").parts[1:]) for file in files],
+        "sources": {package.name: _digests(ROOT / package) for package in packages},
+        "tools": fingerprint(toolchain.identity, version("mypy"), recipe),
+    }
+    text = json.dumps(manifest)
+    if (out / MANIFEST).exists() and (out / MANIFEST).read_text() == text:
+        return
+    started = time.monotonic()
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        extensions = _translate(files, packages, folder)
+        _say(f"Translated {len(files)} modules to C in {time.monotonic() - started:.0f} s.")
+        _compile(extensions, folder, toolchain, cache)
+        # The manifest goes first and comes back last, so a half-made build is never used.
+        (out / MANIFEST).unlink(missing_ok=True)
+        shutil.rmtree(out, ignore_errors=True)
+        shutil.move(folder / "out", out)
+    (out / MANIFEST).write_text(text)
+    prune(cache)
+    _say(f"Built in {time.monotonic() - started:.0f} s.")
+
+
+def _digests(package: Path) -> dict[str, str]:
+    """Covers every module, since compiled code holds the constants and types that it imports."""
+    paths = sorted([*package.rglob("*.py"), *package.rglob("*.pyi")])
+    return {str(path.relative_to(package)): digest(path) for path in paths if path.is_file()}
+
+
+def _translate(files: list[str], packages: list[Path], folder: Path) -> dict[str, Any]:
+    roots = os.pathsep.join(sorted({str(package.parent) for package in packages}))
+    command = [sys.executable, "-m", "compiling.translate", str(folder), *files]
+    environment = os.environ | {"MYPYPATH": roots, "PYTHONHASHSEED": "0"}
+    if subprocess.run(command, cwd=ROOT, env=environment).returncode:
+        raise BuildError("mypyc refused the modules in pyproject.toml's tool.infercache.compiled")
+    return dict(json.loads((folder / "extensions.json").read_text()))
+
+
+def _compile(extensions: dict[str, Any], folder: Path, toolchain: Toolchain, cache: Path) -> None:
+    generated = [path.read_bytes() for path in sorted(folder.rglob("__native*.h"))]
+
+    def compile_one(source: Path, flags: list[str]) -> Path:
+        included = generated if source.name.startswith("__native") else []
+        return toolchain.compile(source, flags, fingerprint(version("mypy"), included), cache)
+
+    def link_one(name: str) -> None:
+        path = name.removeprefix("infercache_compiled.built.").replace(".", "/")
+        parts = [objects[source].result() for source in extensions[name]["sources"]]
+        toolchain.link(parts, folder / "out" / (path + EXTENSION_SUFFIXES[0]))
+
+    flags = {source: each["flags"] for each in extensions.values() for source in each["sources"]}
+    pool = ThreadPoolExecutor(os.cpu_count())
+    try:
+        # Longest first, so that no core is left idle at the end.
+        objects = {
+            source: pool.submit(compile_one, Path(source), flags[source])
+            for source in sorted(flags, key=os.path.getsize, reverse=True)
+        }
+        list(pool.map(link_one, extensions))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+if __name__ == "__main__":
+    try:
+        build_in_place()
+    except BuildError as error:
+        sys.exit(str(error))
