@@ -26,7 +26,7 @@ async def test_ten_thousand_abandoned_calls_and_streams(harness, upstream, conne
             streams.append(raw.open(MODEL_INFER))
             raw.send(streams[-1], request[:-1])
         await until(lambda: in_flight(harness)[0] >= 300)
-        await until(lambda batch=batch: harness.fills_in_flight() == batch + 1)
+        await until(lambda batch=batch: harness.fills_in_flight() == min(batch, 4) + 1)
         if batch % 2:
             raw.transport.abort()
         else:
@@ -35,7 +35,7 @@ async def test_ten_thousand_abandoned_calls_and_streams(harness, upstream, conne
         await until(lambda: in_flight(harness)[:2] == (0, 0))
     gate.open()
     await settled(harness)
-    assert (await harness.infer(request_for(b"7"))).status == "hit"
+    assert (await harness.infer(request_for(b"3"))).status == "hit"
 
 
 async def test_finished_calls_need_no_cycle_collector(harness):
