@@ -16,11 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from compiling.toolchain import BuildError, NoCompilerError, Toolchain, fingerprint, prune
-from infercache_compiled import BUILT, MANIFEST, SWITCH, digest, switched_off
+from infercache_compiled import BUILD_CACHE, BUILT, MANIFEST, SWITCH, digest, switched_off
 
 ROOT = Path(__file__).parent.parent
-OBJECTS = "INFERCACHE_BUILD_CACHE"
-"""Names a folder of objects for builds to share."""
 
 
 def build(out: Path, work: Path) -> bool:
@@ -33,7 +31,7 @@ def build(out: Path, work: Path) -> bool:
     except NoCompilerError as error:
         _say(f"No working C compiler with Python.h, so infercache will run interpreted: {error}")
         return False
-    cache = Path(os.environ.get(OBJECTS) or work / "objects").absolute()
+    cache = Path(os.environ.get(BUILD_CACHE) or work / "objects").absolute()
     cache.mkdir(parents=True, exist_ok=True)
     work.mkdir(parents=True, exist_ok=True)
     with (work / "lock").open("w") as lock:

@@ -13,6 +13,7 @@ from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
 from importlib.util import find_spec, source_hash, spec_from_file_location
 
 SWITCH = "INFERCACHE_INTERPRETED"
+BUILD_CACHE = "INFERCACHE_BUILD_CACHE"
 BUILT = os.path.join(os.path.dirname(__file__), "built")
 MANIFEST = f"manifest{EXTENSION_SUFFIXES[0]}.json"
 

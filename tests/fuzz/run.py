@@ -1,4 +1,8 @@
-"""Fuzzes one target: `python -m tests.fuzz.run TARGET CORPUS_FOLDER [libFuzzer flags]`."""
+"""Fuzzes one target: `python -m tests.fuzz.run [--compiled] TARGET CORPUS [libFuzzer flags]`.
+
+atheris sees no coverage inside compiled modules, so they run interpreted unless `--compiled` is
+given. Grow a corpus without it, then give it the same folder.
+"""
 
 import os
 import sys
@@ -6,11 +10,19 @@ from pathlib import Path
 
 import atheris
 
+from infercache_compiled import SWITCH, activate, mode
+
 
 def main():
-    os.environ["INFERCACHE_INTERPRETED"] = "1"
+    if "--compiled" in sys.argv:
+        sys.argv.remove("--compiled")
+        if why := activate():
+            sys.exit(f"--compiled, but {why}")
+    else:
+        os.environ[SWITCH] = "1"
+    print(f"infercache: {mode()}", file=sys.stderr)
     with atheris.instrument_imports(
-        include=["infercache.protocol", "infercache.transport", "hpack"]
+        include=["tests.fuzz.targets", "infercache.protocol", "infercache.transport", "hpack"]
     ):
         from tests.fuzz.targets import TARGETS
 

@@ -8,7 +8,7 @@ from infercache.config.draft import Draft
 from infercache.config.settings import DEFAULT_UPSTREAM
 from infercache.errors import ConfigError, nearest
 from infercache.files.key_path import KeyPath
-from infercache_compiled import SWITCH
+from infercache_compiled import BUILD_CACHE, SWITCH
 
 PREFIX = "INFERCACHE_"
 
@@ -34,7 +34,7 @@ def our_variables(environ: Mapping[str, str]) -> dict[str, str]:
         name.replace("__", "_"): value.strip()
         for name, value in environ.items()
         if name.startswith(PREFIX)
-        and name != SWITCH
+        and name not in (SWITCH, BUILD_CACHE)
         and value.strip()
         and not _SERVICE_LINK.fullmatch(name)
         and not (name.endswith("_PORT") and _SERVICE_URL.match(value))
