@@ -52,6 +52,12 @@ def rules_on(page):
     return [*next((each["models"] for each in examples if "models" in each), []), {"match": "*"}]
 
 
+def without_admin(flags):
+    """Every `--admin` is called, and the manual's are not here."""
+    pairs = zip(["", *flags], flags, strict=False)
+    return [flag for last, flag in pairs if "--admin" not in (last, flag.partition("=")[0])]
+
+
 def settings_of(name, flags):
     with main.commands[name].make_context(name, list(flags)) as context:
         return load_settings(context.params, {})
@@ -89,7 +95,7 @@ async def test_infercache_commands_run(block, stage):
                 flags += [f"--{key.replace('_', '-')}={at}" for key, at in stage.listens.items()]
                 stage.assert_stays_here(settings_of(name, flags))
             else:
-                flags += ["--admin", operated.gateway.admin_address]  # the last one wins
+                flags = [*without_admin(flags), "--admin", operated.gateway.admin_address]
             if name == "serve":
                 await serve(stage, flags)
             else:
