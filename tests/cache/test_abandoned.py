@@ -7,6 +7,7 @@ from grpc import StatusCode
 
 from loadtest.testbed.wire import Wire
 from tests.support.harness import Harness, request_for
+from tests.support.internals import set_seconds
 from tests.support.scripted import Gate, ScriptedUpstream, Step, until
 
 
@@ -122,10 +123,14 @@ async def stick_on_the_frozen_replica(fleet):
     raise AssertionError("no call went to the frozen replica")
 
 
-async def test_a_caller_that_waits_on_a_frozen_replica_is_answered_by_another(fleet):
+async def test_a_caller_that_waits_on_a_frozen_replica_is_answered_by_another(fleet, monkeypatch):
     request, call = await stick_on_the_frozen_replica(fleet)
-    await fleet.poll()
-    assert (await call).output == b"w1:" + request.raw_input_contents[0]
+    poll = asyncio.create_task(fleet.poll())
+    await until(lambda: fleet.replicas()[0].in_flight > 1)
+    set_seconds(monkeypatch, "poll's patience", 60)  # the first unanswered question is enough
+    await until(call.done)
+    poll.cancel()
+    assert call.result().output == b"w1:" + request.raw_input_contents[0]
 
 
 async def test_retries_reach_the_healthy_replica_before_any_poll(fleet):

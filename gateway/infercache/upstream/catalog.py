@@ -99,6 +99,7 @@ class Catalog:
         for surveyor in self._surveyors.values():
             surveyor.tick(busy)
         await self.poll_statistics()
+        self.replicas.rescue_calls()  # now, as the refresh waits for a frozen replica again
         await self.refresh()
 
     async def poll_statistics(self) -> None:
