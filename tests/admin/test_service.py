@@ -59,7 +59,28 @@ async def test_it_refuses_to_start_off_loopback_without_a_token(upstream):
     for token, words in [(" ", "needs a token"), ("caf\u00e9", "ASCII")]:
         with pytest.raises(ConfigError, match=words):
             admin_token(Harness(upstream, admin_token=token).settings, "[::]:8103")
-    assert admin_token(Harness(upstream, admin_token="t").settings, "[::]:8103") == "t"
+    assert admin_token(Harness(upstream, admin_token="t").settings, "[::]:8103")() == "t"
+
+
+async def test_the_token_file_can_be_rotated(upstream, tmp_path):
+    file = tmp_path / "token"
+    file.write_text("old")
+
+    async def admitted():
+        return [
+            token
+            for token in ("old", "new", "")
+            for metadata in [[("authorization", f"Bearer {token}".strip())]]
+            if (await ask(harness.gateway.admin_address, "Stats", metadata=metadata)).body
+        ]
+
+    async with Harness(upstream, admin_token_file=file) as harness:
+        assert await admitted() == ["old"]
+        for content in (b"new\n", b"", b"\xef\xbb\xbf"):
+            file.write_bytes(content)
+            assert await admitted() == ["new"]
+        file.unlink()
+        assert await admitted() == ["new"]
 
 
 STORED = (("x-tenant", "blue"), ("x-mark-bin", b"\xff"))

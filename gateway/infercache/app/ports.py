@@ -1,5 +1,7 @@
 """What each port serves, and on which listener."""
 
+from collections.abc import Callable
+
 from infercache.app.parts import Parts
 from infercache.frontends.grpc.listener import Listener
 from infercache.frontends.grpc.nghttp2.server import Nghttp2Listener
@@ -62,7 +64,7 @@ def overview_of(parts: Parts, listener: Listener) -> Overview:
     return Overview(parts.models, parts.counters, parts.tiers, parts.local, in_flight)
 
 
-def admin_routes(parts: Parts, listener: Listener, token: str | None) -> Routes:
+def admin_routes(parts: Parts, listener: Listener, token: Callable[[], str]) -> Routes:
     admin, overview = AdminRoutes(token), overview_of(parts, listener)
     explainer = Explainer(parts.models, parts.local, parts.cache, parts.clock)
     Admin(parts.models, parts.invalidation, parts.persistence, overview, explainer).add_to(admin)

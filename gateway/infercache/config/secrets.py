@@ -62,7 +62,7 @@ def rotating_secret(
     def current() -> str:
         nonlocal last
         with contextlib.suppress(ConfigError):  # it may be half-way through being replaced
-            last = read_secret(path, setting)
+            last = read_secret(path, setting) or last
         return last
 
     return current

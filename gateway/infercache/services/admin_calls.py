@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from infercache.config.secrets import fits_a_header, secret_from
+from infercache.config.secrets import fits_a_header, rotating_secret
 from infercache.config.settings import Settings
 from infercache.config.units import split_address
 from infercache.errors import ConfigError, suggest
@@ -25,24 +25,25 @@ GATEWAY_ID = "infercache-gateway"
 M = TypeVar("M", bound=Message)
 
 
-def admin_token(settings: Settings, bound_address: str) -> str | None:
-    """The token, if any. Raises ConfigError if other machines could get in without one."""
-    token = secret_from(settings.admin_token, settings.admin_token_file, "admin_token")
-    token = token and token.strip()
-    if token and not fits_a_header(token):
+def admin_token(settings: Settings, bound_address: str) -> Callable[[], str]:
+    """Gives the current token, or "". Raises ConfigError if other machines could get in freely."""
+    secret = rotating_secret(settings.admin_token, settings.admin_token_file, "admin_token")
+    current = secret if callable(secret) else (secret or "").strip
+    token = current()
+    if not fits_a_header(token):
         raise ConfigError("admin_token: must be one line of ASCII, as it is sent in a header")
     if not token and not ipaddress.ip_address(split_address(bound_address)[0]).is_loopback:
         raise ConfigError(
             f"admin_listen: {settings.admin_listen} is not on loopback, so it needs a token; "
             "set admin_token_file or INFERCACHE_ADMIN_TOKEN, or listen on 127.0.0.1"
         )
-    return token
+    return current
 
 
 class AdminRoutes:
     """The admin port's routes. Each checks the token, and names the gateway in its reply."""
 
-    def __init__(self, token: str | None) -> None:
+    def __init__(self, token: Callable[[], str]) -> None:
         self.routes = Routes()
         self._token = token
         self._trailers = ((GATEWAY_ID.encode(), uuid.uuid4().hex.encode()),)
@@ -57,8 +58,8 @@ class AdminRoutes:
 
     def _authenticate(self, call: Call) -> None:
         scheme, _, given = dict(call.metadata).get(b"authorization", b"").partition(b" ")
-        if self._token and not (
-            scheme.lower() == b"bearer" and hmac.compare_digest(given, self._token.encode())
+        if (token := self._token()) and not (
+            scheme.lower() == b"bearer" and hmac.compare_digest(given, token.encode())
         ):
             problem = "the admin token is missing or wrong; send `authorization: Bearer TOKEN`"
             raise RpcError(failure(Code.UNAUTHENTICATED, problem))
