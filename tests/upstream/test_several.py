@@ -88,6 +88,18 @@ async def test_a_model_goes_to_the_one_upstream_that_has_it(first, second, rules
         assert await index(harness) == ["a", "twin", "b", "late"]
 
 
+async def test_a_model_is_loaded_again_where_it_was_unloaded(first, second):
+    async def load(context):
+        await context.write(b"")
+
+    path = inference_method("RepositoryModelLoad")
+    second.handlers[path] = load
+    async with over(first, second) as harness:
+        del second.models["b"]
+        await harness.poll("other")
+        assert (await harness.client.call(path, b"\x12\x01b")).code == grpc.StatusCode.OK
+
+
 async def test_a_namesake_never_stands_in_for_the_defaults_model(first, second):
     async with over(first, second) as harness:
         del first.models["twin"]

@@ -58,9 +58,8 @@ class ModelTable:
     _clock: Callable[[], float]
     known: dict[str, Model] = field(default_factory=dict)
     _age_limit: float = math.inf
-    _once_on_default: LRUCache[str, bool] = field(
-        default_factory=lambda: LRUCache(_REMEMBERED_NAMES)
-    )
+    _homes: LRUCache[str, Catalog] = field(default_factory=lambda: LRUCache(_REMEMBERED_NAMES))
+    """Where each model was last found, so that it can be unloaded and loaded again."""
     _calls_seen: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @property
@@ -116,7 +115,8 @@ class ModelTable:
         """Follows new rules, or a change in what the upstreams serve."""
         self.settings, before = settings, self.known
         if len(self.catalogs) > 1:
-            self._once_on_default.update(dict.fromkeys(self.default_catalog.models, True))
+            self._homes.update({name: model.catalog for name, model in before.items()})
+            self._homes.update(dict.fromkeys(self.default_catalog.models, self.default_catalog))
         self.known = {
             name: before.get(name)
             or Model(name, catalog, _NEW, self._counters.model(name), self._backlog)
@@ -158,15 +158,16 @@ class ModelTable:
                 model.policy = replace(model.policy, age_limit=seconds)
 
     def _route(self, name: str) -> Catalog:
-        """The upstream that its rule names, or else the one that has it, or else the default."""
+        """The upstream that its rule names, or else the one that has or had it, or the default."""
         if upstream := upstream_of(rule_for(self.settings, name)):
             return self.catalogs[upstream]
         default = self.default_catalog
+        home = self._homes.get(name)
         # A namesake elsewhere must not answer for a model that the default has, or may have.
-        if not default.loaded or name in default.models or name in self._once_on_default:
+        if not default.loaded or name in default.models or home is default:
             return default
         having = [catalog for catalog in self.catalogs.values() if name in catalog.models]
-        return having[0] if len(having) == 1 else default
+        return having[0] if len(having) == 1 else home or default
 
     def _facts_of(self, name: str) -> ModelFacts | None:
         return self._route(name).models.get(name)
