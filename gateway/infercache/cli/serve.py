@@ -11,7 +11,7 @@ import uvloop
 from infercache.cli.options import gateway_options
 from infercache.cli.reload import Reloader
 from infercache.cli.signals import on_stop_signal
-from infercache.cli.tuning import tune_process
+from infercache.cli.tuning import allow_descriptors, tune_process
 from infercache.telemetry.logs import configure_logging, log
 from infercache_compiled import activate
 
@@ -30,6 +30,7 @@ def serve(**flags: Any) -> None:
     configure_logging(settings.log_level, settings.log_format)
     if why := activate():
         log.warning("running interpreted, which is slower", why=why)
+    allow_descriptors(settings.limits.connections)
     uvloop.run(_serve(reloader))
 
 

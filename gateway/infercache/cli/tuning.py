@@ -1,10 +1,16 @@
-"""Settings for a whole process that does nothing but serve: its allocator and its collector."""
+"""Settings for a process that does nothing but serve: its descriptors, allocator and collector."""
 
 import asyncio
+import contextlib
 import ctypes
 import gc
 import platform
 import resource
+
+from infercache.telemetry.logs import log
+
+_OTHER_DESCRIPTORS = 512
+"""For upstreams, stores, the other ports, and clients that are being sent away."""
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_HEAP_BLOCK = 32 << 20
@@ -14,6 +20,25 @@ _TICK_SECONDS = 0.5
 MOST_UNFROZEN = 10_000
 TICKS_BETWEEN_THAWS = 1200
 _GROWTH_TO_THAW = 1.05
+
+
+def allow_descriptors(connections: int) -> None:
+    """Raises the limit on open files, which is often 1,024, so that ours is reached first."""
+    needed = connections + _OTHER_DESCRIPTORS
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return
+    wanted = max(soft, needed) if hard == resource.RLIM_INFINITY else hard
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+        soft = wanted
+    if soft < needed:
+        log.warning(
+            "too few file descriptors for limits.connections",
+            allowed=soft,
+            needed=needed,
+            hint="raise the hard limit (ulimit -Hn, LimitNOFILE), or lower limits.connections",
+        )
 
 
 def tune_process() -> None:
