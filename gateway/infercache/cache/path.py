@@ -16,7 +16,7 @@ from infercache.cache.fill import NOT_CACHED, Fetch, Filler
 from infercache.cache.freshness import FRESH, Freshness, is_near_expiry, judge
 from infercache.cache.lookup import Lookup
 from infercache.cache.plan import Mode, Plan, Query
-from infercache.protocol.compare import same_answer
+from infercache.protocol.compare import answers_agree
 from infercache.protocol.outcome import Outcome, Pending, Reason, Status
 from infercache.protocol.response import storable, with_id
 from infercache.protocol.rows import UnsplittableError, join_replies
@@ -171,7 +171,7 @@ class Cache:
         model.observe_cost(seconds)
         if entry:
             outcome.seconds_saved = seconds
-            outcome.would_match = same_answer(entry.body, body, model.policy.rule.tolerance)
+            outcome.would_match = await answers_agree(entry.body, body, model.policy.rule.tolerance)
             if outcome.would_match:
                 return outcome
             log.warning("a cached answer would have differed", model=model.name)

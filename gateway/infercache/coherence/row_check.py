@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 
 from infercache.cache.plan import Query
-from infercache.protocol.compare import same_answer
+from infercache.protocol.compare import answers_agree
 from infercache.protocol.response import storable
 from infercache.protocol.rows import Batch, BatchTooLargeError, UnsplittableError, split_reply
 
@@ -39,7 +39,7 @@ async def _differs(query: Query, batch: Batch) -> bool:
         return False
     except UnsplittableError:
         return True
-    return any(
-        body is not None and not same_answer(together[row], body, rule.tolerance)
-        for row, body in zip(chosen, alone, strict=True)
-    )
+    for row, body in zip(chosen, alone, strict=True):
+        if body is not None and not await answers_agree(together[row], body, rule.tolerance):
+            return True
+    return False

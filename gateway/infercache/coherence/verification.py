@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -15,7 +15,7 @@ from infercache.models.policy import Policy
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.models.trust import Event, Standing
-from infercache.protocol.compare import same_answer
+from infercache.protocol.compare import answers_agree
 from infercache.protocol.response import storable
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
@@ -192,21 +192,22 @@ class Verifier:
     async def _compare(self, query: Query, cached: bytes | None) -> Verdict:
         """With nothing `cached` to compare, the replicas are compared with each other."""
 
-        def same(one: bytes, other: bytes) -> bool:
-            return same_answer(one, other, query.model.policy.rule.tolerance)
+        async def all_same(pairs: Iterable[tuple[bytes, bytes]]) -> bool:
+            tolerance = query.model.policy.rule.tolerance
+            return all([await answers_agree(*pair, tolerance) for pair in pairs])
 
         replicas = query.model.catalog.replicas.sample(_MAX_REPLICAS_ASKED if cached else None)
         answers = await self._ask(query, replicas)
         if not answers or (cached is None and len(answers) < len(replicas)):
             return Verdict.INCONCLUSIVE
         expected = next(iter(answers.values())) if cached is None else cached
-        if all(same(expected, answer) for answer in answers.values()):
+        if await all_same((expected, answer) for answer in answers.values()):
             return Verdict.SAME
         again = await self._ask(query, list(answers))
-        if any(not same(answers[replica], answer) for replica, answer in again.items()):
+        if not await all_same((answers[replica], answer) for replica, answer in again.items()):
             return Verdict.NONDETERMINISTIC
         first, *others = answers.values()
-        if cached is not None and all(same(first, answer) for answer in others):
+        if cached is not None and await all_same((first, answer) for answer in others):
             return Verdict.CHANGED
         return Verdict.REPLICAS_DIFFER
 

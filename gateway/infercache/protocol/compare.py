@@ -1,5 +1,6 @@
 """Whether two replies are the same answer, allowing for noise in their floats."""
 
+import asyncio
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,8 +10,9 @@ from infercache.protocol.scan import REPLY_RAW_TAG, scan
 from infercache.protocol.tensors import raw_from_typed, to_array
 from infercache_protos import inference
 
+QUICK_BYTES = 4 << 20
+"""Replies up to this size can be compared without holding the event loop up."""
 _BYTES_AT_ONCE = 1 << 17
-_MAX_ARGMAX_BYTES = 4 << 20
 _DEFAULT_TOLERANCES = {
     "FP64": (1e-3, 1e-4),
     "FP32": (1e-3, 1e-4),
@@ -31,9 +33,16 @@ def same_answer(first: bytes, second: bytes, tolerance: Tolerance) -> bool:
     )
 
 
+async def answers_agree(first: bytes, second: bytes, tolerance: Tolerance) -> bool:
+    """`same_answer`, in a thread if the replies are large."""
+    if max(len(first), len(second)) <= QUICK_BYTES:
+        return same_answer(first, second, tolerance)
+    return await asyncio.to_thread(same_answer, first, second, tolerance)
+
+
 def same_argmax(first: bytes, second: bytes) -> bool:
     """Whether float outputs peak alike along their last axis, and the others are equal."""
-    if first == second or max(len(first), len(second)) > _MAX_ARGMAX_BYTES:
+    if first == second or max(len(first), len(second)) > QUICK_BYTES:
         return first == second
 
     def peak_alike(name: str) -> bool:
