@@ -12,6 +12,7 @@ from infercache.protocol.normalize import TooLargeToNormalizeError, normalized
 from infercache.protocol.request import read_request
 from infercache.protocol.response import inspect_reply
 from infercache.protocol.rows import Batch, BatchTooLargeError, join_replies
+from infercache.protocol.tensors import add_packed
 from infercache.upstream.prefixes.prompt import prompt_of
 from infercache_protos import inference
 from loadtest.testbed.calls import infer_request
@@ -129,6 +130,13 @@ def test_repeats_of_a_large_row_are_not_joined():
 def test_a_reply_too_costly_to_check_is_not_stored(count, outputs, reason):
     body = reply("BYTES", [count], bytes(4 * count), outputs)
     assert inspect_reply(body, None) == (body, reason)
+
+
+@pytest.mark.parametrize(("mib", "reason"), [(31, None), (32, "too-large")])
+def test_a_large_reply_of_typed_floats_is_stored(mib, reason):
+    typed = inference.ModelInferResponse(outputs=[{"datatype": "FP32", "shape": [mib << 18]}])
+    add_packed(typed.outputs[0].contents, "fp32_contents", bytes(mib << 20))
+    assert inspect_reply(typed.SerializeToString(), None)[1] == reason
 
 
 @pytest.mark.parametrize(

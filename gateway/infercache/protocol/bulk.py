@@ -11,7 +11,9 @@ SMALL_BYTES = 64 << 10
 """Whatever so short a message holds, it is quick to parse."""
 MAX_PARTS = 1024
 """Tensors and parameters."""
-_MAX_BYTES = 8 << 20
+_MAX_REQUEST_BYTES = 8 << 20
+MAX_REPLY_BYTES = 32 << 20
+"""A reply is only parsed, whereas a request is serialised again for its key."""
 _MAX_FIELDS = 1 << 14
 _MAX_STRINGS = 1 << 16
 _MAX_SHAPE_BYTES = 1 << 16
@@ -32,11 +34,11 @@ _KINDS: dict[int, dict[int, int]] = {
 """What each message's fields hold, by number. Requests and replies number theirs alike."""
 
 
-def is_cheap_to_parse(envelope: bytes) -> bool:
+def is_cheap_to_parse(envelope: bytes, max_bytes: int = _MAX_REQUEST_BYTES) -> bool:
     if len(envelope) <= SMALL_BYTES:
         return True
     try:
-        return len(envelope) <= _MAX_BYTES and _is_within_bounds(envelope)
+        return len(envelope) <= max_bytes and _is_within_bounds(envelope)
     except IndexError:
         return False
 

@@ -2,7 +2,7 @@
 
 from google.protobuf.message import DecodeError
 
-from infercache.protocol.bulk import MAX_PARTS, is_cheap_to_parse
+from infercache.protocol.bulk import MAX_PARTS, MAX_REPLY_BYTES, is_cheap_to_parse
 from infercache.protocol.outcome import Outcome, Reason
 from infercache.protocol.scan import (
     ID_TAG,
@@ -52,7 +52,7 @@ def inspect_reply(message: bytes, version: str | None) -> tuple[bytes | None, Re
     """
     try:
         envelope, reply_id, tensors = scan(message, REPLY_RAW_TAG)
-        is_cheap = is_cheap_to_parse(envelope)
+        is_cheap = is_cheap_to_parse(envelope, MAX_REPLY_BYTES)
         reply = inference.ModelInferResponse.FromString(envelope if is_cheap else b"")
     except (UnscannableError, DecodeError):
         return None, Reason.UNKNOWN_FIELD
