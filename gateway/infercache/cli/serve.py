@@ -30,7 +30,6 @@ def serve(**flags: Any) -> None:
     configure_logging(settings.log_level, settings.log_format)
     if why := activate():
         log.warning("running interpreted, which is slower", why=why)
-    allow_descriptors(settings.limits.connections)
     uvloop.run(_serve(reloader))
 
 
@@ -41,6 +40,7 @@ async def _serve(reloader: Reloader) -> None:
     on_stop_signal(gateway.stop)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
     await gateway.start()
+    allow_descriptors(reloader.settings.limits.connections)
     tune_process()
     reloading = asyncio.create_task(reloader.run(gateway.reload))
     try:
