@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+from mypy_extensions import mypyc_attr
 
-@dataclass(slots=True)
+
+@mypyc_attr(acyclic=True)
+@dataclass(init=False)
 class Entry:
     """One stored answer. Times are Unix seconds, so moving between stores never restarts them."""
 
@@ -19,5 +22,33 @@ class Entry:
     """When the store may no longer return it; at or after `fresh_until`, and possibly infinite."""
     cost: float
     """Seconds that computing it again would take."""
-    attached: int = 0
+    attached: int
     """Bytes that are held elsewhere in memory for as long as this is. They are never stored."""
+
+    # Every hit makes one, and the compiler would leave a generated constructor interpreted.
+    def __init__(
+        self,
+        key: bytes,
+        group: str,
+        generation: bytes,
+        body: bytes,
+        created: float,
+        fresh_until: float,
+        keep_until: float,
+        cost: float,
+        attached: int = 0,
+    ) -> None:
+        self.key = key
+        self.group = group
+        self.generation = generation
+        self.body = body
+        self.created = created
+        self.fresh_until = fresh_until
+        self.keep_until = keep_until
+        self.cost = cost
+        self.attached = attached
+
+    @property
+    def size(self) -> int:
+        """In bytes, less what a store spends on keeping it."""
+        return len(self.key) + len(self.body) + self.attached

@@ -78,6 +78,9 @@ class LocalCapacity(Protocol):
     @property
     def occupancy(self) -> Occupancy: ...
 
+    def weight(self, size: int) -> int:
+        """What an entry of this `Entry.size` counts for against the budget."""
+
     def usage(self) -> dict[str, Usage]: ...
 
     def pin(self, key: bytes) -> None: ...

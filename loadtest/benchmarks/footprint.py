@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from infercache_backends.entry import Entry
-from infercache_backends.memory.store import ENTRY_OVERHEAD, MemoryStore
+from infercache_backends.memory.store import MemoryStore
 from loadtest.report import exit_on_missed, print_table
 
 KEY_BYTES = 16
@@ -28,15 +28,14 @@ def resident_bytes():
 def measure(entries, body_bytes):
     """Resident bytes and budget, then the mean seconds of a put that evicts and of a hit."""
     idle = resident_bytes()
-    store = MemoryStore(entries * (KEY_BYTES + body_bytes + ENTRY_OVERHEAD))
+    store = MemoryStore(entries * MemoryStore.weight(KEY_BYTES + body_bytes))
 
     def put(numbers):
         start = time.perf_counter()
         for number in numbers:
             now = time.time()
             key, body = number.to_bytes(KEY_BYTES), b"x" * body_bytes
-            # Every float is an object of its own, as in the gateway.
-            store.put(Entry(key, "model", b"0", body, now, now + 1e4, now + 2e4, now * 0 + 1), now)
+            store.put(Entry(key, "model", b"0", body, now, now + 1e4, now + 2e4, 1.0), now)
         return (time.perf_counter() - start) / len(numbers)
 
     put(range(entries))

@@ -15,7 +15,7 @@ from loadtest.report import InvalidRun, print_table, timed
 from loadtest.testbed.process import run_infercache, wait_until
 
 SIZES = (100_000, 1_000_000)
-ENTRY_BYTES = 864
+ENTRY_BYTES = 224
 """About what one of these answers counts against the budget."""
 CALLS = 10_000
 MAX_GROWTH = 1.5

@@ -7,7 +7,8 @@ from collections import OrderedDict
 from pathlib import Path
 from statistics import mean
 
-from infercache_backends.memory.eviction import Gdsf, Ranked
+from infercache_backends.memory.eviction import Gdsf
+from infercache_backends.memory.rows import new_rows
 from infercache_backends.memory.store import MAX_ENTRY_SHARE
 from loadtest.report import exit_on_missed, print_table
 
@@ -20,14 +21,6 @@ MIN_MEAN = 65.0
 MAX_POINTS_UNDER_LRU = 2.0
 
 
-class Item(Ranked):
-    __slots__ = ("key", "size")
-
-    def __init__(self, key, size):
-        self.key = key
-        self.size = size
-
-
 def read_trace(path):
     with gzip.open(path, "rt", newline="") as lines:
         return [(row["key"], int(row["size"])) for row in csv.DictReader(lines)]
@@ -35,17 +28,21 @@ def read_trace(path):
 
 def gdsf_hits(trace, capacity):
     """Admits as the memory store does, but with no overhead per entry and equal costs."""
-    policy, held, used, hits = Gdsf(), {}, 0, 0
+    rows, slots, sizes, used, hits = new_rows(), {}, {}, 0, 0
+    policy = Gdsf(rows)
     for key, size in trace:
-        if key in held:
-            policy.touch(held[key])
+        if key not in slots:
+            slots[key] = rows.append()
+        if (slot := slots[key]) in sizes:
+            policy.touch(slot)
             hits += 1
         elif size <= capacity * MAX_ENTRY_SHARE:
             used += size
             while used > capacity:
-                used -= held.pop(policy.evict().key).size
-            held[key] = Item(key, size)
-            policy.add(held[key], max(size, 1), cost=1.0)
+                policy.evict(victim := policy.victim())
+                used -= sizes.pop(victim)
+            sizes[slot] = size
+            policy.add(slot, max(size, 1), cost=1.0)
     return hits
 
 

@@ -9,8 +9,10 @@ from math import inf
 import pytest
 
 from infercache_backends.entry import Entry
-from infercache_backends.memory.eviction import Gdsf, Ranked
-from infercache_backends.memory.store import MemoryStore, weight_of
+from infercache_backends.memory.eviction import Gdsf
+from infercache_backends.memory.rows import LARGEST_INT, new_rows
+from infercache_backends.memory.slabs import LARGEST_PACKED
+from infercache_backends.memory.store import MemoryStore
 from infercache_backends.store import Admission
 
 
@@ -20,6 +22,10 @@ def entry(number, *, group="m", generation=b"1", size=100, until=inf, cost=1.0):
 
 def key(number):
     return number.to_bytes(16)
+
+
+def weight_of(entry):
+    return MemoryStore.weight(entry.size)
 
 
 WEIGHT = weight_of(entry(0))
@@ -40,7 +46,7 @@ def held(store, now=0):
 def test_an_entry_is_returned_until_keep_until(read):
     stale = Entry(key(0), "m", b"1", b"body", 0, fresh_until=5, keep_until=10, cost=1)
     store = full_store(stale)
-    assert read(store, key(0), 9.99) is stale
+    assert read(store, key(0), 9.99) == stale
     assert read(store, key(0), 10) is None
     assert read(store, key(1), 0) is None
 
@@ -112,7 +118,7 @@ def test_senseless_limits_are_refused(arguments, named):
 
 def test_the_store_evicts_exactly_as_the_policy_alone_does():
     rng = random.Random(0)
-    store, policy, items = MemoryStore(20 * WEIGHT), Gdsf(), {}
+    store, policy, items = MemoryStore(20 * WEIGHT), Gdsf(rows := new_rows()), {}
     for _ in range(5000):
         number = int(rng.expovariate(1 / 20))
         assert (store.get(key(number), 0) is not None) == (number in items)
@@ -121,9 +127,9 @@ def test_the_store_evicts_exactly_as_the_policy_alone_does():
             continue
         store.put(entry(number), 0)
         if len(items) == 20:
-            victim = policy.evict()
-            items = {other: item for other, item in items.items() if item is not victim}
-        items[number] = Ranked()
+            policy.evict(victim := policy.victim())
+            items = {other: item for other, item in items.items() if item != victim}
+        items[number] = rows.append()
         policy.add(items[number], WEIGHT, 1.0)
 
 
@@ -143,8 +149,8 @@ def test_churn_leaves_nothing_behind_even_without_the_cycle_collector():
     gc.disable()
     tracemalloc.start()
     try:
-        settled = churn(range(1, 1000))
-        growth = churn(range(1000, 5000)) - settled
+        settled = churn(range(1, 300))
+        growth = churn(range(300, 1500)) - settled
     finally:
         tracemalloc.stop()
         gc.enable()
@@ -152,18 +158,77 @@ def test_churn_leaves_nothing_behind_even_without_the_cycle_collector():
 
 
 def test_a_full_store_takes_no_more_as_it_turns_over():
-    store = MemoryStore(5000 * WEIGHT)
+    store = MemoryStore(1500 * WEIGHT)
     tracemalloc.start()
     try:
-        for number in range(15_000):
+        for number in range(4500):
             store.put(entry(number), 0)
-            if number == 5000:
+            if number == 1500:
                 when_full = tracemalloc.get_traced_memory()[0]
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    # The queue's sublists swell and split by 26 kB. A dict of the keys would take 450 kB more.
-    assert peak - when_full < 50_000
+    # A dict of the keys would take 110 kB more.
+    assert peak - when_full < 20_000
+
+
+def test_every_field_and_byte_comes_back_as_entries_of_all_sizes_come_and_go():
+    rng, store, kept = random.Random(0), MemoryStore(1 << 30), {}
+    sizes = [*range(40), *(int(1.03**power) for power in range(120, 360))]
+    sizes += [LARGEST_PACKED + more for more in (-1, 0, 1)]
+    keys = [b"", *(rng.randbytes(rng.choice([1, 16, 16, 40])) for _ in range(3000))]
+    for share_of_puts in (0.9, 0.05, 1):
+        for name in rng.sample(keys, len(keys)):
+            if rng.random() < share_of_puts:
+                body = rng.randbytes(rng.choice(sizes))
+                times = [rng.uniform(1, 1e9) for _ in range(4)]
+                group, attached = rng.choice("abc"), rng.randrange(9)
+                kept[name] = Entry(name, group, group.encode(), body, *times, attached)
+                store.put(kept[name], 0)
+            else:
+                kept.pop(name, None)
+                store.delete(name)
+        assert all(store.get(name, 0) == kept.get(name) for name in keys)
+        assert (len(store), store.used) == (len(kept), sum(map(weight_of, kept.values())))
+
+
+def test_keys_with_one_hash_are_told_apart():
+    seen = {}
+    pairs = ((seen.setdefault(hash(key(n)) & LARGEST_INT, n), n) for n in range(10**7))
+    first, second = next(pair for pair in pairs if pair[0] != pair[1])
+    store = MemoryStore(9 * WEIGHT)
+    store.put(entry(first, size=1), 0)
+    assert store.get(key(second), 0) is None
+    store.put(entry(second, size=2), 0)
+    assert [len(store.get(key(number), 0).body) for number in (first, second)] == [1, 2]
+
+
+def test_a_large_body_is_not_copied():
+    large = entry(0, size=LARGEST_PACKED + 1)
+    assert full_store(large).get(large.key, 0).body is large.body
+
+
+def test_the_cycle_collector_sees_no_entry():
+    store = MemoryStore(1 << 30)
+    gc.collect()
+    before = len(gc.get_objects())
+    for number in range(3000):
+        store.put(entry(number, until=9), 0)
+    assert len(gc.get_objects()) - before < 100
+
+
+def test_scattered_survivors_hold_only_their_own_memory():
+    tracemalloc.start()
+    try:
+        store = MemoryStore(1 << 30)
+        for number in range(8000):
+            store.put(entry(number, size=300, until=inf if number % 20 == 0 else 5), 0)
+        full = tracemalloc.get_traced_memory()[0]
+        store.sweep(5, 8000)
+        assert (len(store), store.peek(key(20), 5)) == (400, entry(20, size=300))
+        assert tracemalloc.get_traced_memory()[0] < full / 7
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -179,17 +244,17 @@ def test_random_operations_keep_the_invariants(seed):
         )
         match action[0]:
             case "put":
-                size = rng.choice([0, 100, 900, 4000])
+                size = rng.choice([0, 100, 350, 1400])
                 until = rng.choice([inf, now, now + rng.randint(1, 30)])
                 new = entry(number, group=group, generation=generation, size=size, until=until)
                 fits = weight_of(new) <= store.capacity / 4
                 assert store.put(new, now) is (Admission.STORED if fits else Admission.TOO_LARGE)
                 answers.pop(new.key, None)
                 if fits and until > now:
-                    assert store.peek(new.key, now) is new
+                    assert store.peek(new.key, now) == new
                     answers[new.key] = new
             case "get":
-                assert store.get(key(number), now) is answers.get(key(number))
+                assert store.get(key(number), now) == answers.get(key(number))
             case "delete":
                 store.delete(key(number))
                 answers.pop(key(number), None)
@@ -210,7 +275,7 @@ def test_random_operations_keep_the_invariants(seed):
 
         # Only the latest live answer is ever returned, and none is lost but by a counted eviction.
         found = {key(n): e for n in range(40) if (e := store.peek(key(n), now))}
-        assert all(each is answers.get(each.key) for each in found.values())
+        assert all(each == answers.get(each.key) for each in found.values())
         assert len(answers) - len(found) == store.evictions - evictions
         assert sum(map(weight_of, found.values())) <= store.used <= store.capacity
         answers = found

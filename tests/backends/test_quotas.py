@@ -6,12 +6,16 @@ from math import inf
 import pytest
 
 from infercache_backends.entry import Entry
-from infercache_backends.memory.store import MemoryStore, weight_of
+from infercache_backends.memory.store import MemoryStore
 from infercache_backends.store import Admission, Quota
 
 
 def entry(group, number, *, size=100, until=inf, cost=1.0):
     return Entry(f"{group}{number:04}".encode(), group, b"1", bytes(size), 0.0, until, until, cost)
+
+
+def weight_of(entry):
+    return MemoryStore.weight(entry.size)
 
 
 WEIGHT = weight_of(entry("a", 0))
@@ -92,7 +96,7 @@ def test_random_operations_keep_every_promise(seed):
 
     for _ in range(500):
         group = rng.choice(list(QUOTAS))
-        size, until = rng.choice([0, 100, 900, 2000]), rng.choice([inf, inf, now + 9])
+        size, until = rng.choice([0, 100, 350, 700]), rng.choice([inf, inf, now + 9])
         new = entry(group, rng.randrange(12), size=size, until=until, cost=rng.random())
         actions = ["put", "get", "pin", "unpin", "retire", "resize", "wait"]
         (action,) = rng.choices(actions, [30, 30, 2, 6, 1, 1, 2])
@@ -105,7 +109,7 @@ def test_random_operations_keep_every_promise(seed):
                 else:
                     assert new.key not in pinned
             case "get":
-                assert store.get(new.key, now) is answers.get(new.key)
+                assert store.get(new.key, now) == answers.get(new.key)
             case "pin" if len(pinned) < 3:
                 store.pin(new.key)
                 pinned.add(new.key)
@@ -125,7 +129,7 @@ def test_random_operations_keep_every_promise(seed):
                 answers = {k: e for k, e in answers.items() if now < e.keep_until}
 
         found = {k: e for k in answers if (e := store.peek(k, now))}
-        assert all(each is answers[each.key] for each in found.values())
+        assert all(each == answers[each.key] for each in found.values())
         assert pinned.isdisjoint(answers.keys() - found.keys())
         assert sum(map(weight_of, found.values())) <= store.used <= store.capacity
         for name, quota in QUOTAS.items():

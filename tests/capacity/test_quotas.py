@@ -21,7 +21,7 @@ async def test_pins_and_a_reserve_survive_a_flood_of_ten_times_the_capacity(upst
         assert harness.memory_used() <= capacity
 
 
-@pytest.mark.parametrize("limit", [{"max_entries": 3}, {"max_size": "6KiB"}])
+@pytest.mark.parametrize("limit", [{"max_entries": 3}, {"max_size": "4KiB"}])
 @pytest.mark.parametrize("when_full", ["evict", "keep"])
 async def test_a_model_stays_within_its_limit(upstream, limit, when_full):
     rules = [{"match": "m", "when_full": when_full, **limit}, {"match": "*"}]

@@ -10,7 +10,7 @@ from math import inf
 import pytest
 
 from infercache_backends import frame
-from infercache_backends.memory.store import MemoryStore, weight_of
+from infercache_backends.memory.store import MemoryStore
 from tests.stores.samples import MIB, NOW, entry, folder_size, found, opened_disk
 
 SIZE = 8 * MIB
@@ -39,7 +39,7 @@ def memory():
     yield (store := MemoryAsStore())
     held = [each for key in store.keys if (each := store.memory.peek(key, -inf))]
     assert len(held) == len(store.memory)
-    assert sum(map(weight_of, held)) == store.memory.used <= SIZE
+    assert sum(MemoryStore.weight(each.size) for each in held) == store.memory.used <= SIZE
 
 
 @pytest.fixture

@@ -1,108 +1,70 @@
-"""Which item to give up next: Greedy-Dual-Size-Frequency. It knows nothing of storage or time.
+"""Which entry to give up next: Greedy-Dual-Size-Frequency. It knows nothing of storage or time.
 
-An item's priority is the clock at its last use + frequency * cost / size. The lowest goes first,
+An entry's priority is the clock at its last use + frequency * cost / size. The lowest goes first,
 and the clock rises to it, so that what was popular long ago is overtaken in the end.
 
-The queue is lazy: a use only writes two fields, and the item is moved when it reaches the front.
-It is a sorted list rather than a binary heap, so a removal leaves no tombstone behind and there is
-never a pause to compact.
+The queue is lazy: a use only writes two fields, and the entry is moved when it reaches the front.
 """
 
-from itertools import count
-from math import inf
-from typing import Any, Generic, TypeVar
+from typing import Final
 
-from sortedcontainers import SortedList
+from mypy_extensions import i64
 
-MIN_COST = 1e-6
+from infercache_backends.memory.heap import Heap
+from infercache_backends.memory.rows import FREQUENCY, NONE, PLACE_BY_PRIORITY, PRIORITY, WORTH
+from infercache_backends.memory.table import Table
+
+MIN_COST: Final = 1e-6
 """A cost of zero would make frequency and size count for nothing."""
 
-MAX_MOVES = 256
-"""Bounds one eviction: after a long run of hits, every item in the queue is out of place."""
-
-_UNUSED = -inf
-"""One object for all. Each eviction makes a new clock, which would stay alive with its item."""
+MAX_MOVES: Final = 256
+"""Bounds one eviction: after a long run of hits, every entry in the queue is out of place."""
 
 
-class Ranked:
-    """What the policy keeps about one item. Subclass it to carry the item itself."""
+class Gdsf:
+    """Ranks slots. The owner decides when room is needed, and asks for victims."""
 
-    __slots__ = ("clock", "frequency", "place", "worth")
-
-    clock: float
-    """At its last use, if that was since it was queued."""
-    frequency: int
-    worth: float
-    place: tuple[float, int, Any] | None
-    """The priority it was queued at, a serial number to break ties, and the item."""
-
-    @property
-    def priority(self) -> float:
-        if self.clock is _UNUSED and self.place is not None:
-            return self.place[0]
-        return self.clock + self.frequency * self.worth
-
-
-Item = TypeVar("Item", bound=Ranked)
-
-
-class Gdsf(Generic[Item]):
-    """Ranks items. The owner decides when room is needed, and asks for victims."""
-
-    __slots__ = ("_queue", "_serials", "clock")
-
-    def __init__(self) -> None:
+    def __init__(self, rows: Table) -> None:
         self.clock = 0.0
-        self._queue: SortedList[tuple[float, int, Item]] = SortedList()
-        self._serials = count()
+        self.queue = Heap(rows, PLACE_BY_PRIORITY)
+        self._rows = rows
 
-    def __len__(self) -> int:
-        return len(self._queue)
+    def add(self, slot: i64, size: int, cost: float, frequency: float = 1.0) -> None:
+        self._rows.set_float(slot, WORTH, max(MIN_COST, cost) / size)
+        self.queue.push(slot, self._rate(slot, frequency))
 
-    def add(self, item: Item, size: int, cost: float, frequency: int = 1) -> None:
-        item.worth = max(MIN_COST, cost) / size
-        item.frequency = frequency
-        self._enqueue(item, self.clock + frequency * item.worth)
+    def touch(self, slot: i64) -> None:
+        """Records a use."""
+        self._rate(slot, self._rows.get_float(slot, FREQUENCY) + 1)
 
-    def touch(self, item: Item) -> None:
-        """Record a use. `MemoryStore.get` has these two lines inlined."""
-        item.frequency += 1
-        item.clock = self.clock
+    def priority(self, slot: i64) -> float:
+        return self._rows.get_float(slot, PRIORITY)
 
-    def remove(self, item: Item) -> None:
-        if item.place is not None:
-            self._queue.remove(item.place)
-            item.place = None
+    def victim(self) -> i64:
+        """The slot of lowest priority, left in the queue; IndexError if there is none.
 
-    def victim(self) -> Item:
-        """The item of lowest priority, left in the queue; IndexError if there is none.
-
-        If MAX_MOVES items in a row are out of place, the lowest of those is taken instead.
+        If MAX_MOVES in a row are out of place, the lowest of those is taken instead.
         """
-        moved = []
+        lowest: i64 = NONE
         for _ in range(MAX_MOVES):
-            queued_at, _, item = self._queue[0]
-            if (priority := item.priority) <= queued_at:
-                return item
-            self._queue.pop(0)
-            moved.append(self._enqueue(item, priority))
-        return min(moved)[2]
+            slot = self.queue.first
+            priority = self.priority(slot)
+            if priority <= self.queue.first_rank:
+                return slot
+            self.queue.remove(slot)
+            self.queue.push(slot, priority)
+            if lowest == NONE or priority < self.priority(lowest):
+                lowest = slot
+        return lowest
 
-    def evict(self, victim: Item | None = None) -> Item:
-        """Remove and return what `victim()` gives, or has just given."""
-        victim = self.victim() if victim is None else victim
-        queued_at, _, front = self._queue[0]
-        # Never past an item still queued: priorities must only rise.
-        self.clock = max(self.clock, queued_at)
-        if victim is front:
-            self._queue.pop(0)
-            victim.place = None
-        else:
-            self.remove(victim)
-        return victim
+    def evict(self, victim: i64) -> None:
+        """Removes what `victim()` has just given."""
+        # Never past an entry still queued: priorities must only rise.
+        self.clock = max(self.clock, self.queue.first_rank)
+        self.queue.remove(victim)
 
-    def _enqueue(self, item: Item, priority: float) -> tuple[float, int, Item]:
-        item.clock = _UNUSED
-        item.place = place = (priority, next(self._serials), item)
-        self._queue.add(place)
-        return place
+    def _rate(self, slot: i64, frequency: float) -> float:
+        priority = self.clock + frequency * self._rows.get_float(slot, WORTH)
+        self._rows.set_float(slot, FREQUENCY, frequency)
+        self._rows.set_float(slot, PRIORITY, priority)
+        return priority

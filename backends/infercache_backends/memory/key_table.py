@@ -1,75 +1,95 @@
-"""Finds items by key, in memory that depends only on how many there have been at once.
+"""Finds slots by key, in memory that depends only on how many there are.
 
 A dict will not do for a full cache: under churn it doubles, and from then on it copies itself whole
-now and then, which takes as much again and a pause. This table grows a bucket at a time (linear
-hashing), and its chains run through the items.
+now and then, which takes as much again and a pause. This table grows and shrinks a bucket at a time
+(linear hashing), and its chains run through the rows.
 """
 
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Final
+
+from mypy_extensions import i64
+
+from infercache_backends.memory.rows import HASH, LARGEST_INT, NEXT_IN_BUCKET, NONE
+from infercache_backends.memory.slabs import Slabs
+from infercache_backends.memory.table import Table
+
+_FIRST: Final = 0
 
 
-class Chained(Protocol):
-    """An item that carries its own link in the table."""
+class KeyTable:
+    """Has from one to two buckets for each row."""
 
-    key: bytes
-    next_in_bucket: Any
+    def __init__(self, rows: Table, slabs: Slabs) -> None:
+        self._rows, self._slabs = rows, slabs
+        self._buckets = Table(1)
+        self._buckets.set(self._buckets.append(), _FIRST, NONE)
+        self._mask: i64 = 0
 
+    def find(self, key: bytes) -> i64:
+        """The key's slot, or NONE."""
+        hashed = _hash(key)
+        slot: i64 = self._buckets.get(self._bucket(hashed), _FIRST)
+        while slot != NONE:
+            if self._rows.get(slot, HASH) == hashed and self._slabs.has_key(slot, key):
+                break
+            slot = self._rows.get(slot, NEXT_IN_BUCKET)
+        return slot
 
-Item = TypeVar("Item", bound=Chained)
+    def add(self, slot: i64, key: bytes) -> None:
+        """No other slot may have the key."""
+        if self._rows.count > self._buckets.count:
+            added = self._buckets.append()
+            self._buckets.set(added, _FIRST, NONE)
+            self._mask |= added
+            self._link_chain(self._take_chain(added & self._mask >> 1))
+        self._rows.set(slot, HASH, _hash(key))
+        self._link(slot)
 
+    def remove(self, slot: i64) -> None:
+        self._redirect(slot, self._rows.get(slot, NEXT_IN_BUCKET))
+        while self._buckets.count > 2 * self._rows.count:
+            chain = self._take_chain(self._buckets.count - 1)
+            self._buckets.pop()
+            if self._buckets.count - 1 <= self._mask >> 1:
+                self._mask >>= 1
+            self._link_chain(chain)
 
-class KeyTable(Generic[Item]):
-    __slots__ = ("_buckets", "_count", "_last", "_mask")
+    def moved(self, source: i64, slot: i64) -> None:
+        self._redirect(source, slot)
 
-    def __init__(self) -> None:
-        self._buckets: list[Item | None] = [None]
-        self._count = self._last = self._mask = 0
-
-    def __len__(self) -> int:
-        return self._count
-
-    def get(self, key: bytes) -> Item | None:
-        index = hash(key) & self._mask  # _index, without the call
-        item = self._buckets[index if index <= self._last else index & self._mask >> 1]
-        while item is not None and item.key != key:
-            item = item.next_in_bucket
-        return item
-
-    def add(self, item: Item) -> None:
-        """No item in the table may have its key."""
-        self._count += 1
-        if self._count > len(self._buckets):
-            self._split()
-        self._link(item)
-
-    def remove(self, item: Item) -> None:
-        index = self._index(item.key)
-        before: Any = self._buckets[index]
-        if before is item:
-            self._buckets[index] = item.next_in_bucket
-        else:
-            while before.next_in_bucket is not item:
-                before = before.next_in_bucket
-            before.next_in_bucket = item.next_in_bucket
-        item.next_in_bucket = None
-        self._count -= 1
-
-    def _index(self, key: bytes) -> int:
+    def _bucket(self, hashed: i64) -> i64:
         """A bucket that does not exist yet is still part of the one that it will be split from."""
-        index = hash(key) & self._mask
-        return index if index <= self._last else index & self._mask >> 1
+        bucket = hashed & self._mask
+        return bucket if bucket < self._buckets.count else bucket & self._mask >> 1
 
-    def _link(self, item: Item) -> None:
-        index = self._index(item.key)
-        item.next_in_bucket, self._buckets[index] = self._buckets[index], item
+    def _redirect(self, slot: i64, target: i64) -> None:
+        """Makes the link that leads to a slot lead to `target`."""
+        bucket = self._bucket(self._rows.get(slot, HASH))
+        before: i64 = self._buckets.get(bucket, _FIRST)
+        if before == slot:
+            self._buckets.set(bucket, _FIRST, target)
+            return
+        while (following := self._rows.get(before, NEXT_IN_BUCKET)) != slot:
+            before = following
+        self._rows.set(before, NEXT_IN_BUCKET, target)
 
-    def _split(self) -> None:
-        self._buckets.append(None)
-        self._last += 1
-        self._mask |= self._last
-        source = self._last & self._mask >> 1
-        item, self._buckets[source] = self._buckets[source], None
-        while item is not None:
-            following = item.next_in_bucket
-            self._link(item)
-            item = following
+    def _link(self, slot: i64) -> None:
+        bucket = self._bucket(self._rows.get(slot, HASH))
+        self._rows.set(slot, NEXT_IN_BUCKET, self._buckets.get(bucket, _FIRST))
+        self._buckets.set(bucket, _FIRST, slot)
+
+    def _take_chain(self, bucket: i64) -> i64:
+        first = self._buckets.get(bucket, _FIRST)
+        self._buckets.set(bucket, _FIRST, NONE)
+        return first
+
+    def _link_chain(self, slot: i64) -> None:
+        while slot != NONE:
+            following = self._rows.get(slot, NEXT_IN_BUCKET)
+            self._link(slot)
+            slot = following
+
+
+def _hash(key: bytes) -> i64:
+    hashed: i64 = hash(key)
+    return hashed & LARGEST_INT

@@ -4,27 +4,37 @@ It is synchronous and belongs to one thread. No call walks the whole store.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from math import inf
-from typing import Protocol
+from typing import Final, Protocol
 
-from sortedcontainers import SortedList
+from mypy_extensions import i64
 
 from infercache_backends.entry import Entry
-from infercache_backends.memory.eviction import Ranked
+from infercache_backends.memory.cohorts import Cohorts
+from infercache_backends.memory.heap import Heap
 from infercache_backends.memory.key_table import KeyTable
+from infercache_backends.memory.rows import (
+    ATTACHED,
+    COST,
+    CREATED,
+    ENTRY_OVERHEAD,
+    FREQUENCY,
+    FRESH_UNTIL,
+    KEEP_UNTIL,
+    LARGEST_INT,
+    NONE,
+    PLACE_BY_EXPIRY,
+    PLACE_BY_PRIORITY,
+    new_rows,
+    weight_at,
+)
 from infercache_backends.memory.shares import Share, Shares
+from infercache_backends.memory.slabs import Slabs
+from infercache_backends.memory.trimming import Trimmer
 from infercache_backends.store import Admission, Occupancy, Quota, Usage
 
-MAX_ENTRY_SHARE = 0.25
-ENTRY_OVERHEAD = 800
-"""Resident bytes an entry takes beside its key and body; `loadtest.footprint` measures it."""
-_WASTE_PER_PUT = 64
-
-
-def weight_of(entry: Entry) -> int:
-    """What an entry counts for against the budget."""
-    return len(entry.key) + len(entry.body) + entry.attached + ENTRY_OVERHEAD
+MAX_ENTRY_SHARE: Final = 0.25
+_WASTE_PER_PUT: Final = 64
 
 
 class Turnover(Protocol):
@@ -35,54 +45,8 @@ class Turnover(Protocol):
     def evicted(self, key: bytes, entries: int) -> None: ...
 
 
-class _Cohort:
-    """The entries of one generation of one group. They die together, by one flag.
-
-    They are linked in a list: a set would grow under churn, and pause to do it.
-    """
-
-    __slots__ = ("entries", "live", "newest", "policy", "ranked", "ranked_bytes", "share", "used")
-
-    def __init__(self, share: "Share[_Slot]") -> None:
-        self.live = True
-        self.share, self.policy = share, share.policy
-        self.newest: _Slot | None = None
-        self.entries = self.used = self.ranked = self.ranked_bytes = 0
-
-    def add(self, slot: "_Slot") -> None:
-        slot.older, slot.newer = self.newest, None
-        if self.newest is not None:
-            self.newest.newer = slot
-        self.newest = slot
-        self.entries += 1
-
-    def remove(self, slot: "_Slot") -> None:
-        older, newer = slot.older, slot.newer
-        if older is not None:
-            older.newer = newer
-        if newer is None:
-            self.newest = older
-        else:
-            newer.older = older
-        self.entries -= 1
-
-
-class _Slot(Ranked):
-    """An entry with its links and its rank. It is pinned if it has no place in a policy."""
-
-    __slots__ = ("cohort", "entry", "key", "newer", "next_in_bucket", "older")
-
-    newer: "_Slot | None"
-    older: "_Slot | None"
-    next_in_bucket: "_Slot | None"
-
-    def __init__(self, entry: Entry, cohort: _Cohort) -> None:
-        self.entry, self.key = entry, entry.key
-        self.cohort = cohort
-
-
 class MemoryStore:
-    """Entries by key, within `capacity` bytes. An entry must not be changed once it is put.
+    """Entries by key, within `capacity` bytes. What it returns is equal to what was put.
 
     `used` and `len()` include dead and expired entries until they are swept. `evictions` counts
     only the live entries that were given up for room. `capacity` may be changed at any time:
@@ -115,82 +79,78 @@ class MemoryStore:
         self._turnover = turnover
         self._on_detach = on_detach
         self._max_entry_share = max_entry_share
-        self._slots: KeyTable[_Slot] = KeyTable()
-        self._shares: Shares[_Slot] = Shares(lambda slot: weight_of(slot.entry))
         self.pinned: set[bytes] = set()
-        self._expiries: SortedList[tuple[float, bytes]] = SortedList()
-        # A cohort is forgotten with its last entry, so these never outgrow the store.
-        self._live: dict[str, dict[bytes, _Cohort]] = {}
-        self._dead: set[_Cohort] = set()
+        self._rows = rows = new_rows()
+        self._vacant: i64 = NONE
+        """One row may be left empty, since a put mostly follows a removal."""
+        self._slabs = Slabs(rows)
+        self._keys = KeyTable(rows, self._slabs)
+        self._shares = Shares(rows)
+        self._cohorts = Cohorts(rows)
+        self._expiries = Heap(rows, PLACE_BY_EXPIRY)
+        self._trimmer = Trimmer()
 
     def __len__(self) -> int:
-        return len(self._slots)
+        return self._rows.count - int(self._vacant != NONE)
 
     @property
     def occupancy(self) -> Occupancy:
         return Occupancy(len(self), self.used, self.capacity, self.evictions)
 
+    @staticmethod
+    def weight(size: int) -> int:
+        return size + ENTRY_OVERHEAD
+
     def get(self, key: bytes, now: float) -> Entry | None:
-        slot = self._slots.get(key)
-        if slot is not None and now < slot.entry.keep_until and slot.cohort.live:
-            # Gdsf.touch, without the call.
-            slot.frequency += 1
-            slot.clock = slot.cohort.policy.clock
-            return slot.entry
-        return None
+        return self._read(key, now, is_use=True)
 
     def peek(self, key: bytes, now: float) -> Entry | None:
-        slot = self._slots.get(key)
-        if slot is not None and now < slot.entry.keep_until and slot.cohort.live:
-            return slot.entry
-        return None
+        return self._read(key, now, is_use=False)
 
     def uses(self, key: bytes) -> int:
-        slot = self._slots.get(key)
-        return 0 if slot is None else slot.frequency
+        slot = self._keys.find(key)
+        return 0 if slot == NONE else int(self._rows.get_float(slot, FREQUENCY))
 
     def put(self, entry: Entry, now: float) -> Admission:
         """Store an entry. One that it replaces hands on its frequency."""
-        frequency = self.uses(entry.key) or 1
+        frequency = 1.0
         # Even if the new answer is refused, the one that it supersedes must go.
-        self.delete(entry.key)
-        weight, pinned = weight_of(entry), entry.key in self.pinned
+        if (superseded := self._keys.find(entry.key)) != NONE:
+            frequency = self._rows.get_float(superseded, FREQUENCY)
+            self._drop(superseded)
+        weight, pinned = self.weight(entry.size), entry.key in self.pinned
         share = self._shares.of(entry.group)
-        if refusal := self._make_room(None if pinned else share, weight, now):
+        if (refusal := self._make_room(None if pinned else share, weight, now)) is not None:
             return refusal
 
-        cohorts = self._live.setdefault(entry.group, {})
-        if (cohort := cohorts.get(entry.generation)) is None:
-            cohort = cohorts[entry.generation] = _Cohort(share)
-        slot = _Slot(entry, cohort)
-        self._slots.add(slot)
-        cohort.add(slot)
-        cohort.used += weight
+        slot = self._new_slot(entry, frequency)
+        cohort = self._cohorts.add(slot, entry.group, entry.generation, share, weight)
         self.used += weight
-        slot.frequency, slot.place = frequency, None
         if not pinned:
-            self._rank(slot)
+            share.policy.add(slot, weight, entry.cost, frequency)
+            cohort.count_ranked(1, weight)
         if entry.keep_until < inf:
-            self._expiries.add((entry.keep_until, entry.key))
+            self._expiries.push(slot, entry.keep_until)
         if self._turnover is not None:
             self._turnover.stored(entry.key)
         return Admission.STORED
 
     def delete(self, key: bytes) -> None:
-        if (slot := self._slots.get(key)) is not None:
+        if (slot := self._keys.find(key)) != NONE:
             self._drop(slot)
 
     def pin(self, key: bytes) -> None:
         """What is stored under this key, now or later, is never evicted and is under no quota."""
         self.pinned.add(key)
-        if (slot := self._slots.get(key)) is not None:
+        if (slot := self._keys.find(key)) != NONE:
             self._unrank(slot)
 
     def unpin(self, key: bytes, now: float) -> None:
         """Ends a pin. Its entry is offered to the store again, as any other would be."""
         self.pinned.discard(key)
         if (entry := self.peek(key, now)) is not None:
-            self.put(replace(entry, attached=0) if entry.attached else entry, now)
+            entry.attached = 0
+            self.put(entry, now)
 
     def set_quota(self, group: str, quota: Quota) -> None:
         """Giving a group its first quota, or taking it away, retires its entries."""
@@ -203,41 +163,66 @@ class MemoryStore:
         A later put under an old generation is stored as usual: the caller's keys must include the
         generation, so that nothing asks for it.
         """
-        for generation, cohort in self._live.pop(group, {}).items():
-            if generation == live_generation:
-                self._live[group] = {generation: cohort}
-            else:
-                cohort.live = False
-                cohort.share.entries -= cohort.ranked
-                cohort.share.used -= cohort.ranked_bytes
-                self._dead.add(cohort)
+        self._cohorts.retire(group, live_generation)
 
     def sweep(self, now: float, limit: int) -> bool:
         """Drop at most `limit` entries that are dead, expired or in excess. True if more remain."""
         for _ in range(limit):
             if not (self._drop_waste(now) or self._drop_excess()):
                 return False
-        waste = bool(self._dead) or self._first_expired(now) is not None
-        return waste or self._excess() is not None
+        return self._waste(now) != NONE or self._excess() != NONE
 
     def usage(self) -> dict[str, Usage]:
         """What each group holds, leaving out retired generations."""
-        return {
-            group: Usage(
-                entries=sum(cohort.entries for cohort in cohorts.values()),
-                bytes=sum(cohort.used for cohort in cohorts.values()),
-            )
-            for group, cohorts in self._live.items()
-        }
+        return self._cohorts.usage()
 
-    def _make_room(self, share: Share[_Slot] | None, weight: int, now: float) -> Admission | None:
+    def _read(self, key: bytes, now: float, is_use: bool) -> Entry | None:
+        if (slot := self._keys.find(key)) == NONE:
+            return None
+        rows, cohort = self._rows, self._cohorts.of(slot)
+        keep_until = rows.get_float(slot, KEEP_UNTIL)
+        if not (now < keep_until and cohort.live):
+            return None
+        if is_use:
+            cohort.share.policy.touch(slot)
+        return Entry(
+            key,
+            cohort.group,
+            cohort.generation,
+            self._slabs.body(slot, key),
+            rows.get_float(slot, CREATED),
+            rows.get_float(slot, FRESH_UNTIL),
+            keep_until,
+            rows.get_float(slot, COST),
+            rows.get(slot, ATTACHED),
+        )
+
+    def _new_slot(self, entry: Entry, frequency: float) -> i64:
+        rows = self._rows
+        slot = rows.append() if self._vacant == NONE else self._vacant
+        self._vacant = NONE
+        rows.set_float(slot, CREATED, entry.created)
+        rows.set_float(slot, FRESH_UNTIL, entry.fresh_until)
+        rows.set_float(slot, KEEP_UNTIL, entry.keep_until)
+        rows.set_float(slot, COST, entry.cost)
+        rows.set_float(slot, FREQUENCY, frequency)
+        rows.set(slot, ATTACHED, entry.attached)
+        rows.set(slot, PLACE_BY_PRIORITY, NONE)
+        rows.set(slot, PLACE_BY_EXPIRY, NONE)
+        self._slabs.add(slot, entry.key, entry.body)
+        self._keys.add(slot, entry.key)
+        return slot
+
+    def _make_room(self, share: Share | None, weight: int, now: float) -> Admission | None:
         """Returns the refusal, if any. A pinned entry has no share."""
+        if weight > LARGEST_INT:
+            return Admission.TOO_LARGE
         if share is None:
             if weight > self.capacity * max(self._max_entry_share, self.max_pin_share):
                 return Admission.TOO_LARGE
         elif self.pins_only:
             return Admission.FULL
-        elif weight > min(self.capacity * self._max_entry_share, share.quota.max_size):
+        elif weight > min(self.capacity * self._max_entry_share, share.max_size):
             return Admission.TOO_LARGE
         elif not self._fit_quota(share, weight, now):
             return Admission.FULL
@@ -247,103 +232,106 @@ class MemoryStore:
             if self._drop_waste(now):
                 continue
             shares = self._shares
-            victim = shares.victim_for(share, weight) if share else shares.victim_regardless()
-            if victim is None:
+            victim = (
+                shares.victim_for(share, weight)
+                if share is not None
+                else shares.victim_regardless()
+            )
+            if victim == NONE:
                 return Admission.FULL
+            key, policy = self._slabs.key(victim), self._cohorts.of(victim).share.policy
             self._evict(victim)
-            shares.advance_clocks(victim.cohort.policy.clock)
+            shares.advance_clocks(policy.clock)
             if self._turnover is not None:
-                self._turnover.evicted(victim.entry.key, len(self))
+                self._turnover.evicted(key, len(self))
         return None
 
-    def _fit_quota(self, share: Share[_Slot], weight: int, now: float) -> bool:
-        quota = share.quota
-        most_entries = max(quota.max_entries, share.entries) - 1
-        most_bytes = max(quota.max_size, share.used) - weight
+    def _fit_quota(self, share: Share, weight: int, now: float) -> bool:
+        most_entries = max(share.max_entries, float(share.entries)) - 1
+        most_bytes = max(share.max_size, float(share.used)) - weight
         # Expired entries make room, but finding this group's among all must take bounded time.
         for _ in range(_WASTE_PER_PUT):
             if self._admits(share, weight):
                 return True
-            if (expired := self._first_expired(now)) is None:
+            if (expired := self._first_expired(now)) == NONE:
                 break
             self._drop(expired)
-        if quota.keep:
+        if share.keep:
             return self._admits(share, weight)
         while share.entries > most_entries or share.used > most_bytes:
             self._evict(share.policy.victim())
         return True
 
-    def _admits(self, share: Share[_Slot], weight: int) -> bool:
-        if share.quota.keep and share.used + weight > share.quota.reserve:
+    def _admits(self, share: Share, weight: int) -> bool:
+        if share.keep and share.used + weight > share.reserve:
             return share.has_room(weight) and self._shares.promised(share, weight) <= self.capacity
         return share.has_room(weight)
 
-    def _excess(self) -> _Slot | None:
-        """The next to go because a limit was lowered."""
-        if share := self._shares.over_quota():
+    def _excess(self) -> i64:
+        """The next to go because a limit was lowered, or NONE."""
+        if (share := self._shares.over_quota()) is not None:
             return share.policy.victim()
-        return self._shares.victim_regardless() if self.used > self.capacity else None
+        return self._shares.victim_regardless() if self.used > self.capacity else NONE
 
     def _drop_excess(self) -> bool:
-        if (victim := self._excess()) is not None:
+        if (victim := self._excess()) != NONE:
             self._evict(victim)
-        return victim is not None
+        return victim != NONE
 
-    def _evict(self, slot: _Slot) -> None:
-        slot.cohort.policy.evict(slot)
-        self._count_ranked(slot.cohort, -1, -weight_of(slot.entry))
-        self.evictions += slot.cohort.live
+    def _evict(self, slot: i64) -> None:
+        cohort = self._cohorts.of(slot)
+        cohort.share.policy.evict(slot)
+        cohort.count_ranked(-1, -weight_at(self._rows, slot))
+        self.evictions += cohort.live
         self._drop(slot)
 
+    def _waste(self, now: float) -> i64:
+        """A dead or expired entry, or NONE."""
+        dead = self._cohorts.any_dead()
+        return self._first_expired(now) if dead == NONE else dead
+
     def _drop_waste(self, now: float) -> bool:
-        """Drop one dead or expired entry, if there is one."""
-        slot = next(iter(self._dead)).newest if self._dead else self._first_expired(now)
-        if slot is not None:
+        if (slot := self._waste(now)) != NONE:
             self._drop(slot)
-        return slot is not None
+        return slot != NONE
 
-    def _first_expired(self, now: float) -> _Slot | None:
-        if self._expiries:
-            keep_until, key = self._expiries[0]
-            if keep_until <= now:
-                return self._slots.get(key)
-        return None
+    def _first_expired(self, now: float) -> i64:
+        expiries = self._expiries
+        return expiries.first if expiries.count and expiries.first_rank <= now else NONE
 
-    def _rank(self, slot: _Slot) -> None:
-        weight = weight_of(slot.entry)
-        slot.cohort.policy.add(slot, weight, slot.entry.cost, slot.frequency)
-        self._count_ranked(slot.cohort, 1, weight)
+    def _unrank(self, slot: i64) -> None:
+        if self._rows.get(slot, PLACE_BY_PRIORITY) != NONE:
+            cohort = self._cohorts.of(slot)
+            cohort.share.policy.queue.remove(slot)
+            cohort.count_ranked(-1, -weight_at(self._rows, slot))
 
-    def _unrank(self, slot: _Slot) -> None:
-        if slot.place is not None:
-            slot.cohort.policy.remove(slot)
-            self._count_ranked(slot.cohort, -1, -weight_of(slot.entry))
-
-    def _count_ranked(self, cohort: _Cohort, entries: int, size: int) -> None:
-        cohort.ranked += entries
-        cohort.ranked_bytes += size
-        if cohort.live:
-            cohort.share.entries += entries
-            cohort.share.used += size
-
-    def _drop(self, slot: _Slot) -> None:
-        entry, cohort = slot.entry, slot.cohort
-        self._slots.remove(slot)
+    def _drop(self, slot: i64) -> None:
+        weight = weight_at(self._rows, slot)
+        if self._rows.get(slot, ATTACHED) and self._on_detach is not None:
+            self._on_detach(self._slabs.key(slot))
         self._unrank(slot)
-        if entry.attached and self._on_detach is not None:
-            self._on_detach(entry.key)
-        if entry.keep_until < inf:
-            self._expiries.remove((entry.keep_until, entry.key))
-        weight = weight_of(entry)
+        self._expiries.remove(slot)
+        self._cohorts.remove(slot, weight)
+        self._keys.remove(slot)
+        self._slabs.remove(slot)
+        self._vacate(slot)
         self.used -= weight
-        cohort.used -= weight
-        cohort.remove(slot)
-        if cohort.entries:
+        self._trimmer.freed(weight, self.used, self.capacity)
+
+    def _vacate(self, slot: i64) -> None:
+        """Of two empty rows, the later is filled from the end of the table."""
+        if self._vacant == NONE:
+            self._vacant = slot
             return
-        if cohort.live:
-            cohorts = self._live[entry.group]
-            del cohorts[entry.generation]
-            if not cohorts:
-                del self._live[entry.group]
-        else:
-            self._dead.remove(cohort)
+        later, self._vacant = max(slot, self._vacant), min(slot, self._vacant)
+        if (last := self._rows.count - 1) != later:
+            self._move(last, later)
+        self._rows.pop()
+
+    def _move(self, source: i64, slot: i64) -> None:
+        self._rows.copy(source, slot)
+        self._keys.moved(source, slot)
+        self._slabs.moved(slot)
+        self._cohorts.moved(slot)
+        self._expiries.moved(slot)
+        self._cohorts.of(slot).share.policy.queue.moved(slot)

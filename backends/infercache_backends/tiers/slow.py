@@ -8,11 +8,12 @@ from itertools import islice
 from typing import Any
 
 from infercache_backends.entry import Entry
-from infercache_backends.memory.store import weight_of
 from infercache_backends.store import Admission, Store, StoreError
 from infercache_backends.tasks import cancel_all
 from infercache_backends.tiers.breaker import Breakers
 
+_QUEUED_OVERHEAD = 800
+"""Bytes allowed for the objects that hold a queued entry."""
 _READ_BATCH = 256
 _MAX_READS_WAITING = 16384
 _WRITE_BATCH_ENTRIES = 256
@@ -69,13 +70,13 @@ class SlowTier:
         if len(entry.body) > self.store.max_entry_size:
             return Admission.TOO_LARGE
         self._unqueue(entry.key)
-        crowded = self._queue and self.queued_bytes + weight_of(entry) > self._queue_size
+        crowded = self._queue and self.queued_bytes + _weight_of(entry) > self._queue_size
         shard = self.store.shard_of(entry.key)
         if crowded or (self.writes.stops(shard) and not self.writes.retry_is_due(shard)):
             self.dropped_writes += 1
             return Admission.FULL
         self._queue[entry.key] = entry
-        self.queued_bytes += weight_of(entry)
+        self.queued_bytes += _weight_of(entry)
         self._writer = self._writer or self._spawn(self._write_queue())
         return Admission.STORED
 
@@ -171,4 +172,8 @@ class SlowTier:
 
     def _unqueue(self, key: bytes) -> None:
         if (entry := self._queue.pop(key, None)) is not None:
-            self.queued_bytes -= weight_of(entry)
+            self.queued_bytes -= _weight_of(entry)
+
+
+def _weight_of(entry: Entry) -> int:
+    return entry.size + _QUEUED_OVERHEAD

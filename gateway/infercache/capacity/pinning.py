@@ -23,7 +23,6 @@ from infercache.protocol.status import Code, RpcError, failure
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
 from infercache_backends.entry import Entry
-from infercache_backends.memory.store import ENTRY_OVERHEAD, weight_of
 from infercache_backends.store import LocalCache, LocalCapacity
 
 TEND_SECONDS = 0.25
@@ -171,10 +170,11 @@ class Pins:
             if not reason and (entry := self._local.peek(key, self._clock())) is not None:
                 break
             body = outcome.body if outcome else lookup.fetched.get(key, b"")
-            self._check_budget(state, len(body) + len(key) + ENTRY_OVERHEAD)
+            self._check_budget(state, self._capacity.weight(len(key) + len(body)))
             raise _unfit(f"its answer cannot be stored ({reason or 'full'})")
-        self._check_budget(state, weight_of(entry))
-        state.size, state.problem = len(state.pin.message) + weight_of(entry), ""
+        weight = self._capacity.weight(entry.size)
+        self._check_budget(state, weight)
+        state.size, state.problem = len(state.pin.message) + weight, ""
 
     def _check_budget(self, state: PinState, answer_size: int) -> None:
         size, others = len(state.pin.message) + answer_size, self.used - state.size

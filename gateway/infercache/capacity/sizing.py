@@ -37,8 +37,9 @@ class Ghosts:
             self.regrets += 1
 
     def evicted(self, key: bytes, entries: int) -> None:
-        if self.is_watching:
-            self._keys[key] = None
+        if not self.is_watching:
+            return
+        self._keys[key] = None
         # A key that was evicted longer ago would not have been saved by growth.
         while len(self._keys) > min(_GHOSTS, 2 * entries + 1):
             self._keys.popitem(last=False)

@@ -1,0 +1,51 @@
+"""Gives freed memory back to the system when glibc's allocator would sit on it.
+
+It keeps each hole among blocks in use for a later block that fits. When entries change size none
+does, and the holes would stay resident beside a full cache.
+"""
+
+import ctypes
+import mmap
+import platform
+from typing import Final
+
+_SLACK_SHARE: Final = 32
+_LEAST_SLACK: Final = 2 << 20
+_MOST_SLACK: Final = 32 << 20
+"""Bounds the pause of one trim."""
+_LOOKS_PER_SLACK: Final = 4
+_BUFFERS: Final = 4
+"""An answer is in about this many on its way. Trimmed, they would be faulted in for the next."""
+
+_GLIBC: Final = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def resident_bytes() -> int:
+    """Of this process; zero where the system does not tell."""
+    try:
+        with open("/proc/self/statm", "rb", buffering=0) as statm:
+            return int(statm.read().split()[1]) * mmap.PAGESIZE
+    except OSError:
+        return 0
+
+
+class Trimmer:
+    """Trims when resident memory has outgrown the store. Holes that are reused cost nothing."""
+
+    def __init__(self) -> None:
+        self._freed = 0
+        self._least_beside = resident_bytes()
+        """What the process has held beside the store, since the last trim."""
+
+    def freed(self, size: int, used: int, capacity: int) -> None:
+        """The store has let go of `size` bytes, and holds `used`."""
+        self._freed += size
+        slack = min(max(capacity // _SLACK_SHARE, _LEAST_SLACK), _MOST_SLACK)
+        if self._freed < slack // _LOOKS_PER_SLACK or _GLIBC is None:
+            return
+        self._freed = 0
+        beside = resident_bytes() - used
+        self._least_beside = min(self._least_beside, beside)
+        if beside - self._least_beside > max(slack, _BUFFERS * size):
+            _GLIBC.malloc_trim(0)
+            self._least_beside = resident_bytes() - used
