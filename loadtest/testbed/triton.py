@@ -29,11 +29,14 @@ class Triton(ServerProcess):
 
     `flags` are added to its command line. `venv` is another environment from `triton_with`.
     With `explicit`, the models given here are loaded at start, and others by `load`.
+    With `http`, its HTTP port is open too, at `url`.
     """
 
     start_timeout = 100.0
 
-    def __init__(self, models=(), *, flags=(), prefix=(), venv=None, explicit=False, env=None):
+    def __init__(
+        self, models=(), *, flags=(), prefix=(), venv=None, explicit=False, env=None, http=False
+    ):
         self.venv = Path(venv or install("triton"))
         super().__init__(prefix=prefix, env=env)
         self.env.pop("PYTHONHOME", None)
@@ -41,6 +44,8 @@ class Triton(ServerProcess):
         self.env["LD_LIBRARY_PATH"] = f"{sys.base_prefix}/lib"
         self.port, self.metrics_port = free_port(), free_port()
         self.address = f"127.0.0.1:{self.port}"
+        self.http_port = free_port() if http else None
+        self.url = f"http://127.0.0.1:{self.http_port}" if http else None
         self.repository = self.directory / "models"
         self.repository.mkdir()
         self._begun = self.directory / "begun"
@@ -69,12 +74,13 @@ class Triton(ServerProcess):
 
     def command(self):
         home = triton_home(self.venv)
+        http = ["--http-address=127.0.0.1", f"--http-port={self.http_port}"]
         return [
             home / "bin" / "tritonserver",
             f"--model-repository={self.repository}",
             f"--backend-directory={home / 'backends'}",
             f"--cache-directory={home / 'caches'}",
-            "--allow-http=false",
+            *(http if self.http_port else ["--allow-http=false"]),
             "--grpc-address=127.0.0.1",
             f"--grpc-port={self.port}",
             "--metrics-address=127.0.0.1",

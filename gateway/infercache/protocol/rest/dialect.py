@@ -1,0 +1,13 @@
+"""The kinds of server, which read and write the same JSON differently."""
+
+from enum import Enum
+
+
+class Dialect(Enum):
+    TRITON = "triton"
+    OTHER = "other"
+    """MLServer, KServe, and any server that is not known."""
+
+
+class UntranslatableError(ValueError):
+    """A message has no single meaning in the other protocol. The text names the field."""
