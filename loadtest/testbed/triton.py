@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import sys
 import textwrap
 from dataclasses import dataclass
@@ -98,8 +99,10 @@ class Triton(ServerProcess):
 
     def is_ready(self):
         try:
+            if self.http_port:  # it opens after the gRPC port
+                socket.create_connection(("127.0.0.1", self.http_port)).close()
             return self._call("ServerReady", service_pb2.ServerReadyRequest()).ready
-        except grpc.RpcError:
+        except (grpc.RpcError, OSError):
             return False
 
     def load(self, model):

@@ -21,12 +21,13 @@ class MLServer(ServerProcess):
         self.venv = install("mlserver")
         super().__init__()
         self.address = f"127.0.0.1:{(port := free_port())}"
+        self.url = f"http://127.0.0.1:{(http_port := free_port())}"
         self.repository = self.directory / "models"
         self.repository.mkdir()
         settings = {
             "host": "127.0.0.1",
             "grpc_port": port,
-            "http_port": free_port(),
+            "http_port": http_port,
             "metrics_endpoint": None,
             "parallel_workers": 0,
             "debug": False,
