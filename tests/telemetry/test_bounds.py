@@ -1,5 +1,6 @@
 """Logs and labels stay bounded, and background work outlives its failures."""
 
+import asyncio
 import contextlib
 import json
 import socket
@@ -11,7 +12,9 @@ from structlog.testing import capture_logs
 
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import OTHER_MODELS, Counters
+from infercache.telemetry.durations import Durations
 from infercache.telemetry.logs import RateLimit
+from infercache.telemetry.metrics import Metrics
 from loadtest.testbed.process import GatewayProcess, free_address
 from tests.support.harness import FakeClock, Harness, request_for
 from tests.support.scripted import ScriptedUpstream, until
@@ -47,6 +50,30 @@ def test_models_and_versions_past_the_limit_share_a_label():
     assert len(counters.models) == 2001
     assert len(counters.model("model-0").versions) == 33
     assert sum(counts.hits for *_, counts in counters.lookups()) == 6000
+
+
+async def test_a_scrape_gives_the_loop_a_turn_between_metrics_and_between_histograms():
+    metrics, turns, read_at = Metrics(), 0, []
+
+    def read():
+        read_at.append(turns)
+        return 1
+
+    def durations():
+        read()
+        yield Durations()
+
+    metrics.gauge("first", "", read)
+    metrics.counter("second", "", read)
+    metrics.histogram("took", "", ("model",), lambda: {("a",): durations(), ("b",): durations()})
+    scrape = asyncio.ensure_future(metrics.render())
+    while not scrape.done():
+        turns += 1
+        await asyncio.sleep(0)
+    metrics.close()
+    assert len(set(read_at)) == 4
+    page = scrape.result()
+    assert (page.count(b"# TYPE took "), page.count(b"took_count{")) == (1, 2)
 
 
 async def test_names_that_the_upstream_lacks_make_no_labels():

@@ -149,7 +149,7 @@ async def test_no_variable_gives_a_traceback(receiver, monkeypatch, value):
             patch.setenv(name, value)
             metrics = Metrics()
             metrics.gauge("answer", "", lambda: 42)
-            assert b"answer 42" in metrics.render()
+            assert b"answer 42" in await metrics.render()
             metrics.close()
             try:
                 await TraceExport().close()

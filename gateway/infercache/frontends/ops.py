@@ -66,7 +66,8 @@ class HttpListener:
         return web.Response(body=self._page.render().encode(), headers=HEADERS)
 
     async def _scrape(self, _request: web.Request) -> web.Response:
-        return web.Response(body=self._metrics.render(), headers={"Content-Type": _PROMETHEUS_TEXT})
+        page = await self._metrics.render()
+        return web.Response(body=page, headers={"Content-Type": _PROMETHEUS_TEXT})
 
     async def _live(self, _request: web.Request) -> web.Response:
         return web.Response(text="live\n")

@@ -1,11 +1,13 @@
 """Publishes the counters through OpenTelemetry. Instruments read them only when scraped."""
 
+import asyncio
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 from opentelemetry.exporter.prometheus import PrometheusMetricReader
-from opentelemetry.metrics import CallbackOptions, Observation
+from opentelemetry.metrics import CallbackOptions, Meter, Observation
 from opentelemetry.sdk.metrics import (
     AlwaysOffExemplarFilter,
     MeterProvider,
@@ -28,61 +30,94 @@ _MAX_SERIES = 100_000  # the counters bound their own labels
 
 
 class Metrics:
-    """A registry of instruments, rendered as Prometheus text."""
+    """Instruments, rendered as Prometheus text.
+
+    Each has a registry and a provider of its own. A provider collects all that it has at once,
+    which with many models would hold up the calls.
+    """
 
     def __init__(self) -> None:
-        self._registry = CollectorRegistry()
-        ProcessCollector(registry=self._registry)
-        reader = PrometheusMetricReader(
-            disable_target_info=True,
-            scope_info_enabled=False,
-            registry=self._registry,
-            cardinality_limits={ObservableCounter: _MAX_SERIES, ObservableGauge: _MAX_SERIES},
-        )
-        # The variable turns traces off. It must not also empty the page that alerts read.
-        disabled = os.environ.pop("OTEL_SDK_DISABLED", None)
-        # The page shows neither of these two, so their variables are not read, and cannot be wrong.
-        self._provider = MeterProvider(
-            [reader], Resource.get_empty(), AlwaysOffExemplarFilter(), shutdown_on_exit=False
-        )
-        if disabled is not None:
-            os.environ["OTEL_SDK_DISABLED"] = disabled
-        self._meter = self._provider.get_meter("infercache")
+        self._registries: list[CollectorRegistry] = []
+        self._providers: list[MeterProvider] = []
+        self._histograms: list[_Histogram] = []
+        ProcessCollector(registry=self._new_registry())
 
     def counter(self, name: str, description: str, read: Reading) -> None:
         """Prometheus shows it with `_total` appended."""
-        self._meter.create_observable_counter(name, [_observer(read)], description=description)
+        self._new_meter().create_observable_counter(name, [_observer(read)], "", description)
 
     def gauge(self, name: str, description: str, read: Reading) -> None:
-        self._meter.create_observable_gauge(name, [_observer(read)], description=description)
+        self._new_meter().create_observable_gauge(name, [_observer(read)], "", description)
 
     def histogram(
         self, name: str, description: str, labels: tuple[str, ...], read: DurationReading
     ) -> None:
         """Straight to Prometheus: OpenTelemetry has no histogram that is read when scraped."""
-        self._registry.register(_Histogram(name, description, labels, read))
+        self._histograms.append(_Histogram(name, description, labels, read))
 
-    def render(self) -> bytes:
-        return generate_latest(self._registry)
+    async def render(self) -> bytes:
+        """The loop gets a turn after each piece."""
+        pieces = []
+        histograms = (piece for histogram in self._histograms for piece in histogram.pieces())
+        for piece in chain(map(generate_latest, self._registries), histograms):
+            pieces.append(piece)
+            await asyncio.sleep(0)
+        return b"".join(pieces)
 
     def close(self) -> None:
-        self._provider.shutdown()
+        for provider in self._providers:
+            provider.shutdown()
+
+    def _new_registry(self) -> CollectorRegistry:
+        self._registries.append(CollectorRegistry())
+        return self._registries[-1]
+
+    def _new_meter(self) -> Meter:
+        reader = PrometheusMetricReader(
+            disable_target_info=True,
+            scope_info_enabled=False,
+            registry=self._new_registry(),
+            cardinality_limits={ObservableCounter: _MAX_SERIES, ObservableGauge: _MAX_SERIES},
+        )
+        # The variable turns traces off. It must not also empty the page that alerts read.
+        disabled = os.environ.pop("OTEL_SDK_DISABLED", None)
+        # The page shows neither of these two, so their variables are not read, and cannot be wrong.
+        provider = MeterProvider(
+            [reader], Resource.get_empty(), AlwaysOffExemplarFilter(), shutdown_on_exit=False
+        )
+        if disabled is not None:
+            os.environ["OTEL_SDK_DISABLED"] = disabled
+        self._providers.append(provider)
+        return provider.get_meter("infercache")
 
 
 @dataclass(eq=False)
-class _Histogram(Collector):
+class _Family(Collector):
+    family: HistogramMetricFamily
+
+    def collect(self) -> list[HistogramMetricFamily]:
+        return [self.family]
+
+
+@dataclass
+class _Histogram:
     name: str
     description: str
     labels: tuple[str, ...]
     read: DurationReading
 
-    def collect(self) -> list[HistogramMetricFamily]:
-        family = HistogramMetricFamily(self.name, self.description, labels=self.labels)
+    def pieces(self) -> Iterator[bytes]:
+        """The heading, and then the lines of one series at a time."""
+        yield (heading := generate_latest(_Family(self._family())))
         bounds = [*map(str, BOUNDS), "+Inf"]
         for values, parts in self.read().items():
             counts, seconds = Durations.merged(parts)
+            family = self._family()
             family.add_metric(values, list(zip(bounds, counts, strict=True)), seconds)
-        return [family]
+            yield generate_latest(_Family(family)).removeprefix(heading)
+
+    def _family(self) -> HistogramMetricFamily:
+        return HistogramMetricFamily(self.name, self.description, labels=self.labels)
 
 
 def _observer(read: Reading) -> Callable[[CallbackOptions], list[Observation]]:
