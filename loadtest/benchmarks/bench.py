@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from loadtest.benchmarks import hits, misses, rows_cost, targets, tiers
+from loadtest.benchmarks import hits, misses, resident, rows_cost, stalls, targets, tiers
 from loadtest.benchmarks.build import gateway_at
 from loadtest.benchmarks.rounds import Plan, split_cores
 from loadtest.payloads import PAYLOADS
@@ -18,6 +18,9 @@ SECTIONS = {
     "relayed": (misses.relayed, ["embedding"]),
     "tiers": (tiers.cost, PAYLOADS),
     "rows": (rows_cost.cost, rows_cost.INPUTS),
+    "overhead": (resident.overhead, ["string"]),
+    "shifts": (resident.shifts, ["string"]),
+    "stalls": (stalls.longest, ["string"]),
 }
 """What prints each section's tables and returns its ratios, and its usual payloads."""
 

@@ -47,13 +47,14 @@ def _take_serials(calls):
     return range(_next_serial - calls, _next_serial)
 
 
-def send(server, payload, calls, *, new_inputs=False, one_by_one=False):
+def send(server, payload, calls, *, new_inputs=False, one_by_one=False, keys=None):
     """Sends calls that go round the payload's inputs, or that no server has seen. All must end OK.
 
+    `keys`, a range, goes round only those inputs.
     Runs are bounded by count, not time, because Triton can crash when calls in flight are dropped.
     """
     serials = _take_serials(calls)
-    keys = serials if new_inputs else range(payload.inputs)
+    keys = keys or (serials if new_inputs else range(payload.inputs))
     in_flight = (1, 1) if one_by_one else (CONNECTIONS, payload.streams)
     program, port = c_program("load"), server.address.rpartition(":")[2]
     with tempfile.NamedTemporaryFile() as frame:

@@ -1,10 +1,8 @@
 """Checks that a full cache stays the same size and speed. Exits 1 on a missed target."""
 
 import contextlib
-import re
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from statistics import mean, median
 
 import click
@@ -12,6 +10,7 @@ import click
 from loadtest.benchmarks import proofs
 from loadtest.benchmarks.bench import sections_option
 from loadtest.benchmarks.footprint import MAX_RATIO
+from loadtest.benchmarks.resident import resident
 from loadtest.benchmarks.rounds import Plan, split_cores
 from loadtest.benchmarks.scale import ten_times_the_entries
 from loadtest.benchmarks.servers import FixedUpstream, HAProxy
@@ -25,11 +24,6 @@ TURNS = 5
 MAX_GROWTH = 2 * MB
 MAX_SLOWDOWN = 1.25
 TINY_REPLY = 16
-
-
-def _memory(gateway, field="VmRSS"):
-    status = Path(f"/proc/{gateway.pid}/status").read_text()
-    return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) * 1024
 
 
 @contextlib.contextmanager
@@ -67,11 +61,11 @@ def growth(plan, budget):
     ):
         _turn_over(gateway, upstream, 2000, times=0)
         proofs.forwarded(haproxy, upstream, PAYLOAD, CALLS)
-        full, rows, costs, grown = _memory(gateway), [], [], []
+        full, rows, costs, grown = resident(gateway), [], [], []
         for number in range(1, ROUNDS + 1):
             seconds, ours, theirs = _round(gateway, haproxy, upstream)
             costs.append(ours / theirs)
-            grown.append(_memory(gateway) - full)
+            grown.append(resident(gateway) - full)
             speed = [f"{CALLS / seconds:,.0f}", f"{ours * 1e6:.0f}", f"{costs[-1]:.2f}"]
             rows.append([number, *speed, f"{grown[-1] / MB:.2f}"])
     header = ["round", "calls/s", "CPU µs/call", "÷ HAProxy's", "growth, MB"]
@@ -88,9 +82,9 @@ def budgets(plan):
     rows, missed = [], []
     for reply_bytes, budget, calls in ((TINY_REPLY, 32 * MIB, 5000), (MB, 256 * MIB, 500)):
         with _gateway(plan, budget, reply_bytes) as (gateway, upstream):
-            idle = _memory(gateway)
+            idle = resident(gateway)
             _turn_over(gateway, upstream, calls, times=2)
-            peak = _memory(gateway, "VmHWM")
+            peak = resident(gateway, "VmHWM")
         ratio = (peak - idle) / budget
         sizes = [f"{size / MIB:.0f}" for size in (budget, idle, peak)]
         rows.append([f"{reply_bytes:,}", *sizes, f"{ratio:.2f}"])

@@ -18,13 +18,19 @@ TARGETS = {
     # Our CPU for 64 cached rows, over that for one hit.
     ("rows", "string"): ("at most", 15.0),
     ("rows", "embedding"): ("at most", 22.0),
+    # Resident bytes for an entry, beyond its key and reply.
+    ("overhead", "string"): ("at most", 400.0),
+    # The peak growth of resident memory, over the budget.
+    ("shifts", "string"): ("at most", 1.4),
+    # The release's longest stall, over ours.
+    ("stalls", "string"): ("at least", 30.0),
 }
 
 
 def missed(section, ratios):
     """A line for each target that a section's ratios, by payload, do not meet."""
     return [
-        f"{section}, {payload}: a ratio of {ratios[payload]:.2f}, and the target is {bound} {limit}"
+        f"{section}, {payload}: {ratios[payload]:.2f}, and the target is {bound} {limit}"
         for (name, payload), (bound, limit) in TARGETS.items()
         if name == section and payload in ratios and not _BOUNDS[bound](ratios[payload], limit)
     ]
