@@ -119,6 +119,7 @@ class MemoryStore:
             frequency = self._rows.get_float(superseded, FREQUENCY)
             self._drop(superseded)
         weight, pinned = self.weight(entry.size), entry.key in self.pinned
+        self._trimmer.offered(weight)
         share = self._shares.of(entry.group)
         if (refusal := self._make_room(None if pinned else share, weight, now)) is not None:
             return refusal

@@ -33,9 +33,13 @@ class Trimmer:
     """Trims when resident memory has outgrown the store. Holes that are reused cost nothing."""
 
     def __init__(self) -> None:
-        self._freed = 0
+        self._freed = self._arriving = 0
         self._least_beside = resident_bytes()
         """What the process has held beside the store, since the last trim."""
+
+    def offered(self, size: int) -> None:
+        """An answer of this size has come, and the next is taken to be like it."""
+        self._arriving = size
 
     def freed(self, size: int, used: int, capacity: int) -> None:
         """The store has let go of `size` bytes, and holds `used`."""
@@ -46,6 +50,8 @@ class Trimmer:
         self._freed = 0
         beside = resident_bytes() - used
         self._least_beside = min(self._least_beside, beside)
-        if beside - self._least_beside > max(slack, _BUFFERS * size):
+        # Only while like replaces like: otherwise nothing would reuse what is spared.
+        buffers = _BUFFERS * min(size, self._arriving)
+        if beside - self._least_beside > max(slack, buffers):
             _GLIBC.malloc_trim(0)
             self._least_beside = resident_bytes() - used
