@@ -18,7 +18,7 @@ KEY_BYTES = 16
 RULES = [{"match": "*", "ttl": "1h"}]
 """Expiry takes memory too."""
 
-OVERHEAD_BUDGET = 16 * MIB
+OVERHEAD_BUDGETS = (4 * MIB, 20 * MIB)
 SHIFT_BUDGET = 128 * MIB
 SHIFTS = (64_000, 256, 4000, 1_000_000)
 """Bytes of an answer, in each phase."""
@@ -33,19 +33,24 @@ def resident(gateway, field="VmRSS"):
     return int(re.search(rf"{field}:\s*(\d+) kB", status)[1]) * 1024
 
 
-def _overhead(plan, payload):
-    with (
-        FixedUpstream(payload.name, 4 * REPLY_FLOATS) as upstream,
-        plan.gateway(upstream, models=RULES, caches={"local": {"size": OVERHEAD_BUDGET}}) as ours,
-    ):
-        proofs.misses(ours, upstream, payload, first := 1000)
-        idle, entries, evictions = resident(ours), first, 0
+def _turned_over(plan, payload, upstream, budget):
+    """The entries and resident bytes of a gateway that has replaced all that it holds."""
+    with plan.gateway(upstream, models=RULES, caches={"local": {"size": budget}}) as gateway:
+        entries, evictions = 1, 0
         while evictions < entries:
-            proofs.misses(ours, upstream, payload, 20_000)
-            total = ours.metrics().total
+            proofs.misses(gateway, upstream, payload, 10_000)
+            total = gateway.metrics().total
             entries, evictions = total("nv_cache_num_entries"), total("nv_cache_num_evictions")
-        each = (resident(ours) - idle) / (entries - first)
-        return entries, each - KEY_BYTES - len(upstream.replies["ModelInfer"])
+        return entries, resident(gateway)
+
+
+def _overhead(plan, payload):
+    """From two sizes: against an idle process, entries would hide in what start-up had freed."""
+    with FixedUpstream(payload.name, 4 * REPLY_FLOATS) as upstream:
+        (few, less), (many, more) = (
+            _turned_over(plan, payload, upstream, budget) for budget in OVERHEAD_BUDGETS
+        )
+        return many, (more - less) / (many - few) - KEY_BYTES - len(upstream.replies["ModelInfer"])
 
 
 def overhead(plan, payloads):
