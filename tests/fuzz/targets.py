@@ -11,7 +11,7 @@ from infercache.protocol.bulk import is_cheap_to_parse, without_tensors
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import Keyspace, derive_key
-from infercache.protocol.request import read_request
+from infercache.protocol.request import read_pieces, read_request
 from infercache.protocol.status import RpcError
 from infercache.transport.framing import Deframer
 from infercache.transport.header_repair import BadHeadersError, HeaderRepair
@@ -31,6 +31,12 @@ def scanner(data):
     """A request that may be cached reads as protobuf reads it, and is keyed by what it means."""
     request = read_request(data)
     cheap, outline = is_cheap_to_parse(data), without_tensors(data)
+    for size in (1, 7):
+        unjoined = read_pieces(pieces(data, size))
+        assert (unjoined.bypass, unjoined.size) == (request.bypass, len(data))
+        assert request.bypass or key_of(unjoined, True) == key_of(request, True)
+        assert (unjoined.id, unjoined.tensors) == (request.id, request.tensors)
+        assert unjoined.message == data
     if request.bypass:
         return
     try:
@@ -80,7 +86,7 @@ def deframer(data):
     reader = Deframer(encoding, LIMIT)
     reads = pieces(pieces(body, choice // 8 + 1), choice // 2 % 4 + 1)
     try:
-        messages = [each for frames in reads for each in reader.feed_all(frames)]
+        messages = [each for frames in reads for frame in frames for each in reader.feed(frame)]
     except RpcError:
         assert plainly_deframed(body) is None
         return
@@ -96,7 +102,7 @@ def deframer(data):
 def repaired(reads):
     repair = HeaderRepair(LIMIT, LIMIT)
     try:
-        return b"".join(bytes(piece) for read in reads for piece in repair.feed(memoryview(read)))
+        return b"".join(map(repair.feed, reads))
     except BadHeadersError:
         return None
 

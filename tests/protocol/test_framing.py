@@ -23,7 +23,7 @@ def test_any_cutting_gives_the_same_messages(lengths, reads, random):
     data = io.BytesIO(b"".join(map(frame, messages)))
     deframer, found = Deframer(b"identity", LIMIT), []
     for cuts in [*reads, [None]]:
-        found += deframer.feed_all([data.read(cut) for cut in cuts])
+        found += [message for cut in cuts for message in deframer.feed(data.read(cut))]
     assert found == [(False, message) for message in messages]
     assert not deframer.mid_message
 

@@ -16,8 +16,8 @@ def wait_for_callers(listener, callers):
     lull = listener._lull
 
     async def once_all_are_held():
-        not_held = set(listener._handlers)
-        await until(lambda: len(listener._handlers - not_held) == callers)
+        not_held = set(listener.handlers)
+        await until(lambda: len(listener.handlers - not_held) == callers)
         await lull()
 
     listener._lull = once_all_are_held

@@ -50,21 +50,21 @@ def events_after(pieces):
 def test_the_status_and_the_data_survive(message, body, cut):
     sent, repair = server_bytes(message, body), HeaderRepair(1 << 20, 1 << 20)
     cut *= 1 + len(sent) // 1000
-    reads = (memoryview(sent[start : start + cut]) for start in range(0, len(sent), cut))
-    events = events_after(piece for read in reads for piece in repair.feed(read))
+    reads = (sent[start : start + cut] for start in range(0, len(sent), cut))
+    events = events_after(map(repair.feed, reads))
     (trailers,) = (event for event in events if isinstance(event, ngh2.TrailersReceived))
     reply = reply_from(trailers.headers)
     assert (reply.code, reply.message, reply.trailers) == (3, message, ((b"x-note", b"kept"),))
     assert b"".join(e.data for e in events if isinstance(e, ngh2.DataReceived)) == body
 
 
-@given(st.lists(st.sampled_from(["0", "0", "0", "3", "5", "x" * 2100, "y" * 2100]), max_size=30))
+@given(st.lists(st.sampled_from(["0", "0", "0", "3", "5 ", "x" * 2100, "y" * 2100]), max_size=30))
 def test_a_block_that_repeats_is_read_against_the_table_of_its_time(statuses):
     encoder, repair = hpack.Encoder(), HeaderRepair(1 << 20, 1 << 20)
+    decoder = hpack.Decoder()
     for status in statuses:
         sent = frame(HEADERS, END_HEADERS, encoder.encode([("grpc-status", status)], huffman=False))
-        repaired = b"".join(repair.feed(memoryview(sent)))
-        assert hpack.Decoder().decode(repaired[9:]) == [("grpc-status", status)]
+        assert decoder.decode(repair.feed(sent)[9:]) == [("grpc-status", status.strip())]
 
 
 def test_libnghttp2_still_needs_it():
@@ -75,7 +75,7 @@ def test_libnghttp2_still_needs_it():
 @pytest.mark.parametrize("block", [b"\xff\xff\xff\xff\x7f", bytes(2000)])
 def test_a_broken_or_oversized_block_is_refused(block):
     with pytest.raises(BadHeadersError):
-        list(HeaderRepair(1000, 1000).feed(memoryview(frame(HEADERS, END_HEADERS, block))))
+        HeaderRepair(1000, 1000).feed(frame(HEADERS, END_HEADERS, block))
 
 
 @pytest.mark.parametrize("huffman", [False, True])
@@ -87,10 +87,10 @@ def test_an_outsize_text_is_cut_and_the_table_stays_in_step(letters, huffman):
     coded = encoder.huffman_coder.encode(letters.encode() * 8) * (len(text) // len(letters) // 8)
     encoder.huffman_coder = Mock(encode=lambda s: coded if len(s) > 999 else SHORT.encode(s))
     usual = [("grpc-status", "3"), ("x-note", "kept")]
-    read = []
+    read, decoder = [], hpack.Decoder()
     for headers in (usual, [usual[0], ("grpc-message", text), usual[1]], usual):
         sent = frame(HEADERS, END_HEADERS, encoder.encode(headers, huffman=huffman))
-        read.append(hpack.Decoder().decode(b"".join(repair.feed(memoryview(sent)))[9:]))
+        read.append(decoder.decode(repair.feed(sent)[9:]))
     start = read[1].pop(1)[1].removesuffix("... [cut short by infercache]")
     assert (text.startswith(start), 4000 < len(start) <= 4096) == (True, True)
     assert read == [usual] * 3

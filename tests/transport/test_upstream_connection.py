@@ -34,8 +34,11 @@ class Link:
             self.server.receive_data(data)
 
     async def call(self, kind=UnaryCall, message=b"question"):
-        call = self.client.open(kind, REQUEST)
-        self.client.queue_message(call.stream_id, message, end=True)
+        if kind is UnaryCall:
+            call = self.client.call(REQUEST, message)
+        else:
+            call = self.client.stream(REQUEST)
+            self.client.queue_message(call.stream_id, message, end=True)
         await asyncio.sleep(0)
         return call
 
@@ -65,7 +68,7 @@ async def test_a_reply_survives_a_goaway_in_the_same_read(link):
 async def test_a_stream_survives_a_goaway_in_the_same_read(link):
     stream = await link.call(UpstreamStream)
     link.deliver(link.reply_to(stream) + link.goaway())
-    assert [message async for message in stream.messages()] == [b"answer"]
+    assert [await stream.inbox.receive() for _ in range(2)] == [b"answer", None]
     assert stream.ended.result().code == 0
 
 

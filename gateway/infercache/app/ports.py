@@ -45,6 +45,7 @@ def http_listener(parts: Parts, listener: Listener, metrics: Metrics) -> HttpLis
 
 def inference_routes(parts: Parts) -> Routes:
     routes, relay = Routes({MODEL_INFER: parts.inference.model_infer}), Relay(parts.models)
+    routes.in_pieces[MODEL_INFER] = parts.inference.model_infer_pieces
     for service in (
         relay,
         MergedIndex(parts.models),

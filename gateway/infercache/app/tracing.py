@@ -5,9 +5,8 @@ Spans hold names and outcomes only. Error texts stay out, as they can quote a re
 
 import contextlib
 from collections.abc import Awaitable, Iterator
-from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
 from opentelemetry import trace
 from opentelemetry.context import Context
@@ -25,15 +24,16 @@ from infercache.services.inference import Inference
 from infercache.services.routes import Routes, Stream, StreamHandler, UnaryHandler
 from infercache.telemetry.trace_export import TraceExport
 from infercache.transport.labels import labels_of
+from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.replica import Replica
-from infercache.upstream.replicas import Replicas
+from infercache.upstream.replicas import Placement, Replicas
 from infercache_backends.tiers.stack import LOCAL, Found
 
-_W3C = TraceContextTextMapPropagator()
-_CONTEXT_HEADERS = (b"traceparent", b"tracestate")
-_MAX_NAME = 200
+_W3C: Final = TraceContextTextMapPropagator()
+_CONTEXT_HEADERS: Final = (b"traceparent", b"tracestate")
+_MAX_NAME: Final = 200
 # OpenTelemetry's conventions for gRPC. To a server, the other codes are its caller's mistakes.
-_SERVER_ERRORS = {
+_SERVER_ERRORS: Final = {
     Code.UNKNOWN,
     Code.DEADLINE_EXCEEDED,
     Code.UNIMPLEMENTED,
@@ -71,7 +71,9 @@ class Tracing:
         attributes = {"rpc.system": "grpc", "rpc.method": method}
         parent = _context_in(call.metadata)
         span = self._tracer.start_span(method, parent, SpanKind.SERVER, attributes)
-        return span, replace(call, metadata=_carrying(span, call.metadata))
+        call = call.copy()
+        call.metadata = _carrying(span, call.metadata)
+        return span, call
 
     def _unary(self, handler: UnaryHandler, call: Call, message: bytes) -> Any:
         span, call = self._serve(call)
@@ -84,15 +86,11 @@ class Tracing:
         return await _awaited(span, handler(call, stream))
 
 
-class _Traced:
-    """Takes a tracer ahead of the plain part's own arguments."""
-
+class _TracedInference(Inference):
     def __init__(self, tracer: Tracer, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._start = tracer.start_span
 
-
-class _TracedInference(_Traced, Inference):
     def carry_out(self, planned: Plan) -> Outcome | Pending:
         served = trace.get_current_span()
         if "infercache.model" not in (getattr(served, "attributes", None) or ()):  # not a step's
@@ -106,7 +104,11 @@ class _TracedInference(_Traced, Inference):
             return outcome
 
 
-class _TracedCache(_Traced, Cache):
+class _TracedCache(Cache):
+    def __init__(self, tracer: Tracer, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._start = tracer.start_span
+
     async def search_slow_tiers(self, lookup: Lookup, keys: list[bytes]) -> list[Found]:
         if not trace.get_current_span().is_recording():
             return await super().search_slow_tiers(lookup, keys)
@@ -116,19 +118,31 @@ class _TracedCache(_Traced, Cache):
             return found
 
 
-class _TracedReplicas(_Traced, Replicas):
+class _TracedReplicas(Replicas):
+    def __init__(self, tracer: Tracer, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._start = tracer.start_span
+
     async def call(
-        self, message: bytes, metadata: Metadata, timeout: float | None, **options: Any
+        self,
+        message: bytes,
+        metadata: Metadata,
+        timeout: float | None,
+        method: str = MODEL_INFER,
+        affinity: bytes | None = None,
+        placement: Placement | None = None,
+        repeatable: bool = False,
     ) -> tuple[Replica, Reply]:
+        how: Any = method, affinity, placement, repeatable
         if not trace.get_current_span().get_span_context().is_valid:  # the gateway's own call
-            return await super().call(message, metadata, timeout, **options)
+            return await Replicas.call(self, message, metadata, timeout, *how)
         # Only an inference that may be cached may be repeated.
-        name = "fill" if "method" not in options and options.get("repeatable") else "forward"
+        name = "fill" if method == MODEL_INFER and repeatable else "forward"
         attributes = {"infercache.upstream": self.name}
         span = self._start(name, kind=SpanKind.CLIENT, attributes=attributes)
         with _inside(span):
             metadata = _carrying(span, metadata)
-            replica, reply = await super().call(message, metadata, timeout, **options)
+            replica, reply = await Replicas.call(self, message, metadata, timeout, *how)
         span.set_attribute("infercache.replica", replica.address)
         return replica, _ended(span, reply)
 

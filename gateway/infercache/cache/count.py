@@ -1,20 +1,20 @@
 """Counts what became of each inference. Nothing else adds to these counters."""
 
 from time import monotonic
+from typing import Final
 
-from infercache.cache.plan import CLIENT, Mode, Plan, Query, Role
+from infercache.cache.plan import Mode, Plan, Query, Role
 from infercache.protocol.outcome import Outcome, Reason, Status
 
-_TIME_EVERY = 31
+_TIME_EVERY: Final = 31
 """Timing every hit would slow it. A prime, so as not to fall in step with a client's batches."""
-_HIT, _SHADOW = Status.HIT, Mode.SHADOW  # an enum's attributes are slow to look up
-_SERVED_AFTER_A_MISS = (Status.COALESCED, Status.STALE, Status.SIMILAR)
+_SERVED_AFTER_A_MISS: Final = (Status.COALESCED, Status.STALE, Status.SIMILAR)
 
 
 def count(plan: Plan, outcome: Outcome, role: Role, waited: bool) -> None:
     """A step or an embedding counts as a lookup of its model, but not as a call."""
     counts = plan.model.counts
-    if role is CLIENT:
+    if role is Role.CLIENT:
         label = outcome.status, outcome.reason or ""
         counts.calls[label] = calls = counts.calls[label] + 1
         if waited:
@@ -23,16 +23,16 @@ def count(plan: Plan, outcome: Outcome, role: Role, waited: bool) -> None:
             counts.durations[label].sample(monotonic() - plan.call.started, calls)
     if not isinstance(plan, Query):
         return
-    if plan.mode is _SHADOW:
+    if plan.mode is Mode.SHADOW:
         if outcome.reason is Reason.SHADOW and not plan.call.control.only_if_cached:
             counts.shadow.lookups += 1
             counts.shadow.hits += outcome.would_match is not None
             counts.shadow.differed += outcome.would_match is False
             counts.shadow.seconds_saved += outcome.seconds_saved
         return
-    lookups = plan.version.counts
+    lookups, by_steps = plan.version.counts, bool(outcome.via) and "steps" in outcome.via
     lookups.seconds_saved += outcome.seconds_saved
-    if outcome.status is _HIT and "steps" not in outcome.via:
+    if outcome.status is Status.HIT and not by_steps:
         lookups.hits += 1
         lookups.hit_seconds += outcome.lookup_seconds
     else:
@@ -40,7 +40,7 @@ def count(plan: Plan, outcome: Outcome, role: Role, waited: bool) -> None:
         lookups.miss_seconds += outcome.lookup_seconds
         lookups.insert_seconds += outcome.insert_seconds
         # Not one that steps or another gateway answered: they have counted it.
-        if outcome.reason is not Reason.INEXACT and "steps" not in outcome.via:
+        if outcome.reason is not Reason.INEXACT and not by_steps:
             lookups.misses_served += outcome.status in _SERVED_AFTER_A_MISS and not outcome.code
     if outcome.rows_hit is not None:
         counts.rows += len(plan.keys)

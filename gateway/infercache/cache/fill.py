@@ -3,9 +3,10 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from time import monotonic
+from typing import Final
 
 from infercache.cache.flight import Flight, Flights
-from infercache.cache.freshness import FRESH, Freshness, judge, new_entry
+from infercache.cache.freshness import Freshness, judge, new_entry
 from infercache.cache.header_watch import HeaderWatch
 from infercache.cache.lookup import Lookup
 from infercache.cache.plan import Mode, Query
@@ -19,7 +20,9 @@ from infercache.upstream.replica import Replica
 from infercache_backends.store import Admission
 from infercache_backends.tiers.stack import Tiers
 
-NOT_CACHED = failure(Code.NOT_FOUND, "the answer is not cached, and the call is only-if-cached")
+NOT_CACHED: Final = failure(
+    Code.NOT_FOUND, "the answer is not cached, and the call is only-if-cached"
+)
 
 Fetch = Callable[[Query], Awaitable[tuple[Replica | None, Reply]]]
 """Computes a query's answer, and says which replica gave it, if one did."""
@@ -29,21 +32,22 @@ def ask_upstream(query: Query) -> Awaitable[tuple[Replica | None, Reply]]:
     return query.model.infer(query.call, query.request, is_fill=True)
 
 
-@dataclass(slots=True)
 class Landing:
     """What a flight brought back."""
 
-    query: Query
-    reply: Reply
-    """As the caller whose request was sent gets it."""
-    bodies: dict[bytes, bytes] = field(default_factory=dict)
-    """The answers that other callers can be given, by key and less their `id`."""
     is_sound: bool = False
-    reason: Reason | None = None
-    """Why they were not stored."""
     age: int = 0
     """An answer made of cached steps is as old as the oldest of them."""
     insert_seconds: float = 0.0
+
+    def __init__(self, query: Query, reply: Reply, reason: Reason | None) -> None:
+        self.query = query
+        self.reply = reply
+        """As the caller whose request was sent gets it."""
+        self.bodies: dict[bytes, bytes] = {}
+        """The answers that other callers can be given, by key and less their `id`."""
+        self.reason = reason
+        """Why they were not stored."""
 
 
 @dataclass
@@ -153,7 +157,7 @@ class Filler:
         body, fault = storable(reply, query.version.name, by_rows=query.mode is Mode.ROWS)
         # Steps that were reused loosely say so themselves, and are no cause for concern.
         is_loose_by_steps = fault is Reason.INEXACT and query.mode is Mode.WHOLE_BY_STEPS
-        landing = Landing(query, reply, reason=None if is_loose_by_steps else fault)
+        landing = Landing(query, reply, None if is_loose_by_steps else fault)
         if _is_refusal(reply):
             self._end_grace(query, expired)
         if body is None or (fault and query.mode is Mode.ROWS):
@@ -168,7 +172,8 @@ class Filler:
         except UnsplittableError as error:
             landing.reason = query.note_misfit(error, Reason.NOT_A_BATCH)
             return landing
-        landing.bodies, landing.is_sound = dict(zip(query.keys, bodies, strict=True)), True
+        landing.bodies = {key: bodies[row] for row, key in enumerate(query.keys)}
+        landing.is_sound = True
         landing.age, started = (reply.age or 0) if isinstance(reply, Outcome) else 0, monotonic()
         for key, body in landing.bodies.items():
             landing.reason = self.store(query, key, body, asked - landing.age) or landing.reason
@@ -193,7 +198,11 @@ class Filler:
             entry = self._tiers.local.peek(key, now)
             # It does not say which row it refuses, and a slow tier may hold the others fresh.
             is_suspect = query.mode is not Mode.ROWS or key in expired
-            if judge(entry, policy, CacheControl(), now) is not FRESH if entry else is_suspect:
+            if (
+                judge(entry, policy, CacheControl(), now) is not Freshness.FRESH
+                if entry
+                else is_suspect
+            ):
                 self._tiers.forget(new_entry(query, key, b"", now, now), now)
 
 

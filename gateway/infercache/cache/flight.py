@@ -9,7 +9,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Sequence
 from time import monotonic
-from typing import Any, Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar
 
 from infercache.config.settings import Limits
 from infercache.models.fair_limit import FairLimit
@@ -19,8 +19,8 @@ from infercache_backends.tasks import cancel_all
 
 T = TypeVar("T")
 
-_REFRESHES_PER_MODEL = 32
-_OVERDUE = 3.0
+_REFRESHES_PER_MODEL: Final = 32
+_OVERDUE: Final = 3.0
 """A flight that a caller has given up on looks stuck after this many times its usual time."""
 
 

@@ -1,6 +1,7 @@
 """How long an answer is good for: pure functions of the entry, the policy and the time."""
 
 from enum import IntEnum, auto
+from typing import Final
 
 from infercache.cache.plan import Query
 from infercache.config.settings import Rule
@@ -9,8 +10,8 @@ from infercache.protocol.cache_control import CacheControl
 from infercache.protocol.compare import QUICK_BYTES, same_answer
 from infercache_backends.entry import Entry
 
-_MAX_JITTER = 0.05
-_NEAR_EXPIRY = 0.75
+_MAX_JITTER: Final = 0.05
+_NEAR_EXPIRY: Final = 0.75
 """The share of its life after which a popular or pinned answer is refreshed."""
 
 
@@ -24,9 +25,6 @@ class Freshness(IntEnum):
     EXPIRED = auto()
 
 
-FRESH = Freshness.FRESH  # an enum's attributes are slow to look up
-
-
 def judge(entry: Entry, policy: Policy, control: CacheControl, now: float) -> Freshness:
     """A TTL that was shortened since the entry was stored applies at once."""
     age = now - entry.created
@@ -35,7 +33,7 @@ def judge(entry: Entry, policy: Policy, control: CacheControl, now: float) -> Fr
     if age >= policy.age_limit:
         return Freshness.EXPIRED
     if now < entry.fresh_until and age < policy.lifetime + entry.cost:
-        return FRESH
+        return Freshness.FRESH
     overdue = max(now - entry.fresh_until, age - policy.lifetime - entry.cost)
     if overdue < policy.rule.stale_while_refresh:
         return Freshness.STALE_WHILE_REFRESH
@@ -54,8 +52,8 @@ def new_entry(
     model, policy = query.model, query.model.policy
     # Spreads the expiry of entries made together. It only ever shortens.
     fresh_until = now + _ttl(policy.rule, body, old, now) * (1 - _MAX_JITTER * key[0] / 255)
-    times = asked, fresh_until, fresh_until + policy.grace
-    return Entry(key, model.name, query.version.generation, body, *times, model.cost)
+    generation, keep_until = query.version.generation, fresh_until + policy.grace
+    return Entry(key, model.name, generation, body, asked, fresh_until, keep_until, model.cost)
 
 
 def _ttl(rule: Rule, body: bytes, old: Entry | None, now: float) -> float:

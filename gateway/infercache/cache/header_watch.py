@@ -1,5 +1,7 @@
 """Warns when one header is all that keeps a model's calls from hitting."""
 
+from typing import Final
+
 from cachetools import LRUCache
 
 from infercache.cache.plan import Query
@@ -7,10 +9,10 @@ from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import derive_key
 from infercache.telemetry.logs import log
 
-_REMEMBERED = 1024
-_MISSES_TO_WARN = 50
-_MAX_HEADERS = 32
-_CREDENTIALS = (b"authorization",)
+_REMEMBERED: Final = 1024
+_MISSES_TO_WARN: Final = 50
+_MAX_HEADERS: Final = 32
+_CREDENTIALS: Final = (b"authorization",)
 
 
 class HeaderWatch:

@@ -1,8 +1,6 @@
 """What one call has gathered so far for each of its keys."""
 
-from dataclasses import dataclass, field
-
-from infercache.cache.freshness import FRESH, Freshness, judge
+from infercache.cache.freshness import Freshness, judge
 from infercache.cache.plan import Query
 from infercache.protocol.outcome import Reason
 from infercache_backends.entry import Entry
@@ -10,28 +8,31 @@ from infercache_backends.store import LocalCache
 from infercache_backends.tiers.stack import LOCAL, Found
 
 
-@dataclass(slots=True)
 class Lookup:
     """It is complete once each key has an entry in `found` or an answer in `fetched`."""
 
-    query: Query
-    found: dict[bytes, Entry] = field(default_factory=dict)
-    """Fresh entries, and neighbours' that stand in for them."""
-    expired: dict[bytes, Found] = field(default_factory=dict)
-    stale: dict[bytes, Entry] = field(default_factory=dict)
-    """The expired entries that are being served."""
-    fetched: dict[bytes, bytes] = field(default_factory=dict)
-    computed: dict[bytes, bytes] = field(default_factory=dict)
-    """The sound answers that this call's own flight brought."""
-    tier: str = LOCAL
     distance: float | None = None
     reason: Reason | None = None
     """Why an answer that was fetched was not stored."""
     insert_seconds: float = 0.0
 
+    def __init__(self, query: Query) -> None:
+        self.query = query
+        self.tier = LOCAL
+        self.found: dict[bytes, Entry] = {}
+        """Fresh entries, and neighbours' that stand in for them."""
+        self.expired: dict[bytes, Found] = {}
+        self.stale: dict[bytes, Entry] = {}
+        """The expired entries that are being served."""
+        self.fetched: dict[bytes, bytes] = {}
+        self.computed: dict[bytes, bytes] = {}
+        """The sound answers that this call's own flight brought."""
+
     def missing(self) -> list[bytes]:
         """Without repeats, in the batch's order."""
-        if len(keys := self.query.keys) > 1:
+        if len(self.found) == len(keys := self.query.keys):
+            return []
+        if len(keys) > 1:
             keys = list(dict.fromkeys(keys))
         return [key for key in keys if key not in self.found and key not in self.fetched]
 
@@ -41,7 +42,7 @@ class Lookup:
     def add(self, found: Found, now: float) -> None:
         """Of two expired entries, the newer is kept."""
         entry, other = found.entry, self.expired.get(found.entry.key)
-        if self.judge(entry, now) is FRESH:
+        if self.judge(entry, now) is Freshness.FRESH:
             self.found[entry.key] = entry
             self.tier = self.tier if found.tier == LOCAL else found.tier
         elif other is None or entry.created > other.entry.created:

@@ -6,21 +6,20 @@ A whole request is a batch of one key, so each step serves both. `fill.py` gets 
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from math import inf
 from time import monotonic
-from typing import Protocol
+from typing import Final, Protocol
 
 from cachetools import FIFOCache
 
 from infercache.cache.fill import NOT_CACHED, Fetch, Filler
-from infercache.cache.freshness import FRESH, Freshness, is_near_expiry, judge
+from infercache.cache.freshness import Freshness, is_near_expiry, judge
 from infercache.cache.lookup import Lookup
 from infercache.cache.plan import Mode, Plan, Query
 from infercache.protocol.compare import answers_agree
 from infercache.protocol.outcome import Outcome, Pending, Reason, Status
 from infercache.protocol.response import storable, with_id
 from infercache.protocol.rows import UnsplittableError, join_replies
-from infercache.protocol.status import Code
 from infercache.telemetry.logs import log
 from infercache_backends.entry import Entry
 from infercache_backends.tiers.stack import LOCAL, Found, Tiers
@@ -28,10 +27,9 @@ from infercache_backends.tiers.stack import LOCAL, Found, Tiers
 FillMany = Callable[[Lookup, Fetch], Awaitable[Outcome | None]]
 """`Filler.fill_many`, or something that tries looser answers before it."""
 
-_OK, _HIT, _SHADOW = Code.OK, Status.HIT, Mode.SHADOW  # an enum's attributes are slow to look up
-_POPULAR_USES = 3
-_REFRESH_RETRY_SECONDS = 5.0
-_REFRESHES_REMEMBERED = 16384
+_POPULAR_USES: Final = 3
+_REFRESH_RETRY_SECONDS: Final = 5.0
+_REFRESHES_REMEMBERED: Final = 16384
 
 
 class Verification(Protocol):
@@ -45,38 +43,49 @@ class Verification(Protocol):
         """Those of these entries from slow tiers that may be served."""
 
 
-@dataclass
 class Cache:
     """Answers a request from the tiers if it can, and through a fill if it must."""
 
-    _tiers: Tiers
-    _filler: Filler
-    _verification: Verification
-    _clock: Callable[[], float]
-    _refreshed_at: FIFOCache[tuple[bytes, float], float] = field(
-        default_factory=lambda: FIFOCache(_REFRESHES_REMEMBERED)
-    )
+    def __init__(
+        self, tiers: Tiers, filler: Filler, verification: Verification, clock: Callable[[], float]
+    ) -> None:
+        self._tiers = tiers
+        self._filler = filler
+        self._verification = verification
+        self._clock = clock
+        self._refreshed_at: FIFOCache[tuple[bytes, float], float] = FIFOCache(_REFRESHES_REMEMBERED)
 
     def answer(self, query: Query, fetch: Fetch, fill_many: FillMany) -> Outcome | Pending:
         """What memory holds is answered at once; anything else must be awaited."""
-        if query.mode is _SHADOW:
+        if query.mode is Mode.SHADOW:
             return self._shadow(query)
         now, policy, control = self._clock(), query.model.policy, query.call.control
-        get, found = self._tiers.local.get, {}
+        local = self._tiers.local
+        if query.batch is None:
+            entry = local.get(query.keys[0], now)
+            if entry is not None and judge(entry, policy, control, now) is Freshness.FRESH:
+                return self._hit(query, entry, fetch, now)
+            return self._miss(Lookup(query), fetch, fill_many)
+        lookup, is_complete = Lookup(query), True
         for key in query.keys:
-            if (entry := get(key, now)) and judge(entry, policy, control, now) is FRESH:
-                found[key] = entry
-        if entry and found and query.batch is None:
-            # The commonest call of all: what `_serve` does, when there is nothing to join.
-            self._verification.note_hit(query, entry.body, entry.created, now)
-            if policy.refreshes_ahead:
-                self._refresh_popular(query, found, fetch, now)
-            body, age = with_id(entry.body, query.request.id), _age(entry.created, now)
-            return Outcome(body, (), (), _OK, "", _HIT, LOCAL, age, (), entry.cost)
-        lookup = Lookup(query, found)
-        if len(found) == len(set(query.keys)) and (outcome := self._serve(lookup, fetch)):
+            entry = local.get(key, now)
+            if entry is not None and judge(entry, policy, control, now) is Freshness.FRESH:
+                lookup.found[key] = entry
+            else:
+                is_complete = False
+        if is_complete and (outcome := self._serve(lookup, fetch)):
             return outcome
         return self._miss(lookup, fetch, fill_many)
+
+    def _hit(self, query: Query, entry: Entry, fetch: Fetch, now: float) -> Outcome:
+        """The commonest call of all: what `_serve` does, when there is nothing to join."""
+        self._verification.note_hit(query, entry.body, entry.created, now)
+        if query.model.policy.refreshes_ahead:
+            self._refresh_popular(query, {entry.key: entry}, fetch, now)
+        outcome = Outcome(with_id(entry.body, query.request.id), Status.HIT)
+        outcome.tier, outcome.age = LOCAL, _age(entry.created, now)
+        outcome.seconds_saved = entry.cost
+        return outcome
 
     async def _miss(self, lookup: Lookup, fetch: Fetch, fill_many: FillMany) -> Outcome:
         """Memory lacks some answer, which may be in a slow tier, or else must be filled."""
@@ -113,7 +122,9 @@ class Cache:
             lookup.add(found, self._clock())
 
     async def search_slow_tiers(self, lookup: Lookup, keys: list[bytes]) -> list[Found]:
-        search = self._tiers.find(keys, lambda entry: lookup.judge(entry, self._clock()) is FRESH)
+        search = self._tiers.find(
+            keys, lambda entry: lookup.judge(entry, self._clock()) is Freshness.FRESH
+        )
         if (time_left := lookup.query.call.time_left()) is None:
             return await search
         # A store that hangs must leave the upstream time to answer.
@@ -191,11 +202,22 @@ class Cache:
 
 def assemble(lookup: Lookup, now: float) -> Outcome:
     """Puts a complete lookup's answers together, and labels them. Raises UnsplittableError."""
-    query, entries = lookup.query, lookup.found | lookup.stale
-    bodies = [entries[key].body if key in entries else lookup.fetched[key] for key in query.keys]
-    body = bodies[0] if query.batch is None else join_replies(bodies)
-    outcome = Outcome(with_id(body, query.request.id), reason=lookup.reason)
-    cached = [entries[key] for key in query.keys if key in entries]
+    query, bodies = lookup.query, []
+    cached, created, saved = 0, inf, 0.0
+    for key in query.keys:
+        if (entry := lookup.stale.get(key) if lookup.stale else None) is None:
+            entry = lookup.found.get(key)
+            saved += 0.0 if entry is None else entry.cost
+        if entry is None:
+            bodies.append(lookup.fetched[key])
+        else:
+            bodies.append(entry.body)
+            cached, created = cached + 1, min(created, entry.created)
+    request_id = query.request.id
+    body = (
+        with_id(bodies[0], request_id) if query.batch is None else join_replies(bodies, request_id)
+    )
+    outcome = Outcome(body, reason=lookup.reason)
     if lookup.distance is not None:
         outcome.status, outcome.distance = Status.SIMILAR, lookup.distance
     elif lookup.stale:
@@ -206,10 +228,9 @@ def assemble(lookup: Lookup, now: float) -> Outcome:
         outcome.status = Status.COALESCED
     if cached:
         outcome.tier = "" if lookup.fetched else lookup.tier
-        outcome.age = _age(min([entry.created for entry in cached]), now)
-        outcome.seconds_saved = sum([each.cost for each in cached if each.key not in lookup.stale])
+        outcome.age, outcome.seconds_saved = _age(created, now), saved
     if query.batch is not None:
-        outcome.via, outcome.rows_hit = ("rows",), len(cached)
+        outcome.via, outcome.rows_hit = ("rows",), cached
     return outcome
 
 

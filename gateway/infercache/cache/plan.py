@@ -4,7 +4,6 @@ Nothing in this file waits, stores or counts. `path.py` carries the plan out.
 """
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from infercache.models.policy import Policy, Version
@@ -37,33 +36,40 @@ class Role(Enum):
     PIN = auto()
 
 
-# An enum's attributes are slow to look up, and every hit needs these.
-CLIENT, WHOLE = Role.CLIENT, Mode.WHOLE
-
-
-@dataclass(slots=True)
 class Plan:
     """What is to be done with one request."""
 
-    mode: Mode
-    call: Call
-    request: Request
-    """As it is keyed and sent: normalised, if the rule says so."""
-    model: Model
-    reason: Reason | None
+    reason: Reason | None = None
     """Why it is bypassed, or is not normalised or answered by rows as the rule asks."""
-    via: tuple[str, ...]
+    via: tuple[str, ...] = ()
+
+    def __init__(self, mode: Mode, call: Call, request: Request, model: Model) -> None:
+        self.mode = mode
+        self.call = call
+        self.request = request
+        """As it is keyed and sent: normalised, if the rule says so."""
+        self.model = model
 
 
-@dataclass(slots=True)
 class Query(Plan):
     """A plan that looks in the cache."""
 
-    version: Version
-    keys: list[bytes]
-    """One, or one for each row of `batch`."""
     batch: Batch | None = None
     _places: dict[bytes, int] | None = None
+
+    def __init__(
+        self,
+        mode: Mode,
+        call: Call,
+        request: Request,
+        model: Model,
+        version: Version,
+        keys: list[bytes],
+    ) -> None:
+        super().__init__(mode, call, request, model)
+        self.version = version
+        self.keys = keys
+        """One, or one for each row of `batch`."""
 
     @property
     def is_current(self) -> bool:
@@ -74,13 +80,19 @@ class Query(Plan):
             return False
         return version.keyspace.digest == self.version.keyspace.digest
 
+    def asking(self, call: Call, request: Request, keys: list[bytes]) -> "Query":
+        """A query like this one, for a request that is not to be cut into rows."""
+        query = Query(self.mode, call, request, self.model, self.version, keys)
+        query.reason, query.via = self.reason, self.via
+        return query
+
     def only(self, keys: Sequence[bytes]) -> "Query":
         """The query for some of these rows. It is sent and split, but never joined."""
         if self.batch is None or keys == self.keys:
             return self
         self._places = self._places or {key: row for row, key in enumerate(self.keys)}
         message = self.batch.message([self._places[key] for key in keys], self.request.id)
-        return replace(self, request=read_request(message), keys=list(keys), batch=None)
+        return self.asking(self.call, read_request(message), list(keys))
 
     def note_misfit(self, error: UnsplittableError, reason: Reason) -> Reason:
         """Bypasses its kind from now on: other rows could fit by chance, into a wrong answer.
@@ -95,12 +107,12 @@ class Query(Plan):
 
 
 def plan(
-    call: Call, request: Request, model: Model, pinned: Container[bytes], role: Role = CLIENT
+    call: Call, request: Request, model: Model, pinned: Container[bytes], role: Role = Role.CLIENT
 ) -> Plan:
     """`pinned` holds the keys of the pinned requests."""
     policy = model.policy
     refusal = request.bypass or call.control.bypass
-    if role is CLIENT and not policy.reuses:
+    if role is Role.CLIENT and not policy.reuses:
         return _whole(call, request, model, policy.bypass or refusal)
     if role is Role.EMBEDDER and policy.has_similar:  # it could go in circles
         return _whole(call, request, model, Reason.NOT_ENABLED)
@@ -119,27 +131,27 @@ def plan(
     try:
         message = normalized(request, how) if how else None
     except TooLargeToNormalizeError:
-        planned = _reusing(call, request, model, by_steps, ())
+        planned = _reusing(call, request, model, by_steps)
         planned.reason = planned.reason or Reason.TOO_LARGE_TO_NORMALIZE
         return planned
     if message is None:
-        return _reusing(call, request, model, by_steps, ())
+        return _reusing(call, request, model, by_steps)
     # Case folding can lengthen a text, and so take a request past a bound.
     if (rewritten := read_request(message)).bypass:
         return _whole(call, request, model, rewritten.bypass)
-    return _reusing(call, rewritten, model, by_steps, ("normalize",))
+    planned = _reusing(call, rewritten, model, by_steps)
+    planned.via = ("normalize",)
+    return planned
 
 
-def _reusing(
-    call: Call, request: Request, model: Model, by_steps: bool, via: tuple[str, ...]
-) -> Plan:
+def _reusing(call: Call, request: Request, model: Model, by_steps: bool) -> Plan:
     policy = model.policy
     # What is put together from rows must not be stored as an ensemble's exact answer.
     if by_steps and (policy.bypass or policy.has_step_by_rows):
-        return Plan(Mode.STEPS, call, request, model, None, via)
+        return Plan(Mode.STEPS, call, request, model)
     if not by_steps and policy.by_rows:
-        return _by_rows(call, request, model, via)
-    whole = _whole(call, request, model, None, via)
+        return _by_rows(call, request, model)
+    whole = _whole(call, request, model, None)
     if isinstance(whole, Query) and by_steps:
         whole.mode = Mode.WHOLE_BY_STEPS
     elif isinstance(whole, Query) and policy.rule.rows:
@@ -147,21 +159,25 @@ def _reusing(
     return whole
 
 
-def _whole(
-    call: Call, request: Request, model: Model, bypass: Reason | None, via: tuple[str, ...] = ()
-) -> Plan:
+def _whole(call: Call, request: Request, model: Model, bypass: Reason | None) -> Plan:
     policy, asked = model.policy, request.envelope.version
     version = policy.versions.get(asked) or policy.version_for(asked)
     shadowed = bypass and bypass is Reason.SHADOW and not (request.bypass or call.control.bypass)
     if version is None or (bypass and not shadowed):
-        return Plan(Mode.BYPASS, call, request, model, bypass or Reason.UNKNOWN_VERSION, via)
+        return _bypass(call, request, model, bypass or Reason.UNKNOWN_VERSION)
     keys = [derive_key(version.keyspace, call.keyed, request)]
-    return Query(
-        Mode.SHADOW if shadowed else WHOLE, call, request, model, bypass, via, version, keys
-    )
+    query = Query(Mode.SHADOW if shadowed else Mode.WHOLE, call, request, model, version, keys)
+    query.reason = bypass
+    return query
 
 
-def _by_rows(call: Call, request: Request, model: Model, via: tuple[str, ...]) -> Plan:
+def _bypass(call: Call, request: Request, model: Model, reason: Reason) -> Plan:
+    planned = Plan(Mode.BYPASS, call, request, model)
+    planned.reason = reason
+    return planned
+
+
+def _by_rows(call: Call, request: Request, model: Model) -> Plan:
     facts, inputs = model.policy.facts, request.envelope.parsed.inputs
     version = model.policy.version_for(request.envelope.version)
     rows = inputs[0].shape[0] if inputs and inputs[0].shape else 0
@@ -174,23 +190,25 @@ def _by_rows(call: Call, request: Request, model: Model, via: tuple[str, ...]) -
     elif model.misfits and (misfit := model.misfits.get(_kind_of(request, version))):
         reason = misfit
     elif model.misfits and _kind_of(request, version, rows) in model.misfits:
-        return _unsplit(call, request, model, via)
+        return _unsplit(call, request, model)
     else:
         try:
             batch = Batch(request)
         except BatchTooLargeError:
-            return _unsplit(call, request, model, via)
+            return _unsplit(call, request, model)
         except UnsplittableError:
             reason = Reason.NOT_A_BATCH
         else:
             keys = batch.keys(version.keyspace, call.keyed)
-            return Query(Mode.ROWS, call, request, model, None, via, version, keys, batch)
-    return Plan(Mode.BYPASS, call, request, model, reason, via)
+            query = Query(Mode.ROWS, call, request, model, version, keys)
+            query.batch = batch
+            return query
+    return _bypass(call, request, model, reason)
 
 
-def _unsplit(call: Call, request: Request, model: Model, via: tuple[str, ...]) -> Plan:
+def _unsplit(call: Call, request: Request, model: Model) -> Plan:
     """A batch that is too large to cut is cached whole."""
-    whole = _whole(call, request, model, None, via)
+    whole = _whole(call, request, model, None)
     whole.reason = Reason.BATCH_TOO_LARGE
     return whole
 

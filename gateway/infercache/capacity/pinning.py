@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from infercache.cache.fill import Filler, ask_upstream
 from infercache.cache.freshness import is_near_expiry
@@ -208,7 +208,8 @@ class Pins:
             except ConfigError as error:
                 raise _unfit(str(error)) from None
             # It may join a fill that is under way, but takes no answer that is stored already.
-            state.call = replace(call, control=CacheControl(bypass=call.control.bypass, max_age=0))
+            state.call = call.copy()
+            state.call.control = CacheControl(bypass=call.control.bypass, max_age=0)
         return state.call
 
     def _lasting_entry(self, query: Query) -> Entry | None:

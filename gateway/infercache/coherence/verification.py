@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Final
 
 from infercache.cache.plan import Query
 from infercache.coherence.invalidation import Cause, Invalidation
@@ -22,10 +23,10 @@ from infercache.telemetry.logs import log
 from infercache.upstream.replica import Replica
 from infercache_backends.tiers.stack import Found
 
-COOL_OFF_SECONDS = 1800.0
-_RECHECK_SECONDS = 2.0
-_MAX_REPLICAS_ASKED = 8
-_LARGEST_BATCH_KEPT = 1 << 20
+COOL_OFF_SECONDS: Final = 1800.0
+_RECHECK_SECONDS: Final = 2.0
+_MAX_REPLICAS_ASKED: Final = 8
+_LARGEST_BATCH_KEPT: Final = 1 << 20
 
 
 class Verdict(StrEnum):

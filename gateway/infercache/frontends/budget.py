@@ -23,16 +23,16 @@ class ByteBudget:
 class Account:
     """One connection's part of a budget: at most half, so that it starves no other."""
 
-    _budget: ByteBudget
+    budget: ByteBudget
     held: int = 0
 
     def add(self, size: int) -> None:
         self.held += size
-        self._budget.used += size
+        self.budget.used += size
 
     def check(self, more: int = 0) -> None:
         """Raises RpcError if what is held, and `more`, is too much."""
-        budget = self._budget
+        budget = self.budget
         limit = budget.limit
         if self.held + more > limit // 2:
             what = f"this connection's calls hold over half of {limit} bytes"

@@ -1,8 +1,9 @@
 """A limit that all models share, and that none can take the whole of."""
 
 from collections.abc import Callable
+from typing import Final
 
-_TIMES_WHAT_IS_LEFT = 3
+_TIMES_WHAT_IS_LEFT: Final = 3
 
 
 class FairLimit:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Final
 
 from cachetools import FIFOCache
 
@@ -18,8 +19,8 @@ from infercache.upstream.prefixes.keep_warm import KeepWarm
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Placement
 
-_COST_SMOOTHING = 0.1
-_MAX_MISFITS = 256
+_COST_SMOOTHING: Final = 0.1
+_MAX_MISFITS: Final = 256
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)
@@ -50,7 +51,7 @@ class Model:
         self, call: Call, request: Request, *, is_fill: bool = False
     ) -> tuple[Replica | None, Reply]:
         """Asks the upstream. A fill is under no caller's deadline, and is safe to send twice."""
-        if not self.backlog.admits(self.name, size := len(request.message)):
+        if not self.backlog.admits(self.name, size := request.size):
             what = f"requests that wait for the upstream hold {self.backlog.used} bytes"
             return None, Outcome.of(
                 over_limit("bytes_in_flight", what), Status.MISS, Reason.OVERLOADED

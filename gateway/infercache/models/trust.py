@@ -3,11 +3,12 @@
 from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Final
 
 from infercache.protocol.outcome import Reason
 
-_CHANGES_TOO_MANY = 3
-_CHANGE_WINDOW_SECONDS = 600.0
+_CHANGES_TOO_MANY: Final = 3
+_CHANGE_WINDOW_SECONDS: Final = 600.0
 
 
 class Standing(Enum):
@@ -33,9 +34,9 @@ class Event(Enum):
     DIVERGED = auto()
 
 
-_INHERITING = (Standing.INHERITED, Standing.UNCHECKABLE)
+_INHERITING: Final = (Standing.INHERITED, Standing.UNCHECKABLE)
 # For each event: the standings that it moves a model from, and the one that it moves it to.
-_TRANSITIONS = {
+_TRANSITIONS: Final = {
     Event.ADOPTED: ((Standing.TRUSTED, *_INHERITING), Standing.INHERITED),
     Event.CONFIRMED: (_INHERITING, Standing.TRUSTED),
     Event.CHECK_FAILED: ((Standing.INHERITED,), Standing.UNCHECKABLE),
@@ -45,7 +46,7 @@ _TRANSITIONS = {
     Event.VARIED: (tuple(Standing), Standing.NONDETERMINISTIC),
     Event.DIVERGED: (tuple(Standing), Standing.REPLICAS_DIFFER),
 }
-_SUSPENSIONS = {
+_SUSPENSIONS: Final = {
     Standing.NONDETERMINISTIC: Reason.NONDETERMINISTIC,
     Standing.REPLICAS_DIFFER: Reason.REPLICAS_DIFFER,
 }

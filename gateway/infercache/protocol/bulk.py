@@ -3,27 +3,29 @@
 Parsed, a two-byte field can take a hundred bytes, and millions of them would stall the loop.
 """
 
+from typing import Final
+
 import numpy as np
 
 from infercache.protocol.scan import long_length
 
-SMALL_BYTES = 64 << 10
+SMALL_BYTES: Final = 64 << 10
 """Whatever so short a message holds, it is quick to parse."""
-MAX_PARTS = 1024
+MAX_PARTS: Final = 1024
 """Tensors and parameters."""
-_MAX_REQUEST_BYTES = 8 << 20
-MAX_REPLY_BYTES = 32 << 20
+_MAX_REQUEST_BYTES: Final = 8 << 20
+MAX_REPLY_BYTES: Final = 32 << 20
 """A reply is only parsed, whereas a request is serialised again for its key."""
-_MAX_FIELDS = 1 << 14
-_MAX_STRINGS = 1 << 16
-_MAX_SHAPE_BYTES = 1 << 16
-_MAX_INTEGERS = 1 << 20
+_MAX_FIELDS: Final = 1 << 14
+_MAX_STRINGS: Final = 1 << 16
+_MAX_SHAPE_BYTES: Final = 1 << 16
+_MAX_INTEGERS: Final = 1 << 20
 """Typed ones, each of which may take one byte on the wire and eight once parsed."""
 
-_FIRST_TENSOR_FIELD = 5
-_STRING_TAG = 8 << 3 | 2
+_FIRST_TENSOR_FIELD: Final = 5
+_STRING_TAG: Final = 8 << 3 | 2
 _OTHER, _SHAPE, _INTEGERS, _MESSAGE, _TENSOR, _OUTPUT, _ENTRY, _CONTENTS, _VALUE = range(9)
-_KINDS: dict[int, dict[int, int]] = {
+_KINDS: Final[dict[int, dict[int, int]]] = {
     _MESSAGE: {4: _ENTRY, 5: _TENSOR, 6: _OUTPUT},
     _TENSOR: {3: _SHAPE, 4: _ENTRY, 5: _CONTENTS},
     _OUTPUT: {2: _ENTRY},

@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from typing import Final
 
 from infercache.protocol.outcome import Reason
 from infercache.protocol.status import Metadata
 
-_MAX_AGE_DIGITS = 12
+_MAX_AGE_DIGITS: Final = 12
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,32 +1,44 @@
 """A call as every layer behind the front ends sees it, whichever protocol it came by."""
 
-import time
-from dataclasses import dataclass
+from time import monotonic
 
 from infercache.protocol.cache_control import CacheControl, cache_control_of
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.status import Metadata
 
 
-@dataclass(slots=True)
 class Call:
     """All that a caller sends beside its messages. Times are on the monotonic clock."""
 
-    method: str
-    metadata: Metadata
-    """The headers that go on to the upstream."""
-    keyed: KeyedHeaders
-    control: CacheControl
-    started: float
-    deadline: float | None
-    peer: str
-    """Names the client's host."""
+    def __init__(
+        self,
+        method: str,
+        metadata: Metadata,
+        keyed: KeyedHeaders,
+        control: CacheControl,
+        started: float,
+        deadline: float | None,
+        peer: str,
+    ) -> None:
+        self.method = method
+        self.metadata = metadata
+        """The headers that go on to the upstream."""
+        self.keyed = keyed
+        self.control = control
+        self.started = started
+        self.deadline = deadline
+        self.peer = peer
+        """Names the client's host."""
 
     @staticmethod
     def on_behalf(metadata: Metadata) -> "Call":
         """The call that a client with this metadata would make, for the gateway to make itself."""
         keyed, control = KeyedHeaders(metadata), cache_control_of(metadata)
-        return Call("", metadata, keyed, control, time.monotonic(), None, "")
+        return Call("", metadata, keyed, control, monotonic(), None, "")
+
+    def copy(self) -> "Call":
+        times = self.started, self.deadline
+        return Call(self.method, self.metadata, self.keyed, self.control, *times, self.peer)
 
     def time_left(self) -> float | None:
-        return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
+        return None if self.deadline is None else max(0.0, self.deadline - monotonic())

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from typing import Any
 
 import xxhash
 
@@ -13,6 +14,16 @@ def _sha256(data: bytes | memoryview) -> bytes:
 
 
 HASHES: dict[str, Hash] = {"xxh3": xxhash.xxh3_128_digest, "sha256": _sha256}
+_STREAMING: dict[Hash, Any] = {HASHES["xxh3"]: xxhash.xxh3_128, HASHES["sha256"]: hashlib.sha256}
+
+
+def hash_pieces(hash_bytes: Hash, pieces: list[bytes | memoryview]) -> bytes:
+    """What `hash_bytes` would give, were they joined."""
+    hasher = _STREAMING[hash_bytes]()
+    for piece in pieces:
+        hasher.update(piece)
+    digest: bytes = hasher.digest()
+    return digest
 
 
 def length_prefixed(*parts: bytes | str) -> bytes:

@@ -1,12 +1,13 @@
 """Which of a call's headers are part of its key."""
 
 from operator import itemgetter
+from typing import Final
 
 from infercache.protocol.digest import Hash, length_prefixed
 from infercache.protocol.status import Metadata
 
 # Exact names only: a prefix such as `x-forwarded-` would also cover identities.
-PER_CALL = frozenset(
+PER_CALL: Final = frozenset(
     b"""
     content-length grpc-timeout grpc-trace-bin grpc-tags-bin grpc-previous-rpc-attempts
     traceparent tracestate b3 x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-b3-flags
@@ -19,14 +20,12 @@ PER_CALL = frozenset(
     """.split()
 )
 """Tracing, request ids and proxies' routing notes: forwarded, but no part of the key."""
-_UNKEYED = PER_CALL | {b"content-type", b"te", b"user-agent", b"cache-control"}
-_RESERVED = (b":", b"grpc-")
+_UNKEYED: Final = PER_CALL | {b"content-type", b"te", b"user-agent", b"cache-control"}
+_RESERVED: Final = (b":", b"grpc-")
 
 
 class KeyedHeaders:
     """The headers that may change an answer. Callers repeat them, so they are digested once."""
-
-    __slots__ = ("_digests", "pairs")
 
     def __init__(self, metadata: Metadata) -> None:
         keyed = (h for h in metadata if h[0] not in _UNKEYED and not h[0].startswith(_RESERVED))

@@ -4,10 +4,10 @@ A key hashes fixed-size digests of its parts: the keyspace, the metadata, the en
 tensor. Any change to what is hashed needs a new KEY_FORMAT, so that stored entries just miss.
 """
 
-import operator
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Final
 
 from google.protobuf.text_format import MessageToString
 
@@ -17,9 +17,9 @@ from infercache.protocol.request import Envelope, Request
 from infercache.protocol.tensors import part_count
 from infercache_protos import inference
 
-KEY_FORMAT = "1"
-_SCHEDULING = ("priority", "timeout")
-_MAX_SHOWN = 256
+KEY_FORMAT: Final = "1"
+_SCHEDULING: Final = ("priority", "timeout")
+_MAX_SHOWN: Final = 256
 """Tensors and parameters; and bytes of one parameter."""
 
 
@@ -62,7 +62,7 @@ def derive_key(space: Keyspace, headers: KeyedHeaders, request: Request) -> byte
         space, request.envelope
     )
     if not request.tensor_digests:
-        request.tensor_digests = b"".join(map(hash_bytes, request.tensors))
+        request.tensor_digests = request.hash_tensors(hash_bytes)
     return hash_bytes(space.digest + metadata + envelope + request.tensor_digests)
 
 
@@ -70,7 +70,7 @@ def derive_keys(
     space: Keyspace,
     headers: KeyedHeaders,
     envelope: Envelope,
-    columns: Sequence[Sequence[bytes | memoryview]],
+    columns: list[list[bytes | memoryview]],
 ) -> list[bytes]:
     """`derive_key` for many raw requests with one envelope. Each input has a column of tensors."""
     hash_bytes = space.hash_bytes
@@ -78,8 +78,9 @@ def derive_keys(
     digest = envelope.digests.get(space.dialect) or _digest_envelope(space, envelope)
     parts = [space.digest + metadata + digest] * len(columns[0])
     for column in columns:
-        parts = list(map(operator.add, parts, map(hash_bytes, column)))
-    return list(map(hash_bytes, parts))
+        for row, raw in enumerate(column):
+            parts[row] += hash_bytes(raw)
+    return [hash_bytes(part) for part in parts]
 
 
 def _digest_envelope(space: Keyspace, envelope: Envelope) -> bytes:

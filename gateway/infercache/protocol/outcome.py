@@ -1,7 +1,7 @@
 """What became of an inference, in words that replies, metrics and logs all share."""
 
 from collections.abc import Coroutine
-from dataclasses import dataclass, replace
+from copy import copy
 from enum import StrEnum
 from typing import Any
 
@@ -56,17 +56,14 @@ class Reason(StrEnum):
     ABANDONED = "abandoned"
 
 
-@dataclass(slots=True)
 class Outcome(Reply):
     """A reply, with what the cache did to get it. Front ends render it, and it is counted once."""
 
-    status: Status = Status.MISS
     tier: str = ""
     age: int | None = None
     via: tuple[str, ...] = ()
     """Which of `normalize`, `rows` and `steps` shaped it."""
     seconds_saved: float = 0.0
-    reason: Reason | None = None
     distance: float | None = None
     """Of a `similar` answer: how far its farthest neighbour was."""
     rows_hit: int | None = None
@@ -75,14 +72,25 @@ class Outcome(Reply):
     lookup_seconds: float = 0.0
     insert_seconds: float = 0.0
 
+    def __init__(
+        self, body: bytes = b"", status: Status = Status.MISS, reason: Reason | None = None
+    ) -> None:
+        super().__init__(body)
+        self.status = status
+        self.reason = reason
+
     @staticmethod
     def of(reply: Reply, status: Status, reason: Reason | None = None) -> "Outcome":
         """Labels a reply. One that steps or another gateway have labelled keeps what it says."""
         if isinstance(reply, Outcome):
-            status = status if reply.status is Status.MISS else reply.status
-            return replace(reply, status=status, reason=reply.reason or reason)
-        fields = reply.body, reply.trailers, reply.initial, reply.code, reply.message
-        return Outcome(*fields, status, reason=reason)
+            outcome = copy(reply)
+            outcome.status = status if reply.status is Status.MISS else reply.status
+            outcome.reason = reply.reason or reason
+            return outcome
+        outcome = Outcome(reply.body, status, reason)
+        outcome.trailers, outcome.initial = reply.trailers, reply.initial
+        outcome.code, outcome.message = reply.code, reply.message
+        return outcome
 
     def is_exact(self, by_rows: bool = False) -> bool:
         """Whether it may be stored as the model's own answer: whole, or else as rows."""

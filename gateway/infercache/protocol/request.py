@@ -1,34 +1,24 @@
 """Reads a ModelInfer request: which model it is for, and whether it may be cached at all."""
 
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import Final
 
 from google.protobuf.message import DecodeError
 
 from infercache.protocol.bulk import MAX_PARTS, SMALL_BYTES, is_cheap_to_parse, without_tensors
+from infercache.protocol.digest import Hash, hash_pieces
 from infercache.protocol.outcome import Reason
+from infercache.protocol.pieces import Pieces, outline, size_of_all
 from infercache.protocol.scan import REQUEST_RAW_TAG, UnscannableError, scan
 from infercache_protos import inference
 
-_SEQUENCE_PARAMETERS = ("sequence_id", "sequence_start", "sequence_end")
-_MEMO_ENTRIES = 1024
-_MEMO_ENVELOPE_BYTES = 2048
+_SEQUENCE_PARAMETERS: Final = ("sequence_id", "sequence_start", "sequence_end")
+_MEMO_ENTRIES: Final = 1024
+_MEMO_ENVELOPE_BYTES: Final = 2048
 
 
 class Envelope:
     """A request less its `id` and raw tensors. Callers repeat it, so it is parsed once."""
-
-    __slots__ = (
-        "bypass",
-        "digests",
-        "model_name",
-        "of_one_row",
-        "parsed",
-        "raw_inputs",
-        "sequence",
-        "shared_memory",
-        "version",
-    )
 
     def __init__(self, serialized: bytes) -> None:
         self.bypass: Reason | None = None
@@ -84,21 +74,85 @@ def _sequence_of(request: inference.ModelInferRequest) -> bytes | None:
     return b"" if sequence_id is None else sequence_id.SerializeToString()
 
 
-@dataclass(slots=True)
 class Request:
     """A ModelInfer request, split at its top-level fields."""
 
-    message: bytes
-    envelope: Envelope
-    id: bytes
-    tensors: list[bytes | memoryview]
-    bypass: Reason | None
-    tensor_digests: bytes = b""
-    """The key function's memo."""
+    def __init__(
+        self,
+        message: bytes,
+        envelope: Envelope,
+        request_id: bytes,
+        tensors: list[bytes | memoryview],
+        bypass: Reason | None,
+    ) -> None:
+        self._message = message
+        self.size = len(message)
+        self.envelope = envelope
+        self.id = request_id
+        self._tensors = tensors
+        self.bypass = bypass
+        self.tensor_digests = b""
+        """The key function's memo."""
+
+    @property
+    def message(self) -> bytes:
+        return self._message
+
+    @property
+    def tensors(self) -> list[bytes | memoryview]:
+        return self._tensors
+
+    def hash_tensors(self, hash_bytes: Hash) -> bytes:
+        digests = b""
+        for tensor in self._tensors:
+            digests += hash_bytes(tensor)
+        return digests
 
     def affinity(self, peer: str) -> bytes | None:
         """What ties it to one replica: its client's shared memory, or its sequence."""
         return peer.encode() if self.envelope.shared_memory else self.envelope.sequence
+
+
+class _Unjoined(Request):
+    """A large request, still in the pieces that it came in. A hit never joins them."""
+
+    def __init__(self, outlined: Request, pieces: list[bytes], tensors: list[Pieces]) -> None:
+        super().__init__(b"", outlined.envelope, outlined.id, [], None)
+        self.size = size_of_all(pieces)
+        self._pieces = pieces
+        self._tensor_pieces = tensors
+
+    @property
+    def message(self) -> bytes:
+        self._join()
+        return self._message
+
+    @property
+    def tensors(self) -> list[bytes | memoryview]:
+        self._join()
+        return self._tensors
+
+    def hash_tensors(self, hash_bytes: Hash) -> bytes:
+        if not self._pieces:
+            return super().hash_tensors(hash_bytes)
+        return b"".join([hash_pieces(hash_bytes, tensor) for tensor in self._tensor_pieces])
+
+    def _join(self) -> None:
+        if self._pieces:
+            self._message = b"".join(self._pieces)
+            self._tensors = scan(self._message, REQUEST_RAW_TAG)[2]
+            # In place, so that whoever gathered them lets go of them too.
+            self._pieces.clear()
+            self._tensor_pieces.clear()
+
+
+def read_pieces(pieces: list[bytes]) -> Request:
+    """As `read_request` would read them, were they joined. It takes the list over."""
+    if (found := outline(pieces)) is not None:
+        outlined = read_request(found[0])
+        if not outlined.bypass:
+            return _Unjoined(outlined, pieces, found[1])
+    return read_request(b"".join(pieces))
 
 
 def read_request(message: bytes) -> Request:

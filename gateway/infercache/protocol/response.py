@@ -1,5 +1,8 @@
 """Checks a ModelInfer reply before it is stored, and gives it each caller's own `id`."""
 
+from functools import lru_cache
+from typing import Final
+
 from google.protobuf.message import DecodeError
 
 from infercache.protocol.bulk import MAX_PARTS, MAX_REPLY_BYTES, is_cheap_to_parse
@@ -13,10 +16,18 @@ from infercache.protocol.scan import (
     with_fields,
 )
 from infercache.protocol.status import Metadata, Reply
-from infercache.protocol.tensors import DATATYPES, element_count, raw_holds, too_many_strings
+from infercache.protocol.tensors import (
+    DATATYPES,
+    Datatype,
+    element_count,
+    raw_holds,
+    too_many_strings,
+)
 from infercache_protos import inference
 
-_ID_HEADERS = [bytes((ID_TAG, length)) for length in range(0x80)]
+_MEMO_ENTRIES: Final = 256
+_MEMO_ENVELOPE_BYTES: Final = 1024
+_ID_HEADERS: Final = [bytes((ID_TAG, length)) for length in range(0x80)]
 
 
 def with_id(body: bytes, request_id: bytes) -> bytes:
@@ -52,36 +63,56 @@ def inspect_reply(message: bytes, version: str | None) -> tuple[bytes | None, Re
     """
     try:
         envelope, reply_id, tensors = scan(message, REPLY_RAW_TAG)
-        is_cheap = is_cheap_to_parse(envelope, MAX_REPLY_BYTES)
-        reply = inference.ModelInferResponse.FromString(envelope if is_cheap else b"")
+        is_small = len(envelope) <= _MEMO_ENVELOPE_BYTES
+        layout: _Layout = _known_layout(envelope) if is_small else _Layout(envelope)
     except (UnscannableError, DecodeError):
         return None, Reason.UNKNOWN_FIELD
     if reply_id:
         message = with_fields(envelope, REPLY_RAW_TAG, tensors)
-    if not is_cheap or len(reply.outputs) > MAX_PARTS or too_many_strings(reply.outputs):
-        return message, Reason.TOO_LARGE
-    if not reply.outputs:
-        return message, Reason.NO_OUTPUTS
-    if version is not None and reply.model_version not in (version, ""):
+    if layout.fault:
+        return message, layout.fault
+    if version is not None and layout.version not in (version, ""):
         return message, Reason.OTHER_VERSION
-    if tensors and len(tensors) != len(reply.outputs):
-        return message, Reason.BAD_SHAPE
-    for index, output in enumerate(reply.outputs):
-        if not _fills_its_shape(output, tensors[index] if tensors else None):
-            return message, Reason.BAD_SHAPE
-    return message, None
+    return message, None if layout.is_filled_by(tensors) else Reason.BAD_SHAPE
 
 
-def _fills_its_shape(
-    output: inference.ModelInferResponse.InferOutputTensor, raw: bytes | memoryview | None
-) -> bool:
-    datatype = DATATYPES.get(output.datatype)
-    count = element_count(output.shape)
-    if datatype is None or count is None:
-        return False
-    if raw is not None:
-        return raw_holds(datatype, raw, count)
-    elements = getattr(output.contents, datatype.contents)
+class _Layout:
+    """What a reply's envelope declares. A model repeats it, so it is parsed once."""
+
+    def __init__(self, envelope: bytes) -> None:
+        is_cheap = is_cheap_to_parse(envelope, MAX_REPLY_BYTES)
+        reply = inference.ModelInferResponse.FromString(envelope if is_cheap else b"")
+        self.version: str = reply.model_version
+        self.fault: Reason | None = None
+        if not is_cheap or len(reply.outputs) > MAX_PARTS or too_many_strings(reply.outputs):
+            self.fault = Reason.TOO_LARGE
+        elif not reply.outputs:
+            self.fault = Reason.NO_OUTPUTS
+        self._outputs = [] if self.fault else list(reply.outputs)
+        self._shapes = [
+            (DATATYPES.get(output.datatype), element_count(output.shape))
+            for output in self._outputs
+        ]
+
+    def is_filled_by(self, tensors: list[bytes | memoryview]) -> bool:
+        """With no raw tensors, the envelope's own typed contents must fill the shapes."""
+        if tensors and len(tensors) != len(self._shapes):
+            return False
+        for index, (datatype, count) in enumerate(self._shapes):
+            if datatype is None or count is None:
+                return False
+            if tensors and not raw_holds(datatype, tensors[index], count):
+                return False
+            if not tensors and not _typed_holds(datatype, self._outputs[index].contents, count):
+                return False
+        return True
+
+
+_known_layout: Final = lru_cache(_MEMO_ENTRIES)(_Layout)
+
+
+def _typed_holds(datatype: Datatype, contents: inference.InferTensorContents, count: int) -> bool:
+    elements = getattr(contents, datatype.contents)
     if datatype.width and datatype.contents == "bytes_contents":
         return sum(map(len, elements)) == count * datatype.width
     return len(elements) == count

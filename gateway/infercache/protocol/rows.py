@@ -2,19 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import TypeVar
+from typing import Final, TypeVar
 
 import numpy as np
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import Keyspace, derive_key, derive_keys
+from infercache.protocol.pieces import size_of_all
 from infercache.protocol.request import Request, read_request
+from infercache.protocol.response import with_id
 from infercache.protocol.scan import (
     ID_TAG,
     REPLY_RAW_TAG,
     REQUEST_RAW_TAG,
     delimited,
+    field_header,
     scan,
     with_fields,
 )
@@ -30,17 +33,17 @@ from infercache.protocol.tensors import (
 )
 from infercache_protos import inference
 
-_MAX_ROWS = 1024
-_MAX_RAW_CELLS = 1 << 14
+_MAX_ROWS: Final = 1024
+_MAX_RAW_CELLS: Final = 1 << 14
 """Rows times tensors."""
-_MAX_REBUILT_PARTS = 1024
+_MAX_REBUILT_PARTS: Final = 1024
 """Rows times tensors and parameters, where each row needs an envelope of its own."""
-_MAX_REPEATED_BYTES = 4 << 20
+_MAX_REPEATED_BYTES: Final = 4 << 20
 """Each row repeats its message's names and parameters."""
-_MAX_TYPED_BYTES = 1 << 20
-_MAX_RAW_BYTES = 16 << 20
+_MAX_TYPED_BYTES: Final = 1 << 20
+_MAX_RAW_BYTES: Final = 16 << 20
 
-_DATA_SIZE = "binary_data_size"
+_DATA_SIZE: Final = "binary_data_size"
 """KServe notes each raw tensor's length in this parameter, which must follow the cut."""
 
 Raw = bytes | memoryview
@@ -133,15 +136,14 @@ def split_reply(body: bytes, size: int) -> list[bytes]:
     ]
 
 
-def join_replies(bodies: Sequence[bytes]) -> bytes:
+def join_replies(bodies: list[bytes], request_id: bytes = b"") -> bytes:
     """One reply from its rows. Raises UnsplittableError if more than their contents differ."""
-    first = bodies[0]
-    envelope, _, tensors = scan(first, REPLY_RAW_TAG)
+    envelope, _, tensors = scan(bodies[0], REPLY_RAW_TAG)
     whole = inference.ModelInferResponse.FromString(envelope)
     if not all(output.shape[:1] == [1] for output in whole.outputs):
         raise UnsplittableError
     parts = 0 if tensors else part_count(whole.parameters, whole.outputs)
-    _check_cost(len(bodies), len(tensors), parts, sum(map(len, bodies)))
+    _check_cost(len(bodies), len(tensors), parts, size_of_all(bodies))
     if tensors:
         columns = _raw_columns(bodies, envelope, tensors)
     else:
@@ -149,8 +151,14 @@ def join_replies(bodies: Sequence[bytes]) -> bytes:
         _append_typed(whole, bodies[1:])
     for output in whole.outputs:
         output.shape[0] = len(bodies)
-    _note_sizes(whole.outputs, columns)
-    return with_fields(whole.SerializeToString(), REPLY_RAW_TAG, columns)
+    sizes = [sum([len(cell) for cell in column]) for column in columns]
+    _note_sizes(whole.outputs, sizes)
+    pieces: list[Raw] = [whole.SerializeToString()]
+    for index, column in enumerate(columns):
+        pieces.append(field_header(REPLY_RAW_TAG, sizes[index]))
+        pieces += column
+    pieces.append(with_id(b"", request_id))
+    return b"".join(pieces)
 
 
 def _check_cost(rows: int, raw_tensors: int, rebuilt_parts: int, size: int) -> None:
@@ -170,15 +178,17 @@ def _check_repeats(rows: int, first_row_bytes: int, columns: list[list[Raw]]) ->
         raise BatchTooLargeError
 
 
-def _raw_columns(bodies: Sequence[bytes], envelope: bytes, tensors: list[Raw]) -> list[bytes]:
+def _raw_columns(bodies: list[bytes], envelope: bytes, tensors: list[Raw]) -> list[list[Raw]]:
     if len(tensors) == 1 and bodies[0].endswith(tensors[0]):
         # One output of fixed size, as embeddings are: rows differ only in their last bytes.
         size = len(bodies[0])
         start = size - len(tensors[0])
         prefix = bodies[0][:start]
-        column = [body[start:] for body in bodies if len(body) == size and body.startswith(prefix)]
+        column: list[Raw] = [
+            body[start:] for body in bodies if len(body) == size and body.startswith(prefix)
+        ]
         if len(column) == len(bodies):
-            return [b"".join(column)]
+            return [column]
     rows: list[list[Raw]] = []
     places: dict[bytes, list[int]] = {}
     for body in bodies:
@@ -189,14 +199,14 @@ def _raw_columns(bodies: Sequence[bytes], envelope: bytes, tensors: list[Raw]) -
             _check_cost(len(places), 0, len(raw), 0)
             places[other] = _places(envelope, other)
         rows.append(raw if other == envelope else [raw[at] for at in places[other]])
-    return [b"".join(column) for column in zip(*rows, strict=True)]
+    return [list(column) for column in zip(*rows, strict=True)]
 
 
 def _places(envelope: bytes, other: bytes) -> list[int]:
     """Where `other` has each output. Triton orders outputs and parameters as it pleases."""
     first, row = map(inference.ModelInferResponse.FromString, (envelope, other))
     for reply in (first, row):
-        _note_sizes(reply.outputs, [b""] * len(reply.outputs))
+        _note_sizes(reply.outputs, [0] * len(reply.outputs))
     by_name = {output.name: at for at, output in enumerate(row.outputs)}
     places = [by_name.get(output.name, 0) for output in first.outputs]
     if (
@@ -226,10 +236,10 @@ def _notes_sizes(tensors: Iterable[Tensor]) -> bool:
     return any(_DATA_SIZE in tensor.parameters for tensor in tensors)
 
 
-def _note_sizes(tensors: Iterable[Tensor], contents: Sequence[Raw]) -> None:
-    for tensor, raw in zip(tensors, contents, strict=False):
+def _note_sizes(tensors: Iterable[Tensor], sizes: list[int]) -> None:
+    for tensor, size in zip(tensors, sizes, strict=False):
         if _DATA_SIZE in tensor.parameters:
-            tensor.parameters[_DATA_SIZE].int64_param = len(raw)
+            tensor.parameters[_DATA_SIZE].int64_param = size
 
 
 def _elements_per_row(tensor: Tensor, size: int) -> int:
@@ -242,7 +252,7 @@ def _elements_per_row(tensor: Tensor, size: int) -> int:
 
 def _columns(tensors: Sequence[Tensor], raw: Sequence[Raw], size: int) -> list[list[Raw]]:
     """Each tensor's rows."""
-    if too_many_strings(tensors) or too_many_integers(tensors):
+    if too_many_strings(tensors) or (not raw and too_many_integers(tensors)):
         raise BatchTooLargeError
     if raw:
         return [_raw_rows(tensor, data, size) for tensor, data in zip(tensors, raw, strict=True)]
@@ -260,7 +270,7 @@ def _raw_rows(tensor: Tensor, raw: Raw, size: int) -> list[Raw]:
     offsets = element_offsets(raw, elements * size)
     if offsets is None:
         raise UnsplittableError
-    return [raw[start:end] for start, end in pairwise(offsets[::elements])]
+    return [raw[offsets[at] : offsets[at + elements]] for at in range(0, elements * size, elements)]
 
 
 def _typed_rows(tensor: Tensor, size: int) -> list[Raw]:
@@ -305,5 +315,5 @@ def _add_rows(
             target.contents.SetInParent()  # MLServer sends it empty beside raw contents
     if typed:
         return []
-    _note_sizes(targets, joined)
+    _note_sizes(targets, [len(raw) for raw in joined])
     return joined

@@ -1,15 +1,15 @@
 """Splits a ModelInfer request or reply at its top-level fields, without copying tensor bytes."""
 
 from collections.abc import Iterable
+from typing import Final
 
-ID_TAG = 3 << 3 | 2
-REQUEST_RAW_TAG = 7 << 3 | 2
-REPLY_RAW_TAG = 6 << 3 | 2
-_FIELD_TAGS = frozenset(range(1 << 3 | 2, REQUEST_RAW_TAG, 8))
-_FIELDS = range(8192)
-_MAX_ID_BYTES = 1 << 20
-_COPY_BELOW = 4096  # where a copy is quicker than a view
-_MAX_INTERLEAVED = 64 << 10
+ID_TAG: Final = 3 << 3 | 2
+REQUEST_RAW_TAG: Final = 7 << 3 | 2
+REPLY_RAW_TAG: Final = 6 << 3 | 2
+_MAX_FIELDS: Final = 8192
+_MAX_ID_BYTES: Final = 1 << 20
+_COPY_BELOW: Final = 4096  # where a copy is quicker than a view
+_MAX_INTERLEAVED: Final = 64 << 10
 """No writer alternates tensors with a large envelope, which would be copied again and again."""
 
 
@@ -32,7 +32,7 @@ def scan(message: bytes, raw_tag: int) -> tuple[bytes, bytes, list[bytes | memor
     position = copied = tag = id_bytes = 0
     size = len(message)
     try:
-        for _ in _FIELDS:
+        for _ in range(_MAX_FIELDS):
             if position >= size:
                 break
             tag = message[position]
@@ -52,7 +52,7 @@ def scan(message: bytes, raw_tag: int) -> tuple[bytes, bytes, list[bytes | memor
                 request_id = message[start:end]
                 if not request_id.isascii():
                     request_id.decode()  # servers refuse one that is not UTF-8, so a hit must too
-            elif tag in _FIELD_TAGS and tag < raw_tag:
+            elif tag & 7 == 2 and 8 < tag < raw_tag:
                 position = end
                 continue
             else:
@@ -72,7 +72,7 @@ def scan(message: bytes, raw_tag: int) -> tuple[bytes, bytes, list[bytes | memor
 def long_length(message: bytes, position: int) -> tuple[int, int]:
     """A length of up to five bytes, and where it ends."""
     length = 0
-    for shift in (0, 7, 14, 21, 28):
+    for shift in range(0, 35, 7):
         byte = message[position]
         position += 1
         length |= (byte & 0x7F) << shift
@@ -83,18 +83,21 @@ def long_length(message: bytes, position: int) -> tuple[int, int]:
 
 def delimited(tag: int, payload: bytes | memoryview) -> bytes:
     """One length-delimited protobuf field."""
-    return _header(tag, len(payload)) + payload
+    return field_header(tag, len(payload)) + payload
 
 
 def with_fields(message: bytes, tag: int, payloads: Iterable[bytes | memoryview]) -> bytes:
     """Appends a length-delimited field for each payload, which is copied just once."""
     parts: list[bytes | memoryview] = [message]
     for payload in payloads:
-        parts += _header(tag, len(payload)), payload
+        parts += field_header(tag, len(payload)), payload
     return b"".join(parts)
 
 
-def _header(tag: int, length: int) -> bytes:
+def field_header(tag: int, length: int) -> bytes:
+    """What comes before a length-delimited field's payload."""
+    if length <= 0x7F:
+        return bytes((tag, length))
     header = [tag]
     while length > 0x7F:
         header.append(length & 0x7F | 0x80)

@@ -1,7 +1,7 @@
 """How a call ends, in the status codes that the KServe v2 protocol uses."""
 
-from dataclasses import dataclass
 from enum import IntEnum
+from typing import Final
 
 Metadata = tuple[tuple[bytes, bytes], ...]
 """Headers as HTTP/2 carries them, so `-bin` values are in base64."""
@@ -27,8 +27,8 @@ class Code(IntEnum):
     UNAUTHENTICATED = 16
 
 
-_RESTRICTED = "This protocol is restricted"
-_FINAL = frozenset(
+_RESTRICTED: Final = "This protocol is restricted"
+_FINAL: Final = frozenset(
     {
         Code.OK,
         Code.INVALID_ARGUMENT,
@@ -43,15 +43,22 @@ _FINAL = frozenset(
 )
 
 
-@dataclass(slots=True)
 class Reply:
     """The end of a call. `body` counts only for a unary call that is OK."""
 
-    body: bytes = b""
-    trailers: Metadata = ()
-    initial: Metadata = ()
-    code: Code = Code.OK
-    message: str = ""
+    def __init__(
+        self,
+        body: bytes = b"",
+        trailers: Metadata = (),
+        initial: Metadata = (),
+        code: Code = Code.OK,
+        message: str = "",
+    ) -> None:
+        self.body = body
+        self.trailers = trailers
+        self.initial = initial
+        self.code = code
+        self.message = message
 
     @property
     def transient(self) -> bool:
@@ -74,7 +81,7 @@ class Reply:
         return self.transient and not self.is_restricted
 
 
-DEADLINE_EXCEEDED = Reply(code=Code.DEADLINE_EXCEEDED, message="Deadline Exceeded")
+DEADLINE_EXCEEDED: Final = Reply(code=Code.DEADLINE_EXCEEDED, message="Deadline Exceeded")
 
 
 def failure(code: Code, message: str) -> Reply:

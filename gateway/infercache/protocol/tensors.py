@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Sequence, Sized
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from infercache.protocol.scan import delimited, long_length
 from infercache_protos import inference
 
-_ELEMENT_LENGTH = struct.Struct("<I")
-_MAX_DIMENSIONS = 64
-_MAX_STRINGS = 1 << 16
-_MAX_TYPED_INTEGERS = 1 << 18
+_ELEMENT_LENGTH: Final = struct.Struct("<I")
+_MAX_DIMENSIONS: Final = 64
+_MAX_STRINGS: Final = 1 << 16
+_MAX_TYPED_INTEGERS: Final = 1 << 18
 
 Tensor = (
     inference.ModelInferRequest.InferInputTensor | inference.ModelInferResponse.InferOutputTensor
@@ -28,7 +28,7 @@ class Datatype(NamedTuple):
     numpy: str
 
 
-DATATYPES = {
+DATATYPES: Final = {
     "BOOL": Datatype(1, "bool_contents", "?"),
     "INT8": Datatype(1, "int_contents", "i1"),
     "INT16": Datatype(2, "int_contents", "<i2"),
@@ -44,12 +44,12 @@ DATATYPES = {
     "FP64": Datatype(8, "fp64_contents", "<f8"),
     "BYTES": Datatype(0, "bytes_contents", "O"),
 }
-_TYPED_AS = {datatype.contents: datatype.numpy for datatype in DATATYPES.values()}
+_TYPED_AS: Final = {datatype.contents: datatype.numpy for datatype in DATATYPES.values()}
 """The widest datatype that each field holds."""
-_PACKED_TAGS = {
+_PACKED_TAGS: Final = {
     field.name: field.number << 3 | 2 for field in inference.InferTensorContents.DESCRIPTOR.fields
 }
-TYPED_FLOATS = ("fp32_contents", "fp64_contents")
+TYPED_FLOATS: Final = ("fp32_contents", "fp64_contents")
 
 
 def element_count(shape: Sequence[int]) -> int | None:
@@ -66,14 +66,14 @@ def element_count(shape: Sequence[int]) -> int | None:
 
 def element_offsets(raw: bytes | memoryview, count: int) -> list[int] | None:
     """Where each element of a raw BYTES tensor starts, then its end. None unless it has `count`."""
-    offsets, position, length_at = [0], 0, _ELEMENT_LENGTH.unpack_from
-    try:
-        for _ in range(count):
-            position += _ELEMENT_LENGTH.size + length_at(raw, position)[0]
-            offsets.append(position)
-    except struct.error:
-        return None
-    return offsets if position == len(raw) else None
+    data, offsets, position = bytes(raw), [0], 0
+    for _ in range(count):
+        if (start := position + 4) > len(data):
+            return None
+        low, high = data[position] | data[position + 1] << 8, data[start - 2] | data[start - 1] << 8
+        position = start + (high << 16 | low)
+        offsets.append(position)
+    return offsets if position == len(data) else None
 
 
 def pack_elements(elements: Iterable[bytes | memoryview]) -> bytes:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from infercache.cache.fill import Fetch, Filler
-from infercache.cache.freshness import FRESH
+from infercache.cache.freshness import Freshness
 from infercache.cache.lookup import Lookup
 from infercache.cache.path import Verification
 from infercache.cache.plan import Query
@@ -106,7 +106,7 @@ class Similarity:
         now, control = self._clock(), query.call.control
         entry = self._local.peek(nearest.key, now) if nearest and nearest.key != key else None
         counts.lookups += 1
-        if nearest and entry and query.is_current and lookup.judge(entry, now) is FRESH:
+        if nearest and entry and query.is_current and lookup.judge(entry, now) is Freshness.FRESH:
             probe.neighbour, probe.distance = entry, nearest.distance
             if not control.exact:
                 probe.serve, probe.audited = probe.threshold.decide(
@@ -121,7 +121,7 @@ class Similarity:
         self._local.get(neighbour.key, now)  # counts as a use
         query.model.counts.similar.served += 1
         if message := self._neighbours.requests.get(neighbour.key):
-            asked = replace(query, request=read_request(message), keys=[neighbour.key], batch=None)
+            asked = query.asking(query.call, read_request(message), [neighbour.key])
             self._verification.note_hit(asked, neighbour.body, neighbour.created, now)
 
     def _learn(self, probe: Probe, body: bytes) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from infercache.cache.path import forward
 from infercache.cache.plan import Plan, Query, Role
@@ -28,7 +27,8 @@ async def answer_by_steps(plan: Plan, models: ModelTable, infer: Infer) -> Outco
 
 async def fetch_by_steps(models: ModelTable, infer: Infer, query: Query) -> tuple[None, Outcome]:
     """For the ensemble's own cache. Like any fill, it is under no caller's deadline."""
-    unhurried = replace(query, call=replace(query.call, deadline=None))
+    unhurried = query.asking(query.call.copy(), query.request, query.keys)
+    unhurried.call.deadline = None
     return None, await answer_by_steps(unhurried, models, infer)
 
 
@@ -79,15 +79,17 @@ async def run_graph(plan: Plan, models: ModelTable, infer: Infer) -> Outcome:
 def combined(body: bytes, steps: Sequence[Outcome]) -> Outcome:
     """An ensemble's answer, labelled as loosely as any of its steps was."""
     statuses = {step.status for step in steps}
-    via = tuple(sorted({"steps", *(name for step in steps for name in step.via)}))
+    outcome = Outcome(body)
+    outcome.via = tuple(sorted({"steps", *(name for step in steps for name in step.via)}))
     if Status.SIMILAR in statuses:
-        distance = max(step.distance or 0.0 for step in steps)
-        return Outcome(body, status=Status.SIMILAR, via=via, distance=distance)
-    if Status.STALE in statuses:
-        return Outcome(body, status=Status.STALE, via=via)
-    if statuses == {Status.HIT}:
+        outcome.status = Status.SIMILAR
+        outcome.distance = max(step.distance or 0.0 for step in steps)
+    elif Status.STALE in statuses:
+        outcome.status = Status.STALE
+    elif statuses == {Status.HIT}:
         oldest = max(steps, key=lambda step: step.age or 0)
-        return Outcome(body, status=Status.HIT, tier=oldest.tier, age=oldest.age, via=via)
-    some_hit = statuses & {Status.HIT, Status.PARTIAL}
-    age = max((step.age for step in steps if step.age is not None), default=None)
-    return Outcome(body, status=Status.PARTIAL if some_hit else Status.MISS, age=age, via=via)
+        outcome.status, outcome.tier, outcome.age = Status.HIT, oldest.tier, oldest.age
+    else:
+        outcome.status = Status.PARTIAL if statuses & {Status.HIT, Status.PARTIAL} else Status.MISS
+        outcome.age = max((step.age for step in steps if step.age is not None), default=None)
+    return outcome

@@ -110,7 +110,9 @@ class Explainer:
         except NotReproducibleError as error:
             if error.reason is Reason.STEP_FAILED:  # which here means that it was not cached
                 return combined(b"", steps)
-            return Outcome(reason=error.reason, via=("steps",))
+            outcome = Outcome(reason=error.reason)
+            outcome.via = ("steps",)
+            return outcome
 
     def _describe(self, lookup: Lookup, told: admin.ExplainResponse) -> str:
         """Fills in the key that says most: the first that is missing. Returns the words for it."""

@@ -6,19 +6,17 @@ from time import monotonic
 from infercache.cache.count import count
 from infercache.cache.fill import Fetch, Filler, ask_upstream
 from infercache.cache.path import Cache, FillMany, forward
-from infercache.cache.plan import CLIENT, Mode, Plan, Query, Role, plan
+from infercache.cache.plan import Mode, Plan, Query, Role, plan
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.outcome import Outcome, Pending, Reason, Status, settled
-from infercache.protocol.request import Request, read_request
+from infercache.protocol.request import Request, read_pieces, read_request
 from infercache.protocol.response import with_parameters
 from infercache.reuse.similar import Similarity
 from infercache.reuse.steps import answer_by_steps, fetch_by_steps
 from infercache.transport.labels import labels_of
 from infercache_backends.store import LocalCache
-
-_WHOLE_BY_STEPS = Mode.WHOLE_BY_STEPS  # an enum's attributes are slow to look up
 
 
 class Inference:
@@ -40,10 +38,15 @@ class Inference:
         self._fetch_by_steps: Fetch = partial(fetch_by_steps, models, self.answer)
 
     def model_infer(self, call: Call, message: bytes) -> Outcome | Pending:
-        request = read_request(message)
+        return self.infer(call, read_request(message))
+
+    def model_infer_pieces(self, call: Call, pieces: list[bytes]) -> Outcome | Pending:
+        return self.infer(call, read_pieces(pieces))
+
+    def infer(self, call: Call, request: Request) -> Outcome | Pending:
         if (model := self._models.known.get(request.envelope.model_name)) is None:
             return self._once_found(call, request)
-        return self.answer(call, request, model, CLIENT)
+        return self.answer(call, request, model, Role.CLIENT)
 
     def answer(self, call: Call, request: Request, model: Model, role: Role) -> Outcome | Pending:
         started = monotonic()
@@ -55,7 +58,7 @@ class Inference:
 
     def carry_out(self, planned: Plan) -> Outcome | Pending:
         if isinstance(planned, Query):
-            fetch = self._fetch_by_steps if planned.mode is _WHOLE_BY_STEPS else ask_upstream
+            fetch = self._fetch_by_steps if planned.mode is Mode.WHOLE_BY_STEPS else ask_upstream
             fill = self._fill_similar if planned.model.policy.similar else self._fill_many
             return self._cache.answer(planned, fetch, fill)
         if planned.mode is Mode.STEPS:
@@ -67,9 +70,9 @@ class Inference:
             model = await self._models.look_up(request.envelope.model_name)
         except BaseException:
             unknown = self._models.stand_in(request.envelope.model_name)
-            _abandon(plan(call, request, unknown, ()), CLIENT)
+            _abandon(plan(call, request, unknown, ()), Role.CLIENT)
             raise
-        return await settled(self.answer(call, request, model, CLIENT))
+        return await settled(self.answer(call, request, model, Role.CLIENT))
 
 
 async def _awaited(planned: Plan, pending: Pending, role: Role, seconds: float) -> Outcome:
@@ -88,7 +91,7 @@ def _finished(planned: Plan, outcome: Outcome, role: Role, seconds: float, waite
         outcome.via = tuple(sorted({*outcome.via, *planned.via}))
         outcome.reason = outcome.reason or planned.reason
     count(planned, outcome, role, waited)
-    if role is CLIENT and planned.model.policy.status_in_parameters:
+    if role is Role.CLIENT and planned.model.policy.status_in_parameters:
         outcome.body = with_parameters(outcome.body, labels_of(outcome))
     return outcome
 

@@ -134,7 +134,7 @@ async def _pipe(call: Call, client: Stream, requests: AsyncIterator[bytes], rout
     with contextlib.closing(Resender(requests)) as sender:
         while True:
             replica = await route.connect()
-            async with replica.stream(call.method, call.metadata, call.time_left()) as upstream:
+            with await replica.stream(call.method, call.metadata, call.time_left()) as upstream:
                 sender.send_to(upstream)
                 initial = await upstream.initial_metadata()
                 tries -= 1
@@ -143,6 +143,6 @@ async def _pipe(call: Call, client: Stream, requests: AsyncIterator[bytes], rout
                 sender.forget()
                 if initial:
                     await client.send_initial(initial)
-                async for message in upstream.messages():
+                while (message := await upstream.inbox.receive()) is not None:
                     await client.send(message)
                 return await upstream.ended

@@ -26,6 +26,7 @@ class Stream(Protocol):
 
 UnaryHandler = Callable[[Call, bytes], Reply | Coroutine[Any, Any, Reply]]
 """Returns the reply itself when it need not wait. It may raise RpcError."""
+PiecesHandler = Callable[[Call, list[bytes]], Reply | Coroutine[Any, Any, Reply]]
 StreamHandler = Callable[[Call, Stream], Awaitable[Reply]]
 
 
@@ -40,6 +41,13 @@ class Routes:
     unary: dict[str, UnaryHandler] = field(default_factory=dict)
     streams: dict[str, StreamHandler] = field(default_factory=dict)
     fallback: StreamHandler = unimplemented
+    in_pieces: dict[str, PiecesHandler] = field(default_factory=dict)
+    """For the unary methods that can do without joining a large message."""
+
+    def serve_pieces(self, call: Call, pieces: list[bytes]) -> Reply | Coroutine[Any, Any, Reply]:
+        if len(pieces) > 1 and (handler := self.in_pieces.get(call.method)):
+            return handler(call, pieces)
+        return self.unary[call.method](call, b"".join(pieces))
 
 
 def parse(message_type: type[M], message: bytes) -> M:

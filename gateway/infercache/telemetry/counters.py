@@ -2,16 +2,17 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import Final
 
 from infercache.telemetry.durations import Durations
 
-OTHER_MODELS = "(other)"
+OTHER_MODELS: Final = "(other)"
 """The label for names that the upstream does not serve, and for models past the limit."""
 Label = tuple[str, str]
 """A call's status, and its reason or an empty string."""
 
-_MAX_MODELS = 2000
-_MAX_VERSIONS = 32
+_MAX_MODELS: Final = 2000
+_MAX_VERSIONS: Final = 32
 
 
 @dataclass(slots=True)

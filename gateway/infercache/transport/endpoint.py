@@ -2,52 +2,53 @@
 
 import asyncio
 import threading
-import time
-from typing import cast
+from functools import lru_cache
+from math import inf
+from time import monotonic
+from typing import Final, cast
 
 import ngh2
 from ngh2 import Setting
 
 from infercache.config.settings import Limits
-from infercache.transport.framing import PREFIX
+from infercache.transport.framing import prefix_of
 from infercache.transport.header_repair import BadHeadersError
 
-COPY_BELOW = 16384
+COPY_BELOW: Final = 16384
 """A smaller message is joined to its prefix; a larger one is queued as it is."""
-WRITE_BATCH = 256 << 10
-_READ_BUFFER = 512 << 10
-_STREAM_WINDOW = 4 << 20
-_CONNECTION_WINDOW = (1 << 31) - 1
-MAX_STALLED_STREAMS = _CONNECTION_WINDOW // 2 // _STREAM_WINDOW
+WRITE_BATCH: Final = 256 << 10
+_READ_BUFFER: Final = 512 << 10
+_STREAM_WINDOW: Final = 4 << 20
+_CONNECTION_WINDOW: Final = (1 << 31) - 1
+MAX_STALLED_STREAMS: Final = _CONNECTION_WINDOW // 2 // _STREAM_WINDOW
 """libnghttp2 reopens a window once half of it is taken: more than these could keep it shut."""
-_MAX_FRAME = 1 << 20
-_STREAM_BACKLOG = 64 << 10
-_RESETS = (1_000_000, 100_000)
+_MAX_FRAME: Final = 1 << 20
+_STREAM_BACKLOG: Final = 64 << 10
+_TICK: Final = 0.001
+"""A timer may ring this much early."""
+_RESETS: Final = (1_000_000, 100_000)
 """Burst and rate. Every deadline that expires is a reset, and must not close the connection."""
 
 
-class _PerThread(threading.local):
-    def __init__(self) -> None:
-        # One for all connections: each read is consumed before the next begins.
-        self.read_buffer = memoryview(bytearray(_READ_BUFFER))
-
-
-_per_thread = _PerThread()
+@lru_cache(maxsize=8)
+def _read_buffer(_thread: int) -> memoryview:
+    """One for all of a thread's connections: each read is consumed before the next begins."""
+    return memoryview(bytearray(_READ_BUFFER))
 
 
 class Endpoint(asyncio.BufferedProtocol):
     """Pumps one connection. Subclasses acknowledge DATA by hand, so a reader can slow a writer."""
 
     transport: asyncio.Transport
-    write_whole = 0
-    """Up to this much is written in one piece: that saves ngh2 a copy, but it may sit unread."""
 
     def __init__(self, role: ngh2.Role, limits: Limits, settings: dict[Setting, int]) -> None:
         self.limits = limits
         self.loop = asyncio.get_running_loop()
-        self.now = time.monotonic()
+        self.now = monotonic()
         """When the peer last sent anything."""
         self.paused = self.closed = False
+        self.write_whole = WRITE_BATCH
+        """Up to this much is written in one piece: that saves a copy, but it may sit unread."""
         self.max_peer_headers = (1 << 32) - 1
         """The largest header list that the peer says it takes."""
         # HTTP/2's own limits close the connection, so they are looser than ours, which fail a call.
@@ -64,9 +65,11 @@ class Endpoint(asyncio.BufferedProtocol):
         sizes = {Setting.INITIAL_WINDOW_SIZE: _STREAM_WINDOW, Setting.MAX_FRAME_SIZE: _MAX_FRAME}
         self.h2.initiate_connection(settings | sizes)
         self.h2.set_local_window_size(_CONNECTION_WINDOW)
-        self._buffer = _per_thread.read_buffer
+        self._buffer = _read_buffer(threading.get_ident())
         self._blocked: dict[int, asyncio.Future[None]] = {}
         self._pump_due = self._unsent = False
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = inf
 
     def receive(self, data: memoryview) -> None:
         self.h2.receive_data(data)
@@ -79,6 +82,10 @@ class Endpoint(asyncio.BufferedProtocol):
 
     def on_flushed(self) -> None:
         """All that can be written has been."""
+
+    def expire_calls(self, now: float) -> None:
+        """Ends the calls whose deadlines have passed, and has the others watched again."""
+        raise NotImplementedError
 
     def end_calls(self, problem: str) -> None:
         raise NotImplementedError
@@ -97,7 +104,7 @@ class Endpoint(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         if self.closed:
             return
-        self.now = time.monotonic()
+        self.now = monotonic()
         try:
             self.receive(self._buffer[:nbytes])
         except (ngh2.NGH2Error, BadHeadersError) as error:
@@ -114,12 +121,22 @@ class Endpoint(asyncio.BufferedProtocol):
 
     def shut(self, problem: str) -> None:
         if not self.closed:
-            self.closed, self.now = True, time.monotonic()
+            self.closed, self.now = True, monotonic()
             self.end_calls(problem)
+            if self._alarm is not None:
+                self._alarm.cancel()
 
     def abort(self, problem: str) -> None:
         self.shut(problem)
         self.transport.abort()
+
+    def watch(self, deadline: float) -> None:
+        """One timer serves all of a connection's calls, as few of them ever need it."""
+        if deadline < self._alarm_at and not self.closed:
+            if self._alarm is not None:
+                self._alarm.cancel()
+            self._alarm_at = deadline
+            self._alarm = self.loop.call_later(deadline - monotonic() + _TICK, self._ring)
 
     def __enter__(self) -> ngh2.Connection:
         """What is queued in a `with` goes out in this turn of the loop, if its stream is open."""
@@ -130,7 +147,7 @@ class Endpoint(asyncio.BufferedProtocol):
         return isinstance(error, ngh2.NGH2Error)
 
     def queue_message(self, stream_id: int, message: bytes, end: bool = False) -> None:
-        prefix = PREFIX.pack(0, len(message))
+        prefix = prefix_of(message)
         if len(message) < COPY_BELOW:
             self.h2.send_data(stream_id, prefix + message, end_stream=end)
         else:
@@ -160,6 +177,10 @@ class Endpoint(asyncio.BufferedProtocol):
             self._pump_due = True
             self.loop.call_soon(self._pump)
 
+    def _ring(self) -> None:
+        self._alarm, self._alarm_at = None, inf
+        self.expire_calls(monotonic())
+
     def _pump(self) -> None:
         """Handles events and writes, until neither is left."""
         h2 = self.h2
@@ -182,10 +203,11 @@ class Endpoint(asyncio.BufferedProtocol):
         """True if there may be more to write."""
         if self.paused or self.closed or self.transport.is_closing():
             return False
-        whole = self.write_whole and self.h2.queued_body_size() <= self.write_whole
-        limit = None if whole else WRITE_BATCH
         try:
-            data = self.h2.data_to_send(limit)
+            if not self.h2.want_write:
+                return False
+            limit = None if self.h2.queued_body_size() <= self.write_whole else WRITE_BATCH
+            data: bytes = self.h2.data_to_send(limit)
         except ngh2.NGH2Error as error:
             self.abort(f"HTTP/2 error: {error}")
             return False

@@ -2,19 +2,31 @@
 
 import struct
 import zlib
+from typing import Final
 
 from infercache.protocol.status import Code, RpcError, failure, over_limit
 
-PREFIX = struct.Struct(">BI")
-ACCEPTED_ENCODINGS = b"identity,deflate,gzip"
-_WINDOW_BITS = {b"gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
-_SMALL_CHUNK = 1024
+PREFIX: Final = struct.Struct(">BI")
+PREFIX_BYTES: Final = 5
+ACCEPTED_ENCODINGS: Final = b"identity,deflate,gzip"
+_WINDOW_BITS: Final = {b"gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
+_SMALL_CHUNK: Final = 1024
+
+
+def prefix_of(message: bytes) -> bytes:
+    return len(message).to_bytes(PREFIX_BYTES, "big")  # the flag is the top byte, and is 0
+
+
+def is_one_message(data: bytes, limit: int) -> bool:
+    """Whether it is a whole message that is not compressed, and nothing else."""
+    if len(data) < PREFIX_BYTES or data[0]:
+        return False
+    length = data[1] << 24 | data[2] << 16 | data[3] << 8 | data[4]
+    return length == len(data) - PREFIX_BYTES and length <= limit
 
 
 class Deframer:
     """Turns the DATA of one stream into messages. Nothing is allocated on a length's word alone."""
-
-    __slots__ = ("_chunks", "_compressed", "_limit", "_missing", "_prefix", "encoding")
 
     def __init__(self, encoding: bytes, max_message_size: int) -> None:
         self.encoding = encoding
@@ -28,18 +40,14 @@ class Deframer:
     def mid_message(self) -> bool:
         return self._missing >= 0 or bool(self._prefix)
 
-    def feed_all(self, chunks: list[bytes]) -> list[tuple[bool, bytes]]:
-        """As `feed` on each, but quicker in the middle of a large message."""
-        *middle, last = chunks
-        sizes = list(map(len, middle))
-        if sizes and (min(sizes) < _SMALL_CHUNK or sum(sizes) >= self._missing):
-            return [message for chunk in chunks for message in self.feed(chunk)]
-        self._chunks += middle
-        self._missing -= sum(sizes)
-        return self.feed(last)
-
     def feed(self, data: bytes) -> list[tuple[bool, bytes]]:
         """The messages that `data` completes, each with whether it needs `inflate`."""
+        if not self.mid_message and is_one_message(data, self._limit):
+            return [(False, data[PREFIX_BYTES:])]
+        return [(compressed, b"".join(pieces)) for compressed, pieces in self.feed_pieces(data)]
+
+    def feed_pieces(self, data: bytes) -> list[tuple[bool, list[bytes]]]:
+        """As `feed`, but each message is left in the pieces that it came in."""
         size = len(data)
         if _SMALL_CHUNK <= size < self._missing:
             self._chunks.append(data)
@@ -49,17 +57,17 @@ class Deframer:
         position = 0
         while position < size:
             if self._missing < 0:
-                wanted = PREFIX.size - len(self._prefix)
+                wanted = PREFIX_BYTES - len(self._prefix)
                 self._prefix += data[position : position + wanted]
                 position += wanted
-                if len(self._prefix) < PREFIX.size:
+                if len(self._prefix) < PREFIX_BYTES:
                     break
                 self._begin_message()
             chunk = data[position : position + self._missing]
             position += len(chunk)
             self._keep(chunk)
             if not self._missing:
-                messages.append((self._compressed, b"".join(self._chunks)))
+                messages.append((self._compressed, self._chunks))
                 self._chunks, self._missing = [], -1
         return messages
 

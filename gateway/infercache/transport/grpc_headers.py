@@ -1,6 +1,7 @@
 """How gRPC writes a call's method, deadline and status in HTTP/2 headers, and reads them back."""
 
 import math
+from typing import Final
 from urllib.parse import quote, unquote_to_bytes
 
 from infercache.protocol.status import Code, Metadata, Reply, failure
@@ -8,57 +9,61 @@ from infercache.transport.framing import ACCEPTED_ENCODINGS
 from infercache.transport.labels import labels_of, without_labels
 from infercache.transport.metadata import end_to_end
 
-_CONTENT_TYPE = b"content-type", b"application/grpc"
-_GRPC: Metadata = (_CONTENT_TYPE, (b"grpc-accept-encoding", ACCEPTED_ENCODINGS))
-RESPONSE: Metadata = ((b":status", b"200"), *_GRPC)
-PLAIN_RESPONSE: Metadata = ((b":status", b"200"), _CONTENT_TYPE)
+_CONTENT_TYPE: Final = b"content-type", b"application/grpc"
+_GRPC: Final[Metadata] = (_CONTENT_TYPE, (b"grpc-accept-encoding", ACCEPTED_ENCODINGS))
+_POST: Final[Metadata] = ((b":method", b"POST"),)
+RESPONSE: Final[Metadata] = ((b":status", b"200"), *_GRPC)
+PLAIN_RESPONSE: Final[Metadata] = ((b":status", b"200"), _CONTENT_TYPE)
 """For a call that was not compressed, whose client has no use for a list of encodings."""
-NOT_GRPC: Metadata = ((b":status", b"415"),)
-STATUS_OK: Metadata = ((b"grpc-status", b"0"),)
+NOT_GRPC: Final[Metadata] = ((b":status", b"415"),)
+STATUS_OK: Final[Metadata] = ((b"grpc-status", b"0"),)
 
-_UNESCAPED = "".join(chr(code) for code in range(0x20, 0x7F) if chr(code) != "%")
-_CODES = {b"%d" % code: code for code in Code}
-_CODES_BY_HTTP_STATUS = {
+_UNESCAPED: Final = "".join(chr(code) for code in range(0x20, 0x7F) if chr(code) != "%")
+_CODES: Final = {b"%d" % code: code for code in Code}
+_CODES_BY_HTTP_STATUS: Final = {
     b"400": Code.INTERNAL,
     b"401": Code.UNAUTHENTICATED,
     b"403": Code.PERMISSION_DENIED,
     b"404": Code.UNIMPLEMENTED,
     **dict.fromkeys((b"429", b"502", b"503", b"504"), Code.UNAVAILABLE),
 }
-_UNIT_SECONDS = {b"H": 3600.0, b"M": 60.0, b"S": 1.0, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
-_MAX_TIMEOUT_DIGITS = 99_999_999
+_UNIT_SECONDS: Final = dict(zip(b"HMSmun", (3600.0, 60.0, 1.0, 1e-3, 1e-6, 1e-9), strict=True))
+_TIMEOUT_UNITS: Final = [(b"u", 1e6), (b"m", 1e3), (b"S", 1.0)]
+_ZERO: Final = 0x30
+_MAX_TIMEOUT_DIGITS: Final = 99_999_999
 
 
 def request_headers(
     origin: Metadata, path: str, metadata: Metadata, timeout: float | None
 ) -> Metadata:
     """The headers that open a call. `origin` is the scheme and the authority."""
-    headers = (
-        (b":method", b"POST"),
-        *origin,
-        (b":path", path.encode("latin-1")),
-        (b"te", b"trailers"),
-        *_GRPC,
-        *end_to_end(metadata),
-    )
+    own = (b":path", path.encode("latin-1")), (b"te", b"trailers")
+    headers = _POST + origin + own + _GRPC + end_to_end(metadata)
     return headers if timeout is None else (*headers, (b"grpc-timeout", encode_timeout(timeout)))
 
 
 def encode_timeout(seconds: float) -> bytes:
-    for unit, per_second in ((b"u", 1e6), (b"m", 1e3), (b"S", 1.0)):
+    for unit, per_second in _TIMEOUT_UNITS:
         if (count := math.ceil(seconds * per_second)) <= _MAX_TIMEOUT_DIGITS:
-            return b"%d%b" % (max(count, 1), unit)
+            return str(max(count, 1)).encode() + unit
     return b"%dH" % min(math.ceil(seconds / 3600), _MAX_TIMEOUT_DIGITS)
 
 
 def decode_timeout(value: bytes) -> float | None:
     """Seconds; None if it is malformed."""
-    count, unit = value[:-1], _UNIT_SECONDS.get(value[-1:])
-    return int(count) * unit if unit and len(count) <= 8 and count.isdigit() else None
+    digits, count = len(value) - 1, 0
+    if not 0 < digits <= 8:
+        return None
+    for place in range(digits):
+        if not 0 <= (digit := value[place] - _ZERO) <= 9:
+            return None
+        count = 10 * count + digit
+    unit = _UNIT_SECONDS.get(value[digits])
+    return None if unit is None else count * unit
 
 
 def trailers_of(reply: Reply) -> Metadata:
-    status: Metadata = ((b"grpc-status", b"%d" % reply.code),)
+    status = STATUS_OK if reply.code is Code.OK else ((b"grpc-status", b"%d" % reply.code),)
     if reply.message:
         text = quote(reply.message, safe=_UNESCAPED, errors="replace")
         if text != text.strip():  # HTTP/2 forbids a value that starts or ends with a space
@@ -69,6 +74,8 @@ def trailers_of(reply: Reply) -> Metadata:
 
 def reply_from(trailers: Metadata) -> Reply:
     """The status in the block that ends a stream, which may be a proxy's plain HTTP error."""
+    if trailers == STATUS_OK:
+        return Reply()
     named = dict(trailers)
     if (status := named.get(b"grpc-status")) is None:
         http_status = named.get(b":status", b"200")

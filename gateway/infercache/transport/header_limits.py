@@ -2,18 +2,19 @@
 
 import re
 from itertools import chain
+from typing import Final
 
 from infercache.protocol.status import Code, Metadata, failure
 
-LONGEST_FIELD = 65536
+LONGEST_FIELD: Final = 65536
 """libnghttp2 closes the connection for a longer name or value, whatever it advertises."""
-FIELD_OVERHEAD = 32
-_KEPT_TEXT = 4096
+FIELD_OVERHEAD: Final = 32
+_KEPT_TEXT: Final = 4096
 """Well under the 8 KiB from which gRPC's clients start to refuse a status."""
-_CUT_MARK = b"... [cut short by infercache]"
-_LAST_ESCAPES = re.compile(rb"(%[C-F].(%[89AB].){0,3})?(%.?)?\Z", re.IGNORECASE)
-METADATA_TOO_LARGE = failure(Code.RESOURCE_EXHAUSTED, "the reply's metadata is too large")
-_TOO_LARGE: Metadata = (
+_CUT_MARK: Final = b"... [cut short by infercache]"
+_LAST_ESCAPES: Final = re.compile(rb"(%[C-F].(%[89AB].){0,3})?(%.?)?\Z", re.IGNORECASE)
+METADATA_TOO_LARGE: Final = failure(Code.RESOURCE_EXHAUSTED, "the reply's metadata is too large")
+_TOO_LARGE: Final[Metadata] = (
     (b"grpc-status", b"%d" % METADATA_TOO_LARGE.code),
     (b"grpc-message", METADATA_TOO_LARGE.message.encode()),
 )
@@ -21,7 +22,10 @@ _TOO_LARGE: Metadata = (
 
 def size_of(headers: Metadata) -> int:
     """As SETTINGS_MAX_HEADER_LIST_SIZE counts it."""
-    return sum(map(len, chain.from_iterable(headers))) + FIELD_OVERHEAD * len(headers)
+    size = 0
+    for name, value in headers:
+        size += len(name) + len(value) + FIELD_OVERHEAD
+    return size
 
 
 def fits(headers: Metadata, limit: int) -> bool:

@@ -2,13 +2,13 @@
 
 HTTP/2 forbids a value that starts or ends with a space, and libnghttp2 resets the stream for one.
 gRPC does not escape such spaces, and many of Triton's error messages end in one: the caller would
-lose the status. So each header block is decoded here, and written again as plain literals.
-A block that libnghttp2 would close the connection for is made to fit on the way.
+lose the status. So each header block is decoded here, and one that needs it is written again as
+plain literals. A block that libnghttp2 would close the connection for is made to fit on the way.
 """
 
 import struct
-from collections.abc import Iterable, Iterator
-from typing import cast
+from collections.abc import Iterable
+from typing import Final, cast
 
 import hpack
 from hpack.hpack import encode_integer
@@ -16,18 +16,26 @@ from hpack.hpack import encode_integer
 from infercache.transport.header_limits import LONGEST_FIELD, fitted
 from infercache.transport.long_fields import without_long_fields
 
-_FRAME_HEADER = struct.Struct(">IBI")  # length and type, flags, stream
-_HEADERS, _CONTINUATION = 0x1, 0x9
-_END_STREAM, _END_HEADERS, _PADDED, _PRIORITY = 0x1, 0x4, 0x8, 0x20
-_PRIORITY_BYTES = 5
-_FRAGMENT = 16384
-_INDEXED = 0x80
-_MOST_KNOWN = 8
-_LEAST_DECODED = 16 * LONGEST_FIELD
+_FRAME_START: Final = struct.Struct(">IB")  # length and type, flags
+_FRAME_HEADER_BYTES: Final = 9
+_HEADERS: Final = 0x1
+_CONTINUATION: Final = 0x9
+_END_STREAM: Final = 0x1
+_END_HEADERS: Final = 0x4
+_PADDED: Final = 0x8
+_PRIORITY: Final = 0x20
+_PRIORITY_BYTES: Final = 5
+_FRAGMENT: Final = 16384
+_INDEXED: Final = 0x80
+_MOST_KNOWN: Final = 8
+_LEAST_DECODED: Final = 16 * LONGEST_FIELD
 
 
 class BadHeadersError(ValueError):
     """The connection cannot go on."""
+
+    sound: bytes = b""
+    """The frames that came before the trouble."""
 
 
 class HeaderRepair:
@@ -42,54 +50,65 @@ class HeaderRepair:
         self._held = b""
         self._block = bytearray()
         self._end_stream = 0
+        self._rewrites = False
+        """Once one block is rewritten, libnghttp2's table is out of step, so all must be."""
         self._known: dict[bytes, bytes] = {}
         """Blocks that only refer to the table mean the same until another block changes it."""
 
-    def feed(self, data: memoryview) -> Iterator[bytes | memoryview]:
-        """The same stream of frames, in pieces."""
-        if self._held:
-            data, self._held = memoryview(self._held + data), b""
-        passed, position = 0, self._passing
-        while position + _FRAME_HEADER.size <= len(data):
-            length_and_type, flags, stream_id = _FRAME_HEADER.unpack_from(data, position)
-            length, kind = divmod(length_and_type, 256)
-            start = position + _FRAME_HEADER.size
-            if kind in (_HEADERS, _CONTINUATION):
-                if len(self._block) + length > self._limit:
-                    raise BadHeadersError(f"a header block is over {self._limit} bytes")
-                if start + length > len(data):
-                    break
-                yield data[passed:position]
-                yield self._on_fragment(kind, flags, stream_id, bytes(data[start : start + length]))
-                passed = start + length
-            position = start + length
-        yield data[passed:position]
-        self._passing = max(0, position - len(data))
-        self._held = bytes(data[position:])
+    def feed(self, data: bytes) -> bytes:
+        """The same stream of frames, as far as it can be passed on yet."""
+        data, self._held = self._held + data, b""
+        repaired: list[bytes] = []
+        size, passed, position = len(data), 0, self._passing
+        try:
+            while (start := position + _FRAME_HEADER_BYTES) <= size:
+                end = start + (data[position] << 16 | data[position + 1] << 8 | data[position + 2])
+                if data[position + 3] in (_HEADERS, _CONTINUATION):
+                    if len(self._block) + end - start > self._limit:
+                        raise BadHeadersError(f"a header block is over {self._limit} bytes")
+                    if end > size:
+                        break
+                    if (frames := self._on_fragment(data, position, end)) is not None:
+                        repaired += [data[passed:position], frames]
+                        passed = end
+                position = end
+        except BadHeadersError as error:
+            error.sound = b"".join([*repaired, data[passed:position]])
+            raise
+        self._passing, self._held = max(0, position - size), data[position:]
+        return b"".join([*repaired, data[passed:position]]) if repaired else data[:position]
 
-    def _on_fragment(self, kind: int, flags: int, stream_id: int, payload: bytes) -> bytes:
-        if kind == _HEADERS:
+    def _on_fragment(self, data: bytes, position: int, end: int) -> bytes | None:
+        """What goes in place of one frame; None if it can go as it is."""
+        flags, payload = data[position + 4], data[position + _FRAME_HEADER_BYTES : end]
+        if data[position + 3] == _HEADERS:
             self._end_stream = flags & _END_STREAM
             if flags & _PADDED and payload:
                 payload = payload[1 : len(payload) - payload[0]]
             if flags & _PRIORITY:
                 payload = payload[_PRIORITY_BYTES:]
-        self._block += payload
-        if not flags & _END_HEADERS:
-            return b""
-        block = bytes(self._block)
-        self._block.clear()
-        return _frames(self._known.get(block) or self._repaired(block), self._end_stream, stream_id)
+        if self._block or not flags & _END_HEADERS:
+            self._block += payload
+            self._rewrites = True
+            if not flags & _END_HEADERS:
+                return b""
+            payload, self._block = bytes(self._block), bytearray()
+        literals = self._known.get(payload) or self._repaired(payload)
+        if not self._rewrites:
+            return None
+        return _frames(literals, self._end_stream, data[position + 5 : position + 9])
 
     def _repaired(self, block: bytes) -> bytes:
         try:
             if len(block) > LONGEST_FIELD:
-                block = without_long_fields(block)
+                block, self._rewrites = without_long_fields(block), True
             headers = cast(Iterable[tuple[bytes, bytes]], self._decoder.decode(block, raw=True))
         except hpack.HPACKError as error:
             raise BadHeadersError(f"a header block does not decode ({error})") from None
-        trimmed = tuple([(name, _trimmed(name, value)) for name, value in headers])
-        literals = b"".join([_literal(*each) for each in fitted(trimmed, self._max_passed_on)])
+        sent = tuple(headers)
+        sound = fitted(tuple([(n, _trimmed(n, value)) for n, value in sent]), self._max_passed_on)
+        self._rewrites = self._rewrites or sound != sent
+        literals = b"".join([_literal(name, value) for name, value in sound])
         only_refers = min(block, default=0) >= _INDEXED
         if not only_refers or len(self._known) >= _MOST_KNOWN:
             self._known.clear()
@@ -110,13 +129,13 @@ def _literal(name: bytes, value: bytes) -> bytes:
     )
 
 
-def _frames(block: bytes, end_stream: int, stream_id: int) -> bytes:
+def _frames(block: bytes, end_stream: int, stream_id: bytes) -> bytes:
     frames = b""
     kind, flags = _HEADERS, end_stream
     while True:
         fragment, block = block[:_FRAGMENT], block[_FRAGMENT:]
         flags |= 0 if block else _END_HEADERS
-        frames += _FRAME_HEADER.pack(len(fragment) << 8 | kind, flags, stream_id) + fragment
+        frames += _FRAME_START.pack(len(fragment) << 8 | kind, flags) + stream_id + fragment
         if not block:
             return frames
         kind, flags = _CONTINUATION, 0

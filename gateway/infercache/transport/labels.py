@@ -2,21 +2,22 @@
 
 import contextlib
 from functools import lru_cache
+from typing import Final
 
 from infercache.protocol.outcome import Outcome, Status
 from infercache.protocol.status import Metadata, Reply
 
-_PREFIX = b"infercache-"
-_NAMES = (b"status", b"reason", b"tier", b"age", b"via", b"distance", b"rows-hit")
-_LABELS = frozenset(_PREFIX + name for name in _NAMES)
+_PREFIX: Final = b"infercache-"
+_NAMES: Final = (b"status", b"reason", b"tier", b"age", b"via", b"distance", b"rows-hit")
+_LABELS: Final = frozenset(_PREFIX + name for name in _NAMES)
 
 
 def labels_of(reply: Reply) -> Metadata:
     """The trailers that label a reply. Only the outcome of an inference has any."""
     if not isinstance(reply, Outcome):
         return ()
-    via, distance = ",".join(reply.via), reply.distance
-    shown = "" if distance is None else f"{distance:.6g}"
+    via = ",".join(reply.via) if reply.via else ""
+    shown = "" if reply.distance is None else f"{reply.distance:.6g}"
     return _labels(reply.status, reply.reason, reply.tier, reply.age, via, shown, reply.rows_hit)
 
 

@@ -1,8 +1,10 @@
 """Which headers travel on through the gateway."""
 
+from typing import Final
+
 from infercache.protocol.status import Metadata
 
-_ONE_HOP = frozenset(
+_ONE_HOP: Final = frozenset(
     b":method :scheme :authority :path :status host content-type content-length te "
     b"grpc-timeout grpc-encoding grpc-accept-encoding grpc-status grpc-message".split()
 )

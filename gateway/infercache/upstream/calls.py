@@ -1,8 +1,8 @@
 """The gateway's side of one call to an upstream: unary, or a stream."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from math import inf
+from typing import Final
 
 from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
 from infercache.transport.endpoint import Endpoint
@@ -11,11 +11,10 @@ from infercache.transport.grpc_headers import reply_from
 from infercache.transport.inbox import Inbox, charge_for_replies
 from infercache.transport.metadata import end_to_end
 
-_METADATA_REFUSED = "received metadata size exceeds"
+_METADATA_REFUSED: Final = "received metadata size exceeds"
 """How gRPC's own servers start to say it."""
 
 
-@dataclass(slots=True)
 class Lost(Reply):
     """The call failed with its connection, and not by any word of the server's."""
 
@@ -24,7 +23,9 @@ class Lost(Reply):
 
 
 def lost(problem: str, *, sent: bool) -> Lost:
-    return Lost(code=Code.UNAVAILABLE, message=f"infercache: {problem}", sent=sent)
+    reply = Lost(code=Code.UNAVAILABLE, message=f"infercache: {problem}")
+    reply.sent = sent
+    return reply
 
 
 def headers_too_large(size: int, limit: int) -> Reply:
@@ -46,6 +47,10 @@ def refuses_headers(reply: Reply) -> bool:
 class UpstreamCall:
     """Gathers one stream's events into a reply, which `ended` then holds."""
 
+    deadline: float = inf
+    repeatable: bool = False
+    """Whether it may safely be sent to another replica as well."""
+
     def __init__(self, endpoint: Endpoint, stream_id: int) -> None:
         self.stream_id = stream_id
         self.ended: asyncio.Future[Reply] = endpoint.loop.create_future()
@@ -54,12 +59,14 @@ class UpstreamCall:
         self._deframer = Deframer(b"identity", endpoint.limits.message_size)
 
     def on_headers(self, headers: Metadata, end: bool) -> None:
-        named = dict(headers)
-        if end or named[b":status"] != b"200" or b"grpc-status" in named:
+        for name, value in headers:
+            if name == b"grpc-encoding":
+                self._deframer.encoding = value
+            end = end or name == b"grpc-status" or (name == b":status" and value != b"200")
+        if end:
             self.end(reply_from(headers))
         else:
             self._initial = end_to_end(headers)
-            self._deframer.encoding = named.get(b"grpc-encoding", b"identity")
 
     def on_data(self, data: bytes) -> None:
         raise NotImplementedError
@@ -142,7 +149,3 @@ class UpstreamStream(UpstreamCall):
     async def initial_metadata(self) -> Metadata:
         await self._answered.wait()
         return self._initial
-
-    async def messages(self) -> AsyncIterator[bytes]:
-        while (message := await self.inbox.receive()) is not None:
-            yield message

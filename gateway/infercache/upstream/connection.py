@@ -1,37 +1,41 @@
 """One HTTP/2 connection to an upstream: opens calls on it, and hands them their events."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from copy import copy
+from math import inf
+from typing import Final
 
 import ngh2
 from ngh2 import ErrorCode, Setting
 
 from infercache.config.settings import Limits
-from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
+from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
 from infercache.transport.endpoint import MAX_STALLED_STREAMS, Endpoint
 from infercache.transport.grpc_headers import reply_from
 from infercache.transport.header_limits import size_of
 from infercache.transport.header_repair import BadHeadersError, HeaderRepair
-from infercache.upstream.calls import UpstreamCall, UpstreamStream, headers_too_large, lost
+from infercache.upstream.calls import (
+    UnaryCall,
+    UpstreamCall,
+    UpstreamStream,
+    headers_too_large,
+    lost,
+)
 
-C = TypeVar("C", bound=UpstreamCall)
-
-_CODES_BY_RESET: dict[int, Code] = {
+_CODES_BY_RESET: Final[dict[int, Code]] = {
     ErrorCode.CANCEL: Code.CANCELLED,
     ErrorCode.ENHANCE_YOUR_CALM: Code.RESOURCE_EXHAUSTED,
     ErrorCode.INADEQUATE_SECURITY: Code.PERMISSION_DENIED,
 }
-_MAX_STRANDED = 16 << 20
-_CALL_OVERHEAD = 1024
+_MAX_STRANDED: Final = 16 << 20
+_CALL_OVERHEAD: Final = 1024
 
 
 class UpstreamConnection(Endpoint):
     """Carries calls. It never pings, as Triton hangs up on that: polls find dead replicas."""
 
-    write_whole = 4 << 20
-
     def __init__(self, address: str, limits: Limits) -> None:
         super().__init__(ngh2.Role.CLIENT, limits, {Setting.ENABLE_PUSH: 0})
+        self.write_whole = 4 << 20
         self.greeted = self.loop.create_future()
         """Done once the server has sent its settings; holds the problem if it hung up first."""
         self._address = address
@@ -52,16 +56,18 @@ class UpstreamConnection(Endpoint):
             return False
         return len(self._calls) < self._max_calls and self.h2.can_send_request
 
-    def open(self, kind: Callable[[Endpoint, int], C], headers: Metadata) -> C:
-        """Raises RpcError for headers that the server would refuse, maybe with other calls."""
-        if (size := size_of(headers)) > self.max_peer_headers:
-            raise RpcError(headers_too_large(size, self.max_peer_headers))
-        call = kind(self, self.h2.send_request(headers))
-        self._calls[call.stream_id] = call
-        if isinstance(call, UpstreamStream):
-            self._streams.add(call.stream_id)
-        self.pump_soon()
+    def call(self, headers: Metadata, message: bytes, deadline: float = inf) -> UnaryCall:
+        call = UnaryCall(self, self._send_headers(headers))
+        self._calls[call.stream_id], call.deadline = call, deadline
+        self.queue_message(call.stream_id, message, True)
+        self.watch(deadline)
         return call
+
+    def stream(self, headers: Metadata) -> UpstreamStream:
+        stream = UpstreamStream(self, self._send_headers(headers))
+        self._calls[stream.stream_id] = stream
+        self._streams.add(stream.stream_id)
+        return stream
 
     def release(self, call: UpstreamCall) -> None:
         """Cancels the call upstream, unless both sides have ended it."""
@@ -77,10 +83,10 @@ class UpstreamConnection(Endpoint):
 
     def receive(self, data: memoryview) -> None:
         try:
-            for piece in self._repair.feed(data):
-                if piece:
-                    self.h2.receive_data(piece)
-        except (ngh2.NGH2Error, BadHeadersError):
+            self.h2.receive_data(self._repair.feed(data.tobytes()))
+        except (ngh2.NGH2Error, BadHeadersError) as error:
+            if isinstance(error, BadHeadersError):
+                self.h2.receive_data(error.sound)
             self.on_events(self.h2.events())  # replies that came whole before it still count
             raise
 
@@ -115,12 +121,33 @@ class UpstreamConnection(Endpoint):
         if not self.greeted.done():
             self.greeted.set_result("")
 
+    def expire_calls(self, now: float) -> None:
+        for call in self._calls.values():
+            if call.deadline <= now:
+                call.end(copy(DEADLINE_EXCEEDED))
+            else:
+                self.watch(call.deadline)
+
+    def give_up_calls(self) -> None:
+        """Ends as lost the calls that may safely be sent to another replica."""
+        for call in self._calls.values():
+            if call.repeatable:
+                call.end(lost(f"{self._address} has stopped answering", sent=True))
+
     def end_calls(self, problem: str) -> None:
         if not self.greeted.done():
             self.greeted.set_result(f"{problem}; is it a gRPC port, and is TLS set alike?")
         while self._calls:
             what = f"lost the connection to {self._address}: {problem}"
             self._calls.popitem()[1].end(lost(what, sent=True))
+
+    def _send_headers(self, headers: Metadata) -> int:
+        """Raises RpcError for headers that the server would refuse, maybe with other calls."""
+        if (size := size_of(headers)) > self.max_peer_headers:
+            raise RpcError(headers_too_large(size, self.max_peer_headers))
+        self.pump_soon()
+        stream_id: int = self.h2.send_request(headers)
+        return stream_id
 
     def _why_closed(self, event: ngh2.StreamClosed) -> Reply:
         if event.error_code == ErrorCode.REFUSED_STREAM:

@@ -1,22 +1,24 @@
 """One model server process, and calls to it on raw bytes."""
 
 import asyncio
-import contextlib
-import time
 from collections import Counter
-from collections.abc import AsyncIterator, Collection
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from math import inf
+from time import monotonic
+from typing import Final
 
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
 from infercache.transport.grpc_headers import request_headers
 from infercache.transport.methods import MODEL_INFER
-from infercache.upstream.calls import Lost, UnaryCall, UpstreamStream, lost
+from infercache.upstream.calls import Lost, UpstreamStream, lost
 from infercache.upstream.connection import UpstreamConnection
 from infercache.upstream.dialer import Dialer
 
-_REDIAL_SECONDS = 0.02
+_REDIAL_SECONDS: Final = 0.02
 """Calls in this time after a failed dial share its failure."""
-_MAX_CONNECTIONS = 128
-_TRIES_IF_REFUSED = 3
+_MAX_CONNECTIONS: Final = 128
+_TRIES_IF_REFUSED: Final = 3
 
 
 class Replica:
@@ -36,7 +38,6 @@ class Replica:
         self._dialer = dialer
         self._origin = dialer.origin(authority)
         self._connections: list[UpstreamConnection] = []
-        self._repeatable: set[UnaryCall] = set()
         self._dialing: asyncio.Task[str] | None = None
 
     async def call(
@@ -50,34 +51,39 @@ class Replica:
     ) -> Reply:
         """`give_up_calls` ends one that is `repeatable`."""
         headers = request_headers(self._origin, method, metadata, timeout)
+        deadline = inf if timeout is None else monotonic() + timeout
         self.in_flight += 1
         try:
-            if timeout is None:
-                return await self._call(headers, message, repeatable)
-            async with asyncio.timeout(timeout):
-                return await self._call(headers, message, repeatable)
-        except TimeoutError:
-            return DEADLINE_EXCEEDED
+            # A call that crosses a server's GOAWAY is refused unread, and so can safely go again.
+            for _ in range(_TRIES_IF_REFUSED):
+                connection = self._with_room() or await self._connect_by(deadline)
+                call = connection.call(headers, message, deadline)
+                call.repeatable = repeatable
+                self.unanswered += 1
+                try:
+                    reply = await call.ended
+                finally:
+                    connection.release(call)
+                if not isinstance(reply, Lost):
+                    if reply.code is not Code.DEADLINE_EXCEEDED:
+                        self.unanswered = 0
+                    return reply
+                if reply.sent:
+                    break
+            self.reachable = False
+            return reply
         except RpcError as error:
             return error.reply
         finally:
             self.in_flight -= 1
 
-    @contextlib.asynccontextmanager
     async def stream(
         self, path: str, metadata: Metadata, timeout: float | None
-    ) -> AsyncIterator[UpstreamStream]:
+    ) -> AbstractContextManager[UpstreamStream]:
         """Opens any RPC as a bidirectional one: they all look alike on the wire."""
         connection = await self.connect()
-        headers = request_headers(self._origin, path, metadata, timeout)
-        stream = connection.open(UpstreamStream, headers)
-        self.in_flight += 1
-        try:
-            yield stream
-        finally:
-            self.in_flight -= 1
-            connection.release(stream)
-            stream.inbox.discard()
+        stream = connection.stream(request_headers(self._origin, path, metadata, timeout))
+        return self._holding(connection, stream)
 
     @property
     def load(self) -> int:
@@ -86,7 +92,7 @@ class Replica:
 
     @property
     def connected(self) -> bool:
-        return any(connection.has_room for connection in self._connections)
+        return self._with_room() is not None
 
     def tally(self, model: str, version: str, sent: float) -> None:
         if sent > self._tally_since:
@@ -98,12 +104,11 @@ class Replica:
 
     def restart_tally(self) -> None:
         self.answered.clear()
-        self._tally_since = time.monotonic()
+        self._tally_since = monotonic()
 
     def give_up_calls(self) -> None:
-        """Ends as lost the calls that may safely be sent to another replica."""
-        for call in self._repeatable:
-            call.end(lost(f"{self.address} has stopped answering", sent=True))
+        for connection in self._connections:
+            connection.give_up_calls()
 
     def close(self) -> None:
         if self._dialing is not None:
@@ -111,34 +116,9 @@ class Replica:
         for connection in self._connections:
             connection.abort("the gateway closed it")
 
-    async def _call(self, headers: Metadata, message: bytes, repeatable: bool) -> Reply:
-        # A call that crosses a server's GOAWAY is refused unread, and so can safely go again.
-        for _ in range(_TRIES_IF_REFUSED):
-            connection = await self.connect()
-            call = connection.open(UnaryCall, headers)
-            self.unanswered += 1
-            if repeatable:
-                self._repeatable.add(call)
-            try:
-                connection.queue_message(call.stream_id, message, end=True)
-                reply = await call.ended
-            finally:
-                self._repeatable.discard(call)
-                connection.release(call)
-            if not isinstance(reply, Lost):
-                self.unanswered = 0
-                return reply
-            if reply.sent:
-                break
-        self.reachable = False
-        return reply
-
     async def connect(self) -> UpstreamConnection:
         """One with room, or RpcError. If all are full it dials, so streams hold no call up."""
-        while True:
-            for connection in self._connections:
-                if connection.has_room:
-                    return connection
+        while (connection := self._with_room()) is None:
             self._connections = [each for each in self._connections if not each.closed]
             if len(self._connections) >= _MAX_CONNECTIONS:
                 what = f"{self.address} takes no more calls on {_MAX_CONNECTIONS} connections"
@@ -146,6 +126,32 @@ class Replica:
             self._dialing = self._dialing or asyncio.create_task(self._dial())
             if problem := await asyncio.shield(self._dialing):
                 raise RpcError(lost(f"cannot connect to {self.address}: {problem}", sent=False))
+        return connection
+
+    def _with_room(self) -> UpstreamConnection | None:
+        for connection in self._connections:
+            if connection.has_room:
+                return connection
+        return None
+
+    async def _connect_by(self, deadline: float) -> UpstreamConnection:
+        try:
+            async with asyncio.timeout(None if deadline == inf else deadline - monotonic()):
+                return await self.connect()
+        except TimeoutError:
+            raise RpcError(DEADLINE_EXCEEDED) from None
+
+    @contextmanager
+    def _holding(
+        self, connection: UpstreamConnection, stream: UpstreamStream
+    ) -> Iterator[UpstreamStream]:
+        self.in_flight += 1
+        try:
+            yield stream
+        finally:
+            self.in_flight -= 1
+            connection.release(stream)
+            stream.inbox.discard()
 
     async def _dial(self) -> str:
         try:

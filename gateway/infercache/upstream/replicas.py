@@ -4,7 +4,7 @@ import asyncio
 import random
 import socket
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import xxhash
 from cachetools import LRUCache
@@ -20,8 +20,8 @@ from infercache.upstream.replica import Replica
 Resolver = Callable[[str], Awaitable[list[str]]]
 """From a host's name to its IP addresses. Raises OSError if it has none."""
 
-_RESOLVE_SECONDS = 3.0
-_PLACEMENTS = 65536
+_RESOLVE_SECONDS: Final = 3.0
+_PLACEMENTS: Final = 65536
 
 
 class Placement(NamedTuple):
@@ -124,7 +124,6 @@ class Replicas:
         message: bytes,
         metadata: Metadata,
         timeout: float | None,
-        *,
         method: str = MODEL_INFER,
         affinity: bytes | None = None,
         placement: Placement | None = None,

@@ -19,11 +19,11 @@ class Listener(ABC):
     def __init__(self, routes: Routes, headers: HeaderReader, limits: Limits) -> None:
         self.routes, self.headers, self.limits = routes, headers, limits
         self.budget = ByteBudget(limits.bytes_in_flight, self.make_room)
-        self._handlers: set[asyncio.Task[None]] = set()
+        self.handlers: set[asyncio.Task[None]] = set()
 
     @property
     def calls_in_flight(self) -> int:
-        return len(self._handlers)
+        return len(self.handlers)
 
     @property
     def bytes_in_flight(self) -> int:

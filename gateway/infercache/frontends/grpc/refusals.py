@@ -1,6 +1,7 @@
 """Why a listener ends a call itself, in the same words whichever listener it is."""
 
-from dataclasses import replace
+from copy import copy
+from typing import Final
 
 from infercache.config.settings import Limits
 from infercache.frontends.budget import Account
@@ -8,9 +9,11 @@ from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Reply, RpcError, failure, over_limit
 from infercache.telemetry.logs import log
 
-NO_WHOLE_MESSAGE = failure(Code.INTERNAL, "the request ended without a whole message")
-SECOND_MESSAGE = failure(Code.UNIMPLEMENTED, "a unary call sent a second message")
-GAVE_WAY = over_limit("bytes_in_flight", "other calls needed the room of a half-sent message")
+NO_WHOLE_MESSAGE: Final = failure(Code.INTERNAL, "the request ended without a whole message")
+SECOND_MESSAGE: Final = failure(Code.UNIMPLEMENTED, "a unary call sent a second message")
+GAVE_WAY: Final = over_limit(
+    "bytes_in_flight", "other calls needed the room of a half-sent message"
+)
 
 
 def check_new_call(limits: Limits, metadata_size: int, others_open: int, account: Account) -> None:
@@ -38,4 +41,6 @@ def too_slow(limits: Limits) -> Reply:
 
 def undelivered(reply: Reply, why: Reply) -> Reply:
     """The refusal to send in place of a reply. It keeps the trailers, and what the cache did."""
-    return replace(reply, body=b"", initial=(), code=why.code, message=why.message)
+    refusal = copy(reply)
+    refusal.body, refusal.initial, refusal.code, refusal.message = b"", (), why.code, why.message
+    return refusal

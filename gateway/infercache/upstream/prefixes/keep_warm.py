@@ -116,10 +116,10 @@ class KeepWarm:
     async def _stream(self, replica: Replica, message: bytes) -> str:
         """Read to its end: a server may drop the work of a stream that is cancelled."""
         problem, catalog = "", self._catalog
-        async with replica.stream(MODEL_STREAM_INFER, catalog.metadata, _TIMEOUT_SECONDS) as stream:
+        with await replica.stream(MODEL_STREAM_INFER, catalog.metadata, _TIMEOUT_SECONDS) as stream:
             await stream.send(message)
             stream.done_sending()
-            async for reply in stream.messages():
+            while (reply := await stream.inbox.receive()) is not None:
                 with contextlib.suppress(DecodeError):
                     if catalog.is_triton and _parse_streamed(reply).error_message:
                         problem = "the stream carried an error"

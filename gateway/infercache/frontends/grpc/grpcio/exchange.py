@@ -23,17 +23,18 @@ _STATUS_CODES = {Code[status.name]: status for status in grpc.StatusCode}
 
 
 @dataclass(slots=True)
-class Usage(Account):
+class Usage:
     """One connection's bytes, and how many calls it has open."""
 
+    account: Account
     calls: int = 0
     unread: int = 0
     """Bytes of replies that are being written."""
 
     def check_reply(self, size: int) -> None:
         """Unread replies may pile up only while they leave as much free for other connections."""
-        self.check(size)
-        if self.unread and not self._budget.has_room(self.unread + 2 * size):
+        self.account.check(size)
+        if self.unread and not self.account.budget.has_room(self.unread + 2 * size):
             what = "this connection's unread replies hold more than is left for others"
             raise RpcError(over_limit("bytes_in_flight", what))
 
@@ -41,8 +42,9 @@ class Usage(Account):
 class Exchange:
     """Moves one call's messages to and from grpcio, and charges them to its connection."""
 
-    def __init__(self, context: Context, limits: Limits, account: Usage) -> None:
-        self._context, self._limits, self._account = context, limits, account
+    def __init__(self, context: Context, limits: Limits, usage: Usage) -> None:
+        self._context, self._limits = context, limits
+        self._usage, self._account = usage, usage.account
         self._request_size = self._unread_replies = self._unwritten = 0
         self._task = asyncio.current_task()
         self.overrun: Reply | None = None
@@ -93,7 +95,7 @@ class Exchange:
             await self._write(self._context.send_initial_metadata(to_grpcio(metadata)))
 
     async def send(self, message: bytes) -> None:
-        self._account.check_reply(len(message))
+        self._usage.check_reply(len(message))
         self._hold_reply(len(message))
         await self._write(self._context.write(message))
         self._hold_reply(0)
@@ -163,7 +165,7 @@ class Exchange:
 
     def _hold_reply(self, size: int) -> None:
         self._account.add(size - self._unwritten)
-        self._account.unread += size - self._unwritten
+        self._usage.unread += size - self._unwritten
         self._unwritten = size
 
 

@@ -86,7 +86,7 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
         await self._lull()
         asyncio.get_running_loop().call_later(_LULL_SECONDS, self._hold.set)
         await self._server.stop(timeout)
-        await cancel_all(self._handlers)
+        await cancel_all(self.handlers)
 
     def make_room(self, asker: Account, size: int) -> None:
         """grpcio gives no unread reply back, so `Usage.check_reply` keeps room free instead."""
@@ -95,8 +95,8 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
         give_up = time.monotonic() + _MAX_HOLD_SECONDS
         await asyncio.sleep(_GLANCE_SECONDS)
         before: set[asyncio.Task[None]] = set()
-        while self._handlers != before and time.monotonic() < give_up:
-            before = set(self._handlers)
+        while self.handlers != before and time.monotonic() < give_up:
+            before = set(self.handlers)
             await asyncio.sleep(_LULL_SECONDS)
 
     def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[bytes, bytes]":
@@ -106,8 +106,8 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
     async def _serve(self, path: str, _requests: object, context: Context) -> None:
         task, peer = asyncio.current_task(), context.peer()
         assert task is not None
-        self._handlers.add(task)
-        usage = self._connections.setdefault(peer, Usage(self.budget))
+        self.handlers.add(task)
+        usage = self._connections.setdefault(peer, Usage(Account(self.budget)))
         usage.calls += 1
         exchange = Exchange(context, self.limits, usage)
         try:
@@ -131,14 +131,14 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
             await exchange.finish(reply)
         finally:
             exchange.close()
-            self._handlers.discard(task)
+            self.handlers.discard(task)
             usage.calls -= 1
             if not usage.calls:
                 del self._connections[peer]
 
     def _admit(self, metadata_size: int, usage: Usage) -> None:
         limits = self.limits
-        check_new_call(limits, metadata_size, usage.calls - 1, usage)
+        check_new_call(limits, metadata_size, usage.calls - 1, usage.account)
         if usage.calls == 1 and len(self._connections) > limits.connections:
             what = f"the gateway has calls open on {limits.connections} connections"
             raise RpcError(over_limit("connections", what))

@@ -3,13 +3,13 @@
 import asyncio
 import random
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 import ngh2
 from ngh2 import DataReceived, ErrorCode, RequestReceived, Setting, StreamClosed
 
 from infercache.frontends.budget import Account
-from infercache.frontends.grpc.headers import GrpcCall
+from infercache.frontends.grpc.headers import GrpcCall, RepeatedHeaders
 from infercache.frontends.grpc.nghttp2.exchange import Exchange, StreamExchange, UnaryExchange
 from infercache.frontends.grpc.refusals import (
     GAVE_WAY,
@@ -19,18 +19,17 @@ from infercache.frontends.grpc.refusals import (
 )
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.transport.endpoint import COPY_BELOW, WRITE_BATCH, Endpoint
-from infercache.transport.framing import PREFIX
+from infercache.transport.framing import PREFIX_BYTES, is_one_message, prefix_of
 from infercache.transport.grpc_headers import PLAIN_RESPONSE, STATUS_OK
 from infercache.transport.labels import labels_of
 
 if TYPE_CHECKING:
     from infercache.frontends.grpc.nghttp2.server import Nghttp2Listener
 
-_GOAWAY_PING = b"draining"
-_LINGER_SECONDS = 2.0
-_AGE_JITTER = (0.9, 1.1)
+_GOAWAY_PING: Final = b"draining"
+_LINGER_SECONDS: Final = 2.0
+_AGE_JITTER: Final = (0.9, 1.1)
 """As grpcio's, so that clients that came together do not leave together."""
-_pack_prefix = PREFIX.pack
 
 
 class Connection(Endpoint):
@@ -42,12 +41,13 @@ class Connection(Endpoint):
         streams = min(2 * limits.streams_per_connection, 1 << 30)
         super().__init__(ngh2.Role.SERVER, limits, {Setting.MAX_CONCURRENT_STREAMS: streams})
         self.exchanges: dict[int, Exchange] = {}
-        self.track = listener.track
+        self.handlers = listener.handlers
         self._listener = listener
-        self._routes = listener.routes
+        self.routes = listener.routes
         self.account = Account(listener.budget)
         self._max_streams = limits.streams_per_connection
-        self._read_headers = listener.headers.read
+        self._headers = listener.headers
+        self._usual: RepeatedHeaders | None = None
         self._called = False
         """Whether a call has come since the time limits were last enforced."""
         self._max_metadata = limits.metadata_size
@@ -91,7 +91,7 @@ class Connection(Endpoint):
                 if exchanges or opened:
                     self._on_closed(event.stream_id, opened)
             elif type(event) is DataReceived:
-                stream_id = event.stream_id
+                stream_id: int = event.stream_id
                 if stream_id in opened:
                     call = opened.pop(stream_id)
                     self._on_first_data(stream_id, call, event.data, event.end_stream)
@@ -103,7 +103,8 @@ class Connection(Endpoint):
                     unended[stream_id] = [event.data]
             elif type(event) is RequestReceived:
                 self._called = True
-                call = self._read_headers(event.headers, self.now, self._peer)
+                call = self._headers.read(event.headers, self.now, self._peer, self._usual)
+                self._usual = call.repeated
                 if not event.end_stream and self._admit(call, len(opened)):
                     opened[event.stream_id] = call
                 else:
@@ -115,8 +116,7 @@ class Connection(Endpoint):
             self._keep_open(opened, unended)
 
     def on_flushed(self) -> None:
-        if (queued := self.h2.queued_body_size()) or self._queued:
-            self._note_queued(queued)
+        self._note_queued(self.h2.queued_body_size())
         if not self._to_reset or self.paused:
             return
         sent = [each for each in self._to_reset if not self.h2.queued_body_size(each)]
@@ -124,6 +124,10 @@ class Connection(Endpoint):
             self._to_reset.remove(stream_id)
             if stream_id in self.exchanges:
                 self.reset(stream_id, ErrorCode.NO_ERROR)
+
+    def expire_calls(self, now: float) -> None:
+        for exchange in list(self.exchanges.values()):
+            exchange.enforce_deadline(now)
 
     def end_calls(self, problem: str) -> None:
         self.h2.events()  # dropped: nothing would end a call that they began after this
@@ -208,7 +212,7 @@ class Connection(Endpoint):
         """Whether the call may take the short path."""
         return (
             call.repeated.is_grpc
-            and call.method in self._routes.unary
+            and call.method in self.routes.unary
             and call.header_size <= self._max_metadata
             and len(self.exchanges) + opened < self._max_streams
             and self._queued <= WRITE_BATCH
@@ -226,10 +230,10 @@ class Connection(Endpoint):
             exchange = self.exchanges[stream_id] = Exchange(self, stream_id, call)
             exchange.client_done = end
             exchange.finish(refusal)
-        elif call.method in self._routes.unary:
+        elif call.method in self.routes.unary:
             exchange = self._unary(stream_id, call)
         else:
-            handler = self._routes.streams.get(call.method, self._routes.fallback)
+            handler = self.routes.streams.get(call.method, self.routes.fallback)
             exchange = self.exchanges[stream_id] = StreamExchange(self, stream_id, call, handler)
         if end:
             exchange.on_data([b""], True)
@@ -242,17 +246,16 @@ class Connection(Endpoint):
 
     def _on_first_data(self, stream_id: int, call: GrpcCall, data: bytes, end: bool) -> None:
         """Where a small hit is answered: one whole, plain message in, and a whole reply out."""
-        size = len(data) - 5
-        if not (end and 0 <= size <= self._max_message and data[:5] == _pack_prefix(0, size)):
+        if not (end and is_one_message(data, self._max_message)):
             self._unary(stream_id, call).on_data([data], end)
             return
         h2 = self.h2
         try:
-            h2.acknowledge_received_data(size + 5, stream_id)
+            h2.acknowledge_received_data(len(data), stream_id)
         except ngh2.NGH2Error:
             return  # the client closed the connection later in the same read
         try:
-            reply = self._routes.unary[call.method](call, data[5:])
+            reply = self.routes.unary[call.method](call, data[PREFIX_BYTES:])
         except Exception as error:
             reply = reply_to_exception(call, error)
         if isinstance(reply, Reply) and not (reply.code or reply.initial or reply.trailers):
@@ -260,16 +263,15 @@ class Connection(Endpoint):
             if len(body) < COPY_BELOW:
                 try:
                     h2.send_response(stream_id, PLAIN_RESPONSE)
-                    h2.send_data(stream_id, _pack_prefix(0, len(body)) + body)
+                    h2.send_data(stream_id, prefix_of(body) + body)
                     h2.send_trailers(stream_id, STATUS_OK + labels_of(reply))
                 except ngh2.NGH2Error:
                     pass  # the client reset it later in the same read
                 return
-        self._unary(stream_id, call).answer_with(reply, size)
+        self._unary(stream_id, call).answer_with(reply, len(data))
 
     def _unary(self, stream_id: int, call: GrpcCall) -> UnaryExchange:
-        handler = self._routes.unary[call.method]
-        exchange = self.exchanges[stream_id] = UnaryExchange(self, stream_id, call, handler)
+        exchange = self.exchanges[stream_id] = UnaryExchange(self, stream_id, call)
         return exchange
 
     def _keep_open(self, opened: dict[int, GrpcCall], unended: dict[int, list[bytes]]) -> None:
@@ -288,20 +290,20 @@ class Connection(Endpoint):
         return self._refusal
 
     def _on_rare_event(self, event: ngh2.Event) -> None:
-        match event:
-            case ngh2.TrailersReceived() if exchange := self.exchanges.get(event.stream_id):
+        if type(event) is ngh2.TrailersReceived:
+            if exchange := self.exchanges.get(event.stream_id):
                 exchange.on_data([b""], True)
-            case ngh2.PingAcknowledged() if event.opaque_data == _GOAWAY_PING:
-                self._send_final_goaway()
-            case ngh2.SettingsReceived():
-                self.on_settings()
-            case ngh2.ConnectionClosed():
-                self.shut("the connection was closed")
-                # Closing with input unread would send a TCP reset, which can discard our replies.
-                if self.transport.can_write_eof() and not self.transport.is_closing():
-                    self.transport.write_eof()
-                else:
-                    self.transport.close()
+        elif type(event) is ngh2.PingAcknowledged and event.opaque_data == _GOAWAY_PING:
+            self._send_final_goaway()
+        elif type(event) is ngh2.SettingsReceived:
+            self.on_settings()
+        elif type(event) is ngh2.ConnectionClosed:
+            self.shut("the connection was closed")
+            # Closing with input unread would send a TCP reset, which can discard our replies.
+            if self.transport.can_write_eof() and not self.transport.is_closing():
+                self.transport.write_eof()
+            else:
+                self.transport.close()
 
     def _send_final_goaway(self) -> None:
         if not self._final_goaway_sent:

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 
 from infercache.frontends.grpc import refusals
 from infercache.frontends.grpc.headers import GrpcCall
+from infercache.protocol.pieces import size_of_all
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
-from infercache.services.routes import StreamHandler, UnaryHandler
+from infercache.services.routes import StreamHandler
 from infercache.transport.endpoint import COPY_BELOW
 from infercache.transport.framing import Deframer
-from infercache.transport.grpc_headers import NOT_GRPC, RESPONSE, trailers_of
+from infercache.transport.grpc_headers import NOT_GRPC, PLAIN_RESPONSE, RESPONSE, trailers_of
 from infercache.transport.header_limits import METADATA_TOO_LARGE, fits, fitted
 from infercache.transport.inbox import Inbox, charge_for_replies
 
@@ -28,7 +29,6 @@ class Exchange:
     _held = 0
     """Request bytes charged to the connection."""
     _task: asyncio.Task[None] | None = None
-    _deadline: asyncio.TimerHandle | None = None
 
     def __init__(self, connection: "Connection", stream_id: int, call: GrpcCall) -> None:
         self._connection = connection
@@ -42,7 +42,7 @@ class Exchange:
         return self._finished_at if self.finished else None
 
     def on_data(self, chunks: list[bytes], end: bool) -> None:
-        self._connection.acknowledge(self._id, sum(map(len, chunks)))
+        self._connection.acknowledge(self._id, size_of_all(chunks))
 
     def finish(self, reply: Reply) -> None:
         """Sends the status. Only the first one counts."""
@@ -62,23 +62,28 @@ class Exchange:
             self._connection.reset_once_sent(self._id)
         self.close()
 
+    def enforce_deadline(self, now: float) -> None:
+        if self._task is None or (deadline := self._call.deadline) is None:
+            return
+        if deadline <= now:
+            self.finish(DEADLINE_EXCEEDED)
+        else:
+            self._connection.watch(deadline)
+
     def close(self) -> None:
         """Lets go of all that the call holds: it is over, or its stream is gone."""
         self.finished, self._finished_at = True, monotonic()
         self._charge(-self._held)
-        if self._deadline is not None:
-            self._deadline.cancel()
         if self._task is not None:
             # Not at once: a task cancelled before its first step would skip its own clean-up.
             self._connection.loop.call_soon(self._task.cancel)
             self._task = None
 
     def _start(self, handling: Awaitable[Reply]) -> None:
-        loop = self._connection.loop
-        self._task = loop.create_task(self._run(handling))
-        self._connection.track(self._task)
-        if (time_left := self._call.time_left()) is not None:
-            self._deadline = loop.call_later(time_left, self.finish, DEADLINE_EXCEEDED)
+        task = self._task = self._connection.loop.create_task(self._run(handling))
+        self._connection.handlers.add(task)
+        if self._call.deadline is not None:
+            self._connection.watch(self._call.deadline)
 
     async def _run(self, handling: Awaitable[Reply]) -> None:
         try:
@@ -88,6 +93,8 @@ class Exchange:
             raise
         except Exception as error:
             reply = refusals.reply_to_exception(self._call, error)
+        finally:
+            self._connection.handlers.discard(asyncio.current_task())
         self._task = None
         self._complete(reply)
 
@@ -106,7 +113,10 @@ class Exchange:
     def _respond(self, initial: Metadata) -> None:
         if not self._responded:
             self._responded = True
-            self._connection.h2.send_response(self._id, RESPONSE + initial)
+            is_plain = self._call.repeated.encoding == b"identity" and not initial
+            self._connection.h2.send_response(
+                self._id, PLAIN_RESPONSE if is_plain else RESPONSE + initial
+            )
 
     def _send_message(self, initial: Metadata, message: bytes) -> None:
         if len(message) >= COPY_BELOW:
@@ -129,14 +139,8 @@ class Exchange:
 class UnaryExchange(Exchange):
     """A call of one request and one reply."""
 
-    _message: bytes | None = None
+    _pieces: list[bytes] | None = None
     _deframer: Deframer | None = None
-
-    def __init__(
-        self, connection: "Connection", stream_id: int, call: GrpcCall, handler: UnaryHandler
-    ) -> None:
-        super().__init__(connection, stream_id, call)
-        self._handler = handler
 
     @property
     def waiting_since(self) -> float | None:
@@ -144,22 +148,25 @@ class UnaryExchange(Exchange):
 
     def on_data(self, chunks: list[bytes], end: bool) -> None:
         self.client_done = self.client_done or end
-        self._connection.acknowledge(self._id, size := sum(map(len, chunks)))
+        size = size_of_all(chunks)
+        self._connection.acknowledge(self._id, size)
         if self.finished:
             return
         try:
             self._charge(size)
             deframer = self._deframer = self._deframer or self._new_deframer()
-            for compressed, message in deframer.feed_all(chunks):
-                if self._message is not None:
-                    raise RpcError(refusals.SECOND_MESSAGE)
-                self._message = deframer.inflate(message) if compressed else message
-                self._charge(len(self._message) - len(message))
+            for chunk in chunks:
+                for compressed, pieces in deframer.feed_pieces(chunk):
+                    if self._pieces is not None:
+                        raise RpcError(refusals.SECOND_MESSAGE)
+                    self._pieces = [deframer.inflate(b"".join(pieces))] if compressed else pieces
+                    self._charge(size_of_all(self._pieces) - size_of_all(pieces))
             if not end:
                 return
-            if self._message is None or deframer.mid_message:
+            if self._pieces is None or deframer.mid_message:
                 raise RpcError(refusals.NO_WHOLE_MESSAGE)
-            self.answer_with(self._handler(self._call, self._message), self._held)
+            reply = self._connection.routes.serve_pieces(self._call, self._pieces)
+            self.answer_with(reply, self._held)
         except Exception as error:
             self.finish(refusals.reply_to_exception(self._call, error))
 
@@ -176,7 +183,7 @@ class UnaryExchange(Exchange):
 
     def close(self) -> None:
         super().close()
-        self._message = self._deframer = None
+        self._pieces = self._deframer = None
 
     def _complete(self, reply: Reply) -> None:
         sendable = not reply.initial or self._client_takes(reply.initial)

@@ -56,7 +56,7 @@ class Nghttp2Listener(Listener):
                     await self._emptied.wait()
         for connection in [*self._connections, *self._spares]:
             connection.abort("the drain ran out of time")
-        await asyncio.gather(self._patrol.close(), *self._handlers, return_exceptions=True)
+        await asyncio.gather(self._patrol.close(), *self.handlers, return_exceptions=True)
 
     def admit(self, connection: Connection) -> None:
         if len(self._connections) < self.limits.connections:
@@ -93,10 +93,6 @@ class Nghttp2Listener(Listener):
             if self.budget.has_room(size):
                 return
         self._no_room_until, self._no_room_for = now + _SEARCH_SECONDS, wanted
-
-    def track(self, handler: asyncio.Task[None]) -> None:
-        self._handlers.add(handler)
-        handler.add_done_callback(self._handlers.discard)
 
     def enforce_time_limits(self, now: float) -> None:
         for connection in [*self._connections, *self._spares]:
