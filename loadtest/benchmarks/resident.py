@@ -20,11 +20,11 @@ RULES = [{"match": "*", "ttl": "1h"}]
 
 OVERHEAD_BUDGETS = (4 * MIB, 20 * MIB)
 SHIFT_BUDGET = 128 * MIB
-SHIFTS = (64_000, 256, 4000, 1_000_000)
-"""Bytes of an answer, in each phase."""
+SHIFTS = (64_000, 256, 4000, 32_000)
+"""Bytes of an answer, in each phase. Eviction favours small ones, so steps up are modest."""
 TAKEN_OVER = 0.7
 """A phase ends when its answers hold this share of the budget."""
-_BATCHES, _MOST_BATCHES = 4, 40
+_BATCHES, _MOST_BATCHES = 4, 80
 _POPULAR_HITS = 20_000
 
 
