@@ -1,6 +1,7 @@
 """Cuts requests and replies along their batch dimension, and joins replies again."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Final, TypeVar
 
@@ -42,6 +43,9 @@ _MAX_REPEATED_BYTES: Final = 4 << 20
 """Each row repeats its message's names and parameters."""
 _MAX_TYPED_BYTES: Final = 1 << 20
 _MAX_RAW_BYTES: Final = 16 << 20
+
+_MEMO_ENTRIES: Final = 256
+_MEMO_ENVELOPE_BYTES: Final = 1024
 
 _DATA_SIZE: Final = "binary_data_size"
 """KServe notes each raw tensor's length in this parameter, which must follow the cut."""
@@ -139,26 +143,36 @@ def split_reply(body: bytes, size: int) -> list[bytes]:
 def join_replies(bodies: list[bytes], request_id: bytes = b"") -> bytes:
     """One reply from its rows. Raises UnsplittableError if more than their contents differ."""
     envelope, _, tensors = scan(bodies[0], REPLY_RAW_TAG)
-    whole = inference.ModelInferResponse.FromString(envelope)
-    if not all(output.shape[:1] == [1] for output in whole.outputs):
-        raise UnsplittableError
-    parts = 0 if tensors else part_count(whole.parameters, whole.outputs)
-    _check_cost(len(bodies), len(tensors), parts, size_of_all(bodies))
-    if tensors:
-        columns = _raw_columns(bodies, envelope, tensors)
-    else:
-        columns = []
-        _append_typed(whole, bodies[1:])
-    for output in whole.outputs:
-        output.shape[0] = len(bodies)
-    sizes = [sum([len(cell) for cell in column]) for column in columns]
-    _note_sizes(whole.outputs, sizes)
-    pieces: list[Raw] = [whole.SerializeToString()]
+    if not tensors:
+        return with_id(_join_typed(envelope, bodies), request_id)
+    _check_cost(len(bodies), len(tensors), 0, size_of_all(bodies))
+    columns = _raw_columns(bodies, envelope, tensors)
+    sizes = tuple([size_of_all(column) for column in columns])
+    is_small = len(envelope) <= _MEMO_ENVELOPE_BYTES
+    pieces = [(_known_batch if is_small else _batch_envelope)(envelope, len(bodies), sizes)]
     for index, column in enumerate(columns):
         pieces.append(field_header(REPLY_RAW_TAG, sizes[index]))
         pieces += column
     pieces.append(with_id(b"", request_id))
     return b"".join(pieces)
+
+
+def _first_of_batch(envelope: bytes) -> inference.ModelInferResponse:
+    row = inference.ModelInferResponse.FromString(envelope)
+    if not all(output.shape[:1] == [1] for output in row.outputs):
+        raise UnsplittableError
+    return row
+
+
+def _batch_envelope(envelope: bytes, rows: int, raw_sizes: Sequence[int]) -> bytes:
+    whole = _first_of_batch(envelope)
+    for output in whole.outputs:
+        output.shape[0] = rows
+    _note_sizes(whole.outputs, raw_sizes)
+    return whole.SerializeToString()
+
+
+_known_batch: Final = lru_cache(_MEMO_ENTRIES)(_batch_envelope)
 
 
 def _check_cost(rows: int, raw_tensors: int, rebuilt_parts: int, size: int) -> None:
@@ -178,15 +192,13 @@ def _check_repeats(rows: int, first_row_bytes: int, columns: list[list[Raw]]) ->
         raise BatchTooLargeError
 
 
-def _raw_columns(bodies: list[bytes], envelope: bytes, tensors: list[Raw]) -> list[list[Raw]]:
+def _raw_columns(bodies: list[bytes], envelope: bytes, tensors: list[Raw]) -> list[list[bytes]]:
     if len(tensors) == 1 and bodies[0].endswith(tensors[0]):
         # One output of fixed size, as embeddings are: rows differ only in their last bytes.
         size = len(bodies[0])
         start = size - len(tensors[0])
         prefix = bodies[0][:start]
-        column: list[Raw] = [
-            body[start:] for body in bodies if len(body) == size and body.startswith(prefix)
-        ]
+        column = [body[start:] for body in bodies if len(body) == size and body.startswith(prefix)]
         if len(column) == len(bodies):
             return [column]
     rows: list[list[Raw]] = []
@@ -199,7 +211,7 @@ def _raw_columns(bodies: list[bytes], envelope: bytes, tensors: list[Raw]) -> li
             _check_cost(len(places), 0, len(raw), 0)
             places[other] = _places(envelope, other)
         rows.append(raw if other == envelope else [raw[at] for at in places[other]])
-    return [list(column) for column in zip(*rows, strict=True)]
+    return [[bytes(cell) for cell in column] for column in zip(*rows, strict=True)]
 
 
 def _places(envelope: bytes, other: bytes) -> list[int]:
@@ -218,25 +230,30 @@ def _places(envelope: bytes, other: bytes) -> list[int]:
     return places
 
 
-def _append_typed(whole: inference.ModelInferResponse, bodies: Sequence[bytes]) -> None:
+def _join_typed(envelope: bytes, bodies: list[bytes]) -> bytes:
     def layout(reply: inference.ModelInferResponse) -> object:
         outputs = [(out.name, out.datatype, out.shape[:], out.parameters) for out in reply.outputs]
         return reply.parameters, outputs, len(reply.raw_output_contents)
 
+    whole = _first_of_batch(envelope)
+    _check_cost(len(bodies), 0, part_count(whole.parameters, whole.outputs), size_of_all(bodies))
     expected = layout(whole)
-    for body in bodies:
+    for body in bodies[1:]:
         row = inference.ModelInferResponse.FromString(body)
         if layout(row) != expected:
             raise UnsplittableError
         for output, more in zip(whole.outputs, row.outputs, strict=True):
             output.contents.MergeFrom(more.contents)
+    for output in whole.outputs:
+        output.shape[0] = len(bodies)
+    return whole.SerializeToString()
 
 
 def _notes_sizes(tensors: Iterable[Tensor]) -> bool:
     return any(_DATA_SIZE in tensor.parameters for tensor in tensors)
 
 
-def _note_sizes(tensors: Iterable[Tensor], sizes: list[int]) -> None:
+def _note_sizes(tensors: Iterable[Tensor], sizes: Sequence[int]) -> None:
     for tensor, size in zip(tensors, sizes, strict=False):
         if _DATA_SIZE in tensor.parameters:
             tensor.parameters[_DATA_SIZE].int64_param = size

@@ -80,12 +80,13 @@ class Exchange:
             self._task = None
 
     def _start(self, handling: Awaitable[Reply]) -> None:
-        task = self._task = self._connection.loop.create_task(self._run(handling))
-        self._connection.handlers.add(task)
+        self._task = self._connection.loop.create_task(self._run(handling))
+        self._connection.handlers.add(self._task)
         if self._call.deadline is not None:
             self._connection.watch(self._call.deadline)
 
     async def _run(self, handling: Awaitable[Reply]) -> None:
+        task = self._task or asyncio.current_task()
         try:
             reply = await handling
         except asyncio.CancelledError:
@@ -94,7 +95,7 @@ class Exchange:
         except Exception as error:
             reply = refusals.reply_to_exception(self._call, error)
         finally:
-            self._connection.handlers.discard(asyncio.current_task())
+            self._connection.handlers.discard(task)
         self._task = None
         self._complete(reply)
 
