@@ -38,6 +38,8 @@ class Toolchain:
         usual = _words(config["CC"])
         self._cc = _words(os.environ.get("CC")) or (usual if shutil.which(usual[0]) else ["cc"])
         self._flags = _words(f"{config['CFLAGS']} {config['CCSHARED']}")
+        # Or each call between two of our functions would go through the dynamic linker's table.
+        self._flags += ["-fvisibility=hidden", "-fno-plt"]
         self._flags.append(f"-I{sysconfig.get_path('include')}")
         self._last_flags = _words(os.environ.get("CFLAGS"))
         self._link_flags = _words(config["LDSHARED"].removeprefix(config["CC"]))

@@ -12,10 +12,11 @@ from time import monotonic
 from typing import Any, Final, Generic, TypeVar
 
 from infercache.config.settings import Limits
+from infercache.eager import EagerTask, all_ended
 from infercache.models.fair_limit import FairLimit
 from infercache.models.state import Model
 from infercache.protocol.status import Reply, over_limit
-from infercache_backends.tasks import cancel_all
+from infercache.telemetry.logs import log
 
 T = TypeVar("T")
 
@@ -28,7 +29,7 @@ class Flight(Generic[T]):
     """One fill under way, and the calls that wait for it."""
 
     def __init__(
-        self, model: Model, keys: Sequence[bytes], task: asyncio.Task[T], started: float
+        self, model: Model, keys: Sequence[bytes], task: EagerTask[T], started: float
     ) -> None:
         self.model = model
         self.keys = keys
@@ -50,7 +51,7 @@ class Flights(Generic[T]):
         self._room = room
         self._clock = clock
         self._by_key: dict[bytes, Flight[T]] = {}
-        self._by_task: dict[asyncio.Task[T], Flight[T]] = {}
+        self._by_task: dict[EagerTask[T], Flight[T]] = {}
         self._abandoned: dict[str, set[Flight[T]]] = defaultdict(set)
         self._refreshes: dict[str, set[Flight[T]]] = defaultdict(set)
 
@@ -60,7 +61,7 @@ class Flights(Generic[T]):
     def find(self, key: bytes) -> Flight[T] | None:
         """A fill that has hung must not hold its key for as long as callers keep coming."""
         flight = self._by_key.get(key)
-        if flight is None or flight.task.done() or flight.task.cancelling():
+        if flight is None or flight.task.cancelling():
             return None
         usual = flight.model.cost * len(flight.keys)
         if flight.was_left and 0 < _OVERDUE * usual < self._clock() - flight.started:
@@ -77,12 +78,12 @@ class Flights(Generic[T]):
         self, model: Model, keys: Sequence[bytes], fill: Coroutine[Any, Any, T]
     ) -> Flight[T]:
         """Later callers join this flight, even if an earlier one for a key is still out."""
-        task = asyncio.get_running_loop().create_task(fill)
+        task = EagerTask(fill, asyncio.get_running_loop())
         flight = self._by_task[task] = Flight(model, keys, task, self._clock())
         for key in keys:
             self._by_key[key] = flight
         self._room.add(model.name, 1)
-        task.add_done_callback(self._land)
+        task.start(self._land)
         return flight
 
     def may_refresh(self, model: Model) -> bool:
@@ -91,13 +92,14 @@ class Flights(Generic[T]):
         return under_way < _REFRESHES_PER_MODEL and self._room.admits(model.name, 1)
 
     def leave_refreshing(self, flight: Flight[T]) -> None:
-        self._refreshes[flight.model.name].add(flight)
-        self._time(flight)
+        if not flight.task.done():
+            self._refreshes[flight.model.name].add(flight)
+            self._time(flight)
 
     async def wait(self, flight: Flight[T]) -> T | None:
-        """None if the fill was given up."""
+        """None if the fill was given up, or raised."""
         if flight.task.done():
-            return None if flight.task.cancelled() else flight.task.result()
+            return flight.task.result
         waiter: asyncio.Future[T | None] = flight.task.get_loop().create_future()
         flight.waiters[waiter] = None
         if flight.was_left:
@@ -110,7 +112,9 @@ class Flights(Generic[T]):
                 self._leave(flight)
 
     async def close(self) -> None:
-        await cancel_all(self._by_task)
+        for task in self._by_task:
+            task.cancel()
+        await all_ended(self._by_task)
 
     def _leave(self, flight: Flight[T]) -> None:
         flight.was_left = True
@@ -137,7 +141,7 @@ class Flights(Generic[T]):
             left = max(0.0, flight.launched_at + self._fill_time - monotonic())
             flight.timer = flight.task.get_loop().call_later(left, give_up)
 
-    def _land(self, task: asyncio.Task[T]) -> None:
+    def _land(self, task: EagerTask[T]) -> None:
         flight = self._by_task.pop(task)
         self._room.add(flight.model.name, -1)
         for key in flight.keys:
@@ -151,12 +155,8 @@ class Flights(Generic[T]):
                 flights.discard(flight)
                 if not flights:
                     del unattended[flight.model.name]
+        if task.error is not None:
+            log.error("a fill failed unexpectedly", model=flight.model.name, exc_info=task.error)
         for waiter in flight.waiters:
-            if waiter.done():
-                continue
-            if task.cancelled():
-                waiter.set_result(None)
-            elif error := task.exception():
-                waiter.set_exception(error)
-            else:
-                waiter.set_result(task.result())
+            if not waiter.done():
+                waiter.set_result(task.result)

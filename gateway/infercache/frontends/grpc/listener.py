@@ -1,8 +1,8 @@
 """What the two gRPC listeners share, and what the gateway asks of either."""
 
-import asyncio
 import socket
 from abc import ABC, abstractmethod
+from typing import Any
 
 from infercache.config.settings import Limits
 from infercache.frontends.budget import Account, ByteBudget
@@ -19,7 +19,8 @@ class Listener(ABC):
     def __init__(self, routes: Routes, headers: HeaderReader, limits: Limits) -> None:
         self.routes, self.headers, self.limits = routes, headers, limits
         self.budget = ByteBudget(limits.bytes_in_flight, self.make_room)
-        self.handlers: set[asyncio.Task[None]] = set()
+        self.handlers: set[Any] = set()
+        """The tasks that serve its calls."""
 
     @property
     def calls_in_flight(self) -> int:

@@ -1,10 +1,11 @@
 """One gRPC call that outlives a read of the socket: its messages, deadline and status."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Coroutine
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Final
 
+from infercache.eager import EagerTask
 from infercache.frontends.grpc import refusals
 from infercache.frontends.grpc.headers import GrpcCall
 from infercache.protocol.pieces import size_of_all
@@ -19,6 +20,8 @@ from infercache.transport.inbox import Inbox, charge_for_replies
 if TYPE_CHECKING:
     from infercache.frontends.grpc.nghttp2.connection import Connection
 
+_SHUTTING_DOWN: Final = failure(Code.UNAVAILABLE, "the gateway is shutting down")
+
 
 class Exchange:
     """One call on a connection. On its own it only refuses; its subclasses serve."""
@@ -28,7 +31,7 @@ class Exchange:
     _responded = False
     _held = 0
     """Request bytes charged to the connection."""
-    _task: asyncio.Task[None] | None = None
+    _task: EagerTask[Reply] | None = None
 
     def __init__(self, connection: "Connection", stream_id: int, call: GrpcCall) -> None:
         self._connection = connection
@@ -75,29 +78,23 @@ class Exchange:
         self.finished, self._finished_at = True, monotonic()
         self._charge(-self._held)
         if self._task is not None:
-            # Not at once: a task cancelled before its first step would skip its own clean-up.
-            self._connection.loop.call_soon(self._task.cancel)
+            self._task.cancel()
             self._task = None
 
-    def _start(self, handling: Awaitable[Reply]) -> None:
-        self._task = self._connection.loop.create_task(self._run(handling))
-        self._connection.handlers.add(self._task)
+    def _start(self, handling: Coroutine[Any, Any, Reply]) -> None:
+        task = self._task = EagerTask(handling, self._connection.loop)
+        self._connection.handlers.add(task)
         if self._call.deadline is not None:
             self._connection.watch(self._call.deadline)
+        task.start(self._on_end)
 
-    async def _run(self, handling: Awaitable[Reply]) -> None:
-        task = self._task or asyncio.current_task()
-        try:
-            reply = await handling
-        except asyncio.CancelledError:
-            self.finish(failure(Code.UNAVAILABLE, "the gateway is shutting down"))
-            raise
-        except Exception as error:
-            reply = refusals.reply_to_exception(self._call, error)
-        finally:
-            self._connection.handlers.discard(task)
+    def _on_end(self, task: EagerTask[Reply]) -> None:
         self._task = None
-        self._complete(reply)
+        self._connection.handlers.discard(task)
+        if task.error is not None:
+            self._complete(refusals.reply_to_exception(self._call, task.error))
+        else:
+            self._complete(task.result or _SHUTTING_DOWN)
 
     def _complete(self, reply: Reply) -> None:
         self.finish(reply)
@@ -171,14 +168,15 @@ class UnaryExchange(Exchange):
         except Exception as error:
             self.finish(refusals.reply_to_exception(self._call, error))
 
-    def answer_with(self, reply: Reply | Awaitable[Reply], request_size: int) -> None:
+    def answer_with(self, reply: Reply | Coroutine[Any, Any, Reply], request_size: int) -> None:
         self.client_done = True
         if isinstance(reply, Reply):
             self._complete(reply)
             return
         self._start(reply)
         try:
-            self._charge(request_size - self._held)
+            if not self.finished:
+                self._charge(request_size - self._held)
         except RpcError as error:
             self.finish(error.reply)
 
@@ -207,7 +205,7 @@ class StreamExchange(Exchange):
     ) -> None:
         super().__init__(connection, stream_id, call)
         self._inbox = Inbox(connection, stream_id, self._new_deframer(), self._charge)
-        self._start(handler(call, self))
+        self._start(self._serve(handler))
 
     @property
     def waiting_since(self) -> float | None:
@@ -255,9 +253,9 @@ class StreamExchange(Exchange):
         await self._connection.drained(self._id)
         self._sending_since = None
 
-    async def _run(self, handling: Awaitable[Reply]) -> None:
+    async def _serve(self, handler: StreamHandler) -> Reply:
         charge_for_replies.set(self._charge_for_replies)
-        await super()._run(handling)
+        return await handler(self._call, self)
 
     def _charge_for_replies(self, size: int) -> None:
         """Ends the call itself: the handler may be stuck sending to a client that does not read."""

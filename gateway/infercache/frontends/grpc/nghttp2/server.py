@@ -6,6 +6,7 @@ import socket
 import time
 
 from infercache.config.settings import Limits, ListenerTls
+from infercache.eager import all_ended
 from infercache.frontends.budget import Account
 from infercache.frontends.grpc.headers import HeaderReader
 from infercache.frontends.grpc.listener import SPARE_CONNECTIONS, Listener
@@ -56,7 +57,8 @@ class Nghttp2Listener(Listener):
                     await self._emptied.wait()
         for connection in [*self._connections, *self._spares]:
             connection.abort("the drain ran out of time")
-        await asyncio.gather(self._patrol.close(), *self.handlers, return_exceptions=True)
+        await self._patrol.close()
+        await all_ended(self.handlers)
 
     def admit(self, connection: Connection) -> None:
         if len(self._connections) < self.limits.connections:
