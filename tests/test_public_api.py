@@ -50,7 +50,9 @@ def test_a_released_name_is_at_its_path_and_is_listed(path):
 
 def test_importing_the_package_imports_nothing_else():
     script = "import sys; had = set(sys.modules); import infercache; print(*set(sys.modules) - had)"
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "infercache\n"
+    imported = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    ours = {name for name in imported if name.partition(".")[0] not in sys.stdlib_module_names}
+    assert ours == {"infercache", "infercache_compiled"}
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from cachetools import FIFOCache
+from mypy_extensions import mypyc_attr
 
 from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
@@ -23,7 +24,12 @@ _COST_SMOOTHING: Final = 0.1
 _MAX_MISFITS: Final = 256
 
 
-@dataclass(slots=True, eq=False, weakref_slot=True)
+@mypyc_attr(native_class=False)
+class Lifetime:
+    """Stands for a model in weak tables, which cannot hold an instance of a compiled class."""
+
+
+@dataclass(slots=True, eq=False)
 class Model:
     """It outlives its policies, so what it has learned does too."""
 
@@ -34,6 +40,7 @@ class Model:
     backlog: FairLimit
     """The bytes of all models' requests that wait for an upstream."""
     trust: Trust = field(default_factory=Trust)
+    lifetime: Lifetime = field(default_factory=Lifetime)
     cost: float = 0.0
     """Seconds that the upstream takes for one answer, smoothed."""
     keep_warm: KeepWarm | None = None

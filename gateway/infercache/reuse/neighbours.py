@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from infercache.cache.plan import Query
-from infercache.models.state import Model
+from infercache.models.state import Lifetime
 
 if TYPE_CHECKING:
     from infercache_backends.vectors.partitions import Vectors
@@ -22,7 +22,7 @@ class Neighbours:
 
     def __init__(self) -> None:
         self.requests: dict[bytes, bytes] = {}
-        self._overspent: WeakKeyDictionary[Model, tuple[bytes, int]] = WeakKeyDictionary()
+        self._overspent: WeakKeyDictionary[Lifetime, tuple[bytes, int]] = WeakKeyDictionary()
         """In which generation, and by how many bytes."""
 
     @cached_property
@@ -36,9 +36,9 @@ class Neighbours:
         policy, size = query.model.policy, len(query.request.message) + _OVERHEAD
         if policy.rule.verify_every == math.inf or size > _LARGEST:
             return 0
-        generation, owed = self._overspent.get(query.model, (b"", 0))
+        generation, owed = self._overspent.get(query.model.lifetime, (b"", 0))
         owed = max(0, owed - _BYTES_PER_NEIGHBOUR) if generation == policy.generation else 0
-        self._overspent[query.model] = policy.generation, owed or size
+        self._overspent[query.model.lifetime] = policy.generation, owed or size
         return 0 if owed else size
 
     def remove(self, key: bytes) -> None:

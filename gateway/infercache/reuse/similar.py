@@ -13,7 +13,7 @@ from infercache.cache.lookup import Lookup
 from infercache.cache.path import Verification
 from infercache.cache.plan import Query
 from infercache.config.reuse import Similar, Tolerance
-from infercache.models.state import Model
+from infercache.models.state import Lifetime, Model
 from infercache.models.table import ModelTable
 from infercache.protocol.compare import same_answer, same_argmax
 from infercache.protocol.key import derive_key
@@ -60,7 +60,7 @@ class Similarity:
     _filler: Filler
     _verification: Verification
     _clock: Callable[[], float]
-    _thresholds: WeakKeyDictionary[Model, dict[tuple[bytes, Similar], Threshold]] = field(
+    _thresholds: WeakKeyDictionary[Lifetime, dict[tuple[bytes, Similar], Threshold]] = field(
         default_factory=WeakKeyDictionary
     )
 
@@ -155,7 +155,7 @@ class Similarity:
 
     def _threshold(self, query: Query, how: Similar, space: bytes) -> Threshold:
         """Evidence is of one version, generation and embedding, and is dropped with them."""
-        known = self._thresholds.setdefault(query.model, {})
+        known = self._thresholds.setdefault(query.model.lifetime, {})
         digest = query.version.keyspace.digest
         if (digest + space, how) not in known:
             live = tuple(each.keyspace.digest for each in query.model.policy.versions.values())
