@@ -1,9 +1,9 @@
 """The kinds of server, which read and write the same JSON differently."""
 
-from enum import Enum
+from enum import StrEnum
 
 
-class Dialect(Enum):
+class Dialect(StrEnum):
     TRITON = "triton"
     OTHER = "other"
     """MLServer, KServe, and any server that is not known."""

@@ -8,6 +8,10 @@ from infercache.protocol.rest.dialect import UntranslatableError
 
 MAX_DEPTH: Final = 64
 _TOO_DEEP: Final = f"the JSON is nested more than {MAX_DEPTH} deep"
+_MAX_VALUES: Final = 1 << 13
+_MAX_COMMAS: Final = 1 << 17
+"""Counted first, since millions of values would each become an object before they were refused."""
+_TOO_MANY: Final = "the JSON has too many values outside the inputs' data"
 _MAX_SHOWN: Final = 60
 _KINDS: Final[dict[type, str]] = {
     dict: "an object",
@@ -20,12 +24,14 @@ _KINDS: Final[dict[type, str]] = {
 _T = TypeVar("_T")
 
 
-def refuse_constant(token: str) -> object:
-    raise UntranslatableError(f"{token} may stand only in an input's data")
+def _refuse_constant(token: str) -> object:
+    raise UntranslatableError(f"the body is not valid JSON: it has {token}")
 
 
-def read_object(text: bytes, constant: Callable[[str], object] = refuse_constant) -> dict[str, Any]:
+def read_object(text: bytes, constant: Callable[[str], object] = _refuse_constant) -> dict[str, Any]:
     """`constant` gives the value of each bare NaN or Infinity."""
+    if text.count(b",") > _MAX_COMMAS:
+        raise UntranslatableError(_TOO_MANY)
     try:
         document = json.loads(
             text.decode("utf-8-sig"), object_pairs_hook=_without_repeats, parse_constant=constant
@@ -41,7 +47,7 @@ def read_object(text: bytes, constant: Callable[[str], object] = refuse_constant
         raise UntranslatableError("the body is not valid JSON: it is not UTF-8") from None
     except ValueError:
         raise UntranslatableError("the body has an integer of too many digits") from None
-    _check_depth(document, 1)
+    _count_values(document, 1, _MAX_VALUES)
     return expect(document, dict, "the body")
 
 
@@ -55,19 +61,23 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
-def _check_depth(value: object, depth: int) -> None:
+def _count_values(value: object, depth: int, room: int) -> int:
+    """Checks the depth and the size. Returns the room that is left."""
+    if not room:
+        raise UntranslatableError(_TOO_MANY)
+    room -= 1
     if isinstance(value, (dict, list)):
         if depth > MAX_DEPTH:
             raise UntranslatableError(_TOO_DEEP)
         for each in value.values() if isinstance(value, dict) else value:
-            _check_depth(each, depth + 1)
+            room = _count_values(each, depth + 1, room)
+    return room
 
 
 def expect(value: object, kind: type[_T], field: str) -> _T:
     if type(value) is not kind:
         raise UntranslatableError(f"{field} must be {_KINDS[kind]}")
-    checked: Any = value
-    return checked  # type: ignore[no-any-return]
+    return value
 
 
 def text_of(value: object, field: str) -> str:

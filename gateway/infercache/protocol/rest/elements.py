@@ -11,6 +11,7 @@ import simdjson
 
 from infercache.protocol.rest.dialect import Dialect, UntranslatableError
 from infercache.protocol.rest.document import MAX_DEPTH, shown
+from infercache.protocol.rest.skeleton import Array
 from infercache.protocol.tensors import DATATYPES, pack_elements
 
 _CHUNK_BYTES: Final = 128 << 10
@@ -32,6 +33,9 @@ _STRUCT_CODES: Final = {
     "FP64": "d",
     "BOOL": "?",
 }
+_MAX_BETWEEN_STRINGS: Final = 4 << 20
+"""Millions of numbers or empty arrays would each become an object before they were refused."""
+_BETWEEN_BRACKETS: Final = ord("[") + 1
 _WHITESPACE: Final = b" \t\r\n"
 _NOT_STRUCTURE: Final = bytes(set(range(256)) - set(b"[],"))
 _parsers: Final[list[Any]] = []
@@ -50,6 +54,8 @@ class Input:
         self.count = count
         self.triton = dialect is Dialect.TRITON
         self.width = DATATYPES[datatype].width
+        self.kind = f"{dialect} {datatype} {shape} ".encode()
+        """All that decides what the text of its data means."""
         self.array = -1
         """Which of the body's arrays is its data, or -1 if that is binary."""
         self.binary_size = 0
@@ -68,25 +74,27 @@ class Input:
         return self.refusal(f"has {found} elements, but shape {self.shape} needs {self.count}")
 
 
-def read_elements(tensor: Input, body: bytes, start: int, end: int) -> bytes:
-    """The raw form of the JSON array in `body[start:end]`."""
+def read_elements(tensor: Input, body: bytes, array: Array) -> bytes:
     if not tensor.width:
-        return _read_strings(tensor, body[start:end])
-    if end - start > _CHUNK_BYTES:
-        return _read_in_chunks(tensor, body, start, end)
-    text = body[start:end]
-    is_flat = text.find(b"[", 1) < 0
-    if is_flat and tensor.is_few:
-        try:
-            packed: bytes = tensor.pack(*tensor.unpack(_parse(tensor, text)))
-            return packed
-        except (ValueError, TypeError, RuntimeError, OverflowError, struct.error):
-            pass  # the long way knows NaN, and says what is wrong
-    raw = _read_numbers(tensor, text)
+        return _read_strings(tensor, body, array)
+    if array.end - array.start > _CHUNK_BYTES:
+        return _read_in_chunks(tensor, body, array.start, array.end)
+    text = body[array.start : array.end]
+    raw = _read_few(tensor, text) if tensor.is_few else b""
+    raw = raw or _read_numbers(tensor, text)
     if len(raw) != tensor.count * tensor.width:
         raise tensor.miscount(len(raw) // tensor.width)
-    if not is_flat:
-        _check_nesting(tensor, [text.translate(None, _NOT_STRUCTURE)])
+    if text.find(b"[", 1) > 0:
+        _check_nesting(tensor, text.translate(None, _NOT_STRUCTURE))
+    return raw
+
+
+def _read_few(tensor: Input, text: bytes) -> bytes:
+    """Nothing if they are unusual or wrong: `_read_numbers` says which."""
+    try:
+        raw: bytes = tensor.pack(*tensor.unpack(_parse(tensor, text)))
+    except (ValueError, TypeError, RuntimeError, OverflowError, struct.error):
+        return b""
     return raw
 
 
@@ -106,13 +114,16 @@ def _read_in_chunks(tensor: Input, body: bytes, start: int, end: int) -> bytes:
     raws: list[bytes] = []
     structure: list[bytes] = []
     depth = size = 0
+    is_flat = body.find(b"[", start + 1, end) < 0
     while start < end:
         stop = end if end - start <= _CHUNK_BYTES else body.rfind(b",", start, start + _CHUNK_BYTES)
         if stop < 0:
             raise tensor.refusal(f"has no comma in {_CHUNK_BYTES} bytes")
         piece = body[start:stop].strip(_WHITESPACE)
-        marks = piece.translate(None, _NOT_STRUCTURE)
-        after = depth + marks.count(b"[") - marks.count(b"]")
+        after = 0 if stop == end else 1
+        if not is_flat:
+            structure.append(piece.translate(None, _NOT_STRUCTURE))
+            after = depth + structure[-1].count(b"[") - structure[-1].count(b"]")
         is_whole = after == 0 if stop == end else after > 0
         if not is_whole or not piece or piece.startswith(b"]") or piece.endswith(b"["):
             raise tensor.refusal("is not valid JSON")
@@ -120,12 +131,12 @@ def _read_in_chunks(tensor: Input, body: bytes, start: int, end: int) -> bytes:
         size += len(raws[-1])
         if size > tensor.count * tensor.width:
             raise tensor.miscount("too many")
-        structure.append(marks)
         start, depth = stop + 1, after
         time.sleep(0)  # compiled code never gives up the GIL unasked
     if size != tensor.count * tensor.width:
         raise tensor.miscount(size // tensor.width)
-    _check_nesting(tensor, structure)
+    if not is_flat:
+        _check_nesting(tensor, b",".join(structure))
     return b"".join(raws)
 
 
@@ -139,7 +150,7 @@ def _read_numbers(tensor: Input, text: bytes) -> bytes:
     try:
         if wide is None:
             wide = np.array(_read_slowly(tensor, text), tensor.wide)
-        with np.errstate(over="raise"):
+        with np.errstate(over="ignore" if tensor.triton else "raise"):
             narrow = wide.astype(tensor.code, copy=False)
         if not tensor.floats and narrow is not wide and not (narrow == wide).all():
             raise OverflowError
@@ -194,23 +205,16 @@ def _too_deep(tensor: Input) -> UntranslatableError:
     return tensor.refusal(f"nests the JSON more than {MAX_DEPTH} deep")
 
 
-def _check_nesting(tensor: Input, structure: list[bytes]) -> None:
+def _check_nesting(tensor: Input, found: bytes) -> None:
     """Triton flattens any nesting. For other servers it must be none, or the shape's own.
 
-    `structure` is the brackets and commas of each chunk of an array that has the right count.
+    `found` is the brackets and commas of a nested array that has the right count.
     """
     if tensor.triton:
-        depth = 0
-        for marks in structure:
-            brackets = np.frombuffer(marks.translate(None, b","), "i1")
-            if depth + len(brackets) // 2 > _MAX_DATA_DEPTH or len(structure) > 1:
-                depths = depth + np.cumsum(0x5C - brackets)  # it lies between the two brackets
-                if len(depths) and depths.max() > _MAX_DATA_DEPTH:
-                    raise _too_deep(tensor)
-                depth = int(depths[-1]) if len(depths) else depth
-        return
-    found = b",".join(structure)
-    if found.find(b"[", 1) < 0:
+        if found.count(b"[") > _MAX_DATA_DEPTH:
+            steps = _BETWEEN_BRACKETS - np.frombuffer(found.translate(None, b","), "i1")
+            if np.cumsum(steps, dtype="i1").max() > _MAX_DATA_DEPTH:
+                raise _too_deep(tensor)
         return
     expected = b""
     for dimension in reversed(tensor.shape):
@@ -222,9 +226,10 @@ def _check_nesting(tensor: Input, structure: list[bytes]) -> None:
         raise tensor.refusal(f"is neither flat nor nested as shape {tensor.shape}")
 
 
-def _read_strings(tensor: Input, text: bytes) -> bytes:
-    if len(text) > _CHUNK_BYTES:
-        _check_is_mostly_strings(tensor, text)
+def _read_strings(tensor: Input, body: bytes, array: Array) -> bytes:
+    if array.end - array.start - array.in_strings > _MAX_BETWEEN_STRINGS:
+        raise tensor.refusal("has too much that is not a string")
+    text = body[array.start : array.end]
     try:
         nested = orjson.loads(text)
     except ValueError:
@@ -238,16 +243,8 @@ def _read_strings(tensor: Input, text: bytes) -> bytes:
     if len(elements) != tensor.count:
         raise tensor.miscount(len(elements))
     if not tensor.triton and values != nested:
-        _check_nesting(tensor, [_structure_of(nested)])
+        _check_nesting(tensor, _structure_of(nested))
     return pack_elements(elements)
-
-
-def _check_is_mostly_strings(tensor: Input, text: bytes) -> None:
-    """Millions of numbers or empty arrays would each become an object before they were refused."""
-    outside = text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2]
-    marks = b"".join(outside).translate(None, _WHITESPACE)
-    if len(marks) > 8 * len(outside) + _CHUNK_BYTES:
-        raise tensor.refusal("has too much that is not a string")
 
 
 def _with_stray_bytes(tensor: Input, text: bytes) -> Any:

@@ -4,7 +4,7 @@ import json
 from typing import Final
 
 from infercache.protocol.rest.dialect import Dialect
-from infercache.protocol.status import Code
+from infercache.protocol.status import Code, Reply
 
 _STATUSES: Final = {
     Code.CANCELLED: 499,
@@ -31,6 +31,8 @@ _TRITON_STATUSES: Final = _STATUSES | {
 
 def write_error(code: Code, message: str, dialect: Dialect) -> tuple[int, bytes]:
     """The HTTP status and body for a gRPC status that is not OK."""
+    if Reply(code=code, message=message).is_restricted:
+        return 403, error_body(message)
     statuses = _TRITON_STATUSES if dialect is Dialect.TRITON else _STATUSES
     return statuses.get(code, 500), error_body(message)
 

@@ -4,7 +4,7 @@ import json
 import struct
 import time
 from functools import lru_cache
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 import orjson
@@ -24,14 +24,15 @@ _FEW: Final = 24
 """Up to here struct unpacks numbers faster than numpy."""
 
 
-class Form:
+class Form(NamedTuple):
     """How a caller wants its outputs encoded."""
 
-    def __init__(self, dialect: Dialect, binary: bool, exceptions: frozenset[str]) -> None:
-        self.dialect = dialect
-        self.binary = binary
-        self.exceptions = exceptions
-        """The outputs that go the other way."""
+    dialect: Dialect
+    binary: bool
+    exceptions: frozenset[str] = frozenset()
+    """The outputs that go the other way."""
+    size: int = 0
+    """Of their names."""
 
 
 class _Output:
@@ -58,7 +59,7 @@ class _Output:
         self.unpack: Any = struct.Struct(f"<{count}{code}").unpack if is_few else None
 
         members = {"name": tensor.name, "datatype": self.datatype, "shape": list(tensor.shape)}
-        parameters = _parameters_of(tensor)
+        parameters = parameters_of(tensor)
         parameters.pop("binary_data_size", None)
         if parameters or self.binary:
             members["parameters"] = parameters | ({"binary_data_size": 0} if self.binary else {})
@@ -78,17 +79,13 @@ class _Layout:
         if reply.model_version:
             members["model_version"] = reply.model_version
         if reply.parameters:
-            members["parameters"] = _parameters_of(reply)
+            members["parameters"] = parameters_of(reply)
         self.opening = _dumps(members)[1:-1] + b',"outputs":['
         self.outputs = [_Output(tensor, form) for tensor in reply.outputs]
         self.typed: Any = reply.outputs
 
 
-def _layout_of(envelope: bytes, form: Form) -> _Layout:
-    return _Layout(envelope, form)
-
-
-_known_layout: Final = lru_cache(_MEMO_ENTRIES)(_layout_of)
+_known_layout: Final = lru_cache(_MEMO_ENTRIES)(_Layout)
 
 
 def write_infer(body: bytes, form: Form) -> tuple[bytes, int | None]:
@@ -104,7 +101,7 @@ def write_infer(body: bytes, form: Form) -> tuple[bytes, int | None]:
         reply_id, tensors = reply.id.encode(), list(reply.raw_output_contents)
         reply.ClearField("raw_output_contents")
         envelope = reply.SerializeToString()
-    is_repeated = len(tensors) > 0 and len(envelope) <= _MEMO_ENVELOPE_BYTES
+    is_repeated = len(tensors) > 0 and len(envelope) + form.size <= _MEMO_ENVELOPE_BYTES
     layout = _known_layout(envelope, form) if is_repeated else _Layout(envelope, form)
     if not tensors:
         tensors = [raw_from_typed(each.datatype, each.contents) for each in layout.typed]
@@ -142,7 +139,7 @@ def _parse(message: bytes) -> Any:
         raise UntranslatableError("the reply is not a ModelInferResponse") from None
 
 
-def _parameters_of(owner: Any) -> dict[str, Any]:
+def parameters_of(owner: Any) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name in sorted(owner.parameters):
         for _, value in owner.parameters[name].ListFields():

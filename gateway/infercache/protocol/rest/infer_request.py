@@ -5,17 +5,16 @@ from typing import Any, Final
 
 from infercache.protocol.digest import Hash
 from infercache.protocol.request import Request, read_request
-from infercache.protocol.response import with_id
 from infercache.protocol.rest.dialect import Dialect, UntranslatableError
-from infercache.protocol.rest.elements import read_elements
 from infercache.protocol.rest.infer_reply import Form
 from infercache.protocol.rest.skeleton import Cut
 from infercache.protocol.rest.template import Template, new_message, read_template
+from infercache.protocol.rest.translated import TranslatedRequest
 from infercache.protocol.scan import REQUEST_RAW_TAG, with_fields
 from infercache.protocol.tensors import DATATYPES, datatype_of, element_count, pack_elements
 
 THREAD_ABOVE_BYTES: Final = 128 << 10
-"""More JSON than this is better read, or written, in a thread."""
+"""A request with more JSON than this is better read in a thread, and a longer reply written."""
 _MEMO_ENTRIES: Final = 1024
 _MEMO_SKELETON_BYTES: Final = 2048
 
@@ -61,16 +60,8 @@ def read_infer(
             f"the inputs' binary_data_size add up to {template.binary_size}, "
             f"but {len(body) - end} bytes follow the JSON"
         )
-    tensors: list[bytes | memoryview] = []
-    for tensor in template.inputs:
-        if tensor.array < 0:
-            tensors.append(memoryview(body)[end : end + tensor.binary_size])
-            end += tensor.binary_size
-        else:
-            at = 2 * tensor.array
-            tensors.append(read_elements(tensor, body, cut.spans[at], cut.spans[at + 1]))
-    message = with_id(template.serialized, cut.id or template.id)
-    return RestRequest(read_request(with_fields(message, REQUEST_RAW_TAG, tensors)), template.form)
+    request = TranslatedRequest(template, cut, body, end, hash_bytes)
+    return RestRequest(request, template.form)
 
 
 def _template_of(cut: Cut, model: str, version: str, dialect: Dialect) -> Template | None:
@@ -105,4 +96,4 @@ def _read_bare_tensor(
     batch = [1] if config.max_batch_size else []
     message.inputs.add(name=declared.name, datatype=datatype, shape=batch + shape)
     request = read_request(with_fields(message.SerializeToString(), REQUEST_RAW_TAG, [body]))
-    return RestRequest(request, Form(dialect, True, frozenset()))
+    return RestRequest(request, Form(dialect, True))

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from infercache.protocol.rest.dialect import Dialect, UntranslatableError
 from infercache.protocol.rest.document import expect, read_object, shown, text_of
+from infercache.protocol.rest.infer_reply import parameters_of
 from infercache.protocol.scan import delimited
 from infercache_protos import inference
 
@@ -90,7 +91,12 @@ def write_model_metadata(reply: bytes, dialect: Dialect) -> bytes:
 
 
 def _describe(tensor: Any) -> dict[str, Any]:
-    return {"name": tensor.name, "datatype": tensor.datatype, "shape": list(tensor.shape)}
+    members = {"name": tensor.name, "datatype": tensor.datatype, "shape": list(tensor.shape)}
+    # MLServer adds parameters, such as content_type, in the field where an output has them.
+    extended = _parse(inference.ModelInferResponse.InferOutputTensor, tensor.SerializeToString())
+    if extended.parameters:
+        members["parameters"] = parameters_of(extended)
+    return members
 
 
 def write_index(reply: bytes, dialect: Dialect) -> bytes:

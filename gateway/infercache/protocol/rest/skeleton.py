@@ -7,13 +7,13 @@ skeleton parses with a value in each hole, and each piece parses alone, the whol
 import re
 from typing import Final
 
+from infercache.protocol.bulk import MAX_PARTS
 from infercache.protocol.rest.dialect import UntranslatableError
 
 DATA_HOLE: Final = b"\0"
 ID_HOLE: Final = b"\1"
 """JSON never holds either byte."""
 _MAX_SKELETON_BYTES: Final = 1 << 20
-_MAX_ARRAYS: Final = 1024
 _MAX_QUOTES: Final = 1 << 18
 _BACKSLASH: Final = 0x5C
 _BRACKET: Final = 0x5B
@@ -25,13 +25,22 @@ _find_array_or_id: Final = re.compile(
 _is_key: Final = re.compile(rb"[ \t\r\n]{0,1024}:").match
 
 
+class Array:
+    """Where one `data` array lies in a body."""
+
+    def __init__(self, start: int, end: int, in_strings: int) -> None:
+        self.start = start
+        self.end = end
+        self.in_strings = in_strings
+        """How many of its bytes."""
+
+
 class Cut:
     """The JSON in `body[:end]`, taken apart. With `with_id`, the first plain "id" is cut too."""
 
     def __init__(self, body: bytes, end: int, with_id: bool) -> None:
         self.id = b""
-        self.spans: list[int] = []
-        """The start and the end of each array."""
+        self.arrays: list[Array] = []
         self.quotes = 0
         pieces: list[bytes] = []
         position, room = 0, _MAX_SKELETON_BYTES
@@ -42,11 +51,11 @@ class Cut:
                 break
             start: int = found.end() - 1
             if body[start] == _BRACKET:
-                hole, after = DATA_HOLE, self._array_end(body, start, end)
-                self.spans.append(start)
-                self.spans.append(after)
-                if len(self.spans) > 2 * _MAX_ARRAYS:
-                    raise UntranslatableError(f"inputs has more than {_MAX_ARRAYS} tensors")
+                array = self._array_at(body, start, end)
+                hole, after = DATA_HOLE, array.end
+                self.arrays.append(array)
+                if len(self.arrays) > MAX_PARTS:
+                    raise UntranslatableError(f"inputs has more than {MAX_PARTS} tensors")
             else:
                 self.id, with_id = found.group(1), False
                 hole, after = ID_HOLE, start + 1
@@ -61,9 +70,9 @@ class Cut:
         self.skeleton = b"".join(pieces)
         self.holes = len(pieces) // 2
 
-    def _array_end(self, body: bytes, start: int, end: int) -> int:
+    def _array_at(self, body: bytes, start: int, end: int) -> Array:
         """An array holds no objects, so it ends before the next brace or key."""
-        position = start
+        position, in_strings = start, 0
         while True:
             quote = body.find(b'"', position, end)
             limit = body.find(b"}", position, end if quote < 0 else quote)
@@ -74,10 +83,11 @@ class Cut:
                 limit = quote
                 break
             position = after
+            in_strings += after - quote
         last = body.rfind(b"]", position, limit) if limit >= 0 else -1
         if last < 0:
             raise UntranslatableError("an input's data is not a whole JSON array of plain values")
-        return last + 1
+        return Array(start, last + 1, in_strings)
 
     def _string_end(self, body: bytes, quote: int, end: int) -> int:
         while True:

@@ -30,6 +30,7 @@ class Template:
         self.form = form
         self.holes = holes
         self.binary_size = sum([tensor.binary_size for tensor in inputs])
+        self.json_elements = sum([tensor.count for tensor in inputs if tensor.array >= 0])
 
 
 class _Hole:
@@ -95,7 +96,7 @@ def read_template(skeleton: bytes, model: str, version: str, dialect: Dialect) -
     others = frozenset(
         [name for name, binary in zip(names, chosen, strict=True) if binary is (not default)]
     )
-    form = Form(dialect, default, others)
+    form = Form(dialect, default, others, sum(map(len, others)))
     return Template(message, inputs, form, holes.arrays + holes.ids)
 
 
@@ -114,8 +115,6 @@ def _optional(members: dict[str, Any], key: str, default: object, dialect: Diale
 
 def _parameters_of(members: dict[str, Any], field: str, dialect: Dialect) -> dict[str, Any]:
     parameters = expect(_optional(members, "parameters", {}, dialect), dict, field)
-    if len(parameters) > MAX_PARTS:
-        raise UntranslatableError(f"{field} has more than {MAX_PARTS} members")
     if "shared_memory_region" in parameters:
         raise UntranslatableError(f"{field}.shared_memory_region is not translated")
     return parameters
@@ -124,7 +123,8 @@ def _parameters_of(members: dict[str, Any], field: str, dialect: Dialect) -> dic
 def _add_parameters(owner: Any, parameters: dict[str, Any], field: str, dialect: Dialect) -> None:
     for name, value in parameters.items():
         where = f"{field}[{shown(name)}]"
-        text_of(name, where)
+        if "\0" in text_of(name, where):
+            raise UntranslatableError(f"{where} has a NUL in its name")
         if isinstance(value, bool):
             owner.parameters[name].bool_param = value
         elif isinstance(value, str):
@@ -143,7 +143,7 @@ def _add_parameters(owner: Any, parameters: dict[str, Any], field: str, dialect:
             )
         elif isinstance(value, float) and math.isfinite(value):
             owner.parameters[name].double_param = value
-        elif name in ("priority", "sequence_id") and _INT64_END <= value < _UINT64_END:
+        elif name == "priority" and _INT64_END <= value < _UINT64_END:
             owner.parameters[name].uint64_param = value
         else:
             raise UntranslatableError(f"{where} is out of range")
@@ -156,6 +156,9 @@ def _check_reserved(message: Any, parameters: dict[str, Any]) -> None:
         is_named = name == "sequence_id" and isinstance(value, str)
         if not is_named and (type(value) is not int or value < 0):
             raise UntranslatableError(f"parameters.{name} must be an integer, 0 or more")
+    for name in parameters:
+        if name.startswith("triton_"):
+            raise UntranslatableError(f"parameters[{shown(name)}] is reserved by Triton")
     if "priority" in parameters:
         message.parameters["priority"].uint64_param = parameters["priority"]
 
