@@ -28,7 +28,9 @@ def _refuse_constant(token: str) -> object:
     raise UntranslatableError(f"the body is not valid JSON: it has {token}")
 
 
-def read_object(text: bytes, constant: Callable[[str], object] = _refuse_constant) -> dict[str, Any]:
+def read_object(
+    text: bytes, constant: Callable[[str], object] = _refuse_constant
+) -> dict[str, Any]:
     """`constant` gives the value of each bare NaN or Infinity."""
     if text.count(b",") > _MAX_COMMAS:
         raise UntranslatableError(_TOO_MANY)

@@ -20,8 +20,9 @@ _MEMO_ENTRIES: Final = 1024
 _MEMO_ENVELOPE_BYTES: Final = 2048
 _CHUNK_ELEMENTS: Final = 1 << 15
 """Written at a time, so that other threads can run between."""
-_FEW: Final = 24
+_FEW: Final = 64
 """Up to here struct unpacks numbers faster than numpy."""
+_NULL_START: Final = ord("n")
 
 
 class Form(NamedTuple):
@@ -175,7 +176,7 @@ def _widened(output: _Output, numbers: Any) -> Any:
 
 def _write_chunk(output: _Output, numbers: Any) -> bytes:
     text: bytes = orjson.dumps(numbers, None, orjson.OPT_SERIALIZE_NUMPY)
-    if output.triton and output.floats and b"n" in text:
+    if output.triton and output.floats and _NULL_START in text:
         # orjson writes null for what is not finite, as other servers do.
         return _dumps(np.asarray(numbers).tolist())
     return text

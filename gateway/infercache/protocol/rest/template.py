@@ -4,7 +4,7 @@ import math
 from typing import Any, Final
 
 from infercache.protocol.bulk import MAX_PARTS
-from infercache.protocol.request import Envelope, read_request
+from infercache.protocol.request import read_request
 from infercache.protocol.rest.dialect import Dialect, UntranslatableError
 from infercache.protocol.rest.document import expect, read_object, shown, text_of
 from infercache.protocol.rest.elements import Input
@@ -25,7 +25,9 @@ class Template:
         """One that was not cut out."""
         message.id = ""
         self.serialized: bytes = message.SerializeToString(deterministic=True)
-        self.envelope: Envelope = read_request(self.serialized).envelope
+        outline = read_request(self.serialized)
+        self.envelope = outline.envelope
+        self.bypass = outline.bypass
         self.inputs = inputs
         self.form = form
         self.holes = holes

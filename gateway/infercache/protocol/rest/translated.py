@@ -48,8 +48,7 @@ class TranslatedRequest(Request):
     def __init__(
         self, template: Template, cut: Cut, body: bytes, end: int, hash_bytes: Hash | None
     ) -> None:
-        envelope = template.envelope
-        super().__init__(b"", envelope, cut.id or template.id, [], envelope.bypass)
+        super().__init__(b"", template.envelope, cut.id or template.id, [], template.bypass)
         self._template = template
         self._arrays = cut.arrays
         self._body = b""
