@@ -11,7 +11,7 @@ from tests.triton import models
 @pytest.fixture(scope="session")
 def triton():
     flags = ["--grpc-header-forward-pattern=x-tenant"]
-    with Triton(models.ALL, flags=flags, explicit=True) as server:
+    with Triton(models.ALL, flags=flags, explicit=True, http=True) as server:
         yield server
 
 

@@ -84,14 +84,16 @@ def write_model_metadata(reply: bytes, dialect: Dialect) -> bytes:
             "name": model.name,
             "versions": list(model.versions),
             "platform": model.platform,
-            "inputs": [_describe(tensor) for tensor in model.inputs],
-            "outputs": [_describe(tensor) for tensor in model.outputs],
+            "inputs": [_describe(tensor, dialect) for tensor in model.inputs],
+            "outputs": [_describe(tensor, dialect) for tensor in model.outputs],
         }
     )
 
 
-def _describe(tensor: Any) -> dict[str, Any]:
+def _describe(tensor: Any, dialect: Dialect) -> dict[str, Any]:
     members = {"name": tensor.name, "datatype": tensor.datatype, "shape": list(tensor.shape)}
+    if dialect is Dialect.TRITON:
+        return members
     # MLServer adds parameters, such as content_type, in the field where an output has them.
     extended = _parse(inference.ModelInferResponse.InferOutputTensor, tensor.SerializeToString())
     if extended.parameters:
