@@ -40,6 +40,7 @@ class Gateway(Parts):
     """A whole gateway, to run in the caller's event loop."""
 
     address: str
+    rest_address: str | None = None
     http_address: str
     admin_address: str
 
@@ -59,8 +60,16 @@ class Gateway(Parts):
             self._tracing = Tracing()
         super().__init__(settings, clock, resolver, self._tracing)
         routes = ports.inference_routes(self)
-        routes = self._tracing.routes(routes) if self._tracing else routes
-        self.listener = ports.grpc_listener(self, routes)
+        traced = self._tracing.routes(routes) if self._tracing else routes
+        self.listener = ports.grpc_listener(self, traced)
+        self.listeners = [self.listener]
+        """Those that clients call."""
+        self.rest = None
+        if settings.rest_listen:
+            from infercache.app.rest import RestPort
+
+            self.rest = RestPort(self, routes, self._tracing)
+            self.listeners.append(self.rest.listener)
         self._stopping = asyncio.Event()
         self._late_error: ConfigError | None = None
         self._running = contextlib.AsyncExitStack()
@@ -92,6 +101,11 @@ class Gateway(Parts):
             admin_socket = running.enter_context(bind(settings.admin_listen, "admin_listen"))
             self.address, self.http_address = address_of(grpc_socket), address_of(http_socket)
             self.admin_address = address_of(admin_socket)
+            client_sockets = [grpc_socket]
+            if settings.rest_listen:
+                rest_socket = running.enter_context(bind(settings.rest_listen, "rest_listen"))
+                self.rest_address = address_of(rest_socket)
+                client_sockets.append(rest_socket)
             token = admin_token(settings, self.admin_address)
 
             if self._tracing:
@@ -108,32 +122,36 @@ class Gateway(Parts):
             on_drain(self.refreshes.close)
             on_drain(self.chores.close)
 
-            metrics = ports.metrics_of(self, self.listener)
+            metrics = ports.metrics_of(self, self.listeners)
             running.callback(metrics.close)
-            http = ports.http_listener(self, self.listener, metrics)
+            http = ports.http_listener(self, self.listeners, metrics)
             await http.start(http_socket)
             on_drain(http.close)
 
             await self._refresh_catalogs()
             prepared = await self._prepare_if_loaded()
-            admin = ports.grpc_listener(self, ports.admin_routes(self, self.listener, token))
+            admin = ports.grpc_listener(self, ports.admin_routes(self, self.listeners, token))
             await admin.start(admin_socket)
             on_drain(admin.drain, 1)
-            await self.listener.start(grpc_socket)
+            for listener, bound in zip(self.listeners, client_sockets, strict=True):
+                await listener.start(bound)
             on_drain(self.flights.close)
-            on_drain(self.listener.drain, settings.drain.timeout)
+            on_drain(self._drain_listeners)
             if prepared:
                 self.health.become_ready()
             self._start_background_work()
             self._running = running.pop_all()
-        log.info("listening", grpc=self.address, http=self.http_address, admin=self.admin_address)
+        rest = {"rest": self.rest_address} if self.rest_address else {}
+        log.info(
+            "listening", grpc=self.address, **rest, http=self.http_address, admin=self.admin_address
+        )
 
     async def run(self) -> None:
         """Serves until `stop`, then drains."""
         try:
             await self._stopping.wait()
             self.health.begin_draining()
-            log.info("draining", calls=self.listener.calls_in_flight)
+            log.info("draining", calls=sum(each.calls_in_flight for each in self.listeners))
             await asyncio.sleep(self.settings.drain.delay)
         finally:
             await self.drain()
@@ -214,5 +232,10 @@ class Gateway(Parts):
     async def _refresh_catalogs(self) -> None:
         await asyncio.gather(*(catalog.refresh() for catalog in self.catalogs.values()))
 
+    async def _drain_listeners(self) -> None:
+        await asyncio.gather(*(each.drain(self.settings.drain.timeout) for each in self.listeners))
+
     async def _close_upstreams(self) -> None:
+        if self.rest:
+            await self.rest.close()
         await asyncio.gather(*(catalog.close() for catalog in self.catalogs.values()))

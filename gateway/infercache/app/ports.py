@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from infercache.app.parts import Parts
-from infercache.frontends.grpc.listener import Listener
 from infercache.frontends.grpc.nghttp2.server import Nghttp2Listener
+from infercache.frontends.listener import Listener
 from infercache.frontends.ops import HttpListener
 from infercache.services import instruments
 from infercache.services.admin import Admin
@@ -35,11 +35,11 @@ def grpc_listener(parts: Parts, routes: Routes) -> Listener:
     return Nghttp2Listener(routes, parts.headers, settings.limits, settings.tls)
 
 
-def http_listener(parts: Parts, listener: Listener, metrics: Metrics) -> HttpListener:
+def http_listener(parts: Parts, listeners: list[Listener], metrics: Metrics) -> HttpListener:
     """The HTTP port. It starts the status page's sampling, which ends with the other chores."""
     history = History(parts.counters)
     parts.chores.every(SAMPLE_SECONDS, history.sample)
-    page = StatusPage(overview_of(parts, listener), history, parts.health, parts.clock)
+    page = StatusPage(overview_of(parts, listeners), history, parts.health, parts.clock)
     return HttpListener(parts.health, metrics, page)
 
 
@@ -58,15 +58,15 @@ def inference_routes(parts: Parts) -> Routes:
     return routes
 
 
-def overview_of(parts: Parts, listener: Listener) -> Overview:
+def overview_of(parts: Parts, listeners: list[Listener]) -> Overview:
     def in_flight() -> tuple[int, int]:
-        return listener.calls_in_flight, len(parts.flights)
+        return _calls_in(listeners), len(parts.flights)
 
     return Overview(parts.models, parts.counters, parts.tiers, parts.local, in_flight)
 
 
-def admin_routes(parts: Parts, listener: Listener, token: Callable[[], str]) -> Routes:
-    admin, overview = AdminRoutes(token), overview_of(parts, listener)
+def admin_routes(parts: Parts, listeners: list[Listener], token: Callable[[], str]) -> Routes:
+    admin, overview = AdminRoutes(token), overview_of(parts, listeners)
     explainer = Explainer(parts.models, parts.local, parts.cache, parts.clock)
     Admin(parts.models, parts.invalidation, parts.persistence, overview, explainer).add_to(admin)
     AdminCapacity(parts.pin_store, parts.sizing, parts.local, parts.inference).add_to(admin)
@@ -75,15 +75,15 @@ def admin_routes(parts: Parts, listener: Listener, token: Callable[[], str]) -> 
     return admin.routes
 
 
-def metrics_of(parts: Parts, listener: Listener) -> Metrics:
+def metrics_of(parts: Parts, listeners: list[Listener]) -> Metrics:
     metrics, shared = Metrics(), parts.persistence
     instruments.publish_triton_metrics(metrics, parts.counters, parts.local)
     instruments.publish_call_metrics(metrics, parts.counters)
     instruments.publish_upstream_metrics(metrics, parts.models)
     instruments.publish_tier_metrics(metrics, parts.tiers, parts.local, parts.pins)
     for name, description, read in (
-        ("calls", "Calls and streams being served", lambda: listener.calls_in_flight),
-        ("bytes", "Bytes that they hold", lambda: listener.bytes_in_flight),
+        ("calls", "Calls and streams being served", lambda: _calls_in(listeners)),
+        ("bytes", "Bytes that they hold", lambda: sum(each.bytes_in_flight for each in listeners)),
         ("fills", "Misses that wait for the upstream", lambda: len(parts.flights)),
     ):
         metrics.gauge(f"infercache_{name}_in_flight", description, read)
@@ -93,3 +93,7 @@ def metrics_of(parts: Parts, listener: Listener) -> Metrics:
         lambda: int(bool(shared and shared.generations.problem)),
     )
     return metrics
+
+
+def _calls_in(listeners: list[Listener]) -> int:
+    return sum(each.calls_in_flight for each in listeners)

@@ -21,7 +21,7 @@ from infercache.protocol.outcome import Outcome, Pending
 from infercache.protocol.status import Code, Metadata, Reply, RpcError
 from infercache.services.health import HEALTH_SERVICE
 from infercache.services.inference import Inference
-from infercache.services.routes import Routes, Stream, StreamHandler, UnaryHandler
+from infercache.services.routes import Routes
 from infercache.telemetry.trace_export import TraceExport
 from infercache.transport.labels import labels_of
 from infercache.transport.methods import MODEL_INFER
@@ -53,36 +53,43 @@ class Tracing:
         self.cache = partial(_TracedCache, tracer)
         self.inference = partial(_TracedInference, tracer)
 
-    def routes(self, plain: Routes) -> Routes:
+    def routes(self, plain: Routes, system: str = "grpc") -> Routes:
         """The same routes, with a span for each call but health checks."""
 
-        def traced(handlers: dict[str, Any], serve: Any) -> dict[str, Any]:
+        def traced(handlers: dict[str, Any], wrap: Any) -> dict[str, Any]:
             return {
-                path: handler if HEALTH_SERVICE in path else partial(serve, handler)
+                path: handler if HEALTH_SERVICE in path else wrap(handler, system)
                 for path, handler in handlers.items()
             }
 
-        unary, streams = traced(plain.unary, self._unary), traced(plain.streams, self._stream)
-        return Routes(unary, streams, partial(self._stream, plain.fallback))
+        unary, streams = traced(plain.unary, self.unary), traced(plain.streams, self.stream)
+        return Routes(unary, streams, self.stream(plain.fallback, system))
 
-    def _serve(self, call: Call) -> tuple[Span, Call]:
+    def unary(self, handler: Any, system: str) -> Any:
+        """A handler of a call and its request, with a span. `system` is how the call came."""
+        return partial(self._unary, handler, system)
+
+    def stream(self, handler: Any, system: str) -> Any:
+        return partial(self._stream, handler, system)
+
+    def _serve(self, call: Call, system: str) -> tuple[Span, Call]:
         """The call's span, and the call with headers that name it as the parent."""
         method = call.method[1:_MAX_NAME]
-        attributes = {"rpc.system": "grpc", "rpc.method": method}
+        attributes = {"rpc.system": system, "rpc.method": method}
         parent = _context_in(call.metadata)
         span = self._tracer.start_span(method, parent, SpanKind.SERVER, attributes)
         call = call.copy()
         call.metadata = _carrying(span, call.metadata)
         return span, call
 
-    def _unary(self, handler: UnaryHandler, call: Call, message: bytes) -> Any:
-        span, call = self._serve(call)
+    def _unary(self, handler: Any, system: str, call: Call, message: object) -> Any:
+        span, call = self._serve(call, system)
         with _inside(span):
             reply = handler(call, message)
         return _ended(span, reply) if isinstance(reply, Reply) else _awaited(span, reply)
 
-    async def _stream(self, handler: StreamHandler, call: Call, stream: Stream) -> Reply:
-        span, call = self._serve(call)
+    async def _stream(self, handler: Any, system: str, call: Call, stream: object) -> Reply:
+        span, call = self._serve(call, system)
         return await _awaited(span, handler(call, stream))
 
 

@@ -65,6 +65,12 @@ gateway_options = all_of(
         help="The model server's gRPC address. Repeat it for replicas.",
     ),
     click.option(
+        "--http-upstream",
+        metavar="URL",
+        multiple=True,
+        help="Its HTTP address, for REST requests that are not translated. Repeatable.",
+    ),
+    click.option(
         "--model",
         metavar="GLOB",
         multiple=True,
@@ -75,6 +81,11 @@ gateway_options = all_of(
     ),
     click.option("--config", metavar="FILE", help="A YAML file of settings."),
     _setting("listen", "HOST:PORT", "Where clients connect over gRPC."),
+    click.option(
+        "--rest-listen",
+        metavar="HOST:PORT",
+        help="Where clients connect over HTTP.  [default: off]",
+    ),
     _setting("http_listen", "HOST:PORT", "For metrics, probes and the status page."),
     _setting("admin_listen", "HOST:PORT", "Where stats, purge and the like connect."),
     _setting("listener", "NAME", "nghttp2, or the slower grpcio."),

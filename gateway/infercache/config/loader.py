@@ -15,6 +15,7 @@ from infercache.errors import ConfigError
 SHORTHANDS: dict[str, Callable[[str], Any]] = {
     "config": str,
     "upstream": environment.split_list,
+    "http_upstream": environment.split_list,
     "model": environment.split_list,
     "cache_config": str.split,
     "response_cache_byte_size": str,
@@ -73,6 +74,9 @@ def _apply_flags(draft: Draft, flags: Mapping[str, Any], origin: Callable[[str],
     if "upstream" in flags:
         addresses = list(flags["upstream"])
         draft.put(("upstreams", DEFAULT_UPSTREAM, "addresses"), addresses, origin("upstream"))
+    if "http_upstream" in flags:
+        urls = list(flags["http_upstream"])
+        draft.put(("upstreams", DEFAULT_UPSTREAM, "urls"), urls, origin("http_upstream"))
     caches = _parse_cache_config(flags.get("cache_config", ()), origin("cache_config"))
     for kind, values in caches.items():
         draft.put(("caches", kind), values, origin("cache_config"))

@@ -26,6 +26,8 @@ from infercache.config.units import (
     Location,
     RemoteAddress,
     Size,
+    Url,
+    address_in,
     format_size,
     reaches,
     split_address,
@@ -101,6 +103,7 @@ class UpstreamTls(Section):
 
 class UpstreamSettings(Section):
     addresses: tuple[RemoteAddress, ...] = Field(min_length=1)
+    urls: tuple[Url, ...] = ()
     refresh_every: Duration = Field(default=1.0, gt=0)
     tls: UpstreamTls | None = None
     metadata: dict[MetadataKey, SecretStr] = Field(default_factory=dict)
@@ -175,6 +178,7 @@ class Drain(Section):
 
 class Settings(Section):
     listen: Address = "127.0.0.1:8101"
+    rest_listen: Address | None = None
     http_listen: Address = "127.0.0.1:8102"
     admin_listen: Address = "127.0.0.1:8103"
     admin_token: SecretStr | None = None
@@ -227,9 +231,9 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _addresses_differ(self) -> Self:
-        for one, other in combinations(("listen", "http_listen", "admin_listen"), 2):
+        for one, other in combinations(("listen", "rest_listen", "http_listen", "admin_listen"), 2):
             address = getattr(self, one)
-            if address == getattr(self, other) and split_address(address)[1]:
+            if address and address == getattr(self, other) and split_address(address)[1]:
                 raise ValueError(f"{one} and {other} are both {address}; change one port")
         for name, upstream in self.upstreams.items():
             for address in upstream.addresses:
@@ -237,5 +241,11 @@ class Settings(Section):
                     raise ValueError(
                         f"upstreams.{name}.addresses: {address} is the gateway's own listen "
                         "address; give the model server's, or another port in listen"
+                    )
+            for url in upstream.urls:
+                if self.rest_listen and reaches(address_in(url), self.rest_listen):
+                    raise ValueError(
+                        f"upstreams.{name}.urls: {url} is the gateway's own rest_listen "
+                        "address; give the model server's, or another port in rest_listen"
                     )
         return self

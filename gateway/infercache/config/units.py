@@ -6,6 +6,7 @@ import re
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator
 
@@ -165,9 +166,31 @@ def _require_port(address: str) -> str:
     return address
 
 
+def address_in(url: str) -> str:
+    """The HOST:PORT that a URL dials."""
+    parts = urlsplit(url)
+    usual = 443 if parts.scheme == "https" else 80
+    return join_address(parts.hostname or "", usual if parts.port is None else parts.port)
+
+
+def _parse_url(value: object) -> str:
+    """No message quotes the value: it may hold a password."""
+    url = str(value).strip().removesuffix("/")
+    try:
+        if not re.fullmatch(r"https?://[^/?#@\s]+", url):
+            raise ValueError
+        _require_port(address_in(url))
+    except ValueError:
+        raise ValueError(
+            "must be http://HOST[:PORT] or https://HOST[:PORT], with no path or credentials"
+        ) from None
+    return url
+
+
 Address = Annotated[str, BeforeValidator(_parse_address)]
 """HOST:PORT. To listen on port 0 is to take any free port."""
 RemoteAddress = Annotated[Address, AfterValidator(_require_port)]
+Url = Annotated[str, BeforeValidator(_parse_url)]
 Location = Annotated[Path, BeforeValidator(parse_path)]
 Size = Annotated[int, BeforeValidator(parse_size)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]

@@ -35,6 +35,7 @@ class Reason(StrEnum):
     SHARED_MEMORY = "shared-memory"
     UNKNOWN_FIELD = "unknown-field"
     INVALID_REQUEST = "invalid-request"
+    UNTRANSLATABLE = "untranslatable"
     NO_STORE = "no-store"
     ONLY_IF_CACHED = "only-if-cached"
     ERROR = "error"

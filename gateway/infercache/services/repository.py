@@ -19,7 +19,7 @@ from infercache_protos import inference
 
 _SERVICES = (INFERENCE_SERVICE, "inference.model_repository.ModelRepositoryService")
 _NOT_ATTEMPTED = (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED, Code.UNIMPLEMENTED)
-_NOT_EXPLICIT = "explicit model load / unload is not allowed"
+NOT_EXPLICIT = "explicit model load / unload is not allowed"
 """Triton's words, unless its model control mode is `explicit`."""
 
 
@@ -62,7 +62,7 @@ def _turned_away(reply: Reply) -> bool:
     return (
         reply.code in _NOT_ATTEMPTED
         or reply.is_restricted
-        or (reply.code is Code.UNAVAILABLE and reply.message.startswith(_NOT_EXPLICIT))
+        or (reply.code is Code.UNAVAILABLE and reply.message.startswith(NOT_EXPLICIT))
         or never_started(reply)
     )
 

@@ -13,6 +13,8 @@ from infercache.telemetry.logs import log
 
 T = TypeVar("T")
 
+HTTP_1, HTTP_2 = "http/1.1", "h2"
+
 _HANDSHAKE_HINTS = {
     "WRONG_VERSION_NUMBER": "the client is not using TLS; turn it on there",
     "PEER_DID_NOT_RETURN_A_CERTIFICATE": "give the client a certificate from tls.client_ca_file",
@@ -64,9 +66,9 @@ class _ReportingConnection(ssl.SSLObject):
             raise
 
 
-def server_context(tls: ListenerTls) -> ssl.SSLContext:
+def server_context(tls: ListenerTls, protocol: str = HTTP_2) -> ssl.SSLContext:
     """A listener's context, in which each handshake uses the files as they are then."""
-    renewed = Renewed(tls, partial(_server_context, tls))
+    renewed = Renewed(tls, partial(_server_context, tls, protocol))
 
     def use_current(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
         connection.context = renewed.current()
@@ -77,7 +79,7 @@ def server_context(tls: ListenerTls) -> ssl.SSLContext:
     return context
 
 
-def _server_context(tls: ListenerTls) -> ssl.SSLContext:
+def _server_context(tls: ListenerTls, protocol: str) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     _load_identity(context, tls.cert_file, tls.key_file, "tls")
     if tls.client_ca_file is not None:
@@ -86,11 +88,11 @@ def _server_context(tls: ListenerTls) -> ssl.SSLContext:
     # A resumed session would skip the check against a renewed client CA.
     context.options |= ssl.OP_NO_TICKET
     context.num_tickets = 0
-    context.set_alpn_protocols(["h2"])
+    context.set_alpn_protocols([protocol])
     return context
 
 
-def client_context(tls: UpstreamTls, setting: str) -> ssl.SSLContext:
+def client_context(tls: UpstreamTls, setting: str, protocol: str = HTTP_2) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if tls.ca_file is None:
         context.load_default_certs()
@@ -98,7 +100,7 @@ def client_context(tls: UpstreamTls, setting: str) -> ssl.SSLContext:
         trust(context, tls.ca_file, f"{setting}.ca_file")
     if tls.cert_file is not None and tls.key_file is not None:
         _load_identity(context, tls.cert_file, tls.key_file, setting)
-    context.set_alpn_protocols(["h2"])
+    context.set_alpn_protocols([protocol])
     return context
 
 

@@ -86,6 +86,11 @@ class Catalog:
             await self.refresh()
 
     @property
+    def server_name(self) -> str:
+        """What its replicas call themselves, once one has answered."""
+        return next((each.server_name for each in self._surveyors.values() if each.server_name), "")
+
+    @property
     def withheld(self) -> dict[str, bool]:
         """The RPCs that some replica does not answer, each with whether credentials would help."""
         refusals = (each.questions.withheld.items() for each in self._surveyors.values())

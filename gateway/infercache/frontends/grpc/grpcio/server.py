@@ -14,8 +14,8 @@ from infercache.frontends.grpc.grpcio.credentials import server_credentials
 from infercache.frontends.grpc.grpcio.exchange import Context, Exchange, Usage
 from infercache.frontends.grpc.grpcio.metadata import host_of, request_headers
 from infercache.frontends.grpc.headers import HeaderReader
-from infercache.frontends.grpc.listener import SPARE_CONNECTIONS, Listener
 from infercache.frontends.grpc.refusals import check_new_call, reply_to_exception
+from infercache.frontends.listener import SPARE_CONNECTIONS, Listener
 from infercache.frontends.sockets import address_of
 from infercache.protocol.call import Call
 from infercache.protocol.status import Reply, RpcError, over_limit
@@ -59,7 +59,8 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
     def __init__(
         self, routes: Routes, heads: HeaderReader, limits: Limits, tls: ListenerTls | None
     ) -> None:
-        super().__init__(routes, heads, limits)
+        super().__init__(limits)
+        self.routes, self.headers = routes, heads
         self._credentials = server_credentials(tls) if tls else None
         self._connections: dict[str, Usage] = {}
         """Those with a call open: grpcio shows no others."""

@@ -17,6 +17,7 @@ from infercache.frontends.grpc.refusals import (
     reply_to_exception,
     too_slow,
 )
+from infercache.frontends.listener import AGE_JITTER
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.transport.endpoint import COPY_BELOW, WRITE_BATCH, Endpoint
 from infercache.transport.framing import PREFIX_BYTES, is_one_message, prefix_of
@@ -28,8 +29,6 @@ if TYPE_CHECKING:
 
 _GOAWAY_PING: Final = b"draining"
 _LINGER_SECONDS: Final = 2.0
-_AGE_JITTER: Final = (0.9, 1.1)
-"""As grpcio's, so that clients that came together do not leave together."""
 
 
 class Connection(Endpoint):
@@ -58,7 +57,7 @@ class Connection(Endpoint):
         self._to_reset: set[int] = set()
         self._idle_since = self._unread_since = self.now
         self._unread = 0
-        self._too_old_at = self.now + limits.connection_age * random.uniform(*_AGE_JITTER)
+        self._too_old_at = self.now + limits.connection_age * random.uniform(*AGE_JITTER)
         self._leaving_since: float | None = None
         self._final_goaway_sent = False
 

@@ -1,104 +1,21 @@
-"""Accepts connections, holds them to their limits, and drains them."""
-
-import asyncio
-import contextlib
-import socket
-import time
+"""The default gRPC listener."""
 
 from infercache.config.settings import Limits, ListenerTls
-from infercache.eager import all_ended
-from infercache.frontends.budget import Account
+from infercache.frontends.accepting import AcceptingListener
 from infercache.frontends.grpc.headers import HeaderReader
-from infercache.frontends.grpc.listener import SPARE_CONNECTIONS, Listener
 from infercache.frontends.grpc.nghttp2.connection import Connection
-from infercache.protocol.status import over_limit
 from infercache.services.routes import Routes
-from infercache.telemetry.background import Background
 from infercache.transport.tls import server_context
 
-_PATROL_SECONDS = 0.5
-_STALLED_SECONDS = 1.0
-_SEARCH_SECONDS = 0.1
 
-
-class Nghttp2Listener(Listener):
-    """The default gRPC listener."""
+class Nghttp2Listener(AcceptingListener):
+    """Serves routes over HTTP/2."""
 
     def __init__(
         self, routes: Routes, headers: HeaderReader, limits: Limits, tls: ListenerTls | None
     ) -> None:
-        super().__init__(routes, headers, limits)
-        self._tls = server_context(tls) if tls else None
-        self._connections: set[Connection] = set()
-        self._spares: set[Connection] = set()
-        self._emptied = asyncio.Event()
-        self._patrol = Background()
-        self._draining = False
-        self._no_room_until = 0.0
-        self._no_room_for = 0
-        """The last search for room failed for this much, and is not repeated at once."""
+        super().__init__(limits, server_context(tls) if tls else None)
+        self.routes, self.headers = routes, headers
 
-    async def start(self, bound: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(
-            lambda: Connection(self), sock=bound, backlog=1024, ssl=self._tls
-        )
-        self._patrol.every(_PATROL_SECONDS, self._patrol_once)
-
-    async def drain(self, timeout: float) -> None:
-        self._draining = True
-        self._server.close()
-        for connection in list(self._connections):
-            connection.go_away()
-        if self._connections:
-            self._emptied.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    await self._emptied.wait()
-        for connection in [*self._connections, *self._spares]:
-            connection.abort("the drain ran out of time")
-        await self._patrol.close()
-        await all_ended(self.handlers)
-
-    def admit(self, connection: Connection) -> None:
-        if len(self._connections) < self.limits.connections:
-            self._connections.add(connection)
-            if self._draining:
-                connection.go_away()
-        elif len(self._spares) < SPARE_CONNECTIONS:
-            self._spares.add(connection)
-            what = f"the gateway has {self.limits.connections} connections open"
-            connection.refuse_calls(over_limit("connections", what))
-        else:
-            connection.abort("too many connections")
-
-    def forget(self, connection: Connection) -> None:
-        self._connections.discard(connection)
-        self._spares.discard(connection)
-        if not self._connections:
-            self._emptied.set()
-
-    def make_room(self, asker: Account, size: int) -> None:
-        """The largest give way first. A client's equals do so only if they have stalled."""
-        now, wanted = time.monotonic(), asker.held + size
-        if now < self._no_room_until and wanted >= self._no_room_for:
-            return
-        offenders = [
-            each
-            for each in self._connections
-            if each.account.held
-            and each.account is not asker
-            and (each.account.held >= 2 * wanted or now - each.quiet_since > _STALLED_SECONDS)
-        ]
-        for offender in sorted(offenders, key=lambda each: -each.account.held):
-            offender.give_way()
-            if self.budget.has_room(size):
-                return
-        self._no_room_until, self._no_room_for = now + _SEARCH_SECONDS, wanted
-
-    def enforce_time_limits(self, now: float) -> None:
-        for connection in [*self._connections, *self._spares]:
-            connection.enforce_time_limits(now)
-
-    async def _patrol_once(self) -> None:
-        self.enforce_time_limits(time.monotonic())
+    def new_connection(self) -> Connection:
+        return Connection(self)

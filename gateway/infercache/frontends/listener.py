@@ -1,4 +1,4 @@
-"""What the two gRPC listeners share, and what the gateway asks of either."""
+"""What every listener for calls shares, and what the gateway asks of it."""
 
 import socket
 from abc import ABC, abstractmethod
@@ -6,18 +6,18 @@ from typing import Any
 
 from infercache.config.settings import Limits
 from infercache.frontends.budget import Account, ByteBudget
-from infercache.frontends.grpc.headers import HeaderReader
-from infercache.services.routes import Routes
 
 SPARE_CONNECTIONS = 128
 """Past the limit, this many are kept long enough to be told so. The rest are just closed."""
+AGE_JITTER = (0.9, 1.1)
+"""As grpcio's, so that clients that came together do not leave together."""
 
 
 class Listener(ABC):
-    """Serves routes on one port, within the limits."""
+    """Serves calls on one port, within the limits."""
 
-    def __init__(self, routes: Routes, headers: HeaderReader, limits: Limits) -> None:
-        self.routes, self.headers, self.limits = routes, headers, limits
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
         self.budget = ByteBudget(limits.bytes_in_flight, self.make_room)
         self.handlers: set[Any] = set()
         """The tasks that serve its calls."""

@@ -1,0 +1,307 @@
+"""One client's connection: turns its bytes into requests, and answers them in order."""
+
+import random
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from functools import lru_cache
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Final
+
+import httptools
+
+from infercache.frontends.budget import Account
+from infercache.frontends.grpc.refusals import GAVE_WAY, too_slow
+from infercache.frontends.listener import AGE_JITTER
+from infercache.frontends.rest.exchange import Exchange
+from infercache.frontends.rest.heads import VARYING, Head
+from infercache.frontends.rest.responses import HttpError, Response, refusal, response_to_exception
+from infercache.frontends.rest.targets import Kind
+from infercache.frontends.rest.wire import LINGER_SECONDS, Wire
+from infercache.protocol.status import Reply, RpcError, over_limit
+from infercache.transport.header_limits import FIELD_OVERHEAD
+from infercache.transport.http_headers import Headers
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from infercache.frontends.rest.server import RestListener
+
+Handlers = dict[Kind, Callable[[Exchange], Response | Awaitable[Response]]]
+
+_READ_BUFFER: Final = 64 << 10
+"""It also bounds how many pipelined requests can wait, as the parser cannot stop in a read."""
+_UPLOAD_BACKLOG: Final = 256 << 10
+_UNREADABLE: Final = Head(b"GET", b"/", [])
+
+
+@lru_cache(maxsize=8)
+def _read_buffer(_thread: int) -> memoryview:
+    """One for all of a thread's connections: each read is consumed before the next begins."""
+    return memoryview(bytearray(_READ_BUFFER))
+
+
+class Connection(Wire):
+    """Serves one client's requests. A hit is answered in the read that completes it."""
+
+    def __init__(self, listener: "RestListener") -> None:
+        super().__init__(Account(listener.budget))
+        self.handlers = listener.handlers
+        self.leaving = False
+        """Whether the next response is the last."""
+        self._listener = listener
+        self._limits = limits = listener.limits
+        self._serve: Handlers = listener.serve
+        self._heads = listener.heads
+        self._max_head, self._max_body = limits.metadata_size, limits.message_size
+        self._buffer = _read_buffer(threading.get_ident())
+        self._parser: Any = httptools.HttpRequestParser(self)
+        self._exchanges: deque[Exchange] = deque()
+        self._receiving: Exchange | None = None
+        """The last of them, while its body comes."""
+        self._url = b""
+        self._repeated: Headers = []
+        self._varying: Headers = []
+        self._head_size = self._unparsed = 0
+        self._usual: Head | None = None
+        self._sending_since = 0.0
+        """Since when a request has been half sent; 0 if none is."""
+        self._idle_since = self.now
+        self._too_old_at = self.now + limits.connection_age * random.uniform(*AGE_JITTER)
+        self._refusal: Response | None = None
+        self._reading = True
+        self._deaf = self._sent_away = False
+
+    def connection_made(self, transport: "asyncio.BaseTransport") -> None:
+        super().connection_made(transport)
+        self._listener.admit(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._parser = None  # it refers to this connection
+        self._listener.forget(self)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.now = monotonic()
+        if self._deaf:
+            return
+        self._unparsed += nbytes
+        self._parse(self._buffer[:nbytes])
+        if self._unparsed > self._max_head + _READ_BUFFER:  # the parser keeps a line till its end
+            self._refuse(self._head_too_large())
+        self._advance()
+        if self._exchanges:
+            try:
+                self.account.check()
+            except RpcError as error:
+                self._refuse_last(response_to_exception(error))
+
+    # The parser's callbacks. They only gather: requests are served once it has returned.
+
+    def on_message_begin(self) -> None:
+        self._sending_since = self.now
+
+    def on_url(self, part: bytes) -> None:
+        self._url += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._receiving is None:  # or it is a trailer, which must not pass for a header
+            self._head_size += len(name) + len(value) + FIELD_OVERHEAD
+            if self._head_size <= self._max_head:
+                (self._varying if name.lower() in VARYING else self._repeated).append((name, value))
+
+    def on_headers_complete(self) -> None:
+        url, repeated, varying, size = self._url, self._repeated, self._varying, self._head_size
+        self._url, self._repeated, self._varying = b"", [], []
+        self._head_size = self._unparsed = 0
+        if self._receiving is not None or self._deaf:
+            return
+        if size + len(url) > self._max_head:
+            self._refuse(self._head_too_large())
+            return
+        parser = self._parser
+        head = self._usual = self._heads.read(parser.get_method(), url, repeated, self._usual)
+        exchange = self._receiving = Exchange(self, head, varying)
+        self._exchanges.append(exchange)
+        exchange.keep_alive = parser.should_keep_alive()
+        exchange.is_http_1_0 = parser.get_http_version() != "1.1"
+        if why := self._reason_to_refuse(exchange):
+            self._refuse(why)
+        elif head.transfer_encoding or exchange.length > _READ_BUFFER:
+            target = head.target
+            # Only a POST: the HTTP client may send any other again, and needs its body for that.
+            is_post = target.method == "POST"
+            exchange.streams = is_post and target.kind is Kind.OTHER and not target.is_control
+
+    def on_body(self, piece: bytes) -> None:
+        self._unparsed = 0
+        if (exchange := self._receiving) is None:
+            return
+        exchange.add(piece)
+        if exchange.received > self._max_body:
+            self._refuse(self._body_too_large())
+        elif exchange.streams:
+            self._sending_since = self.now
+
+    def on_message_complete(self) -> None:
+        if (exchange := self._receiving) is not None and not self._parser.should_upgrade():
+            self._receiving, self._sending_since, self._unparsed = None, 0.0, 0
+            exchange.end()
+
+    def _parse(self, data: memoryview) -> None:
+        while not self._deaf:
+            try:
+                self._parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                data = data[upgrade.args[0] :]
+                self._decline_upgrade()
+            except httptools.HttpParserCallbackError as error:
+                self._refuse(response_to_exception(error))
+            except httptools.HttpParserError as error:
+                self._refuse(HttpError(400, f"the request is not HTTP/1.1 ({error})").response)
+
+    def _decline_upgrade(self) -> None:
+        """The parser skips such a request's body, so a new one is told how that is framed."""
+        if (exchange := self._receiving) is not None:
+            framing = b"content-length: %d" % exchange.length
+            if exchange.head.transfer_encoding:
+                framing = b"transfer-encoding: chunked"
+            self._parser = httptools.HttpRequestParser(self)
+            self._parser.feed_data(b"POST / HTTP/1.1\r\n%b\r\n\r\n" % framing)
+
+    def _reason_to_refuse(self, exchange: Exchange) -> Response | None:
+        head = exchange.head
+        if exchange.length > self._max_body:
+            return self._body_too_large()
+        if head.transfer_encoding and (
+            head.transfer_encoding != b"chunked" or exchange.is_http_1_0
+        ):
+            return HttpError(400, "Transfer-Encoding must be chunked, in HTTP/1.1").response
+        if not head.target.path or head.target.method == "CONNECT":
+            return HttpError(400, "the request's target must be a path, in ASCII").response
+        return self._refusal
+
+    def _head_too_large(self) -> Response:
+        what = f"the path and headers are over {self._max_head} bytes"
+        return refusal(431, over_limit("metadata_size", what))
+
+    def _body_too_large(self) -> Response:
+        return refusal(413, over_limit("message_size", f"the body is over {self._max_body} bytes"))
+
+    def _refuse(self, response: Response) -> None:
+        """Ends the request that is coming in. Nothing after it is read."""
+        if not self._deaf:
+            if self._receiving is None:
+                self._exchanges.append(Exchange(self, _UNREADABLE, []))
+            self._condemn_last(response)
+
+    def _refuse_last(self, response: Response) -> None:
+        self._condemn_last(response)
+        self._advance()
+
+    def _condemn_last(self, response: Response) -> None:
+        exchange = self._exchanges[-1]
+        exchange.close()
+        exchange.refusal, exchange.keep_alive = response, False
+        self._deaf, self._receiving, self._sending_since = True, None, 0.0
+
+    def _advance(self) -> None:
+        """Serves the requests that are next, until one has to wait."""
+        exchanges = self._exchanges
+        while exchanges and not self.paused:
+            exchange = exchanges[0]
+            if exchange.task is not None:
+                break
+            if exchange.refusal is not None:
+                self._finish(exchange, exchange.refusal)
+                continue
+            if not exchange.complete:
+                if exchange.head.expects_continue and not exchange.continued:
+                    exchange.continued = True
+                    if not exchange.is_http_1_0:
+                        self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                if not exchange.streams:
+                    break
+            try:
+                response = self._serve[exchange.head.target.kind](exchange)
+            except Exception as error:
+                response = response_to_exception(error)
+            if isinstance(response, Response):
+                self._finish(exchange, response)
+            else:
+                exchange.start(response)
+        if exchanges or not self._reading:
+            self.regulate()
+
+    def answered(self, exchange: Exchange, response: Response) -> None:
+        self._finish(exchange, response)
+        self._idle_since = monotonic()
+        self._advance()
+
+    def _finish(self, exchange: Exchange, response: Response) -> None:
+        self._exchanges.popleft()
+        exchange.respond(response)
+        exchange.close()
+        if not exchange.keep_alive:
+            self.hang_up(not exchange.complete or bool(self._exchanges or self._sending_since))
+
+    def regulate(self) -> None:
+        """Reads on behind a request that is being served only to see its client leave."""
+        exchanges = self._exchanges
+        wanted = len(exchanges) < 2
+        if wanted and exchanges:
+            first = exchanges[0]
+            is_ahead = first.streams and not first.complete and first.held > _UPLOAD_BACKLOG
+            wanted = not is_ahead and (first.task is not None or not self.paused)
+        if wanted != self._reading and not (self.closed or self.transport.is_closing()):
+            self._reading = wanted
+            if wanted:
+                self._sending_since = monotonic() if self._sending_since else 0.0
+                self.transport.resume_reading()
+            else:
+                self.transport.pause_reading()
+
+    def on_writable(self) -> None:
+        self._advance()
+
+    def end_requests(self) -> None:
+        self._deaf, self._receiving = True, None
+        while self._exchanges:
+            self._exchanges.pop().close()
+
+    # What the listener asks of it.
+
+    def refuse_calls(self, reply: Reply) -> None:
+        self._refusal = refusal(503, reply)
+        self.go_away()
+
+    def go_away(self) -> None:
+        """HTTP/1.1 can say so only in a response, so a busy client is given a moment to ask."""
+        self.leaving = self._sent_away = True
+
+    def give_way(self) -> None:
+        """Frees what waits for the client: its unread response, or its half-sent request."""
+        if self.paused:
+            self.abort("the client stopped reading")
+        elif self._receiving is not None:
+            self._refuse_last(refusal(429, GAVE_WAY))
+
+    def enforce_time_limits(self, now: float) -> None:
+        limits = self._limits
+        if self.closed or self.paused:
+            self.enforce_reading(now, limits.transfer_time)
+            return
+        self.leaving = self.leaving or now > self._too_old_at
+        if self._sending_since:
+            patience = LINGER_SECONDS if self._refusal else limits.transfer_time
+            if self._reading and now - self._sending_since > patience:
+                self._refuse(self._refusal or refusal(408, too_slow(limits)))
+                self._advance()
+        elif not self._exchanges:
+            idle = now - max(self.quiet_since, self._idle_since)
+            if idle > (LINGER_SECONDS if self._sent_away else limits.idle_time):
+                self.hang_up(False)

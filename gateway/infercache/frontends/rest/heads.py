@@ -1,0 +1,88 @@
+"""Reads a request's line and headers: which are HTTP's own, and which make the Call."""
+
+import re
+from typing import Final
+
+from infercache.frontends.rest.encodings import preferred_encoding
+from infercache.frontends.rest.targets import Target
+from infercache.protocol.cache_control import cache_control_of
+from infercache.protocol.headers import PER_CALL, KeyedHeaders
+from infercache.protocol.status import Metadata
+from infercache.transport.header_limits import size_of
+from infercache.transport.http_headers import BLANKS, Headers, for_next_hop, values_of
+from infercache.transport.methods import inference_method
+
+JSON_LENGTH: Final = b"inference-header-content-length"
+VARYING: Final = PER_CALL | {JSON_LENGTH}
+"""The headers that a client does not repeat from request to request."""
+_OF_THE_MESSAGE: Final = frozenset({b"host", b"accept", b"accept-encoding", b"expect", JSON_LENGTH})
+_RESERVED: Final = (b"content-", b"grpc-")
+_GRPC_NAME: Final = re.compile(rb"[0-9a-z_.-]+")
+_GRPC_TEXT: Final = re.compile(rb"[ -~]*")
+_BASE64: Final = re.compile(rb"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2,3})?")
+_MEMO_BYTES: Final = 1 << 20
+_HEAD_OVERHEAD: Final = 1024
+
+
+def is_metadata(name: bytes) -> bool:
+    """Whether a header, named in lower case, means the same over HTTP and over gRPC."""
+    return name not in _OF_THE_MESSAGE and not name.startswith(_RESERVED)
+
+
+def add_metadata(metadata: Headers, headers: Headers) -> str:
+    """Adds headers as a gRPC client would send them. Returns why one cannot be, if so."""
+    flaw = ""
+    for sent, text in headers:
+        name, value = sent.lower(), text.strip(BLANKS)
+        if not is_metadata(name):
+            continue
+        is_binary = name.endswith(b"-bin")
+        value = value.rstrip(b"=") if is_binary else value
+        if _GRPC_NAME.fullmatch(name) and (_BASE64 if is_binary else _GRPC_TEXT).fullmatch(value):
+            metadata.append((name, value))
+        else:
+            flaw = f"gRPC cannot carry the header {name[:100].decode('latin-1')!r} as it is"
+    return flaw
+
+
+class Head:
+    """What the request line and the headers that a client repeats say."""
+
+    def __init__(self, method: bytes, url: bytes, headers: Headers) -> None:
+        self.method, self.url, self.headers = method, url, headers
+        self.size = len(url) + size_of(tuple(headers))
+        self.target = Target(method.decode(), url)
+        self.rpc_path = inference_method(self.target.rpc)
+        self.transfer_encoding = b",".join(values_of(headers, b"transfer-encoding"))
+        self.expects_continue = b"100-continue" in values_of(headers, b"expect")
+        encodings = values_of(headers, b"content-encoding")
+        self.encoding = b",".join([each for each in encodings if each != b"identity"])
+        self.reply_encoding = preferred_encoding(values_of(headers, b"accept-encoding"))
+        metadata: Headers = []
+        self.flaw = add_metadata(metadata, for_next_hop(headers))
+        """Why the headers cannot be translated, if they cannot."""
+        self.metadata: Metadata = tuple(metadata)
+        self.keyed = KeyedHeaders(self.metadata)
+        self.control = cache_control_of(self.metadata)
+
+
+class HeadReader:
+    """Reads each head once."""
+
+    def __init__(self) -> None:
+        self._memo: dict[tuple[bytes, bytes, Metadata], Head] = {}
+        self._memo_bytes = 0
+
+    def read(self, method: bytes, url: bytes, headers: Headers, usual: Head | None) -> Head:
+        """`usual` is what the same client sent last time, which is quicker to compare."""
+        if usual and url == usual.url and method == usual.method and headers == usual.headers:
+            return usual
+        key = method, url, tuple(headers)
+        if (head := self._memo.get(key)) is None:
+            head = Head(method, url, headers)
+            if self._memo_bytes > _MEMO_BYTES:
+                self._memo.clear()
+                self._memo_bytes = 0
+            self._memo_bytes += head.size + _HEAD_OVERHEAD
+            self._memo[key] = head
+        return head

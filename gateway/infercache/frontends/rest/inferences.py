@@ -1,0 +1,113 @@
+"""Serves a REST inference as the ModelInfer call that it stands for."""
+
+from collections.abc import Awaitable, Callable
+from typing import Final
+
+from infercache.frontends.rest.bodies import COMPRESS_FROM, Bodies
+from infercache.frontends.rest.exchange import Exchange
+from infercache.frontends.rest.responses import JSON, Response, failed, lines_about
+from infercache.models.table import ModelTable
+from infercache.protocol.call import Call
+from infercache.protocol.digest import HASHES
+from infercache.protocol.outcome import Outcome, Pending, settled
+from infercache.protocol.request import Request
+from infercache.protocol.rest.dialect import Dialect, UntranslatableError
+from infercache.protocol.rest.errors import error_body
+from infercache.protocol.rest.infer_reply import Form, write_infer
+from infercache.protocol.rest.infer_request import THREAD_ABOVE_BYTES, RestRequest, read_infer
+from infercache.upstream.catalog import Catalog
+
+Infer = Callable[[Call, Request], Outcome | Pending]
+Untranslated = Callable[[Exchange, str], Awaitable[Response]]
+"""Serves a request that cannot be translated, for the reason given."""
+
+_BINARY: Final = b"content-type: application/octet-stream\r\ninference-header-content-length: "
+
+
+def dialect_of(catalog: Catalog) -> Dialect:
+    return Dialect.TRITON if catalog.is_triton else Dialect.OTHER
+
+
+class Inferences:
+    """Translates the request, has it answered like any other, and translates the outcome."""
+
+    def __init__(
+        self, models: ModelTable, infer: Infer, untranslated: Untranslated, bodies: Bodies
+    ) -> None:
+        self._models = models
+        self._infer = infer
+        self._untranslated = untranslated
+        self._bodies = bodies
+        self._hash = HASHES[models.settings.key_hash]
+
+    def serve(self, exchange: Exchange) -> Response | Awaitable[Response]:
+        head = exchange.head
+        model = self._models.known.get(head.target.model)
+        if model is None or head.encoding or _is_slow_to_read(exchange, exchange.received):
+            return self._serve_slowly(exchange)
+        try:
+            read = self._read(exchange, exchange.body(), model.catalog)
+        except UntranslatableError as error:
+            return self._untranslated(exchange, str(error))
+        outcome = self._infer(exchange.call(), read.request)
+        if not isinstance(outcome, Outcome) or _is_slow_to_write(outcome, read.form):
+            return self._once_answered(exchange, outcome, read.form)
+        response = _render(outcome, read.form)
+        if head.reply_encoding and len(response.body) >= COMPRESS_FROM:
+            return self._bodies.encoded(response, head.reply_encoding)
+        return response
+
+    def _read(self, exchange: Exchange, body: bytes, catalog: Catalog) -> RestRequest:
+        if exchange.flaw:
+            raise UntranslatableError(exchange.flaw)
+        target, length = exchange.head.target, exchange.json_length
+        facts = catalog.models.get(target.model) if length == 0 else None
+        config, dialect = facts.config if facts else None, dialect_of(catalog)
+        return read_infer(body, length, target.model, target.version, dialect, config, self._hash)
+
+    async def _serve_slowly(self, exchange: Exchange) -> Response:
+        models, name = self._models, exchange.head.target.model
+        catalog = models.catalog_for(name)
+        if len(models.catalogs) > 1 or not catalog.loaded or exchange.json_length == 0:
+            catalog = (await models.look_up(name)).catalog  # how to read it depends on the model
+        try:
+            body = await self._bodies.plain(exchange)
+            is_slow = _is_slow_to_read(exchange, len(body))
+            read = await self._bodies.run(is_slow, self._read, exchange, body, catalog)
+        except UntranslatableError as error:
+            return await self._untranslated(exchange, str(error))
+        outcome = self._infer(exchange.call(), read.request)
+        return await self._once_answered(exchange, outcome, read.form)
+
+    async def _once_answered(
+        self, exchange: Exchange, answer: Outcome | Pending, form: Form
+    ) -> Response:
+        outcome = await settled(answer)
+        if is_slow := _is_slow_to_write(outcome, form):
+            exchange.hold(len(outcome.body))
+        response = await self._bodies.run(is_slow, _render, outcome, form)
+        return await self._bodies.encoded(response, exchange.head.reply_encoding)
+
+
+def _is_slow_to_read(exchange: Exchange, size: int) -> bool:
+    length = exchange.json_length
+    return (size if length is None else length) > THREAD_ABOVE_BYTES
+
+
+def _is_slow_to_write(outcome: Outcome, form: Form) -> bool:
+
+    is_large = len(outcome.body) > THREAD_ABOVE_BYTES
+    return is_large and (not form.binary or bool(form.exceptions))
+
+
+def _render(outcome: Outcome, form: Form) -> Response:
+    if outcome.code:
+        return failed(outcome, form.dialect)
+    lines = lines_about(outcome)
+    try:
+        body, json_length = write_infer(outcome.body, form)
+    except UntranslatableError as error:
+        return Response(400, JSON + lines, error_body(f"infercache: {error}"))
+    if json_length is None:
+        return Response(200, JSON + lines, body)
+    return Response(200, b"%b%d\r\n%b" % (_BINARY, json_length, lines), body)

@@ -1,0 +1,139 @@
+"""Passes what is not translated to an upstream's `urls`, streaming both ways."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+from infercache.coherence.invalidation import Invalidation
+from infercache.frontends.rest.exchange import STREAMED, Exchange
+from infercache.frontends.rest.responses import HttpError, Response, failed, lines_about, lines_of
+from infercache.frontends.rest.targets import Kind, Target
+from infercache.models.table import ModelTable
+from infercache.protocol.call import Call
+from infercache.protocol.outcome import Outcome, Reason, Status
+from infercache.protocol.rest.dialect import Dialect
+from infercache.protocol.status import Code, Reply, RpcError, failure
+from infercache.services.repository import NOT_EXPLICIT
+from infercache.telemetry.background import Background
+from infercache.transport.http_headers import Headers
+from infercache.upstream.catalog import Catalog
+from infercache.upstream.http import HttpRequest, HttpUpstream, NotSentError
+
+Pass = Callable[[Call, Exchange], Awaitable[Reply]]
+
+_TRACE_CONTEXT = (b"traceparent", b"tracestate")
+_NOT_ATTEMPTED = (401, 403, 404, 405, 501)
+_MAX_CONTROL_REPLY = 1 << 20
+
+
+@dataclass
+class HttpRelay:
+    """Nothing that passes here is cached."""
+
+    _models: ModelTable
+    _upstreams: Mapping[str, HttpUpstream]
+    """Those that have `urls`."""
+    _invalidation: Invalidation
+    _background: Background
+    _traced: Callable[[Pass], Pass]
+
+    def reaches(self, target: Target) -> bool:
+        return self._catalog(target).replicas.name in self._upstreams
+
+    async def untranslated(self, exchange: Exchange, why: str) -> Response:
+        target = exchange.head.target
+        if not self.reaches(target):
+            raise HttpError(400, f"{why}; to pass such requests on uncached, {self._fix(target)}")
+        return await self.serve(exchange)
+
+    async def serve(self, exchange: Exchange) -> Response:
+        target = exchange.head.target
+        if not self.reaches(target):
+            what = f"{target.method} {target.path.partition('?')[0][:200]}"
+            raise HttpError(501, f"{what} is not translated; to relay it, {self._fix(target)}")
+        call = exchange.call()
+        call.method = "/relay"
+        try:
+            await self._traced(self._pass)(call, exchange)
+        except RpcError as error:
+            return failed(error.reply, Dialect.OTHER)
+        return STREAMED
+
+    def _catalog(self, target: Target) -> Catalog:
+        models = self._models
+        return models.catalog_for(target.model) if target.model else models.default_catalog
+
+    def _fix(self, target: Target) -> str:
+        name = self._catalog(target).replicas.name
+        return f"set upstreams.{name}.urls" + " (--http-upstream)" * (name == "default")
+
+    async def _pass(self, call: Call, exchange: Exchange) -> Reply:
+        target = exchange.head.target
+        catalog = self._catalog(target)
+        upstream = self._upstreams[catalog.replicas.name]
+        request = _request_of(call, exchange)
+        if target.is_control:
+            # A server finishes a load that its caller gave up on, so the gateway does too.
+            sending = self._background.spawn(self._control(upstream, request, catalog, target))
+            status, lines, body = await asyncio.shield(sending)
+            exchange.send_head(status, lines, len(body))
+            await exchange.send(body)
+            return Reply()
+        # Statistics and shared memory belong to one replica, so a client keeps to one.
+        affinity = None if target.model and target.method == "POST" else call.peer
+        async with upstream.send(request, affinity) as response:
+            lines = _lines(response.headers)
+            if target.kind is Kind.INFERENCE:
+                lines += lines_about(Outcome(b"", Status.BYPASS, Reason.UNTRANSLATABLE))
+            exchange.send_head(response.status, lines, response.length)
+            while part := await response.read():
+                await exchange.send(part)
+        return Reply()
+
+    async def _control(
+        self, upstream: HttpUpstream, request: HttpRequest, catalog: Catalog, target: Target
+    ) -> tuple[int, bytes, bytes]:
+        """A load or unload goes to every url, and retires the model's answers."""
+        ask = partial(_ask, upstream, request)
+        results = await asyncio.gather(*map(ask, upstream.urls))
+        if any(attempted for attempted, _ in results):
+            await self._invalidation.after_load(catalog, target.model)
+        worst = max((response for _, response in results), key=lambda each: each.status)
+        return worst.status, worst.lines, worst.body
+
+
+async def _ask(upstream: HttpUpstream, request: HttpRequest, url: str) -> tuple[bool, Response]:
+    """With whether the server may have acted on it: even a failed load can replace the model."""
+    try:
+        async with upstream.send_to(url, request) as response:
+            body = b""
+            while part := await response.read():
+                if len(body := body + part) > _MAX_CONTROL_REPLY:
+                    raise RpcError(failure(Code.INTERNAL, "the upstream's response is too long"))
+    except NotSentError as error:
+        return False, failed(failure(Code.UNAVAILABLE, str(error)), Dialect.OTHER)
+    except RpcError as error:
+        return True, failed(error.reply, Dialect.OTHER)
+    turned_away = response.status in _NOT_ATTEMPTED or NOT_EXPLICIT.encode() in body
+    return not turned_away, Response(response.status, _lines(response.headers), body)
+
+
+def _request_of(call: Call, exchange: Exchange) -> HttpRequest:
+    head = exchange.head
+    headers = head.headers + [h for h in exchange.varying if h[0].lower() not in _TRACE_CONTEXT]
+    headers += [header for header in call.metadata if header[0] in _TRACE_CONTEXT]
+    method, path = head.target.method, head.target.path
+    if exchange.complete:
+        return HttpRequest(method, path, headers, exchange.body())
+    length = None if head.transfer_encoding else exchange.length
+    return HttpRequest(method, path, headers, _received(exchange), length)
+
+
+async def _received(exchange: Exchange) -> AsyncIterator[bytes]:
+    while part := await exchange.receive():
+        yield part
+
+
+def _lines(headers: Headers) -> bytes:
+    return lines_of([header for header in headers if header[0].lower() != b"content-length"])

@@ -1,0 +1,84 @@
+"""Serves the protocol's other routes through the handlers of their RPCs."""
+
+from dataclasses import dataclass
+
+import orjson
+
+from infercache.frontends.rest.bodies import Bodies
+from infercache.frontends.rest.exchange import Exchange
+from infercache.frontends.rest.inferences import dialect_of
+from infercache.frontends.rest.relay import HttpRelay
+from infercache.frontends.rest.responses import JSON, HttpError, Response, failed, lines_about
+from infercache.frontends.rest.targets import Target
+from infercache.models.table import ModelTable
+from infercache.protocol.rest import messages
+from infercache.protocol.rest.dialect import Dialect, UntranslatableError
+from infercache.protocol.rest.infer_request import THREAD_ABOVE_BYTES
+from infercache.protocol.status import Code, Reply
+from infercache.services.routes import Routes
+
+
+@dataclass
+class Rpcs:
+    """Metadata, health and the model repository."""
+
+    _models: ModelTable
+    _routes: Routes
+    _relay: HttpRelay
+    _bodies: Bodies
+
+    async def serve(self, exchange: Exchange) -> Response:
+        target, models = exchange.head.target, self._models
+        catalog = models.catalog_for(target.model) if target.model else models.default_catalog
+        try:
+            if exchange.flaw:
+                raise UntranslatableError(exchange.flaw)
+            body = await self._bodies.plain(exchange)
+            is_slow = len(body) > THREAD_ABOVE_BYTES
+            message = await self._bodies.run(is_slow, _request, target, body, catalog.server_name)
+        except UntranslatableError as error:
+            return await self._relay.untranslated(exchange, str(error))
+        call = exchange.call()
+        answer = self._routes.unary[call.method](call, message)
+        reply = answer if isinstance(answer, Reply) else await answer
+        if reply.code is Code.UNIMPLEMENTED and self._relay.reaches(target):
+            return await self._relay.serve(exchange)  # some servers have it over HTTP alone
+        try:
+            response = _response(target, reply, dialect_of(catalog))
+        except UntranslatableError as error:
+            raise HttpError(502, str(error)) from None
+        return await self._bodies.encoded(response, exchange.head.reply_encoding)
+
+
+def _request(target: Target, body: bytes, server: str) -> bytes:
+    if target.is_control:
+        return messages.control_request(body, target.model, server)
+    if target.rpc == "RepositoryIndex":
+        return messages.index_request(body)
+    return messages.model_request(target.model, target.version)
+
+
+def _response(target: Target, reply: Reply, dialect: Dialect) -> Response:
+    if reply.code:
+        response = failed(reply, dialect)
+        if target.rpc == "ModelReady" and dialect is Dialect.TRITON and not reply.is_restricted:
+            response.status = 400 if reply.code is Code.NOT_FOUND else response.status
+        return response
+    status = 200
+    if target.rpc == "ServerMetadata":
+        body = messages.write_server_metadata(reply.body)
+    elif target.rpc == "ModelMetadata":
+        body = messages.write_model_metadata(reply.body, dialect)
+    elif target.rpc == "RepositoryIndex":
+        body = messages.write_index(reply.body, dialect)
+    else:
+        is_so = target.is_control or messages.is_affirmed(reply.body)
+        status = 200 if is_so else 400
+        body = b"" if dialect is Dialect.TRITON else _verdict(target, is_so)
+    return Response(status, JSON + lines_about(reply), body)
+
+
+def _verdict(target: Target, is_so: bool) -> bytes:
+    """Triton says it by the status alone. KServe's client reads it from the body."""
+    word = target.path.partition("?")[0].rpartition("/")[2]
+    return orjson.dumps(({"name": target.model} if target.model else {}) | {word: is_so})

@@ -1,0 +1,19 @@
+"""The REST port."""
+
+from infercache.config.settings import Limits, ListenerTls
+from infercache.frontends.accepting import AcceptingListener
+from infercache.frontends.rest.connection import Connection, Handlers
+from infercache.frontends.rest.heads import HeadReader
+from infercache.transport.tls import HTTP_1, server_context
+
+
+class RestListener(AcceptingListener):
+    """Serves each kind of request with its handler, over HTTP/1.1."""
+
+    def __init__(self, serve: Handlers, limits: Limits, tls: ListenerTls | None) -> None:
+        super().__init__(limits, server_context(tls, HTTP_1) if tls else None)
+        self.serve = serve
+        self.heads = HeadReader()
+
+    def new_connection(self) -> Connection:
+        return Connection(self)

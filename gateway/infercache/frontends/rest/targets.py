@@ -1,0 +1,74 @@
+"""What a request's method and path ask for."""
+
+import posixpath
+import re
+from enum import Enum, auto
+from typing import Final
+from urllib.parse import unquote
+
+from httptools import HttpParserInvalidURLError, parse_url
+
+_MODEL: Final = r"/v2/models/(?P<model>[^/]+)(?:/versions/(?P<version>[^/]+))?"
+_CONTROL: Final = r"/v2/repository/models/(?P<model>[^/]+)"
+_RPCS: Final = [
+    (method, re.compile(path), rpc)
+    for method, path, rpc in (
+        ("POST", _MODEL + "/infer", "ModelInfer"),
+        ("GET", "/v2/?", "ServerMetadata"),
+        ("GET", "/v2/health/live", "ServerLive"),
+        ("GET", "/v2/health/ready", "ServerReady"),
+        ("GET", "/v2/models/stats", ""),  # Triton's statistics, and not a model of that name
+        ("GET", _MODEL, "ModelMetadata"),
+        ("GET", _MODEL + "/ready", "ModelReady"),
+        ("POST", "/v2/repository/index", "RepositoryIndex"),
+        ("POST", _CONTROL + "/load", "RepositoryModelLoad"),
+        ("POST", _CONTROL + "/unload", "RepositoryModelUnload"),
+    )
+]
+_ANY_CONTROL: Final = re.compile(r"/+v2/repository(?:/[^/]+)?/models/(.+)/(?:un)?load")
+_ANY_MODEL: Final = re.compile(r"/+(?:v2/models/([^/]+)|v1/models/([^/:]+))")
+
+
+class Kind(Enum):
+    """Which handler serves a request."""
+
+    INFERENCE = auto()
+    RPC = auto()
+    OTHER = auto()
+
+
+class Target:
+    """A request line, read."""
+
+    def __init__(self, method: str, url: bytes) -> None:
+        self.method = method
+        self.path = _origin_form(url)
+        """With its query, and never with a host. Empty if there is no such path."""
+        self.rpc = self.model = self.version = ""
+        path = self.path.partition("?")[0]
+        # As the most lenient server would read it, so that no spelling of a load goes unseen.
+        plain = posixpath.normpath(unquote(path))
+        control = _ANY_CONTROL.fullmatch(plain) if method == "POST" else None
+        self.is_control = control is not None
+        """Whether it loads or unloads `model`."""
+        if named := control or _ANY_MODEL.match(plain):
+            self.model = named[1] or named[2]
+        for wanted, pattern, rpc in _RPCS:
+            if method == wanted and (found := pattern.fullmatch(path)):
+                parts = found.groupdict("")
+                self.rpc = rpc
+                self.model = unquote(parts.get("model", ""))
+                self.version = unquote(parts.get("version", ""))
+                break
+        is_inference = self.rpc == "ModelInfer"
+        self.kind = Kind.INFERENCE if is_inference else Kind.RPC if self.rpc else Kind.OTHER
+
+
+def _origin_form(url: bytes) -> str:
+    if not url.startswith(b"/"):
+        try:
+            parsed = parse_url(url)
+        except HttpParserInvalidURLError:
+            return ""
+        url = (parsed.path or b"/") + (b"?" + parsed.query if parsed.query else b"")
+    return url.decode() if url.startswith(b"/") and url.isascii() else ""

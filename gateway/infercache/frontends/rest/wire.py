@@ -1,0 +1,144 @@
+"""A client's socket: writing at the pace that it reads, and hanging up without losing a reply."""
+
+import asyncio
+from collections import deque
+from time import monotonic
+from typing import Final, cast
+
+from infercache.frontends.budget import Account
+
+LINGER_SECONDS: Final = 1.0
+_WRITE_BATCH: Final = 256 << 10
+_JOIN_BELOW: Final = 32 << 10
+
+
+class Wire(asyncio.BufferedProtocol):
+    """What waits to be written is charged to the account."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, account: Account) -> None:
+        self.account = account
+        self.now = monotonic()
+        """When the client last sent anything."""
+        self.peer = ""
+        self.paused = self.closed = False
+        self._unsent: deque[memoryview] = deque()
+        self._charged = self._unread = 0
+        self._read_at = self._closed_at = self.now
+        self._lingers = False
+        self._writable: asyncio.Future[None] | None = None
+
+    def on_writable(self) -> None:
+        raise NotImplementedError
+
+    def end_requests(self) -> None:
+        raise NotImplementedError
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self.transport.set_write_buffer_limits(_JOIN_BELOW)
+        self.peer = str((transport.get_extra_info("peername") or ("",))[0])
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._drop()
+
+    def eof_received(self) -> bool:
+        """A client that is done sending has given up on its call, but is sent what is ready."""
+        self.hang_up(False)
+        return self.transport.can_write_eof()
+
+    def pause_writing(self) -> None:
+        self.paused = True
+        self._read_at, self._unread = monotonic(), self.transport.get_write_buffer_size()
+
+    def resume_writing(self) -> None:
+        # Not from within the transport's own write.
+        asyncio.get_running_loop().call_soon(self._resume)
+
+    def write(self, head: bytes, body: bytes = b"") -> None:
+        if self.closed or self.transport.is_closing():
+            return
+        if len(body) < _JOIN_BELOW and not self.paused:
+            self.transport.write(head + body)
+            return
+        self._unsent.extend([memoryview(head), memoryview(body)])
+        self._charge(len(head) + len(body))
+        self._flush()
+
+    async def drained(self) -> None:
+        if self.paused:
+            self._writable = asyncio.get_running_loop().create_future()
+            await self._writable
+
+    def hang_up(self, linger: bool) -> None:
+        """Closes once all is written. To `linger` is to let the client finish sending first."""
+        self._lingers = linger
+        self._shut()
+        self._flush()
+
+    def abort(self, problem: str) -> None:
+        self._drop()
+        self.transport.abort()
+
+    @property
+    def quiet_since(self) -> float:
+        """When the client last sent anything, or made room in a full socket."""
+        return max(self.now, self._read_at)
+
+    def enforce_reading(self, now: float, patience: float) -> None:
+        """Ends a connection that is paused or closed, if its client keeps it waiting."""
+        unread = self.transport.get_write_buffer_size()
+        if unread < self._unread:  # the client is slow, but it reads
+            self._read_at = now
+        self._unread = unread
+        if self.paused or unread or not self._lingers:
+            if now - self._read_at > patience:
+                self.abort("the client stopped reading")
+        elif now - self.quiet_since > LINGER_SECONDS or now - self._closed_at > patience:
+            self._lingers = False
+            self._flush()
+
+    def _resume(self) -> None:
+        self.paused, self._read_at = False, monotonic()
+        self._flush()
+        if not self.paused:
+            if self._writable is not None and not self._writable.done():
+                self._writable.set_result(None)
+            self.on_writable()
+
+    def _flush(self) -> None:
+        """In batches, as TLS hides how much of one large write is still unread."""
+        transport, unsent = self.transport, self._unsent
+        if transport.is_closing():
+            return
+        while unsent and not self.paused and not transport.is_closing():
+            data = unsent.popleft()
+            if len(data) > _WRITE_BATCH:
+                unsent.appendleft(data[_WRITE_BATCH:])
+            transport.write(data[:_WRITE_BATCH])
+        if unsent:
+            return
+        self._charge(-self._charged)
+        if self.closed and not self._lingers:
+            transport.close()
+        elif self.closed and not transport.is_closing():
+            # Closing with input unread would send a TCP reset, which can discard the response.
+            transport.resume_reading()
+            if transport.can_write_eof():
+                transport.write_eof()
+
+    def _shut(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._read_at = self._closed_at = monotonic()
+            self.end_requests()
+
+    def _drop(self) -> None:
+        self._shut()
+        self._unsent.clear()
+        self._charge(-self._charged)
+
+    def _charge(self, size: int) -> None:
+        self._charged += size
+        self.account.add(size)

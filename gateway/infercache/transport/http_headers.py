@@ -1,0 +1,31 @@
+"""Which of HTTP/1.1's headers travel on through the gateway."""
+
+import re
+from typing import Final
+
+Headers = list[tuple[bytes, bytes]]
+"""In the sender's order and letter case."""
+
+BLANKS: Final = b" \t"
+_HOP_BY_HOP: Final = frozenset(
+    b"connection keep-alive proxy-connection proxy-authenticate proxy-authorization "
+    b"te trailer transfer-encoding upgrade http2-settings".split()
+)
+_TOKEN: Final = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_CONTROL: Final = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+def values_of(headers: Headers, wanted: bytes) -> list[bytes]:
+    """The items of a header that is a list, from all of its lines, in lower case."""
+    lines = b",".join([value for name, value in headers if name.lower() == wanted])
+    return [item.strip(BLANKS) for item in lines.lower().split(b",") if item.strip(BLANKS)]
+
+
+def for_next_hop(headers: Headers) -> Headers:
+    """Less those that are about one connection, and any that could break out of its line."""
+    dropped = _HOP_BY_HOP.union(values_of(headers, b"connection"))
+    return [
+        (name, value)
+        for name, value in headers
+        if name.lower() not in dropped and _TOKEN.fullmatch(name) and not _CONTROL.search(value)
+    ]

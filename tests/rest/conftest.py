@@ -1,0 +1,32 @@
+"""A gateway with its REST port open, in front of a scripted server."""
+
+import contextlib
+
+import pytest
+
+from tests.rest.clients import Rest
+from tests.support.scripted import ScriptedUpstream
+
+
+@pytest.fixture
+async def upstream():
+    async with ScriptedUpstream() as server:
+        yield server
+
+
+@pytest.fixture
+async def start(upstream):
+    """Starts a gateway with these settings, and with `urls` for its upstream."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def starter(urls=(), upstream_tls=None, **settings):
+            default = {"addresses": [upstream.address], "urls": urls, "tls": upstream_tls}
+            settings = {"upstreams": {"default": default}, **settings}
+            return await stack.enter_async_context(Rest(**settings))
+
+        yield starter
+
+
+@pytest.fixture
+async def rest(start):
+    return await start()
