@@ -1,4 +1,4 @@
-"""The four requests that the benchmarks send, and the Triton models that answer them."""
+"""The requests that the benchmarks send, and the Triton models that answer them."""
 
 import struct
 from dataclasses import dataclass
@@ -52,6 +52,9 @@ class Payload:
     streams: int = 4
     """Calls in flight on each connection."""
 
+    def floats(self):
+        return np.random.default_rng(0).random(self.shape, np.float32)
+
     @cached_property
     def frame(self):
         """The request as gRPC frames it. It ends with the tensor's bytes."""
@@ -59,7 +62,7 @@ class Payload:
             text = b"how long does a transfer from my other bank take to show up?"
             contents = struct.pack("<I", len(text)) + text
         else:
-            contents = np.random.default_rng(0).random(self.shape, np.float32).tobytes()
+            contents = self.floats().tobytes()
         request = inference.ModelInferRequest(
             model_name=self.name, id=ID, raw_input_contents=[contents]
         )
@@ -93,3 +96,5 @@ PAYLOADS = {
         Payload("large-image", "FP32", (3, 1000, 1000), "12 MB", inputs=10, streams=1),
     )
 }
+FEATURES = Payload("features", "FP32", (16,), "64 B")
+"""The smallest request of the HTTP benchmark, where parsing numbers is the point."""

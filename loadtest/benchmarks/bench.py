@@ -7,12 +7,14 @@ import click
 from loadtest.benchmarks import hits, misses, resident, rows_cost, stalls, targets, tiers
 from loadtest.benchmarks.build import gateway_at
 from loadtest.benchmarks.rounds import Plan, split_cores
-from loadtest.payloads import PAYLOADS
+from loadtest.payloads import FEATURES, PAYLOADS
 from loadtest.report import exit_on_missed
 from loadtest.testbed.install import InstallError
 
+_CHOICES = {FEATURES.name: FEATURES, **PAYLOADS}
 SECTIONS = {
     "hits": (hits.cost, PAYLOADS),
+    "http": (hits.cost_over_http, hits.HTTP_FORMS),
     "latency": (hits.latency, PAYLOADS),
     "misses": (misses.misses, ["embedding"]),
     "relayed": (misses.relayed, ["embedding"]),
@@ -28,7 +30,7 @@ SECTIONS = {
 def run_section(name, plan, payloads=()):
     """Prints a section, and returns the targets that it missed."""
     measure, usual = SECTIONS[name]
-    chosen = [payload for payload in PAYLOADS.values() if payload.name in (payloads or usual)]
+    chosen = [payload for payload in _CHOICES.values() if payload.name in (payloads or usual)]
     return targets.missed(name, measure(plan, chosen))
 
 
@@ -59,7 +61,7 @@ def _program(_context, _option, value):
 @click.option(
     "--payload",
     "payloads",
-    type=click.Choice(list(PAYLOADS)),
+    type=click.Choice(list(_CHOICES)),
     multiple=True,
     help="Repeat it for several. By default, each section's usual ones.",
 )

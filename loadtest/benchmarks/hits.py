@@ -1,9 +1,11 @@
 """Hits in the gateway beside hits in Triton's own local cache: CPU, throughput and latency."""
 
+from dataclasses import replace
 from functools import partial
 
 from loadtest.benchmarks import proofs
 from loadtest.benchmarks.baseline import print_comparison
+from loadtest.benchmarks.http_payloads import OverHttp
 from loadtest.benchmarks.load import send
 from loadtest.benchmarks.rounds import OURS
 from loadtest.report import print_table
@@ -11,16 +13,17 @@ from loadtest.testbed.triton import Triton
 
 CACHE_SIZE = 256 << 20
 TRITON = "Triton"
+HTTP_FORMS = {"features": ["JSON"], "embedding": ["JSON", "binary"], "image": ["JSON", "binary"]}
 
 
-def _measure(plan, payloads, **how):
+def _measure(plan, payloads, http=False, **how):
     """Each payload's rounds, with Triton and the gateways before it holding every answer."""
-    models = [payload.triton_model() for payload in payloads]
+    models = {payload.triton_model() for payload in payloads}
     flags = ["--cache-config", f"local,size={CACHE_SIZE}"]
     measured = {}
     with (
-        Triton(models, flags=flags, prefix=plan.server_prefix) as triton,
-        plan.gateways(triton, caches={"local": {"size": CACHE_SIZE}}) as gateways,
+        Triton(models, flags=flags, prefix=plan.server_prefix, http=http) as triton,
+        plan.gateways(triton, rest=http, caches={"local": {"size": CACHE_SIZE}}) as gateways,
     ):
         for payload in payloads:
             send(triton, payload, payload.inputs)
@@ -32,17 +35,34 @@ def _measure(plan, payloads, **how):
     return measured
 
 
-def cost(plan, payloads):
-    measured, rows, ratios = _measure(plan, payloads), [], {}
+def _print_costs(title, measured):
+    """Returns each payload's ratio."""
+    rows, ratios = [], {}
     for payload, rounds in measured.items():
-        ratio = ratios[payload.name] = rounds.ratio(TRITON, OURS)
+        ratio = ratios[payload] = rounds.ratio(TRITON, OURS)
         cpu, rates = (map(show, (TRITON, OURS)) for show in (rounds.micros, rounds.rate))
         rows.append([payload.label, *cpu, f"{ratio:.2f}", *rates])
     header = ["request", "Triton, CPU µs", "infercache, CPU µs", "Triton ÷ infercache"]
-    print_table("Hits", [*header, "Triton, hits/s", "infercache, hits/s"], rows)
+    print_table(title, [*header, "Triton, hits/s", "infercache, hits/s"], rows)
+    return ratios
+
+
+def cost(plan, payloads):
+    measured = _measure(plan, payloads)
+    ratios = _print_costs("Hits", measured)
     if plan.baseline:
         print_comparison("Hits", measured)
-    return ratios
+    return {payload.name: ratio for payload, ratio in ratios.items()}
+
+
+def cost_over_http(plan, payloads):
+    requests = [OverHttp(each, form) for each in payloads for form in HTTP_FORMS.get(each.name, ())]
+    if not requests:
+        return {}
+    # A baseline may have no REST port.
+    measured = _measure(replace(plan, baseline=None), requests, http=True)
+    ratios = _print_costs("Hits over HTTP", measured)
+    return {f"{each.name} as {each.form}": ratio for each, ratio in ratios.items()}
 
 
 def latency(plan, payloads):

@@ -11,7 +11,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <time.h>
 
 #include "common.h"
 
@@ -35,17 +34,6 @@ static Bytes frame;
 static long calls, first_serial, first_key, keys, id_at, *key_at, key_places;
 static long begun, ended;
 static double *latencies;
-
-static double now(void) {
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec / 1e9;
-}
-
-static int ascending(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
 
 static ssize_t read_request(nghttp2_session *session, int32_t stream, uint8_t *to, size_t room,
                             uint32_t *flags, nghttp2_data_source *source, void *unused) {
@@ -170,8 +158,5 @@ int main(int argc, char **argv) {
     double started = now();
     for (int i = 0; i < count * streams; i++) begin_call(connections[i % count].session);
     run(connections, count);
-    double seconds = now() - started;
-
-    qsort(latencies, calls, sizeof *latencies, ascending);
-    printf("%.9f %.9f %.9f\n", seconds, latencies[calls / 2], latencies[calls * 99 / 100]);
+    print_times(now() - started, latencies, calls);
 }

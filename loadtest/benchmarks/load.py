@@ -1,4 +1,4 @@
-"""Sends calls that differ as real ones do, with load.c, and measures what they cost the server."""
+"""Sends calls that differ as real ones do, with a C client, and measures what they cost a server."""
 
 import ctypes
 import tempfile
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from loadtest.benchmarks.build import c_program
+from loadtest.benchmarks.http_payloads import OverHttp
 from loadtest.payloads import CONNECTIONS, ID
 from loadtest.report import InvalidRun
 from loadtest.testbed.install import InstallError, run
@@ -56,7 +57,9 @@ def send(server, payload, calls, *, new_inputs=False, one_by_one=False, keys=Non
     serials = _take_serials(calls)
     keys = keys or (serials if new_inputs else range(payload.inputs))
     in_flight = (1, 1) if one_by_one else (CONNECTIONS, payload.streams)
-    program, port = c_program("load"), server.address.rpartition(":")[2]
+    is_http = isinstance(payload, OverHttp)
+    program = c_program("http_load" if is_http else "load")
+    port = (server.url if is_http else server.address).rpartition(":")[2]
     with tempfile.NamedTemporaryFile() as frame:
         frame.write(payload.frame)
         frame.flush()

@@ -65,13 +65,14 @@ class Plan:
     profiler: str | None = None
     """A command to run while our gateway is under load, with `{pid}` for its process."""
 
-    def gateway(self, upstream, program=INFERCACHE, **config):
+    def gateway(self, upstream, program=INFERCACHE, rest=False, **config):
         """A gateway on the server's core, which caches every model unless `config` says not."""
         return GatewayProcess(
             *("--upstream", upstream.address),
             config={"models": [{"match": "*"}], **config},
             prefix=self.server_prefix,
             program=program,
+            rest=rest,
         )
 
     @contextmanager

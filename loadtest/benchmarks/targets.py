@@ -10,6 +10,11 @@ TARGETS = {
     ("hits", "embedding"): ("at least", 1.1),
     ("hits", "image"): ("at least", 2.0),
     ("hits", "large-image"): ("at least", 2.0),
+    ("http", "features as JSON"): ("at least", 1.1),
+    ("http", "embedding as JSON"): ("at least", 2.0),
+    ("http", "embedding as binary"): ("at least", 1.3),
+    ("http", "image as JSON"): ("at least", 3.0),
+    ("http", "image as binary"): ("at least", 5.0),
     # Our CPU for a call, over HAProxy's.
     ("misses", "embedding"): ("at most", 16.0),
     ("relayed", "embedding"): ("at most", 12.0),

@@ -219,9 +219,12 @@ def run_infercache(*arguments):
 
 
 class GatewayProcess(ServerProcess):
-    """`infercache serve` on free ports, from flags, the contents of a config file, or both."""
+    """`infercache serve` on free ports, from flags, the contents of a config file, or both.
 
-    def __init__(self, *flags, config=None, prefix=(), env=None, program=INFERCACHE):
+    With `rest`, its REST port is open too, at `url`.
+    """
+
+    def __init__(self, *flags, config=None, prefix=(), env=None, program=INFERCACHE, rest=False):
         super().__init__(prefix=prefix)
         self.program = program
         self.env = {**environment_without_settings(), **(env or {})}
@@ -230,6 +233,9 @@ class GatewayProcess(ServerProcess):
         self.admin_address = free_address()
         self.flags = [*flags, "--listen", self.address, "--http-listen", self.http_address]
         self.flags += ["--admin-listen", self.admin_address]
+        self.rest_address = free_address() if rest else None
+        self.url = f"http://{self.rest_address}" if rest else None
+        self.flags += ["--rest-listen", self.rest_address] if rest else []
         if config is not None:
             path = self.directory / "infercache.yaml"
             path.write_text(yaml.safe_dump(config))

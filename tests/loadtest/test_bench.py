@@ -1,5 +1,6 @@
 """The benchmarks' instruments: the load really differs, and a false claim has no figures."""
 
+import asyncio
 import os
 import subprocess
 import sys
@@ -12,12 +13,16 @@ import pytest
 
 from infercache_protos import inference
 from loadtest.benchmarks import proofs, targets
+from loadtest.benchmarks.http_payloads import OverHttp
 from loadtest.benchmarks.load import cpu_seconds, send
 from loadtest.benchmarks.rounds import Plan
 from loadtest.benchmarks.rows_cost import Embeddings
 from loadtest.benchmarks.servers import FixedUpstream
 from loadtest.payloads import PAYLOADS
 from loadtest.report import InvalidRun
+from loadtest.testbed.process import free_address
+from tests.support.harness import Harness
+from tests.support.scripted import ScriptedUpstream
 
 PAYLOAD = replace(PAYLOADS["embedding"], inputs=10)
 
@@ -77,6 +82,20 @@ def test_calls_count_only_as_what_they_were():
         assert proofs.misses(gateway, upstream, PAYLOAD, 20).cpu > 0
         with pytest.raises(InvalidRun, match="bypassed: 0"):
             proofs.relayed(gateway, upstream, PAYLOAD, 10)
+
+
+@pytest.mark.parametrize("form", ["JSON", "binary"])
+async def test_calls_over_http_have_their_own_ids_and_go_round_the_inputs(form):
+    async with ScriptedUpstream([PAYLOAD.name]) as upstream:
+        address = free_address()
+        async with Harness(upstream, models=[], rest_listen=address):
+            server = SimpleNamespace(url=f"http://{address}", pid=os.getpid())
+            await asyncio.to_thread(send, server, OverHttp(PAYLOAD, form), 30)
+            with pytest.raises(InvalidRun, match=r"HTTP/1\.1 404"):
+                await asyncio.to_thread(send, server, OverHttp(PAYLOADS["image"], form), 1)
+    sent = [inference.ModelInferRequest.FromString(call.message) for call in upstream.inferences]
+    assert len({request.id for request in sent[:30]}) == 30
+    assert len({request.raw_input_contents[0] for request in sent[:30]}) == 10
 
 
 def test_cpu_includes_child_processes():
