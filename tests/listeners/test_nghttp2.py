@@ -116,6 +116,30 @@ async def test_bytes_over_the_budget(raw, path):
     assert "limits.bytes_in_flight" in stream.details
 
 
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@pytest.mark.parametrize("limits", [{"bytes_in_flight": "16KiB"}])
+@pytest.mark.parametrize("control", [b"no-store", b"no-cache"])
+async def test_a_call_that_is_refused_for_its_bytes_never_runs(raw, upstream, control):
+    """Its client will send it again, and a model that keeps state would take it twice."""
+    await raw.call(MODEL_INFER, REQUEST).ended()
+    large = frame(request_for(bytes(9000)).SerializeToString())
+    refused = await raw.call(MODEL_INFER, large, [(b"cache-control", control)]).ended()
+    assert "limits.bytes_in_flight" in refused.details
+    await raw.call(MODEL_INFER, REQUEST, [(b"cache-control", control)]).ended()
+    assert [call.message for call in upstream.inferences] == [request_for().SerializeToString()] * 2
+
+
+async def test_each_call_on_a_connection_keeps_its_own_deadline(raw, upstream):
+    gate = upstream.hold()
+    patient, *hurried = (
+        raw.call(MODEL_INFER, REQUEST, [(b"grpc-timeout", timeout)])
+        for timeout in (b"1H", b"60m", b"10m", b"110m")
+    )
+    assert [(await stream.ended()).code for stream in hurried] == [Code.DEADLINE_EXCEEDED] * 3
+    gate.open()
+    assert (await patient.ended()).code == Code.OK
+
+
 async def test_a_half_sent_message_times_out_but_a_silent_stream_does_not(raw, harness):
     silent, halves = raw.open(ECHO), [raw.open(MODEL_INFER), raw.open(ECHO)]
     for stream in halves:

@@ -173,12 +173,13 @@ class UnaryExchange(Exchange):
         if isinstance(reply, Reply):
             self._complete(reply)
             return
-        self._start(reply)
         try:
-            if not self.finished:
-                self._charge(request_size - self._held)
+            self._charge(request_size - self._held)
         except RpcError as error:
+            reply.close()  # once started, it would reach the upstream
             self.finish(error.reply)
+        else:
+            self._start(reply)
 
     def close(self) -> None:
         super().close()
