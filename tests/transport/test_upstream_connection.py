@@ -1,12 +1,14 @@
 """The upstream client against a server in memory, so that a test decides what each read holds."""
 
 import asyncio
+import time
 from unittest.mock import Mock
 
 import ngh2
 import pytest
 
 from infercache.config.settings import Limits
+from infercache.protocol.status import Code
 from infercache.upstream.calls import Lost, UnaryCall, UpstreamStream
 from infercache.upstream.connection import UpstreamConnection
 from tests.support.raw_h2 import frame
@@ -84,6 +86,17 @@ async def test_a_call_that_crosses_a_goaway_may_go_again(link):
     call = await link.call()
     link.deliver(goaway)
     assert call.ended.result().sent is False
+
+
+async def test_each_call_keeps_its_own_deadline(link):
+    patient, *hurried = (
+        link.client.call(REQUEST, b"question", time.monotonic() + seconds)
+        for seconds in (3600, 0.02, 0.001, 0.04)
+    )
+    replies = await asyncio.wait_for(asyncio.gather(*(call.ended for call in hurried)), 20)
+    assert [reply.code for reply in replies] == [Code.DEADLINE_EXCEEDED] * 3
+    link.deliver(link.reply_to(patient))
+    assert patient.ended.result().body == b"answer"
 
 
 async def test_cancelled_requests_do_not_pile_up_behind_a_server_that_stopped_reading(link):
