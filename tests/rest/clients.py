@@ -113,6 +113,10 @@ class Rest(Harness):
         async with self.session.request(method, url, **options) as response:
             return Answer(response.status, response.headers, await response.read())
 
+    async def scrape_ops(self):
+        async with self.session.get(f"http://{self.gateway.http_address}/metrics") as response:
+            return await response.text()
+
     def post(self, data=None, headers=None, path=INFER):
         data = body_for() if data is None else data
         return asyncio.create_task(self.http("POST", path, data, headers))

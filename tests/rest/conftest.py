@@ -3,9 +3,22 @@
 import contextlib
 
 import pytest
+import uvloop
 
 from tests.rest.clients import Rest
+from tests.rest.http_server import HttpServer
 from tests.support.scripted import ScriptedUpstream
+
+
+def pytest_asyncio_loop_factories():
+    return {"uvloop": uvloop.new_event_loop}
+
+
+@pytest.fixture
+async def server():
+    """The model server's HTTP port."""
+    async with HttpServer() as started:
+        yield started
 
 
 @pytest.fixture
@@ -15,7 +28,7 @@ async def upstream():
 
 
 @pytest.fixture
-async def start(upstream):
+async def start(upstream, server):
     """Starts a gateway with these settings, and with `urls` for its upstream."""
     async with contextlib.AsyncExitStack() as stack:
 
@@ -25,6 +38,11 @@ async def start(upstream):
             return await stack.enter_async_context(Rest(**settings))
 
         yield starter
+
+
+@pytest.fixture
+async def relaying(start, server):
+    return await start([server.url])
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """What tests need from inside a gateway. Only this folder knows how a gateway is wired."""
 
 import asyncio
+import time
 from functools import partial
 from types import SimpleNamespace
 
@@ -74,6 +75,16 @@ class Internals:
         for connection in self.connections():
             connection.now -= seconds
             connection._unread_since -= seconds
+
+    def rest_connections(self):
+        return list(self.rest_listener._connections)
+
+    @property
+    def rest_listener(self):
+        return self.gateway.rest.listener
+
+    def let_time_pass_for_rest(self, seconds):
+        self.rest_listener.enforce_time_limits(time.monotonic() + seconds)
 
     def refused_connections(self):
         return list(self.listener._spares)

@@ -19,6 +19,8 @@ from infercache.telemetry.trace_export import TraceExport
 from infercache.transport.methods import MODEL_INFER, inference_method
 from infercache_protos import inference
 from loadtest.testbed.process import free_address, run_infercache
+from tests.rest.clients import Rest
+from tests.rest.http_server import HttpServer
 from tests.support import internals
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import Gate, ScriptedUpstream, Step
@@ -254,3 +256,22 @@ assert not {"opentelemetry.sdk.trace", "infercache.app.tracing"} & set(sys.modul
 """
     env = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
     subprocess.run([sys.executable, "-c", program], env=env, check=True)
+
+
+async def test_rest_calls_join_the_callers_trace(receiver, upstream):
+    async with HttpServer() as server:
+        default = {"addresses": [upstream.address], "urls": [server.url]}
+        async with Rest(upstreams={"default": default}) as rest:
+            for _ in range(2):
+                await rest.post(headers=dict(TRACED))
+            for path in ("/v2", "/docs"):
+                await rest.http("GET", path, headers=dict(TRACED))
+
+    calls = [span for span in receiver.spans if span.parent_span_id.hex() == CALLER]
+    names = [span.name.rpartition("/")[2] for span in calls]
+    assert names == ["ModelInfer", "ModelInfer", "ServerMetadata", "relay"]
+    assert {attribute(span, "rpc.system") for span in calls} == {"http"}
+    assert [attribute(span, "infercache.status") for span in calls[:2]] == ["miss", "hit"]
+    assert_child_of(next(s for s in receiver.spans if s.name == "fill"), upstream.inferences[0])
+    relayed = server.seen[0].headers.getall("traceparent")
+    assert relayed == [f"00-{TRACE}-{calls[3].span_id.hex()}-01"]

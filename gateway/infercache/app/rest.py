@@ -45,4 +45,4 @@ class RestPort:
     async def close(self) -> None:
         self._bodies.close()
         for upstream in self.upstreams.values():
-            await upstream.close()
+            await upstream.aclose()

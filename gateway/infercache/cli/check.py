@@ -1,5 +1,6 @@
 """`infercache check`: shows what `serve` would do with each model, without listening."""
 
+import contextlib
 import os
 import socket
 from typing import TYPE_CHECKING, Any
@@ -31,12 +32,24 @@ def check(**flags: Any) -> None:
     # The table says what the logs would.
     configure_logging("debug" if settings.log_level == "debug" else "error", settings.log_format)
     reports, unseen = uvloop.run(_check(settings))
+    urls = uvloop.run(_check_urls(settings))
     print_table(["model", "upstream", "versions", "verdict", "why"], map(_row, reports))
+    for name, url, problem in urls:
+        if not problem:
+            click.echo(f"upstreams.{name}.urls: {url} answers")
+    if urls and not settings.rest_listen:
+        unseen.append("urls are used only for REST requests; open that port with --rest-listen")
     for note in unseen:
         click.echo(f"Note: {note}", err=True)
     for why in hidden_rules(settings):
         click.echo(f"Warning: {why}; move it up, or remove it", err=True)
-    if refused := [report.explanation for report in reports if report.refused]:
+    refused = [report.explanation for report in reports if report.refused]
+    refused += [
+        f"upstreams.{name}.urls: cannot reach {problem}; check that it is the server's HTTP port"
+        for name, _, problem in urls
+        if problem
+    ]
+    if refused:
         raise ConfigError("\n".join(refused))
     if not any(report.cached for report in reports):
         click.echo(
@@ -53,6 +66,17 @@ async def _check(settings: Settings) -> "tuple[list[ModelReport], list[str]]":
     gateway = Gateway(settings)
     reports = await gateway.check()
     return reports, [note for each in gateway.catalogs.values() for note in blind_spots(each)]
+
+
+async def _check_urls(settings: Settings) -> list[tuple[str, str, str]]:
+    """Each url, after its upstream's name, with why it does not answer if it does not."""
+    from infercache.upstream.http import HttpUpstream
+
+    found = []
+    for name, each in settings.upstreams.items():
+        async with contextlib.aclosing(HttpUpstream(name, each)) as upstream:
+            found += [(name, url, await upstream.problem_with(url)) for url in each.urls]
+    return found
 
 
 def _as_bound(address: str) -> str:

@@ -38,7 +38,7 @@ async def _serve(reloader: Reloader) -> None:
     on_stop_signal(gateway.stop)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
     await gateway.start()
-    allow_descriptors(reloader.settings.limits.connections)
+    allow_descriptors(reloader.settings.limits.connections * len(gateway.listeners))
     if why := activate():
         log.warning("running interpreted, which is slower", why=why)
     tune_process()

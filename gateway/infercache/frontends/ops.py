@@ -9,6 +9,7 @@ from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
 from infercache.frontends.brief_connections import BriefConnections
+from infercache.frontends.wrong_port import advice
 from infercache.services.health import Health
 from infercache.services.status.page import HEADERS, StatusPage
 from infercache.telemetry.metrics import Metrics
@@ -45,6 +46,7 @@ class HttpListener:
         app.router.add_get("/metrics", self._scrape)
         app.router.add_get("/livez", self._live)
         app.router.add_get("/readyz", self._ready)
+        app.router.add_route("*", "/v2{path:(/.*)?}", self._misdirected)
         logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
         self._runner = web.AppRunner(
             app, access_log=None, shutdown_timeout=1, auto_decompress=False
@@ -68,6 +70,10 @@ class HttpListener:
     async def _scrape(self, _request: web.Request) -> web.Response:
         page = await self._metrics.render()
         return web.Response(body=page, headers={"Content-Type": _PROMETHEUS_TEXT})
+
+    async def _misdirected(self, _request: web.Request) -> web.Response:
+        body = advice("metrics, probes and the status page")
+        return web.Response(status=404, body=body, content_type="application/json")
 
     async def _live(self, _request: web.Request) -> web.Response:
         return web.Response(text="live\n")

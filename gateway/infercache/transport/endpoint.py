@@ -46,7 +46,7 @@ class Endpoint(asyncio.BufferedProtocol):
         self.loop = asyncio.get_running_loop()
         self.now = monotonic()
         """When the peer last sent anything."""
-        self.paused = self.closed = False
+        self.paused = self.closed = self.muted = False
         self.write_whole = WRITE_BATCH
         """Up to this much is written in one piece: that saves a copy, but it may sit unread."""
         self.max_peer_headers = (1 << 32) - 1
@@ -201,7 +201,7 @@ class Endpoint(asyncio.BufferedProtocol):
 
     def _write(self) -> bool:
         """True if there may be more to write."""
-        if self.paused or self.closed or self.transport.is_closing():
+        if self.paused or self.closed or self.muted or self.transport.is_closing():
             return False
         try:
             if not self.h2.want_write:

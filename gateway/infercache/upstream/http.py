@@ -115,7 +115,7 @@ class HttpUpstream:
         except (RpcError, TimeoutError):
             return f"{url}: it does not answer in HTTP/1.1"
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         if self._session is not None:
             await self._session.close()
 

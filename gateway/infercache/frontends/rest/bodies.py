@@ -45,8 +45,8 @@ class Bodies:
         if plain is None:
             plain = await self.run(True, inflate, body, encoding, limit)
         if plain is None:
-            why = over_limit("message_size", f"the body is over {limit} bytes once decompressed")
-            raise HttpError(413, why.message.removeprefix("infercache: "))
+            what = f"the body is over {limit} bytes once decompressed"
+            raise HttpError(413, over_limit("message_size", what))
         exchange.hold(len(plain))
         return plain
 

@@ -3,17 +3,18 @@
 import random
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import lru_cache
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Final
 
 import httptools
+import numpy as np
 
 from infercache.frontends.budget import Account
 from infercache.frontends.grpc.refusals import GAVE_WAY, too_slow
 from infercache.frontends.listener import AGE_JITTER
-from infercache.frontends.rest.exchange import Exchange
+from infercache.frontends.rest.exchange import Answering, Exchange
 from infercache.frontends.rest.heads import VARYING, Head
 from infercache.frontends.rest.responses import HttpError, Response, refusal, response_to_exception
 from infercache.frontends.rest.targets import Kind
@@ -27,10 +28,11 @@ if TYPE_CHECKING:
 
     from infercache.frontends.rest.server import RestListener
 
-Handlers = dict[Kind, Callable[[Exchange], Response | Awaitable[Response]]]
+Handlers = dict[Kind, Callable[[Exchange], Response | Answering]]
 
 _READ_BUFFER: Final = 64 << 10
 """It also bounds how many pipelined requests can wait, as the parser cannot stop in a read."""
+_ROOM: Final = 1 << 20
 _UPLOAD_BACKLOG: Final = 256 << 10
 _UNREADABLE: Final = Head(b"GET", b"/", [])
 
@@ -70,7 +72,9 @@ class Connection(Wire):
         self._too_old_at = self.now + limits.connection_age * random.uniform(*AGE_JITTER)
         self._refusal: Response | None = None
         self._reading = True
-        self._deaf = self._sent_away = False
+        self._deaf = self._sent_away = self._advancing = False
+        self._room: memoryview | None = None
+        """The unfilled end of a large body's latest piece, which the socket is read into."""
 
     def connection_made(self, transport: "asyncio.BaseTransport") -> None:
         super().connection_made(transport)
@@ -82,16 +86,21 @@ class Connection(Wire):
         self._listener.forget(self)
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self._buffer
+        return self._buffer if self._room is None or self._deaf else self._room
 
     def buffer_updated(self, nbytes: int) -> None:
         self.now = monotonic()
         if self._deaf:
             return
-        self._unparsed += nbytes
-        self._parse(self._buffer[:nbytes])
-        if self._unparsed > self._max_head + _READ_BUFFER:  # the parser keeps a line till its end
-            self._refuse(self._head_too_large())
+        if self._room is not None:
+            self._room = self._room[nbytes:]
+        else:
+            self._unparsed += nbytes
+            self._parse(self._buffer[:nbytes])
+            if self._unparsed > self._max_head + _READ_BUFFER:  # it keeps a line till its end
+                self._refuse(self._head_too_large())
+        if self._receiving is not None and not self._room:
+            self._bypass_parser(self._receiving)
         self._advance()
         if self._exchanges:
             try:
@@ -164,6 +173,16 @@ class Connection(Wire):
             except httptools.HttpParserError as error:
                 self._refuse(HttpError(400, f"the request is not HTTP/1.1 ({error})").response)
 
+    def _bypass_parser(self, exchange: Exchange) -> None:
+        """The rest of a large body of known length is only counted, which saves copying it."""
+        missing = exchange.length - exchange.received
+        if missing > 0 and exchange.received > _READ_BUFFER // 2 and not exchange.streams:
+            self._room = np.empty(min(missing, _ROOM), "u1").data
+            exchange.add(self._room)
+        elif self._room is not None:
+            self._room, self._parser = None, httptools.HttpRequestParser(self)
+            self.on_message_complete()
+
     def _decline_upgrade(self) -> None:
         """The parser skips such a request's body, so a new one is told how that is framed."""
         if (exchange := self._receiving) is not None:
@@ -211,7 +230,9 @@ class Connection(Wire):
 
     def _advance(self) -> None:
         """Serves the requests that are next, until one has to wait."""
-        exchanges = self._exchanges
+        if self._advancing:  # a task has ended as soon as it started
+            return
+        exchanges, self._advancing = self._exchanges, True
         while exchanges and not self.paused:
             exchange = exchanges[0]
             if exchange.task is not None:
@@ -234,6 +255,7 @@ class Connection(Wire):
                 self._finish(exchange, response)
             else:
                 exchange.start(response)
+        self._advancing = False
         if exchanges or not self._reading:
             self.regulate()
 

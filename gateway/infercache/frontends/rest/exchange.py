@@ -1,19 +1,28 @@
 """One request and its response: the body as it comes in, the call, and what is sent back."""
 
 import asyncio
-from collections.abc import Awaitable
-from typing import TYPE_CHECKING, Final
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, Final
 
+from infercache.eager import EagerTask
 from infercache.frontends.rest.heads import JSON_LENGTH, Head, add_metadata
-from infercache.frontends.rest.responses import Response, response_to_exception, status_line
+from infercache.frontends.rest.responses import (
+    HttpError,
+    Response,
+    response_to_exception,
+    status_line,
+)
 from infercache.protocol.call import Call
 from infercache.transport.http_headers import BLANKS, Headers
 
 if TYPE_CHECKING:
     from infercache.frontends.rest.connection import Connection
 
+Answering = Coroutine[Any, Any, Response]
+
 STREAMED: Final = Response(0, b"", b"")
 """What a handler returns once it has sent its response piece by piece."""
+_SHUTTING_DOWN: Final = HttpError(503, "the gateway is shutting down")
 _SMALL_PIECE: Final = 1024
 _CHECKED_FROM: Final = 16 << 10
 _MAX_DIGITS: Final = 18
@@ -39,7 +48,7 @@ class Exchange:
         self.continued = self.complete = self.responding = False
         self.refusal: Response | None = None
         self.received = self.held = 0
-        self.task: asyncio.Task[None] | None = None
+        self.task: EagerTask[Response] | None = None
         self._pieces: list[bytes | memoryview] = []
         self._arrival: asyncio.Future[None] | None = None
         self._chunked = False
@@ -66,9 +75,10 @@ class Exchange:
         return Call(head.rpc_path, self._metadata, head.keyed, head.control, now, None, peer)
 
     def add(self, piece: bytes | memoryview) -> None:
+        """A view may be filled later, so long as that is before `end`."""
         pieces, size = self._pieces, len(piece)
         # Merged, or a body sent in tiny chunks would take many times its size.
-        if size < _SMALL_PIECE and pieces and len(pieces[-1]) < _SMALL_PIECE:
+        if isinstance(piece, bytes) and pieces and size + len(pieces[-1]) < _SMALL_PIECE:
             pieces[-1] = b"".join((pieces[-1], piece))
         else:
             pieces.append(piece)
@@ -109,17 +119,17 @@ class Exchange:
         self._connection.account.check(size)
         self.charge(size)
 
-    def start(self, handling: Awaitable[Response]) -> None:
-        task = self.task = asyncio.get_running_loop().create_task(self._run(handling))
+    def start(self, handling: Answering) -> None:
+        task = self.task = EagerTask(handling, asyncio.get_running_loop())
         self._connection.handlers.add(task)
+        task.start(self._on_end)
 
     def close(self) -> None:
         """Lets go of all that it holds: it is answered, or its client is gone."""
         self.charge(-self.held)
         self._pieces = []
         if self.task is not None:
-            # Not at once: a task cancelled before its first step would skip its own clean-up.
-            self.task.get_loop().call_soon(self.task.cancel)
+            self.task.cancel()
             self.task = None
 
     def respond(self, response: Response) -> None:
@@ -173,13 +183,9 @@ class Exchange:
         if self._arrival is not None and not self._arrival.done():
             self._arrival.set_result(None)
 
-    async def _run(self, handling: Awaitable[Response]) -> None:
-        try:
-            response = await handling
-        except Exception as error:
-            response = response_to_exception(error)
-        finally:
-            self._connection.handlers.discard(asyncio.current_task())
+    def _on_end(self, task: EagerTask[Response]) -> None:
+        self._connection.handlers.discard(task)
         if self.task is not None:
             self.task = None
+            response = task.result or response_to_exception(task.error or _SHUTTING_DOWN)
             self._connection.answered(self, response)

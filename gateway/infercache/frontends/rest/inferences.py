@@ -1,10 +1,10 @@
 """Serves a REST inference as the ModelInfer call that it stands for."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Final
 
 from infercache.frontends.rest.bodies import COMPRESS_FROM, Bodies
-from infercache.frontends.rest.exchange import Exchange
+from infercache.frontends.rest.exchange import Answering, Exchange
 from infercache.frontends.rest.responses import JSON, Response, failed, lines_about
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
@@ -18,7 +18,7 @@ from infercache.protocol.rest.infer_request import THREAD_ABOVE_BYTES, RestReque
 from infercache.upstream.catalog import Catalog
 
 Infer = Callable[[Call, Request], Outcome | Pending]
-Untranslated = Callable[[Exchange, str], Awaitable[Response]]
+Untranslated = Callable[[Exchange, str], Answering]
 """Serves a request that cannot be translated, for the reason given."""
 
 _BINARY: Final = b"content-type: application/octet-stream\r\ninference-header-content-length: "
@@ -40,7 +40,7 @@ class Inferences:
         self._bodies = bodies
         self._hash = HASHES[models.settings.key_hash]
 
-    def serve(self, exchange: Exchange) -> Response | Awaitable[Response]:
+    def serve(self, exchange: Exchange) -> Response | Answering:
         head = exchange.head
         model = self._models.known.get(head.target.model)
         if model is None or head.encoding or _is_slow_to_read(exchange, exchange.received):

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from infercache.cache.count import count
+from infercache.cache.plan import Mode, Plan, Role
 from infercache.coherence.invalidation import Invalidation
 from infercache.frontends.rest.exchange import STREAMED, Exchange
 from infercache.frontends.rest.responses import HttpError, Response, failed, lines_about, lines_of
@@ -12,6 +14,7 @@ from infercache.frontends.rest.targets import Kind, Target
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.outcome import Outcome, Reason, Status
+from infercache.protocol.request import read_request
 from infercache.protocol.rest.dialect import Dialect
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.services.repository import NOT_EXPLICIT
@@ -22,6 +25,7 @@ from infercache.upstream.http import HttpRequest, HttpUpstream, NotSentError
 
 Pass = Callable[[Call, Exchange], Awaitable[Reply]]
 
+_BYPASSED = Outcome(b"", Status.BYPASS, Reason.UNTRANSLATABLE)
 _TRACE_CONTEXT = (b"traceparent", b"tracestate")
 _NOT_ATTEMPTED = (401, 403, 404, 405, 501)
 _MAX_CONTROL_REPLY = 1 << 20
@@ -58,7 +62,14 @@ class HttpRelay:
             await self._traced(self._pass)(call, exchange)
         except RpcError as error:
             return failed(error.reply, Dialect.OTHER)
+        finally:
+            if target.kind is Kind.INFERENCE:
+                self._count(call, target.model)
         return STREAMED
+
+    def _count(self, call: Call, name: str) -> None:
+        model = self._models.known.get(name) or self._models.stand_in(name)
+        count(Plan(Mode.BYPASS, call, read_request(b""), model), _BYPASSED, Role.CLIENT, True)
 
     def _catalog(self, target: Target) -> Catalog:
         models = self._models
@@ -81,11 +92,11 @@ class HttpRelay:
             await exchange.send(body)
             return Reply()
         # Statistics and shared memory belong to one replica, so a client keeps to one.
-        affinity = None if target.model and target.method == "POST" else call.peer
-        async with upstream.send(request, affinity) as response:
+        is_generation = target.kind is Kind.OTHER and target.model and target.method == "POST"
+        async with upstream.send(request, None if is_generation else call.peer) as response:
             lines = _lines(response.headers)
             if target.kind is Kind.INFERENCE:
-                lines += lines_about(Outcome(b"", Status.BYPASS, Reason.UNTRANSLATABLE))
+                lines += lines_about(_BYPASSED)
             exchange.send_head(response.status, lines, response.length)
             while part := await response.read():
                 await exchange.send(part)

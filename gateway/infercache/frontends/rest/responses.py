@@ -28,9 +28,10 @@ class Response:
 class HttpError(Exception):
     """Ends the request in which it is raised, with a status that gRPC has no code for."""
 
-    def __init__(self, status: int, problem: str) -> None:
-        super().__init__(problem)
-        self.response = refusal(status, failure(Code.UNKNOWN, problem))
+    def __init__(self, status: int, problem: str | Reply) -> None:
+        why = problem if isinstance(problem, Reply) else failure(Code.UNKNOWN, problem)
+        super().__init__(why.message)
+        self.response = refusal(status, why)
 
 
 def refusal(status: int, why: Reply) -> Response:

@@ -18,6 +18,7 @@ from infercache.frontends.grpc.refusals import (
     too_slow,
 )
 from infercache.frontends.listener import AGE_JITTER
+from infercache.frontends.wrong_port import answer_on_grpc_port, is_http_1
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.transport.endpoint import COPY_BELOW, WRITE_BATCH, Endpoint
 from infercache.transport.framing import PREFIX_BYTES, is_one_message, prefix_of
@@ -60,6 +61,7 @@ class Connection(Endpoint):
         self._too_old_at = self.now + limits.connection_age * random.uniform(*AGE_JITTER)
         self._leaving_since: float | None = None
         self._final_goaway_sent = False
+        self.muted = True  # until the client has shown that it speaks HTTP/2
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._peer = str((transport.get_extra_info("peername") or ("",))[0])
@@ -78,6 +80,14 @@ class Connection(Endpoint):
     def resume_writing(self) -> None:
         super().resume_writing()
         self.transport.resume_reading()
+
+    def receive(self, data: memoryview) -> None:
+        if self.muted and is_http_1(bytes(data[:8])):
+            self.transport.write(answer_on_grpc_port())
+            self._hang_up()
+        else:
+            self.muted = False
+            self.h2.receive_data(data)
 
     def on_events(self, events: list[ngh2.Event]) -> None:
         exchanges = self.exchanges
@@ -141,7 +151,7 @@ class Connection(Endpoint):
     def go_away(self) -> None:
         """Asks the client to move on. Calls that cross the notice are still served."""
         if self._leaving_since is None and not self.closed:
-            self._leaving_since = time.monotonic()
+            self._leaving_since, self.muted = time.monotonic(), False
             with self as h2:
                 h2.send_shutdown_notice()
                 h2.ping(_GOAWAY_PING)
@@ -297,12 +307,15 @@ class Connection(Endpoint):
         elif type(event) is ngh2.SettingsReceived:
             self.on_settings()
         elif type(event) is ngh2.ConnectionClosed:
-            self.shut("the connection was closed")
-            # Closing with input unread would send a TCP reset, which can discard our replies.
-            if self.transport.can_write_eof() and not self.transport.is_closing():
-                self.transport.write_eof()
-            else:
-                self.transport.close()
+            self._hang_up()
+
+    def _hang_up(self) -> None:
+        self.shut("the connection was closed")
+        # Closing with input unread would send a TCP reset, which can discard our replies.
+        if self.transport.can_write_eof() and not self.transport.is_closing():
+            self.transport.write_eof()
+        else:
+            self.transport.close()
 
     def _send_final_goaway(self) -> None:
         if not self._final_goaway_sent:
