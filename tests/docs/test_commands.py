@@ -117,8 +117,8 @@ def test_commands_named_in_prose_exist():
     spans = [span for page in PAGES for span in re.findall(r"`infercache ([^`]+)`", prose(page))]
     assert spans
     for name, *rest in map(shlex.split, spans):
-        command = main.commands[name]
-        if isinstance(command, click.Group) and rest:
+        command, rest = (main, [name]) if name[0] == "-" else (main.commands[name], rest)
+        if isinstance(command, click.Group) and command is not main and rest:
             command = command.commands[rest[0]]
         flags = {flag for p in command.get_params(click.Context(command)) for flag in p.opts}
         assert {word.partition("=")[0] for word in rest if word.startswith("--")} <= flags
