@@ -1,4 +1,4 @@
-"""Sends calls that differ as real ones do, with a C client, and measures what they cost a server."""
+"""Sends calls that differ as real ones do, from C, and measures what they cost the server."""
 
 import ctypes
 import tempfile

@@ -9,14 +9,14 @@ from tests.triton import models
 
 @pytest.fixture(scope="session")
 def triton():
-    with Triton([models.DOUBLE, models.ONE_BY_ONE]) as server:
+    with Triton([models.DOUBLE, models.ONE_BY_ONE], http=True) as server:
         yield server
 
 
 @pytest.fixture(scope="session", params=["nghttp2", "grpcio"])
 def gateway(request, triton):
     flags = ("--upstream", triton.address, "--model", "*", "--listener", request.param)
-    with GatewayProcess(*flags) as server:
+    with GatewayProcess(*flags, "--http-upstream", triton.url, rest=True) as server:
         yield server
 
 

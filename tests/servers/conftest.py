@@ -69,7 +69,7 @@ def gateway(servers, verify_every):
             {"match": f"{kind}-*", "verify_every": "never"},
         ]
         config["models"] += [{**rule, "upstream": upstream} for rule in rules]
-    with GatewayProcess(config=config) as server:
+    with GatewayProcess(config=config, rest=True) as server:
         yield server
 
 

@@ -10,14 +10,14 @@ from tests.triton import models
 
 @pytest.fixture(scope="session")
 def triton():
-    flags = ["--grpc-header-forward-pattern=x-tenant"]
+    flags = [f"--{port}-header-forward-pattern=x-tenant" for port in ("grpc", "http")]
     with Triton(models.ALL, flags=flags, explicit=True, http=True) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def gateway(triton):
-    with GatewayProcess("--upstream", triton.address, "--model", "*") as server:
+    with GatewayProcess("--upstream", triton.address, "--model", "*", rest=True) as server:
         yield server
 
 

@@ -13,6 +13,7 @@ from infercache.frontends.rest.targets import Target
 from infercache.models.table import ModelTable
 from infercache.protocol.rest import messages
 from infercache.protocol.rest.dialect import Dialect, UntranslatableError
+from infercache.protocol.rest.errors import error_body
 from infercache.protocol.rest.infer_request import THREAD_ABOVE_BYTES
 from infercache.protocol.status import Code, Reply
 from infercache.services.routes import Routes
@@ -74,11 +75,13 @@ def _response(target: Target, reply: Reply, dialect: Dialect) -> Response:
     else:
         is_so = target.is_control or messages.is_affirmed(reply.body)
         status = 200 if is_so else 400
-        body = b"" if dialect is Dialect.TRITON else _verdict(target, is_so)
+        body = _verdict(target, is_so, dialect)
     return Response(status, JSON + lines_about(reply), body)
 
 
-def _verdict(target: Target, is_so: bool) -> bytes:
-    """Triton says it by the status alone. KServe's client reads it from the body."""
+def _verdict(target: Target, is_so: bool, dialect: Dialect) -> bytes:
+    """Triton says it by the status. KServe's client reads it from the body."""
+    if dialect is Dialect.TRITON:
+        return error_body("Model version not ready") if target.model and not is_so else b""
     word = target.path.partition("?")[0].rpartition("/")[2]
     return orjson.dumps(({"name": target.model} if target.model else {}) | {word: is_so})

@@ -92,7 +92,7 @@ def _read_bare_tensor(
             shape[shape.index(-1)] = len(body) // step
         if not body or element_count(shape) != len(body) / width:
             raise UntranslatableError(f"{subject} the body does not fit the input's shape")
-    message = new_message(model, version)
+    message = new_message(model, version, dialect)
     batch = [1] if config.max_batch_size else []
     message.inputs.add(name=declared.name, datatype=datatype, shape=batch + shape)
     request = read_request(with_fields(message.SerializeToString(), REQUEST_RAW_TAG, [body]))

@@ -62,7 +62,7 @@ def read_template(skeleton: bytes, model: str, version: str, dialect: Dialect) -
     document = read_object(text, holes.fill)
     if holes.arrays != skeleton.count(DATA_HOLE) or holes.ids != skeleton.count(ID_HOLE):
         raise UntranslatableError("NaN and Infinity may stand only in an input's data")
-    message = new_message(model, version)
+    message = new_message(model, version, dialect)
     request_id = _optional(document, "id", "", dialect)
     if not holes.ids:
         message.id = text_of(request_id, "id")
@@ -102,7 +102,10 @@ def read_template(skeleton: bytes, model: str, version: str, dialect: Dialect) -
     return Template(message, inputs, form, holes.arrays + holes.ids)
 
 
-def new_message(model: str, version: str) -> Any:
+def new_message(model: str, version: str, dialect: Dialect) -> Any:
+    # Triton's gRPC port would read "1st" as 1, and its HTTP port has no such route.
+    if dialect is Dialect.TRITON and version.strip("0123456789"):
+        raise UntranslatableError(f"the model's version {shown(version)} is not a number")
     return inference.ModelInferRequest(
         model_name=text_of(model, "the model's name"),
         model_version=text_of(version, "the model's version"),
