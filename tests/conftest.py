@@ -1,5 +1,7 @@
 """Settings shared by the whole suite."""
 
+import inspect
+
 import pytest
 from hypothesis import HealthCheck, settings
 from xdist.scheduler import LoadScopeScheduling
@@ -24,6 +26,32 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--compiled") and (why := activate()):
         raise pytest.UsageError(f"--compiled, but {why}")
+
+
+def pytest_generate_tests(metafunc):
+    """A scenario in a module marked `both_front_ends` runs over gRPC and over REST."""
+    is_marked = metafunc.definition.get_closest_marker("both_front_ends")
+    if is_marked and inspect.iscoroutinefunction(metafunc.function):
+        metafunc.parametrize("front_end", ["grpc", "rest"], indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    def is_left_out(item):
+        is_marked = item.get_closest_marker("grpc_only")
+        return is_marked and item.callspec.params.get("front_end") == "rest"
+
+    items[:] = [item for item in items if not is_left_out(item)]
+
+
+@pytest.fixture(autouse=True)
+def front_end(request):
+    """Which port a `Harness` sends its inferences to."""
+    name = getattr(request, "param", "grpc")
+    if name == "rest":
+        request.getfixturevalue("monkeypatch").setattr(
+            "tests.support.harness.Harness.over_rest", True
+        )
+    return name
 
 
 def pytest_report_header():

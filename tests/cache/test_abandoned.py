@@ -10,6 +10,8 @@ from tests.support.harness import Harness, request_for
 from tests.support.internals import set_seconds
 from tests.support.scripted import Gate, ScriptedUpstream, Step, until
 
+pytestmark = pytest.mark.both_front_ends
+
 
 @pytest.fixture
 async def upstream():

@@ -8,6 +8,8 @@ from grpc import StatusCode
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import Gate, Step, until
 
+pytestmark = pytest.mark.both_front_ends
+
 
 async def join(harness, ids):
     """Starts a call for each id, and returns once they all wait. The first is the one sent."""
@@ -123,14 +125,16 @@ async def test_an_error_that_may_quote_an_id_is_not_shared(
 
 
 async def test_the_upstreams_metadata_reaches_only_the_caller_whose_call_was_sent(
-    harness, upstream
+    harness, upstream, front_end
 ):
     gate = Gate()
     upstream.script(Step(gate, initial=(("x-pod", "a"),), trailers=(("ce-id", "first"),)))
     calls = await join(harness, ["first", "second"])
     gate.open()
     results = [*await asyncio.gather(*calls), await harness.infer()]
-    assert [(r.status, r.initial.get("x-pod"), r.trailers.get("ce-id")) for r in results] == [
+    early = "trailers" if front_end == "rest" else "initial"  # HTTP has one set of headers
+    seen = [(r.status, getattr(r, early).get("x-pod"), r.trailers.get("ce-id")) for r in results]
+    assert seen == [
         ("miss", "a", "first"),
         ("coalesced", None, None),
         ("hit", None, None),

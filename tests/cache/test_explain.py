@@ -11,6 +11,8 @@ from tests.reuse.test_similar import dice, patient_search  # noqa: F401
 from tests.support.harness import AsyncClient, Harness
 from tests.support.scripted import ScriptedModel, ScriptedUpstream
 
+pytestmark = pytest.mark.both_front_ends
+
 STALE = {"stale_while_refresh": "60s", "stale_if_error": "120s"}
 ROWS, STEPS, ROUND = {"rows": True}, {"steps": True}, {"normalize": {"round": 0}}
 SIMILAR = {"similar": {"input": "x", "metric": "l2", "max_distance": 0.3}}

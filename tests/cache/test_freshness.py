@@ -5,6 +5,8 @@ from grpc import StatusCode
 
 from tests.support.harness import Harness, request_for
 
+pytestmark = pytest.mark.both_front_ends
+
 
 async def test_an_answer_is_served_for_its_ttl_less_jitter_and_no_longer(harness, upstream):
     harness.change_rule(ttl="100s", verify_every="never")

@@ -8,6 +8,8 @@ from tests.reuse.test_similar import HERE, NEAR, ask, dice, echo, patient_search
 from tests.support.harness import Harness
 from tests.support.scripted import ScriptedModel, ScriptedUpstream
 
+pytestmark = pytest.mark.both_front_ends
+
 EXACT = {"ttl": "100s", "verify_every": "never"}
 LOOSER = {
     "similar": {"similar": {"input": "x", "max_distance": 0.2}},

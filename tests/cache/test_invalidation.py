@@ -9,6 +9,8 @@ from infercache_protos import inference
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step
 
+pytestmark = pytest.mark.both_front_ends
+
 
 async def load(harness, upstream, name, effect, field="model_name"):
     async def handler(context):

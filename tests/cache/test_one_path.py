@@ -16,6 +16,8 @@ from tests.stores.patience import TIMEOUTS, patient_disk  # noqa: F401
 from tests.support.harness import AsyncClient, Harness, request_for
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step
 
+pytestmark = pytest.mark.both_front_ends
+
 RULE = {"ttl": "100s", "verify_every": "never"}
 UNAVAILABLE = grpc.StatusCode.UNAVAILABLE
 
@@ -112,6 +114,7 @@ async def test_a_hit_after_a_restart_saves_what_it_saved_before(upstream, stores
 
 @pytest.mark.parametrize("key_hash", ["xxh3", "sha256"])
 @pytest.mark.parametrize("metadata", [(), (("x-tenant", "blue"),)], ids=["bare", "keyed header"])
+@pytest.mark.grpc_only("REST also hashes the JSON text of a tensor, to skip parsing it again")
 async def test_a_miss_hashes_its_tensors_once(monkeypatch, metadata, key_hash):
     sizes, hash_bytes, size = [], HASHES[key_hash], 100_000
 

@@ -7,6 +7,8 @@ from infercache_protos import inference
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import ScriptedUpstream, Step
 
+pytestmark = pytest.mark.both_front_ends
+
 
 async def test_trailers(harness):
     assert (await harness.infer()).trailers == {"infercache-status": "miss"}
@@ -50,8 +52,21 @@ async def test_an_answer_too_large_is_delivered_and_counted_but_not_stored(upstr
     ("fields", "reason"),
     [
         ({}, "no-outputs"),
-        ({"outputs": [{"datatype": "FP32", "shape": [1]}]}, "bad-shape"),
-        ({"outputs": [{"datatype": "FP32", "shape": [0]}], "model_version": "2"}, "other-version"),
+        pytest.param(
+            {"outputs": [{"datatype": "FP32", "shape": [1]}]},
+            "bad-shape",
+            marks=pytest.mark.grpc_only(
+                "a tensor without its elements cannot be written over REST"
+            ),
+        ),
+        (
+            {
+                "outputs": [{"datatype": "FP32", "shape": [0]}],
+                "raw_output_contents": [b""],
+                "model_version": "2",
+            },
+            "other-version",
+        ),
     ],
 )
 async def test_an_unsound_reply_is_delivered_but_not_stored(harness, upstream, fields, reason):

@@ -6,6 +6,8 @@ from grpc import StatusCode
 from tests.support.harness import Harness
 from tests.support.scripted import Gate, Step
 
+pytestmark = pytest.mark.both_front_ends
+
 REFUSALS = [
     Step(code=StatusCode.INVALID_ARGUMENT),
     Step(code=StatusCode.UNAUTHENTICATED),

@@ -9,6 +9,8 @@ from tests.support.harness import Harness, request_for
 from tests.support.internals import COOL_OFF_SECONDS
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, weights_then_input
 
+pytestmark = pytest.mark.both_front_ends
+
 
 @pytest.fixture
 async def harness(upstream):

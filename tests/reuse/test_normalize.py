@@ -11,11 +11,12 @@ from infercache.protocol.normalize import normalized
 from infercache.protocol.request import read_request
 from infercache_protos import inference
 from loadtest.testbed.calls import infer_request
-from tests.support.harness import Harness
+from tests.support.harness import Harness, either_encoding
 from tests.support.scripted import ScriptedModel, ScriptedUpstream
 
+pytestmark = pytest.mark.both_front_ends
+
 STEPS = ["nfc", "trim", "collapse_spaces", "casefold"]
-either_encoding = pytest.mark.parametrize("typed", [False, True])
 
 
 def texts(*elements):

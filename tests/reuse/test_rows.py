@@ -17,6 +17,8 @@ from tests.stores.patience import patient_disk  # noqa: F401
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, until
 
+pytestmark = pytest.mark.both_front_ends
+
 RULE = {"rows": True, "ttl": "100s", "verify_every": "never"}
 
 

@@ -20,8 +20,10 @@ from tests.capacity.calls import ask as ask_admin
 from tests.status.test_page import cards_in, fetch, page_of
 from tests.stores.patience import patient_disk  # noqa: F401
 from tests.support import internals
-from tests.support.harness import Harness
+from tests.support.harness import Harness, either_encoding
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, until
+
+pytestmark = pytest.mark.both_front_ends
 
 HERE, NEAR, NEARER, FAR = [1, 2, 3], [1, 2, 3.1], [1, 2, 3.01], [3, -2, 1]
 
@@ -93,7 +95,7 @@ async def statuses(harness, *vectors, **options):
     return [(await harness.infer(ask(vector), **options)).status for vector in vectors]
 
 
-@pytest.mark.parametrize("typed", [False, True])
+@either_encoding
 @pytest.mark.parametrize(("metric", "distance"), [("l2", 0.1), ("cosine", 1.2222e-4)])
 async def test_a_near_request_gets_its_neighbours_answer(typed, metric, distance):
     async with gateway(metric=metric) as harness:
@@ -108,7 +110,7 @@ async def test_a_near_request_gets_its_neighbours_answer(typed, metric, distance
 
 
 @pytest.mark.parametrize("rows", [False, True])
-@pytest.mark.parametrize("typed", [False, True])
+@either_encoding
 async def test_nothing_else_may_differ(typed, rows):
     async with gateway({"rows": rows}) as harness:
 

@@ -13,6 +13,8 @@ from loadtest.testbed.triton import Model, Triton
 from tests.support.harness import AsyncClient, Harness
 from tests.triton.models import python_model
 
+pytestmark = pytest.mark.both_front_ends
+
 
 def declare(inputs, outputs, batch=0, kind="INT32"):
     tensors = [("input", name) for name in inputs] + [("output", name) for name in outputs]
@@ -115,16 +117,17 @@ async def checked(triton, harness, asked, **options):
 
 
 @pytest.mark.parametrize("mode", MODES)
-async def test_replies_equal_the_ensembles(triton, mode):
+async def test_replies_equal_the_ensembles(triton, mode, front_end):
     names = "chain diamond nested fork tapped wide7 wide13 wide14 wide32 mixed lifted".split()  # noqa: SIM905
+    typed = front_end == "grpc"
     requests = [request(f"e_{name}") for name in names] + [
         request("e_fork", outputs=["r"]),
         request("e_wide14", outputs=MANY[9:2:-1]),
-        request("e_nested", typed=True),
+        request("e_nested", typed=typed),
         request("e_nested", parameters={"add": 3, "priority": 1}, version="1"),
         request("e_chain", unseen(0)),
         request("e_rows", unseen(6).reshape(3, 2)),
-        request("e_text", np.array([[b"a", b""]], dtype=object), typed=True),
+        request("e_text", np.array([[b"a", b""]], dtype=object), typed=typed),
     ]
     async with gateway(triton, mode) as harness:
         for asked, metadata in itertools.product(requests, [(), [("x-tenant", "blue")]]):
@@ -135,6 +138,7 @@ async def test_replies_equal_the_ensembles(triton, mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
+@pytest.mark.grpc_only("REST refuses a tensor of the wrong size before it is planned")
 async def test_what_cannot_be_reproduced_goes_whole(triton, mode):
     short, classified = request("e_chain"), request("e_chain", outputs=["y"])
     short.raw_input_contents[0] = b"abc"

@@ -7,6 +7,8 @@ from infercache_protos import admin
 from tests.support.harness import AsyncClient, Harness, request_for
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, until
 
+pytestmark = pytest.mark.both_front_ends
+
 TENSORS = {
     "input": [{"name": "x", "data_type": "TYPE_UINT8", "dims": [-1]}],
     "output": [{"name": "y", "data_type": "TYPE_UINT8", "dims": [-1]}],

@@ -5,6 +5,7 @@ import contextlib
 from dataclasses import dataclass
 
 import grpc
+import pytest
 
 from infercache.app import Gateway
 from infercache.config.settings import Rule, Settings
@@ -12,6 +13,7 @@ from infercache.transport.methods import MODEL_INFER
 from infercache_protos import inference
 from loadtest.testbed.process import free_address
 from tests.support.internals import Internals
+from tests.support.rest_client import RestCalls
 
 
 class FakeClock:
@@ -79,7 +81,10 @@ class AsyncClient:
         """`control` is the call's `cache-control`."""
         metadata = (*metadata, *([("cache-control", control)] if control else []))
         request = request_for() if request is None else request
-        return self.call(MODEL_INFER, request, metadata=metadata, **options)
+        return self._infer(request, metadata=metadata, **options)
+
+    def _infer(self, request, **options):
+        return self.call(MODEL_INFER, request, **options)
 
     def stream(self, path, **options):
         return self.channel.stream_stream(path)(**options)
@@ -89,6 +94,24 @@ class AsyncClient:
 
     async def __aexit__(self, *_):
         await self.channel.close()
+
+
+class RestClient(AsyncClient):
+    """Sends its inferences to the REST port, and any other call to the gRPC port."""
+
+    def __init__(self, address, rest_address):
+        super().__init__(address)
+        self._rest = RestCalls(rest_address)
+
+    def _infer(self, request, **options):
+        async def result():
+            return Result(*await self._rest.infer(request, **options))
+
+        return asyncio.create_task(result())
+
+    async def __aexit__(self, *_):
+        await self._rest.session.close()
+        await super().__aexit__()
 
 
 async def _result_of(call):
@@ -103,12 +126,20 @@ async def _result_of(call):
         call.cancel()
 
 
+either_encoding = pytest.mark.parametrize(
+    "typed", [False, pytest.param(True, marks=pytest.mark.grpc_only("REST has no typed contents"))]
+)
+
+
 class Harness(Internals):
     """A gateway over `replicas` (servers or addresses), by default caching every model.
 
     `settings` are those of the configuration file, and `rule` adds to the one default rule. The
     catalog is refreshed only by `poll` and by lookups. `hosts` is all the DNS there is.
     """
+
+    over_rest = False
+    """Whether `infer` goes to the REST port. The `front_end` fixture sets it."""
 
     def __init__(self, *replicas, rule=None, clock=None, hosts=None, **settings):
         self.clock = clock or FakeClock()
@@ -117,6 +148,7 @@ class Harness(Internals):
         settings = {
             # Not port 0: grpcio has to bind again, and some tests dial after a drain.
             **{key: free_address() for key in ("listen", "http_listen", "admin_listen")},
+            "rest_listen": free_address() if self.over_rest else None,
             "upstreams": {"default": {"addresses": addresses}},
             "models": [{"match": "*", **(rule or {})}],
             **settings,
@@ -145,9 +177,12 @@ class Harness(Internals):
 
     async def __aenter__(self):
         await self.gateway.start()
-        self.client = AsyncClient(self.gateway.address)
+        address, rest = self.gateway.address, self.over_rest
+        self.client = (
+            RestClient(address, self.gateway.rest_address) if rest else AsyncClient(address)
+        )
         return self
 
     async def __aexit__(self, *_):
-        await self.client.channel.close()
+        await self.client.__aexit__()
         await self.gateway.drain()
