@@ -16,7 +16,7 @@ services:
       INFERCACHE_CACHES_REDIS_URL: redis://redis:6379
       INFERCACHE_TIERS: local,redis
     volumes: ["./base:/etc/infercache:ro"]
-    ports: ["127.0.0.1:8101:8101", "127.0.0.1:8102:8102"]
+    ports: ["127.0.0.1:8100:8100", "127.0.0.1:8101:8101", "127.0.0.1:8102:8102"]
     read_only: true
     cap_drop: [ALL]
     mem_limit: 1536m

@@ -60,6 +60,7 @@ spec:
                 secretKeyRef: {name: infercache, key: admin-token}
           ports:
             - {name: grpc, containerPort: 8101}
+            - {name: rest, containerPort: 8100}
             - {name: http, containerPort: 8102}
             - {name: admin, containerPort: 8103}
           startupProbe:

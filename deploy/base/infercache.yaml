@@ -1,11 +1,13 @@
 # On an IPv6 cluster, write "[::]:8101" and so on.
 listen: 0.0.0.0:8101
+rest_listen: 0.0.0.0:8100
 http_listen: 0.0.0.0:8102
 admin_listen: 0.0.0.0:8103
 
 upstreams:
   default:
     addresses: ["triton:8001"]   # a headless Service, so that each replica is seen
+    # urls: ["http://triton:8000"]   # for REST paths that have no RPC here, such as a model's config
 
 # Name the models whose answers may be reused, as in [{match: "embed-*", ttl: 12h}].
 # With no rule, only those whose Triton config enables response_cache are cached.

@@ -7,7 +7,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: infercache}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 8101}]
+    - ports: [{port: 8100}, {port: 8101}]
       from:
         - podSelector: {}
         - namespaceSelector:

@@ -14,10 +14,12 @@ from infercache.demo.server import ModelServer
 from loadtest.testbed.install import install, run
 from loadtest.testbed.process import INFERCACHE, ServerProcess, run_infercache
 
+PORTS = ("--listen", "--rest-listen", "--http-listen")
+
 
 class KeptDemo(ServerProcess):
     def command(self):
-        return [INFERCACHE, "demo", "--keep", "--listen=127.0.0.1:0", "--http-listen=127.0.0.1:0"]
+        return [INFERCACHE, "demo", "--keep", *(f"{flag}=127.0.0.1:0" for flag in PORTS)]
 
     def is_ready(self):
         return "Ctrl-C" in self.log
@@ -34,20 +36,22 @@ async def server():
 def test_it_runs_even_when_its_ports_are_taken():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        done = run_infercache("demo", "--listen", address, "--http-listen", address)
+        done = run_infercache("demo", *(f"{flag}={address}" for flag in PORTS))
     assert done.returncode == 0, done.stdout
     calls = {name: int(n) for name, n in re.findall(r"(?m)^(hit|miss) +(\d+)", done.stdout)}
     assert calls["hit"] > calls["miss"] > 0
     assert f"ran {calls['miss']} times for {sum(calls.values())} calls" in done.stdout
 
 
-def test_the_grpcurl_line_misses_and_then_hits():
+def test_the_lines_that_it_prints_miss_and_then_hit():
     with KeptDemo() as demo:
         _, *arguments = shlex.split(re.search(r"grpcurl .*", demo.log)[0])
         for status in ("miss", "hit"):
             printed = run(install("grpcurl"), *arguments)
             assert "fp32_contents" in printed or "fp32Contents" in printed
             assert f"infercache-status: {status}" in printed
+            printed = run(*shlex.split(re.search(r" curl .*", demo.log)[0]), "--noproxy", "*")
+            assert '"name":"embedding"' in printed and f"infercache-status: {status}" in printed
         assert demo.stop() == 0
 
 

@@ -85,13 +85,13 @@ def compose_container():
     services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
     gateway = services["gateway"]
     source, mount, _ = gateway["volumes"][0].split(":")
-    grpc, http = (f"127.0.0.1:{port.split(':')[-1]}" for port in gateway["ports"])
+    rest, grpc, http = (f"127.0.0.1:{port.split(':')[-1]}" for port in gateway["ports"])
     return _in_image(
         gateway["command"],
         gateway["environment"],
         files={f"{mount}/infercache.yaml": (DEPLOY / source / "infercache.yaml").read_text()},
         probes=[f"http://{http}/readyz"],
-        addresses={"grpc": grpc, "http": http, "admin": "127.0.0.1:8103"},
+        addresses={"rest": rest, "grpc": grpc, "http": http, "admin": "127.0.0.1:8103"},
         redis=["--port", "6379", *services["redis"]["command"][1:]],
         hosts=list(services),
     )

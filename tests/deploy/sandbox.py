@@ -29,6 +29,7 @@ from loadtest.testbed.process import (
 )
 from tests.stores.patience import PATIENT_WITH_REDIS
 from tests.support.harness import AsyncClient, request_for
+from tests.support.rest_calls import ask
 from tests.support.scripted import ScriptedModel, ScriptedUpstream
 
 UNSHARE = ("unshare", "--map-root-user", "--net", "--mount")
@@ -58,7 +59,9 @@ def run_containers(containers, scratch):
 
 
 def _substituted(text, hosts, etc):
-    ports = {port: str(free_port()) for port in ("8101", "8102", "8103", "8001", "9000", "6379")}
+    ports = {
+        port: str(free_port()) for port in ("8100", "8101", "8102", "8103", "8001", "9000", "6379")
+    }
     text = re.sub(rf"\b(0\.0\.0\.0|{'|'.join(hosts)}):(?=\d)", "127.0.0.1:", text)
     text = re.sub(rf"\b({'|'.join(ports)})\b", lambda match: ports[match[1]], text)
     return text.replace("/etc/infercache", f"{etc}/infercache")
@@ -89,13 +92,22 @@ def _observe(container, redis_server, call):
         gateway = Program([program, *arguments], lambda: all(map(http_ok, probes)), env)
         stack.enter_context(gateway)
         statuses = [call(addresses["grpc"]) for _ in range(2)]
+        tensor = {"name": "x", "datatype": "UINT8", "shape": [1], "data": list(b"x")}
+        path = f"/v2/models/{MODEL}/infer"
+        over_rest = ask(addresses["rest"], "POST", path, {"inputs": [tensor]}).status
         purged = checked = None
         if container.get("commands"):
             checked = run(program, "check", env=gateway.env)
             purged = run(program, "purge", MODEL, "--admin", addresses["admin"], env=gateway.env)
             statuses.append(call(addresses["grpc"]))
         metrics = http_get(f"http://{addresses['http']}/metrics")
-    return {"statuses": statuses, "purged": purged, "checked": checked, "metrics": metrics}
+    return {
+        "statuses": statuses,
+        "over_rest": over_rest,
+        "purged": purged,
+        "checked": checked,
+        "metrics": metrics,
+    }
 
 
 async def _observe_all(plan):

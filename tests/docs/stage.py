@@ -16,7 +16,7 @@ MODEL = "embed-small"
 MODELS = ("embed", MODEL, "chat", "churn-eu")
 SECRET = "s3cret"
 (REQUEST,) = (block.text for block in blocks("json", pages=[ROOT / "docs" / "admin.md"]))
-_LISTENS = {"8101": "listen", "8102": "http_listen", "8103": "admin_listen"}
+_LISTENS = {"8100": "rest_listen", "8101": "listen", "8102": "http_listen", "8103": "admin_listen"}
 _ADDRESS = re.compile(r"(?:\[[0-9a-f:]+\]|[\w.-]+):\d{4,5}\b")
 _FOLDER = re.compile(r"(?<=\s)/(?=(?:etc|run|var)/)")
 
@@ -83,7 +83,7 @@ class Stage:
 
     def assert_stays_here(self, settings):
         """For before a gateway starts: it would listen on and dial nothing but ours."""
-        addresses = {settings.listen, settings.http_listen, settings.admin_listen}
+        addresses = {getattr(settings, key) for key in self.listens} - {None}
         addresses.update(*(upstream.addresses for upstream in settings.upstreams.values()))
         if redis := settings.caches.redis:
             redis = redis.with_url_applied()

@@ -14,7 +14,7 @@ from infercache.cli.main import main
 from infercache.config.loader import load_settings
 from infercache.demo.server import ModelServer
 from loadtest.testbed.install import install, run
-from loadtest.testbed.process import GatewayProcess
+from loadtest.testbed.process import GatewayProcess, free_address
 from tests.docs.manual import PAGES, ROOT, SHELL, blocks, commands_in, prose, uses_of
 from tests.docs.stage import MODEL
 from tests.stores.patience import PATIENT_WITH_REDIS
@@ -110,7 +110,7 @@ def test_every_other_program_is_listed_with_its_reason():
         if block.page != RECIPES
         for words in commands_in(block.text)
     }
-    assert programs - {"infercache"} <= set(NOT_RUN)
+    assert programs - {"infercache", "curl"} <= set(NOT_RUN)
 
 
 def test_commands_named_in_prose_exist():
@@ -122,6 +122,22 @@ def test_commands_named_in_prose_exist():
             command = command.commands[rest[0]]
         flags = {flag for p in command.get_params(click.Context(command)) for flag in p.opts}
         assert {word.partition("=")[0] for word in rest if word.startswith("--")} <= flags
+
+
+@pytest.mark.parametrize("block", [b for b in blocks(*SHELL) if uses_of("curl", b)], ids=str)
+async def test_a_curl_call_to_the_demo_misses_and_then_hits(block):
+    (arguments,) = uses_of("curl", block)
+    server = ModelServer()
+    await server.start()
+    try:
+        async with Harness(server, rest_listen=(ours := free_address())):
+            words = [word.replace("127.0.0.1:8100", ours) for word in arguments]
+            assert all(ours in word for word in words if "://" in word) and words != arguments
+            for status in ("miss", "hit"):
+                printed = await asyncio.to_thread(run, "curl", "--noproxy", "*", *words)
+                assert f"infercache-status: {status}" in printed and '"outputs"' in printed
+    finally:
+        await server.stop()
 
 
 async def test_the_grpcurl_recipes_print_what_they_show(tmp_path):

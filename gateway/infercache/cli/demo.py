@@ -7,7 +7,7 @@ from statistics import median
 import click
 import uvloop
 
-from infercache.cli.options import address_option
+from infercache.cli.options import address_option, host_and_port
 from infercache.cli.signals import on_stop_signal
 from infercache.cli.tables import print_table
 from infercache.telemetry.logs import configure_logging
@@ -16,20 +16,28 @@ from infercache.telemetry.logs import configure_logging
 @click.command()
 @click.option("--keep", is_flag=True, help="Stay up afterwards, until Ctrl-C.")
 @address_option("--listen", "listen", "The gRPC address; a free port is used if it is taken.")
+@click.option(
+    "--rest-listen",
+    metavar="HOST:PORT",
+    default="127.0.0.1:8100",
+    show_default=True,
+    type=host_and_port,
+    help="For REST clients, likewise.",
+)
 @address_option("--http-listen", "http_listen", "For the status page and metrics, likewise.")
-def demo(keep: bool, listen: str, http_listen: str) -> None:
+def demo(keep: bool, listen: str, rest_listen: str, http_listen: str) -> None:
     """Run a small model server, the gateway and some traffic."""
     # Idle BLAS threads spin, which would disturb the latencies on a small machine.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     configure_logging("warning", "auto")
-    uvloop.run(_demo(keep, listen, http_listen))
+    uvloop.run(_demo(keep, listen, rest_listen, http_listen))
 
 
-async def _demo(keep: bool, listen: str, http_listen: str) -> None:
+async def _demo(keep: bool, listen: str, rest_listen: str, http_listen: str) -> None:
     from infercache.demo.stack import running_stack
-    from infercache.demo.traffic import DIRECT, grpcurl_line, send_traffic
+    from infercache.demo.traffic import DIRECT, curl_line, grpcurl_line, send_traffic
 
-    async with running_stack(listen, http_listen) as (server, gateway):
+    async with running_stack(listen, rest_listen, http_listen) as (server, gateway):
         click.echo(f"Model server on {server.address}, gateway on {gateway.address}.\n")
         measured = await send_traffic(server.address, gateway.address)
         direct = median(measured.seconds[DIRECT])
@@ -47,7 +55,8 @@ async def _demo(keep: bool, listen: str, http_listen: str) -> None:
         stopped = asyncio.Event()
         on_stop_signal(stopped.set)
         when = "Run" if keep else "With `infercache demo --keep` running, run"
-        click.echo(f"{when} this twice, and watch infercache-status:\n")
+        click.echo(f"{when} either of these twice, and watch infercache-status:\n")
+        click.echo(f"  {curl_line(str(gateway.rest_address))}\n")
         click.echo(f"  {grpcurl_line(gateway.address)}\n")
         if keep:
             click.echo(f"The status page is at http://{gateway.http_address}/ (Ctrl-C stops).")

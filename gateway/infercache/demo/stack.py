@@ -16,13 +16,18 @@ _RULES = f"[{{match: {MODEL}, verify_every: never}}]"
 
 @asynccontextmanager
 async def running_stack(
-    listen: str, http_listen: str
+    listen: str, rest_listen: str, http_listen: str
 ) -> AsyncIterator[tuple[ModelServer, Gateway]]:
     async with AsyncExitStack() as stack:
         server = ModelServer()
         await server.start()
         stack.push_async_callback(server.stop)
-        wanted = {"listen": listen, "http_listen": http_listen, "admin_listen": _ADMIN_LISTEN}
+        wanted = {
+            "listen": listen,
+            "rest_listen": rest_listen,
+            "http_listen": http_listen,
+            "admin_listen": _ADMIN_LISTEN,
+        }
         gateway = await _start_gateway(server.address, wanted)
         stack.push_async_callback(gateway.drain)
         yield server, gateway

@@ -65,6 +65,12 @@ def grpcurl_line(gateway_address: str) -> str:
     )
 
 
+def curl_line(rest_address: str) -> str:
+    tensor = {"name": INPUT, "datatype": "BYTES", "shape": [1], "data": ["hello"]}
+    url = f"http://{rest_address}/v2/models/{MODEL}/infer"
+    return shlex.join(["curl", "-i", url, "-d", json.dumps({"inputs": [tensor]})])
+
+
 def _channel(address: str) -> grpc.aio.Channel:
     return grpc.aio.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)])
 
