@@ -13,11 +13,12 @@ from infercache.cli import fleet, stats
 from infercache.config.errors import ConfigError
 from infercache.files.json_text import opened
 from infercache.files.request_stream import read_requests
-from infercache_protos import admin
+from infercache_protos import admin, inference
 from loadtest.testbed.process import free_address
 from loadtest.testbed.redis import Redis
 from tests.stores.patience import TIMEOUTS
 from tests.support.harness import Harness, request_for
+from tests.support.rest_calls import ask
 from tests.support.scripted import Gate, Step
 
 
@@ -49,6 +50,38 @@ async def test_pin_list_and_unpin(run, harness):
     await run("pin", "-", "-H", "x-tenant: blue", input=record())
     assert f"unpinned {pin_id}" in (await run("unpin", "--id", pin_id)).stdout
     assert "0 pinned, taking 0B of 64MiB" in (await run("pins")).stdout
+
+
+BODY = {"inputs": [{"name": "x", "datatype": "UINT8", "shape": [1, 2], "data": [[7, 8]]}]}
+
+
+@pytest.mark.parametrize("version", ["", "1"])
+@pytest.mark.parametrize("command", ["pin", "warm"])
+async def test_a_rest_body_has_the_key_of_the_rest_call(cli, scripted, tmp_path, command, version):
+    (file := tmp_path / "body.json").write_text(json.dumps(BODY, indent=1), "utf-16")
+    async with Harness(scripted, rest_listen=(address := free_address())) as harness:
+        flags = [file, "--model=m", f"--admin={harness.gateway.admin_address}"]
+        flags += ["--model-version", version] if version else []
+        assert ": miss" in (await cli("explain", *flags)).stdout
+        assert (await cli(command, *flags)).exit_code == 0
+        assert ": hit" in (await cli("explain", *flags)).stdout
+        path = f"/v2/models/m{version and '/versions/1'}/infer"
+        assert (await asyncio.to_thread(ask, address, "POST", path, BODY)).status == "hit"
+        assert (await cli("unpin", *flags)).exit_code == (command == "warm")
+    (call,) = scripted.inferences
+    assert inference.ModelInferRequest.FromString(call.message).model_version == version
+
+
+async def test_a_bad_rest_body_is_named_with_its_line_and_field(run):
+    good = json.dumps(BODY)
+    for_mlserver = json.dumps(BODY | {"outputs": None}).replace("7", "9")
+    lines = [good[:-2], good.replace("7", "300"), record(), good, for_mlserver]
+    warmed = await run("warm", "-", "--model", "m", input="\n".join(lines))
+    assert "5 read: 2 computed, 0 already cached, 3 failed" in warmed.stdout
+    for words in (":1: is not valid JSON", ":2: inputs[0].data", "leave out --model"):
+        assert words in warmed.stderr
+    assert "--model" in (await run("explain", "-", input=good)).stderr
+    assert (await run("explain", "-", "--model-version=1", input=record())).exit_code == 2
 
 
 async def test_resize(run):

@@ -17,13 +17,14 @@ from infercache.cli.options import (
     default_of,
     host_and_port,
     single_option,
+    utf8_text,
 )
+from infercache.cli.request_files import RequestReader, with_reader
 from infercache.config.environment import our_variables
 from infercache.config.secrets import fits_a_header, read_secret, secret_from
 from infercache.config.settings import HEADER_NAME, UpstreamTls
 from infercache.config.units import parse_duration
 from infercache.errors import ConfigError
-from infercache.files.request_file import read_request
 from infercache.transport.tls import client_context
 from infercache_protos import admin
 
@@ -81,15 +82,6 @@ def with_patient_fleet(command: Command) -> Command:
     return with_fleet(command, wait="5m")
 
 
-def utf8_text(argument: str) -> str:
-    """The type of an argument that goes into a message: protobuf takes no other bytes."""
-    try:
-        argument.encode()
-    except UnicodeEncodeError:
-        raise ValueError("it is not UTF-8 text; retype it") from None
-    return argument
-
-
 def with_id(name: str, listing: str) -> Decorator:
     purpose = f"As `infercache {listing}` shows it."
     return single_option("--id", name, type=utf8_text, metavar="ID", help=purpose)
@@ -145,13 +137,14 @@ with_header_files = click.option(
 
 
 def with_call(command: Command) -> Command:
-    """Adds FILE and -H, and passes the command one `call` in their place."""
+    """Adds FILE, --model and -H, and passes the command one `call` in their place."""
 
     @click.argument("file")
+    @with_reader
     @with_headers
     @functools.wraps(command)
-    def run(file: str, headers: Headers, **rest: Any) -> None:
-        command(call=admin.ClientCall(request=read_request(file), metadata=headers), **rest)
+    def run(file: str, reader: RequestReader, headers: Headers, **rest: Any) -> None:
+        command(call=admin.ClientCall(request=reader.read(file), metadata=headers), **rest)
 
     return run
 

@@ -2,8 +2,9 @@
 
 import click
 
-from infercache.cli.admin_options import utf8_text, with_call, with_fleet
+from infercache.cli.admin_options import with_call, with_fleet
 from infercache.cli.fleet import Fleet
+from infercache.cli.options import utf8_text
 from infercache.cli.tables import print_table
 from infercache.config.units import format_size, parse_size
 from infercache.errors import ConfigError
@@ -16,8 +17,8 @@ from infercache_protos import admin
 def explain(fleet: Fleet, call: admin.ClientCall) -> None:
     """Say whether a request would hit, and if not, why.
 
-    FILE is a ModelInferRequest in JSON, as for grpcurl, or - for standard input. No model is
-    called, and nothing changes.
+    FILE is a ModelInferRequest in JSON, as for grpcurl, or with --model a REST body; - is
+    standard input. No model is called, and nothing changes.
     """
     fleet.ask("Explain", admin.ExplainRequest(call=call), admin.ExplainResponse, _print_verdicts)
 

@@ -35,6 +35,15 @@ def address_option(flag: str, setting: str, purpose: str) -> Decorator:
     )
 
 
+def utf8_text(argument: str) -> str:
+    """The type of an argument that goes into a message: protobuf takes no other bytes."""
+    try:
+        argument.encode()
+    except UnicodeEncodeError:
+        raise ValueError("it is not UTF-8 text; retype it") from None
+    return argument
+
+
 def single_option(*names: str, **attributes: Any) -> Decorator:
     """A flag that names what to act on. Repeated, it is refused: click would keep only the last."""
 

@@ -13,9 +13,9 @@ from infercache.cli.admin_options import (
     with_patient_fleet,
 )
 from infercache.cli.fleet import Fleet
+from infercache.cli.request_files import RequestReader, with_reader
 from infercache.cli.tables import print_table
 from infercache.config.units import format_size
-from infercache.files.request_file import read_request
 from infercache_protos import admin
 
 
@@ -26,8 +26,8 @@ from infercache_protos import admin
 def pin(fleet: Fleet, call: admin.ClientCall, header_files: dict[str, str]) -> None:
     """Keep a request's answer in memory, and fresh.
 
-    FILE is a ModelInferRequest in JSON, as for grpcurl, or - for standard input. The command
-    returns once the answer is computed.
+    FILE is a ModelInferRequest in JSON, as for grpcurl, or with --model a REST body; - is
+    standard input. The command returns once the answer is computed.
     """
     request = admin.PinRequest(call=call, metadata_files=header_files)
     fleet.tell("Pin", request, admin.PinResponse, _pinned)
@@ -41,6 +41,7 @@ def _pinned(reply: admin.PinResponse) -> str:
 @click.command()
 @click.argument("file", required=False)
 @with_id("pin_id", "pins")
+@with_reader
 @with_headers
 @with_header_files
 @with_fleet
@@ -48,6 +49,7 @@ def unpin(
     fleet: Fleet,
     file: str | None,
     pin_id: str | None,
+    reader: RequestReader,
     headers: Headers,
     header_files: dict[str, str],
 ) -> None:
@@ -55,10 +57,10 @@ def unpin(
 
     Give the FILE and headers that it was pinned with, or its --id.
     """
-    if bool(file) == bool(pin_id) or (pin_id and (headers or header_files)):
+    if bool(file) == bool(pin_id) or (pin_id and (headers or header_files or reader.model)):
         raise click.UsageError("give either a FILE, with its headers, or --id")
     if file:
-        call = admin.ClientCall(request=read_request(file), metadata=headers)
+        call = admin.ClientCall(request=reader.read(file), metadata=headers)
         request = admin.UnpinRequest(pin=admin.PinRequest(call=call, metadata_files=header_files))
     else:
         request = admin.UnpinRequest(id=pin_id)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from infercache.cli.admin_options import utf8_text, with_fleet, with_id
+from infercache.cli.admin_options import with_fleet, with_id
 from infercache.cli.fleet import Fleet
-from infercache.cli.options import all_of, single_option
+from infercache.cli.options import all_of, single_option, utf8_text
 from infercache.cli.pins import unpinned
 from infercache.cli.tables import print_table
 from infercache.config.prefixes import Prompt, read_prefix

@@ -14,6 +14,7 @@ from rich.progress import Progress
 
 from infercache.cli.admin_options import Headers, with_headers, with_patient_fleet
 from infercache.cli.fleet import Fleet, Link
+from infercache.cli.request_files import RequestReader, with_reader
 from infercache.errors import ConfigError
 from infercache.files.json_text import opened, shown_name
 from infercache.files.request_stream import Record, read_requests
@@ -28,6 +29,7 @@ Verdict = tuple[str, list[str]]
 
 @click.command()
 @click.argument("file")
+@with_reader
 @with_headers
 @click.option(
     "--concurrency",
@@ -37,14 +39,16 @@ Verdict = tuple[str, list[str]]
     help="How many requests are in flight at once.",
 )
 @with_patient_fleet
-def warm(fleet: Fleet, file: str, headers: Headers, concurrency: int) -> None:
+def warm(
+    fleet: Fleet, file: str, reader: RequestReader, headers: Headers, concurrency: int
+) -> None:
     """Fill the cache from a file of requests.
 
-    FILE holds ModelInferRequests in JSON, as for grpcurl: one, an array, or one a line. A bad
-    record is reported with its line, and the others go on.
+    FILE holds ModelInferRequests in JSON, as for grpcurl, or with --model REST bodies: one, an
+    array, or one a line. A bad record is reported with its line, and the others go on.
     """
     with opened(file) as stream:
-        warming = _Warming(fleet, shown_name(file), stream, headers, concurrency)
+        warming = _Warming(fleet, shown_name(file), stream, reader, headers, concurrency)
         # Any call tells which addresses are one gateway.
         fleet.ask("Stats", admin.StatsRequest(), admin.StatsResponse, warming.run)
     if warming.tally[_FAILED]:
@@ -58,6 +62,7 @@ class _Warming:
     _fleet: Fleet
     _name: str
     _stream: BinaryIO
+    _reader: RequestReader
     _headers: Headers
     _concurrency: int
     tally: Counter[str] = field(default_factory=Counter)
@@ -83,7 +88,7 @@ class _Warming:
     def _send_all(self, pool: ThreadPoolExecutor, links: Sequence[Link]) -> None:
         in_flight: set[Future[Verdict]] = set()
         try:
-            for record in read_requests(self._name, self._stream):
+            for record in read_requests(self._name, self._stream, self._reader.parse):
                 if len(in_flight) == self._concurrency:
                     done, in_flight = wait(in_flight, return_when=FIRST_COMPLETED)
                     self._count(done)

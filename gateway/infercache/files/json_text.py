@@ -20,16 +20,13 @@ def _marking_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
     return fields
 
 
-def parse_json(name: str, content: str | bytes, first_line: int = 1) -> object:
+def parse_json(name: str, content: str, first_line: int = 1) -> object:
     """One value, which starts on `first_line` of the file `name`. Raises ConfigError."""
     try:
         return json.loads(content, object_pairs_hook=_marking_repeats)
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         problem = f"is not valid JSON; {error.msg}: column {error.colno}"
-    except UnicodeDecodeError as error:
-        line = first_line + error.object.count(b"\n", 0, error.start)
-        problem = "is not UTF-8 text; save it as UTF-8"
     except (RecursionError, ValueError):
         line, problem = first_line, "nests too deeply, or has a huge number"
     raise ConfigError(f"{name}:{line}: {problem}")
@@ -54,7 +51,7 @@ def opened(name: str) -> AbstractContextManager[BinaryIO]:
         return nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb")
 
 
-def read_json(name: str) -> object:
+def read_text(name: str) -> str:
     with opened(name) as stream, reading(name):
         content = stream.read(LARGEST_TEXT + 1)
     name = shown_name(name)
@@ -62,4 +59,8 @@ def read_json(name: str) -> object:
         raise ConfigError(f"{name}: is over 512MiB; is it the right file?")
     if not content.strip():
         raise ConfigError(f"{name}: is empty")
-    return parse_json(name, content)
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as error:
+        line = 1 + error.object.count(b"\n", 0, error.start)
+        raise ConfigError(f"{name}:{line}: is not UTF-8 text; save it as UTF-8") from None

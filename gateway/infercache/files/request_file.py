@@ -11,17 +11,29 @@ from typing import Any
 from google.protobuf import json_format, message_factory
 
 from infercache.errors import ConfigError, suggest
-from infercache.files.json_text import REPEATED, read_json, shown_name
+from infercache.files.json_text import REPEATED, parse_json, read_text, shown_name
 from infercache.files.key_path import KeyPath, dotted
 from infercache_protos import inference
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/_-]*={0,2}")
-_REST_FORM = 'belongs to the REST form; write "contents": {"fp32_contents": [...]} or the like'
+_REST_FORM = (
+    "belongs to the REST form, which pin, warm and explain take with --model; "
+    'or write "contents": {"fp32_contents": [...]} or the like'
+)
 
 
 def read_request(name: str) -> inference.ModelInferRequest:
     """`name` is a path, or - for standard input. Raises ConfigError."""
-    return request_from(shown_name(name), read_json(name))
+    return parse_request(shown_name(name), read_text(name))
+
+
+def parse_request(name: str, text: str, line: int = 0) -> inference.ModelInferRequest:
+    """`line` is where the text starts, in a file of many requests. Raises ConfigError."""
+    return request_from(origin_of(name, line), parse_json(name, text, line or 1))
+
+
+def origin_of(name: str, line: int) -> str:
+    return f"{name}:{line}" if line else name
 
 
 def request_from(origin: str, value: object) -> inference.ModelInferRequest:

@@ -3,20 +3,23 @@
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice, tee
 from typing import BinaryIO, NamedTuple
 
 from infercache.errors import ConfigError
-from infercache.files.json_text import LARGEST_TEXT, parse_json, reading
-from infercache.files.request_file import request_from
+from infercache.files.json_text import LARGEST_TEXT, reading
+from infercache.files.request_file import parse_request
 from infercache_protos import inference
 
 _PARSER = json.JSONDecoder()
 _RECORD_START = re.compile(r'[{"]|(?P<stray>[^\s,\[\]][^{\]\n]*)')
-_WHOLE_REQUEST = re.compile(r'\{.*"model_?[nN]ame".*\}\s*')
+_WHOLE_REQUEST = re.compile(r'\{.*"(model_?[nN]ame|inputs)".*\}\s*')
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LINES_TO_JUDGE_BY = 5
+
+Parse = Callable[[str, str, int], inference.ModelInferRequest]
+"""Reads one request, given its file's name, its text and its line. Raises ConfigError."""
 
 
 class Record(NamedTuple):
@@ -28,7 +31,7 @@ class Record(NamedTuple):
     """Why there is no request. It starts with FILE:LINE."""
 
 
-def read_requests(name: str, stream: BinaryIO) -> Iterator[Record]:
+def read_requests(name: str, stream: BinaryIO, parse: Parse = parse_request) -> Iterator[Record]:
     """A bad record is yielded as one. Raises ConfigError if the file cannot be read on."""
     lines, ahead = tee(_lines(name, stream))
     head = list(islice(filter(str.strip, ahead), _LINES_TO_JUDGE_BY))
@@ -40,14 +43,14 @@ def read_requests(name: str, stream: BinaryIO) -> Iterator[Record]:
     # Taken a line at a time, a record with a bracket missing cannot swallow those after it.
     for line, text in enumerate(lines, start=1) if is_json_lines else _values(name, lines):
         if text.strip():
-            yield _record(name, line, text.rstrip())
+            yield _record(name, line, text.rstrip(), parse)
 
 
-def _record(name: str, line: int, text: str) -> Record:
+def _record(name: str, line: int, text: str, parse: Parse) -> Record:
     if _UNDECODED.search(text):
         return Record(line, None, f"{name}:{line}: is not UTF-8 text; save it as UTF-8")
     try:
-        return Record(line, request_from(f"{name}:{line}", parse_json(name, text, line)))
+        return Record(line, parse(name, text, line))
     except ConfigError as error:
         return Record(line, None, str(error))
 
