@@ -44,9 +44,10 @@ def perf_analyzer(gateway, tmp_path):
     Not by `--request-count`, which waits for ever if a reply comes before its window opens.
     """
 
-    def measure(*flags):
+    def measure(*flags, over_http=False):
+        to = ("-u", gateway.rest_address) if over_http else ("-i", "grpc", "-u", gateway.address)
         printed = run(
-            *(install("perf_analyzer"), "-i", "grpc", "-u", gateway.address, "-m", "double"),
+            *(install("perf_analyzer"), *to, "-m", "double"),
             *("--shape", "x:4", "--measurement-mode", "count_windows"),
             *("--measurement-request-count", COUNT, "--stability-percentage", 10**9, *flags),
             cwd=tmp_path,
@@ -68,6 +69,13 @@ def test_perf_analyzer(perf_analyzer, gateway, mode):
     )
     assert COUNT <= measured <= sent
     assert hits in (sent - 1, sent)
+
+
+@pytest.mark.parametrize("gateway", ["nghttp2"], indirect=True, scope="session")
+def test_perf_analyzer_in_its_default_mode_over_http(perf_analyzer, gateway, new_hits):
+    before = gateway.requests(status="miss")
+    assert perf_analyzer(over_http=True) >= COUNT
+    assert new_hits() >= COUNT and gateway.requests(status="miss") - before <= 1
 
 
 def test_perf_analyzer_streaming(perf_analyzer, new_hits):

@@ -67,6 +67,17 @@ def test_questions_and_errors_are_tritons(triton, client):
         assert ask(client) == ask(direct)
 
 
+def test_statistics_count_the_gateways_hits(client):
+    def hits():
+        (version,) = client.get_inference_statistics("double", "1")["model_stats"]
+        return version["inference_stats"]["cache_hit"]["count"]
+
+    before, x = hits(), unseen()
+    for _ in range(3):
+        client.infer("double", inputs(x))
+    assert hits() == before + 2
+
+
 async def test_tritonclient_with_asyncio(gateway, new_hits):
     x = unseen()
     async with aio.InferenceServerClient(gateway.rest_address) as client:

@@ -34,6 +34,7 @@ class RestPort:
             parts.invalidation,
             parts.chores,
             lambda handler: tracing.stream(handler, "http") if tracing else handler,
+            parts.counters,
         )
         serve: Handlers = {
             Kind.INFERENCE: Inferences(models, infer, relay.untranslated, bodies).serve,

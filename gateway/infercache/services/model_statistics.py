@@ -3,15 +3,16 @@
 perf_analyzer needs this: it looks for the version whose counters moved, and reports from them.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
+import orjson
 from google.protobuf.message import DecodeError
 
 from infercache.protocol.call import Call
 from infercache.protocol.status import Reply
 from infercache.services.routes import Routes
-from infercache.telemetry.counters import Counters, LookupCounts
+from infercache.telemetry.counters import Counters
 from infercache.transport.methods import inference_method
 from infercache_protos import inference
 
@@ -31,20 +32,39 @@ class ModelStatistics:
         except DecodeError:
             return reply
         for model in response.model_stats:
-            counts = self._counters.models.get(model.name)
-            if counts and (lookups := counts.versions.get(model.version)):
-                _add(model.inference_stats, lookups)
+            for name, count, ns in _additions(self._counters, model.name, model.version):
+                duration = getattr(model.inference_stats, name)
+                duration.count += count
+                duration.ns += ns
         reply.body = response.SerializeToString()
         return reply
 
 
-def _add(stats: inference.InferStatistics, counts: LookupCounts) -> None:
-    """A call that shared another's fill never reached the server either, so it counts as a hit."""
+def json_with_hits(counters: Counters, body: bytes) -> bytes:
+    """The same for Triton's statistics over HTTP. Any other body is left as it is."""
+    try:
+        document = orjson.loads(body)
+        for model in document["model_stats"]:
+            for name, count, ns in _additions(counters, model["name"], model["version"]):
+                duration = model["inference_stats"][name]
+                duration["count"] += count
+                duration["ns"] += ns
+        return orjson.dumps(document)
+    except (ValueError, LookupError, TypeError):
+        return body
+
+
+def _additions(counters: Counters, model: str, version: str) -> Iterator[tuple[str, int, int]]:
+    """A statistic's name, with calls and nanoseconds.
+
+    A call that shared another's fill never reached the server either, so it counts as a hit.
+    """
+    of_model = counters.models.get(model)
+    if not of_model or not (counts := of_model.versions.get(version)):
+        return
     if served := counts.hits + counts.misses_served:
-        for duration in (stats.success, stats.cache_hit):
-            duration.count += served
-            duration.ns += int(counts.hit_seconds * 1e9)
-        stats.queue.count += served
+        for name in ("success", "cache_hit"):
+            yield name, served, int(counts.hit_seconds * 1e9)
+        yield "queue", served, 0
     if missed := counts.misses - counts.misses_served:
-        stats.cache_miss.count += missed
-        stats.cache_miss.ns += int((counts.miss_seconds + counts.insert_seconds) * 1e9)
+        yield "cache_miss", missed, int((counts.miss_seconds + counts.insert_seconds) * 1e9)

@@ -17,8 +17,10 @@ from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.request import read_request
 from infercache.protocol.rest.dialect import Dialect
 from infercache.protocol.status import Code, Reply, RpcError, failure
+from infercache.services.model_statistics import json_with_hits
 from infercache.services.repository import NOT_EXPLICIT
 from infercache.telemetry.background import Background
+from infercache.telemetry.counters import Counters
 from infercache.transport.http_headers import Headers
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.http import HttpRequest, HttpUpstream, NotSentError
@@ -29,6 +31,8 @@ _BYPASSED = Outcome(b"", Status.BYPASS, Reason.UNTRANSLATABLE)
 _TRACE_CONTEXT = (b"traceparent", b"tracestate")
 _NOT_ATTEMPTED = (401, 403, 404, 405, 501)
 _MAX_CONTROL_REPLY = 1 << 20
+_MAX_STATISTICS = 1 << 20
+"""Longer ones pass without the gateway's hits."""
 
 
 @dataclass
@@ -41,6 +45,7 @@ class HttpRelay:
     _invalidation: Invalidation
     _background: Background
     _traced: Callable[[Pass], Pass]
+    _counters: Counters
 
     def reaches(self, target: Target) -> bool:
         return self._catalog(target).replicas.name in self._upstreams
@@ -97,6 +102,14 @@ class HttpRelay:
             lines = _lines(response.headers)
             if target.kind is Kind.INFERENCE:
                 lines += lines_about(_BYPASSED)
+            if target.is_statistics and 0 < (response.length or 0) <= _MAX_STATISTICS:
+                parts = []
+                while part := await response.read():
+                    parts.append(part)
+                body = json_with_hits(self._counters, b"".join(parts))
+                exchange.send_head(response.status, lines, len(body))
+                await exchange.send(body)
+                return Reply()
             exchange.send_head(response.status, lines, response.length)
             while part := await response.read():
                 await exchange.send(part)

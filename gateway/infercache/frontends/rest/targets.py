@@ -27,6 +27,7 @@ _RPCS: Final = [
 ]
 _ANY_CONTROL: Final = re.compile(r"/+v2/repository(?:/[^/]+)?/models/(.+)/(?:un)?load")
 _ANY_MODEL: Final = re.compile(r"/+(?:v2/models/([^/]+)|v1/models/([^/:]+))")
+_STATISTICS: Final = re.compile(rf"(?:/v2/models|{_MODEL})/stats")
 
 
 class Kind(Enum):
@@ -60,6 +61,7 @@ class Target:
                 self.model = unquote(parts.get("model", ""))
                 self.version = unquote(parts.get("version", ""))
                 break
+        self.is_statistics = method == "GET" and _STATISTICS.fullmatch(path) is not None
         is_inference = self.rpc == "ModelInfer"
         self.kind = Kind.INFERENCE if is_inference else Kind.RPC if self.rpc else Kind.OTHER
 
