@@ -80,6 +80,8 @@ async def test_a_bad_rest_body_is_named_with_its_line_and_field(run):
     assert "5 read: 2 computed, 0 already cached, 3 failed" in warmed.stdout
     for words in (":1: is not valid JSON", ":2: inputs[0].data", "leave out --model"):
         assert words in warmed.stderr
+    twofold = json.dumps(BODY | {"parameters": {"k": 0.5}}).replace("7", "300")
+    assert "inputs[0].data" in (await run("explain", "-", "--model=m", input=twofold)).stderr
     assert "--model" in (await run("explain", "-", input=good)).stderr
     assert (await run("explain", "-", "--model-version=1", input=record())).exit_code == 2
 

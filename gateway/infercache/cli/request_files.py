@@ -33,12 +33,14 @@ class RequestReader:
             return parse_request(name, text, line)
         parse_json(name, text, line or 1)  # its errors give the line
         # The server's kind is not known here, so what Triton refuses is read as others read it.
+        problems = []
         for dialect in (Dialect.TRITON, Dialect.OTHER):
             try:
                 read = read_infer(text.encode(), None, self.model, self.version, dialect)
                 return inference.ModelInferRequest.FromString(read.request.message)
             except UntranslatableError as error:
-                problem = str(error)
+                problems.append(str(error))
+        problem = "; or, for a server other than Triton, ".join(dict.fromkeys(problems))
         if _GRPC_FORM.search(text):
             problem += "; leave out --model for a request in grpcurl's form"
         raise ConfigError(f"{origin_of(name, line)}: {problem}")
