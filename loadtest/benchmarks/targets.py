@@ -6,23 +6,23 @@ _BOUNDS = {"at least": operator.ge, "at most": operator.le}
 
 TARGETS = {
     # Triton's CPU for a hit, over ours.
-    ("hits", "string"): ("at least", 1.0),
-    ("hits", "embedding"): ("at least", 1.1),
-    ("hits", "image"): ("at least", 2.0),
-    ("hits", "large-image"): ("at least", 2.0),
+    ("hits", "string"): ("at least", 3.0),
+    ("hits", "embedding"): ("at least", 3.0),
+    ("hits", "image"): ("at least", 5.5),
+    ("hits", "large-image"): ("at least", 5.5),
     ("http", "features as JSON"): ("at least", 1.1),
     ("http", "embedding as JSON"): ("at least", 2.0),
     ("http", "embedding as binary"): ("at least", 1.3),
     ("http", "image as JSON"): ("at least", 3.0),
     ("http", "image as binary"): ("at least", 5.0),
     # Our CPU for a call, over HAProxy's.
-    ("misses", "embedding"): ("at most", 16.0),
-    ("relayed", "embedding"): ("at most", 12.0),
+    ("misses", "embedding"): ("at most", 4.0),
+    ("relayed", "embedding"): ("at most", 2.5),
     # The plain server's CPU for a Redis hit, over ours.
     ("tiers", "string"): ("at least", 2.0),
     # Our CPU for 64 cached rows, over that for one hit.
-    ("rows", "string"): ("at most", 15.0),
-    ("rows", "embedding"): ("at most", 22.0),
+    ("rows", "string"): ("at most", 6.0),
+    ("rows", "embedding"): ("at most", 6.0),
     # Resident bytes for an entry, beyond its key and reply.
     ("overhead", "string"): ("at most", 400.0),
     # The peak growth of resident memory, over the budget.
