@@ -57,7 +57,7 @@ class HttpResponse:
     async def read(self) -> bytes:
         """What has come, as soon as any has; empty at the end. Raises RpcError if it breaks off."""
         try:
-            return await self._content.readany()
+            return bytes(await self._content.readany())
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
             raise _broken(error) from None
 

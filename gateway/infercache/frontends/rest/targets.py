@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import Final
 from urllib.parse import unquote
 
@@ -30,7 +30,7 @@ _ANY_MODEL: Final = re.compile(r"/+(?:v2/models/([^/]+)|v1/models/([^/:]+))")
 _STATISTICS: Final = re.compile(rf"(?:/v2/models|{_MODEL})/stats")
 
 
-class Kind(Enum):
+class Kind(IntEnum):
     """Which handler serves a request."""
 
     INFERENCE = auto()
