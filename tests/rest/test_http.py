@@ -47,6 +47,22 @@ async def test_a_request_may_come_a_byte_at_a_time(rest):
     assert (await raw.answer()).status == "hit"
 
 
+async def test_a_head_seen_before_is_framed_as_it_was_the_first_time(rest, upstream):
+    raw, first, second = await rest.connect(), message(body_for(b"d")), message(body_for(b"e"))
+    for whole, output in ((first, b"w1:d"), (second, b"w1:e"), (first, b"w1:d")):
+        assert (await raw.ask(whole)).output == output
+    assert (await raw.ask(second + first[:-1])).output == b"w1:e"
+    assert (await raw.ask(first[-1:])).output == b"w1:d"
+    # As the body of another request, it is no request.
+    raw.send(message(first, "Expect: 100-continue").removesuffix(first))
+    assert [(await raw.head()).code, (await raw.ask(first)).code] == [100, 400]
+    for _ in range(2):
+        await raw.ask(message(None, "X-Request-Id: 7", "Cache-Control: no-store"))
+        assert dict(upstream.inferences[-1].metadata)["x-request-id"] == "7"
+        closing = await rest.ask(message(None, "Connection: close"))
+        assert closing.headers["connection"] == "close"
+
+
 async def test_a_trailer_is_no_header_of_this_request_or_the_next(rest, upstream):
     raw = await rest.connect()
     raw.send(message(in_chunks(body_for(), trailer=b"X-Org: a\r\n"), CHUNKED, sized=False))

@@ -128,16 +128,35 @@ async def test_when_one_side_leaves_mid_stream_the_other_sees_it(relaying, serve
     await until(lambda: not relaying.rest_listener.calls_in_flight)
 
 
+async def test_an_upload_whose_client_leaves_is_not_passed_off_as_whole(relaying, server):
+    begun, ends = asyncio.Event(), []
+
+    async def read(request):
+        try:
+            await request.content.readany()
+            begun.set()
+            ends.append(await request.content.read())
+        finally:
+            ends.append(None)
+
+    server.handler, raw = read, await relaying.connect()
+    raw.send(message(b"3\r\none\r\n", "Transfer-Encoding: chunked", start=GENERATE, sized=False))
+    await begun.wait()
+    relaying.read_last_from_rest_client(b"3\r\ntwo\r\n0\r\n\r\n")
+    assert await until(lambda: ends) in ([None], [b"two", None])
+
+
 async def test_an_untranslatable_inference_is_relayed_uncached_and_counted(relaying, server):
     body = body_for().replace(b"[120]", b"[300]")
     for _ in range(2):
         answer = await relaying.post(body)
         assert (answer.body, answer.status) == (body, "bypass")
         assert answer.headers["infercache-reason"] == "untranslatable"
+    assert (await relaying.post(body, {"Cache-Control": "only-if-cached"})).code == 404
     assert len(server.seen) == 2
     lines = (await relaying.scrape_ops()).splitlines()
     counted = [each for each in lines if "_total{" in each and "untranslatable" in each]
-    assert [float(each.split()[-1]) for each in counted] == [2]
+    assert [float(each.split()[-1]) for each in counted] == [3]
 
 
 async def test_urls_take_turns_and_a_dead_one_is_skipped(start, server):

@@ -83,6 +83,13 @@ class Internals:
     def rest_listener(self):
         return self.gateway.rest.listener
 
+    def read_last_from_rest_client(self, data):
+        """As if these bytes, and then the connection's end, came in one turn of the loop."""
+        (connection,) = self.rest_connections()
+        connection.get_buffer(-1)[: len(data)] = data
+        connection.buffer_updated(len(data))
+        connection.abort("the client left")
+
     def let_time_pass_for_rest(self, seconds):
         self.rest_listener.enforce_time_limits(time.monotonic() + seconds)
 

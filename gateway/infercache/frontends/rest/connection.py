@@ -2,7 +2,6 @@
 
 import random
 import threading
-from collections import deque
 from collections.abc import Callable
 from functools import lru_cache
 from time import monotonic
@@ -16,6 +15,7 @@ from infercache.frontends.grpc.refusals import GAVE_WAY, too_slow
 from infercache.frontends.listener import AGE_JITTER
 from infercache.frontends.rest.exchange import Answering, Exchange
 from infercache.frontends.rest.heads import VARYING, Head
+from infercache.frontends.rest.openings import MAX_OPENING_BYTES
 from infercache.frontends.rest.responses import HttpError, Response, refusal, response_to_exception
 from infercache.frontends.rest.targets import Kind
 from infercache.frontends.rest.wire import LINGER_SECONDS, Wire
@@ -54,11 +54,11 @@ class Connection(Wire):
         self._listener = listener
         self._limits = limits = listener.limits
         self._serve: Handlers = listener.serve
-        self._heads = listener.heads
+        self._heads, self._openings = listener.heads, listener.openings
         self._max_head, self._max_body = limits.metadata_size, limits.message_size
         self._buffer = _read_buffer(threading.get_ident())
         self._parser: Any = httptools.HttpRequestParser(self)
-        self._exchanges: deque[Exchange] = deque()
+        self._exchanges: list[Exchange] = []
         self._receiving: Exchange | None = None
         """The last of them, while its body comes."""
         self._url = b""
@@ -94,11 +94,10 @@ class Connection(Wire):
             return
         if self._room is not None:
             self._room = self._room[nbytes:]
-        else:
-            self._unparsed += nbytes
+        elif self._sending_since or self._exchanges or self._refusal:
             self._parse(self._buffer[:nbytes])
-            if self._unparsed > self._max_head + _READ_BUFFER:  # it keeps a line till its end
-                self._refuse(self._head_too_large())
+        else:
+            self._read_afresh(nbytes)
         if self._receiving is not None and not self._room:
             self._bypass_parser(self._receiving)
         self._advance()
@@ -160,10 +159,35 @@ class Connection(Wire):
             self._receiving, self._sending_since, self._unparsed = None, 0.0, 0
             exchange.end()
 
+    def _read_afresh(self, size: int) -> None:
+        """A read between requests, which is mostly one whole request with a head seen before."""
+        buffer = self._buffer
+        start = buffer[: min(size, MAX_OPENING_BYTES)].tobytes()
+        end = start.find(b"\r\n\r\n") + 4
+        sent = start[:end]
+        opening = self._openings.known.get(sent)
+        if opening is not None and opening.length == size - end:
+            exchange = Exchange(self, opening.head, [])
+            exchange.varying, exchange.length = opening.varying, opening.length
+            exchange.json_length = opening.json_length
+            exchange.add(start[end:] if size == len(start) else buffer[end:size].tobytes())
+            exchange.end()
+            self._exchanges.append(exchange)
+            return
+        self._parse(buffer[:size])
+        # The parser took the read for one request and no more, so that is where its head ended.
+        if end > 4 and len(self._exchanges) == 1 and not self._sending_since:
+            exchange = self._exchanges[0]
+            if exchange.complete and exchange.length == size - end:
+                self._openings.learn(sent, exchange)
+
     def _parse(self, data: memoryview) -> None:
+        self._unparsed += len(data)
         while not self._deaf:
             try:
                 self._parser.feed_data(data)
+                if self._unparsed > self._max_head + _READ_BUFFER:  # it keeps a line till its end
+                    self._refuse(self._head_too_large())
                 return
             except httptools.HttpParserUpgrade as upgrade:
                 data = data[upgrade.args[0] :]
@@ -265,7 +289,7 @@ class Connection(Wire):
         self._advance()
 
     def _finish(self, exchange: Exchange, response: Response) -> None:
-        self._exchanges.popleft()
+        del self._exchanges[0]
         exchange.respond(response)
         exchange.close()
         if not exchange.keep_alive:

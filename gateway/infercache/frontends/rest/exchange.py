@@ -45,13 +45,13 @@ class Exchange:
         self.is_http_1_0 = False
         self.streams = False
         """Whether its handler starts before the body has come."""
-        self.continued = self.complete = self.responding = False
+        self.continued = self.complete = self.responding = self.has_own_metadata = False
         self.refusal: Response | None = None
         self.received = self.held = 0
         self.task: EagerTask[Response] | None = None
         self._pieces: list[bytes | memoryview] = []
         self._arrival: asyncio.Future[None] | None = None
-        self._chunked = False
+        self._chunked = self._closed = False
         self._metadata = head.metadata
         for name, value in varying:
             self._read_varying(name, value)
@@ -64,6 +64,7 @@ class Exchange:
             metadata: Headers = []
             self.flaw = add_metadata(metadata, [(name, value)]) or self.flaw
             self._metadata += tuple(metadata)
+            self.has_own_metadata = True
         elif self.json_length is None and len(value) < _MAX_DIGITS and value.strip().isdigit():
             self.json_length = int(value)
         else:
@@ -104,6 +105,8 @@ class Exchange:
         while not (self._pieces or self.complete):
             self._arrival = asyncio.get_running_loop().create_future()
             await self._arrival
+        if self._closed:  # not an empty part, which a relay would pass on as the body's end
+            raise asyncio.CancelledError
         part = self.body()
         self._pieces = []
         self.charge(-len(part))
@@ -116,8 +119,9 @@ class Exchange:
 
     def hold(self, size: int) -> None:
         """Charges what a handler has made of the body. Raises RpcError if that is too much."""
-        self._connection.account.check(size)
-        self.charge(size)
+        if not self._closed:
+            self._connection.account.check(size)
+            self.charge(size)
 
     def start(self, handling: Answering) -> None:
         task = self.task = EagerTask(handling, asyncio.get_running_loop())
@@ -126,8 +130,10 @@ class Exchange:
 
     def close(self) -> None:
         """Lets go of all that it holds: it is answered, or its client is gone."""
+        if self._closed:
+            return
         self.charge(-self.held)
-        self._pieces = []
+        self._pieces, self._closed = [], True
         if self.task is not None:
             self.task.cancel()
             self.task = None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from infercache.cache.count import count
+from infercache.cache.fill import NOT_CACHED
 from infercache.cache.plan import Mode, Plan, Role
 from infercache.coherence.invalidation import Invalidation
 from infercache.frontends.rest.exchange import STREAMED, Exchange
@@ -64,6 +65,10 @@ class HttpRelay:
         call = exchange.call()
         call.method = "/relay"
         try:
+            if target.kind is Kind.INFERENCE and call.control.only_if_cached:
+                return failed(
+                    Outcome.of(NOT_CACHED, Status.BYPASS, _BYPASSED.reason), Dialect.OTHER
+                )
             await self._traced(self._pass)(call, exchange)
         except RpcError as error:
             return failed(error.reply, Dialect.OTHER)

@@ -4,6 +4,7 @@ from infercache.config.settings import Limits, ListenerTls
 from infercache.frontends.accepting import AcceptingListener
 from infercache.frontends.rest.connection import Connection, Handlers
 from infercache.frontends.rest.heads import HeadReader
+from infercache.frontends.rest.openings import Openings
 from infercache.transport.tls import HTTP_1, server_context
 
 
@@ -13,7 +14,7 @@ class RestListener(AcceptingListener):
     def __init__(self, serve: Handlers, limits: Limits, tls: ListenerTls | None) -> None:
         super().__init__(limits, server_context(tls, HTTP_1) if tls else None)
         self.serve = serve
-        self.heads = HeadReader()
+        self.heads, self.openings = HeadReader(), Openings()
 
     def new_connection(self) -> Connection:
         return Connection(self)

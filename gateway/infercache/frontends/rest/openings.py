@@ -1,0 +1,33 @@
+"""Remembers what the parser made of a head's exact bytes, so that it need not read them again."""
+
+from typing import Final
+
+from infercache.frontends.rest.exchange import Exchange
+
+MAX_OPENING_BYTES: Final = 2048
+_ENTRIES: Final = 2048
+
+
+class Opening:
+    """A request less its body: one with a Content-Length, on a connection that stays open."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self.head = exchange.head
+        self.varying = exchange.varying
+        self.length = exchange.length
+        self.json_length = exchange.json_length
+
+
+class Openings:
+    """By the bytes of the request line and headers."""
+
+    def __init__(self) -> None:
+        self.known: dict[bytes, Opening] = {}
+
+    def learn(self, sent: bytes, exchange: Exchange) -> None:
+        """Keeps only a head that says nothing but lengths beside what its client repeats."""
+        is_plain = exchange.keep_alive and not (exchange.is_http_1_0 or exchange.flaw)
+        if is_plain and not (exchange.head.transfer_encoding or exchange.has_own_metadata):
+            if len(self.known) >= _ENTRIES:
+                self.known.clear()
+            self.known[sent] = Opening(exchange)
