@@ -40,7 +40,8 @@ async def test_health_is_said_as_that_kind_of_server_says_it(start, upstream, ki
         ("/v2/models/none/ready", 400, b'{"name":"none","ready":false}'),
     ):
         answer = await rest.http("GET", path)
-        assert (answer.code, answer.body) == (code, b"" if kind == "triton" else body)
+        tritons = b'{"error":"Model version not ready"}' if "/none/" in path else b""
+        assert (answer.code, answer.body) == (code, tritons if kind == "triton" else body)
 
 
 @pytest.mark.parametrize("verb", ["load", "unload"])
