@@ -52,6 +52,12 @@ async def test_a_load_retires_answers_exactly_once(harness, upstream, field):
     assert harness.counts().rotations == {"load": 1}
 
 
+async def test_a_loads_name_ends_at_a_nul_as_it_does_for_triton(harness, upstream):
+    await harness.infer()
+    await load(harness, upstream, "m\0x", lambda: reload(upstream))
+    assert (await harness.infer()).output == b"w2:x"
+
+
 async def test_loading_a_new_ensemble_retires_its_steps(harness, upstream):
     def effect():
         reload(upstream)

@@ -212,6 +212,9 @@ async def test_https_uses_the_upstreams_tls_settings(start, tmp_path):
         ("/v2/repository/models/m/load", 200, "miss"),
         ("/v2/repository/main/models/m/unload", 200, "miss"),
         ("/v2/repository/models/%6d/%6coad/", 500, "miss"),
+        ("/v2/repository/main/models/m/load#x", 200, "miss"),
+        ("/v2/repository/models/m%00%0a/load", 200, "miss"),
+        ("/v2/repository/models/m%00%2F..%2F../load", 200, "miss"),
         ("/v2/repository/models/m/load", 403, "hit"),
     ],
 )

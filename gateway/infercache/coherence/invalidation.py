@@ -71,6 +71,7 @@ class Invalidation:
 
     async def after_load(self, catalog: Catalog, name: str) -> None:
         """A load or unload has passed through. Triton loads an ensemble's steps with it."""
+        name = name.partition("\0")[0]  # Triton reads no further
         facts = catalog.models.get(name)
         names = {name, *(facts.steps if facts else ())}
         rotated = self.rotate(names, Cause.LOAD)

@@ -50,8 +50,6 @@ class Target:
         # As the most lenient server would read it, so that no spelling of a load goes unseen.
         plain = posixpath.normpath(unquote(path))
         control = _ANY_CONTROL.fullmatch(plain) if method == "POST" else None
-        self.is_control = control is not None
-        """Whether it loads or unloads `model`."""
         if named := control or _ANY_MODEL.match(plain):
             self.model = named[1] or named[2]
         for wanted, pattern, rpc in _RPCS:
@@ -61,12 +59,15 @@ class Target:
                 self.model = unquote(parts.get("model", ""))
                 self.version = unquote(parts.get("version", ""))
                 break
+        self.is_control = control is not None or self.rpc.startswith("RepositoryModel")
+        """Whether it loads or unloads `model`."""
         self.is_statistics = method == "GET" and _STATISTICS.fullmatch(path) is not None
         is_inference = self.rpc == "ModelInfer"
         self.kind = Kind.INFERENCE if is_inference else Kind.RPC if self.rpc else Kind.OTHER
 
 
 def _origin_form(url: bytes) -> str:
+    url = url.partition(b"#")[0]  # the relay would not send it, so it must not hide a route
     if not url.startswith(b"/"):
         try:
             parsed = parse_url(url)
