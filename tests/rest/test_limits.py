@@ -75,6 +75,38 @@ async def test_one_connection_may_hold_half_of_bytes_in_flight(start, upstream):
     assert rest.rest_listener.bytes_in_flight == 0
 
 
+async def test_pipelined_requests_count_as_bytes_in_flight(start, upstream):
+    rest = await start(limits={"bytes_in_flight": "1MiB"})
+    gate, raw = upstream.hold(), await rest.connect()
+    raw.send(message() + b"GET /x HTTP/1.1\r\n\r\n" * 1000)
+    await gate.reached()
+    assert rest.rest_listener.bytes_in_flight < 10_000
+    gate.open()
+    assert (await raw.answer()).code == 200
+    assert_names(await raw.answer(), 429, "bytes_in_flight")
+    assert await raw.is_closed()
+    assert rest.rest_listener.bytes_in_flight == 0
+
+
+async def test_pipelined_requests_give_way(start, upstream):
+    rest = await start(limits={"bytes_in_flight": "1MiB"})
+    await rest.ask(large(100_000))
+    gate, hogs = upstream.hold(), [await rest.connect() for _ in range(2)]
+    for hog in hogs:
+        hog.send(message() + b"GET /x HTTP/1.1\r\n\r\n" * 330)
+    await until(lambda: rest.rest_listener.bytes_in_flight > 1_000_000)
+    assert (await rest.ask(large(100_000))).status == "hit"
+    gate.open()
+    assert [(await hog.answer()).code for hog in hogs] == [200, 200]
+    assert sorted([(await hog.answer()).code for hog in hogs]) == [429, 501]
+
+
+async def test_heads_of_many_tiny_headers_are_not_kept(rest):
+    for count in (1, 200):
+        await rest.ask(message(None, *["A:b"] * count))
+    assert [sent.count(b"A:b") for sent in rest.remembered_rest_heads()] == [1]
+
+
 async def test_half_sent_requests_give_way(start):
     rest = await start(limits={"bytes_in_flight": "1MiB"})
     hogs = [await rest.connect() for _ in range(2)]

@@ -76,6 +76,9 @@ class Internals:
             connection.now -= seconds
             connection._unread_since -= seconds
 
+    def remembered_rest_heads(self):
+        return list(self.rest_listener.openings.known)
+
     def rest_connections(self):
         return list(self.rest_listener._connections)
 

@@ -105,7 +105,7 @@ class Connection(Wire):
             try:
                 self.account.check()
             except RpcError as error:
-                self._refuse_last(response_to_exception(error))
+                self._shed(response_to_exception(error))
 
     # The parser's callbacks. They only gather: requests are served once it has returned.
 
@@ -133,6 +133,8 @@ class Connection(Wire):
         parser = self._parser
         head = self._usual = self._heads.read(parser.get_method(), url, repeated, self._usual)
         exchange = self._receiving = Exchange(self, head, varying)
+        if self._exchanges:
+            exchange.charge_for_waiting()
         self._exchanges.append(exchange)
         exchange.keep_alive = parser.should_keep_alive()
         exchange.is_http_1_0 = parser.get_http_version() != "1.1"
@@ -242,7 +244,10 @@ class Connection(Wire):
                 self._exchanges.append(Exchange(self, _UNREADABLE, []))
             self._condemn_last(response)
 
-    def _refuse_last(self, response: Response) -> None:
+    def _shed(self, response: Response) -> None:
+        """Frees all that waits behind the first request, or that one if it is alone."""
+        while len(self._exchanges) > 2:
+            self._exchanges.pop().close()
         self._condemn_last(response)
         self._advance()
 
@@ -330,11 +335,11 @@ class Connection(Wire):
         self.leaving = self._sent_away = True
 
     def give_way(self) -> None:
-        """Frees what waits for the client: its unread response, or its half-sent request."""
+        """Frees what waits for the client: its unread response, or requests not yet begun."""
         if self.paused:
             self.abort("the client stopped reading")
-        elif self._receiving is not None:
-            self._refuse_last(refusal(429, GAVE_WAY))
+        elif self._receiving is not None or len(self._exchanges) > 1:
+            self._shed(refusal(429, GAVE_WAY))
 
     def enforce_time_limits(self, now: float) -> None:
         limits = self._limits

@@ -26,6 +26,8 @@ _SHUTTING_DOWN: Final = HttpError(503, "the gateway is shutting down")
 _SMALL_PIECE: Final = 1024
 _CHECKED_FROM: Final = 16 << 10
 _MAX_DIGITS: Final = 18
+_OBJECT_BYTES: Final = 1536
+_HEAD_GROWTH: Final = 8
 
 
 class Exchange:
@@ -47,7 +49,7 @@ class Exchange:
         """Whether its handler starts before the body has come."""
         self.continued = self.complete = self.responding = self.has_own_metadata = False
         self.refusal: Response | None = None
-        self.received = self.held = 0
+        self.received = self.held = self._overhead = 0
         self.task: EagerTask[Response] | None = None
         self._pieces: list[bytes | memoryview] = []
         self._arrival: asyncio.Future[None] | None = None
@@ -117,6 +119,11 @@ class Exchange:
         self.held += size
         self._connection.account.add(size)
 
+    def charge_for_waiting(self) -> None:
+        """A pipelined request of a few bytes takes far more as objects."""
+        self._overhead = _OBJECT_BYTES + _HEAD_GROWTH * self.head.size
+        self._connection.account.add(self._overhead)
+
     def hold(self, size: int) -> None:
         """Charges what a handler has made of the body. Raises RpcError if that is too much."""
         if not self._closed:
@@ -132,7 +139,8 @@ class Exchange:
         """Lets go of all that it holds: it is answered, or its client is gone."""
         if self._closed:
             return
-        self.charge(-self.held)
+        self._connection.account.add(-self.held - self._overhead)
+        self.held = 0
         self._pieces, self._closed = [], True
         if self.task is not None:
             self.task.cancel()

@@ -26,6 +26,8 @@ class Openings:
 
     def learn(self, sent: bytes, exchange: Exchange) -> None:
         """Keeps only a head that says nothing but lengths beside what its client repeats."""
+        if exchange.head.size > MAX_OPENING_BYTES:  # many tiny headers take far more once read
+            return
         is_plain = exchange.keep_alive and not (exchange.is_http_1_0 or exchange.flaw)
         if is_plain and not (exchange.head.transfer_encoding or exchange.has_own_metadata):
             if len(self.known) >= _ENTRIES:
