@@ -232,3 +232,10 @@ async def test_loads_go_to_both_and_a_rolling_change_is_bypassed_until_done(firs
             await harness.verified()
         assert {value for _, value in seen} == {3}
         assert (seen[0][0], seen[-1][0]) == ("bypass", "hit")
+
+
+async def test_a_name_that_triton_cuts_at_a_nul_is_not_cached_as_another_model(harness):
+    for _ in range(2):
+        answer = await ask(harness, "floaty\0x")
+        assert answer.status == "bypass"
+        await harness.poll()

@@ -122,7 +122,7 @@ class Catalog:
 
     async def look_up(self, name: str) -> None:
         """Refreshes for a model that the catalog lacks. Invented names cannot raise the rate."""
-        if self.problem or len(name) > _MAX_NAME_LENGTH:
+        if self.problem or not _can_name_a_model(name):
             return
         if name not in self._asked:
             now = time.monotonic()
@@ -136,7 +136,7 @@ class Catalog:
 
     def note_served(self, name: str) -> None:
         """The upstream answered for `name`, so it is worth a lookup whatever the allowance."""
-        if len(self._asked) < 2 * _LOOKUP_BURST and len(name) <= _MAX_NAME_LENGTH:
+        if len(self._asked) < 2 * _LOOKUP_BURST and _can_name_a_model(name):
             self._asked.add(name)
 
     async def close(self) -> None:
@@ -145,7 +145,7 @@ class Catalog:
 
     def _expect_change(self, names: Collection[str]) -> None:
         for surveyor in self._surveyors.values():
-            surveyor.expect_change([name for name in names if 0 < len(name) <= _MAX_NAME_LENGTH])
+            surveyor.expect_change([name for name in names if name and _can_name_a_model(name)])
         if len(self._surveyors) > 1:
             self._watcher.replicas_may_differ(self.replicas.name, names)
 
@@ -202,3 +202,8 @@ class Catalog:
         elif self.problem and not problem:
             log.info("upstream reachable", upstream=self.replicas.name)
         self.problem = problem
+
+
+def _can_name_a_model(name: str) -> bool:
+    """Triton reads a name up to a NUL, so one with a NUL is an alias that no load would retire."""
+    return len(name) <= _MAX_NAME_LENGTH and "\0" not in name
