@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Final, TypeVar
 
 from infercache.frontends.rest.encodings import can_inflate, deflate, inflate
@@ -19,6 +20,10 @@ _THREADS: Final = 2
 _T = TypeVar("_T")
 
 
+def _do(job: list[Callable[[], _T]]) -> _T:
+    return job[0]()
+
+
 class Bodies:
     """Its threads are its own, so that DNS and the disk never queue behind large requests."""
 
@@ -29,7 +34,12 @@ class Bodies:
     async def run(self, is_slow: bool, work: Callable[..., _T], *arguments: Any) -> _T:
         if not is_slow:
             return work(*arguments)
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+        # The pool keeps a cancelled job until its turn comes, and must not keep the body with it.
+        job: list[Callable[[], _T]] = [partial(work, *arguments)]
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, _do, job)
+        finally:
+            job.clear()
 
     async def plain(self, exchange: Exchange) -> bytes:
         """The request's body, decompressed."""
