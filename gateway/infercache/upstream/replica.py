@@ -155,14 +155,18 @@ class Replica:
 
     async def _dial(self) -> str:
         try:
-            connection = await self._dialer.dial(self.address, self._authority)
-            self._connections.append(connection)
-            if not connection.has_room:
-                raise ConnectionError("the server is not taking calls")
-        except OSError as error:
-            self.reachable = False
-            await asyncio.sleep(_REDIAL_SECONDS)
-            return str(error) or "timed out"
+            if problem := await self._add_connection():
+                self.reachable = False
+                await asyncio.sleep(_REDIAL_SECONDS)
+            return problem
         finally:
             self._dialing = None
-        return ""
+
+    async def _add_connection(self) -> str:
+        """Returns the problem, or an empty string."""
+        try:
+            connection = await self._dialer.dial(self.address, self._authority)
+        except OSError as error:
+            return str(error) or "timed out"
+        self._connections.append(connection)
+        return "" if connection.has_room else "the server is not taking calls"

@@ -75,9 +75,11 @@ class Inferences:
             is_slow = _is_slow_to_read(exchange, len(body))
             read = await self._bodies.run(is_slow, self._read, exchange, body, catalog)
         except UntranslatableError as error:
-            return await self._untranslated(exchange, str(error))
-        outcome = self._infer(exchange.call(), read.request)
-        return await self._once_answered(exchange, outcome, read.form)
+            why = str(error)
+        else:
+            outcome = self._infer(exchange.call(), read.request)
+            return await self._once_answered(exchange, outcome, read.form)
+        return await self._untranslated(exchange, why)
 
     async def _once_answered(
         self, exchange: Exchange, answer: Outcome | Pending, form: Form
@@ -95,7 +97,6 @@ def _is_slow_to_read(exchange: Exchange, size: int) -> bool:
 
 
 def _is_slow_to_write(outcome: Outcome, form: Form) -> bool:
-
     is_large = len(outcome.body) > THREAD_ABOVE_BYTES
     return is_large and (not form.binary or bool(form.exceptions))
 
