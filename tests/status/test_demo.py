@@ -29,7 +29,7 @@ async def test_the_page_moves_if_its_port_is_taken_at_the_last_moment(monkeypatc
             await start(gateway)
 
         monkeypatch.setattr(Gateway, "start", lose_the_port)
-        async with running_stack(listen, f"127.0.0.1:{port}") as (_, gateway):
+        async with running_stack(listen, free_address(), f"127.0.0.1:{port}") as (_, gateway):
             assert gateway.address == listen
             async with aiohttp.request("GET", f"http://{gateway.http_address}/") as reply:
                 assert reply.status == 200

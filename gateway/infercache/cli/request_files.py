@@ -12,7 +12,6 @@ from infercache.errors import ConfigError
 from infercache.files.json_text import parse_json, read_text, shown_name
 from infercache.files.request_file import origin_of, parse_request
 from infercache.protocol.rest.dialect import Dialect, UntranslatableError
-from infercache.protocol.rest.infer_request import read_infer
 from infercache_protos import inference
 
 _GRPC_FORM = re.compile(r'"(contents|raw_input_contents|rawInputContents)"\s*:')
@@ -31,6 +30,8 @@ class RequestReader:
     def parse(self, name: str, text: str, line: int = 0) -> inference.ModelInferRequest:
         if self.model is None:
             return parse_request(name, text, line)
+        from infercache.protocol.rest.infer_request import read_infer  # it loads numpy
+
         parse_json(name, text, line or 1)  # its errors give the line
         # The server's kind is not known here, so what Triton refuses is read as others read it.
         problems = []

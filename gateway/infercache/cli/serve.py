@@ -28,6 +28,8 @@ def serve(**flags: Any) -> None:
     reloader = Reloader(flags, os.environ)
     settings = reloader.settings
     configure_logging(settings.log_level, settings.log_format)
+    if why := activate():
+        log.warning("running interpreted, which is slower", why=why)
     uvloop.run(_serve(reloader))
 
 
@@ -39,8 +41,6 @@ async def _serve(reloader: Reloader) -> None:
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
     await gateway.start()
     allow_descriptors(reloader.settings.limits.connections * len(gateway.listeners))
-    if why := activate():
-        log.warning("running interpreted, which is slower", why=why)
     tune_process()
     reloading = asyncio.create_task(reloader.run(gateway.reload))
     try:

@@ -23,6 +23,7 @@ _REASONS: dict[str, str] = {
     Reason.NO_OUTPUTS: "The reply had no outputs",
     Reason.BAD_SHAPE: "An output did not fit its shape",
     Reason.OTHER_VERSION: "Another version of the model answered",
+    Reason.UNTRANSLATABLE: "A REST request could not be translated, and was relayed",
     Reason.INEXACT: "Another gateway gave an answer that was not exact",
     Reason.TOO_LARGE: "The request or its answer was too large",
     Reason.TOO_LARGE_TO_NORMALIZE: "The request was too large to normalise",
