@@ -4,7 +4,7 @@ LOWEST := .venv/lowest
 # The install leaves compiling to `compile`, which shows its progress and which `lint` can do without.
 INSTALL := INFERCACHE_INTERPRETED=1 $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable .
 
-.PHONY: compile demo demo-lowest test lint bench protos
+.PHONY: compile demo demo-lowest test test-packaging lint bench protos
 
 # Does nothing if no source has changed.
 compile: .venv/.project
@@ -21,7 +21,10 @@ demo-lowest: | $(BIN)/uv
 
 test: .venv/.dev compile
 	$(BIN)/python -m loadtest.testbed.install triton mlserver kserve grpcurl perf_analyzer redis kustomize
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --ignore tests/test_packaging.py $(ARGS)
+
+test-packaging: .venv/.dev compile
+	$(BIN)/pytest tests/test_packaging.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check
