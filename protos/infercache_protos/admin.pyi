@@ -11,7 +11,14 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ClientCall(_message.Message):
-    __slots__ = ("request", "metadata")
+    __slots__ = ("request", "metadata", "post")
+    class Post(_message.Message):
+        __slots__ = ("route", "body")
+        ROUTE_FIELD_NUMBER: _ClassVar[int]
+        BODY_FIELD_NUMBER: _ClassVar[int]
+        route: str
+        body: bytes
+        def __init__(self, route: _Optional[str] = ..., body: _Optional[bytes] = ...) -> None: ...
     class Header(_message.Message):
         __slots__ = ("name", "value")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -21,9 +28,11 @@ class ClientCall(_message.Message):
         def __init__(self, name: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     METADATA_FIELD_NUMBER: _ClassVar[int]
+    POST_FIELD_NUMBER: _ClassVar[int]
     request: _inference_pb2.ModelInferRequest
     metadata: _containers.RepeatedCompositeFieldContainer[ClientCall.Header]
-    def __init__(self, request: _Optional[_Union[_inference_pb2.ModelInferRequest, _Mapping]] = ..., metadata: _Optional[_Iterable[_Union[ClientCall.Header, _Mapping]]] = ...) -> None: ...
+    post: ClientCall.Post
+    def __init__(self, request: _Optional[_Union[_inference_pb2.ModelInferRequest, _Mapping]] = ..., metadata: _Optional[_Iterable[_Union[ClientCall.Header, _Mapping]]] = ..., post: _Optional[_Union[ClientCall.Post, _Mapping]] = ...) -> None: ...
 
 class StatsRequest(_message.Message):
     __slots__ = ()

@@ -5,6 +5,7 @@ import pytest
 from loadtest.testbed.redis import Redis
 from tests.docs.manual import ROOT, blocks
 from tests.docs.stage import SECRET, Stage, Upstream
+from tests.rest.http_server import HttpServer
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +22,6 @@ async def stage(tmp_path, redis):
     with redis.client() as client:
         client.flushall()
     stage = Stage(tmp_path, redis)
-    async with Upstream() as first, Upstream() as second:
+    async with Upstream() as first, Upstream() as second, HttpServer() as stage.http_server:
         stage.upstreams = [first, second]
         yield stage

@@ -6,7 +6,7 @@ import subprocess
 
 import grpc
 
-from infercache.config.units import join_address
+from infercache.config.units import address_in, join_address
 from loadtest.testbed.process import INFERCACHE, environment_without_settings, free_address
 from tests.docs.manual import ROOT, blocks
 from tests.security.certificates import Authority
@@ -48,6 +48,7 @@ class Stage:
         self.authority = Authority(folder / "authority", "triton.example")
         self.listens = {key: free_address() for key in _LISTENS.values()}
         self.upstreams = []
+        self.http_server = None
         ours = self.authority
         files = {
             "request.json": REQUEST,
@@ -72,6 +73,8 @@ class Stage:
             address = match[0]
             if (port := address.rpartition(":")[2]) in _LISTENS:
                 return self.listens[_LISTENS[port]]
+            if port in ("8000", "8080"):
+                return self.http_server.url.removeprefix("http://")
             assert port in ("8001", "8081"), f"nothing stands in for {address}"
             if address not in servers:
                 servers[address] = next(unused).address
@@ -85,10 +88,14 @@ class Stage:
         """For before a gateway starts: it would listen on and dial nothing but ours."""
         addresses = {getattr(settings, key) for key in self.listens} - {None}
         addresses.update(*(upstream.addresses for upstream in settings.upstreams.values()))
+        addresses.update(
+            address_in(url) for each in settings.upstreams.values() for url in each.urls
+        )
         if redis := settings.caches.redis:
             redis = redis.with_url_applied()
             addresses.update([join_address(redis.host, redis.port), *redis.nodes])
         servers = {server.address for server in (*self.upstreams, self.redis)}
+        servers.add(address_in(self.http_server.url))
         assert addresses <= servers | set(self.listens.values())
 
     async def run(self, *arguments):

@@ -86,7 +86,12 @@ async def written_to(redis, gateway):
         await asyncio.to_thread(gateway.wait_for, lambda: client.keys(entries), "the entry")
 
 
-@pytest.mark.parametrize("block", [b for b in blocks(*SHELL) if uses_of("infercache", b)], ids=str)
+def blocks_using(program):
+    """The page on routes is followed against real servers, in tests/routes."""
+    return [b for b in blocks(*SHELL) if uses_of(program, b) and b.page.name != "routes.md"]
+
+
+@pytest.mark.parametrize("block", blocks_using("infercache"), ids=str)
 async def test_infercache_commands_run(block, stage):
     async with Harness(stage.upstreams[1], models=rules_on(block.page)) as operated:
         for arguments in uses_of("infercache", block):
@@ -124,7 +129,7 @@ def test_commands_named_in_prose_exist():
         assert {word.partition("=")[0] for word in rest if word.startswith("--")} <= flags
 
 
-@pytest.mark.parametrize("block", [b for b in blocks(*SHELL) if uses_of("curl", b)], ids=str)
+@pytest.mark.parametrize("block", blocks_using("curl"), ids=str)
 async def test_a_curl_call_to_the_demo_misses_and_then_hits(block):
     (arguments,) = uses_of("curl", block)
     server = ModelServer()

@@ -16,12 +16,12 @@ class Seen:
 
 
 class HttpServer:
-    """Answers with the request's body, unless `handler` is replaced."""
+    """Answers with the request's body, unless `handler` is replaced. Probes are kept apart."""
 
-    def __init__(self, tls=None):
-        self.port, self._tls = free_port(), tls
-        self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self.port}"
-        self.seen = []
+    def __init__(self, tls=None, host="127.0.0.1", port=0):
+        self.host, self.port, self._tls = host, port or free_port(), tls
+        self.url = f"http{'s' * bool(tls)}://{host}:{self.port}"
+        self.seen, self.probes = [], []
         self.handler = self.echo
 
     async def echo(self, request):
@@ -36,13 +36,17 @@ class HttpServer:
 
         self.handler = handler
 
+    async def _serve(self, request):
+        if request.path != "/v2/health/live" or request.headers.get("connection") != "close":
+            return await self.handler(request)
+        self.probes.append(request.headers)
+        return web.Response(status=404)
+
     async def __aenter__(self):
-        server = web.Server(
-            lambda request: self.handler(request), handler_cancellation=True, auto_decompress=False
-        )
+        server = web.Server(self._serve, handler_cancellation=True, auto_decompress=False)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=self._tls).start()
+        await web.TCPSite(self._runner, self.host, self.port, ssl_context=self._tls).start()
         return self
 
     async def __aexit__(self, *_):

@@ -113,7 +113,7 @@ class Internals:
         await self.gateway.poll(upstream)
 
     def replicas(self):
-        return self.gateway.catalogs["default"].replicas.all
+        return self.gateway.models.replicas_of("default")
 
     def catalogued_models(self):
         return set(self.gateway.catalogs["default"].models)

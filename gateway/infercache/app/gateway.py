@@ -18,6 +18,7 @@ from infercache.models.report import ModelReport
 from infercache.models.validation import reports_on, validate, with_new_rules
 from infercache.services.admin_calls import admin_token
 from infercache.telemetry.logs import log
+from infercache.upstream.catalog import Catalog
 from infercache.upstream.replicas import Resolver, resolve_by_dns
 from infercache_backends.store import StoreError
 
@@ -78,7 +79,7 @@ class Gateway(Parts):
         """What would be cached, without listening."""
         try:
             await self.stores.open(beside_a_gateway=True)
-            await asyncio.gather(*(each.refresh_fully() for each in self.catalogs.values()))
+            await asyncio.gather(*(each.refresh_fully() for each in self._every_catalog()))
             for name, catalog in self.catalogs.items():
                 if not catalog.loaded:
                     raise ConfigError(
@@ -93,6 +94,11 @@ class Gateway(Parts):
     async def start(self) -> None:
         """Opens the stores and the ports. It is ready once any upstream has answered."""
         settings = self.settings
+        if settings.routes and not settings.rest_listen:
+            raise ConfigError(
+                "routes: they are served on the REST port, which is off; "
+                "open it with --rest-listen 127.0.0.1:8100"
+            )
         # Drained in the reverse of this order.
         async with contextlib.AsyncExitStack() as running:
             on_drain = running.push_async_callback
@@ -167,7 +173,7 @@ class Gateway(Parts):
 
     async def poll(self, upstream: str) -> None:
         """One round of keeping up with an upstream."""
-        await self.catalogs[upstream].poll()
+        await asyncio.gather(*(catalog.poll() for catalog in self.catalogs_of(upstream)))
         self.verifier.review_suspensions()
         try:
             if await self._prepare_if_loaded():
@@ -194,7 +200,7 @@ class Gateway(Parts):
 
     async def _prepare_if_loaded(self) -> bool:
         """Whether a catalog has loaded since the last call, and its stored answers are ready."""
-        loaded = [name for name in self.health.awaited if self.catalogs[name].loaded]
+        loaded = [name for name in self.health.awaited if self.catalogs_of(name)[0].loaded]
         if not loaded:
             return False
         self.health.awaited = [name for name in self.health.awaited if name not in loaded]
@@ -229,13 +235,16 @@ class Gateway(Parts):
         while self.local.sweep(self.clock(), _SWEEP_BATCH):
             await asyncio.sleep(0)
 
+    def _every_catalog(self) -> list[Catalog]:
+        return [*self.catalogs.values(), *self.http_catalogs.values()]
+
     async def _refresh_catalogs(self) -> None:
-        await asyncio.gather(*(catalog.refresh() for catalog in self.catalogs.values()))
+        await asyncio.gather(*(catalog.refresh() for catalog in self._every_catalog()))
 
     async def _drain_listeners(self) -> None:
         await asyncio.gather(*(each.drain(self.settings.drain.timeout) for each in self.listeners))
 
     async def _close_upstreams(self) -> None:
         if self.rest:
-            await self.rest.close()
-        await asyncio.gather(*(catalog.close() for catalog in self.catalogs.values()))
+            self.rest.close()
+        await asyncio.gather(*(catalog.close() for catalog in self._every_catalog()))

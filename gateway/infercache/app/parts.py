@@ -1,6 +1,6 @@
 """Builds every part of a gateway, in order. Nothing here opens a socket or starts a task."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -29,10 +29,12 @@ from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.dialer import Dialer
-from infercache.upstream.replicas import Replicas, Resolver
+from infercache.upstream.grpc_replica import GrpcReplica
+from infercache.upstream.replicas import NewReplica, Replicas, Resolver
 
 if TYPE_CHECKING:
     from infercache.app.tracing import Tracing
+    from infercache.upstream.http_catalog import HttpCatalog
 
 
 class Parts:
@@ -59,17 +61,15 @@ class Parts:
         self.tiers, self.local = tiers, local = stores.tiers, stores.local
         self.sizing = Sizing(local, settings.caches.local, ghosts)
 
-        self.catalogs = {}
-        for name, upstream in settings.upstreams.items():
-            dialer = Dialer(name, upstream, settings.limits)
-            new_replicas = tracing.replicas if tracing else Replicas
-            replicas = new_replicas(name, upstream.addresses, dialer, resolver)
-            read_metadata = partial(upstream_metadata, name, upstream)
-            self.catalogs[name] = Catalog(replicas, read_metadata, self, upstream.refresh_every)
+        self.catalogs: dict[str, Catalog] = {}
+        self.http_catalogs: dict[str, HttpCatalog] = {}
+        for name in settings.upstreams:
+            self._add_upstream(name, tracing.replicas if tracing else Replicas, resolver)
         self.generations = generations = Generations(clock, has_store=bool(stores.generations))
         self.models = models = ModelTable(
             settings,
             self.catalogs,
+            self.http_catalogs,
             generations.token,
             self.model_found,
             local,
@@ -98,6 +98,27 @@ class Parts:
         self.pins.set_configured(configured_pins(settings))
         self.pin_store = PinStore(self.pins, stores.records, settings.pin_secrets_dir)
 
+    def _add_upstream(self, name: str, balancer: Callable[..., Replicas], dns: Resolver) -> None:
+        def new_replicas(addresses: Sequence[str], new_replica: NewReplica) -> Replicas:
+            return balancer(name, addresses, new_replica, dns)
+
+        settings, upstream = self.settings, self.settings.upstreams[name]
+        dialer = Dialer(name, upstream, settings.limits)
+        replicas = new_replicas(upstream.addresses, partial(GrpcReplica, dialer))
+        read_metadata = partial(upstream_metadata, name, upstream)
+        self.catalogs[name] = Catalog(replicas, read_metadata, self, upstream.refresh_every)
+        if upstream.urls:
+            from infercache.upstream.http_catalog import HttpCatalog  # slow to import
+
+            self.http_catalogs[name] = HttpCatalog(
+                name, settings, new_replicas, read_metadata, self
+            )
+
+    def catalogs_of(self, upstream: str) -> list[Catalog]:
+        """Those that have replicas. The first says whether the upstream has answered."""
+        sides = (self.catalogs[upstream], self.http_catalogs.get(upstream))
+        return [side for side in sides if side and side.has_addresses]
+
     def count_models(self) -> int:
         return len(self.models.known)
 
@@ -113,8 +134,8 @@ class Parts:
     def models_reloaded(self, names: Collection[str]) -> None:
         self.invalidation.rotate(names, Cause.RELOAD)
 
-    def replicas_may_differ(self, upstream: str, names: Collection[str] | None) -> None:
-        self.invalidation.verify_soon(self.catalogs[upstream], names)
+    def replicas_may_differ(self, catalog: Catalog, names: Collection[str] | None) -> None:
+        self.invalidation.verify_soon(catalog, names)
 
     async def model_found(self) -> None:
         if self.persistence:

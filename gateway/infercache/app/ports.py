@@ -69,7 +69,8 @@ def admin_routes(parts: Parts, listeners: list[Listener], token: Callable[[], st
     admin, overview = AdminRoutes(token), overview_of(parts, listeners)
     explainer = Explainer(parts.models, parts.local, parts.cache, parts.clock)
     Admin(parts.models, parts.invalidation, parts.persistence, overview, explainer).add_to(admin)
-    AdminCapacity(parts.pin_store, parts.sizing, parts.local, parts.inference).add_to(admin)
+    routes = parts.settings.routes
+    AdminCapacity(parts.pin_store, parts.sizing, parts.local, parts.inference, routes).add_to(admin)
     AdminPrefixes(parts.models).add_to(admin)
     Reflection([ADMIN_SERVICE]).add_to(admin.routes)
     return admin.routes

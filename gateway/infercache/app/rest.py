@@ -6,12 +6,12 @@ from infercache.app.parts import Parts
 from infercache.frontends.rest.bodies import Bodies
 from infercache.frontends.rest.connection import Handlers
 from infercache.frontends.rest.inferences import Inferences
+from infercache.frontends.rest.posts import Posts
 from infercache.frontends.rest.relay import HttpRelay
 from infercache.frontends.rest.rpcs import Rpcs
 from infercache.frontends.rest.server import RestListener
 from infercache.frontends.rest.targets import Kind
 from infercache.services.routes import Routes
-from infercache.upstream.http import HttpUpstream
 
 if TYPE_CHECKING:
     from infercache.app.tracing import Tracing
@@ -22,28 +22,25 @@ class RestPort:
 
     def __init__(self, parts: Parts, routes: Routes, tracing: "Tracing | None") -> None:
         settings, models = parts.settings, parts.models
-        self.upstreams = {
-            name: HttpUpstream(name, each) for name, each in settings.upstreams.items() if each.urls
-        }
         self._bodies = bodies = Bodies(settings.limits.message_size)
         infer = tracing.unary(parts.inference.infer, "http") if tracing else parts.inference.infer
+        post = tracing.unary(parts.inference.post, "http") if tracing else parts.inference.post
         routes = tracing.routes(routes, "http") if tracing else routes
         relay = HttpRelay(
             models,
-            self.upstreams,
+            parts.http_catalogs,
             parts.invalidation,
             parts.chores,
             lambda handler: tracing.stream(handler, "http") if tracing else handler,
             parts.counters,
         )
         serve: Handlers = {
+            Kind.ROUTE: Posts(post, bodies).serve,
             Kind.INFERENCE: Inferences(models, infer, relay.untranslated, bodies).serve,
             Kind.RPC: Rpcs(models, routes, relay, bodies).serve,
             Kind.OTHER: relay.serve,
         }
-        self.listener = RestListener(serve, settings.limits, settings.tls)
+        self.listener = RestListener(serve, settings.routes, settings.limits, settings.tls)
 
-    async def close(self) -> None:
+    def close(self) -> None:
         self._bodies.close()
-        for upstream in self.upstreams.values():
-            await upstream.aclose()

@@ -15,6 +15,7 @@ from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.response import storable
 from infercache.protocol.rows import UnsplittableError, split_reply
 from infercache.protocol.status import Code, Reply, failure
+from infercache.protocol.verbatim import Verbatim
 from infercache.upstream.calls import refuses_headers
 from infercache.upstream.replica import Replica
 from infercache_backends.store import Admission
@@ -129,7 +130,9 @@ class Filler:
         lookup.reason, lookup.insert_seconds = landing.reason, landing.insert_seconds
         if landing.is_sound:
             lookup.computed |= landing.bodies
-        if not landing.reply.code and landing.query is not lookup.query:
+        # A route's refusal may quote the body or count its inputs, so the caller's own is sent.
+        is_of_the_part = landing.reply.code is Code.INVALID_ARGUMENT and landing.reply.verbatim
+        if (is_of_the_part or not landing.reply.code) and landing.query is not lookup.query:
             lookup.fetched |= landing.bodies
             return None
         outcome = Outcome.of(landing.reply, Status.MISS, landing.reason)
@@ -216,7 +219,25 @@ def _shared_error(landing: Landing, query: Query) -> Reply | None:
     reply, sender_id = landing.reply, landing.query.request.id
     if not reply.code or refuses_headers(reply):
         return None
+    if reply.verbatim is not None:
+        return _shared_response(reply, reply.verbatim.for_others, landing.query, query)
     # Error texts can quote the id; the empty id is "in" every text, and so is never shared.
     if query.request.id != sender_id and (reply.details or sender_id.decode() in reply.message):
         return None
     return Reply(trailers=reply.details, code=reply.code, message=reply.message)
+
+
+def _shared_response(
+    error: Reply, response: Verbatim | None, sender: Query, query: Query
+) -> Reply | None:
+    """The same for a route, whose error may quote any header, or a body that is spelt otherwise."""
+    own = [
+        value for name, value in sender.call.metadata if (name, value) not in query.call.metadata
+    ]
+    if response is None or any(value in response.body for value in own):
+        return None
+    if query.batch is not None and query.request.outgoing() != sender.request.outgoing():
+        return None
+    shared = Reply(code=error.code, message=error.message)
+    shared.verbatim = response
+    return shared

@@ -7,7 +7,7 @@ from infercache.cache.plan import Query
 from infercache.config.settings import Rule
 from infercache.models.policy import Policy
 from infercache.protocol.cache_control import CacheControl
-from infercache.protocol.compare import QUICK_BYTES, same_answer
+from infercache.protocol.compare import is_quick_to_compare, same_answer
 from infercache_backends.entry import Entry
 
 _MAX_JITTER: Final = 0.05
@@ -58,7 +58,7 @@ def new_entry(
 
 def _ttl(rule: Rule, body: bytes, old: Entry | None, now: float) -> float:
     """It doubles each time that an answer has lasted its time and come back unchanged."""
-    if rule.max_ttl is None or old is None or (len(body) > QUICK_BYTES and body != old.body):
+    if rule.max_ttl is None or old is None or not (is_quick_to_compare(body) or body == old.body):
         return rule.ttl
     if not same_answer(old.body, body, rule.tolerance):
         return rule.ttl

@@ -239,7 +239,7 @@ async def forward(plan: Plan, status: Status, reason: Reason | None) -> Outcome:
     if plan.call.control.only_if_cached:
         reason = reason if status is Status.BYPASS else Reason.ONLY_IF_CACHED
         return Outcome.of(NOT_CACHED, status, reason)
-    _, reply = await plan.model.infer(plan.call, plan.request)
+    _, reply = await plan.model.infer(plan.call, plan.request.relayed())
     return Outcome.of(reply, status, reason)
 
 

@@ -183,6 +183,8 @@ def _by_rows(call: Call, request: Request, model: Model) -> Plan:
     rows = inputs[0].shape[0] if inputs and inputs[0].shape else 0
     if version is None or facts is None:
         reason = Reason.UNKNOWN_VERSION
+    elif facts.api and not rows:  # a body that is not read as inputs
+        return _whole(call, request, model, None)
     elif facts.max_batch_size and rows > facts.max_batch_size:
         reason = Reason.BATCH_TOO_LARGE
     elif facts.has_unbatched_tensors:

@@ -12,9 +12,11 @@ import xxhash
 from infercache.config.secrets import fits_a_header, read_secret
 from infercache.config.settings import Settings
 from infercache.errors import ConfigError
+from infercache.files.body_file import read_body
 from infercache.files.request_file import read_request
 from infercache.protocol.digest import length_prefixed
-from infercache.protocol.status import Metadata
+from infercache.protocol.posts.reading import post_on_behalf
+from infercache.protocol.status import Metadata, RpcError
 from infercache.transport.metadata import header_as_sent
 from infercache_protos import inference
 
@@ -105,9 +107,14 @@ def configured_pins(settings: Settings) -> list[Pin]:
             for name, value in wanted.metadata.items()
         )
         try:
-            request = read_request(str(wanted.request))
+            if wanted.route is None:
+                request = read_request(str(wanted.request))
+            else:
+                body = read_body(str(wanted.request))
+                metadata, read = post_on_behalf(settings.routes, wanted.route, metadata, body)
+                request = inference.ModelInferRequest.FromString(read.message)
             pins.append(Pin.of(request, metadata, wanted.metadata_files))
             pins[-1].headers()
-        except ConfigError as error:
-            raise ConfigError(f"pins[{index}]: {error}") from None
+        except (ConfigError, RpcError) as error:
+            raise ConfigError(f"pins[{index}]: {str(error).removeprefix('infercache: ')}") from None
     return pins

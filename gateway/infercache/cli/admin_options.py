@@ -136,15 +136,20 @@ with_header_files = click.option(
 )
 
 
+def carrying(headers: Headers, call: admin.ClientCall) -> admin.ClientCall:
+    call.metadata.extend(headers)
+    return call
+
+
 def with_call(command: Command) -> Command:
-    """Adds FILE, --model and -H, and passes the command one `call` in their place."""
+    """Adds FILE, its reader's flags and -H, and passes the command one `call` in their place."""
 
     @click.argument("file")
     @with_reader
     @with_headers
     @functools.wraps(command)
     def run(file: str, reader: RequestReader, headers: Headers, **rest: Any) -> None:
-        command(call=admin.ClientCall(request=reader.read(file), metadata=headers), **rest)
+        command(call=carrying(headers, reader.read(file)), **rest)
 
     return run
 

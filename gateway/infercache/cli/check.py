@@ -1,6 +1,5 @@
 """`infercache check`: shows what `serve` would do with each model, without listening."""
 
-import contextlib
 import os
 import socket
 from typing import TYPE_CHECKING, Any
@@ -31,14 +30,13 @@ def check(**flags: Any) -> None:
     settings = load_settings(flags, os.environ)
     # The table says what the logs would.
     configure_logging("debug" if settings.log_level == "debug" else "error", settings.log_format)
-    reports, unseen = uvloop.run(_check(settings))
-    urls = uvloop.run(_check_urls(settings))
+    reports, unseen, urls = uvloop.run(_check(settings))
     print_table(["model", "upstream", "versions", "verdict", "why"], map(_row, reports))
     for name, url, problem in urls:
         if not problem:
             click.echo(f"upstreams.{name}.urls: {url} answers")
     if urls and not settings.rest_listen:
-        unseen.append("urls are used only for REST requests; open that port with --rest-listen")
+        unseen.append("urls and routes are used only over HTTP; open that port with --rest-listen")
     for note in unseen:
         click.echo(f"Note: {note}", err=True)
     for why in hidden_rules(settings):
@@ -57,7 +55,10 @@ def check(**flags: Any) -> None:
         )
 
 
-async def _check(settings: Settings) -> "tuple[list[ModelReport], list[str]]":
+async def _check(
+    settings: Settings,
+) -> "tuple[list[ModelReport], list[str], list[tuple[str, str, str]]]":
+    """With what cannot be seen; and each url's upstream, the url, and why it does not answer."""
     from infercache.app import Gateway
     from infercache.models.report import blind_spots
     from infercache.services.admin_calls import admin_token
@@ -65,18 +66,9 @@ async def _check(settings: Settings) -> "tuple[list[ModelReport], list[str]]":
     admin_token(settings, _as_bound(settings.admin_listen))
     gateway = Gateway(settings)
     reports = await gateway.check()
-    return reports, [note for each in gateway.catalogs.values() for note in blind_spots(each)]
-
-
-async def _check_urls(settings: Settings) -> list[tuple[str, str, str]]:
-    """Each url, after its upstream's name, with why it does not answer if it does not."""
-    from infercache.upstream.http import HttpUpstream
-
-    found = []
-    for name, each in settings.upstreams.items():
-        async with contextlib.aclosing(HttpUpstream(name, each)) as upstream:
-            found += [(name, url, await upstream.problem_with(url)) for url in each.urls]
-    return found
+    unseen = [note for each in gateway.catalogs.values() for note in blind_spots(each)]
+    over_http = gateway.http_catalogs.items()
+    return reports, unseen, [(name, *url) for name, c in over_http for url in c.problems().items()]
 
 
 def _as_bound(address: str) -> str:

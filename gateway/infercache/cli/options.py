@@ -77,7 +77,19 @@ gateway_options = all_of(
         "--http-upstream",
         metavar="URL",
         multiple=True,
-        help="Its HTTP address, for REST requests that are not translated. Repeatable.",
+        help="Its HTTP address, for routes and what is not translated. Repeat it for replicas.",
+    ),
+    click.option(
+        "--route",
+        metavar="PATH",
+        multiple=True,
+        help="Cache the POSTs to this path or glob, as in /inference. Repeatable.",
+    ),
+    click.option(
+        "--embeddings-route",
+        metavar="PATH",
+        multiple=True,
+        help="Cache an OpenAI-style embeddings API, input by input. Repeatable.",
     ),
     click.option(
         "--model",

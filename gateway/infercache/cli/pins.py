@@ -5,6 +5,7 @@ from google.protobuf.message import Message
 
 from infercache.cli.admin_options import (
     Headers,
+    carrying,
     with_call,
     with_fleet,
     with_header_files,
@@ -26,7 +27,7 @@ from infercache_protos import admin
 def pin(fleet: Fleet, call: admin.ClientCall, header_files: dict[str, str]) -> None:
     """Keep a request's answer in memory, and fresh.
 
-    FILE is a ModelInferRequest in JSON, as for grpcurl, or with --model a REST body; - is
+    FILE is a ModelInferRequest in JSON, as for grpcurl, or with --model or --route a body; - is
     standard input. The command returns once the answer is computed.
     """
     request = admin.PinRequest(call=call, metadata_files=header_files)
@@ -57,10 +58,12 @@ def unpin(
 
     Give the FILE and headers that it was pinned with, or its --id.
     """
-    if bool(file) == bool(pin_id) or (pin_id and (headers or header_files or reader.model)):
+    if bool(file) == bool(pin_id) or (
+        pin_id and (headers or header_files or reader.model or reader.route)
+    ):
         raise click.UsageError("give either a FILE, with its headers, or --id")
     if file:
-        call = admin.ClientCall(request=reader.read(file), metadata=headers)
+        call = carrying(headers, reader.read(file))
         request = admin.UnpinRequest(pin=admin.PinRequest(call=call, metadata_files=header_files))
     else:
         request = admin.UnpinRequest(id=pin_id)

@@ -1,31 +1,58 @@
-"""Reads the requests that commands are given: protobuf JSON or, with --model, REST bodies."""
+"""Reads the requests that commands are given: protobuf JSON, REST bodies, or a route's bodies."""
 
 import functools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
 from infercache.cli.options import Command, single_option, utf8_text
 from infercache.errors import ConfigError
-from infercache.files.json_text import parse_json, read_text, shown_name
+from infercache.files.body_file import bodies_in, read_body
+from infercache.files.json_text import parse_json, read_all, read_text, shown_name
 from infercache.files.request_file import origin_of, parse_request
+from infercache.files.request_stream import read_requests
 from infercache.protocol.rest.dialect import Dialect, UntranslatableError
-from infercache_protos import inference
+from infercache_protos import admin, inference
 
 _GRPC_FORM = re.compile(r'"(contents|raw_input_contents|rawInputContents)"\s*:')
 
 
 @dataclass(frozen=True)
 class RequestReader:
-    """With no `model`, it reads the JSON that grpcurl takes. Raises ConfigError."""
+    """With no `model` or `route`, it reads the JSON that grpcurl takes. Raises ConfigError."""
 
     model: str | None
     version: str
+    route: str | None = None
 
-    def read(self, file: str) -> inference.ModelInferRequest:
-        return self.parse(shown_name(file), read_text(file))
+    def read(self, file: str) -> admin.ClientCall:
+        """The call, as yet with no headers."""
+        if self.route is None:
+            return admin.ClientCall(request=self.parse(shown_name(file), read_text(file)))
+        if (body := read_body(file)).endswith((b"}\n", b"]\n", b"\r\n")):
+            note = (
+                "ends with a line break, which an opaque route keys; remove it if clients send none"
+            )
+            click.echo(f"Note: {shown_name(file)} {note}", err=True)
+        return self._post(body)
+
+    def read_many(
+        self, name: str, stream: BinaryIO
+    ) -> Iterator[tuple[int, admin.ClientCall | str]]:
+        """Each record's line, and its call or why it has none."""
+        if self.route is not None:
+            yield from (
+                (line, self._post(body)) for line, body in bodies_in(read_all(name, stream))
+            )
+            return
+        for line, request, problem in read_requests(name, stream, self.parse):
+            yield line, problem if request is None else admin.ClientCall(request=request)
+
+    def _post(self, body: bytes) -> admin.ClientCall:
+        return admin.ClientCall(post=admin.ClientCall.Post(route=self.route, body=body))
 
     def parse(self, name: str, text: str, line: int = 0) -> inference.ModelInferRequest:
         if self.model is None:
@@ -44,11 +71,13 @@ class RequestReader:
         problem = "; or, for a server other than Triton, ".join(dict.fromkeys(problems))
         if _GRPC_FORM.search(text):
             problem += "; leave out --model for a request in grpcurl's form"
+        elif '"inputs"' not in text:
+            problem += "; for a route's body, give --route in place of --model"
         raise ConfigError(f"{origin_of(name, line)}: {problem}")
 
 
 def with_reader(command: Command) -> Command:
-    """Adds --model and --model-version, and passes the command one `reader` in their place."""
+    """Adds the flags that say what FILE is, and passes the command one `reader` in their place."""
 
     @single_option(
         "--model", type=utf8_text, metavar="NAME", help="Read FILE as REST, sent to this model."
@@ -56,10 +85,20 @@ def with_reader(command: Command) -> Command:
     @single_option(
         "--model-version", type=utf8_text, metavar="VERSION", help="The version in that path."
     )
+    @single_option(
+        "--route",
+        type=utf8_text,
+        metavar="PATH|NAME",
+        help="Read FILE as a body that is posted to this route.",
+    )
     @functools.wraps(command)
-    def run(model: str | None, model_version: str | None, **rest: Any) -> None:
+    def run(model: str | None, model_version: str | None, route: str | None, **rest: Any) -> None:
+        if model and route:
+            raise click.UsageError("give either --model or --route")
+        if model and model.startswith("/"):  # a route's name, as it is unless one is given
+            model, route = None, model
         if model == "" or (model_version and not model):
             raise click.UsageError("give --model the name of the model that FILE is sent to")
-        command(reader=RequestReader(model, model_version or ""), **rest)
+        command(reader=RequestReader(model, model_version or "", route), **rest)
 
     return run

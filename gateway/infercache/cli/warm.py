@@ -12,12 +12,11 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
-from infercache.cli.admin_options import Headers, with_headers, with_patient_fleet
+from infercache.cli.admin_options import Headers, carrying, with_headers, with_patient_fleet
 from infercache.cli.fleet import Fleet, Link
 from infercache.cli.request_files import RequestReader, with_reader
 from infercache.errors import ConfigError
 from infercache.files.json_text import opened, shown_name
-from infercache.files.request_stream import Record, read_requests
 from infercache.protocol.outcome import Reason, Status
 from infercache_protos import admin
 
@@ -45,7 +44,8 @@ def warm(
     """Fill the cache from a file of requests.
 
     FILE holds ModelInferRequests in JSON, as for grpcurl, or with --model REST bodies: one, an
-    array, or one a line. A bad record is reported with its line, and the others go on.
+    array, or one a line. With --route it holds one body, or one JSON body a line. A bad record is
+    reported with its line, and the others go on.
     """
     with opened(file) as stream:
         warming = _Warming(fleet, shown_name(file), stream, reader, headers, concurrency)
@@ -88,27 +88,27 @@ class _Warming:
     def _send_all(self, pool: ThreadPoolExecutor, links: Sequence[Link]) -> None:
         in_flight: set[Future[Verdict]] = set()
         try:
-            for record in read_requests(self._name, self._stream, self._reader.parse):
+            for line, call in self._reader.read_many(self._name, self._stream):
                 if len(in_flight) == self._concurrency:
                     done, in_flight = wait(in_flight, return_when=FIRST_COMPLETED)
                     self._count(done)
-                in_flight.add(pool.submit(self._send, links, record))
+                in_flight.add(pool.submit(self._send, links, line, call))
         except ConfigError:
             self._count(in_flight)
             raise
         self._count(in_flight)
 
-    def _send(self, links: Sequence[Link], record: Record) -> Verdict:
-        if record.request is None:
-            return _FAILED, [record.problem]
-        call = admin.ClientCall(request=record.request, metadata=self._headers)
+    def _send(self, links: Sequence[Link], line: int, call: admin.ClientCall | str) -> Verdict:
+        if isinstance(call, str):
+            return _FAILED, [call]
+        call = carrying(self._headers, call)
         verdict, problems = _CACHED, []
         # In turn, so that gateways with a shared tier find the first one's answer there.
         for link in links:
             sent = self._fleet.call(link, "Warm", admin.WarmRequest(call=call), admin.WarmResponse)
             if sent.reply is None or _problem_of(sent.reply):
                 problem = sent.problem if sent.reply is None else _problem_of(sent.reply)
-                problems.append(f"{self._name}:{record.line}: {link.address}: {problem}")
+                problems.append(f"{self._name}:{line}: {link.address}: {problem}")
             elif sent.reply.status in (Status.MISS, Status.PARTIAL, Status.BYPASS):
                 verdict = _COMPUTED
         return _FAILED if problems else verdict, problems

@@ -64,7 +64,7 @@ class Invalidation:
             self.rotate({*vanished, *reconfigured}, Cause.RELOAD)
 
     def verify_soon(self, catalog: Catalog, names: Collection[str] | None) -> None:
-        """Has the next hit on these models verified; with None, on any of this upstream's."""
+        """Has the next hit on these models verified; with None, on any of this catalog's."""
         for model in self._models.known.values():
             if model.catalog is catalog and (names is None or model.is_or_holds(names)):
                 model.trust.verify_at = self._clock()

@@ -12,7 +12,7 @@ from infercache.errors import ConfigError, suggest
 from infercache.files.key_path import KeyPath, dotted
 
 _NO_UPSTREAM = (
-    "no upstream is set; give --upstream HOST:PORT, INFERCACHE_UPSTREAM, "
+    "no upstream is set; give --upstream HOST:PORT, INFERCACHE_UPSTREAM, --http-upstream URL, "
     "or upstreams in the file that --config names"
 )
 _SECTION = "must hold keys, each written as `key: value` and indented below it"
@@ -52,6 +52,13 @@ class Draft:
         section[path[-1]] = value
         self.origins = {at: was for at, was in self.origins.items() if at[: len(path)] != path}
         self.origins[path] = origin
+
+    def append(self, key: str, item: object, origin: str) -> None:
+        """Adds to a top-level list."""
+        if not isinstance(items := self.values.setdefault(key, []), list):
+            raise self._error((key,), _LIST)
+        self.origins[key, len(items)] = origin
+        items.append(item)
 
     def validate(self) -> Settings:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from infercache.config import schema, yaml_text
 from infercache.config.draft import Draft
-from infercache.config.settings import DEFAULT_UPSTREAM
+from infercache.config.routes import DEFAULT_UPSTREAM
 from infercache.errors import ConfigError, nearest
 from infercache.files.key_path import KeyPath
 from infercache_compiled import BUILD_CACHE, SWITCH

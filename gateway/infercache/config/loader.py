@@ -8,14 +8,17 @@ from pydantic import ValidationError
 
 from infercache.config import environment, yaml_text
 from infercache.config.draft import Draft, describe
+from infercache.config.routes import DEFAULT_UPSTREAM, EMBEDDINGS, OPAQUE
 from infercache.config.rules import rules_with
-from infercache.config.settings import DEFAULT_UPSTREAM, Settings
+from infercache.config.settings import Settings
 from infercache.errors import ConfigError
 
 SHORTHANDS: dict[str, Callable[[str], Any]] = {
     "config": str,
     "upstream": environment.split_list,
     "http_upstream": environment.split_list,
+    "route": environment.split_list,
+    "embeddings_route": environment.split_list,
     "model": environment.split_list,
     "cache_config": str.split,
     "response_cache_byte_size": str,
@@ -53,10 +56,17 @@ def load_settings(
     environment.apply(draft, variables, shorthands)
     _apply_flags(draft, from_environment, _variable)
     _apply_flags(draft, flags, _flag)
+
+    def origin(name: str) -> str:
+        return _flag(name) if name in flags else _variable(name)
+
+    # The narrower kind first, so that `--route '/v1/*'` does not hide it.
+    for name, api in (("embeddings_route", EMBEDDINGS), ("route", OPAQUE)):
+        for path in dict.fromkeys(given.get(name, ())):
+            draft.append("routes", {"path": path, "api": api}, origin(name))
     settings = draft.validate()
     if "model" in given:
-        origin = _flag("model") if "model" in flags else _variable("model")
-        return _with_models(settings, given["model"], origin)
+        return _with_models(settings, given["model"], origin("model"))
     return settings
 
 
@@ -115,7 +125,7 @@ def _with_models(settings: Settings, globs: Sequence[str], origin: str) -> Setti
         rules = rules_with(settings.models, globs)
     except ValidationError as invalid:
         raise ConfigError(f"{origin}: {describe(invalid.errors()[0])}") from None
-    if any(rule.upstream not in settings.upstreams for rule in rules):
+    if not all(map(settings.has_upstream_for, rules)):
         raise ConfigError(
             f"{origin}: no upstream is named {DEFAULT_UPSTREAM!r}; name one so, "
             "or write a rule with `upstream` under models"

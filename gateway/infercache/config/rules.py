@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from infercache.config.settings import Rule, Settings
+from infercache.config.routes import EMBEDDINGS
+from infercache.config.settings import Rule, Settings, inapplicable_to
 
 _CHARACTER_SET = re.compile(r"\[!?\]?[^\]]*\]")
 
@@ -17,6 +18,15 @@ def rule_for(settings: Settings, model_name: str) -> Rule | None:
                 return rule
             return rule.model_copy(update={"ttl": settings.ttl})
     return None
+
+
+def rule_for_route(settings: Settings, name: str, api: str) -> Rule:
+    """Listing a route opts it in, and embeddings are cached by rows unless a rule says not."""
+    rule = rule_for(settings, name) or Rule(match="*", ttl=settings.ttl)
+    changes = {key: Rule.model_fields[key].default for key in inapplicable_to(api)}
+    if api == EMBEDDINGS and "rows" not in rule.model_fields_set:
+        changes["rows"] = True
+    return rule.model_copy(update=changes)
 
 
 def names_exactly(rule: Rule) -> bool:

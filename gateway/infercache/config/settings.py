@@ -18,6 +18,7 @@ from pydantic import (
 from infercache.config.caches import MIB, CacheSettings, TierName
 from infercache.config.prefixes import Prefixes
 from infercache.config.reuse import Normalize, Similar, Tolerance
+from infercache.config.routes import DEFAULT_UPSTREAM, OPAQUE, Route
 from infercache.config.section import Section
 from infercache.config.units import (
     Address,
@@ -34,7 +35,6 @@ from infercache.config.units import (
 )
 from infercache.errors import suggest
 
-DEFAULT_UPSTREAM = "default"
 HEADER_NAME = re.compile(r"[0-9A-Za-z_.-]+")
 
 
@@ -102,13 +102,19 @@ class UpstreamTls(Section):
 
 
 class UpstreamSettings(Section):
-    addresses: tuple[RemoteAddress, ...] = Field(min_length=1)
+    addresses: tuple[RemoteAddress, ...] = ()
     urls: tuple[Url, ...] = ()
     refresh_every: Duration = Field(default=1.0, gt=0)
     tls: UpstreamTls | None = None
     metadata: dict[MetadataKey, SecretStr] = Field(default_factory=dict)
     """For the gateway's own calls only, as is `metadata_files`."""
     metadata_files: dict[MetadataKey, Location] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _can_be_reached(self) -> Self:
+        if not (self.addresses or self.urls):
+            raise ValueError("give it addresses for gRPC, urls for HTTP, or both")
+        return self
 
 
 class Rule(Section):
@@ -144,10 +150,18 @@ class Rule(Section):
         return self
 
 
+def inapplicable_to(api: str) -> tuple[str, ...]:
+    """A rule's settings that need tensors which such a route does not have."""
+    unparsed = ("rows", "normalize") if api == OPAQUE else ()
+    return ("steps", "similar", "prefixes", "status_in_parameters", *unparsed)
+
+
 class PinSettings(Section):
     """A request whose answer is pinned from the start, with its callers' headers."""
 
     request: Location
+    route: str | None = None
+    """The path that `request`, which is then a body, is posted to."""
     metadata: dict[MetadataKey, SecretStr] = Field(default_factory=dict)
     metadata_files: dict[MetadataKey, Location] = Field(default_factory=dict)
 
@@ -186,6 +200,7 @@ class Settings(Section):
     listener: Literal["nghttp2", "grpcio"] = "nghttp2"
     tls: ListenerTls | None = None
     upstreams: dict[str, UpstreamSettings] = Field(min_length=1)
+    routes: tuple[Route, ...] = ()
     caches: CacheSettings = CacheSettings()
     tiers: tuple[TierName, ...] = ()
     pins: tuple[PinSettings, ...] = ()
@@ -199,13 +214,62 @@ class Settings(Section):
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "console"] = "auto"
 
+    def has_upstream_for(self, rule: Rule) -> bool:
+        """A rule that may be there for a route needs no default upstream: a route names its own."""
+        may_be_a_routes = bool(self.routes) and "upstream" not in rule.model_fields_set
+        return may_be_a_routes or rule.upstream in self.upstreams
+
     @model_validator(mode="after")
     def _rules_name_known_upstreams(self) -> Self:
         for index, rule in enumerate(self.models):
-            if rule.upstream not in self.upstreams:
+            if not self.has_upstream_for(rule):
                 raise ValueError(
                     f"models[{index}].upstream: no upstream is named {rule.upstream!r}; "
                     + suggest(rule.upstream, self.upstreams)
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _routes_can_be_served(self) -> Self:
+        for index, route in enumerate(self.routes):
+            if (upstream := self.upstreams.get(route.upstream)) is None:
+                raise ValueError(
+                    f"routes[{index}].upstream: no upstream is named {route.upstream!r}; "
+                    + suggest(route.upstream, self.upstreams)
+                )
+            if not upstream.urls:
+                flag = " (--http-upstream)" * (route.upstream == DEFAULT_UPSTREAM)
+                raise ValueError(
+                    f"route {route.path}: its upstream has no HTTP address; "
+                    f"set upstreams.{route.upstream}.urls{flag}"
+                )
+            for earlier in self.routes[:index]:
+                if earlier.path == route.path:
+                    raise ValueError(f"route {route.path}: is given twice; remove one")
+                is_alike = (earlier.upstream, earlier.api) == (route.upstream, route.api)
+                if earlier.name == route.name and not is_alike:
+                    raise ValueError(
+                        f"routes[{index}].name: another upstream or api has a route named "
+                        f"{route.name!r}; rename one"
+                    )
+        return self
+
+    @model_validator(mode="after")
+    def _rules_suit_their_routes(self) -> Self:
+        routes = {route.name: route for route in self.routes}
+        for index, rule in enumerate(self.models):
+            if (route := routes.get(rule.match)) is None:
+                continue
+            for key in inapplicable_to(route.api):
+                if getattr(rule, key):
+                    raise ValueError(
+                        f"models[{index}].{key}: it does not apply to an {route.api} route; "
+                        "remove it"
+                    )
+            if "upstream" in rule.model_fields_set and rule.upstream != route.upstream:
+                raise ValueError(
+                    f"models[{index}].upstream: route {route.name!r} goes to {route.upstream!r}; "
+                    "change it under routes"
                 )
         return self
 

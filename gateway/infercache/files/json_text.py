@@ -51,14 +51,24 @@ def opened(name: str) -> AbstractContextManager[BinaryIO]:
         return nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb")
 
 
-def read_text(name: str) -> str:
-    with opened(name) as stream, reading(name):
+def read_bytes(name: str) -> bytes:
+    with opened(name) as stream:
+        return read_all(name, stream)
+
+
+def read_all(name: str, stream: BinaryIO) -> bytes:
+    with reading(name):
         content = stream.read(LARGEST_TEXT + 1)
     name = shown_name(name)
     if len(content) > LARGEST_TEXT:
         raise ConfigError(f"{name}: is over 512MiB; is it the right file?")
     if not content.strip():
         raise ConfigError(f"{name}: is empty")
+    return content
+
+
+def read_text(name: str) -> str:
+    content, name = read_bytes(name), shown_name(name)
     try:
         return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:

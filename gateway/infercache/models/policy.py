@@ -32,6 +32,7 @@ class Policy:
     """None if the upstream does not serve the model."""
     bypass: Reason | None
     is_triton: bool = False
+    is_route: bool = False
     generation: bytes = b""
     versions: dict[str, Version] = field(default_factory=dict)
     """By the name that a request gives. Empty unless the rule caches."""

@@ -52,7 +52,7 @@ class Model:
 
     def steer(self, request: Request) -> tuple[bytes, Placement | None]:
         """What to send upstream for a request, and how to place it."""
-        return self.keep_warm.steer(request) if self.keep_warm else (request.message, None)
+        return self.keep_warm.steer(request) if self.keep_warm else (request.outgoing(), None)
 
     async def infer(
         self, call: Call, request: Request, *, is_fill: bool = False

@@ -5,12 +5,14 @@ import json
 import math
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from cachetools import LRUCache
 
-from infercache.config.rules import names_exactly, rule_for, upstream_of
-from infercache.config.settings import DEFAULT_UPSTREAM, Rule, Settings
+from infercache.config.routes import DEFAULT_UPSTREAM
+from infercache.config.rules import names_exactly, rule_for, rule_for_route, upstream_of
+from infercache.config.settings import Rule, Settings
 from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
 from infercache.models.report import log_verdict
@@ -24,6 +26,7 @@ from infercache.upstream.catalog import Catalog
 from infercache.upstream.facts import ModelFacts
 from infercache.upstream.prefixes.keep_warm import KeepWarm
 from infercache.upstream.prefixes.steering import Steering
+from infercache.upstream.replica import Replica
 from infercache_backends.store import LocalCapacity, Quota
 
 _NO_RULE = Rule(match="*", cache=False, verify_every=math.inf)
@@ -48,6 +51,9 @@ class ModelTable:
 
     settings: Settings
     catalogs: Mapping[str, Catalog]
+    """For every upstream."""
+    http_catalogs: Mapping[str, Catalog]
+    """For those that have `urls`."""
     _generation_of: Callable[[str], bytes]
     _on_found: Callable[[], Awaitable[None]]
     """Awaited before a model that a call has just discovered is used."""
@@ -64,7 +70,12 @@ class ModelTable:
 
     @property
     def default_catalog(self) -> Catalog:
-        return self.catalogs.get(DEFAULT_UPSTREAM) or next(iter(self.catalogs.values()))
+        first = max(self.catalogs.values(), key=lambda each: each.has_addresses)
+        return self.catalogs.get(DEFAULT_UPSTREAM, first)
+
+    @cached_property
+    def routes(self) -> dict[str, Catalog]:
+        return {name: each for each in self.http_catalogs.values() for name in each.models}
 
     @property
     def reserved(self) -> int:
@@ -80,6 +91,7 @@ class ModelTable:
             name
             for name in dict.fromkeys(names)
             if upstream_of(rule_for(self.settings, name)) in (upstream, None)
+            and name not in self.routes
         ]
 
     def busy(self, upstream: str) -> set[str]:
@@ -91,7 +103,19 @@ class ModelTable:
         return names.union(*(self.known[name].policy.callees for name in names))
 
     def catalog_for(self, name: str) -> Catalog:
-        return self.known[name].catalog if name in self.known else self._route(name)
+        """Where KServe v2 calls about a name go. They never reach a route."""
+        model = self.served(name)
+        return model.catalog if model else self._home_of(name)
+
+    def served(self, name: str) -> Model | None:
+        """The model that a KServe v2 call means by a name, if it is known."""
+        model = self.known.get(name)
+        return None if model is None or model.policy.is_route else model
+
+    def replicas_of(self, upstream: str) -> list[Replica]:
+        """Those of its `addresses`, and of its `urls`."""
+        sides = (self.catalogs[upstream], self.http_catalogs.get(upstream))
+        return [replica for side in sides if side for replica in side.replicas.all]
 
     async def look_up(self, name: str) -> Model:
         """Asks the upstream about a new name. One that it does not serve gets a stand-in."""
@@ -108,25 +132,29 @@ class ModelTable:
     def stand_in(self, name: str) -> Model:
         """A model that no table or label remembers."""
         return Model(
-            name, self._route(name), _UNKNOWN, self._counters.model(OTHER_MODELS), self._backlog
+            name, self._home_of(name), _UNKNOWN, self._counters.model(OTHER_MODELS), self._backlog
         )
 
     def rebuild(self, settings: Settings) -> Changes:
         """Follows new rules, or a change in what the upstreams serve."""
         self.settings, before = settings, self.known
         if len(self.catalogs) > 1:
-            self._homes.update({name: model.catalog for name, model in before.items()})
+            self._homes.update({n: m.catalog for n, m in before.items() if n not in self.routes})
             self._homes.update(dict.fromkeys(self.default_catalog.models, self.default_catalog))
+        homes = {
+            name: catalog
+            for catalog in self.catalogs.values()
+            for name in catalog.models
+            if self._home_of(name) is catalog
+        } | self.routes
         self.known = {
             name: before.get(name)
             or Model(name, catalog, _NEW, self._counters.model(name), self._backlog)
-            for catalog in self.catalogs.values()
-            for name in catalog.models
-            if self._route(name) is catalog
+            for name, catalog in homes.items()
         }
         changes = Changes([name for name in before if name not in self.known], [], [])
         for name, model in self.known.items():
-            model.catalog, old = self._route(name), model.policy.facts
+            model.catalog, old = homes[name], model.policy.facts
             facts = model.catalog.models[name]
             if old and old.obstacle is Reason.REPLICAS_DIFFER and facts.obstacle is None:
                 changes.rolled_out.append(name)
@@ -157,7 +185,7 @@ class ModelTable:
             for model in self.known.values():
                 model.policy = replace(model.policy, age_limit=seconds)
 
-    def _route(self, name: str) -> Catalog:
+    def _home_of(self, name: str) -> Catalog:
         """The upstream that its rule names, or else the one that has or had it, or the default."""
         if upstream := upstream_of(rule_for(self.settings, name)):
             return self.catalogs[upstream]
@@ -170,7 +198,7 @@ class ModelTable:
         return having[0] if len(having) == 1 else home or default
 
     def _facts_of(self, name: str) -> ModelFacts | None:
-        return self._route(name).models.get(name)
+        return self._home_of(name).models.get(name)
 
     def _callees(self, facts: ModelFacts) -> frozenset[str]:
         found, waiting = set(facts.steps), [facts.name, *facts.steps]
@@ -184,6 +212,8 @@ class ModelTable:
         return frozenset(found - {facts.name})
 
     def _rule(self, facts: ModelFacts) -> Rule:
+        if facts.api:
+            return rule_for_route(self.settings, facts.name, facts.api)
         rule = rule_for(self.settings, facts.name)
         return rule or Rule(match="*", cache=facts.opted_in, ttl=self.settings.ttl)
 
@@ -225,6 +255,7 @@ class ModelTable:
             facts,
             bypass if rule.cache else Reason.NOT_ENABLED,
             is_triton=model.catalog.is_triton,
+            is_route=bool(facts.api),
             generation=generation,
             versions=self._versions(model, facts, generation, salt) if rule.cache else {},
             lifetime=rule.max_ttl or rule.ttl,

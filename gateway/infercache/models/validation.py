@@ -20,7 +20,10 @@ def reports_on(models: ModelTable) -> list[ModelReport]:
     absent = "the upstream does not serve it now; check the spelling"
     for upstream, catalog in models.catalogs.items():
         for name in sorted(catalog.models):
-            if (routed := models.catalog_for(name)) is not catalog:
+            if name in models.routes:
+                why = "a route has its name, so calls to it pass uncached; rename the route"
+                reports.append(ModelReport(name, upstream, (), False, "", why, False))
+            elif (routed := models.catalog_for(name)) is not catalog:
                 why = (
                     f"calls for it go to upstream {routed.replicas.name!r}; "
                     f"to use this one, give its rule `upstream: {upstream}`"
@@ -53,7 +56,7 @@ def validate(models: ModelTable, upstreams: Collection[str]) -> None:
 def with_new_rules(models: ModelTable, new: Settings) -> Settings:
     """The running settings, with the rules of `new`. Raises ConfigError if those are unfit."""
     old = models.settings
-    if unknown := {rule.upstream for rule in new.models} - old.upstreams.keys():
+    if unknown := {rule.upstream for rule in new.models if not old.has_upstream_for(rule)}:
         raise ConfigError(f"upstreams.{min(unknown)}: a new upstream needs a restart")
     for upstream, catalog in models.catalogs.items():
         for name, facts in catalog.models.items():

@@ -21,14 +21,19 @@ PER_CALL: Final = frozenset(
 )
 """Tracing, request ids and proxies' routing notes: forwarded, but no part of the key."""
 _UNKEYED: Final = PER_CALL | {b"content-type", b"te", b"user-agent", b"cache-control"}
-_RESERVED: Final = (b":", b"grpc-")
+_RESERVED: Final = (b":", b"grpc-", b"x-stainless-")
+"""The last is how the `openai` client describes itself, and counts its retries."""
+
+
+def is_keyed(name: bytes) -> bool:
+    return name not in _UNKEYED and not name.startswith(_RESERVED)
 
 
 class KeyedHeaders:
     """The headers that may change an answer. Callers repeat them, so they are digested once."""
 
     def __init__(self, metadata: Metadata) -> None:
-        keyed = (h for h in metadata if h[0] not in _UNKEYED and not h[0].startswith(_RESERVED))
+        keyed = (header for header in metadata if is_keyed(header[0]))
         # The sort is stable: the order of one name's values can matter to a model.
         self.pairs = tuple(sorted(keyed, key=itemgetter(0)))
         self._digests: dict[frozenset[bytes], bytes] = {}

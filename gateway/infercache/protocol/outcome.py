@@ -43,6 +43,7 @@ class Reason(StrEnum):
     BAD_SHAPE = "bad-shape"
     OTHER_VERSION = "other-version"
     INEXACT = "inexact"
+    UNCACHEABLE = "uncacheable"
     TOO_LARGE = "too-large"
     TOO_LARGE_TO_NORMALIZE = "too-large-to-normalize"
     FULL = "full"
@@ -91,6 +92,7 @@ class Outcome(Reply):
         outcome = Outcome(reply.body, status, reason)
         outcome.trailers, outcome.initial = reply.trailers, reply.initial
         outcome.code, outcome.message = reply.code, reply.message
+        outcome.verbatim = reply.verbatim
         return outcome
 
     def is_exact(self, by_rows: bool = False) -> bool:

@@ -108,6 +108,14 @@ class Request:
             digests += hash_bytes(tensor)
         return digests
 
+    def outgoing(self) -> bytes:
+        """What is sent upstream when this very request is."""
+        return self.message
+
+    def relayed(self) -> "Request":
+        """The request to send if its reply is only to be passed on."""
+        return self
+
     def affinity(self, peer: str) -> bytes | None:
         """What ties it to one replica: its client's shared memory, or its sequence."""
         return peer.encode() if self.envelope.shared_memory else self.envelope.sequence

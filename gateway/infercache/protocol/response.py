@@ -51,6 +51,8 @@ def storable(
     """`inspect_reply`, for a reply that may also be an error or another request's answer."""
     if reply.code:
         return None, Reason.ERROR
+    if reply.verbatim is not None and not reply.body:
+        return None, Reason.UNCACHEABLE
     if isinstance(reply, Outcome) and not reply.is_exact(by_rows):
         return None, Reason.INEXACT
     return inspect_reply(reply.body, version)

@@ -3,6 +3,8 @@
 from enum import IntEnum
 from typing import Final
 
+from infercache.protocol.verbatim import Verbatim
+
 Metadata = tuple[tuple[bytes, bytes], ...]
 """Headers as HTTP/2 carries them, so `-bin` values are in base64."""
 
@@ -45,6 +47,9 @@ _FINAL: Final = frozenset(
 
 class Reply:
     """The end of a call. `body` counts only for a unary call that is OK."""
+
+    verbatim: Verbatim | None = None
+    """From a route. With no `body` beside it, it is not to be stored."""
 
     def __init__(
         self,

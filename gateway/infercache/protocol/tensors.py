@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Sequence, Sized
+from itertools import pairwise
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -74,6 +75,12 @@ def element_offsets(raw: bytes | memoryview, count: int) -> list[int] | None:
         position = start + (high << 16 | low)
         offsets.append(position)
     return offsets if position == len(data) else None
+
+
+def unpack_elements(raw: bytes | memoryview, count: int) -> list[bytes]:
+    """The elements of a raw BYTES tensor; none unless it has `count`."""
+    data = bytes(raw)
+    return [data[start + 4 : end] for start, end in pairwise(element_offsets(data, count) or [])]
 
 
 def pack_elements(elements: Iterable[bytes | memoryview]) -> bytes:

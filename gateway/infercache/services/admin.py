@@ -6,9 +6,8 @@ from infercache.coherence.invalidation import Cause, Invalidation
 from infercache.coherence.persistence import Persistence
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
-from infercache.protocol.request import read_request
 from infercache.protocol.status import Code, RpcError, failure
-from infercache.services.admin_calls import AdminRoutes, headers_of, no_such_model
+from infercache.services.admin_calls import AdminRoutes, no_such_model, read_call
 from infercache.services.explain import Explainer
 from infercache.services.overview import Overview
 from infercache_protos import admin
@@ -48,5 +47,5 @@ class Admin:
         return admin.PurgeResponse(models=purged)
 
     async def _explain(self, asked: admin.ExplainRequest) -> admin.ExplainResponse:
-        request = read_request(asked.call.request.SerializeToString())
-        return await self._explainer.explain(Call.on_behalf(headers_of(asked.call)), request)
+        headers, request = read_call(asked.call, self._models.settings.routes)
+        return await self._explainer.explain(Call.on_behalf(headers), request)

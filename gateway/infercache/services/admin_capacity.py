@@ -1,5 +1,6 @@
 """The admin RPCs that decide what the cache holds: Pin, Unpin, ListPins, Warm and Resize."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,13 +8,14 @@ from infercache.capacity.pin_store import PinStore
 from infercache.capacity.pinned_request import Pin
 from infercache.capacity.pinning import PinState
 from infercache.capacity.sizing import Sizing
+from infercache.config.routes import Route
 from infercache.protocol.call import Call
-from infercache.protocol.outcome import Outcome, Status, settled
-from infercache.protocol.status import Code, Metadata, RpcError, failure
-from infercache.services.admin_calls import AdminRoutes, headers_of
+from infercache.protocol.outcome import Status, settled
+from infercache.protocol.status import Code, RpcError, failure
+from infercache.services.admin_calls import AdminRoutes, read_call
 from infercache.services.inference import Inference
 from infercache_backends.store import LocalCapacity
-from infercache_protos import admin
+from infercache_protos import admin, inference
 
 
 @dataclass
@@ -22,6 +24,7 @@ class AdminCapacity:
     _sizing: Sizing
     _local: LocalCapacity
     _inference: Inference
+    _routes: Sequence[Route]
 
     def add_to(self, routes: AdminRoutes) -> None:
         routes.add("Pin", admin.PinRequest, self._pin)
@@ -31,11 +34,11 @@ class AdminCapacity:
         routes.add("Resize", admin.ResizeRequest, self._resize)
 
     async def _pin(self, request: admin.PinRequest) -> admin.PinResponse:
-        state, keeping = await self._saved.pin(_pin_of(request))
+        state, keeping = await self._saved.pin(self._pin_of(request))
         return admin.PinResponse(pin=_describe(state), keeping=keeping)
 
     async def _unpin(self, request: admin.UnpinRequest) -> admin.UnpinResponse:
-        pin_id = request.id or _pin_of(request.pin).id
+        pin_id = request.id or self._pin_of(request.pin).id
         return admin.UnpinResponse(id=pin_id, found=await self._saved.unpin(pin_id))
 
     async def _list_pins(self, _request: admin.ListPinsRequest) -> admin.ListPinsResponse:
@@ -44,18 +47,17 @@ class AdminCapacity:
         return admin.ListPinsResponse(pins=listed, bytes=pins.used, budget=pins.budget)
 
     async def _warm(self, request: admin.WarmRequest) -> admin.WarmResponse:
-        headers, message = headers_of(request.call), request.call.request.SerializeToString()
-        outcome = await self._infer(headers, message)
+        headers, read = read_call(request.call, self._routes)
+        infer = self._inference.post if request.call.HasField("post") else self._inference.infer
+        outcome = await settled(infer(Call.on_behalf(headers), read))
         if outcome.status is Status.SIMILAR:  # which stores nothing
-            outcome = await self._infer((*headers, (b"cache-control", b"no-cache")), message)
+            headers = (*headers, (b"cache-control", b"no-cache"))
+            outcome = await settled(infer(Call.on_behalf(headers), read))
         return admin.WarmResponse(
             status=outcome.status,
             reason=outcome.reason or "",
             error=f"{outcome.code.name}: {outcome.message}" if outcome.code else "",
         )
-
-    async def _infer(self, headers: Metadata, message: bytes) -> Outcome:
-        return await settled(self._inference.model_infer(Call.on_behalf(headers), message))
 
     async def _resize(self, request: admin.ResizeRequest) -> admin.ResizeResponse:
         before, size = self._local.capacity, None if request.auto else request.bytes
@@ -67,10 +69,10 @@ class AdminCapacity:
             previous_bytes=before, bytes=self._local.capacity, auto=self._sizing.is_auto
         )
 
-
-def _pin_of(request: admin.PinRequest) -> Pin:
-    files = {name.lower(): Path(path) for name, path in request.metadata_files.items()}
-    return Pin.of(request.call.request, headers_of(request.call), files)
+    def _pin_of(self, request: admin.PinRequest) -> Pin:
+        files = {name.lower(): Path(path) for name, path in request.metadata_files.items()}
+        headers, read = read_call(request.call, self._routes)
+        return Pin.of(inference.ModelInferRequest.FromString(read.message), headers, files)
 
 
 def _describe(state: PinState) -> admin.PinInfo:

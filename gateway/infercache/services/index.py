@@ -30,7 +30,8 @@ class MergedIndex:
         default = self._models.default_catalog
         catalogs = sorted(self._models.catalogs.values(), key=lambda each: each is not default)
         # One that is down would hold up the list of the rest.
-        catalogs = [each for each in catalogs if not each.problem] or [default]
+        catalogs = [each for each in catalogs if each.has_addresses and not each.problem]
+        catalogs = catalogs or [default]
         replies = await asyncio.gather(*(_ask(each, call, message) for each in catalogs))
         if not any(reply.code is Code.OK for reply in replies):
             return replies[0]

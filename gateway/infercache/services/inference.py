@@ -44,8 +44,14 @@ class Inference:
         return self.infer(call, read_pieces(pieces))
 
     def infer(self, call: Call, request: Request) -> Outcome | Pending:
-        if (model := self._models.known.get(request.envelope.model_name)) is None:
+        model = self._models.known.get(request.envelope.model_name)
+        if model is None or model.policy.is_route:
             return self._once_found(call, request)
+        return self.answer(call, request, model, Role.CLIENT)
+
+    def post(self, call: Call, request: Request) -> Outcome | Pending:
+        """A POST to a route. No other inference reaches one, whatever model it names."""
+        model = self._models.known[request.envelope.model_name]
         return self.answer(call, request, model, Role.CLIENT)
 
     def answer(self, call: Call, request: Request, model: Model, role: Role) -> Outcome | Pending:
@@ -72,6 +78,7 @@ class Inference:
             unknown = self._models.stand_in(request.envelope.model_name)
             _abandon(plan(call, request, unknown, ()), Role.CLIENT)
             raise
+        model = self._models.stand_in(model.name) if model.policy.is_route else model
         return await settled(self.answer(call, request, model, Role.CLIENT))
 
 

@@ -103,8 +103,9 @@ def publish_call_metrics(metrics: Metrics, counters: Counters) -> None:
 def publish_upstream_metrics(metrics: Metrics, models: ModelTable) -> None:
     def replicas() -> list[tuple[float, dict[str, str]]]:
         return [
-            (sum(r.reachable == up for r in c.replicas.all), {"upstream": name, "state": state})
-            for name, c in models.catalogs.items()
+            (sum(each.reachable == up for each in found), {"upstream": name, "state": state})
+            for name in models.catalogs
+            for found in [models.replicas_of(name)]
             for state, up in (("reachable", True), ("unreachable", False))
         ]
 

@@ -35,9 +35,9 @@ class Overview:
         failing = {t.name for t in self._tiers.slow if t.reads.is_open or t.writes.is_open}
         for name, occupancy in self._tiers.occupancy().items():
             stats.tiers.add(name=name, failing=name in failing, **occupancy._asdict())
-        for name, catalog in self._models.catalogs.items():
+        for name in self._models.catalogs:
             upstream = stats.upstreams.add(name=name)
-            for replica in catalog.replicas.all:
+            for replica in self._models.replicas_of(name):
                 upstream.replicas.add(
                     address=replica.address,
                     reachable=replica.reachable,

@@ -30,6 +30,10 @@ def _labels(*values: object) -> Metadata:
     )
 
 
+def is_label(name: bytes) -> bool:
+    return name in _LABELS
+
+
 def without_labels(reply: Reply) -> Reply:
     """The reply of an upstream that may be another gateway. If it is not exact, it says so."""
     labels = {name[len(_PREFIX) :]: value for name, value in reply.trailers if name in _LABELS}

@@ -36,7 +36,7 @@ class Watcher(Protocol):
 
     def models_reloaded(self, names: Collection[str]) -> None: ...
 
-    def replicas_may_differ(self, upstream: str, names: Collection[str] | None) -> None:
+    def replicas_may_differ(self, catalog: "Catalog", names: Collection[str] | None) -> None:
         """About these models, or with None about any."""
 
 
@@ -53,7 +53,9 @@ class Catalog:
         """`period` is the seconds between polls."""
         self.replicas = replicas
         self.models: dict[str, ModelFacts] = {}
-        self.loaded = False
+        self.has_addresses = bool(replicas.resolved)
+        """False for the gRPC side of an upstream that has only urls, which serves no model."""
+        self.loaded = not self.has_addresses
         self.is_triton = False
         self.problem = ""
         """Why no replica answers, if none does."""
@@ -74,6 +76,8 @@ class Catalog:
 
     async def refresh(self) -> None:
         """Returns after a refresh that began after this call. Callers share one."""
+        if not self.has_addresses:
+            return
         if self._next_refresh is None:
             self._next_refresh = self._background.spawn(self._refresh_in_turn())
         await asyncio.shield(self._next_refresh)
@@ -147,33 +151,36 @@ class Catalog:
         for surveyor in self._surveyors.values():
             surveyor.expect_change([name for name in names if name and _can_name_a_model(name)])
         if len(self._surveyors) > 1:
-            self._watcher.replicas_may_differ(self.replicas.name, names)
+            self._watcher.replicas_may_differ(self, names)
 
     async def _refresh_in_turn(self) -> None:
         async with self._refreshing:
             self._next_refresh = None
-            asked, self._asked = self._asked, set()
             await self.replicas.resolve()
-            self._surveyors = {
-                replica: self._surveyors.get(replica) or self._surveyor_for(replica)
-                for replica in self.replicas.all
-            }
-            # Each replica is asked about all that its peers are known to serve.
-            wanted = {*asked, *self._watcher.named_models(self.replicas.name), *self.models}
-            surveyors = list(self._surveyors.values())
-            problems = await asyncio.gather(*(self._survey(each, wanted) for each in surveyors))
-            answered = [each for each, why in zip(surveyors, problems, strict=True) if not why]
-            # Only now, so that no call reaches a new replica before its models are compared.
-            joined = [each.replica for each in answered if not each.replica.reachable]
-            for replica in joined:
-                replica.reachable, replica.joined_at = True, time.monotonic()
-            self.replicas.rescue_calls()
-            if joined:
-                self._watcher.replicas_may_differ(self.replicas.name, None)
-            if answered:
-                self._publish(answered)
-            problem = "; ".join(problems) or "its name does not resolve"
-            self._note_outage("" if answered else problem)
+            await self._learn()
+
+    async def _learn(self) -> None:
+        asked, self._asked = self._asked, set()
+        self._surveyors = {
+            replica: self._surveyors.get(replica) or self._surveyor_for(replica)
+            for replica in self.replicas.all
+        }
+        # Each replica is asked about all that its peers are known to serve.
+        wanted = {*asked, *self._watcher.named_models(self.replicas.name), *self.models}
+        surveyors = list(self._surveyors.values())
+        problems = await asyncio.gather(*(self._survey(each, wanted) for each in surveyors))
+        answered = [each for each, why in zip(surveyors, problems, strict=True) if not why]
+        # Only now, so that no call reaches a new replica before its models are compared.
+        joined = [each.replica for each in answered if not each.replica.reachable]
+        for replica in joined:
+            replica.reachable, replica.joined_at = True, time.monotonic()
+        self.replicas.rescue_calls()
+        if joined:
+            self._watcher.replicas_may_differ(self, None)
+        if answered:
+            self._publish(answered)
+        problem = "; ".join(problems) or "its name does not resolve"
+        self._note_outage("" if answered else problem)
 
     def _surveyor_for(self, replica: Replica) -> Surveyor:
         questions = Questions(replica, lambda: self.metadata)

@@ -54,6 +54,8 @@ class ModelFacts:
     config: inference.ModelConfig | None = field(default=None, compare=False)
     exact: bytes = b""
     """If this changes under one fingerprint, only a new generation can retire its answers."""
+    api: str = ""
+    """Set if the model is a route."""
 
     @property
     def opted_in(self) -> bool:

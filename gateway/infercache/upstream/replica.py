@@ -1,30 +1,19 @@
-"""One model server process, and calls to it on raw bytes."""
+"""One model server process: how it is doing, and what it has answered."""
 
-import asyncio
 from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from math import inf
+from collections.abc import Collection
+from contextlib import AbstractContextManager
 from time import monotonic
-from typing import Final
 
-from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
-from infercache.transport.grpc_headers import request_headers
+from infercache.protocol.status import Metadata, Reply
 from infercache.transport.methods import MODEL_INFER
-from infercache.upstream.calls import Lost, UpstreamStream, lost
-from infercache.upstream.connection import UpstreamConnection
-from infercache.upstream.dialer import Dialer
-
-_REDIAL_SECONDS: Final = 0.02
-"""Calls in this time after a failed dial share its failure."""
-_MAX_CONNECTIONS: Final = 128
-_TRIES_IF_REFUSED: Final = 3
+from infercache.upstream.calls import UpstreamStream
 
 
 class Replica:
-    """Holds the connections to one server, and counts what it has answered."""
+    """What balancing and verification know of a server, whichever protocol it speaks."""
 
-    def __init__(self, address: str, authority: str, dialer: Dialer) -> None:
+    def __init__(self, address: str) -> None:
         self.address = address
         self.reachable = False
         self.in_flight = 0
@@ -34,11 +23,6 @@ class Replica:
         """OK replies by model and version, to calls sent since the tally last restarted."""
         self.joined_at = 0.0
         self._tally_since = 0.0
-        self._authority = authority
-        self._dialer = dialer
-        self._origin = dialer.origin(authority)
-        self._connections: list[UpstreamConnection] = []
-        self._dialing: asyncio.Task[str] | None = None
 
     async def call(
         self,
@@ -49,41 +33,17 @@ class Replica:
         *,
         repeatable: bool = False,
     ) -> Reply:
-        """`give_up_calls` ends one that is `repeatable`."""
-        headers = request_headers(self._origin, method, metadata, timeout)
-        deadline = inf if timeout is None else monotonic() + timeout
-        self.in_flight += 1
-        try:
-            # A call that crosses a server's GOAWAY is refused unread, and so can safely go again.
-            for _ in range(_TRIES_IF_REFUSED):
-                connection = self._with_room() or await self._connect_by(deadline)
-                call = connection.call(headers, message, deadline)
-                call.repeatable = repeatable
-                self.unanswered += 1
-                try:
-                    reply = await call.ended
-                finally:
-                    connection.release(call)
-                if not isinstance(reply, Lost):
-                    if reply.code is not Code.DEADLINE_EXCEEDED:
-                        self.unanswered = 0
-                    return reply
-                if reply.sent:
-                    break
-            self.reachable = False
-            return reply
-        except RpcError as error:
-            return error.reply
-        finally:
-            self.in_flight -= 1
+        """One that is `repeatable` is safe to send twice, and `give_up_calls` may end it."""
+        raise NotImplementedError
+
+    async def connect(self) -> None:
+        """Makes ready for a `stream`, or raises RpcError."""
+        raise NotImplementedError
 
     async def stream(
         self, path: str, metadata: Metadata, timeout: float | None
     ) -> AbstractContextManager[UpstreamStream]:
-        """Opens any RPC as a bidirectional one: they all look alike on the wire."""
-        connection = await self.connect()
-        stream = connection.stream(request_headers(self._origin, path, metadata, timeout))
-        return self._holding(connection, stream)
+        raise NotImplementedError
 
     @property
     def load(self) -> int:
@@ -92,7 +52,7 @@ class Replica:
 
     @property
     def connected(self) -> bool:
-        return self._with_room() is not None
+        return False
 
     def tally(self, model: str, version: str, sent: float) -> None:
         if sent > self._tally_since:
@@ -107,66 +67,7 @@ class Replica:
         self._tally_since = monotonic()
 
     def give_up_calls(self) -> None:
-        for connection in self._connections:
-            connection.give_up_calls()
+        pass
 
     def close(self) -> None:
-        if self._dialing is not None:
-            self._dialing.cancel()
-        for connection in self._connections:
-            connection.abort("the gateway closed it")
-
-    async def connect(self) -> UpstreamConnection:
-        """One with room, or RpcError. If all are full it dials, so streams hold no call up."""
-        while (connection := self._with_room()) is None:
-            self._connections = [each for each in self._connections if not each.closed]
-            if len(self._connections) >= _MAX_CONNECTIONS:
-                what = f"{self.address} takes no more calls on {_MAX_CONNECTIONS} connections"
-                raise RpcError(failure(Code.RESOURCE_EXHAUSTED, what))
-            self._dialing = self._dialing or asyncio.create_task(self._dial())
-            if problem := await asyncio.shield(self._dialing):
-                raise RpcError(lost(f"cannot connect to {self.address}: {problem}", sent=False))
-        return connection
-
-    def _with_room(self) -> UpstreamConnection | None:
-        for connection in self._connections:
-            if connection.has_room:
-                return connection
-        return None
-
-    async def _connect_by(self, deadline: float) -> UpstreamConnection:
-        try:
-            async with asyncio.timeout(None if deadline == inf else deadline - monotonic()):
-                return await self.connect()
-        except TimeoutError:
-            raise RpcError(DEADLINE_EXCEEDED) from None
-
-    @contextmanager
-    def _holding(
-        self, connection: UpstreamConnection, stream: UpstreamStream
-    ) -> Iterator[UpstreamStream]:
-        self.in_flight += 1
-        try:
-            yield stream
-        finally:
-            self.in_flight -= 1
-            connection.release(stream)
-            stream.inbox.discard()
-
-    async def _dial(self) -> str:
-        try:
-            if problem := await self._add_connection():
-                self.reachable = False
-                await asyncio.sleep(_REDIAL_SECONDS)
-            return problem
-        finally:
-            self._dialing = None
-
-    async def _add_connection(self) -> str:
-        """Returns the problem, or an empty string."""
-        try:
-            connection = await self._dialer.dial(self.address, self._authority)
-        except OSError as error:
-            return str(error) or "timed out"
-        self._connections.append(connection)
-        return "" if connection.has_room else "the server is not taking calls"
+        pass

@@ -14,11 +14,12 @@ from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
 from infercache.telemetry.logs import log
 from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import Lost
-from infercache.upstream.dialer import Dialer
 from infercache.upstream.replica import Replica
 
 Resolver = Callable[[str], Awaitable[list[str]]]
 """From a host's name to its IP addresses. Raises OSError if it has none."""
+NewReplica = Callable[[str, str], Replica]
+"""Given its IP address, and the configured address that resolved to it."""
 
 _RESOLVE_SECONDS: Final = 3.0
 _PLACEMENTS: Final = 65536
@@ -40,12 +41,13 @@ class Replicas:
     """Balances an upstream's calls over the addresses that its names resolve to."""
 
     def __init__(
-        self, name: str, addresses: Sequence[str], dialer: Dialer, resolver: Resolver
+        self, name: str, addresses: Sequence[str], new_replica: NewReplica, resolver: Resolver
     ) -> None:
         self.name = name
         self.all: list[Replica] = []
-        self._resolved: dict[str, list[str]] = {address: [] for address in addresses}
-        self._dialer = dialer
+        self.resolved: dict[str, list[str]] = {address: [] for address in addresses}
+        """Each configured address, with those that it last resolved to."""
+        self._new_replica = new_replica
         self._resolver = resolver
         self._prefer_ipv6 = False
         self._turn = 0
@@ -56,11 +58,11 @@ class Replicas:
         """Follows DNS. A name that fails to resolve keeps its last addresses."""
         if self.all and not any(replica.reachable for replica in self.all):
             self._prefer_ipv6 = not self._prefer_ipv6
-        await asyncio.gather(*map(self._resolve_one, self._resolved))
-        wanted = {ip: name for name, found in self._resolved.items() for ip in found}
+        await asyncio.gather(*map(self._resolve_one, self.resolved))
+        wanted = {ip: name for name, found in self.resolved.items() for ip in found}
         known = {replica.address: replica for replica in self.all}
         self.all = [
-            known.pop(address) if address in known else Replica(address, authority, self._dialer)
+            known.pop(address) if address in known else self._new_replica(address, authority)
             for address, authority in wanted.items()
         ]
         self._departed += known.values()
@@ -73,6 +75,9 @@ class Replicas:
     def usable(self) -> list[Replica]:
         """The reachable replicas; failing that all, so that callers get the real error."""
         usable = [replica for replica in self.all if replica.reachable] or self.all
+        if not self.resolved:
+            problem = f"upstream {self.name!r} takes no gRPC; set upstreams.{self.name}.addresses"
+            raise RpcError(failure(Code.UNIMPLEMENTED, problem))
         if not usable:
             problem = f"upstream {self.name!r} has no address: its name does not resolve"
             raise RpcError(failure(Code.UNAVAILABLE, problem))
@@ -163,7 +168,7 @@ class Replicas:
             return
         # One family at a time, or a dual-stack server would count as two replicas.
         family = [ip for ip in found if (":" in ip) == self._prefer_ipv6] or found
-        self._resolved[address] = [join_address(ip, port) for ip in family]
+        self.resolved[address] = [join_address(ip, port) for ip in family]
 
     def _placed(self, affinity: bytes, usable: list[Replica]) -> Replica:
         """An affinity's replica. Hashing makes gateways agree; the table keeps live work put."""

@@ -34,7 +34,7 @@ _READ_BUFFER: Final = 64 << 10
 """It also bounds how many pipelined requests can wait, as the parser cannot stop in a read."""
 _ROOM: Final = 1 << 20
 _UPLOAD_BACKLOG: Final = 256 << 10
-_UNREADABLE: Final = Head(b"GET", b"/", [])
+_UNREADABLE: Final = Head(b"GET", b"/", [], ())
 
 
 @lru_cache(maxsize=8)

@@ -62,6 +62,9 @@ class Exchange:
         name = sent.lower()
         if name == b"content-length":
             self.length = int(value.lstrip(b"0").strip(BLANKS) or b"0")
+        elif name != JSON_LENGTH and self.head.posting is not None:
+            self._metadata += ((name, value.strip(BLANKS)),)
+            self.has_own_metadata = True
         elif name != JSON_LENGTH:
             metadata: Headers = []
             self.flaw = add_metadata(metadata, [(name, value)]) or self.flaw

@@ -1,12 +1,15 @@
 """Reads a request's line and headers: which are HTTP's own, and which make the Call."""
 
 import re
+from collections.abc import Sequence
 from typing import Final
 
+from infercache.config.routes import Route
 from infercache.frontends.rest.encodings import preferred_encoding
 from infercache.frontends.rest.targets import Target
 from infercache.protocol.cache_control import cache_control_of
 from infercache.protocol.headers import PER_CALL, KeyedHeaders
+from infercache.protocol.posts.post import Posting
 from infercache.protocol.status import Metadata
 from infercache.transport.header_limits import size_of
 from infercache.transport.http_headers import BLANKS, Headers, for_next_hop, values_of
@@ -45,23 +48,37 @@ def add_metadata(metadata: Headers, headers: Headers) -> str:
     return flaw
 
 
+def as_they_are(headers: Headers) -> Metadata:
+    """The headers that go on to a route, with their names in lower case."""
+    return tuple([(name.lower(), value.strip(BLANKS)) for name, value in for_next_hop(headers)])
+
+
 class Head:
     """What the request line and the headers that a client repeats say."""
 
-    def __init__(self, method: bytes, url: bytes, headers: Headers) -> None:
+    def __init__(
+        self, method: bytes, url: bytes, headers: Headers, routes: Sequence[Route]
+    ) -> None:
         self.method, self.url, self.headers = method, url, headers
         self.size = len(url) + size_of(tuple(headers))
-        self.target = Target(method.decode(), url)
+        self.target = Target(method.decode(), url, routes)
         self.rpc_path = inference_method(self.target.rpc)
         self.transfer_encoding = b",".join(values_of(headers, b"transfer-encoding"))
         self.expects_continue = b"100-continue" in values_of(headers, b"expect")
         encodings = values_of(headers, b"content-encoding")
         self.encoding = b",".join([each for each in encodings if each != b"identity"])
         self.reply_encoding = preferred_encoding(values_of(headers, b"accept-encoding"))
-        metadata: Headers = []
-        self.flaw = add_metadata(metadata, for_next_hop(headers))
+        self.flaw = ""
         """Why the headers cannot be translated, if they cannot."""
-        self.metadata: Metadata = tuple(metadata)
+        self.posting: Posting | None = None
+        if (route := self.target.route) is None:
+            metadata: Headers = []
+            self.flaw = add_metadata(metadata, for_next_hop(headers))
+            self.metadata: Metadata = tuple(metadata)
+        else:
+            self.rpc_path = f"/POST {route.path}"
+            self.posting = Posting(route.name, self.target.path, as_they_are(headers))
+            self.metadata = self.posting.metadata
         self.keyed = KeyedHeaders(self.metadata)
         self.control = cache_control_of(self.metadata)
 
@@ -69,7 +86,8 @@ class Head:
 class HeadReader:
     """Reads each head once."""
 
-    def __init__(self) -> None:
+    def __init__(self, routes: Sequence[Route]) -> None:
+        self._routes = routes
         self._memo: dict[tuple[bytes, bytes, Metadata], Head] = {}
         self._memo_bytes = 0
 
@@ -79,7 +97,7 @@ class HeadReader:
             return usual
         key = method, url, tuple(headers)
         if (head := self._memo.get(key)) is None:
-            head = Head(method, url, headers)
+            head = Head(method, url, headers, self._routes)
             if self._memo_bytes > _MEMO_BYTES:
                 self._memo.clear()
                 self._memo_bytes = 0

@@ -43,7 +43,8 @@ class Inferences:
     def serve(self, exchange: Exchange) -> Response | Answering:
         head = exchange.head
         model = self._models.known.get(head.target.model)
-        if model is None or head.encoding or _is_slow_to_read(exchange, exchange.received):
+        is_slow = bool(head.encoding) or _is_slow_to_read(exchange, exchange.received)
+        if model is None or model.policy.is_route or is_slow:
             return self._serve_slowly(exchange)
         try:
             read = self._read(exchange, exchange.body(), model.catalog)
@@ -69,7 +70,10 @@ class Inferences:
         models, name = self._models, exchange.head.target.model
         catalog = models.catalog_for(name)
         if len(models.catalogs) > 1 or not catalog.loaded or exchange.json_length == 0:
-            catalog = (await models.look_up(name)).catalog  # how to read it depends on the model
+            await models.look_up(name)  # how to read it depends on the model
+            catalog = models.catalog_for(name)
+        if not catalog.has_addresses:
+            return await self._untranslated(exchange, "its upstream takes no gRPC")
         try:
             body = await self._bodies.plain(exchange)
             is_slow = _is_slow_to_read(exchange, len(body))

@@ -2,15 +2,21 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 
 from infercache.cache.count import count
 from infercache.cache.fill import NOT_CACHED
 from infercache.cache.plan import Mode, Plan, Role
 from infercache.coherence.invalidation import Invalidation
 from infercache.frontends.rest.exchange import STREAMED, Exchange
-from infercache.frontends.rest.responses import HttpError, Response, failed, lines_about, lines_of
+from infercache.frontends.rest.responses import (
+    HttpError,
+    Response,
+    failed,
+    lines_about,
+    relayed_lines,
+)
 from infercache.frontends.rest.targets import Kind, Target
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
@@ -22,9 +28,10 @@ from infercache.services.model_statistics import json_with_hits
 from infercache.services.repository import NOT_EXPLICIT
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
-from infercache.transport.http_headers import Headers
 from infercache.upstream.catalog import Catalog
-from infercache.upstream.http import HttpRequest, HttpUpstream, NotSentError
+from infercache.upstream.http import HttpRequest, NotSentError
+from infercache.upstream.http_catalog import HttpCatalog
+from infercache.upstream.http_replica import HttpReplica
 
 Pass = Callable[[Call, Exchange], Awaitable[Reply]]
 
@@ -41,7 +48,7 @@ class HttpRelay:
     """Nothing that passes here is cached."""
 
     _models: ModelTable
-    _upstreams: Mapping[str, HttpUpstream]
+    _upstreams: Mapping[str, HttpCatalog]
     """Those that have `urls`."""
     _invalidation: Invalidation
     _background: Background
@@ -78,7 +85,7 @@ class HttpRelay:
         return STREAMED
 
     def _count(self, call: Call, name: str) -> None:
-        model = self._models.known.get(name) or self._models.stand_in(name)
+        model = self._models.served(name) or self._models.stand_in(name)
         count(Plan(Mode.BYPASS, call, read_request(b""), model), _BYPASSED, Role.CLIENT, True)
 
     def _catalog(self, target: Target) -> Catalog:
@@ -103,8 +110,9 @@ class HttpRelay:
             return Reply()
         # Statistics and shared memory belong to one replica, so a client keeps to one.
         is_generation = target.kind is Kind.OTHER and target.model and target.method == "POST"
-        async with upstream.send(request, None if is_generation else call.peer) as response:
-            lines = _lines(response.headers)
+        affinity = None if is_generation else call.peer.encode()
+        with closing(await upstream.send(request, affinity)) as response:
+            lines = relayed_lines(response.headers)
             if target.kind is Kind.INFERENCE:
                 lines += lines_about(_BYPASSED)
             if target.is_statistics and 0 < (response.length or 0) <= _MAX_STATISTICS:
@@ -121,21 +129,21 @@ class HttpRelay:
         return Reply()
 
     async def _control(
-        self, upstream: HttpUpstream, request: HttpRequest, catalog: Catalog, target: Target
+        self, upstream: HttpCatalog, request: HttpRequest, catalog: Catalog, target: Target
     ) -> tuple[int, bytes, bytes]:
-        """A load or unload goes to every url, and retires the model's answers."""
-        ask = partial(_ask, upstream, request)
-        results = await asyncio.gather(*map(ask, upstream.urls))
+        """A load or unload goes to every replica, and retires the model's answers."""
+        upstream.replicas.usable()  # raises if no name resolves
+        results = await asyncio.gather(*(_ask(replica, request) for replica in upstream.all))
         if any(attempted for attempted, _ in results):
             await self._invalidation.after_load(catalog, target.model)
         worst = max((response for _, response in results), key=lambda each: each.status)
         return worst.status, worst.lines, worst.body
 
 
-async def _ask(upstream: HttpUpstream, request: HttpRequest, url: str) -> tuple[bool, Response]:
+async def _ask(replica: HttpReplica, request: HttpRequest) -> tuple[bool, Response]:
     """With whether the server may have acted on it: even a failed load can replace the model."""
     try:
-        async with upstream.send_to(url, request) as response:
+        with closing(await replica.open(request)) as response:
             body = b""
             while part := await response.read():
                 if len(body := body + part) > _MAX_CONTROL_REPLY:
@@ -145,7 +153,7 @@ async def _ask(upstream: HttpUpstream, request: HttpRequest, url: str) -> tuple[
     except RpcError as error:
         return True, failed(error.reply, Dialect.OTHER)
     turned_away = response.status in _NOT_ATTEMPTED or NOT_EXPLICIT.encode() in body
-    return not turned_away, Response(response.status, _lines(response.headers), body)
+    return not turned_away, Response(response.status, relayed_lines(response.headers), body)
 
 
 def _request_of(call: Call, exchange: Exchange) -> HttpRequest:
@@ -162,7 +170,3 @@ def _request_of(call: Call, exchange: Exchange) -> HttpRequest:
 async def _received(exchange: Exchange) -> AsyncIterator[bytes]:
     while part := await exchange.receive():
         yield part
-
-
-def _lines(headers: Headers) -> bytes:
-    return lines_of([header for header in headers if header[0].lower() != b"content-length"])

@@ -8,7 +8,7 @@ from infercache.protocol.rest.dialect import Dialect
 from infercache.protocol.rest.errors import error_body, write_error
 from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
 from infercache.telemetry.logs import log
-from infercache.transport.http_headers import Headers, for_next_hop
+from infercache.transport.http_headers import Headers, lines_of
 from infercache.transport.labels import labels_of
 
 JSON: Final = b"content-type: application/json\r\n"
@@ -58,9 +58,8 @@ def status_line(status: int) -> bytes:
     return b"HTTP/1.1 %d %b\r\n" % (status, _PHRASES.get(status, b""))
 
 
-def lines_of(headers: Headers) -> bytes:
-    """Whatever an upstream put in them, they stay one header each, and frame nothing."""
-    return b"".join([name + b": " + value + b"\r\n" for name, value in for_next_hop(headers)])
+def relayed_lines(headers: Headers) -> bytes:
+    return lines_of([header for header in headers if header[0].lower() != b"content-length"])
 
 
 def lines_about(reply: Reply) -> bytes:

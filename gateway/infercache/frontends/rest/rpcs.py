@@ -31,6 +31,8 @@ class Rpcs:
     async def serve(self, exchange: Exchange) -> Response:
         target, models = exchange.head.target, self._models
         catalog = models.catalog_for(target.model) if target.model else models.default_catalog
+        if not catalog.has_addresses:
+            return await self._relay.serve(exchange)
         try:
             if exchange.flaw:
                 raise UntranslatableError(exchange.flaw)

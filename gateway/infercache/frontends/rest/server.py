@@ -1,5 +1,8 @@
 """The REST port."""
 
+from collections.abc import Sequence
+
+from infercache.config.routes import Route
 from infercache.config.settings import Limits, ListenerTls
 from infercache.frontends.accepting import AcceptingListener
 from infercache.frontends.rest.connection import Connection, Handlers
@@ -11,10 +14,12 @@ from infercache.transport.tls import HTTP_1, server_context
 class RestListener(AcceptingListener):
     """Serves each kind of request with its handler, over HTTP/1.1."""
 
-    def __init__(self, serve: Handlers, limits: Limits, tls: ListenerTls | None) -> None:
+    def __init__(
+        self, serve: Handlers, routes: Sequence[Route], limits: Limits, tls: ListenerTls | None
+    ) -> None:
         super().__init__(limits, server_context(tls, HTTP_1) if tls else None)
         self.serve = serve
-        self.heads, self.openings = HeadReader(), Openings()
+        self.heads, self.openings = HeadReader(routes), Openings()
 
     def new_connection(self) -> Connection:
         return Connection(self)

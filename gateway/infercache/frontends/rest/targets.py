@@ -2,11 +2,14 @@
 
 import posixpath
 import re
+from collections.abc import Sequence
 from enum import IntEnum, auto
 from typing import Final
 from urllib.parse import unquote
 
 from httptools import HttpParserInvalidURLError, parse_url
+
+from infercache.config.routes import Route, route_for
 
 _MODEL: Final = r"/v2/models/(?P<model>[^/]+)(?:/versions/(?P<version>[^/]+))?"
 _CONTROL: Final = r"/v2/repository/models/(?P<model>[^/]+)"
@@ -33,6 +36,7 @@ _STATISTICS: Final = re.compile(rf"(?:/v2/models|{_MODEL})/stats")
 class Kind(IntEnum):
     """Which handler serves a request."""
 
+    ROUTE = auto()
     INFERENCE = auto()
     RPC = auto()
     OTHER = auto()
@@ -41,7 +45,7 @@ class Kind(IntEnum):
 class Target:
     """A request line, read."""
 
-    def __init__(self, method: str, url: bytes) -> None:
+    def __init__(self, method: str, url: bytes, routes: Sequence[Route]) -> None:
         self.method = method
         self.path = _origin_form(url)
         """With its query, and never with a host. Empty if there is no such path."""
@@ -64,6 +68,10 @@ class Target:
         self.is_statistics = method == "GET" and _STATISTICS.fullmatch(path) is not None
         is_inference = self.rpc == "ModelInfer"
         self.kind = Kind.INFERENCE if is_inference else Kind.RPC if self.rpc else Kind.OTHER
+        # However wide a route's glob, a load must happen each time.
+        self.route = route_for(routes, path) if method == "POST" and not self.is_control else None
+        if self.route is not None:
+            self.kind = Kind.ROUTE
 
 
 def _origin_form(url: bytes) -> str:

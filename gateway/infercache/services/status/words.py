@@ -25,6 +25,7 @@ _REASONS: dict[str, str] = {
     Reason.OTHER_VERSION: "Another version of the model answered",
     Reason.UNTRANSLATABLE: "A REST request could not be translated, and was relayed",
     Reason.INEXACT: "Another gateway gave an answer that was not exact",
+    Reason.UNCACHEABLE: "The response was a stream, or was for its caller alone",
     Reason.TOO_LARGE: "The request or its answer was too large",
     Reason.TOO_LARGE_TO_NORMALIZE: "The request was too large to normalise",
     Reason.FULL: "The cache had no room",

@@ -1,0 +1,102 @@
+"""The routes of one upstream, and which of its `urls` answer."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from typing import cast
+
+from infercache.config.settings import Settings
+from infercache.config.units import address_in
+from infercache.protocol.status import Code, Metadata, RpcError, failure
+from infercache.upstream.catalog import Catalog, Watcher
+from infercache.upstream.facts import ModelFacts
+from infercache.upstream.http import HttpClient, HttpRequest, HttpResponse, NotSentError
+from infercache.upstream.http_replica import HttpReplica
+from infercache.upstream.replicas import NewReplica, Replicas
+
+_PROBE = "/v2/health/live"
+"""Any status will do, so it need not be a path that the server has."""
+_PROBE_SECONDS = 3.0
+
+
+class HttpCatalog(Catalog):
+    """An HTTP server cannot be asked what it serves, so its models are the configured routes."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: Settings,
+        new_replicas: Callable[[list[str], NewReplica], Replicas],
+        read_metadata: Callable[[], Metadata],
+        watcher: Watcher,
+    ) -> None:
+        """Raises ConfigError if a file that the settings name is unfit."""
+        upstream, largest = settings.upstreams[name], settings.limits.message_size
+        self._client = client = HttpClient(name, upstream)
+        self._urls = urls = {address_in(url): url for url in upstream.urls}
+        replicas = new_replicas(
+            list(urls), lambda ip, address: HttpReplica(client, urls[address], ip, largest)
+        )
+        super().__init__(replicas, read_metadata, watcher, upstream.refresh_every)
+        self._is_published = False
+        self.models = {
+            route.name: ModelFacts(route.name, frozenset(), "", b"", api=route.api)
+            for route in settings.routes
+            if route.upstream == name
+        }
+
+    @property
+    def all(self) -> list[HttpReplica]:
+        return cast(list[HttpReplica], self.replicas.all)
+
+    def problems(self) -> dict[str, str]:
+        """For each url, why some address of it does not answer, or nothing if all do."""
+        found = {each.url: each.problem for each in sorted(self.all, key=lambda r: r.problem)}
+        for address, url in self._urls.items():
+            found.setdefault(url, "" if self.replicas.resolved[address] else f"{url}: no such host")
+        return found
+
+    async def send(self, request: HttpRequest, affinity: bytes | None) -> HttpResponse:
+        """To the replica that `Replicas.pick` gives, or else any that takes a connection."""
+        first, problems = self.replicas.pick(affinity), []
+        for replica in sorted(self.all, key=lambda each: (each is not first, not each.reachable)):
+            try:
+                return await replica.open(request)
+            except NotSentError as error:
+                problems.append(str(error))
+        problem = f"cannot reach upstreams.{self.replicas.name}.urls ({'; '.join(problems)})"
+        raise RpcError(failure(Code.UNAVAILABLE, problem))
+
+    async def close(self) -> None:
+        await super().close()
+        await self._client.close()
+
+    async def _learn(self) -> None:
+        """Only replicas in doubt are probed: one that is busy may be slow to answer anything."""
+        doubtful = [r for r in self.all if not r.reachable or (r.unanswered and not r.in_flight)]
+        await asyncio.gather(*map(self._probe, doubtful))
+        joined = [each for each in doubtful if not (each.problem or each.reachable)]
+        for replica in joined:
+            replica.reachable, replica.joined_at = True, time.monotonic()
+        if (
+            not self._is_published
+        ):  # the routes are known from now on, whether or not any url answers
+            self._is_published = True
+            self._watcher.catalog_changed()
+        if joined and (self.loaded or len(self.all) > 1):
+            self._watcher.replicas_may_differ(self, None)
+        is_up = any(each.reachable for each in self.all)
+        self.loaded = self.loaded or is_up
+        self._note_outage("" if is_up else "; ".join(filter(None, self.problems().values())))
+
+    async def _probe(self, replica: HttpReplica) -> None:
+        with contextlib.suppress(NotSentError):  # the replica notes that itself
+            try:
+                async with asyncio.timeout(_PROBE_SECONDS):
+                    request = HttpRequest("GET", _PROBE, list(self.metadata), is_retry=True)
+                    (await replica.open(request)).close()
+                replica.problem = ""
+            except (RpcError, TimeoutError):
+                replica.reachable = False
+                replica.problem = f"{replica.url}: it does not answer in HTTP/1.1"

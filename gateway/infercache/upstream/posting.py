@@ -1,0 +1,136 @@
+"""Makes the POST that a route's inference stands for, and a reply of its response."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+
+from infercache.protocol.posts.embeddings_reply import reply_by_input
+from infercache.protocol.posts.embeddings_request import (
+    TEXT,
+    TOKENS,
+    body_for,
+    inputs_of,
+    weights_of,
+)
+from infercache.protocol.posts.post import RELAYED_BODY, headers_of, target_of
+from infercache.protocol.posts.stored import (
+    code_of,
+    describes_the_body,
+    is_for_others_too,
+    whole_reply,
+)
+from infercache.protocol.request import read_request
+from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
+from infercache.protocol.verbatim import Verbatim
+from infercache.transport.http_headers import Headers, items_by_name, lines_of
+from infercache.transport.labels import is_label, without_labels
+from infercache.upstream.calls import Lost, lost
+from infercache.upstream.http import HttpRequest, HttpResponse, NotSentError
+
+Open = Callable[[HttpRequest], Awaitable[HttpResponse]]
+
+_LARGEST_SHARED_ERROR = 64 << 10
+_QUICK_TO_CUT = 256 << 10
+_OF_ONE_BODY = (b"content-md5", b"content-digest", b"digest", b"repr-digest", b"etag")
+
+
+async def post(
+    open_: Open,
+    message: bytes,
+    metadata: Metadata,
+    timeout: float | None,
+    repeatable: bool,
+    largest_body: int,
+) -> Reply:
+    """A response that is over `largest_body` streams through, like any that is not to be stored."""
+    inference = read_request(message)
+    parsed, tensors = inference.envelope.parsed, inference.tensors
+    if not (tensors and (target := target_of(parsed))):
+        return failure(Code.INVALID_ARGUMENT, "a route takes POSTs, not tensors")
+    kind, headers, weights = parsed.inputs[0].name, [*headers_of(parsed), *metadata], None
+    body = bytes(tensors[-1])  # after a batch comes the caller's own body, if all of it is sent
+    if kind in (TEXT, TOKENS):
+        inputs = inputs_of(parsed, tensors[0])
+        body, weights = (
+            body if len(tensors) > 1 else body_for(parsed, inputs),
+            weights_of(parsed, inputs),
+        )
+        headers.append((b"accept-encoding", b"identity"))
+    try:
+        async with asyncio.timeout(timeout):
+            response = await _send(open_, HttpRequest("POST", target, headers, body), repeatable)
+            reply, is_storable = await _receive(
+                response, 0 if kind == RELAYED_BODY else largest_body
+            )
+    except TimeoutError:
+        return DEADLINE_EXCEEDED
+    except NotSentError as error:
+        return lost(f"cannot reach {error}", sent=False)
+    except RpcError as error:
+        return error.reply
+    if is_storable and reply.verbatim:
+        reply.body = await _stored_form(reply.verbatim, weights)
+    return without_labels(reply)
+
+
+async def _send(open_: Open, request: HttpRequest, repeatable: bool) -> HttpResponse:
+    try:
+        return await open_(request)
+    except RpcError as error:
+        if not (repeatable and isinstance(error.reply, Lost)):
+            raise
+    # A server may close an idle connection just as it is used again.
+    return await open_(replace(request, is_retry=True))
+
+
+async def _receive(response: HttpResponse, largest_body: int) -> tuple[Reply, bool]:
+    """Reads the body only if others may be given it. Returns whether it may be stored."""
+    status, length, items = response.status, response.length, items_by_name(response.headers)
+    # A body that ends with its connection cannot be told from one that is cut short.
+    is_framed = length is not None or b"chunked" in items.get(b"transfer-encoding", ())
+    is_wanted = is_framed and status == 200 and is_for_others_too(items)
+    is_shareable = status >= 400 and length is not None and is_for_others_too(items)
+    room = largest_body if is_wanted else min(largest_body, _LARGEST_SHARED_ERROR) * is_shareable
+    body, is_whole = await _read(response, room) if room and (length or 0) <= room else (b"", False)
+
+    headers = [header for header in response.headers if not is_label(header[0].lower())]
+    verbatim = Verbatim(status, headers, body, None if is_whole else response, length)
+    if is_whole:
+        response.close()
+        verbatim.for_others = Verbatim(status, _describing(headers), body) if is_shareable else None
+    else:
+        response.close_unless_claimed()
+    labels = tuple(
+        (name.lower(), value) for name, value in response.headers if is_label(name.lower())
+    )
+    code = code_of(status)
+    reply = Reply(trailers=labels, code=code, message=f"HTTP status {status}" if code else "")
+    reply.verbatim = verbatim
+    return reply, is_wanted and is_whole
+
+
+async def _read(response: HttpResponse, room: int) -> tuple[bytes, bool]:
+    """With whether that is all of it."""
+    parts: list[bytes] = []
+    try:
+        while room >= 0 and (part := await response.read()):
+            parts.append(part)
+            room -= len(part)
+    except BaseException:
+        response.close()
+        raise
+    return b"".join(parts), room >= 0
+
+
+def _describing(headers: Headers) -> Headers:
+    return [header for header in headers if describes_the_body(header[0].lower())]
+
+
+async def _stored_form(response: Verbatim, weights: list[int] | None) -> bytes:
+    headers = _describing(response.headers)
+    if weights is None:
+        return whole_reply(lines_of(headers), response.body)
+    head = lines_of([header for header in headers if header[0].lower() not in _OF_ONE_BODY])
+    cut = partial(reply_by_input, head, response.body, weights)
+    return cut() if len(response.body) <= _QUICK_TO_CUT else await asyncio.to_thread(cut)
