@@ -20,7 +20,8 @@ demo-lowest: | $(BIN)/uv
 	$(LOWEST)/bin/infercache demo
 
 test: .venv/.dev compile
-	$(BIN)/python -m loadtest.testbed.install triton mlserver kserve grpcurl perf_analyzer redis kustomize
+	$(BIN)/python -m loadtest.testbed.install triton mlserver kserve grpcurl perf_analyzer redis kustomize \
+		mosec llama gguf
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --ignore tests/test_packaging.py $(ARGS)
 
 test-packaging: .venv/.dev compile
@@ -34,7 +35,7 @@ lint: .venv/.dev
 	$(BIN)/python protos/generate.py --check
 
 bench: .venv/.dev compile
-	$(BIN)/python -m loadtest.testbed.install triton redis haproxy nghttp2
+	$(BIN)/python -m loadtest.testbed.install triton redis haproxy nginx nghttp2
 	$(BIN)/python -m loadtest.bench $(ARGS)
 
 protos: .venv/.dev

@@ -29,16 +29,22 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    """A scenario in a module marked `both_front_ends` runs over gRPC and over REST."""
+    """A scenario in a module marked `both_front_ends` runs over gRPC and over REST.
+
+    If it is marked `over_routes` too, it also runs over a route to an HTTP server.
+    """
     is_marked = metafunc.definition.get_closest_marker("both_front_ends")
     if is_marked and inspect.iscoroutinefunction(metafunc.function):
-        metafunc.parametrize("front_end", ["grpc", "rest"], indirect=True)
+        marks = {mark.name for mark in metafunc.definition.iter_markers()}
+        routes = ["route"] * ("over_routes" in marks)
+        metafunc.parametrize("front_end", ["grpc", "rest", *routes], indirect=True)
 
 
 def pytest_collection_modifyitems(items):
     def is_left_out(item):
-        is_marked = item.get_closest_marker("grpc_only")
-        return is_marked and item.callspec.params.get("front_end") == "rest"
+        name = item.callspec.params.get("front_end") if hasattr(item, "callspec") else None
+        unfit = {"rest": ["grpc_only"], "route": ["grpc_only", "kserve_only"]}.get(name, ())
+        return any(map(item.get_closest_marker, unfit))
 
     items[:] = [item for item in items if not is_left_out(item)]
 
@@ -47,10 +53,16 @@ def pytest_collection_modifyitems(items):
 def front_end(request):
     """Which port a `Harness` sends its inferences to."""
     name = getattr(request, "param", "grpc")
-    if name == "rest":
-        request.getfixturevalue("monkeypatch").setattr(
-            "tests.support.harness.Harness.over_rest", True
-        )
+    switches = {
+        "rest": ["harness.Harness.over_rest"],
+        "route": [
+            "harness.Harness.over_rest",
+            "harness.Harness.over_routes",
+            "scripted.ScriptedUpstream.over_http",
+        ],
+    }
+    for switch in switches.get(name, ()):
+        request.getfixturevalue("monkeypatch").setattr(f"tests.support.{switch}", True)
     return name
 
 

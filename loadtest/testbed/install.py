@@ -165,6 +165,7 @@ TOOLS = {
     "triton": triton_with(),
     "mlserver": Tool(Venv(("mlserver==1.7.1",))),
     "kserve": Tool(Venv(("kserve==0.21.0",))),
+    "mosec": Tool(Venv(("mosec==0.9.8", "msgpack"))),
     # PyPI's own perf-analyzer needs glibc 2.38; the one in this wheel runs on older systems.
     "perf_analyzer": Tool(
         Venv((), without_dependencies=("tritonclient==2.51.0",)),
@@ -177,6 +178,7 @@ TOOLS = {
     # For load by hand: no test or benchmark needs it.
     "h2load": Tool(Apt("nghttp2-client", "usr/bin/h2load"), program="h2load"),
     "haproxy": Tool(Apt("haproxy", "usr/sbin/haproxy"), program="haproxy"),
+    "nginx": Tool(Apt("nginx", "usr/sbin/nginx"), program="nginx"),
     "nghttp2": Tool(CondaForge("libnghttp2")),
     "llama": Tool(CondaForge("llama.cpp=*=cpu*"), program="llama-server"),
     "gguf": Tool(Venv(("gguf>=0.19,<1", "huggingface-hub", "safetensors"))),

@@ -10,7 +10,7 @@ from tests.support.harness import Harness, request_for
 from tests.support.internals import set_seconds
 from tests.support.scripted import Gate, ScriptedUpstream, Step, until
 
-pytestmark = pytest.mark.both_front_ends
+pytestmark = [pytest.mark.both_front_ends, pytest.mark.over_routes]
 
 
 @pytest.fixture
@@ -125,6 +125,7 @@ async def stick_on_the_frozen_replica(fleet):
     raise AssertionError("no call went to the frozen replica")
 
 
+@pytest.mark.kserve_only("an HTTP server that is busy is not probed")
 async def test_a_caller_that_waits_on_a_frozen_replica_is_answered_by_another(fleet, monkeypatch):
     request, call = await stick_on_the_frozen_replica(fleet)
     poll = asyncio.create_task(fleet.poll())

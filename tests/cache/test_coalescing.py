@@ -8,7 +8,8 @@ from grpc import StatusCode
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import Gate, Step, until
 
-pytestmark = pytest.mark.both_front_ends
+pytestmark = [pytest.mark.both_front_ends, pytest.mark.over_routes]
+ITS_OWN_WAY = pytest.mark.kserve_only("only the KServe protocol names a request so")
 
 
 async def join(harness, ids):
@@ -21,14 +22,14 @@ async def join(harness, ids):
     return calls
 
 
-async def test_a_hundred_cold_calls_make_one_execution(harness, upstream):
+async def test_a_hundred_cold_calls_make_one_execution(harness, upstream, front_end):
     gate, ids = upstream.hold(), [f"caller-{n}" for n in range(100)]
     calls = await join(harness, ids)
     gate.open()
     results = await asyncio.gather(*calls)
     assert len(upstream.inferences) == 1
     assert [result.status for result in results] == ["miss"] + ["coalesced"] * 99
-    assert [result.reply.id for result in results] == ids
+    assert [result.reply.id for result in results] == ([""] * 100 if front_end == "route" else ids)
     assert {result.output for result in results} == {b"w1:x"}
     assert (harness.counted("miss"), harness.counted("coalesced")) == (1, 99)
 
@@ -106,8 +107,13 @@ async def test_an_error_about_the_request_is_shared_but_not_stored(harness, upst
     ("sender", "details", "trailers"),
     [
         ("alice", "[request id: alice] bad shape", ()),
-        ("", "[request id: <id_unknown>] bad shape", ()),
-        ("alice", "bad shape", (("grpc-status-details-bin", b"\x12\x05alice"),)),
+        pytest.param("", "[request id: <id_unknown>] bad shape", (), marks=ITS_OWN_WAY),
+        pytest.param(
+            "alice",
+            "bad shape",
+            (("grpc-status-details-bin", b"\x12\x05alice"),),
+            marks=ITS_OWN_WAY,
+        ),
     ],
 )
 async def test_an_error_that_may_quote_an_id_is_not_shared(
@@ -127,13 +133,13 @@ async def test_an_error_that_may_quote_an_id_is_not_shared(
 async def test_the_upstreams_metadata_reaches_only_the_caller_whose_call_was_sent(
     harness, upstream, front_end
 ):
-    gate = Gate()
-    upstream.script(Step(gate, initial=(("x-pod", "a"),), trailers=(("ce-id", "first"),)))
+    gate, own = Gate(), "x-call" if front_end == "route" else "ce-id"  # no CloudEvent is stored
+    upstream.script(Step(gate, initial=(("x-pod", "a"),), trailers=((own, "first"),)))
     calls = await join(harness, ["first", "second"])
     gate.open()
     results = [*await asyncio.gather(*calls), await harness.infer()]
-    early = "trailers" if front_end == "rest" else "initial"  # HTTP has one set of headers
-    seen = [(r.status, getattr(r, early).get("x-pod"), r.trailers.get("ce-id")) for r in results]
+    early = "initial" if front_end == "grpc" else "trailers"  # HTTP has one set of headers
+    seen = [(r.status, getattr(r, early).get("x-pod"), r.trailers.get(own)) for r in results]
     assert seen == [
         ("miss", "a", "first"),
         ("coalesced", None, None),

@@ -5,7 +5,7 @@ from grpc import StatusCode
 
 from tests.support.harness import Harness, request_for
 
-pytestmark = pytest.mark.both_front_ends
+pytestmark = [pytest.mark.both_front_ends, pytest.mark.over_routes]
 
 
 async def test_an_answer_is_served_for_its_ttl_less_jitter_and_no_longer(harness, upstream):

@@ -27,6 +27,7 @@ def reload(upstream):
     upstream.models["m"], upstream.weights = ScriptedModel(), b"w2:"
 
 
+@pytest.mark.over_routes
 async def test_a_fill_in_flight_during_a_purge_is_never_served_afterwards(harness, upstream):
     upstream.script(Step(gate=(gate := Gate())))
     early = harness.infer()
@@ -122,6 +123,7 @@ async def test_flapping_statistics_stop_purging(harness, upstream):
     assert (await harness.infer()).status == "hit"
 
 
+@pytest.mark.over_routes
 async def test_a_new_revision_retires_answers(harness, upstream):
     await harness.infer()
     upstream.weights = b"w2:"
@@ -129,6 +131,7 @@ async def test_a_new_revision_retires_answers(harness, upstream):
     assert (await harness.infer()).output == b"w2:x"
 
 
+@pytest.mark.over_routes
 async def test_a_purge_counts_while_caching_is_off(harness, upstream):
     upstream.script(Step(gate=(gate := Gate())))
     early = harness.infer()
@@ -142,6 +145,7 @@ async def test_a_purge_counts_while_caching_is_off(harness, upstream):
     assert (await harness.infer()).output == b"w2:x"
 
 
+@pytest.mark.over_routes
 async def test_shadow_forwards_everything_and_counts(harness, upstream):
     harness.change_rule(cache="shadow")
     results = [await harness.infer(request_for(data)) for data in (b"a", b"a", b"b")]

@@ -102,6 +102,7 @@ async def seconds_saved(harness):
 
 
 @pytest.mark.parametrize("rows", [False, True])
+@pytest.mark.over_routes
 async def test_a_hit_after_a_restart_saves_what_it_saved_before(upstream, stores, rows):
     saved, batch = [], request_for(b"abc")
     for statuses in (["miss", "hit"], ["hit"]):

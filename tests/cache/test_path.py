@@ -7,7 +7,7 @@ from infercache_protos import inference
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import ScriptedUpstream, Step
 
-pytestmark = pytest.mark.both_front_ends
+pytestmark = [pytest.mark.both_front_ends, pytest.mark.over_routes]
 
 
 async def test_trailers(harness):
@@ -27,6 +27,7 @@ async def test_the_labels_of_a_gateway_further_upstream_are_replaced(harness, up
 
 @pytest.mark.parametrize("key_hash", ["xxh3", "sha256"])
 @pytest.mark.parametrize("kind", ["triton", "kserve"])
+@pytest.mark.kserve_only("it is about a reply's fields")
 async def test_a_hit_carries_the_callers_own_id(kind, key_hash):
     async with (
         ScriptedUpstream(kind=kind) as upstream,
@@ -69,6 +70,7 @@ async def test_an_answer_too_large_is_delivered_and_counted_but_not_stored(upstr
         ),
     ],
 )
+@pytest.mark.kserve_only("it is about a reply's fields")
 async def test_an_unsound_reply_is_delivered_but_not_stored(harness, upstream, fields, reason):
     body = inference.ModelInferResponse(**fields).SerializeToString()
     upstream.script(Step(reply=body))
@@ -77,6 +79,7 @@ async def test_an_unsound_reply_is_delivered_but_not_stored(harness, upstream, f
     assert (await harness.infer()).output == b"w1:x"
 
 
+@pytest.mark.kserve_only("a route has neither")
 async def test_a_new_version_or_config_misses(harness, upstream):
     await harness.infer()
     upstream.models["m"].versions = ("1", "2")

@@ -6,13 +6,18 @@ from grpc import StatusCode
 from tests.support.harness import Harness
 from tests.support.scripted import Gate, Step
 
-pytestmark = pytest.mark.both_front_ends
+pytestmark = [pytest.mark.both_front_ends, pytest.mark.over_routes]
 
 REFUSALS = [
     Step(code=StatusCode.INVALID_ARGUMENT),
     Step(code=StatusCode.UNAUTHENTICATED),
     Step(code=StatusCode.PERMISSION_DENIED),
-    Step(code=StatusCode.UNAVAILABLE, details="This protocol is restricted, expecting header 'k'"),
+    pytest.param(
+        Step(
+            code=StatusCode.UNAVAILABLE, details="This protocol is restricted, expecting header 'k'"
+        ),
+        marks=pytest.mark.kserve_only("over HTTP, Triton refuses with 403"),
+    ),
 ]
 
 

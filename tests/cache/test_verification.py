@@ -9,7 +9,7 @@ from tests.support.harness import Harness, request_for
 from tests.support.internals import COOL_OFF_SECONDS
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, weights_then_input
 
-pytestmark = pytest.mark.both_front_ends
+pytestmark = [pytest.mark.both_front_ends, pytest.mark.over_routes]
 
 
 @pytest.fixture
@@ -77,7 +77,10 @@ async def test_three_changes_suspend_only_within_ten_minutes(harness, upstream, 
     assert result.reason == reason
 
 
-@pytest.mark.parametrize("cure", ["cool-off", "purge", "reload"])
+@pytest.mark.parametrize(
+    "cure",
+    ["cool-off", "purge", pytest.param("reload", marks=pytest.mark.kserve_only("no statistics"))],
+)
 async def test_what_lifts_a_suspension(harness, upstream, cure):
     serial = itertools.count()
     upstream.models["m"].compute = lambda r, _: weights_then_input(r, b"%d" % next(serial))
@@ -139,6 +142,7 @@ async def test_a_purge_between_the_questions_is_inconclusive(harness, upstream):
     assert harness.counts().verifications == {"inconclusive": 1}
 
 
+@pytest.mark.kserve_only("an HTTP server that was up is not polled")
 async def test_the_first_hit_after_a_reconnection(harness, upstream):
     await upstream.stop()
     await harness.poll()

@@ -13,6 +13,7 @@ from infercache.transport.methods import MODEL_INFER
 from infercache_protos import inference
 from loadtest.testbed.process import free_address
 from tests.support.internals import Internals
+from tests.support.over_routes import RouteCalls
 from tests.support.rest_client import RestCalls
 
 
@@ -99,9 +100,9 @@ class AsyncClient:
 class RestClient(AsyncClient):
     """Sends its inferences to the REST port, and any other call to the gRPC port."""
 
-    def __init__(self, address, rest_address):
+    def __init__(self, address, rest_address, calls=RestCalls):
         super().__init__(address)
-        self._rest = RestCalls(rest_address)
+        self._rest = calls(rest_address)
 
     def _infer(self, request, **options):
         async def result():
@@ -140,6 +141,8 @@ class Harness(Internals):
 
     over_rest = False
     """Whether `infer` goes to the REST port. The `front_end` fixture sets it."""
+    over_routes = False
+    """Whether it goes there as a POST to the model's route."""
 
     def __init__(self, *replicas, rule=None, clock=None, hosts=None, **settings):
         self.clock = clock or FakeClock()
@@ -157,6 +160,11 @@ class Harness(Internals):
             name: {"refresh_every": "1d", **upstream}
             for name, upstream in settings["upstreams"].items()
         }
+        if self.over_routes:
+            default = settings["upstreams"]["default"]
+            default["urls"] = [f"http://{address}" for address in default.pop("addresses")]
+            names = getattr(replicas[0], "models", ["m"]) if replicas else ["m"]
+            settings["routes"] = [{"path": f"/{name}", "name": name} for name in names]
         self.settings = Settings.model_validate(settings)
         self.gateway = Gateway(self.settings, clock=self.clock, resolver=self._resolve)
 
@@ -177,10 +185,9 @@ class Harness(Internals):
 
     async def __aenter__(self):
         await self.gateway.start()
-        address, rest = self.gateway.address, self.over_rest
-        self.client = (
-            RestClient(address, self.gateway.rest_address) if rest else AsyncClient(address)
-        )
+        address, rest = self.gateway.address, self.gateway.rest_address
+        calls = RouteCalls if self.over_routes else RestCalls
+        self.client = RestClient(address, rest, calls) if self.over_rest else AsyncClient(address)
         return self
 
     async def __aexit__(self, *_):

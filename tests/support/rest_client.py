@@ -12,7 +12,7 @@ from loadtest.testbed.calls import set_parameters
 
 _LENGTH = "inference-header-content-length"
 _OF_HTTP = (_LENGTH, "content-", "connection", "date", "vary")
-_CODES = {
+CODES = {
     200: StatusCode.OK,
     400: StatusCode.INVALID_ARGUMENT,
     401: StatusCode.UNAUTHENTICATED,
@@ -109,5 +109,5 @@ class RestCalls:
         error = document.get("error", "")
         # Triton refuses a restricted call with 403 on one port, and UNAVAILABLE on the other.
         is_restricted = response.status == 403 and "is restricted" in error
-        code = StatusCode.UNAVAILABLE if is_restricted else _CODES[response.status]
+        code = StatusCode.UNAVAILABLE if is_restricted else CODES[response.status]
         return reply, code, error, {}, trailers

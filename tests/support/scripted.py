@@ -10,6 +10,7 @@ import grpc
 from infercache.transport.methods import MODEL_INFER, inference_method
 from infercache_protos import inference
 from loadtest.testbed.process import free_port
+from tests.support.over_routes import HttpFace
 
 
 async def until(condition, timeout=20.0):
@@ -90,6 +91,9 @@ class ScriptedUpstream(grpc.GenericRpcHandler):
     wins over the built-in methods.
     """
 
+    over_http = False
+    """Whether it serves POSTs in place of gRPC. The `front_end` fixture sets it."""
+
     def __init__(self, models=("m",), *, kind="triton", weights=b"w1:", host="127.0.0.1", port=0):
         self.models = {name: ScriptedModel() for name in models}
         self.kind, self.weights = kind, weights
@@ -124,6 +128,10 @@ class ScriptedUpstream(grpc.GenericRpcHandler):
 
     async def start(self):
         """After `stop`, on the same port."""
+        if self.over_http:
+            self._server = HttpFace(self.host, self.port, self._model_infer, self._note_call)
+            await self._server.start()
+            return self
         options = [("grpc.max_receive_message_length", -1), ("grpc.so_reuseport", 0)]
         self._server = grpc.aio.server(handlers=[self], options=options)
         self._server.add_insecure_port(self.address)
@@ -146,8 +154,8 @@ class ScriptedUpstream(grpc.GenericRpcHandler):
             return None
 
         async def serve(_requests, context):
-            call = Received(path, tuple(context.invocation_metadata()), context.time_remaining())
-            self.calls.append(call)
+            metadata = tuple(context.invocation_metadata())
+            call = self._note_call(path, metadata, context.time_remaining())
             try:
                 if handler:
                     await handler(context)
@@ -159,6 +167,10 @@ class ScriptedUpstream(grpc.GenericRpcHandler):
                 raise
 
         return grpc.stream_stream_rpc_method_handler(serve)
+
+    def _note_call(self, *fields):
+        self.calls.append(call := Received(*fields))
+        return call
 
     def _built_in(self):
         methods = {
