@@ -1,10 +1,10 @@
-"""Measures the gateway beside Triton's own cache and HAProxy. Exits 1 on a missed target."""
+"""Measures the gateway beside Triton's own cache, nginx and HAProxy. Exits 1 on a missed target."""
 
 from pathlib import Path
 
 import click
 
-from loadtest.benchmarks import hits, misses, resident, rows_cost, stalls, targets, tiers
+from loadtest.benchmarks import hits, misses, resident, routes, rows_cost, stalls, targets, tiers
 from loadtest.benchmarks.build import gateway_at
 from loadtest.benchmarks.rounds import Plan, split_cores
 from loadtest.payloads import FEATURES, PAYLOADS
@@ -15,6 +15,7 @@ _CHOICES = {FEATURES.name: FEATURES, **PAYLOADS}
 SECTIONS = {
     "hits": (hits.cost, PAYLOADS),
     "http": (hits.cost_over_http, hits.HTTP_FORMS),
+    "routes": (routes.cost, PAYLOADS),
     "latency": (hits.latency, PAYLOADS),
     "misses": (misses.misses, ["embedding"]),
     "relayed": (misses.relayed, ["embedding"]),

@@ -5,7 +5,8 @@
 // FRAME is a file with one whole request. A connection carries one call at a time, so CONNECTIONS
 // times STREAMS of them are opened. A call writes its serial number at ID_AT and its key at KEY_AT,
 // as 8 decimal digits, which are valid both after a decimal point and as the bytes of floats.
-// Prints what load.c prints. Exits 1 at the first reply that is not a 200 with the call's own id.
+// Prints what load.c prints. Exits 1 at the first reply that is not a 200 with the call's own id
+// or, if the id is a header, with its own key.
 
 #define _GNU_SOURCE
 #include <poll.h>
@@ -15,23 +16,23 @@
 enum { STAMP = 8, STAMPS = 100000000, PATIENCE_MS = 30000 };
 
 typedef struct {
-    char id[STAMP + 1], reply[BUFFER];
+    char id[STAMP + 1], key[STAMP + 1], reply[BUFFER];
     size_t received;
     double started;
 } Call;
 
 static Bytes frame;
 static long calls, first_serial, first_key, keys, id_at, key_at, begun;
+static bool id_is_a_header;
 
 // Blocks until the request is written: replies are small, so a server never stops reading.
 static void begin_call(int socket, Call *call) {
     if (begun == calls) return;
     long serial = first_serial + begun++;
-    char key[STAMP + 1];
     sprintf(call->id, "%08u", (unsigned)serial % STAMPS);
-    sprintf(key, "%08u", (unsigned)(first_key + serial % keys) % STAMPS);
+    sprintf(call->key, "%08u", (unsigned)(first_key + serial % keys) % STAMPS);
     memcpy(frame.data + id_at, call->id, STAMP);
-    memcpy(frame.data + key_at, key, STAMP);
+    memcpy(frame.data + key_at, call->key, STAMP);
     call->received = 0;
     call->started = now();
     if (send(socket, frame.data, frame.size, MSG_NOSIGNAL) != frame.size) err(1, "send");
@@ -48,7 +49,8 @@ static bool receive_reply(int socket, Call *call) {
     if (!length) errx(1, "a reply has no length: %s", call->reply);
     if (call->received < end + 4 - call->reply + atol(length + strlen(name))) return false;
     if (strncmp(call->reply, "HTTP/1.1 200", 12)) errx(1, "a call ended with %s", call->reply);
-    if (!strstr(end, call->id)) errx(1, "a reply lacks the id %s: %s", call->id, call->reply);
+    const char *own = id_is_a_header ? call->key : call->id;
+    if (!strstr(end, own)) errx(1, "a reply lacks the id or key %s: %s", own, call->reply);
     return true;
 }
 
@@ -72,6 +74,7 @@ int main(int argc, char **argv) {
     keys = atol(argv[8]);
     id_at = atol(argv[9]);
     key_at = atol(argv[10]);
+    id_is_a_header = !memmem(frame.data, id_at, "\r\n\r\n", 4);
     double *latencies = calloc(calls, sizeof *latencies);
     Call *open = calloc(count, sizeof *open);
 

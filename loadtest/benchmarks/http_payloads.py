@@ -1,9 +1,10 @@
-"""The benchmarks' FP32 payloads as REST requests, in JSON or with binary tensors."""
+"""The benchmarks' payloads over HTTP: as REST, in JSON or with binary tensors, or to a route."""
 
 import json
 from dataclasses import dataclass
 from functools import cached_property
 
+from infercache_protos import inference
 from loadtest.payloads import ID, KEY_BYTES, Payload
 
 _LAST = 0.11111111
@@ -51,3 +52,28 @@ class OverHttp:
     def key_offsets(self):
         end = len(self.frame) if self.form == "binary" else self.frame.rindex(b"]}]}")
         return [end - KEY_BYTES]
+
+
+@dataclass(frozen=True)
+class ToRoute(OverHttp):
+    """A payload's tensor as the whole body of a POST. The call's id is a header."""
+
+    form: str = "binary"
+
+    @property
+    def label(self):
+        return self.payload.label
+
+    @cached_property
+    def frame(self):
+        (body,) = inference.ModelInferRequest.FromString(self.payload.frame[5:]).raw_input_contents
+        lines = [
+            f"POST /{self.name} HTTP/1.1",
+            "Host: localhost",
+            "User-Agent: infercache-load",
+            "Accept: */*",
+            "Content-Type: application/octet-stream",
+            f"X-Request-Id: {ID}",
+            f"Content-Length: {len(body)}",
+        ]
+        return "\r\n".join([*lines, "", ""]).encode() + body

@@ -24,6 +24,35 @@ listen relay
     server upstream {upstream} proto h2
 """
 
+_NGINX_CONFIG = """
+daemon off;
+master_process off;
+pid nginx.pid;
+events {{}}
+http {{
+    access_log off;
+    keepalive_requests 1000000000;
+    client_body_temp_path body;
+    proxy_temp_path proxy;
+    fastcgi_temp_path fastcgi;
+    uwsgi_temp_path uwsgi;
+    scgi_temp_path scgi;
+    proxy_cache_path cache keys_zone=answers:16m inactive=1h;
+    server {{
+        listen {address};
+        location / {{
+            proxy_pass {upstream};
+            proxy_cache answers;
+            proxy_cache_methods POST;
+            proxy_cache_key $request_uri|$request_body;
+            proxy_cache_valid 200 1h;
+            client_body_in_single_buffer on;
+            proxy_buffer_size 8k;
+        }}
+    }}
+}}
+"""
+
 
 class _Listener(ServerProcess):
     """A server that is ready once its one port accepts."""
@@ -89,6 +118,19 @@ class HAProxy(_Listener):
 
     def command(self):
         return [install("haproxy"), "-db", "-f", self._config]
+
+
+class Nginx(_Listener):
+    """nginx as one worker, caching POSTs by their path and body."""
+
+    def __init__(self, upstream, prefix):
+        super().__init__(prefix=prefix)
+        self.url = f"http://{self.address}"
+        self._config = self.directory / "nginx.conf"
+        self._config.write_text(_NGINX_CONFIG.format(address=self.address, upstream=upstream))
+
+    def command(self):
+        return [install("nginx"), "-p", self.directory, "-c", self._config, "-e", "stderr"]
 
 
 class RedisGetter(_Listener):

@@ -15,6 +15,9 @@ TARGETS = {
     ("http", "embedding as binary"): ("at least", 1.3),
     ("http", "image as JSON"): ("at least", 3.0),
     ("http", "image as binary"): ("at least", 5.0),
+    # Our CPU for a hit, over nginx's.
+    ("routes", "string"): ("at most", 1.5),
+    ("routes", "embedding"): ("at most", 1.5),
     # Our CPU for a call, over HAProxy's.
     ("misses", "embedding"): ("at most", 4.0),
     ("relayed", "embedding"): ("at most", 2.5),

@@ -13,7 +13,7 @@ import pytest
 
 from infercache_protos import inference
 from loadtest.benchmarks import proofs, targets
-from loadtest.benchmarks.http_payloads import OverHttp
+from loadtest.benchmarks.http_payloads import OverHttp, ToRoute
 from loadtest.benchmarks.load import cpu_seconds, send
 from loadtest.benchmarks.rounds import Plan
 from loadtest.benchmarks.rows_cost import Embeddings
@@ -21,6 +21,7 @@ from loadtest.benchmarks.servers import FixedUpstream
 from loadtest.payloads import PAYLOADS
 from loadtest.report import InvalidRun
 from loadtest.testbed.process import free_address
+from tests.rest.http_server import HttpServer
 from tests.support.harness import Harness
 from tests.support.scripted import ScriptedUpstream
 
@@ -96,6 +97,19 @@ async def test_calls_over_http_have_their_own_ids_and_go_round_the_inputs(form):
     sent = [inference.ModelInferRequest.FromString(call.message) for call in upstream.inferences]
     assert len({request.id for request in sent[:30]}) == 30
     assert len({request.raw_input_contents[0] for request in sent[:30]}) == 10
+
+
+async def test_calls_to_a_route_differ_and_anothers_answer_makes_the_run_invalid():
+    payload = ToRoute(replace(PAYLOADS["string"], inputs=10))
+    async with HttpServer() as model:
+        server = SimpleNamespace(url=model.url, pid=os.getpid())
+        model.answer(body=b"".join(b"%08d" % key for key in range(10)))
+        await asyncio.to_thread(send, server, payload, 30)
+        assert len({seen.headers["x-request-id"] for seen in model.seen}) == 30
+        assert len({seen.body for seen in model.seen}) == 10
+        model.answer(body=b"00000000")
+        with pytest.raises(InvalidRun, match="lacks the id or key"):
+            await asyncio.to_thread(send, server, payload, 2)
 
 
 def test_cpu_includes_child_processes():
