@@ -101,17 +101,19 @@ async def test_a_mistake_is_named(rest, file, flags, problem):
     assert done.returncode and problem in done.stdout
 
 
-async def test_a_final_line_break_is_pointed_out(rest, file):
-    file.write_bytes(BODY + b"\n")
-    assert "ends with a line break" in await run(rest, "explain", file, "--route", "m")
+async def test_what_an_editor_adds_changes_no_key(rest, file):
+    await as_curl(rest)
+    file.write_bytes(codecs.BOM_UTF8 + BODY + b"\r\n")
+    assert ": hit (" in await run(rest, "explain", file, "--route", "m")
 
 
 @pytest.mark.parametrize(
     ("content", "bodies"),
     [
         (b'{"a": 1}\n\n[2]\n', [(1, b'{"a": 1}'), (3, b"[2]")]),
-        (codecs.BOM_UTF8 + b'{"a": 1}\r\n{"a\r\n', [(1, b'{"a": 1}'), (2, b'{"a')]),
+        (codecs.BOM_UTF8 + b'{"a": 1}\r\n{"a\r\n', [(1, b'{"a": 1}'), (2, None)]),
         ('{"é": 1}\r\n'.encode("utf-16"), [(1, '{"é": 1}'.encode())]),
+        (b"[1]\n\n", [(1, b"[1]\n")]),
         (b"[\n[1]\n]", [(1, b"[\n[1]\n]")]),
         (b"\x81\xa1x\n\x01", [(1, b"\x81\xa1x\n\x01")]),
         (b"\xff\xfea\0", [(1, b"\xff\xfea\0")]),

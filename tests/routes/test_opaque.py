@@ -163,6 +163,23 @@ async def test_the_first_byte_comes_first_for_each_caller(start, server, kind, l
     assert (gate.arrivals, rest.entries_in_memory()) == (3, 0)
 
 
+async def test_responses_that_together_pass_their_room_stream_on(start, server):
+    gate = Gate()
+
+    async def large(request):
+        await (response := web.StreamResponse()).prepare(request)
+        await response.write(bytes(60_000))
+        await gate.pass_through()
+        return response
+
+    server.handler, rest = large, await start(limits={"bytes_in_flight": 400_000})
+    calls = [rest.post(body, path="/inference") for body in (b"a", b"b")]
+    await until(lambda: rest.counted("miss", "uncacheable"))
+    gate.open()
+    assert [(await call).body for call in calls] == [bytes(60_000)] * 2
+    assert (await rest.post(b"c", path="/inference")).headers.get("infercache-reason") is None
+
+
 async def test_a_chunked_response_is_stored_once_it_is_complete(rest, server):
     streaming(server, "text/plain").open()
     answers = [await ask(rest) for _ in range(2)]
@@ -253,6 +270,7 @@ async def test_grpc_reaches_no_route(rest, server):
             '{"y":[0.50001,1.0001],"id":"b","created":2}',
             "same",
         ),
+        ('{"y":[NaN,0.5]}', '{"y":[NaN,0.50001]}', "same"),
         ('{"y":[0.5]}', '{"y":[0.6]}', "changed"),
         ('{"y":100000}', '{"y":100001}', "changed"),
         ('{"y":[{"id":1}]}', '{"y":[{"id":2}]}', "changed"),

@@ -4,6 +4,7 @@ import pytest
 
 from infercache.app import Gateway
 from infercache.config.loader import load_settings
+from infercache.config.rules import hidden_rules
 from infercache.errors import ConfigError
 
 URL = {"http_upstream": ["http://127.0.0.1:1"]}
@@ -37,6 +38,7 @@ def test_flags_and_variables_add_to_the_files_routes(tmp_path):
         ("", {"route": ["/a"], "upstream": ["a:1"]}, "--http-upstream"),
         ("", {"route": ["/a"]}, "no upstream is set"),
         ("upstreams: {default: {refresh_every: 1s}}", {}, "addresses for gRPC, urls for HTTP"),
+        ("{routes: [{path: /a, name: m}], models: [{match: /a}]}", URL, "write 'm'"),
         ("routes: [{name: a}]", URL, r"routes\[0\].path: is required"),
         ("routes: [/a]", URL, "must hold keys, such as path"),
         ("routes: [{path: /a, api: openai}]", URL, "'openai-embeddings'"),
@@ -52,6 +54,11 @@ def test_flags_and_variables_add_to_the_files_routes(tmp_path):
 def test_a_mistake_is_named(tmp_path, text, flags, problem):
     with pytest.raises(ConfigError, match=problem):
         load(tmp_path, text, **flags)
+
+
+def test_a_route_that_is_never_reached_draws_a_warning(tmp_path):
+    settings = load(tmp_path, route=["/a", "/v1/*", "/v1/a", "/v2/a"], **URL)
+    assert hidden_rules(settings) == ["the route /v1/a never applies, as /v1/* comes first"]
 
 
 async def test_routes_need_the_rest_port(tmp_path):

@@ -23,6 +23,7 @@ _SECONDS = {
     "index wait": "infercache.upstream.index._WAIT_SECONDS",
     "embedding": "infercache.reuse.similar._EMBED_SECONDS",
     "http connection": "infercache.frontends.brief_connections._MAX_SECONDS",
+    "straggler": "infercache.coherence.stragglers._LEAST_GRACE_SECONDS",
     "search": "infercache.reuse.similar._SEARCH_SECONDS",
     "status sample": "infercache.app.ports.SAMPLE_SECONDS",
     "trace flush": "infercache.telemetry.trace_export._FLUSH_SECONDS",

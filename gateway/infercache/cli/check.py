@@ -52,6 +52,7 @@ def check(**flags: Any) -> None:
     if not any(report.cached for report in reports):
         click.echo(
             "\nNo model would be cached. Name one with --model NAME, or all with --model '*'."
+            + " For POSTs to an HTTP server, give --route PATH." * bool(urls)
         )
 
 

@@ -32,21 +32,15 @@ class RequestReader:
         """The call, as yet with no headers."""
         if self.route is None:
             return admin.ClientCall(request=self.parse(shown_name(file), read_text(file)))
-        if (body := read_body(file)).endswith((b"}\n", b"]\n", b"\r\n")):
-            note = (
-                "ends with a line break, which an opaque route keys; remove it if clients send none"
-            )
-            click.echo(f"Note: {shown_name(file)} {note}", err=True)
-        return self._post(body)
+        return self._post(read_body(file))
 
     def read_many(
         self, name: str, stream: BinaryIO
     ) -> Iterator[tuple[int, admin.ClientCall | str]]:
         """Each record's line, and its call or why it has none."""
         if self.route is not None:
-            yield from (
-                (line, self._post(body)) for line, body in bodies_in(read_all(name, stream))
-            )
+            for line, body in bodies_in(read_all(name, stream)):
+                yield line, f"{name}:{line}: is not JSON" if body is None else self._post(body)
             return
         for line, request, problem in read_requests(name, stream, self.parse):
             yield line, problem if request is None else admin.ClientCall(request=request)

@@ -12,7 +12,8 @@ from typing import Final
 from infercache.cache.plan import Query
 from infercache.coherence.invalidation import Cause, Invalidation
 from infercache.coherence.row_check import rows_depend
-from infercache.models.policy import Policy
+from infercache.coherence.samples import Sample, Samplers
+from infercache.coherence.stragglers import without_stragglers
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.models.trust import Event, Standing
@@ -41,43 +42,15 @@ class Verdict(StrEnum):
 
 
 @dataclass(slots=True)
-class _Sample:
-    """An answer that was served, to be held against the upstream's."""
-
-    query: Query
-    body: bytes
-    created: float
-    taken_at: float
-    policy: Policy
-
-
-@dataclass(slots=True)
 class _Checks:
     """The verifications of one model."""
 
-    sample: _Sample | None = None
-    """The hit to verify next."""
-    oldest_hit: float = 0.0
-    """When the oldest answer that has been offered in its place was made."""
-    disputed: _Sample | None = None
+    samplers: Samplers = field(default_factory=Samplers)
+    disputed: Sample | None = None
     """The hit that last showed the replicas to differ."""
     last_batch: Query | None = None
-    last_keys: Sequence[bytes] = ()
     last_at: float = 0.0
     running: asyncio.Task[None] | None = None
-
-    def prefers(self, new: _Sample, old: _Sample) -> bool:
-        """As a rule the older answer is the better sample.
-
-        But one request may be refused now, or get the same answer from any weights. An answer that
-        is older than the last check is as good a sample as the one checked, so they take turns.
-        """
-        new_was_checked, old_was_checked = (s.query.keys == self.last_keys for s in (new, old))
-        if old_was_checked and not new_was_checked and new.created <= self.last_at:
-            return True
-        if new_was_checked and not old_was_checked and old.created <= self.last_at:
-            return False
-        return new.created < old.created
 
 
 @dataclass
@@ -94,20 +67,21 @@ class Verifier:
         """Verifies the oldest answer served of late: a newer one could hide that it is outdated."""
         model = query.model
         checks = self._checks[model]
-        old, is_due = checks.sample, now >= model.trust.verify_at
-        if old and old.policy is model.policy and created >= checks.oldest_hit and not is_due:
+        sampler = checks.samplers.of(query, created)
+        old, is_due = sampler.sample, now >= model.trust.verify_at or now >= sampler.due_at
+        if old and old.policy is model.policy and created >= sampler.oldest_hit and not is_due:
             return
         if (every := model.policy.rule.verify_every) == math.inf:
             return
-        new = _Sample(query, body, created, now, model.policy)
+        new = Sample(query, body, created, now, model.policy)
         # The credentials of one that was taken long ago may have lapsed.
         if old is None or now - old.taken_at > 2 * every or not old.query.is_current:
-            checks.oldest_hit = created
-        elif not checks.prefers(new, old):
+            sampler.oldest_hit = created
+        elif not sampler.prefers(new, old):
             new, old.policy = old, model.policy
-        checks.sample, checks.oldest_hit = new, min(checks.oldest_hit, created)
+        sampler.sample, sampler.oldest_hit = new, min(sampler.oldest_hit, created)
         if is_due and not checks.running:
-            checks.sample, model.trust.verify_at = None, now + every
+            sampler.sample, model.trust.verify_at = None, now + every
             self._begin(new)
 
     def note_batch(self, query: Query) -> None:
@@ -124,7 +98,7 @@ class Verifier:
         old = next((entry for entry, _ in found if trust.is_inherited(entry.created)), None)
         if old and trust.standing is Standing.INHERITED and query.is_current:
             one = query.only([old.key])
-            sample = _Sample(one, old.body, old.created, self._clock(), model.policy)
+            sample = Sample(one, old.body, old.created, self._clock(), model.policy)
             await asyncio.wait([self._checks[model].running or self._begin(sample)])
         trusted = [each for each in found if not trust.is_inherited(each.entry.created)]
         return trusted if query.is_current else []
@@ -135,8 +109,7 @@ class Verifier:
         for model, checks in list(self._checks.items()):
             if checks.running:
                 continue
-            if checks.sample and not checks.sample.query.is_current:
-                checks.sample = None  # a purge must let go of its request and answer too
+            checks.samplers.tidy(now, model.policy.rule.verify_every)
             pause = min(model.policy.rule.verify_every, _RECHECK_SECONDS)
             if model.policy.facts is None:
                 del self._checks[model]
@@ -147,13 +120,17 @@ class Verifier:
             elif checks.disputed and now - checks.last_at >= pause:
                 self._begin(checks.disputed)
 
-    def _begin(self, sample: _Sample) -> asyncio.Task[None]:
-        checks = self._checks[sample.query.model]
-        checks.last_at, checks.last_keys = self._clock(), sample.query.keys
+    def _begin(self, sample: Sample) -> asyncio.Task[None]:
+        query, now = sample.query, self._clock()
+        checks, policy = self._checks[query.model], query.model.policy
+        sampler = checks.samplers.of(query, sample.created)
+        checks.last_at, sampler.last_at, sampler.last_keys = now, now, query.keys
+        if policy.is_route:
+            sampler.due_at = now + policy.rule.verify_every
         checks.running = self.background.spawn(self._verify(sample, checks))
         return checks.running
 
-    async def _verify(self, sample: _Sample, checks: _Checks) -> None:
+    async def _verify(self, sample: Sample, checks: _Checks) -> None:
         query, model = sample.query, sample.query.model
         generation, suspended = model.policy.generation, model.trust.suspension is not None
         try:
@@ -218,11 +195,9 @@ class Verifier:
         # The latest version can move on while replicas are being compared.
         version = query.model.policy.version_for(query.request.envelope.version) or query.version
         timeout, sent = self._models.settings.limits.fill_time, time.monotonic()
-        replies = await asyncio.gather(
-            *(each.call(message, metadata, timeout, repeatable=True) for each in replicas)
-        )
+        calls = {each: each.call(message, metadata, timeout, repeatable=True) for each in replicas}
         answers = {}
-        for replica, reply in zip(replicas, replies, strict=True):
+        for replica, reply in (await without_stragglers(calls)).items():
             body, fault = storable(reply, version.name, by_rows=query.model.policy.by_rows)
             if body is not None and not fault:
                 answers[replica] = body

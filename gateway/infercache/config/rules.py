@@ -31,7 +31,7 @@ def rule_for_route(settings: Settings, name: str, api: str) -> Rule:
 
 def names_exactly(rule: Rule) -> bool:
     """Whether the rule names one model, rather than being a glob."""
-    return not any(wildcard in rule.match for wildcard in "*?[")
+    return _is_exact(rule.match)
 
 
 def upstream_of(rule: Rule | None) -> str | None:
@@ -48,7 +48,7 @@ def rules_with(rules: Iterable[Rule], globs: Iterable[str]) -> tuple[Rule, ...]:
     merged = list(rules)
     for glob in globs:
         new = Rule(match=glob)
-        at = next((at for at, rule in enumerate(merged) if _covers(rule, new)), len(merged))
+        at = next((at for at, rule in enumerate(merged) if _covers(rule.match, glob)), len(merged))
         if at < len(merged):
             new = merged[at].model_copy(update={"match": glob, "cache": True})
             if merged[at].match == glob:
@@ -58,18 +58,27 @@ def rules_with(rules: Iterable[Rule], globs: Iterable[str]) -> tuple[Rule, ...]:
 
 
 def hidden_rules(settings: Settings) -> list[str]:
-    """A warning for each rule that is never reached: it may be the one that says `cache: false`."""
+    """A warning for each rule or route that is never reached: it may say `cache: false`."""
+    paths = [route.path for route in settings.routes]
     return [
+        f"the route {path} never applies, as {first} comes first"
+        for at, path in enumerate(paths)
+        if (first := next((each for each in paths[:at] if _covers(each, path)), None))
+    ] + [
         f"the rule for {rule.match!r} never applies, as the one for {wide.match!r} comes first"
         for at, rule in enumerate(settings.models)
-        if (wide := next((each for each in settings.models[:at] if _covers(each, rule)), None))
+        if (wide := next((r for r in settings.models[:at] if _covers(r.match, rule.match)), None))
     ]
 
 
-def _covers(wide: Rule, narrow: Rule) -> bool:
-    if names_exactly(narrow):
-        return fnmatchcase(narrow.match, wide.match)
+def _is_exact(glob: str) -> bool:
+    return not any(wildcard in glob for wildcard in "*?[")
+
+
+def _covers(wide: str, narrow: str) -> bool:
+    if _is_exact(narrow):
+        return fnmatchcase(narrow, wide)
     # Only a star can stand for another glob's wildcards.
-    only_stars = not any(wildcard in wide.match for wildcard in "?[")
-    shape = _CHARACTER_SET.sub("?", narrow.match)
-    return wide.match == narrow.match or (only_stars and fnmatchcase(shape, wide.match))
+    only_stars = not any(wildcard in wide for wildcard in "?[")
+    shape = _CHARACTER_SET.sub("?", narrow)
+    return wide == narrow or (only_stars and fnmatchcase(shape, wide))

@@ -244,13 +244,11 @@ class Settings(Section):
                     f"set upstreams.{route.upstream}.urls{flag}"
                 )
             for earlier in self.routes[:index]:
-                if earlier.path == route.path:
-                    raise ValueError(f"route {route.path}: is given twice; remove one")
                 is_alike = (earlier.upstream, earlier.api) == (route.upstream, route.api)
                 if earlier.name == route.name and not is_alike:
                     raise ValueError(
-                        f"routes[{index}].name: another upstream or api has a route named "
-                        f"{route.name!r}; rename one"
+                        f"route {route.name!r}: is given twice, with another upstream or api; "
+                        "remove or rename one"
                     )
         return self
 
@@ -259,6 +257,10 @@ class Settings(Section):
         routes = {route.name: route for route in self.routes}
         for index, rule in enumerate(self.models):
             if (route := routes.get(rule.match)) is None:
+                if named := [each.name for each in self.routes if each.path == rule.match]:
+                    raise ValueError(
+                        f"models[{index}].match: that route has a name; write {named[0]!r}"
+                    )
                 continue
             for key in inapplicable_to(route.api):
                 if getattr(rule, key):

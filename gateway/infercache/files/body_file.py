@@ -1,5 +1,6 @@
 """Reads the bodies that are posted to routes. A body's bytes are its key, so few are changed."""
 
+import codecs
 import json
 from collections.abc import Iterator
 
@@ -11,21 +12,24 @@ def read_body(name: str) -> bytes:
     return _as_sent(read_bytes(name))
 
 
-def bodies_in(content: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each with its line: one a line in JSON Lines, and in any other file just one."""
+def bodies_in(content: bytes) -> Iterator[tuple[int, bytes | None]]:
+    """Each with its line: one a line in JSON Lines, and in any other file just one.
+
+    None stands for a line that is not JSON.
+    """
     sent = _as_sent(content)
-    lines = [line.removeprefix(b"\xef\xbb\xbf") for line in _in_utf8(content).splitlines()]
+    lines = [line.removeprefix(codecs.BOM_UTF8) for line in _in_utf8(content).splitlines()]
     filled = [(number, line) for number, line in enumerate(lines, start=1) if line.strip()]
-    is_one = len(filled) > 1 and _is_json(sent)
-    if not is_one and any(line[:1] in b"{[" and _is_json(line) for _, line in filled[:5]):
-        yield from filled
-    else:
+    if _is_json(sent) or not any(line[:1] in b"{[" and _is_json(line) for _, line in filled[:5]):
         yield 1, sent
+    else:
+        yield from ((number, line if _is_json(line) else None) for number, line in filled)
 
 
 def _as_sent(content: bytes) -> bytes:
-    """Clients send JSON in UTF-8 with no byte order mark, however an editor saves it."""
-    return text if (text := _in_utf8(content)) != content and _is_json(text) else content
+    """JSON loses what an editor adds: another encoding, a byte order mark, one final line break."""
+    text = _in_utf8(content)
+    return text.removesuffix(b"\n").removesuffix(b"\r") if _is_json(text) else content
 
 
 def _in_utf8(content: bytes) -> bytes:

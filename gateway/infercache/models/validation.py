@@ -49,7 +49,8 @@ def validate(models: ModelTable, upstreams: Collection[str]) -> None:
     if not any(report.cached or report.reason == Reason.SHADOW for report in everywhere):
         log.warning(
             "no model is cached yet",
-            hint="name models whose answers repeat with --model GLOB or under `models:`",
+            hint="name models whose answers repeat with --model GLOB or under `models:`, "
+            "or POSTs with --route PATH",
         )
 
 

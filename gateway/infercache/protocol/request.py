@@ -46,6 +46,8 @@ class Envelope:
         self.raw_inputs = 0 if typed else len(inputs)
         """How many raw tensors go with it."""
         self.of_one_row: Envelope | None = None
+        self.model_behind: str | None = None
+        """The memo of the function of that name, for a POST."""
         self.digests: dict[str, bytes] = {}
         """The key function's memo."""
 

@@ -10,6 +10,7 @@ import aiohttp
 from yarl import URL
 
 from infercache.config.settings import UpstreamSettings, UpstreamTls
+from infercache.protocol.posts.post import SET_FOR_EACH_HOP
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.transport.http_headers import BLANKS, Headers, for_next_hop
 from infercache.transport.tls import HTTP_1, Renewed, client_context
@@ -19,7 +20,6 @@ _CONNECT_SECONDS = 5.0
 _IDLE_SECONDS = 1.5
 """Under any common server's own, as only a fill can go again if it meets a closing connection."""
 _CLAIM_SECONDS = 2.0
-_OURS_TO_SET = (b"host", b"content-length", b"expect")
 _NOT_INVENTED = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 _LONGEST_HEADER = 64 << 10
 
@@ -142,7 +142,7 @@ def _headers_of(request: HttpRequest, host: str) -> list[tuple[str, str]]:
     headers += [] if request.length is None else [("Content-Length", str(request.length))]
     spellings: dict[bytes, str] = {}  # aiohttp keeps a repeated header only if it is spelled alike
     for name, value in for_next_hop(request.headers):
-        if name.lower() not in _OURS_TO_SET:
+        if name.lower() not in SET_FOR_EACH_HOP:
             spelled = spellings.setdefault(name.lower(), name.decode())
             try:
                 headers.append((spelled, value.strip(BLANKS).decode()))

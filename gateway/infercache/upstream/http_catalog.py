@@ -6,18 +6,30 @@ import time
 from collections.abc import Callable
 from typing import cast
 
+import xxhash
+
+from infercache.config.routes import Route
 from infercache.config.settings import Settings
 from infercache.config.units import address_in
+from infercache.protocol.digest import length_prefixed
 from infercache.protocol.status import Code, Metadata, RpcError, failure
 from infercache.upstream.catalog import Catalog, Watcher
 from infercache.upstream.facts import ModelFacts
 from infercache.upstream.http import HttpClient, HttpRequest, HttpResponse, NotSentError
 from infercache.upstream.http_replica import HttpReplica
+from infercache.upstream.posting import Room
 from infercache.upstream.replicas import NewReplica, Replicas
 
 _PROBE = "/v2/health/live"
 """Any status will do, so it need not be a path that the server has."""
 _PROBE_SECONDS = 3.0
+_COPIES_OF_A_BODY = 4
+
+
+def _fingerprint(route: Route, urls: dict[str, str]) -> bytes:
+    """Unrelated servers have the same paths, and their gateways may share a Redis."""
+    is_named = route.name != route.path
+    return b"" if is_named else xxhash.xxh3_128_digest(length_prefixed(*sorted(urls.values())))
 
 
 class HttpCatalog(Catalog):
@@ -32,16 +44,19 @@ class HttpCatalog(Catalog):
         watcher: Watcher,
     ) -> None:
         """Raises ConfigError if a file that the settings name is unfit."""
-        upstream, largest = settings.upstreams[name], settings.limits.message_size
+        upstream, limits = settings.upstreams[name], settings.limits
+        room = Room(limits.message_size, limits.bytes_in_flight // _COPIES_OF_A_BODY)
         self._client = client = HttpClient(name, upstream)
         self._urls = urls = {address_in(url): url for url in upstream.urls}
         replicas = new_replicas(
-            list(urls), lambda ip, address: HttpReplica(client, urls[address], ip, largest)
+            list(urls), lambda ip, address: HttpReplica(client, urls[address], ip, room)
         )
         super().__init__(replicas, read_metadata, watcher, upstream.refresh_every)
         self._is_published = False
         self.models = {
-            route.name: ModelFacts(route.name, frozenset(), "", b"", api=route.api)
+            route.name: ModelFacts(
+                route.name, frozenset(), "", _fingerprint(route, urls), api=route.api
+            )
             for route in settings.routes
             if route.upstream == name
         }

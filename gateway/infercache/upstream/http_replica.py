@@ -3,20 +3,20 @@
 from infercache.protocol.status import Metadata, Reply
 from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.http import HttpClient, HttpRequest, HttpResponse, NotSentError
-from infercache.upstream.posting import post
+from infercache.upstream.posting import Room, post
 from infercache.upstream.replica import Replica
 
 
 class HttpReplica(Replica):
     """One address of one of an upstream's `urls`."""
 
-    def __init__(self, client: HttpClient, url: str, address: str, largest_body: int) -> None:
+    def __init__(self, client: HttpClient, url: str, address: str, room: Room) -> None:
         super().__init__(address)
         self.url = url
         self.problem = ""
         """Why it is not reachable."""
         self._client = client
-        self._largest_body = largest_body
+        self._room = room
 
     async def call(
         self,
@@ -27,7 +27,7 @@ class HttpReplica(Replica):
         *,
         repeatable: bool = False,
     ) -> Reply:
-        return await post(self.open, message, metadata, timeout, repeatable, self._largest_body)
+        return await post(self.open, message, metadata, timeout, repeatable, self._room)
 
     async def open(self, request: HttpRequest) -> HttpResponse:
         """Raises NotSentError or RpcError."""

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from infercache.protocol.posts.embeddings_reply import reply_by_input
@@ -35,15 +35,22 @@ _QUICK_TO_CUT = 256 << 10
 _OF_ONE_BODY = (b"content-md5", b"content-digest", b"digest", b"repr-digest", b"etag")
 
 
+@dataclass
+class Room:
+    """What an upstream's responses may take while they are read. One that finds none streams."""
+
+    largest: int
+    free: int
+
+
 async def post(
     open_: Open,
     message: bytes,
     metadata: Metadata,
     timeout: float | None,
     repeatable: bool,
-    largest_body: int,
+    room: Room,
 ) -> Reply:
-    """A response that is over `largest_body` streams through, like any that is not to be stored."""
     inference = read_request(message)
     parsed, tensors = inference.envelope.parsed, inference.tensors
     if not (tensors and (target := target_of(parsed))):
@@ -60,9 +67,7 @@ async def post(
     try:
         async with asyncio.timeout(timeout):
             response = await _send(open_, HttpRequest("POST", target, headers, body), repeatable)
-            reply, is_storable = await _receive(
-                response, 0 if kind == RELAYED_BODY else largest_body
-            )
+            reply, is_storable = await _receive(response, room, kind == RELAYED_BODY)
     except TimeoutError:
         return DEADLINE_EXCEEDED
     except NotSentError as error:
@@ -84,15 +89,17 @@ async def _send(open_: Open, request: HttpRequest, repeatable: bool) -> HttpResp
     return await open_(replace(request, is_retry=True))
 
 
-async def _receive(response: HttpResponse, largest_body: int) -> tuple[Reply, bool]:
+async def _receive(response: HttpResponse, room: Room, is_relayed: bool) -> tuple[Reply, bool]:
     """Reads the body only if others may be given it. Returns whether it may be stored."""
     status, length, items = response.status, response.length, items_by_name(response.headers)
     # A body that ends with its connection cannot be told from one that is cut short.
     is_framed = length is not None or b"chunked" in items.get(b"transfer-encoding", ())
     is_wanted = is_framed and status == 200 and is_for_others_too(items)
     is_shareable = status >= 400 and length is not None and is_for_others_too(items)
-    room = largest_body if is_wanted else min(largest_body, _LARGEST_SHARED_ERROR) * is_shareable
-    body, is_whole = await _read(response, room) if room and (length or 0) <= room else (b"", False)
+    most = room.largest if is_wanted else _LARGEST_SHARED_ERROR
+    body, is_whole = b"", False
+    if (is_wanted or is_shareable) and not is_relayed and (length or 0) <= min(most, room.free):
+        body, is_whole = await _read(response, most, room)
 
     headers = [header for header in response.headers if not is_label(header[0].lower())]
     verbatim = Verbatim(status, headers, body, None if is_whole else response, length)
@@ -110,17 +117,21 @@ async def _receive(response: HttpResponse, largest_body: int) -> tuple[Reply, bo
     return reply, is_wanted and is_whole
 
 
-async def _read(response: HttpResponse, room: int) -> tuple[bytes, bool]:
+async def _read(response: HttpResponse, most: int, room: Room) -> tuple[bytes, bool]:
     """With whether that is all of it."""
-    parts: list[bytes] = []
+    parts, size = [], 0
     try:
-        while room >= 0 and (part := await response.read()):
+        while part := await response.read():
             parts.append(part)
-            room -= len(part)
+            size, room.free = size + len(part), room.free - len(part)
+            if size > most or room.free < 0:
+                return b"".join(parts), False
+        return b"".join(parts), True
     except BaseException:
         response.close()
         raise
-    return b"".join(parts), room >= 0
+    finally:
+        room.free += size
 
 
 def _describing(headers: Headers) -> Headers:

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from infercache.config.routes import EMBEDDINGS, Route
 from infercache.frontends.rest.bodies import Bodies
 from infercache.frontends.rest.exchange import STREAMED, Answering, Exchange
 from infercache.frontends.rest.heads import JSON_LENGTH, as_they_are
@@ -12,9 +13,11 @@ from infercache.protocol.posts.embeddings_reply import response_from
 from infercache.protocol.posts.post import Post, Posting
 from infercache.protocol.posts.reading import read_post
 from infercache.protocol.posts.stored import head_and_body
+from infercache.protocol.request import Request
 from infercache.protocol.rest.dialect import Dialect
 from infercache.protocol.verbatim import Unread, Verbatim
 
+_QUICK_TO_READ: Final = 64 << 10
 _QUICK_TO_JOIN: Final = 4 << 20
 
 
@@ -32,7 +35,16 @@ class Posts:
         if exchange.json_length is not None or exchange.flaw:  # it says how the body is written
             lengths = [header for header in exchange.varying if header[0].lower() == JSON_LENGTH]
             posting = Posting(route.name, head.target.path, as_they_are(head.headers + lengths))
-        request = read_post(route, posting, exchange.body())
+        if exchange.received > _QUICK_TO_READ and route.api == EMBEDDINGS:
+            return self._serve_slowly(exchange, route, posting)
+        return self._answer(exchange, read_post(route, posting, exchange.body()))
+
+    async def _serve_slowly(self, exchange: Exchange, route: Route, posting: Posting) -> Response:
+        request = await self._bodies.run(True, read_post, route, posting, exchange.body())
+        response = self._answer(exchange, request)
+        return response if isinstance(response, Response) else await response
+
+    def _answer(self, exchange: Exchange, request: Request) -> Response | Answering:
         outcome, is_whole = self._infer(exchange.call(), request), isinstance(request, Post)
         if isinstance(outcome, Outcome) and (is_whole or len(outcome.body) <= _QUICK_TO_JOIN):
             return _render(outcome, is_whole)

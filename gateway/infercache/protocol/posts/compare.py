@@ -1,12 +1,12 @@
 """Whether two of a route's responses are the same answer, allowing for noise in their numbers."""
 
 import base64
+import json
 import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import orjson
 
 from infercache.protocol.tensors import unpack_elements
 
@@ -14,7 +14,7 @@ Close = Callable[[bytes, bytes], bool]
 """Compares two raw FP64 tensors of one length."""
 
 _PER_CALL = ("id", "created")
-_MAX_JSON_BYTES = 8 << 20
+_MAX_JSON_BYTES = 4 << 20
 """The parser holds the interpreter for as long as it runs, so longer bodies must be equal."""
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
@@ -27,7 +27,7 @@ def same_body(first: bytes, second: bytes, close: Close) -> bool:
         return one == other
     try:
         return _same(_document(one), _document(other), close)
-    except (ValueError, RecursionError):
+    except (ValueError, OverflowError, RecursionError):
         return False
 
 
@@ -36,7 +36,7 @@ def same_items(first: bytes, second: bytes, count: int, close: Close) -> bool:
     pairs = zip(unpack_elements(first, count), unpack_elements(second, count), strict=True)
     try:
         return all(one == other or _same(_item(one), _item(other), close) for one, other in pairs)
-    except (ValueError, RecursionError):
+    except (ValueError, OverflowError, RecursionError):
         return False
 
 
@@ -50,7 +50,7 @@ def _inflated(body: bytes) -> bytes:
 
 
 def _document(text: bytes) -> Any:
-    document = orjson.loads(text)
+    document = json.loads(text)  # which takes NaN, as servers in Python write it
     if isinstance(document, dict):
         return {key: value for key, value in document.items() if key not in _PER_CALL}
     return document

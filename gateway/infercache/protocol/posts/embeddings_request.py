@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from infercache.protocol.posts.post import Post, Posting
+from infercache.protocol.posts.post import Embeddings, Post, Posting
 from infercache.protocol.request import Request, read_request
 from infercache.protocol.scan import REQUEST_RAW_TAG, with_fields
 from infercache.protocol.tensors import pack_elements, unpack_elements
@@ -12,22 +12,7 @@ from infercache_protos import inference
 TEXT, TOKENS = "text", "tokens"
 _MAX_INPUTS = 2048
 _MAX_BODY_BYTES = 2 << 20
-"""It is parsed on the event loop."""
-
-
-class Embeddings(Request):
-    """The batch, and the body that it was read from, which is what goes upstream if it all does."""
-
-    def __init__(self, batch: Request, posting: Posting, body: bytes) -> None:
-        super().__init__(batch.message, batch.envelope, b"", batch.tensors, batch.bypass)
-        self._posting = posting
-        self._body = body
-
-    def outgoing(self) -> bytes:
-        return with_fields(self.message, REQUEST_RAW_TAG, [self._body])
-
-    def relayed(self) -> Request:
-        return self._posting.relayed(self._body)
+"""The parser holds the interpreter for as long as it runs, even in a thread."""
 
 
 def read_embeddings(posting: Posting, body: bytes) -> Request:

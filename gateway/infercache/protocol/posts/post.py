@@ -4,6 +4,7 @@ The route is the model. The path, and the headers that say how bodies are writte
 so no rule can take them out of the key. The body is one tensor. Other headers are the metadata.
 """
 
+import json
 from typing import Final
 
 from infercache.protocol.request import Envelope, Request
@@ -16,8 +17,9 @@ FORMAT: Final = "1"
 BODY: Final = "body"
 RELAYED_BODY: Final = "relayed body"
 """The input's name if the response is to stream through, unread."""
+_LONGEST_NAME: Final = 512
 _HEADER: Final = "header "
-_NOT_SENT_ON: Final = (b"host", b"content-length", b"expect")
+SET_FOR_EACH_HOP: Final = (b"host", b"content-length", b"expect")
 _OF_THE_MESSAGE: Final = (b"content-", b"accept-encoding", b"inference-header-", b"grpc-")
 
 
@@ -27,7 +29,7 @@ class Posting:
     def __init__(self, model: str, target: str, headers: Metadata) -> None:
         """`headers` are end-to-end ones, named in lower case."""
         self._model, self._target = model, target
-        sent = [header for header in headers if header[0] not in _NOT_SENT_ON]
+        sent = [header for header in headers if header[0] not in SET_FOR_EACH_HOP]
         self.metadata: Metadata = tuple([h for h in sent if not h[0].startswith(_OF_THE_MESSAGE)])
         self.of_the_message: dict[str, str] = {}
         for name, value in sent:
@@ -75,6 +77,21 @@ class Post(Request):
         return self._posting.relayed(self._body)
 
 
+class Embeddings(Request):
+    """A batch of inputs, and the body that it was read from, which goes upstream if they all do."""
+
+    def __init__(self, batch: Request, posting: Posting, body: bytes) -> None:
+        super().__init__(batch.message, batch.envelope, b"", batch.tensors, batch.bypass)
+        self._posting = posting
+        self._body = body
+
+    def outgoing(self) -> bytes:
+        return with_fields(self.message, REQUEST_RAW_TAG, [self._body])
+
+    def relayed(self) -> Request:
+        return self._posting.relayed(self._body)
+
+
 def target_of(request: inference.ModelInferRequest) -> str:
     """The path and query; empty if the request stands for no POST in this format."""
     parameters = request.parameters
@@ -82,6 +99,15 @@ def target_of(request: inference.ModelInferRequest) -> str:
         return ""
     target: str = parameters["path"].string_param
     return target if target.startswith("/") and parameters["format"].string_param == FORMAT else ""
+
+
+def model_behind(envelope: Envelope) -> str:
+    """One route may lead to several models. As far as can be seen, this tells them apart."""
+    if envelope.model_behind is None:
+        fields = envelope.parsed.parameters.get("fields")
+        named = None if fields is None else json.loads(fields.string_param).get("model")
+        envelope.model_behind = f"{target_of(envelope.parsed)} {named}"[:_LONGEST_NAME]
+    return envelope.model_behind
 
 
 def headers_of(request: inference.ModelInferRequest) -> list[tuple[bytes, bytes]]:

@@ -1,0 +1,84 @@
+"""Chooses which of a model's hits is verified next."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+from infercache.cache.plan import Query
+from infercache.models.policy import Policy
+from infercache.protocol.posts.post import model_behind
+
+_MAX_BEHIND_A_ROUTE: Final = 32
+_IDLE_SECONDS: Final = 600.0
+
+
+@dataclass(slots=True)
+class Sample:
+    """An answer that was served, to be held against the upstream's."""
+
+    query: Query
+    body: bytes
+    created: float
+    taken_at: float
+    policy: Policy
+
+
+@dataclass(slots=True)
+class Sampler:
+    """The hits of one model, or of one of those behind a route."""
+
+    due_at: float = math.inf
+    """Behind a route, each is verified in its own time."""
+    sample: Sample | None = None
+    """The hit to verify next."""
+    oldest_hit: float = 0.0
+    """When the oldest answer that has been offered in its place was made."""
+    last_keys: Sequence[bytes] = ()
+    last_at: float = 0.0
+
+    def prefers(self, new: Sample, old: Sample) -> bool:
+        """As a rule the older answer is the better sample.
+
+        But one request may be refused now, or get the same answer from any weights. An answer that
+        is older than the last check is as good a sample as the one checked, so they take turns.
+        """
+        new_was_checked, old_was_checked = (s.query.keys == self.last_keys for s in (new, old))
+        if old_was_checked and not new_was_checked and new.created <= self.last_at:
+            return True
+        if new_was_checked and not old_was_checked and old.created <= self.last_at:
+            return False
+        return new.created < old.created
+
+
+@dataclass(slots=True)
+class Samplers:
+    """One model's. A check of one model behind a route says nothing of the others."""
+
+    _shared: Sampler = field(default_factory=Sampler)
+    _behind: dict[str, Sampler] = field(default_factory=dict)
+
+    def of(self, query: Query, created: float) -> Sampler:
+        policy = query.model.policy
+        if not policy.is_route:
+            return self._shared
+        name = model_behind(query.request.envelope)
+        if (sampler := self._behind.get(name)) is not None:
+            return sampler
+        if len(self._behind) >= _MAX_BEHIND_A_ROUTE:
+            self._shared.due_at = min(
+                self._shared.due_at, self._shared.last_at + policy.rule.verify_every
+            )
+            return self._shared
+        sampler = self._behind[name] = Sampler(created + policy.rule.verify_every)
+        return sampler
+
+    def tidy(self, now: float, every: float) -> None:
+        for sampler in (self._shared, *self._behind.values()):
+            if sampler.sample and not sampler.sample.query.is_current:
+                sampler.sample = None  # a purge must let go of its request and answer too
+        for sampler in self._behind.values():
+            sampler.due_at = min(sampler.due_at, now + every)  # the rule may have changed
+        self._behind = {
+            n: each for n, each in self._behind.items() if now < each.due_at + _IDLE_SECONDS
+        }

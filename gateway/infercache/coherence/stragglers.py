@@ -1,0 +1,31 @@
+"""Asks several replicas at once, without letting one that has frozen hold the others up."""
+
+import asyncio
+from collections.abc import Coroutine, Mapping
+from time import monotonic
+from typing import Any
+
+from infercache.protocol.status import Reply
+from infercache.upstream.replica import Replica
+
+_LEAST_GRACE_SECONDS = 2.0
+_TIMES_THE_FIRST = 10
+
+
+async def without_stragglers(
+    calls: Mapping[Replica, Coroutine[Any, Any, Reply]],
+) -> dict[Replica, Reply]:
+    """The replies, less those that come long after the first that is OK."""
+    tasks = {replica: asyncio.create_task(call) for replica, call in calls.items()}
+    pending, started = set(tasks.values()), monotonic()
+    try:
+        while pending:
+            done, pending = await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+            if pending and any(not task.result().code for task in done):
+                grace = max(_LEAST_GRACE_SECONDS, _TIMES_THE_FIRST * (monotonic() - started))
+                await asyncio.wait(pending, timeout=grace)
+                break
+        return {replica: task.result() for replica, task in tasks.items() if task.done()}
+    finally:
+        for task in pending:
+            task.cancel()
