@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from infercache.config.reuse import Tolerance
-from infercache.protocol.compare import same_answer
+from infercache.protocol.compare import is_quick_to_compare, same_answer
+from infercache.protocol.posts.stored import whole_reply
 from infercache_protos import inference
 
 TYPES = {"FP32": np.float32, "FP16": np.float16, "INT32": np.int32}
@@ -32,3 +33,11 @@ def reply(datatype, values):
 )
 def test_only_floats_may_differ_and_only_so_far(datatype, one, other, tolerance, same):
     assert same_answer(reply(datatype, one), reply(datatype, other), Tolerance(**tolerance)) == same
+
+
+@pytest.mark.parametrize(
+    ("name", "is_quick"),
+    [(b"content-encoding", False), (b"Content-Encoding", False), (b"Content-Language", True)],
+)
+def test_a_short_body_that_is_compressed_may_be_slow_to_compare(name, is_quick):
+    assert is_quick_to_compare(whole_reply(name + b": a\r\n", b"short")) is is_quick

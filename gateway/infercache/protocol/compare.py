@@ -27,7 +27,7 @@ _DEFAULT_TOLERANCES = {
 def is_quick_to_compare(reply: bytes) -> bool:
     """Whether that would not hold the event loop up. A route's body may be compressed, too."""
     if WHOLE[0].encode() in reply[:64]:
-        return len(reply) <= _QUICK_JSON_BYTES and b"content-encoding" not in reply
+        return len(reply) <= _QUICK_JSON_BYTES and b"content-encoding" not in reply.lower()
     return len(reply) <= (_QUICK_JSON_BYTES if BY_INPUT[0].encode() in reply[:64] else QUICK_BYTES)
 
 
