@@ -173,7 +173,7 @@ class Gateway(Parts):
 
     async def poll(self, upstream: str) -> None:
         """One round of keeping up with an upstream."""
-        await asyncio.gather(*(catalog.poll() for catalog in self.catalogs_of(upstream)))
+        await asyncio.gather(*(catalog.poll() for catalog in self.models.catalogs_of(upstream)))
         self.verifier.review_suspensions()
         try:
             if await self._prepare_if_loaded():
@@ -200,7 +200,7 @@ class Gateway(Parts):
 
     async def _prepare_if_loaded(self) -> bool:
         """Whether a catalog has loaded since the last call, and its stored answers are ready."""
-        loaded = [name for name in self.health.awaited if self.catalogs_of(name)[0].loaded]
+        loaded = [name for name in self.health.awaited if self.models.catalogs_of(name)[0].loaded]
         if not loaded:
             return False
         self.health.awaited = [name for name in self.health.awaited if name not in loaded]

@@ -114,11 +114,6 @@ class Parts:
                 name, settings, new_replicas, read_metadata, self
             )
 
-    def catalogs_of(self, upstream: str) -> list[Catalog]:
-        """Those that have replicas. The first says whether the upstream has answered."""
-        sides = (self.catalogs[upstream], self.http_catalogs.get(upstream))
-        return [side for side in sides if side and side.has_addresses]
-
     def count_models(self) -> int:
         return len(self.models.known)
 

@@ -1,13 +1,11 @@
 """Which rule governs a model."""
 
-import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
+from infercache.config.globs import covers, is_glob
 from infercache.config.routes import EMBEDDINGS
 from infercache.config.settings import Rule, Settings, inapplicable_to
-
-_CHARACTER_SET = re.compile(r"\[!?\]?[^\]]*\]")
 
 
 def rule_for(settings: Settings, model_name: str) -> Rule | None:
@@ -31,7 +29,7 @@ def rule_for_route(settings: Settings, name: str, api: str) -> Rule:
 
 def names_exactly(rule: Rule) -> bool:
     """Whether the rule names one model, rather than being a glob."""
-    return _is_exact(rule.match)
+    return not is_glob(rule.match)
 
 
 def upstream_of(rule: Rule | None) -> str | None:
@@ -48,7 +46,7 @@ def rules_with(rules: Iterable[Rule], globs: Iterable[str]) -> tuple[Rule, ...]:
     merged = list(rules)
     for glob in globs:
         new = Rule(match=glob)
-        at = next((at for at, rule in enumerate(merged) if _covers(rule.match, glob)), len(merged))
+        at = next((at for at, rule in enumerate(merged) if covers(rule.match, glob)), len(merged))
         if at < len(merged):
             new = merged[at].model_copy(update={"match": glob, "cache": True})
             if merged[at].match == glob:
@@ -63,22 +61,9 @@ def hidden_rules(settings: Settings) -> list[str]:
     return [
         f"the route {path} never applies, as {first} comes first"
         for at, path in enumerate(paths)
-        if (first := next((each for each in paths[:at] if _covers(each, path)), None))
+        if (first := next((each for each in paths[:at] if covers(each, path)), None))
     ] + [
         f"the rule for {rule.match!r} never applies, as the one for {wide.match!r} comes first"
         for at, rule in enumerate(settings.models)
-        if (wide := next((r for r in settings.models[:at] if _covers(r.match, rule.match)), None))
+        if (wide := next((r for r in settings.models[:at] if covers(r.match, rule.match)), None))
     ]
-
-
-def _is_exact(glob: str) -> bool:
-    return not any(wildcard in glob for wildcard in "*?[")
-
-
-def _covers(wide: str, narrow: str) -> bool:
-    if _is_exact(narrow):
-        return fnmatchcase(narrow, wide)
-    # Only a star can stand for another glob's wildcards.
-    only_stars = not any(wildcard in wide for wildcard in "?[")
-    shape = _CHARACTER_SET.sub("?", narrow)
-    return wide == narrow or (only_stars and fnmatchcase(shape, wide))

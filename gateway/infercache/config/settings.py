@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from infercache.config.caches import MIB, CacheSettings, TierName
+from infercache.config.globs import is_glob
 from infercache.config.prefixes import Prefixes
 from infercache.config.reuse import Normalize, Similar, Tolerance
 from infercache.config.routes import DEFAULT_UPSTREAM, OPAQUE, Route
@@ -54,7 +55,7 @@ def _model_glob(glob: str) -> str:
 
 
 def _model_name(name: str) -> str:
-    if any(wildcard in _model_glob(name) for wildcard in "*?["):
+    if is_glob(_model_glob(name)):
         raise ValueError(f"{name!r} is a glob; give each model's exact name")
     return name
 

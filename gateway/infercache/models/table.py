@@ -70,8 +70,8 @@ class ModelTable:
 
     @property
     def default_catalog(self) -> Catalog:
-        first = max(self.catalogs.values(), key=lambda each: each.has_addresses)
-        return self.catalogs.get(DEFAULT_UPSTREAM, first)
+        named = self.catalogs.get(DEFAULT_UPSTREAM)
+        return named or max(self.catalogs.values(), key=lambda each: each.has_addresses)
 
     @cached_property
     def routes(self) -> dict[str, Catalog]:
@@ -112,10 +112,14 @@ class ModelTable:
         model = self.known.get(name)
         return None if model is None or model.policy.is_route else model
 
+    def catalogs_of(self, upstream: str) -> list[Catalog]:
+        """Those that have replicas. The first says whether the upstream has answered."""
+        sides = (self.catalogs[upstream], self.http_catalogs.get(upstream))
+        return [side for side in sides if side and side.has_addresses]
+
     def replicas_of(self, upstream: str) -> list[Replica]:
         """Those of its `addresses`, and of its `urls`."""
-        sides = (self.catalogs[upstream], self.http_catalogs.get(upstream))
-        return [replica for side in sides if side for replica in side.replicas.all]
+        return [replica for each in self.catalogs_of(upstream) for replica in each.replicas.all]
 
     async def look_up(self, name: str) -> Model:
         """Asks the upstream about a new name. One that it does not serve gets a stand-in."""

@@ -39,8 +39,8 @@ class HttpRequest:
     body: bytes | AsyncIterator[bytes] = b""
     length: int | None = None
     """Of a body that is streamed, if it is known."""
-    is_retry: bool = False
-    """It then gets a new connection: the pool's others may be as stale as the one that failed."""
+    unpooled: bool = False
+    """For a probe or a retry, which must not meet a stale connection."""
 
 
 class HttpResponse:
@@ -100,7 +100,7 @@ class HttpClient:
             name = self._server_name or URL(url).raw_host
             tls = {"ssl": self._context.current(), "server_hostname": name}
         try:
-            response = await self._session(request.is_retry).request(
+            response = await self._session(request.unpooled).request(
                 request.method,
                 URL(f"{scheme}://{address}{request.path}", encoded=True),
                 headers=_headers_of(request, host),

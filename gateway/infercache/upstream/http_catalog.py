@@ -94,9 +94,7 @@ class HttpCatalog(Catalog):
         joined = [each for each in doubtful if not (each.problem or each.reachable)]
         for replica in joined:
             replica.reachable, replica.joined_at = True, time.monotonic()
-        if (
-            not self._is_published
-        ):  # the routes are known from now on, whether or not any url answers
+        if not self._is_published:  # whether or not any url answers
             self._is_published = True
             self._watcher.catalog_changed()
         if joined and (self.loaded or len(self.all) > 1):
@@ -109,7 +107,7 @@ class HttpCatalog(Catalog):
         with contextlib.suppress(NotSentError):  # the replica notes that itself
             try:
                 async with asyncio.timeout(_PROBE_SECONDS):
-                    request = HttpRequest("GET", _PROBE, list(self.metadata), is_retry=True)
+                    request = HttpRequest("GET", _PROBE, list(self.metadata), unpooled=True)
                     (await replica.open(request)).close()
                 replica.problem = ""
             except (RpcError, TimeoutError):

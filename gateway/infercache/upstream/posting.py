@@ -86,7 +86,7 @@ async def _send(open_: Open, request: HttpRequest, repeatable: bool) -> HttpResp
         if not (repeatable and isinstance(error.reply, Lost)):
             raise
     # A server may close an idle connection just as it is used again.
-    return await open_(replace(request, is_retry=True))
+    return await open_(replace(request, unpooled=True))
 
 
 async def _receive(response: HttpResponse, room: Room, is_relayed: bool) -> tuple[Reply, bool]:

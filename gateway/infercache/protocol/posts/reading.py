@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from infercache.config.globs import is_glob
 from infercache.config.routes import EMBEDDINGS, Route, route_for
 from infercache.errors import suggest
 from infercache.protocol.posts.embeddings_request import read_embeddings
@@ -25,7 +26,7 @@ def post_on_behalf(
     """
     if not target.startswith("/"):
         paths = [each.path for each in routes if each.name == target]
-        if len(paths) > 1 or any(wildcard in "".join(paths) for wildcard in "*?["):
+        if len(paths) > 1 or any(map(is_glob, paths)):
             problem = f"route {target!r} has many paths; give the one that is posted to"
             raise RpcError(failure(Code.INVALID_ARGUMENT, problem))
         target = paths[0] if paths else target

@@ -3,6 +3,7 @@
 from typing import Final
 
 from infercache.protocol.headers import is_keyed
+from infercache.protocol.posts.post import OF_THE_MESSAGE
 from infercache.protocol.scan import REPLY_RAW_TAG, scan, with_fields
 from infercache.protocol.status import Code
 from infercache_protos import inference
@@ -26,7 +27,6 @@ _STREAMS: Final = (
     b"multipart/x-mixed-replace",
     b"application/cloudevents",
 )
-_ENVELOPE_HEADERS: Final = (b"content-", b"grpc-")
 _CODES: Final = {
     401: Code.UNAUTHENTICATED,
     403: Code.PERMISSION_DENIED,
@@ -66,7 +66,7 @@ def is_for_others_too(items: dict[bytes, list[bytes]]) -> bool:
 
 
 def _varies_unkeyed(name: bytes) -> bool:
-    return name == b"*" or not (is_keyed(name) or name.startswith(_ENVELOPE_HEADERS))
+    return name == b"*" or not (is_keyed(name) or name.startswith(OF_THE_MESSAGE))
 
 
 def whole_reply(head: bytes, body: bytes) -> bytes:
