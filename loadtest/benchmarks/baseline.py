@@ -5,7 +5,9 @@ from loadtest.report import print_table
 
 
 def print_comparison(title, measured):
-    """`measured` maps each payload to its `Rounds`."""
+    """`measured` maps each payload to its `Rounds`. Prints nothing if no baseline took part."""
+    if not any(BASELINE in rounds for rounds in measured.values()):
+        return
     rows = []
     for payload, rounds in measured.items():
         ratios = rounds.ratios(OURS, BASELINE)

@@ -1,6 +1,5 @@
 """Hits in the gateway beside hits in Triton's own local cache: CPU, throughput and latency."""
 
-from dataclasses import replace
 from functools import partial
 
 from loadtest.benchmarks import proofs
@@ -44,14 +43,12 @@ def _print_costs(title, measured):
         rows.append([payload.label, *cpu, f"{ratio:.2f}", *rates])
     header = ["request", "Triton, CPU µs", "infercache, CPU µs", "Triton ÷ infercache"]
     print_table(title, [*header, "Triton, hits/s", "infercache, hits/s"], rows)
+    print_comparison(title, measured)
     return ratios
 
 
 def cost(plan, payloads):
-    measured = _measure(plan, payloads)
-    ratios = _print_costs("Hits", measured)
-    if plan.baseline:
-        print_comparison("Hits", measured)
+    ratios = _print_costs("Hits", _measure(plan, payloads))
     return {payload.name: ratio for payload, ratio in ratios.items()}
 
 
@@ -59,9 +56,7 @@ def cost_over_http(plan, payloads):
     requests = [OverHttp(each, form) for each in payloads for form in HTTP_FORMS.get(each.name, ())]
     if not requests:
         return {}
-    # A baseline may have no REST port.
-    measured = _measure(replace(plan, baseline=None), requests, http=True)
-    ratios = _print_costs("Hits over HTTP", measured)
+    ratios = _print_costs("Hits over HTTP", _measure(plan, requests, http=True))
     return {f"{each.name} as {each.form}": ratio for each, ratio in ratios.items()}
 
 

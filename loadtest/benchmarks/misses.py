@@ -35,8 +35,7 @@ def _section(title, plan, payloads, proof, **config):
         rows.append([payload.label, *cpu, f"{ratio:.2f}", rounds.rate(OURS)])
     header = ["request", "HAProxy, CPU µs", "infercache, CPU µs", "infercache ÷ HAProxy"]
     print_table(title, [*header, "infercache, calls/s"], rows)
-    if plan.baseline:
-        print_comparison(title, measured)
+    print_comparison(title, measured)
     return ratios
 
 

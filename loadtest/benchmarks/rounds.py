@@ -34,6 +34,9 @@ class Rounds:
     def __init__(self, runs):
         self._runs = runs
 
+    def __contains__(self, side):
+        return side in self._runs
+
     def median(self, side, figure="cpu"):
         return median(getattr(run, figure) for run in self._runs[side])
 
@@ -78,12 +81,21 @@ class Plan:
     @contextmanager
     def gateways(self, upstream, **config):
         """Ours and any baseline, running with the same settings, by name."""
-        programs = {OURS: INFERCACHE} | ({BASELINE: self.baseline} if self.baseline else {})
+        programs = self.programs("--rest-listen" if config.get("rest") else "--upstream")
         with ExitStack() as running:
             yield {
                 name: running.enter_context(self.gateway(upstream, program, **config))
                 for name, program in programs.items()
             }
+
+    def programs(self, flag):
+        """Ours and any baseline, by name. A baseline from before `serve` had this flag sits out."""
+        if self.baseline is None:
+            return {OURS: INFERCACHE}
+        if flag in subprocess.check_output([self.baseline, "serve", "--help"], text=True):
+            return {OURS: INFERCACHE, BASELINE: self.baseline}
+        print(f"The baseline has no {flag}, so it sits this section out.", file=sys.stderr)
+        return {OURS: INFERCACHE}
 
     def take_turns(self, loads, ours):
         """Runs the rounds. `loads` maps each side's name to a function from calls to a `Run`.

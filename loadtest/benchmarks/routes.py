@@ -2,11 +2,12 @@
 
 import json
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from loadtest.benchmarks import proofs
+from loadtest.benchmarks.baseline import print_comparison
 from loadtest.benchmarks.http_payloads import ToRoute
 from loadtest.benchmarks.load import send
 from loadtest.benchmarks.rounds import OURS
@@ -62,27 +63,40 @@ def _nginx_hits(nginx, upstream, payload, calls):
     return run
 
 
-def cost(plan, payloads):
-    rows, ratios = [], {}
+@contextmanager
+def _gateways(plan, upstream):
+    flags = "--http-upstream", upstream.url, "--route", "/*"
     # No verification, whose calls would be taken for nginx's.
     config = {"models": [{"match": "*", "verify_every": "never"}]}
-    with _upstream() as upstream:
-        flags = "--http-upstream", upstream.url, "--route", "/*"
-        with (
-            Nginx(upstream.url, plan.server_prefix) as nginx,
-            GatewayProcess(*flags, config=config, prefix=plan.server_prefix, rest=True) as gateway,
-        ):
-            for payload in map(ToRoute, payloads):
+    gateway = partial(GatewayProcess, *flags, config=config, prefix=plan.server_prefix, rest=True)
+    with ExitStack() as running:
+        yield {
+            name: running.enter_context(gateway(program=program))
+            for name, program in plan.programs("--route").items()
+        }
+
+
+def cost(plan, payloads):
+    rows, ratios, measured = [], {}, {}
+    with (
+        _upstream() as upstream,
+        Nginx(upstream.url, plan.server_prefix) as nginx,
+        _gateways(plan, upstream) as gateways,
+    ):
+        for payload in map(ToRoute, payloads):
+            loads, theirs = {}, ["-"] * 3
+            for name, gateway in gateways.items():
                 proofs.warm(gateway, payload)
-                loads, theirs = {OURS: partial(proofs.hits, gateway, payload)}, ["-"] * 3
-                if payload.name in KEYED_BY_NGINX:
-                    send(nginx, payload, payload.inputs)
-                    loads[NGINX] = partial(_nginx_hits, nginx, upstream, payload)
-                rounds = plan.take_turns(loads, gateway)
-                if NGINX in loads:
-                    ratio = ratios[payload.name] = rounds.ratio(OURS, NGINX)
-                    theirs = [rounds.micros(NGINX), rounds.rate(NGINX), f"{ratio:.2f}"]
-                rows.append([payload.label, rounds.micros(OURS), rounds.rate(OURS), *theirs])
+                loads[name] = partial(proofs.hits, gateway, payload)
+            if payload.name in KEYED_BY_NGINX:
+                send(nginx, payload, payload.inputs)
+                loads[NGINX] = partial(_nginx_hits, nginx, upstream, payload)
+            rounds = measured[payload] = plan.take_turns(loads, gateways[OURS])
+            if NGINX in rounds:
+                ratio = ratios[payload.name] = rounds.ratio(OURS, NGINX)
+                theirs = [rounds.micros(NGINX), rounds.rate(NGINX), f"{ratio:.2f}"]
+            rows.append([payload.label, rounds.micros(OURS), rounds.rate(OURS), *theirs])
     header = ["body", "infercache, CPU µs", "infercache, hits/s", "nginx, CPU µs", "nginx, hits/s"]
     print_table("Hits on a route", [*header, "infercache ÷ nginx"], rows)
+    print_comparison("Hits on a route", measured)
     return ratios

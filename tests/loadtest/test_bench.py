@@ -15,12 +15,12 @@ from infercache_protos import inference
 from loadtest.benchmarks import proofs, targets
 from loadtest.benchmarks.http_payloads import OverHttp, ToRoute
 from loadtest.benchmarks.load import cpu_seconds, send
-from loadtest.benchmarks.rounds import Plan
+from loadtest.benchmarks.rounds import BASELINE, OURS, Plan
 from loadtest.benchmarks.rows_cost import Embeddings
 from loadtest.benchmarks.servers import FixedUpstream
 from loadtest.payloads import PAYLOADS
 from loadtest.report import InvalidRun
-from loadtest.testbed.process import free_address
+from loadtest.testbed.process import INFERCACHE, free_address
 from tests.rest.http_server import HttpServer
 from tests.support.harness import Harness
 from tests.support.scripted import ScriptedUpstream
@@ -110,6 +110,13 @@ async def test_calls_to_a_route_differ_and_anothers_answer_makes_the_run_invalid
         model.answer(body=b"00000000")
         with pytest.raises(InvalidRun, match="lacks the id or key"):
             await asyncio.to_thread(send, server, payload, 2)
+
+
+def test_a_baseline_takes_part_if_it_has_the_flag_and_else_is_said_to_sit_out(capsys):
+    plan = Plan(server_prefix=[], baseline=INFERCACHE)
+    assert list(plan.programs("--route")) == [OURS, BASELINE]
+    assert list(plan.programs("--a-later-flag")) == [OURS]
+    assert "has no --a-later-flag" in capsys.readouterr().err
 
 
 def test_cpu_includes_child_processes():
