@@ -63,6 +63,21 @@ async def test_a_head_seen_before_is_framed_as_it_was_the_first_time(rest, upstr
         assert closing.headers["connection"] == "close"
 
 
+async def test_a_client_may_give_ids_to_only_some_of_its_requests(rest, upstream):
+    raw, ids = await rest.connect(), [None, "1", "2", None, None, "3"]
+    for each in ids:
+        lines = ["Cache-Control: no-store", *([f"X-Request-Id: {each}"] if each else [])]
+        assert (await raw.ask(message(None, *lines))).code == 200
+    assert [dict(call.metadata).get("x-request-id") for call in upstream.inferences] == ids
+
+
+@pytest.mark.parametrize("written", ["{}", "0{}  ", "0" * 5000 + "{} "], ids=len)
+async def test_a_length_may_be_padded(rest, written):
+    body = body_for(b"d")
+    line = "Content-Length: " + written.format(len(body))
+    assert (await rest.ask(message(body, line, sized=False))).output == b"w1:d"
+
+
 async def test_a_trailer_is_no_header_of_this_request_or_the_next(rest, upstream):
     raw = await rest.connect()
     raw.send(message(in_chunks(body_for(), trailer=b"X-Org: a\r\n"), CHUNKED, sized=False))

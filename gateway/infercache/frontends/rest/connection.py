@@ -66,6 +66,8 @@ class Connection(Wire):
         self._varying: Headers = []
         self._head_size = self._unparsed = 0
         self._usual: Head | None = None
+        self._heads_differ = False
+        """Whether the last head had a request id or the like, so that the next will be new too."""
         self._sending_since = 0.0
         """Since when a request has been half sent; 0 if none is."""
         self._idle_since = self.now
@@ -94,7 +96,7 @@ class Connection(Wire):
             return
         if self._room is not None:
             self._room = self._room[nbytes:]
-        elif self._sending_since or self._exchanges or self._refusal:
+        elif self._sending_since or self._exchanges or self._refusal or self._heads_differ:
             self._parse(self._buffer[:nbytes])
         else:
             self._read_afresh(nbytes)
@@ -133,6 +135,7 @@ class Connection(Wire):
         parser = self._parser
         head = self._usual = self._heads.read(parser.get_method(), url, repeated, self._usual)
         exchange = self._receiving = Exchange(self, head, varying)
+        self._heads_differ = exchange.has_own_metadata
         if self._exchanges:
             exchange.charge_for_waiting()
         self._exchanges.append(exchange)

@@ -61,7 +61,9 @@ class Exchange:
     def _read_varying(self, sent: bytes, value: bytes) -> None:
         name = sent.lower()
         if name == b"content-length":
-            self.length = int(value.lstrip(b"0").strip(BLANKS) or b"0")
+            if len(value) > _MAX_DIGITS:  # `int` refuses thousands of digits, even of zeros
+                value = value.lstrip(b"0").strip(BLANKS) or b"0"
+            self.length = int(value)
         elif name != JSON_LENGTH and self.head.posting is not None:
             self._metadata += ((name, value.strip(BLANKS)),)
             self.has_own_metadata = True

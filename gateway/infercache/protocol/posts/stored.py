@@ -78,4 +78,4 @@ def whole_reply(head: bytes, body: bytes) -> bytes:
 
 def head_and_body(reply: bytes) -> tuple[bytes, bytes]:
     tensors = scan(reply, REPLY_RAW_TAG)[2]
-    return bytes(tensors[0]), bytes(tensors[1])
+    return b"" + tensors[0], b"" + tensors[1]  # quicker than `bytes()`
