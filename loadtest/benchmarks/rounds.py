@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -78,14 +79,18 @@ class Plan:
             rest=rest,
         )
 
+    def gateways(self, upstream, rest=False, **config):
+        """Ours and any baseline before a gRPC upstream, with the same settings."""
+        gateway = partial(self.gateway, upstream, rest=rest, **config)
+        return self.side_by_side(gateway, "--rest-listen" if rest else "--upstream")
+
     @contextmanager
-    def gateways(self, upstream, **config):
-        """Ours and any baseline, running with the same settings, by name."""
-        programs = self.programs("--rest-listen" if config.get("rest") else "--upstream")
+    def side_by_side(self, gateway, flag):
+        """`gateway(program=...)` running for each of `programs(flag)`, by name."""
         with ExitStack() as running:
             yield {
-                name: running.enter_context(self.gateway(upstream, program, **config))
-                for name, program in programs.items()
+                name: running.enter_context(gateway(program=program))
+                for name, program in self.programs(flag).items()
             }
 
     def programs(self, flag):

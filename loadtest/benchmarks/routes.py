@@ -2,7 +2,7 @@
 
 import json
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -63,17 +63,12 @@ def _nginx_hits(nginx, upstream, payload, calls):
     return run
 
 
-@contextmanager
 def _gateways(plan, upstream):
     flags = "--http-upstream", upstream.url, "--route", "/*"
     # No verification, whose calls would be taken for nginx's.
     config = {"models": [{"match": "*", "verify_every": "never"}]}
     gateway = partial(GatewayProcess, *flags, config=config, prefix=plan.server_prefix, rest=True)
-    with ExitStack() as running:
-        yield {
-            name: running.enter_context(gateway(program=program))
-            for name, program in plan.programs("--route").items()
-        }
+    return plan.side_by_side(gateway, "--route")
 
 
 def cost(plan, payloads):
