@@ -78,8 +78,8 @@ class LocalCapacity(Protocol):
     @property
     def occupancy(self) -> Occupancy: ...
 
-    def weight(self, size: int) -> int:
-        """What an entry of this `Entry.size` counts for against the budget."""
+    def weight(self, size: int, attached: int = 0) -> int:
+        """What an entry whose key and body have this size counts for against the budget."""
 
     def usage(self) -> dict[str, Usage]: ...
 

@@ -28,7 +28,7 @@ def resident_bytes():
 def measure(entries, body_bytes):
     """Resident bytes and budget, then the mean seconds of a put that evicts and of a hit."""
     idle = resident_bytes()
-    store = MemoryStore(entries * MemoryStore.weight(KEY_BYTES + body_bytes))
+    store = MemoryStore(entries * MemoryStore(1).weight(KEY_BYTES + body_bytes))
 
     def put(numbers):
         start = time.perf_counter()

@@ -25,7 +25,7 @@ def key(number):
 
 
 def weight_of(entry):
-    return MemoryStore.weight(entry.size)
+    return MemoryStore(1).weight(entry.size)
 
 
 WEIGHT = weight_of(entry(0))

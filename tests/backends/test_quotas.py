@@ -15,7 +15,7 @@ def entry(group, number, *, size=100, until=inf, cost=1.0):
 
 
 def weight_of(entry):
-    return MemoryStore.weight(entry.size)
+    return MemoryStore(1).weight(entry.size)
 
 
 WEIGHT = weight_of(entry("a", 0))

@@ -39,7 +39,7 @@ def memory():
     yield (store := MemoryAsStore())
     held = [each for key in store.keys if (each := store.memory.peek(key, -inf))]
     assert len(held) == len(store.memory)
-    assert sum(MemoryStore.weight(each.size) for each in held) == store.memory.used <= SIZE
+    assert sum(MemoryStore(1).weight(each.size) for each in held) == store.memory.used <= SIZE
 
 
 @pytest.fixture

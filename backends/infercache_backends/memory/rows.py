@@ -6,35 +6,37 @@ When an entry goes, the next to come takes its slot, or else the last row does, 
 
 from typing import Final
 
-from mypy_extensions import i64
-
 from infercache_backends.memory.table import Table
 
 NONE: Final = -1
 """No slot, or no place."""
 
 # Integers.
-HASH: Final = 0
-NEXT_IN_BUCKET: Final = 1
-SLAB: Final = 2
-CELL: Final = 3
-KEY_SIZE: Final = 4
-BODY_SIZE: Final = 5
-ATTACHED: Final = 6
-COHORT: Final = 7
-OLDER: Final = 8
-NEWER: Final = 9
-PLACE_BY_PRIORITY: Final = 10
-PLACE_BY_EXPIRY: Final = 11
+WEIGHT: Final = 0
+"""What the entry counts for against the budget."""
+ATTACHED: Final = 1
+COHORT: Final = 2
+OLDER: Final = 3
+NEWER: Final = 4
+PLACE_BY_PRIORITY: Final = 5
+PLACE_BY_EXPIRY: Final = 6
+SLAB: Final = 7
+CELL: Final = 8
+# These are only in the rows of private contents.
+HASH: Final = 9
+NEXT_IN_BUCKET: Final = 10
+KEY_SIZE: Final = 11
+BODY_SIZE: Final = 12
 
 # Floats.
-CREATED: Final = 0
-FRESH_UNTIL: Final = 1
-KEEP_UNTIL: Final = 2
-COST: Final = 3
-FREQUENCY: Final = 4
-WORTH: Final = 5
-PRIORITY: Final = 6
+FREQUENCY: Final = 0
+WORTH: Final = 1
+PRIORITY: Final = 2
+# Likewise.
+CREATED: Final = 3
+FRESH_UNTIL: Final = 4
+KEEP_UNTIL: Final = 5
+COST: Final = 6
 
 LARGEST_INT: Final = (1 << 31) - 1
 ENTRY_OVERHEAD: Final = 160
@@ -42,10 +44,4 @@ ENTRY_OVERHEAD: Final = 160
 
 
 def new_rows() -> Table:
-    return Table(PLACE_BY_EXPIRY + 1, PRIORITY + 1)
-
-
-def weight_at(rows: Table, slot: i64) -> int:
-    """What the entry in a slot counts for against the budget."""
-    size = rows.get(slot, KEY_SIZE) + rows.get(slot, BODY_SIZE) + rows.get(slot, ATTACHED)
-    return size + ENTRY_OVERHEAD
+    return Table(BODY_SIZE + 1, COST + 1)

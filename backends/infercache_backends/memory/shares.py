@@ -3,7 +3,7 @@
 from mypy_extensions import i64
 
 from infercache_backends.memory.eviction import Gdsf
-from infercache_backends.memory.rows import NONE, weight_at
+from infercache_backends.memory.rows import NONE, WEIGHT
 from infercache_backends.memory.table import Table
 from infercache_backends.store import Quota
 
@@ -94,7 +94,7 @@ class Shares:
             spare = share.used + weight * (share is asking) - share.reserve
             if share.entries and spare > 0 and not share.keep:
                 victim = share.policy.victim()
-                if weight_at(self._rows, victim) <= spare and (
+                if self._rows.get(victim, WEIGHT) <= spare and (
                     lowest == NONE or share.policy.priority(victim) < share.policy.priority(lowest)
                 ):
                     lowest = victim

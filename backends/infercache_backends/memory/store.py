@@ -3,7 +3,7 @@
 It is synchronous and belongs to one thread. No call walks the whole store.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import inf
 from typing import Final, Protocol
 
@@ -11,29 +11,24 @@ from mypy_extensions import i64
 
 from infercache_backends.entry import Entry
 from infercache_backends.memory.cohorts import Cohorts
+from infercache_backends.memory.contents import Contents
 from infercache_backends.memory.heap import Heap
-from infercache_backends.memory.key_table import KeyTable
+from infercache_backends.memory.private import PrivateContents
 from infercache_backends.memory.rows import (
     ATTACHED,
-    COST,
-    CREATED,
-    ENTRY_OVERHEAD,
     FREQUENCY,
-    FRESH_UNTIL,
-    KEEP_UNTIL,
     LARGEST_INT,
     NONE,
     PLACE_BY_EXPIRY,
     PLACE_BY_PRIORITY,
-    new_rows,
-    weight_at,
+    WEIGHT,
 )
 from infercache_backends.memory.shares import Share, Shares
-from infercache_backends.memory.slabs import Slabs
-from infercache_backends.memory.trimming import Trimmer
 from infercache_backends.store import Admission, Occupancy, Quota, Usage
 
 MAX_ENTRY_SHARE: Final = 0.25
+USES_SHARED: Final = 8.0
+"""Readers of shared contents are told of no more uses than this."""
 _WASTE_PER_PUT: Final = 64
 
 
@@ -62,6 +57,7 @@ class MemoryStore:
         pins_only: bool = False,
         turnover: Turnover | None = None,
         on_detach: Callable[[bytes], None] | None = None,
+        contents: Contents | None = None,
     ) -> None:
         """`on_detach` is told the key of each entry with something `attached`, as it goes."""
         if capacity <= 0:
@@ -80,15 +76,13 @@ class MemoryStore:
         self._on_detach = on_detach
         self._max_entry_share = max_entry_share
         self.pinned: set[bytes] = set()
-        self._rows = rows = new_rows()
+        self._contents = contents or PrivateContents()
+        self._rows = rows = self._contents.rows
         self._vacant: i64 = NONE
         """One row may be left empty, since a put mostly follows a removal."""
-        self._slabs = Slabs(rows)
-        self._keys = KeyTable(rows, self._slabs)
         self._shares = Shares(rows)
         self._cohorts = Cohorts(rows)
         self._expiries = Heap(rows, PLACE_BY_EXPIRY)
-        self._trimmer = Trimmer()
 
     def __len__(self) -> int:
         return self._rows.count - int(self._vacant != NONE)
@@ -97,9 +91,8 @@ class MemoryStore:
     def occupancy(self) -> Occupancy:
         return Occupancy(len(self), self.used, self.capacity, self.evictions)
 
-    @staticmethod
-    def weight(size: int) -> int:
-        return size + ENTRY_OVERHEAD
+    def weight(self, size: int, attached: int = 0) -> int:
+        return self._contents.weight(size, attached)
 
     def get(self, key: bytes, now: float) -> Entry | None:
         return self._read(key, now, is_use=True)
@@ -108,23 +101,32 @@ class MemoryStore:
         return self._read(key, now, is_use=False)
 
     def uses(self, key: bytes) -> int:
-        slot = self._keys.find(key)
+        slot = self._contents.find(key)
         return 0 if slot == NONE else int(self._rows.get_float(slot, FREQUENCY))
+
+    def count_uses(self, tags: Iterable[int]) -> None:
+        """Counts as `get` does the uses that readers of shared contents have reported."""
+        for tag in tags:
+            if (slot := self._contents.slot_tagged(tag)) != NONE:
+                self._cohorts.of(slot).share.policy.touch(slot)
+                if (uses := self._rows.get_float(slot, FREQUENCY)) <= USES_SHARED:
+                    self._contents.note_uses(slot, uses)
 
     def put(self, entry: Entry, now: float) -> Admission:
         """Store an entry. One that it replaces hands on its frequency."""
         frequency = 1.0
         # Even if the new answer is refused, the one that it supersedes must go.
-        if (superseded := self._keys.find(entry.key)) != NONE:
+        if (superseded := self._contents.find(entry.key)) != NONE:
             frequency = self._rows.get_float(superseded, FREQUENCY)
             self._drop(superseded)
-        weight, pinned = self.weight(entry.size), entry.key in self.pinned
-        self._trimmer.offered(weight)
+        weight = self.weight(len(entry.key) + len(entry.body), entry.attached)
+        pinned = entry.key in self.pinned
+        self._contents.offered(weight)
         share = self._shares.of(entry.group)
         if (refusal := self._make_room(None if pinned else share, weight, now)) is not None:
             return refusal
 
-        slot = self._new_slot(entry, frequency)
+        slot = self._new_slot(entry, weight, frequency)
         cohort = self._cohorts.add(slot, entry.group, entry.generation, share, weight)
         self.used += weight
         if not pinned:
@@ -137,13 +139,13 @@ class MemoryStore:
         return Admission.STORED
 
     def delete(self, key: bytes) -> None:
-        if (slot := self._keys.find(key)) != NONE:
+        if (slot := self._contents.find(key)) != NONE:
             self._drop(slot)
 
     def pin(self, key: bytes) -> None:
         """What is stored under this key, now or later, is never evicted and is under no quota."""
         self.pinned.add(key)
-        if (slot := self._keys.find(key)) != NONE:
+        if (slot := self._contents.find(key)) != NONE:
             self._unrank(slot)
 
     def unpin(self, key: bytes, now: float) -> None:
@@ -177,41 +179,32 @@ class MemoryStore:
         """What each group holds, leaving out retired generations."""
         return self._cohorts.usage()
 
+    def close(self) -> None:
+        self._contents.close()
+
     def _read(self, key: bytes, now: float, is_use: bool) -> Entry | None:
-        if (slot := self._keys.find(key)) == NONE:
+        if (slot := self._contents.find(key)) == NONE:
             return None
-        rows, cohort = self._rows, self._cohorts.of(slot)
-        keep_until = rows.get_float(slot, KEEP_UNTIL)
-        if not (now < keep_until and cohort.live):
+        cohort = self._cohorts.of(slot)
+        entry = self._contents.read(slot, key, cohort.group, cohort.generation)
+        if not (now < entry.keep_until and cohort.live):
             return None
         if is_use:
             cohort.share.policy.touch(slot)
-        return Entry(
-            key,
-            cohort.group,
-            cohort.generation,
-            self._slabs.body(slot, key),
-            rows.get_float(slot, CREATED),
-            rows.get_float(slot, FRESH_UNTIL),
-            keep_until,
-            rows.get_float(slot, COST),
-            rows.get(slot, ATTACHED),
-        )
+        return entry
 
-    def _new_slot(self, entry: Entry, frequency: float) -> i64:
+    def _new_slot(self, entry: Entry, weight: int, frequency: float) -> i64:
         rows = self._rows
         slot = rows.append() if self._vacant == NONE else self._vacant
         self._vacant = NONE
-        rows.set_float(slot, CREATED, entry.created)
-        rows.set_float(slot, FRESH_UNTIL, entry.fresh_until)
-        rows.set_float(slot, KEEP_UNTIL, entry.keep_until)
-        rows.set_float(slot, COST, entry.cost)
         rows.set_float(slot, FREQUENCY, frequency)
+        rows.set(slot, WEIGHT, weight)
         rows.set(slot, ATTACHED, entry.attached)
         rows.set(slot, PLACE_BY_PRIORITY, NONE)
         rows.set(slot, PLACE_BY_EXPIRY, NONE)
-        self._slabs.add(slot, entry.key, entry.body)
-        self._keys.add(slot, entry.key)
+        self._contents.add(slot, entry)
+        if frequency > 1:
+            self._contents.note_uses(slot, min(frequency, USES_SHARED))
         return slot
 
     def _make_room(self, share: Share | None, weight: int, now: float) -> Admission | None:
@@ -240,7 +233,7 @@ class MemoryStore:
             )
             if victim == NONE:
                 return Admission.FULL
-            key, policy = self._slabs.key(victim), self._cohorts.of(victim).share.policy
+            key, policy = self._contents.key(victim), self._cohorts.of(victim).share.policy
             self._evict(victim)
             shares.advance_clocks(policy.clock)
             if self._turnover is not None:
@@ -282,7 +275,7 @@ class MemoryStore:
     def _evict(self, slot: i64) -> None:
         cohort = self._cohorts.of(slot)
         cohort.share.policy.evict(slot)
-        cohort.count_ranked(-1, -weight_at(self._rows, slot))
+        cohort.count_ranked(-1, -self._rows.get(slot, WEIGHT))
         self.evictions += cohort.live
         self._drop(slot)
 
@@ -304,20 +297,19 @@ class MemoryStore:
         if self._rows.get(slot, PLACE_BY_PRIORITY) != NONE:
             cohort = self._cohorts.of(slot)
             cohort.share.policy.queue.remove(slot)
-            cohort.count_ranked(-1, -weight_at(self._rows, slot))
+            cohort.count_ranked(-1, -self._rows.get(slot, WEIGHT))
 
     def _drop(self, slot: i64) -> None:
-        weight = weight_at(self._rows, slot)
+        weight = self._rows.get(slot, WEIGHT)
         if self._rows.get(slot, ATTACHED) and self._on_detach is not None:
-            self._on_detach(self._slabs.key(slot))
+            self._on_detach(self._contents.key(slot))
         self._unrank(slot)
         self._expiries.remove(slot)
         self._cohorts.remove(slot, weight)
-        self._keys.remove(slot)
-        self._slabs.remove(slot)
+        self._contents.remove(slot)
         self._vacate(slot)
         self.used -= weight
-        self._trimmer.freed(weight, self.used, self.capacity)
+        self._contents.freed(weight, self.used, self.capacity)
 
     def _vacate(self, slot: i64) -> None:
         """Of two empty rows, the later is filled from the end of the table."""
@@ -331,8 +323,7 @@ class MemoryStore:
 
     def _move(self, source: i64, slot: i64) -> None:
         self._rows.copy(source, slot)
-        self._keys.moved(source, slot)
-        self._slabs.moved(slot)
+        self._contents.moved(source, slot)
         self._cohorts.moved(slot)
         self._expiries.moved(slot)
         self._cohorts.of(slot).share.policy.queue.moved(slot)

@@ -172,7 +172,7 @@ class Pins:
             body = outcome.body if outcome else lookup.fetched.get(key, b"")
             self._check_budget(state, self._capacity.weight(len(key) + len(body)))
             raise _unfit(f"its answer cannot be stored ({reason or 'full'})")
-        weight = self._capacity.weight(entry.size)
+        weight = self._capacity.weight(len(key) + len(entry.body), entry.attached)
         self._check_budget(state, weight)
         state.size, state.problem = len(state.pin.message) + weight, ""
 
