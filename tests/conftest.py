@@ -21,6 +21,7 @@ settings.load_profile("repeatable")
 
 def pytest_addoption(parser):
     parser.addoption("--compiled", action="store_true", help="refuse to run interpreted")
+    parser.addoption("--kills", type=int, default=12, help="workers that the stress test kills")
 
 
 def pytest_configure(config):
@@ -31,18 +32,23 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     """A scenario in a module marked `both_front_ends` runs over gRPC and over REST.
 
-    If it is marked `over_routes` too, it also runs over a route to an HTTP server.
+    If it is marked `over_routes` too, it also runs over a route to an HTTP server. And it runs
+    with two workers: over that route if it can, and over gRPC. `with_workers` adds only the last.
     """
     is_marked = metafunc.definition.get_closest_marker("both_front_ends")
     if is_marked and inspect.iscoroutinefunction(metafunc.function):
         marks = {mark.name for mark in metafunc.definition.iter_markers()}
         routes = ["route"] * ("over_routes" in marks)
-        metafunc.parametrize("front_end", ["grpc", "rest", *routes], indirect=True)
+        workers = [f"{name}+workers" for name in ("grpc", *routes)]
+        metafunc.parametrize("front_end", ["grpc", "rest", *routes, *workers], indirect=True)
+    elif metafunc.definition.get_closest_marker("with_workers"):
+        metafunc.parametrize("front_end", ["grpc", "grpc+workers"], indirect=True)
 
 
 def pytest_collection_modifyitems(items):
     def is_left_out(item):
-        name = item.callspec.params.get("front_end") if hasattr(item, "callspec") else None
+        name = item.callspec.params.get("front_end", "") if hasattr(item, "callspec") else ""
+        name = name.partition("+")[0]
         unfit = {"rest": ["grpc_only"], "route": ["grpc_only", "kserve_only"]}.get(name, ())
         return any(map(item.get_closest_marker, unfit))
 
@@ -52,7 +58,13 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def front_end(request):
     """Which port a `Harness` sends its inferences to."""
-    name = getattr(request, "param", "grpc")
+    name, _, workers = getattr(request, "param", "grpc").partition("+")
+    if workers:
+        request.getfixturevalue("monkeypatch").setattr("tests.support.harness.Harness.workers", 2)
+    if request.node.get_closest_marker("one_worker"):
+        request.getfixturevalue("monkeypatch").setattr(
+            "tests.support.harness.Harness.takes_turns", False
+        )
     switches = {
         "rest": ["harness.Harness.over_rest"],
         "route": [

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from mypy_extensions import mypyc_attr
 
+Fields = tuple[bytes, str, bytes, bytes, float, float, float, float]
+
 
 @mypyc_attr(acyclic=True)
 @dataclass(init=False)
@@ -47,6 +49,19 @@ class Entry:
         self.keep_until = keep_until
         self.cost = cost
         self.attached = attached
+
+    def fields(self) -> Fields:
+        """From which another process can make it again."""
+        return (
+            self.key,
+            self.group,
+            self.generation,
+            self.body,
+            self.created,
+            self.fresh_until,
+            self.keep_until,
+            self.cost,
+        )
 
     @property
     def size(self) -> int:

@@ -23,7 +23,8 @@ MIB = 1 << 20
 class Shared:
     def __init__(self, capacity):
         self.descriptor = shared_file()
-        self.store = MemoryStore(capacity, contents=SharedContents(self.descriptor))
+        self.contents = SharedContents(self.descriptor)
+        self.store = MemoryStore(capacity, contents=self.contents)
         self.reader = SharedReader(os.dup(self.descriptor))
 
     def resident(self):
@@ -35,7 +36,7 @@ def share():
     made = []
     yield lambda capacity: made.append(Shared(capacity)) or made[-1]
     for each in made:
-        each.store.close()
+        each.contents.close()
         each.reader.close()
 
 

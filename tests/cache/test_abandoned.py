@@ -115,27 +115,32 @@ async def fleet(upstream):
         yield harness
 
 
+balanced_by_each_worker = pytest.mark.one_worker("each worker balances its own calls")
+
+
 async def stick_on_the_frozen_replica(fleet):
     for number in range(2):
         request = request_for(b"%d" % number)
         call = fleet.infer(request)
-        await until(lambda call=call: call.done() or fleet.replicas()[0].in_flight)
+        await until(lambda call=call: call.done() or fleet.calls_at_first_replica())
         if not call.done():
             return request, call
     raise AssertionError("no call went to the frozen replica")
 
 
 @pytest.mark.kserve_only("an HTTP server that is busy is not probed")
+@balanced_by_each_worker
 async def test_a_caller_that_waits_on_a_frozen_replica_is_answered_by_another(fleet, monkeypatch):
     request, call = await stick_on_the_frozen_replica(fleet)
     poll = asyncio.create_task(fleet.poll())
-    await until(lambda: fleet.replicas()[0].in_flight > 1)
+    await until(lambda: fleet.calls_at_first_replica() > 1)
     set_seconds(monkeypatch, "poll's patience", 60)  # the first unanswered question is enough
     await until(call.done)
     poll.cancel()
     assert call.result().output == b"w1:" + request.raw_input_contents[0]
 
 
+@balanced_by_each_worker
 async def test_retries_reach_the_healthy_replica_before_any_poll(fleet):
     request, call = await stick_on_the_frozen_replica(fleet)
     await abandon(fleet, [call])
@@ -144,6 +149,7 @@ async def test_retries_reach_the_healthy_replica_before_any_poll(fleet):
     assert (await fleet.infer(request)).status == "miss"
 
 
+@balanced_by_each_worker
 async def test_a_frozen_replica_does_not_look_idle_once_its_callers_have_left(upstream):
     async with (
         Wire(upstream.address) as frozen,

@@ -111,6 +111,7 @@ async def test_hits_outlast_an_outage_and_misses_resume_after_it(harness, upstre
         ("authorization", {}, False, []),
     ],
 )
+@pytest.mark.one_worker("each worker compares its own misses")
 async def test_the_warning_about_one_header(upstream, header, rule, vary_input, blamed):
     async with Harness(upstream, rule=rule) as harness:
         with capture_logs() as lines:

@@ -17,6 +17,8 @@ from tests.stores.patience import TIMEOUTS
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import Gate, ScriptedModel, Step
 
+pytestmark = pytest.mark.with_workers
+
 SECRET = "Bearer hunter2"
 RULE = {"ttl": "100s", "verify_every": "never"}
 

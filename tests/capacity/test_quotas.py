@@ -5,6 +5,8 @@ import pytest
 from tests.capacity.calls import cached, pin, requests, send
 from tests.support.harness import Harness
 
+pytestmark = pytest.mark.with_workers
+
 
 async def test_pins_and_a_reserve_survive_a_flood_of_ten_times_the_capacity(upstream):
     capacity, rules = 128 << 10, [{"match": "n", "reserve": "16KiB"}, {"match": "*"}]

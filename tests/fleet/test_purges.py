@@ -43,6 +43,7 @@ async def answers(*members):
 
 
 @pytest.mark.parametrize("upstream", ["triton", "kserve"], indirect=True)
+@pytest.mark.with_workers
 async def test_a_miss_on_one_is_a_hit_on_the_other_until_a_purge_reaches_it(polling_fleet):
     a, b = await polling_fleet.join(), await polling_fleet.join()
     assert await a.ask() == ("miss", OLD)
@@ -163,6 +164,7 @@ async def test_a_purge_reaches_the_others_while_redis_is_full(fleet):
     await fleet.settle()
 
 
+@pytest.mark.with_workers
 async def test_unconfirmed_for_30_seconds_only_younger_answers_are_served(fleet):
     a = await fleet.join(rule={"verify_every": "never"})
     await a.ask(b"older")

@@ -89,6 +89,7 @@ async def place_of(harness, name):
 
 
 @pytest.mark.parametrize("event", ["nothing", "left", "restarted", "reloaded"])
+@pytest.mark.with_workers
 async def test_a_replica_that_lost_its_cache_is_forgotten(pods, event):
     hosts = {"pods": [pod.host for pod in pods]}
     async with gateway(f"pods:{pods[0].port}", hosts=hosts) as harness:

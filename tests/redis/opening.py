@@ -18,7 +18,7 @@ async def opened(**redis):
         "upstreams": {"default": {"addresses": ["127.0.0.1:1"]}},
         "caches": {"redis": TIMEOUTS | redis},
     }
-    stores = Stores(Settings.model_validate(settings), time.time, None, None)
+    stores = Stores(Settings.model_validate(settings), time.time, None, None, None)
     try:
         await stores.open()
         yield stores.tiers.slow[0]

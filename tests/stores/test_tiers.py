@@ -37,6 +37,7 @@ async def source(harness):
 
 
 @pytest.mark.parametrize("tiers", SUBSETS, ids=",".join)
+@pytest.mark.with_workers
 async def test_an_answer_is_read_through_and_promoted_with_its_times(gateway, upstream, tiers):
     async with gateway(*tiers) as first:
         assert [await source(first), await source(first)] == ["miss", (tiers[0], 0)]
@@ -51,6 +52,7 @@ async def test_an_answer_is_read_through_and_promoted_with_its_times(gateway, up
         assert await source(second) == "miss"
 
 
+@pytest.mark.with_workers
 async def test_an_answer_from_redis_reaches_the_disk_too(gateway):
     async with gateway("redis") as first, gateway(*NAMES, clock=first.clock) as second:
         await source(first)
@@ -60,6 +62,7 @@ async def test_an_answer_from_redis_reaches_the_disk_too(gateway):
         assert await source(second) == ("disk", 5)
 
 
+@pytest.mark.with_workers
 async def test_a_newer_answer_in_redis_wins_over_an_expired_one_nearer(gateway):
     async with (
         gateway(*NAMES, stale_if_error="1h") as first,
@@ -102,6 +105,7 @@ async def test_a_new_answer_that_is_too_large_still_displaces_the_old(gateway, u
 
 
 @pytest.mark.usefixtures("no_generation_polls")
+@pytest.mark.with_workers
 async def test_without_memory_every_caller_gets_the_stale_answer_in_an_outage(gateway, upstream):
     async with gateway("disk", stale_if_error="1h") as harness:
         await source(harness)
@@ -116,6 +120,7 @@ async def test_without_memory_every_caller_gets_the_stale_answer_in_an_outage(ga
         assert [(await call).status for call in (first, second)] == ["stale", "stale"]
 
 
+@pytest.mark.with_workers
 async def test_a_purge_is_swept_from_the_file_and_outlasts_a_restart(gateway):
     async with gateway("disk") as harness:
         await source(harness)

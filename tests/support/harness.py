@@ -15,6 +15,7 @@ from loadtest.testbed.process import free_address
 from tests.support.internals import Internals
 from tests.support.over_routes import RouteCalls
 from tests.support.rest_client import RestCalls
+from tests.support.workers import InLoop, TakingTurns
 
 
 class FakeClock:
@@ -87,6 +88,9 @@ class AsyncClient:
     def _infer(self, request, **options):
         return self.call(MODEL_INFER, request, **options)
 
+    async def connect(self):
+        await self.channel.channel_ready()
+
     def stream(self, path, **options):
         return self.channel.stream_stream(path)(**options)
 
@@ -143,6 +147,9 @@ class Harness(Internals):
     """Whether `infer` goes to the REST port. The `front_end` fixture sets it."""
     over_routes = False
     """Whether it goes there as a POST to the model's route."""
+    workers = 1
+    takes_turns = True
+    """Whether calls go to each worker in turn, or all to one."""
 
     def __init__(self, *replicas, rule=None, clock=None, hosts=None, **settings):
         self.clock = clock or FakeClock()
@@ -152,6 +159,7 @@ class Harness(Internals):
             # Not port 0: grpcio has to bind again, and some tests dial after a drain.
             **{key: free_address() for key in ("listen", "http_listen", "admin_listen")},
             "rest_listen": free_address() if self.over_rest else None,
+            "workers": self.workers,
             "upstreams": {"default": {"addresses": addresses}},
             "models": [{"match": "*", **(rule or {})}],
             **settings,
@@ -166,7 +174,8 @@ class Harness(Internals):
             names = getattr(replicas[0], "models", ["m"]) if replicas else ["m"]
             settings["routes"] = [{"path": f"/{name}", "name": name} for name in names]
         self.settings = Settings.model_validate(settings)
-        self.gateway = Gateway(self.settings, clock=self.clock, resolver=self._resolve)
+        self.launched = InLoop(self.clock)
+        self.gateway = Gateway(self.settings, self.clock, self._resolve, self.launched)
 
     def infer(self, request=None, **options):
         return self.client.infer(request, **options)
@@ -185,10 +194,17 @@ class Harness(Internals):
 
     async def __aenter__(self):
         await self.gateway.start()
+        if not self.gateway.workers:
+            self.client = self.new_client()
+            return self
+        self.client = TakingTurns(self)
+        await self.client.connect()
+        return self
+
+    def new_client(self):
         address, rest = self.gateway.address, self.gateway.rest_address
         calls = RouteCalls if self.over_routes else RestCalls
-        self.client = RestClient(address, rest, calls) if self.over_rest else AsyncClient(address)
-        return self
+        return RestClient(address, rest, calls) if self.over_rest else AsyncClient(address)
 
     async def __aexit__(self, *_):
         await self.client.__aexit__()

@@ -10,6 +10,7 @@ from infercache.coherence import generation_sync, verification
 from infercache.coherence.invalidation import Cause
 from infercache.models.report import report_on
 from infercache.reuse import similar
+from infercache.telemetry import transfer
 from infercache.upstream.prefixes.keep_warm import KeepWarm
 from tests.support.scripted import until
 
@@ -25,6 +26,7 @@ _SECONDS = {
     "http connection": "infercache.frontends.brief_connections._MAX_SECONDS",
     "straggler": "infercache.coherence.stragglers._LEAST_GRACE_SECONDS",
     "search": "infercache.reuse.similar._SEARCH_SECONDS",
+    "hung worker": "infercache.app.workers.pool._HUNG_SECONDS",
     "status sample": "infercache.app.ports.SAMPLE_SECONDS",
     "trace flush": "infercache.telemetry.trace_export._FLUSH_SECONDS",
 }
@@ -59,6 +61,17 @@ def is_ready(gateway):
 class Internals:
     """The half of `Harness` that reads and drives the parts of its `gateway`."""
 
+    def _paths(self):
+        """The gateway and its workers, each of which has a request path."""
+        return [self.gateway, *self.launched.by_number.values()]
+
+    def hand_connections_to(self, number):
+        """New connections go to this worker from now on."""
+        workers = self.gateway.workers
+        door = next(each.door for each in workers.ready() if each.number == number)
+        for each in workers.ready():
+            each.door.connections = lambda _port, busy=each.door is not door: busy
+
     # Listener
 
     @property
@@ -68,6 +81,9 @@ class Internals:
     @property
     def listener(self):
         return self.gateway.listener
+
+    def bytes_in_flight(self):
+        return sum(each.in_flight().bytes for each in self._paths())
 
     def connections(self):
         return list(self.listener._connections)
@@ -112,9 +128,13 @@ class Internals:
 
     async def poll(self, upstream="default"):
         await self.gateway.poll(upstream)
+        await self.gateway.settle()
 
     def replicas(self):
         return self.gateway.models.replicas_of("default")
+
+    def calls_at_first_replica(self):
+        return sum(each.models.replicas_of("default")[0].in_flight for each in self._paths())
 
     def catalogued_models(self):
         return set(self.gateway.catalogs["default"].models)
@@ -140,10 +160,11 @@ class Internals:
 
     def cost(self, model="m"):
         """The seconds that an inference is thought to take."""
-        return self._model(model).cost
+        return max(each.models.known[model].cost for each in self._paths())
 
     def set_cost(self, seconds, model="m"):
-        self._model(model).cost = seconds
+        for each in self._paths():
+            each.models.known[model].cost = seconds
 
     def _model(self, name):
         return self.gateway.models.known[name]
@@ -151,7 +172,7 @@ class Internals:
     # Fills and verification
 
     def fills_in_flight(self):
-        return len(self.gateway.flights)
+        return sum(len(each.flights) for each in self._paths())
 
     async def filled(self):
         """Waits for the fills that have begun, those in the background too."""
@@ -159,7 +180,9 @@ class Internals:
 
     async def verified(self):
         """Waits for the verifications that have begun."""
-        await self.gateway.verifier.background.settle()
+        for each in reversed(self._paths()):
+            await each.sampling.background.settle()
+        await self.gateway.settle()
 
     # Generations
 
@@ -190,19 +213,24 @@ class Internals:
 
     # Counts
 
+    def _counters(self):
+        for worker in self.launched.by_number.values():
+            transfer.absorb(self.gateway.counters, transfer.take(worker.counters))
+        return self.gateway.counters
+
     def counts(self, model="m"):
-        return self.gateway.counters.model(model)
+        return self._counters().model(model)
 
     def counted(self, status, reason=None, model="m"):
         return self.counts(model).calls[status, reason or ""]
 
     def counted_models(self):
-        return set(self.gateway.counters.models)
+        return set(self._counters().models)
 
     def lookups(self):
         """How many calls have reached the cache's lookup: those counted, and those that wait."""
-        counted = sum(counts.hits + counts.misses for *_, counts in self.gateway.counters.lookups())
-        flights = set(self.gateway.flights._by_key.values())
+        counted = sum(counts.hits + counts.misses for *_, counts in self._counters().lookups())
+        flights = {flight for each in self._paths() for flight in each.flights._by_key.values()}
         return counted + sum(len(flight.waiters) for flight in flights)
 
     def set_seconds_saved(self, seconds, model="m"):
@@ -221,6 +249,7 @@ class Internals:
 
     def drop_from_memory(self, model="m"):
         self.gateway.local.retire(model, None)
+        self.gateway.local.sweep(self.clock(), len(self.gateway.local))
 
     def keys_put_in_memory(self):
         """A set that gains each key from now on."""
@@ -239,8 +268,9 @@ class Internals:
 
     async def written(self):
         """Waits until what has been stored has reached every tier."""
-        for tier in self.gateway.tiers.slow:
-            await tier.flush()
+        for each in reversed(self._paths()):
+            for tier in each.tiers.slow:
+                await tier.flush()
 
     async def sweep_slow_tiers(self):
         for tier in self.gateway.tiers.slow:

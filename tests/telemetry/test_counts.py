@@ -19,6 +19,7 @@ async def scrape(harness):
 
 
 @pytest.mark.parametrize("listener", ["nghttp2", "grpcio"])
+@pytest.mark.with_workers
 async def test_every_call_is_counted_once_under_its_status(listener):
     async with ScriptedUpstream() as upstream, Harness(upstream, listener=listener) as harness:
         gate = upstream.hold()

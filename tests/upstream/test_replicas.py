@@ -36,6 +36,7 @@ async def spread(harness, pods, requests=None):
     return [len(pod.inferences) for pod in pods]
 
 
+@pytest.mark.with_workers
 async def test_traffic_follows_the_name(harness, pods):
     assert await spread(harness, pods) == [4, 0]
     await resolve_to(harness, *pods)
@@ -46,6 +47,7 @@ async def test_traffic_follows_the_name(harness, pods):
     assert await spread(harness, pods) == [0, 4]
 
 
+@pytest.mark.with_workers
 async def test_a_dead_pod_loses_its_traffic_while_still_listed(harness, pods):
     await resolve_to(harness, *pods)
     await pods[0].stop()
@@ -71,6 +73,7 @@ async def test_a_second_replica_takes_no_live_sequence_from_the_first(harness, p
     assert await spread(harness, pods, steps) == [20, 0]
 
 
+@pytest.mark.with_workers
 async def test_shared_memory_is_used_where_it_was_registered(harness, pods):
     async def register(context):
         await context.read()

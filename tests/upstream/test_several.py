@@ -11,6 +11,8 @@ from loadtest.testbed.process import http_get
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import ScriptedModel, ScriptedUpstream
 
+pytestmark = pytest.mark.with_workers
+
 
 @pytest.fixture
 async def first():

@@ -49,6 +49,3 @@ class Contents:
 
     def freed(self, weight: int, used: int, capacity: int) -> None:
         """The store has let go of an entry, and now holds `used`."""
-
-    def close(self) -> None:
-        pass

@@ -179,9 +179,6 @@ class MemoryStore:
         """What each group holds, leaving out retired generations."""
         return self._cohorts.usage()
 
-    def close(self) -> None:
-        self._contents.close()
-
     def _read(self, key: bytes, now: float, is_use: bool) -> Entry | None:
         if (slot := self._contents.find(key)) == NONE:
             return None

@@ -46,6 +46,7 @@ class Arena:
     def __init__(self, descriptor: int, access: int) -> None:
         self._descriptor = descriptor
         self._access = access
+        self._is_open = True
         self._windows: list[Window | None] = [None] * REGIONS
         self._map(0, BUCKETS)
 
@@ -55,7 +56,7 @@ class Arena:
         window = self._windows[region]
         if window is not None and end <= window.size:
             return window
-        if end > self.word(EXTENTS + WORD * region):
+        if not self._is_open or end > self.word(EXTENTS + WORD * region):
             raise IndexError("the address is beyond its region")
         return self._map(region, end)
 
@@ -92,8 +93,9 @@ class Arena:
             window.bytes.madvise(mmap.MADV_REMOVE, first, window.size - first)
 
     def close(self) -> None:
-        self._windows = [None] * REGIONS
-        os.close(self._descriptor)
+        if self._is_open:
+            self._is_open, self._windows = False, [None] * REGIONS
+            os.close(self._descriptor)
 
     def _map(self, region: i64, end: i64) -> Window:
         size: i64 = _LEAST_WINDOW

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from infercache_backends.entry import Entry
 from infercache_backends.store import Admission, Store, StoreError
@@ -21,6 +21,25 @@ _WRITE_BATCH_BYTES = 4 << 20
 
 Report = Callable[[str, str, str], None]
 """Told the tier, "reads" or "writes", and the problem; or "" once they work again."""
+
+
+class TierCounts(NamedTuple):
+    """What a tier has counted since it began."""
+
+    lookups: int = 0
+    hits: int = 0
+    dropped_writes: int = 0
+    damaged: int = 0
+    read_errors: int = 0
+    write_errors: int = 0
+
+
+class TierLevels(NamedTuple):
+    """How a tier stands now."""
+
+    queued_bytes: int = 0
+    reads_stopped: int = 0
+    writes_stopped: int = 0
 
 
 class SlowTier:
@@ -41,6 +60,15 @@ class SlowTier:
         self._wanted: dict[bytes, list[asyncio.Future[Entry | None]]] = {}
         self._reads_waiting = 0
         self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def counts(self) -> TierCounts:
+        errors = self.reads.failures, self.writes.failures
+        return TierCounts(self.lookups, self.hits, self.dropped_writes, self.store.damaged, *errors)
+
+    @property
+    def levels(self) -> TierLevels:
+        return TierLevels(self.queued_bytes, self.reads.is_open, self.writes.is_open)
 
     def get(self, key: bytes) -> asyncio.Future[Entry | None]:
         """The lookups of one turn of the loop go together. Cancelling one disturbs no other."""
@@ -81,7 +109,13 @@ class SlowTier:
         return Admission.STORED
 
     async def tidy(self, generations: Callable[[], Mapping[str, bytes]]) -> None:
-        """Tidies the store, and tries an open breaker, so that no call waits on a dead store."""
+        await self.try_breakers()
+        if not self.reads.is_open:
+            with contextlib.suppress(StoreError):  # reads and writes report what is wrong
+                await self.store.tidy(generations(), self._clock())
+
+    async def try_breakers(self) -> None:
+        """Tries those that are open, so that no call waits on a dead store."""
         for breakers in (self.reads, self.writes):
             for shard, key in breakers.failed_keys().items():
                 if self.store.shard_of(key) != shard:  # another has taken over from it
@@ -89,9 +123,6 @@ class SlowTier:
         for shard, key in self.reads.failed_keys().items():
             if self.reads.retry_is_due(shard):
                 await self._read(shard, {key: []})
-        if not self.reads.is_open:
-            with contextlib.suppress(StoreError):  # reads and writes report what is wrong
-                await self.store.tidy(generations(), self._clock())
 
     async def flush(self) -> None:
         while self._writer is not None:

@@ -24,7 +24,6 @@ class Tiers:
     """The tiers in use, fastest first."""
 
     local: LocalCache
-    _local_capacity: LocalCapacity
     slow: Sequence[SlowTier] = ()
 
     async def find(self, keys: Sequence[bytes], is_good: Callable[[Entry], bool]) -> list[Found]:
@@ -67,9 +66,8 @@ class Tiers:
         for tier in self.slow:
             tier.put(_expired(entry, now))
 
-    def occupancy(self) -> dict[str, Occupancy]:
+    def occupancy(self, local: LocalCapacity) -> dict[str, Occupancy]:
         slow = {tier.name: tier.store.occupancy for tier in self.slow}
-        local = self._local_capacity
         return slow if local.pins_only else {LOCAL: local.occupancy} | slow
 
 

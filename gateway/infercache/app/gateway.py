@@ -2,13 +2,16 @@
 
 import asyncio
 import contextlib
-import os
+import socket
 import time
 from collections.abc import Callable
 from functools import partial
 
 from infercache.app import ports
 from infercache.app.parts import Parts
+from infercache.app.workers.launch import ChildProcess, Launch
+from infercache.app.workers.memory import SharedMemory, count_workers
+from infercache.app.workers.pool import Workers
 from infercache.capacity.pinned_request import configured_pins
 from infercache.capacity.pinning import TEND_SECONDS
 from infercache.config.settings import Settings
@@ -17,24 +20,14 @@ from infercache.frontends.sockets import address_of, bind
 from infercache.models.report import ModelReport
 from infercache.models.validation import reports_on, validate, with_new_rules
 from infercache.services.admin_calls import admin_token
+from infercache.telemetry.counters import Counters
 from infercache.telemetry.logs import log
-from infercache.upstream.catalog import Catalog
 from infercache.upstream.replicas import Resolver, resolve_by_dns
 from infercache_backends.store import StoreError
 
 _SWEEP_SECONDS = 1.0
 _SWEEP_BATCH = 200
 _RESIZE_SECONDS = 2.0
-
-
-def _traces_are_wanted() -> bool:
-    def variable(name: str) -> str:
-        return os.environ.get(f"OTEL_{name}", "").strip().lower()
-
-    if variable("SDK_DISABLED") == "true" or variable("TRACES_EXPORTER") == "none":
-        return False
-    switches = ("TRACES_EXPORTER", "EXPORTER_OTLP_ENDPOINT", "EXPORTER_OTLP_TRACES_ENDPOINT")
-    return any(map(variable, switches))
 
 
 class Gateway(Parts):
@@ -50,27 +43,14 @@ class Gateway(Parts):
         settings: Settings,
         clock: Callable[[], float] = time.time,
         resolver: Resolver = resolve_by_dns,
+        launch: Launch = ChildProcess,
     ) -> None:
-        self._tracing = None
-        if _traces_are_wanted():
-            try:
-                from infercache.app.tracing import Tracing  # slow to import
-            except ValueError as error:  # the SDK reads some of its variables as it loads
-                raise ConfigError(f"cannot start tracing ({error})") from None
-
-            self._tracing = Tracing()
-        super().__init__(settings, clock, resolver, self._tracing)
-        routes = ports.inference_routes(self)
-        traced = self._tracing.routes(routes) if self._tracing else routes
-        self.listener = ports.grpc_listener(self, traced)
-        self.listeners = [self.listener]
-        """Those that clients call."""
-        self.rest = None
-        if settings.rest_listen:
-            from infercache.app.rest import RestPort
-
-            self.rest = RestPort(self, routes, self._tracing)
-            self.listeners.append(self.rest.listener)
+        workers = count_workers(settings)
+        self._shared = shared = SharedMemory(workers) if workers > 1 else None
+        self.workers: Workers | None = None
+        super().__init__(settings, clock, resolver, shared.contents if shared else None)
+        if shared:
+            self.workers = Workers(self, shared, launch, self._fail)
         self._stopping = asyncio.Event()
         self._late_error: ConfigError | None = None
         self._running = contextlib.AsyncExitStack()
@@ -79,7 +59,7 @@ class Gateway(Parts):
         """What would be cached, without listening."""
         try:
             await self.stores.open(beside_a_gateway=True)
-            await asyncio.gather(*(each.refresh_fully() for each in self._every_catalog()))
+            await asyncio.gather(*(each.refresh_fully() for each in self.every_catalog()))
             for name, catalog in self.catalogs.items():
                 if not catalog.loaded:
                     raise ConfigError(
@@ -90,6 +70,8 @@ class Gateway(Parts):
         finally:
             await self.stores.close()
             await self._close_upstreams()
+            if self._shared:
+                self._shared.close()
 
     async def start(self) -> None:
         """Opens the stores and the ports. It is ready once any upstream has answered."""
@@ -102,6 +84,8 @@ class Gateway(Parts):
         # Drained in the reverse of this order.
         async with contextlib.AsyncExitStack() as running:
             on_drain = running.push_async_callback
+            if self._shared:
+                running.callback(self._shared.close)
             grpc_socket = running.enter_context(bind(settings.listen, "listen"))
             http_socket = running.enter_context(bind(settings.http_listen, "http_listen"))
             admin_socket = running.enter_context(bind(settings.admin_listen, "admin_listen"))
@@ -114,8 +98,8 @@ class Gateway(Parts):
                 client_sockets.append(rest_socket)
             token = admin_token(settings, self.admin_address)
 
-            if self._tracing:
-                on_drain(self._tracing.export.close)
+            if self.tracing:
+                on_drain(self.tracing.export.close)
             on_drain(self._close_upstreams)
             running.callback(self.neighbours.close)
             on_drain(self.stores.close)
@@ -123,41 +107,45 @@ class Gateway(Parts):
             await self._load_pins()
             if self.persistence:
                 on_drain(self.persistence.close)
-            on_drain(self.verifier.background.close)
+            on_drain(self.sampling.background.close)
             on_drain(self.pins.background.close)
             on_drain(self.refreshes.close)
             on_drain(self.chores.close)
+            if self.workers:
+                on_drain(self.workers.close)
+                self.workers.launch()
 
-            metrics = ports.metrics_of(self, self.listeners)
+            metrics = ports.metrics_of(self, self.workers)
             running.callback(metrics.close)
-            http = ports.http_listener(self, self.listeners, metrics)
+            http = ports.http_listener(self, metrics)
             await http.start(http_socket)
             on_drain(http.close)
 
             await self._refresh_catalogs()
             prepared = await self._prepare_if_loaded()
-            admin = ports.grpc_listener(self, ports.admin_routes(self, self.listeners, token))
+            admin = ports.admin_listener(self, token)
             await admin.start(admin_socket)
             on_drain(admin.drain, 1)
-            for listener, bound in zip(self.listeners, client_sockets, strict=True):
-                await listener.start(bound)
+            await self._serve_clients(client_sockets)
             on_drain(self.flights.close)
-            on_drain(self._drain_listeners)
+            on_drain(self.workers.drain if self.workers else self._drain_listeners)
             if prepared:
                 self.health.become_ready()
+                await self.settle()
             self._start_background_work()
             self._running = running.pop_all()
         rest = {"rest": self.rest_address} if self.rest_address else {}
-        log.info(
-            "listening", grpc=self.address, **rest, http=self.http_address, admin=self.admin_address
-        )
+        workers = {"workers": self._shared.workers} if self._shared else {}
+        others = {"http": self.http_address, "admin": self.admin_address}
+        log.info("listening", grpc=self.address, **rest, **others, **workers)
 
     async def run(self) -> None:
         """Serves until `stop`, then drains."""
         try:
             await self._stopping.wait()
             self.health.begin_draining()
-            log.info("draining", calls=sum(each.calls_in_flight for each in self.listeners))
+            self.models_changed()
+            log.info("draining", calls=self.activity.in_flight().calls)
             await asyncio.sleep(self.settings.drain.delay)
         finally:
             await self.drain()
@@ -173,20 +161,35 @@ class Gateway(Parts):
 
     async def poll(self, upstream: str) -> None:
         """One round of keeping up with an upstream."""
+        await self.totals()  # which models are busy, and which replicas have failed calls
         await asyncio.gather(*(catalog.poll() for catalog in self.models.catalogs_of(upstream)))
         self.verifier.review_suspensions()
         try:
             if await self._prepare_if_loaded():
                 self.health.become_ready()
         except ConfigError as error:
-            self._late_error = error
-            self.stop()
+            self._fail(error)
+        self.models_changed()
 
     def reload(self, settings: Settings) -> None:
         """Adopts the new rules and pins, or raises ConfigError and keeps the old."""
         pins = configured_pins(settings)
         self.invalidation.rebuild_models(with_new_rules(self.models, settings))
         self.pins.set_configured(pins)
+        self.models_changed()
+
+    def models_changed(self) -> None:
+        if self.workers:
+            self.workers.publish_soon()
+
+    async def settle(self) -> None:
+        if self.workers:
+            await self.workers.settle()
+
+    async def totals(self) -> Counters:
+        if self.workers:
+            await self.workers.collect()
+        return self.counters
 
     def _start_background_work(self) -> None:
         every = self.chores.every
@@ -235,16 +238,16 @@ class Gateway(Parts):
         while self.local.sweep(self.clock(), _SWEEP_BATCH):
             await asyncio.sleep(0)
 
-    def _every_catalog(self) -> list[Catalog]:
-        return [*self.catalogs.values(), *self.http_catalogs.values()]
-
     async def _refresh_catalogs(self) -> None:
-        await asyncio.gather(*(catalog.refresh() for catalog in self._every_catalog()))
+        await asyncio.gather(*(catalog.refresh() for catalog in self.every_catalog()))
 
-    async def _drain_listeners(self) -> None:
-        await asyncio.gather(*(each.drain(self.settings.drain.timeout) for each in self.listeners))
+    def _fail(self, error: ConfigError) -> None:
+        self._late_error = error
+        self.stop()
 
-    async def _close_upstreams(self) -> None:
-        if self.rest:
-            self.rest.close()
-        await asyncio.gather(*(catalog.close() for catalog in self._every_catalog()))
+    async def _serve_clients(self, bound: list[socket.socket]) -> None:
+        if self.workers:
+            await self.workers.start(bound)
+            return
+        for listener, port in zip(self.listeners, bound, strict=True):
+            await listener.start(port)

@@ -1,8 +1,6 @@
 """Wires the REST port. It is imported only if `rest_listen` is set."""
 
-from typing import TYPE_CHECKING
-
-from infercache.app.parts import Parts
+from infercache.app.serving import Serving
 from infercache.frontends.rest.bodies import Bodies
 from infercache.frontends.rest.connection import Handlers
 from infercache.frontends.rest.inferences import Inferences
@@ -13,15 +11,12 @@ from infercache.frontends.rest.server import RestListener
 from infercache.frontends.rest.targets import Kind
 from infercache.services.routes import Routes
 
-if TYPE_CHECKING:
-    from infercache.app.tracing import Tracing
-
 
 class RestPort:
     """The listener, and what only it uses."""
 
-    def __init__(self, parts: Parts, routes: Routes, tracing: "Tracing | None") -> None:
-        settings, models = parts.settings, parts.models
+    def __init__(self, parts: Serving, routes: Routes) -> None:
+        settings, models, tracing = parts.settings, parts.models, parts.tracing
         self._bodies = bodies = Bodies(settings.limits.message_size)
         infer = tracing.unary(parts.inference.infer, "http") if tracing else parts.inference.infer
         post = tracing.unary(parts.inference.post, "http") if tracing else parts.inference.post
@@ -29,10 +24,10 @@ class RestPort:
         relay = HttpRelay(
             models,
             parts.http_catalogs,
-            parts.invalidation,
+            parts.after_load,
             parts.chores,
             lambda handler: tracing.stream(handler, "http") if tracing else handler,
-            parts.counters,
+            parts.totals,
         )
         serve: Handlers = {
             Kind.ROUTE: Posts(post, bodies).serve,
@@ -40,7 +35,8 @@ class RestPort:
             Kind.RPC: Rpcs(models, routes, relay, bodies).serve,
             Kind.OTHER: relay.serve,
         }
-        self.listener = RestListener(serve, settings.routes, settings.limits, settings.tls)
+        gauges = parts.board.ports[1] if parts.board else None
+        self.listener = RestListener(serve, settings.routes, settings.limits, settings.tls, gauges)
 
     def close(self) -> None:
         self._bodies.close()

@@ -5,7 +5,7 @@ import contextlib
 import os
 import re
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -20,6 +20,7 @@ from infercache.transport.tls import Renewed, trust
 from infercache_backends.disk.folder import InUseError
 from infercache_backends.disk.store import DiskStore
 from infercache_backends.generations import RecordedGenerations
+from infercache_backends.memory.contents import Contents
 from infercache_backends.memory.store import MemoryStore, Turnover
 from infercache_backends.store import Records, Store, StoreError
 from infercache_backends.tiers.slow import SlowTier
@@ -68,9 +69,10 @@ class Stores:
         clock: Callable[[], float],
         turnover: Turnover,
         on_detach: Callable[[bytes], None],
+        contents: Contents | None,
     ) -> None:
         names = settings.caches.tiers_in_use(settings.tiers)
-        self.local = _local(settings.caches.local, LOCAL in names, turnover, on_detach)
+        self.local = _local(settings.caches.local, LOCAL in names, turnover, on_detach, contents)
         self._built: dict[str, _SlowStore] = {}
         self.records: Records | None = None
         slow = []
@@ -79,7 +81,7 @@ class Stores:
             store, self.records, _ = self._built[name] = _FACTORIES[name](tier)
             slow.append(SlowTier(store, tier.write_queue, clock, _report))
         self.generations = RecordedGenerations(self.records) if self.records else None
-        self.tiers = Tiers(self.local, self.local, slow)
+        self.tiers = Tiers(self.local, slow)
 
     async def open(self, *, beside_a_gateway: bool = False) -> None:
         for tier in self.tiers.slow:
@@ -92,12 +94,32 @@ class Stores:
                 raise ConfigError(f"caches.{tier.name}: {problem}") from None
 
     async def close(self) -> None:
-        """Closes the stores, once their queued writes are done or overdue."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_FLUSH_SECONDS):
-                await asyncio.gather(*(tier.flush() for tier in self.tiers.slow))
-        for tier in self.tiers.slow:
-            await tier.close()
+        await close_tiers(self.tiers.slow)
+
+
+def worker_tiers(
+    settings: Settings,
+    workers: int,
+    clock: Callable[[], float],
+    new_proxy: Callable[[str, int], Store],
+) -> list[SlowTier]:
+    """A worker reaches a server by itself, and the disk through a proxy for its supervisor's."""
+    tiers, names = [], settings.caches.tiers_in_use(settings.tiers)
+    for name in filter(_FACTORIES.__contains__, names):
+        tier = getattr(settings.caches, name)
+        store = _FACTORIES[name](tier).store
+        store = new_proxy(name, store.max_entry_size) if isinstance(store, DiskStore) else store
+        tiers.append(SlowTier(store, tier.write_queue // workers, clock, _report))
+    return tiers
+
+
+async def close_tiers(tiers: Sequence[SlowTier]) -> None:
+    """Closes their stores, once their queued writes are done or overdue."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_FLUSH_SECONDS):
+            await asyncio.gather(*(tier.flush() for tier in tiers))
+    for tier in tiers:
+        await tier.close()
 
 
 def _report(tier: str, what: str, problem: str) -> None:
@@ -108,7 +130,11 @@ def _report(tier: str, what: str, problem: str) -> None:
 
 
 def _local(
-    local: LocalSettings, in_use: bool, turnover: Turnover, on_detach: Callable[[bytes], None]
+    local: LocalSettings,
+    in_use: bool,
+    turnover: Turnover,
+    on_detach: Callable[[bytes], None],
+    contents: Contents | None,
 ) -> MemoryStore:
     setting, size = ("min_size", local.min_size) if local.size == "auto" else ("size", local.size)
     if in_use and size > (limit := read_memory().limit):
@@ -123,6 +149,7 @@ def _local(
         pins_only=not in_use,
         turnover=turnover,
         on_detach=on_detach,
+        contents=contents,
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Final
+from typing import Final, Protocol
 
 from infercache.cache.flight import Flight, Flights
 from infercache.cache.freshness import Freshness, judge, new_entry
@@ -18,6 +18,7 @@ from infercache.protocol.status import Code, Reply, failure
 from infercache.protocol.verbatim import Verbatim
 from infercache.upstream.calls import refuses_headers
 from infercache.upstream.replica import Replica
+from infercache_backends.entry import Entry
 from infercache_backends.store import Admission
 from infercache_backends.tiers.stack import Tiers
 
@@ -31,6 +32,16 @@ Fetch = Callable[[Query], Awaitable[tuple[Replica | None, Reply]]]
 
 def ask_upstream(query: Query) -> Awaitable[tuple[Replica | None, Reply]]:
     return query.model.infer(query.call, query.request, is_fill=True)
+
+
+class Receipts(Protocol):
+    """In a worker, whose local cache takes nothing at once: the supervisor stores for it."""
+
+    async def confirm(self, keys: list[bytes], reason: Reason | None) -> Reason | None:
+        """Waits until every worker can see what was put or deleted under these keys.
+
+        `reason` is why the answers seemed not to be stored. It returns why they were not.
+        """
 
 
 class Landing:
@@ -58,6 +69,7 @@ class Filler:
     _tiers: Tiers
     _flights: Flights[Landing]
     _clock: Callable[[], float]
+    receipts: Receipts | None = None
     _header_watch: HeaderWatch = field(default_factory=HeaderWatch)
 
     async def fill_many(self, lookup: Lookup, fetch: Fetch) -> Outcome | None:
@@ -154,15 +166,24 @@ class Filler:
         return self._flights.launch(query.model, keys, self._fly(query, fetch, set(lookup.expired)))
 
     async def _fly(self, query: Query, fetch: Fetch, expired: set[bytes]) -> Landing:
-        """One flight: asks, checks the reply, cuts it into an answer for each key, and stores."""
+        """One flight, from the asking until its answers are stored."""
         asked, sent = self._clock(), monotonic()
         replica, reply = await fetch(query)
+        if _is_refusal(reply):
+            self._end_grace(query, expired)
+        landing = self._land(query, replica, reply, asked, sent)
+        if self.receipts is not None:
+            landing.reason = await self.receipts.confirm(query.keys, landing.reason)
+        return landing
+
+    def _land(
+        self, query: Query, replica: Replica | None, reply: Reply, asked: float, sent: float
+    ) -> Landing:
+        """Checks the reply, cuts it into an answer for each key, and stores them."""
         body, fault = storable(reply, query.version.name, by_rows=query.mode is Mode.ROWS)
         # Steps that were reused loosely say so themselves, and are no cause for concern.
         is_loose_by_steps = fault is Reason.INEXACT and query.mode is Mode.WHOLE_BY_STEPS
         landing = Landing(query, reply, None if is_loose_by_steps else fault)
-        if _is_refusal(reply):
-            self._end_grace(query, expired)
         if body is None or (fault and query.mode is Mode.ROWS):
             return landing
         if fault:  # those who wait would have been told the same
@@ -188,8 +209,7 @@ class Filler:
         if not query.is_current:
             return Reason.RETIRED
         now = self._clock()
-        # This fill was sent, a refresh was sent and stored, and only then did this one land.
-        if (stored := self._tiers.local.peek(key, now)) and asked < stored.created <= now:
+        if is_overtaken(asked, stored := self._tiers.local.peek(key, now), now):
             return None
         admission = self._tiers.put(new_entry(query, key, body, asked, now, stored), now)
         return None if admission is Admission.STORED else Reason(admission.value)
@@ -207,6 +227,11 @@ class Filler:
                 else is_suspect
             ):
                 self._tiers.forget(new_entry(query, key, b"", now, now), now)
+
+
+def is_overtaken(asked: float, stored: Entry | None, now: float) -> bool:
+    """A fill was sent, a refresh was sent and stored, and only then did the first one land."""
+    return stored is not None and asked < stored.created <= now
 
 
 def _is_refusal(reply: Reply) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from time import monotonic
 from typing import Any, Final, Generic, TypeVar
 
+from infercache.board import Gauge
 from infercache.config.settings import Limits
 from infercache.eager import EagerTask, all_ended
 from infercache.models.fair_limit import FairLimit
@@ -45,7 +46,10 @@ class Flight(Generic[T]):
 class Flights(Generic[T]):
     """The fills under way, by key, within their limits."""
 
-    def __init__(self, limits: Limits, room: FairLimit, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, limits: Limits, room: FairLimit, abandoned: Gauge | None, clock: Callable[[], float]
+    ) -> None:
+        self._abandoned_gauge = abandoned
         self._fill_time = limits.fill_time
         self._most_abandoned = limits.abandoned_fills
         self._room = room
@@ -72,7 +76,7 @@ class Flights(Generic[T]):
         if self._room.admits(model.name, 1):
             return None
         what = f"{self._room.used_by(model.name)} misses of this model wait for the upstream"
-        return over_limit("queued_fills", f"{what}, and {len(self)} in all")
+        return over_limit("queued_fills", f"{what}, and {self._room.used} in all")
 
     def launch(
         self, model: Model, keys: Sequence[bytes], fill: Coroutine[Any, Any, T]
@@ -103,7 +107,7 @@ class Flights(Generic[T]):
         waiter: asyncio.Future[T | None] = flight.task.get_loop().create_future()
         flight.waiters[waiter] = None
         if flight.was_left:
-            self._abandoned[flight.model.name].discard(flight)
+            self._reclaim(flight)
         try:
             return await waiter
         finally:
@@ -122,12 +126,24 @@ class Flights(Generic[T]):
             return
         self._time(flight)
         if flight not in self._refreshes.get(flight.model.name, ()):
-            abandoned = self._abandoned[flight.model.name]
-            abandoned.add(flight)
-            if len(abandoned) > self._most_abandoned:
-                youngest = max(abandoned, key=lambda each: each.launched_at)  # has most left to do
-                abandoned.remove(youngest)
-                youngest.task.cancel()
+            self._abandon(flight)
+
+    def _abandon(self, flight: Flight[T]) -> None:
+        name, gauge, elsewhere = flight.model.name, self._abandoned_gauge, 0
+        abandoned = self._abandoned[name]
+        if gauge is not None:
+            gauge.add(int(flight not in abandoned), name)
+            elsewhere = gauge.elsewhere(name)
+        abandoned.add(flight)
+        if len(abandoned) + elsewhere > self._most_abandoned:
+            youngest = max(abandoned, key=lambda each: each.launched_at)  # has most left to do
+            self._reclaim(youngest)
+            youngest.task.cancel()
+
+    def _reclaim(self, flight: Flight[T]) -> None:
+        """It no longer counts as abandoned."""
+        if _discard(self._abandoned, flight) and self._abandoned_gauge is not None:
+            self._abandoned_gauge.add(-1, flight.model.name)
 
     def _time(self, flight: Flight[T]) -> None:
         """Has it cancelled at `fill_time`, unless somebody is waiting by then."""
@@ -150,13 +166,24 @@ class Flights(Generic[T]):
         if flight.timer is not None:
             flight.timer.cancel()
             flight.timer = None
-        for unattended in (self._abandoned, self._refreshes):
-            if unattended and (flights := unattended.get(flight.model.name)) is not None:
-                flights.discard(flight)
-                if not flights:
-                    del unattended[flight.model.name]
+        self._reclaim(flight)
+        _discard(self._refreshes, flight)
         if task.error is not None:
             log.error("a fill failed unexpectedly", model=flight.model.name, exc_info=task.error)
         for waiter in flight.waiters:
             if not waiter.done():
                 waiter.set_result(task.result)
+
+
+def _discard(by_model: dict[str, set[Flight[T]]], flight: Flight[T]) -> bool:
+    """Whether it was there."""
+    if (
+        not by_model
+        or (flights := by_model.get(flight.model.name)) is None
+        or flight not in flights
+    ):
+        return False
+    flights.remove(flight)
+    if not flights:
+        del by_model[flight.model.name]
+    return True

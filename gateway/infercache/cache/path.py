@@ -187,6 +187,8 @@ class Cache:
                 return outcome
             log.warning("a cached answer would have differed", model=model.name)
         self._filler.store(query, key, body, asked)
+        if self._filler.receipts is not None:
+            await self._filler.receipts.confirm(query.keys, None)
         return outcome
 
     async def preview(self, query: Query) -> Lookup:

@@ -6,9 +6,12 @@ Nothing in this file waits, stores or counts. `path.py` carries the plan out.
 from collections.abc import Container, Sequence
 from enum import Enum, auto
 
+from xxhash import xxh3_64_intdigest
+
 from infercache.models.policy import Policy, Version
 from infercache.models.state import Model
 from infercache.protocol.call import Call
+from infercache.protocol.digest import length_prefixed
 from infercache.protocol.key import derive_key
 from infercache.protocol.normalize import TooLargeToNormalizeError, normalized
 from infercache.protocol.outcome import Reason
@@ -102,7 +105,7 @@ class Query(Plan):
         rows = 0
         if isinstance(error, BatchTooLargeError):
             reason, rows = Reason.BATCH_TOO_LARGE, len(self.keys)
-        self.model.misfits[_kind_of(self.request, self.version, rows)] = reason
+        self.model.note_misfit(_kind_of(self.request, self.version, rows), reason)
         return reason
 
 
@@ -224,5 +227,5 @@ def _runs_by_steps(policy: Policy, role: Role) -> bool:
 
 def _kind_of(request: Request, version: Version, rows: int = 0) -> int:
     """A caller that asks only for the outputs that are batches still gets rows."""
-    outputs = (out.name for out in request.envelope.parsed.outputs)
-    return hash((version.keyspace.digest, rows.bit_length(), *outputs))
+    outputs = [out.name.encode() for out in request.envelope.parsed.outputs]
+    return xxh3_64_intdigest(length_prefixed(version.keyspace.digest, *outputs), rows.bit_length())

@@ -1,4 +1,4 @@
-"""How much memory this process may have, and how much is left, in its container or machine."""
+"""The memory and the CPUs that this process may have, in its container or machine."""
 
 import contextlib
 import os
@@ -9,6 +9,7 @@ _CGROUP_FILES = (
     ("", "memory.max", "memory.current", "inactive_file"),
     ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
 )
+_QUOTA_FILES = (("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]))
 
 
 class Memory(NamedTuple):
@@ -33,6 +34,18 @@ def read_memory(root: Path = Path("/")) -> Memory:
                 usage -= _figures(folder / "memory.stat").get(reclaimable, 0)
                 readings.append(Memory(limit, limit - usage))
     return Memory(min(r.limit for r in readings), min(r.available for r in readings))
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    """Those that it may run on, or its cgroup's quota in whole CPUs if that is less."""
+    counts = [len(os.sched_getaffinity(0))]
+    for mount, files in _QUOTA_FILES:
+        for folder in _own_cgroups(root, mount):
+            with contextlib.suppress(OSError, ValueError):  # "max" is no number, and no quota
+                text = " ".join((folder / name).read_text() for name in files)
+                quota, period = map(int, text.split())
+                counts += [max(1, quota // period)] if quota > 0 else []
+    return min(counts)
 
 
 def _own_cgroups(root: Path, controller: str) -> list[Path]:

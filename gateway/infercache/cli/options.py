@@ -110,6 +110,7 @@ gateway_options = all_of(
     _setting("http_listen", "HOST:PORT", "For metrics, probes and the status page."),
     _setting("admin_listen", "HOST:PORT", "Where stats, purge and the like connect."),
     _setting("listener", "NAME", "nghttp2, or the slower grpcio."),
+    _setting("workers", "N|auto", "Processes that serve calls, over one cache."),
     click.option(
         "--cache-config",
         metavar="TYPE,KEY=VALUE",

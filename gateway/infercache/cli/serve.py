@@ -8,10 +8,10 @@ from typing import Any
 import click
 import uvloop
 
+from infercache.app.tuning import allow_descriptors, tune_process
 from infercache.cli.options import gateway_options
 from infercache.cli.reload import Reloader
 from infercache.cli.signals import on_stop_signal
-from infercache.cli.tuning import allow_descriptors, tune_process
 from infercache.telemetry.logs import configure_logging, log
 from infercache_compiled import activate
 

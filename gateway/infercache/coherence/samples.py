@@ -23,6 +23,11 @@ class Sample:
     taken_at: float
     policy: Policy
 
+    def has_lapsed(self, now: float) -> bool:
+        """The credentials of one that was taken long ago may no longer hold."""
+        every = self.query.model.policy.rule.verify_every
+        return now - self.taken_at > 2 * every or not self.query.is_current
+
 
 @dataclass(slots=True)
 class Sampler:
@@ -37,7 +42,23 @@ class Sampler:
     last_keys: Sequence[bytes] = ()
     last_at: float = 0.0
 
-    def prefers(self, new: Sample, old: Sample) -> bool:
+    def consider(self, new: Sample) -> Sample:
+        """Keeps this one or the one that it has, and returns which."""
+        old, chosen = self.sample, new
+        if old is None or old.has_lapsed(new.taken_at):
+            self.oldest_hit = new.created
+        elif not self._prefers(new, old):
+            chosen, old.policy = old, new.policy
+        self.sample, self.oldest_hit = chosen, min(self.oldest_hit, new.created)
+        return chosen
+
+    def note_check(self, sample: Sample, now: float) -> None:
+        policy = sample.query.model.policy
+        self.last_at, self.last_keys = now, sample.query.keys
+        if policy.is_route:
+            self.due_at = now + policy.rule.verify_every
+
+    def _prefers(self, new: Sample, old: Sample) -> bool:
         """As a rule the older answer is the better sample.
 
         But one request may be refused now, or get the same answer from any weights. An answer that
@@ -62,7 +83,7 @@ class Samplers:
         policy = query.model.policy
         if not policy.is_route:
             return self._shared
-        name = model_behind(query.request.envelope)
+        name = behind_of(query)
         if (sampler := self._behind.get(name)) is not None:
             return sampler
         if len(self._behind) >= _MAX_BEHIND_A_ROUTE:
@@ -73,6 +94,9 @@ class Samplers:
         sampler = self._behind[name] = Sampler(created + policy.rule.verify_every)
         return sampler
 
+    def named(self, behind: str) -> Sampler:
+        return self._behind.get(behind, self._shared)
+
     def tidy(self, now: float, every: float) -> None:
         for sampler in (self._shared, *self._behind.values()):
             if sampler.sample and not sampler.sample.query.is_current:
@@ -82,3 +106,8 @@ class Samplers:
         self._behind = {
             n: each for n, each in self._behind.items() if now < each.due_at + _IDLE_SECONDS
         }
+
+
+def behind_of(query: Query) -> str:
+    """Names its sampler among its model's."""
+    return model_behind(query.request.envelope) if query.model.policy.is_route else ""

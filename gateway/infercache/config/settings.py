@@ -36,6 +36,7 @@ from infercache.config.units import (
 )
 from infercache.errors import suggest
 
+MOST_WORKERS = 256
 HEADER_NAME = re.compile(r"[0-9A-Za-z_.-]+")
 
 
@@ -73,6 +74,14 @@ def _revision(revision: str) -> str:
     if re.search(r"\$[{(]|(?<!\w)\$[A-Za-z_]", revision):
         raise ValueError("a $VARIABLE is not expanded, so it would never change; write the value")
     return revision
+
+
+def _workers(workers: object) -> int | str:
+    if (text := str(workers).strip().lower()) == "auto":
+        return "auto"
+    if not (re.fullmatch("[0-9]{1,9}", text) and 1 <= int(text) <= MOST_WORKERS):
+        raise ValueError(f"must be auto, or a whole number from 1 to {MOST_WORKERS}")
+    return int(text)
 
 
 CacheMode = Annotated[bool | Literal["shadow"], PlainValidator(_cache_mode)]
@@ -199,6 +208,7 @@ class Settings(Section):
     admin_token: SecretStr | None = None
     admin_token_file: Location | None = None
     listener: Literal["nghttp2", "grpcio"] = "nghttp2"
+    workers: Annotated[int | Literal["auto"], PlainValidator(_workers)] = 1
     tls: ListenerTls | None = None
     upstreams: dict[str, UpstreamSettings] = Field(min_length=1)
     routes: tuple[Route, ...] = ()

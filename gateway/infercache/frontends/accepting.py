@@ -8,6 +8,7 @@ import time
 from abc import abstractmethod
 from typing import Protocol
 
+from infercache.board import PortGauges
 from infercache.config.settings import Limits
 from infercache.eager import all_ended
 from infercache.frontends.budget import Account
@@ -42,14 +43,18 @@ class Connection(Protocol):
 class AcceptingListener(Listener):
     """A listener that owns its sockets, whichever protocol they speak."""
 
-    def __init__(self, limits: Limits, tls: ssl.SSLContext | None) -> None:
-        super().__init__(limits)
+    def __init__(
+        self, limits: Limits, tls: ssl.SSLContext | None, gauges: PortGauges | None
+    ) -> None:
+        super().__init__(limits, gauges)
+        self._server: asyncio.Server | None = None
         self._tls = tls
         self._connections: set[Connection] = set()
         self._spares: set[Connection] = set()
         self._emptied = asyncio.Event()
         self._patrol = Background()
         self._draining = False
+        self._other_workers = Account(self.budget)
         self._no_room_until = 0.0
         self._no_room_for = 0
         """The last search for room failed for this much, and is not repeated at once."""
@@ -64,9 +69,28 @@ class AcceptingListener(Listener):
         )
         self._patrol.every(_PATROL_SECONDS, self._patrol_once)
 
+    async def join(self, address: str) -> None:
+        self._patrol.every(_PATROL_SECONDS, self._patrol_once)
+
+    def adopt(self, accepted: socket.socket) -> None:
+        """Serves a connection that the supervisor has accepted."""
+        self._patrol.spawn(self._adopt(accepted))
+
+    async def _adopt(self, accepted: socket.socket) -> None:
+        try:
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            loop = asyncio.get_running_loop()
+            await loop.connect_accepted_socket(self.new_connection, accepted, ssl=self._tls)
+        except OSError:  # the client has left, or failed its handshake
+            accepted.close()
+        finally:
+            if self.gauges:
+                self.gauges.connections_taken.add(1)
+
     async def drain(self, timeout: float) -> None:
         self._draining = True
-        self._server.close()
+        if self._server:
+            self._server.close()
         for connection in list(self._connections):
             connection.go_away()
         if self._connections:
@@ -80,8 +104,9 @@ class AcceptingListener(Listener):
         await all_ended(self.handlers)
 
     def admit(self, connection: Connection) -> None:
-        if len(self._connections) < self.limits.connections:
+        if len(self._connections) + self.connections_elsewhere() < self.limits.connections:
             self._connections.add(connection)
+            self.note_connections(len(self._connections))
             if self._draining:
                 connection.go_away()
         elif len(self._spares) < SPARE_CONNECTIONS:
@@ -94,6 +119,7 @@ class AcceptingListener(Listener):
     def forget(self, connection: Connection) -> None:
         self._connections.discard(connection)
         self._spares.discard(connection)
+        self.note_connections(len(self._connections))
         if not self._connections:
             self._emptied.set()
 
@@ -114,10 +140,20 @@ class AcceptingListener(Listener):
             if self.budget.has_room(size):
                 return
         self._no_room_until, self._no_room_for = now + _SEARCH_SECONDS, wanted
+        if self.gauges and asker is not self._other_workers:
+            self.gauges.bytes_wanted.add(wanted - self.gauges.bytes_wanted.own())
 
     def enforce_time_limits(self, now: float) -> None:
         for connection in [*self._connections, *self._spares]:
             connection.enforce_time_limits(now)
 
     async def _patrol_once(self) -> None:
-        self.enforce_time_limits(time.monotonic())
+        self.enforce_time_limits(now := time.monotonic())
+        if not self.gauges:
+            return
+        # A worker can take room only from its own clients, so it asks the others to.
+        wanted = self.gauges.bytes_wanted
+        if (size := wanted.elsewhere()) and not self.budget.has_room(size):
+            self.make_room(self._other_workers, size)
+        if now > self._no_room_until + 2 * _PATROL_SECONDS:
+            wanted.add(-wanted.own())

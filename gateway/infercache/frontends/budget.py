@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from infercache.board import Gauge
 from infercache.protocol.status import RpcError, over_limit
 
 
@@ -13,10 +14,13 @@ class ByteBudget:
     limit: int
     make_room: Callable[["Account", int], None]
     """Frees what it can for an account that needs this much more."""
+    gauge: Gauge | None = None
+    """With one, the limit is for all workers together."""
     used: int = 0
 
     def has_room(self, size: int) -> bool:
-        return self.used + size <= self.limit
+        elsewhere = 0 if self.gauge is None else self.gauge.elsewhere()
+        return self.used + elsewhere + size <= self.limit
 
 
 @dataclass(slots=True)
@@ -29,6 +33,8 @@ class Account:
     def add(self, size: int) -> None:
         self.held += size
         self.budget.used += size
+        if size and self.budget.gauge is not None:
+            self.budget.gauge.add(size)
 
     def check(self, more: int = 0) -> None:
         """Raises RpcError if what is held, and `more`, is too much."""
@@ -37,7 +43,7 @@ class Account:
         if self.held + more > limit // 2:
             what = f"this connection's calls hold over half of {limit} bytes"
             raise RpcError(over_limit("bytes_in_flight", what))
-        if budget.used + more > limit:
+        if not budget.has_room(more):
             budget.make_room(self, more)
             if not budget.has_room(more):
                 what = f"calls in flight hold over {limit} bytes"

@@ -4,6 +4,7 @@ import socket
 from abc import ABC, abstractmethod
 from typing import Any
 
+from infercache.board import PortGauges
 from infercache.config.settings import Limits
 from infercache.frontends.budget import Account, ByteBudget
 
@@ -16,9 +17,11 @@ AGE_JITTER = (0.9, 1.1)
 class Listener(ABC):
     """Serves calls on one port, within the limits."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, gauges: PortGauges | None = None) -> None:
+        """A worker's has `gauges`, by which it shares the port's limits with the others."""
         self.limits = limits
-        self.budget = ByteBudget(limits.bytes_in_flight, self.make_room)
+        self.gauges = gauges
+        self.budget = ByteBudget(limits.bytes_in_flight, self.make_room, gauges and gauges.bytes)
         self.handlers: set[Any] = set()
         """The tasks that serve its calls."""
 
@@ -30,6 +33,13 @@ class Listener(ABC):
     def bytes_in_flight(self) -> int:
         return self.budget.used
 
+    def connections_elsewhere(self) -> int:
+        return self.gauges.connections.elsewhere() if self.gauges else 0
+
+    def note_connections(self, count: int) -> None:
+        if self.gauges:
+            self.gauges.connections.add(count - self.gauges.connections.own())
+
     @abstractmethod
     def make_room(self, asker: Account, size: int) -> None:
         """The budget is spent: takes what it can back from clients that keep it waiting."""
@@ -37,6 +47,10 @@ class Listener(ABC):
     @abstractmethod
     async def start(self, bound: socket.socket) -> None:
         """Takes the socket over."""
+
+    @abstractmethod
+    async def join(self, address: str) -> None:
+        """In a worker, in place of `start`: makes ready to serve its share of the port."""
 
     @abstractmethod
     async def drain(self, timeout: float) -> None:

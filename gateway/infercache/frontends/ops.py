@@ -12,6 +12,7 @@ from infercache.frontends.brief_connections import BriefConnections
 from infercache.frontends.wrong_port import advice
 from infercache.services.health import Health
 from infercache.services.status.page import HEADERS, StatusPage
+from infercache.telemetry.counters import Totals
 from infercache.telemetry.metrics import Metrics
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
@@ -37,7 +38,8 @@ async def _one_request(request: web.Request, handler: Handler) -> web.StreamResp
 class HttpListener:
     """Serves the routes below, for operators and their tools."""
 
-    def __init__(self, health: Health, metrics: Metrics, page: StatusPage) -> None:
+    def __init__(self, health: Health, metrics: Metrics, page: StatusPage, totals: Totals) -> None:
+        self._totals = totals
         self._health = health
         self._metrics = metrics
         self._page = page
@@ -65,9 +67,11 @@ class HttpListener:
         await self._runner.cleanup()
 
     async def _status(self, _request: web.Request) -> web.Response:
+        await self._totals()
         return web.Response(body=self._page.render().encode(), headers=HEADERS)
 
     async def _scrape(self, _request: web.Request) -> web.Response:
+        await self._totals()
         page = await self._metrics.render()
         return web.Response(body=page, headers={"Content-Type": _PROMETHEUS_TEXT})
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Final
 
+from infercache.board import Gauge
+
 _TIMES_WHAT_IS_LEFT: Final = 3
 
 
@@ -12,17 +14,24 @@ class FairLimit:
     So however many models hang, each leaves room for the next.
     """
 
-    def __init__(self, limit: int, count_models: Callable[[], int]) -> None:
-        self.used = 0
+    def __init__(self, limit: int, count_models: Callable[[], int], gauge: Gauge | None) -> None:
+        """With a `gauge`, the limit is for all workers together."""
+        self._used = 0
+        self._gauge = gauge
         self._limit = limit
         self._count_models = count_models
         self._by_model: dict[str, int] = {}
 
+    @property
+    def used(self) -> int:
+        return self._used if self._gauge is None else self._used + self._gauge.elsewhere()
+
     def used_by(self, model: str) -> int:
-        return self._by_model.get(model, 0)
+        own = self._by_model.get(model, 0)
+        return own if self._gauge is None else own + self._gauge.elsewhere(model)
 
     def admits(self, model: str, amount: int) -> bool:
-        left, own = self._limit - self.used - amount, self._by_model.get(model, 0)
+        left, own = self._limit - self.used - amount, self.used_by(model)
         if own + amount <= _TIMES_WHAT_IS_LEFT * left:
             return True
         # A model's first call may take all that is left, and so may a model with no neighbours.
@@ -30,7 +39,9 @@ class FairLimit:
 
     def add(self, model: str, amount: int) -> None:
         """A negative amount gives it back."""
-        self.used += amount
+        self._used += amount
+        if self._gauge is not None:
+            self._gauge.add(amount, model)
         if own := self._by_model.get(model, 0) + amount:
             self._by_model[model] = own
         else:

@@ -45,8 +45,9 @@ class Policy:
     """Whether the rule asks for rows, steps, normalising or similar answers."""
     by_rows: bool = False
     similar: Similar | None = None
+    has_prefixes: bool = False
     status_in_parameters: bool = False
-    """These two are the rule's, which is slow to read."""
+    """These three are the rule's, which is slow to read."""
     has_step_by_rows: bool = False
     has_similar: bool = False
     """Whether it, or a step of it, takes similar answers."""

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, Protocol
 
 from cachetools import FIFOCache
 from mypy_extensions import mypyc_attr
 
+from infercache.config.prefixes import Prompt
 from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
 from infercache.models.trust import Trust
@@ -17,6 +18,8 @@ from infercache.protocol.status import Reply, RpcError, over_limit
 from infercache.telemetry.counters import ModelCounts
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.prefixes.keep_warm import KeepWarm
+from infercache.upstream.prefixes.messages import with_retention
+from infercache.upstream.prefixes.prompt import prompt_of
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Placement
 
@@ -29,6 +32,18 @@ class Lifetime:
     """Stands for a model in weak tables, which cannot hold an instance of a compiled class."""
 
 
+class Supervisor(Protocol):
+    """Whom a worker's models tell what must be known in one place."""
+
+    def tally(self, model: "Model", replica: Replica, version: Version, sent: float) -> None: ...
+
+    def note_misfit(self, model: "Model", kind: int, reason: Reason) -> None: ...
+
+    async def steer(
+        self, model: "Model", prompt: Prompt | None, affinity: bytes | None, to: Replica | None
+    ) -> tuple[int, Placement | None]: ...
+
+
 @dataclass(slots=True, eq=False)
 class Model:
     """It outlives its policies, so what it has learned does too."""
@@ -39,6 +54,7 @@ class Model:
     counts: ModelCounts
     backlog: FairLimit
     """The bytes of all models' requests that wait for an upstream."""
+    supervisor: Supervisor | None = None
     trust: Trust = field(default_factory=Trust)
     lifetime: Lifetime = field(default_factory=Lifetime)
     cost: float = 0.0
@@ -50,9 +66,23 @@ class Model:
     def is_or_holds(self, names: Collection[str]) -> bool:
         return self.name in names or self.policy.holds_any(names)
 
-    def steer(self, request: Request) -> tuple[bytes, Placement | None]:
-        """What to send upstream for a request, and how to place it."""
-        return self.keep_warm.steer(request) if self.keep_warm else (request.outgoing(), None)
+    async def steer(
+        self, request: Request, affinity: bytes | None, to: Replica | None = None
+    ) -> tuple[bytes, Placement | None]:
+        """What to send upstream for a request, and how to place it, unless it goes `to` one."""
+        facts, prefixes = self.policy.facts, self.policy.rule.prefixes
+        if facts is None or prefixes is None:
+            return request.outgoing(), None
+        prompt = prompt_of(request, prefixes.input)
+        if self.supervisor is not None:
+            retained, placement = await self.supervisor.steer(self, prompt, affinity, to)
+        else:
+            retained, placement = self.keep_warm.steer(prompt) if self.keep_warm else (0, None)
+            if placement is not None and to is not None:
+                placement.note(to)
+        if retained and facts.config:
+            return with_retention(request, facts.config, retained), placement
+        return request.message, placement
 
     async def infer(
         self, call: Call, request: Request, *, is_fill: bool = False
@@ -63,14 +93,18 @@ class Model:
             return None, Outcome.of(
                 over_limit("bytes_in_flight", what), Status.MISS, Reason.OVERLOADED
             )
-        message, placement = self.steer(request)
+        affinity, placement = request.affinity(call.peer), None
         self.backlog.add(self.name, size)
         try:
+            if self.policy.has_prefixes:
+                message, placement = await self.steer(request, affinity)
+            else:
+                message = request.outgoing()
             replica, reply = await self.catalog.replicas.call(
                 message,
                 call.metadata,
                 None if is_fill else call.time_left(),
-                affinity=request.affinity(call.peer),
+                affinity=affinity,
                 placement=placement,
                 repeatable=is_fill,
             )
@@ -85,8 +119,17 @@ class Model:
     def tally(self, replica: Replica | None, version: Version, sent: float) -> None:
         """Notes a sound answer, which the replica's statistics must show unless it is reloaded."""
         # One of an old generation may have been counted before a known reload.
-        if replica is not None and version.generation == self.policy.generation:
+        if replica is None or version.generation != self.policy.generation:
+            return
+        if self.supervisor is None:
             replica.tally(self.name, version.name or "", sent)
+        else:
+            self.supervisor.tally(self, replica, version, sent)
+
+    def note_misfit(self, kind: int, reason: Reason) -> None:
+        self.misfits[kind] = reason
+        if self.supervisor is not None:
+            self.supervisor.note_misfit(self, kind, reason)
 
     def observe_cost(self, seconds: float) -> None:
         self.cost += (seconds - self.cost) * (_COST_SMOOTHING if self.cost else 1)

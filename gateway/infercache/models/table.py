@@ -6,7 +6,7 @@ import math
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from cachetools import LRUCache
 
@@ -15,19 +15,14 @@ from infercache.config.rules import names_exactly, rule_for, rule_for_route, ups
 from infercache.config.settings import Rule, Settings
 from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
-from infercache.models.report import log_verdict
-from infercache.models.state import Model
+from infercache.models.state import Model, Supervisor
 from infercache.protocol.digest import HASHES
 from infercache.protocol.key import keyspace
 from infercache.protocol.outcome import Reason
-from infercache.telemetry.background import Background
 from infercache.telemetry.counters import OTHER_MODELS, Counters
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.facts import ModelFacts
-from infercache.upstream.prefixes.keep_warm import KeepWarm
-from infercache.upstream.prefixes.steering import Steering
 from infercache.upstream.replica import Replica
-from infercache_backends.store import LocalCapacity, Quota
 
 _NO_RULE = Rule(match="*", cache=False, verify_every=math.inf)
 _UNKNOWN = Policy(_NO_RULE, None, Reason.UNKNOWN_MODEL)
@@ -45,6 +40,17 @@ class Changes(NamedTuple):
     """Their configs changed in a way that their keys do not show."""
 
 
+class Steward(Protocol):
+    """Does what follows from a change in the table, beside the change itself."""
+
+    def rule_applies(self, model: Model, rule: Rule, facts: ModelFacts) -> None:
+        """Before the model's policy is made from them."""
+
+    def policy_changed(self, model: Model, old: Policy) -> None: ...
+
+    def model_vanished(self, name: str) -> None: ...
+
+
 @dataclass
 class ModelTable:
     """Finds models by name, and alone writes their policies."""
@@ -55,16 +61,15 @@ class ModelTable:
     http_catalogs: Mapping[str, Catalog]
     """For those that have `urls`."""
     _generation_of: Callable[[str], bytes]
-    _on_found: Callable[[], Awaitable[None]]
-    """Awaited before a model that a call has just discovered is used."""
-    _capacity: LocalCapacity
+    _steward: Steward
+    _discover: Callable[[str], Awaitable[None]]
+    """Looks for a model that is not known, and makes it ready for use if it is found."""
     _backlog: FairLimit
     _counters: Counters
-    _refreshes: Background
-    _clock: Callable[[], float]
+    _supervisor: Supervisor | None = None
     known: dict[str, Model] = field(default_factory=dict)
-    _age_limit: float = math.inf
-    _homes: LRUCache[str, Catalog] = field(default_factory=lambda: LRUCache(_REMEMBERED_NAMES))
+    age_limit: float = math.inf
+    homes: LRUCache[str, Catalog] = field(default_factory=lambda: LRUCache(_REMEMBERED_NAMES))
     """Where each model was last found, so that it can be unloaded and loaded again."""
     _calls_seen: dict[str, dict[str, int]] = field(default_factory=dict)
 
@@ -123,15 +128,15 @@ class ModelTable:
 
     async def look_up(self, name: str) -> Model:
         """Asks the upstream about a new name. One that it does not serve gets a stand-in."""
-        catalog = self.catalog_for(name)
         if name not in self.known:
-            await catalog.look_up(name)
-            if name not in self.known and not upstream_of(rule_for(self.settings, name)):
-                others = (each for each in self.catalogs.values() if each is not catalog)
-                await asyncio.gather(*(each.look_up(name) for each in others))
-            if name in self.known:
-                await self._on_found()
+            await self._discover(name)
         return self.known.get(name) or self.stand_in(name)
+
+    async def ask_upstreams_about(self, name: str) -> None:
+        await (catalog := self.catalog_for(name)).look_up(name)
+        if name not in self.known and not upstream_of(rule_for(self.settings, name)):
+            others = (each for each in self.catalogs.values() if each is not catalog)
+            await asyncio.gather(*(each.look_up(name) for each in others))
 
     def stand_in(self, name: str) -> Model:
         """A model that no table or label remembers."""
@@ -143,8 +148,8 @@ class ModelTable:
         """Follows new rules, or a change in what the upstreams serve."""
         self.settings, before = settings, self.known
         if len(self.catalogs) > 1:
-            self._homes.update({n: m.catalog for n, m in before.items() if n not in self.routes})
-            self._homes.update(dict.fromkeys(self.default_catalog.models, self.default_catalog))
+            self.homes.update({n: m.catalog for n, m in before.items() if n not in self.routes})
+            self.homes.update(dict.fromkeys(self.default_catalog.models, self.default_catalog))
         homes = {
             name: catalog
             for catalog in self.catalogs.values()
@@ -153,7 +158,9 @@ class ModelTable:
         } | self.routes
         self.known = {
             name: before.get(name)
-            or Model(name, catalog, _NEW, self._counters.model(name), self._backlog)
+            or Model(
+                name, catalog, _NEW, self._counters.model(name), self._backlog, self._supervisor
+            )
             for name, catalog in homes.items()
         }
         changes = Changes([name for name in before if name not in self.known], [], [])
@@ -164,28 +171,23 @@ class ModelTable:
                 changes.rolled_out.append(name)
             elif old and old.fingerprint == facts.fingerprint and old.exact != facts.exact:
                 changes.reconfigured.append(name)
-            self._adopt_rule(model, facts)
+            self._steward.rule_applies(model, self._rule(facts), facts)
             self.update(model)
         for name in changes.vanished:
             before[name].policy = _UNKNOWN
-            self._capacity.retire(name, None)
-            self._capacity.set_quota(name, Quota())
+            self._steward.model_vanished(name)
         return changes
 
     def update(self, model: Model) -> None:
         """Works out again what follows from a model's rule, facts, trust and generation."""
         if self.known.get(model.name) is not model:
             return
-        old = model.policy
-        new = model.policy = self._policy(model, model.catalog.models[model.name])
-        if new.bypass != old.bypass:
-            log_verdict(model.name, new)
-        if new.generation != old.generation:
-            self._capacity.retire(model.name, new.generation)
+        old, model.policy = model.policy, self._policy(model, model.catalog.models[model.name])
+        self._steward.policy_changed(model, old)
 
     def limit_age(self, seconds: float) -> None:
-        if seconds != self._age_limit:
-            self._age_limit = seconds
+        if seconds != self.age_limit:
+            self.age_limit = seconds
             for model in self.known.values():
                 model.policy = replace(model.policy, age_limit=seconds)
 
@@ -194,7 +196,7 @@ class ModelTable:
         if upstream := upstream_of(rule_for(self.settings, name)):
             return self.catalogs[upstream]
         default = self.default_catalog
-        home = self._homes.get(name)
+        home = self.homes.get(name)
         # A namesake elsewhere must not answer for a model that the default has, or may have.
         if not default.loaded or name in default.models or home is default:
             return default
@@ -221,27 +223,6 @@ class ModelTable:
         rule = rule_for(self.settings, facts.name)
         return rule or Rule(match="*", cache=facts.opted_in, ttl=self.settings.ttl)
 
-    def _adopt_rule(self, model: Model, facts: ModelFacts) -> None:
-        """Sets up what a rule asks for beside its policy: verification, a quota, prefixes."""
-        rule, replicas = self._rule(facts), model.catalog.replicas
-        if rule.verify_every != model.policy.rule.verify_every:
-            # Replicas may differ from the start, and one that has served nothing shows no reload.
-            wait = 0.0 if len(replicas.all) > 1 else rule.verify_every
-            model.trust.verify_at = self._clock() + wait
-        limits = rule.max_entries or math.inf, rule.max_size or math.inf
-        self._capacity.set_quota(model.name, Quota(*limits, rule.reserve, rule.when_full == "keep"))
-        if (prefixes := rule.prefixes) is None:
-            model.keep_warm = None
-            return
-        keep_first = (prefixes.when_full or rule.when_full) == "keep"
-        old = model.keep_warm and model.keep_warm.steering
-        # What was learned of prefixes outlasts a change of rule, but not of input or upstream.
-        if old and old.replicas is replicas and old.settings.input == prefixes.input:
-            old.configure(facts, prefixes, keep_first)
-        else:
-            steering = Steering(replicas, facts, prefixes, keep_first)
-            model.keep_warm = KeepWarm(steering, model.catalog, self._refreshes)
-
     def _policy(self, model: Model, facts: ModelFacts) -> Policy:
         rule = self._rule(facts)
         shadow = Reason.SHADOW if rule.cache == "shadow" else None
@@ -263,11 +244,12 @@ class ModelTable:
             generation=generation,
             versions=self._versions(model, facts, generation, salt) if rule.cache else {},
             lifetime=rule.max_ttl or rule.ttl,
-            age_limit=self._age_limit,
+            age_limit=self.age_limit,
             refreshes_ahead=rule.max_ttl is not None,
             reuses=bool(rule.rows or rule.steps or rule.normalize or rule.similar),
             by_rows=self._is_by_rows(facts),
             similar=rule.similar,
+            has_prefixes=rule.prefixes is not None,
             status_in_parameters=rule.status_in_parameters,
             has_step_by_rows=any(map(self._is_by_rows, steps)),
             has_similar=any(self._rule(each).similar for each in (facts, *steps)),

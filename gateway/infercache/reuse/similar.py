@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -19,8 +19,8 @@ from infercache.protocol.compare import same_answer, same_argmax
 from infercache.protocol.key import derive_key
 from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.request import Request, read_request
-from infercache.reuse.embedding import Vector, embed
-from infercache.reuse.neighbours import Neighbours
+from infercache.reuse.embedding import embed
+from infercache.reuse.neighbours import LARGEST_KEPT, NeighbourIndex, Point
 from infercache.reuse.steps import Infer
 from infercache.reuse.threshold import Threshold
 from infercache_backends.entry import Entry
@@ -40,10 +40,10 @@ class Probe:
 
     query: Query
     how: Similar
-    partition: bytes
-    vector: Vector
+    point: Point
     threshold: Threshold
     neighbour: Entry | None = None
+    neighbours_request: bytes | None = None
     distance: float = 0.0
     serve: bool = False
     audited: bool = False
@@ -56,7 +56,7 @@ class Similarity:
 
     _models: ModelTable
     _local: LocalCache
-    _neighbours: Neighbours
+    _index: NeighbourIndex
     _filler: Filler
     _verification: Verification
     _clock: Callable[[], float]
@@ -74,7 +74,7 @@ class Similarity:
             if probe.serve and probe.neighbour:
                 lookup.found[key] = probe.neighbour
                 lookup.distance = max(lookup.distance or 0.0, probe.distance)
-                self._note_served(probe.query, probe.neighbour)
+                self._note_served(probe.query, probe.neighbour, probe.neighbours_request)
         outcome = await self._filler.fill_many(lookup, fetch)
         # Only the caller whose request was sent learns. A refused batch does not say which row.
         has_failed = outcome and (outcome.status, outcome.reason) == (Status.MISS, Reason.ERROR)
@@ -99,15 +99,15 @@ class Similarity:
         vector, space = embedded
         others = _without(query.request, names.index(how.input))
         partition = derive_key(query.version.keyspace, query.call.keyed, others)
-        partition += space + how.metric.encode()
-        probe = Probe(query, how, partition, vector, self._threshold(query, how, space))
-        search = self._neighbours.vectors.nearest(partition, vector)
-        nearest = await _in_time(query, _SEARCH_SECONDS, search)
+        point = Point(partition + space + how.metric.encode(), how.metric, vector)
+        probe = Probe(query, how, point, self._threshold(query, how, space))
+        nearest = await _in_time(query, _SEARCH_SECONDS, self._index.nearest(point))
         now, control = self._clock(), query.call.control
         entry = self._local.peek(nearest.key, now) if nearest and nearest.key != key else None
         counts.lookups += 1
         if nearest and entry and query.is_current and lookup.judge(entry, now) is Freshness.FRESH:
             probe.neighbour, probe.distance = entry, nearest.distance
+            probe.neighbours_request = nearest.message
             if not control.exact:
                 probe.serve, probe.audited = probe.threshold.decide(
                     nearest.distance, may_audit=not control.only_if_cached
@@ -115,31 +115,21 @@ class Similarity:
         counts.threshold = probe.threshold.distance
         return probe
 
-    def _note_served(self, query: Query, neighbour: Entry) -> None:
+    def _note_served(self, query: Query, neighbour: Entry, message: bytes | None) -> None:
         """It is verified with this caller's metadata, which is equal in all that is keyed."""
         now = self._clock()
         self._local.get(neighbour.key, now)  # counts as a use
         query.model.counts.similar.served += 1
-        if message := self._neighbours.requests.get(neighbour.key):
+        if message:
             asked = query.asking(query.call, read_request(message), [neighbour.key])
             self._verification.note_hit(asked, neighbour.body, neighbour.created, now)
 
     def _learn(self, probe: Probe, body: bytes) -> None:
         """The exact answer shows whether the neighbour was right. If stored, it is indexed."""
         self._judge(probe, body)
-        query, now, vectors = probe.query, self._clock(), self._neighbours.vectors
-        entry = self._local.peek(query.keys[0], now)
-        if entry is None or entry.attached or not vectors.has_room(probe.partition):
-            return
-        kept = self._neighbours.allot(query)
-        attached = vectors.weight(probe.partition, probe.vector) + kept
-        self._local.put(replace(entry, attached=attached), now)
-        if self._local.peek(entry.key, now):
-            vectors.add(probe.partition, probe.how.metric, entry.key, probe.vector)
-            if kept:
-                self._neighbours.requests[entry.key] = query.request.message
-        else:
-            self._local.put(entry, now)
+        query = probe.query
+        message = query.request.message if query.request.size <= LARGEST_KEPT else b""
+        self._index.add(query.model, query.keys[0], message, probe.point)
 
     def _judge(self, probe: Probe, body: bytes | None) -> None:
         """`body` is None if the upstream refused the request, which no neighbour agrees with."""

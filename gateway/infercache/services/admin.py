@@ -10,6 +10,7 @@ from infercache.protocol.status import Code, RpcError, failure
 from infercache.services.admin_calls import AdminRoutes, no_such_model, read_call
 from infercache.services.explain import Explainer
 from infercache.services.overview import Overview
+from infercache.telemetry.counters import Totals
 from infercache_protos import admin
 
 
@@ -19,6 +20,7 @@ class Admin:
     _invalidation: Invalidation
     _persistence: Persistence | None
     _overview: Overview
+    _totals: Totals
     _explainer: Explainer
 
     def add_to(self, routes: AdminRoutes) -> None:
@@ -27,6 +29,7 @@ class Admin:
         routes.add("Explain", admin.ExplainRequest, self._explain)
 
     async def _read_stats(self, _request: admin.StatsRequest) -> admin.StatsResponse:
+        await self._totals()
         return self._overview.read()
 
     async def _purge(self, request: admin.PurgeRequest) -> admin.PurgeResponse:

@@ -46,7 +46,9 @@ def admin_token(settings: Settings, bound_address: str) -> Callable[[], str]:
 class AdminRoutes:
     """The admin port's routes. Each checks the token, and names the gateway in its reply."""
 
-    def __init__(self, token: Callable[[], str]) -> None:
+    def __init__(self, token: Callable[[], str], settle: Callable[[], Awaitable[None]]) -> None:
+        """`settle` returns once every worker knows what a call has changed."""
+        self._settle = settle
         self.routes = Routes()
         self._token = token
         self._trailers = ((GATEWAY_ID.encode(), uuid.uuid4().hex.encode()),)
@@ -54,7 +56,12 @@ class AdminRoutes:
     def add(self, name: str, kind: type[M], method: Callable[[M], Awaitable[Message]]) -> None:
         async def handle(call: Call, message: bytes) -> Reply:
             self._authenticate(call)
-            response = await method(parse(kind, message))
+            try:
+                response = await method(parse(kind, message))
+            except RpcError:
+                await self._settle()  # a purge that could not be shared has still happened here
+                raise
+            await self._settle()
             return Reply(response.SerializeToString(), trailers=self._trailers)
 
         self.routes.unary[f"/{ADMIN_SERVICE}/{name}"] = handle

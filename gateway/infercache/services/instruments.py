@@ -6,11 +6,13 @@ No label holds a prompt, a tensor or anything made from one.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
+from math import inf
 from operator import attrgetter
 from typing import Any
 
 from infercache.capacity.pinning import Pins
 from infercache.models.table import ModelTable
+from infercache.telemetry.activity import Activity
 from infercache.telemetry.counters import Counters, LookupCounts, ModelCounts
 from infercache.telemetry.durations import Durations
 from infercache.telemetry.metrics import Metrics, Reading
@@ -121,26 +123,33 @@ def publish_upstream_metrics(metrics: Metrics, models: ModelTable) -> None:
     metrics.counter("infercache_prefix_refreshes", "Requests that kept a prefix warm", refreshes)
 
 
-def publish_tier_metrics(metrics: Metrics, tiers: Tiers, local: LocalCapacity, pins: Pins) -> None:
+def publish_tier_metrics(
+    metrics: Metrics, tiers: Tiers, activity: Activity, local: LocalCapacity, pins: Pins
+) -> None:
     def each(label: str, source: Callable[[], Mapping[str, object]], field: str) -> Reading:
         return lambda: [(attrgetter(field)(it), {label: name}) for name, it in source().items()]
 
-    def breakers(field: str) -> Reading:
+    def breakers(source: Callable[[], Mapping[str, object]], fields: str, most: float) -> Reading:
         return lambda: [
-            (int(getattr(breaker, field)), {"tier": tier.name, "operation": operation})
-            for tier in tiers.slow
-            for operation, breaker in (("read", tier.reads), ("write", tier.writes))
+            (
+                min(most, getattr(it, fields.format(operation))),
+                {"tier": tier, "operation": operation},
+            )
+            for tier, it in source().items()
+            for operation in ("read", "write")
         ]
 
-    by_model, by_tier = partial(each, "model", local.usage), partial(each, "tier", tiers.occupancy)
-    slow = partial(each, "tier", lambda: {tier.name: tier for tier in tiers.slow})
+    by_model = partial(each, "model", local.usage)
+    by_tier = partial(each, "tier", partial(tiers.occupancy, local))
+    levels, counts = activity.tier_levels, activity.tier_counts
+    slow = partial(each, "tier", counts)
     for name, description, read in (
         ("model_entries", "Entries that each model has in the local cache", by_model("entries")),
         ("model_bytes", "Bytes that each model has in the local cache", by_model("bytes")),
         ("tier_bytes", "Bytes in use", by_tier("bytes")),
         ("tier_capacity_bytes", "The budget, or 0 if unknown", by_tier("capacity")),
-        ("tier_queued_bytes", "Bytes waiting to be written", slow("queued_bytes")),
-        ("tier_breaker_open", "1 while it is passed over", breakers("is_open")),
+        ("tier_queued_bytes", "Bytes waiting to be written", each("tier", levels, "queued_bytes")),
+        ("tier_breaker_open", "1 while it is passed over", breakers(levels, "{}s_stopped", 1)),
         ("pins", "Pinned requests", lambda: len(pins.by_id)),
         ("pins_failing", "Pins whose answer is not held", lambda: pins.failing),
         ("pin_bytes", "Bytes that pins hold", lambda: pins.used),
@@ -149,9 +158,9 @@ def publish_tier_metrics(metrics: Metrics, tiers: Tiers, local: LocalCapacity, p
     for name, description, read in (
         ("lookups", "Lookups", slow("lookups")),
         ("hits", "Lookups that found an entry", slow("hits")),
-        ("errors", "Batches that failed", breakers("failures")),
+        ("errors", "Batches that failed", breakers(counts, "{}_errors", inf)),
         ("dropped_writes", "Entries not written", slow("dropped_writes")),
-        ("damaged", "Entries that failed their checks", slow("store.damaged")),
+        ("damaged", "Entries that failed their checks", slow("damaged")),
     ):
         metrics.counter(f"infercache_tier_{name}", description, read)
 

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from infercache.protocol.call import Call
 from infercache.protocol.status import Reply
 from infercache.services.routes import Routes
-from infercache.telemetry.counters import Counters
+from infercache.telemetry.counters import Counters, Totals
 from infercache.transport.methods import inference_method
 from infercache_protos import inference
 
@@ -20,7 +20,7 @@ from infercache_protos import inference
 @dataclass
 class ModelStatistics:
     _relay: Callable[[Call, bytes], Awaitable[Reply]]
-    _counters: Counters
+    _totals: Totals
 
     def add_to(self, routes: Routes) -> None:
         routes.unary[inference_method("ModelStatistics")] = self._with_hits
@@ -31,8 +31,9 @@ class ModelStatistics:
             response = inference.ModelStatisticsResponse.FromString(reply.body)
         except DecodeError:
             return reply
+        counters = await self._totals()
         for model in response.model_stats:
-            for name, count, ns in _additions(self._counters, model.name, model.version):
+            for name, count, ns in _additions(counters, model.name, model.version):
                 duration = getattr(model.inference_stats, name)
                 duration.count += count
                 duration.ns += ns

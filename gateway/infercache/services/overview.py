@@ -1,10 +1,10 @@
 """Gathers the state of a gateway into one message."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
 from infercache.models.table import ModelTable
 from infercache.protocol.outcome import Reason
+from infercache.telemetry.activity import Activity
 from infercache.telemetry.counters import Counters, ModelCounts
 from infercache_backends.store import LocalCapacity
 from infercache_backends.tiers.stack import Tiers
@@ -19,10 +19,10 @@ class Overview:
     _counters: Counters
     _tiers: Tiers
     _local: LocalCapacity
-    _in_flight: Callable[[], tuple[int, int]]
+    _activity: Activity
 
     def read(self) -> admin.StatsResponse:
-        calls, fills = self._in_flight()
+        calls, _, fills = self._activity.in_flight()
         stats = admin.StatsResponse(calls_in_flight=calls, fills_in_flight=fills)
         usage = self._local.usage()
         for name, counts in sorted(self._counters.models.items()):
@@ -32,8 +32,9 @@ class Overview:
                 row.bypass_reason = model.policy.bypass or ""
             row.entries, row.bytes = usage.get(name, (0, 0))
             _add_counts(row, counts)
-        failing = {t.name for t in self._tiers.slow if t.reads.is_open or t.writes.is_open}
-        for name, occupancy in self._tiers.occupancy().items():
+        levels = self._activity.tier_levels().items()
+        failing = {name for name, each in levels if each.reads_stopped or each.writes_stopped}
+        for name, occupancy in self._tiers.occupancy(self._local).items():
             stats.tiers.add(name=name, failing=name in failing, **occupancy._asdict())
         for name in self._models.catalogs:
             upstream = stats.upstreams.add(name=name)
@@ -41,7 +42,7 @@ class Overview:
                 upstream.replicas.add(
                     address=replica.address,
                     reachable=replica.reachable,
-                    calls_in_flight=replica.in_flight,
+                    calls_in_flight=replica.in_flight + replica.in_flight_elsewhere,
                 )
         return stats
 

@@ -90,10 +90,10 @@ class Relay:
         request = read_request(first)
         name = request.envelope.model_name
         replicas = self._models.catalog_for(name).replicas
-        first, placement = (
-            (await self._models.look_up(name)).steer(request) if steered else (first, None)
-        )
-        route = _Route(replicas, request.affinity(call.peer), placement)
+        route = _Route(replicas, request.affinity(call.peer))
+        if steered:
+            model = await self._models.look_up(name)
+            first, route.placement = await model.steer(request, route.affinity)
         requests = self._following(first, client, route)
         del first, request  # a stream can last for days
         return await _pipe(call, client, requests, route)
@@ -117,10 +117,7 @@ class Relay:
             if request.envelope.sequence is not None:
                 replicas.place(request.envelope.sequence, replica)
             model = self._models.known.get(name)
-            steered, placement = model.steer(request) if model else (message, None)
-            if placement:
-                placement.note(replica)
-            yield steered
+            yield (await model.steer(request, None, replica))[0] if model else message
 
 
 async def _received(client: Stream) -> AsyncIterator[bytes]:

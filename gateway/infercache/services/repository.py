@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
-from infercache.coherence.invalidation import Invalidation
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Reply
@@ -22,13 +22,16 @@ _NOT_ATTEMPTED = (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED, Code.UNIMPLEMENT
 NOT_EXPLICIT = "explicit model load / unload is not allowed"
 """Triton's words, unless its model control mode is `explicit`."""
 
+AfterLoad = Callable[[Catalog, str], Awaitable[None]]
+"""Retires the answers of a model that has been loaded or unloaded, and asks about it again."""
+
 
 @dataclass
 class Repository:
     """Serves RepositoryModelLoad and RepositoryModelUnload."""
 
     _models: ModelTable
-    _invalidation: Invalidation
+    _after_load: AfterLoad
     _background: Background
 
     def add_to(self, routes: Routes) -> None:
@@ -54,7 +57,7 @@ class Repository:
         )
         # Even a failed load may have replaced the model. One that was turned away has not.
         if not all(map(_turned_away, replies)):
-            await self._invalidation.after_load(catalog, name)
+            await self._after_load(catalog, name)
         return next((reply for reply in replies if reply.code), replies[0])
 
 

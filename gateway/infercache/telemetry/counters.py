@@ -1,6 +1,7 @@
 """Plain integers that the request's path adds to, and that metrics read when scraped."""
 
 from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -98,3 +99,7 @@ class Counters:
             for name, model in self.models.items()
             for version, counts in model.versions.items()
         ]
+
+
+Totals = Callable[[], Awaitable[Counters]]
+"""Gives the whole gateway's counters, brought up to date."""

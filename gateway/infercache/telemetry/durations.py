@@ -34,6 +34,17 @@ class Durations:
     def catch_up(self, counted: int) -> None:
         self.add(self._last_sample, counted - self._count)
 
+    def take(self) -> tuple[list[int], float]:
+        """Returns its buckets and seconds, and starts again from nothing."""
+        taken = self._buckets, self._seconds
+        self._buckets, self._count, self._seconds = [0] * len(self._buckets), 0, 0.0
+        return taken
+
+    def absorb(self, buckets: list[int], seconds: float) -> None:
+        self._buckets = [own + more for own, more in zip(self._buckets, buckets, strict=True)]
+        self._count += sum(buckets)
+        self._seconds += seconds
+
     @staticmethod
     def merged(parts: Iterable["Durations"]) -> tuple[list[int], float]:
         """The calls at or under each bound and then all calls, and their seconds."""

@@ -55,8 +55,8 @@ class LibraryLog(logging.Handler):
         write(self._event, library=record.name, problem=problem, exc_info=record.exc_info)
 
 
-def configure_logging(level: str, log_format: str) -> None:
-    """`auto` is readable text on a terminal and JSON lines elsewhere."""
+def configure_logging(level: str, log_format: str, **context: object) -> None:
+    """`auto` is readable text on a terminal and JSON lines elsewhere. Every line has `context`."""
     renderer: Processor = structlog.processors.JSONRenderer()
     if log_format == "console" or (log_format == "auto" and sys.stderr.isatty()):
         renderer = structlog.dev.ConsoleRenderer(
@@ -67,6 +67,7 @@ def configure_logging(level: str, log_format: str) -> None:
     structlog.configure(
         processors=[
             RateLimit(),
+            lambda _logger, _level, event: {**event, **context},
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Collection
-from typing import Protocol
 
 from infercache.errors import ConfigError
 from infercache.protocol.status import Metadata
@@ -23,18 +22,22 @@ _LOOKUPS_PER_SECOND = 4.0
 _MAX_NAME_LENGTH = 512
 
 
-class Watcher(Protocol):
-    """Whom a catalog works for."""
+class Watcher:
+    """Whom a catalog works for. A worker's catalogs are never polled, and call none of this."""
 
     def named_models(self, upstream: str) -> Collection[str]:
         """Models to ask about in every refresh, for servers that cannot list theirs."""
+        return ()
 
     def busy_models(self, upstream: str) -> Collection[str]:
         """Models that have been called since this was last asked, and those that they call."""
+        return ()
 
-    def catalog_changed(self) -> None: ...
+    def catalog_changed(self) -> None:
+        pass
 
-    def models_reloaded(self, names: Collection[str]) -> None: ...
+    def models_reloaded(self, names: Collection[str]) -> None:
+        pass
 
     def replicas_may_differ(self, catalog: "Catalog", names: Collection[str] | None) -> None:
         """About these models, or with None about any."""
@@ -57,6 +60,8 @@ class Catalog:
         """False for the gRPC side of an upstream that has only urls, which serves no model."""
         self.loaded = not self.has_addresses
         self.is_triton = False
+        self.server_name = ""
+        """What its replicas call themselves, once one has answered."""
         self.problem = ""
         """Why no replica answers, if none does."""
         self.reloads = ReloadWatch(replicas.name)
@@ -88,11 +93,6 @@ class Catalog:
         await asyncio.gather(*(each.index.settle() for each in self._surveyors.values()))
         if any(each.is_behind_its_index for each in self._surveyors.values()):
             await self.refresh()
-
-    @property
-    def server_name(self) -> str:
-        """What its replicas call themselves, once one has answered."""
-        return next((each.server_name for each in self._surveyors.values() if each.server_name), "")
 
     @property
     def withheld(self) -> dict[str, bool]:
@@ -143,6 +143,11 @@ class Catalog:
         if len(self._asked) < 2 * _LOOKUP_BURST and _can_name_a_model(name):
             self._asked.add(name)
 
+    def take_asked(self) -> set[str]:
+        """The names that the next refresh is to ask about."""
+        asked, self._asked = self._asked, set()
+        return asked
+
     async def close(self) -> None:
         await self._background.close()
         self.replicas.close()
@@ -160,7 +165,7 @@ class Catalog:
             await self._learn()
 
     async def _learn(self) -> None:
-        asked, self._asked = self._asked, set()
+        asked = self.take_asked()
         self._surveyors = {
             replica: self._surveyors.get(replica) or self._surveyor_for(replica)
             for replica in self.replicas.all
@@ -169,6 +174,7 @@ class Catalog:
         wanted = {*asked, *self._watcher.named_models(self.replicas.name), *self.models}
         surveyors = list(self._surveyors.values())
         problems = await asyncio.gather(*(self._survey(each, wanted) for each in surveyors))
+        self.server_name = next((each.server_name for each in surveyors if each.server_name), "")
         answered = [each for each, why in zip(surveyors, problems, strict=True) if not why]
         # Only now, so that no call reaches a new replica before its models are compared.
         joined = [each.replica for each in answered if not each.replica.reachable]

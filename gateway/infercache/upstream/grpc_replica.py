@@ -61,7 +61,7 @@ class GrpcReplica(Replica):
                     return reply
                 if reply.sent:
                     break
-            self.reachable = False
+            self.reachable = self.connected_elsewhere = False
             return reply
         except RpcError as error:
             return error.reply
@@ -133,7 +133,7 @@ class GrpcReplica(Replica):
     async def _dial(self) -> str:
         try:
             if problem := await self._add_connection():
-                self.reachable = False
+                self.reachable = self.connected_elsewhere = False
                 await asyncio.sleep(_REDIAL_SECONDS)
             return problem
         finally:

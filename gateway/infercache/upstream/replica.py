@@ -17,6 +17,10 @@ class Replica:
         self.address = address
         self.reachable = False
         self.in_flight = 0
+        self.in_flight_elsewhere = 0
+        """In a supervisor: its workers' calls."""
+        self.connected_elsewhere = False
+        """In a worker: whether the supervisor is connected to it, and no call here has failed."""
         self.unanswered = 0
         """Calls sent since its last reply, given up or not."""
         self.answered: Counter[tuple[str, str]] = Counter()
@@ -48,11 +52,16 @@ class Replica:
     @property
     def load(self) -> int:
         """A frozen replica must not look idle because its callers have left."""
-        return max(self.in_flight, self.unanswered)
+        return max(self.in_flight + self.in_flight_elsewhere, self.unanswered)
 
     @property
     def connected(self) -> bool:
         return False
+
+    @property
+    def may_hold_state(self) -> bool:
+        """Of one that is not reachable: whether its process may still be the one that was."""
+        return self.connected or self.connected_elsewhere
 
     def tally(self, model: str, version: str, sent: float) -> None:
         if sent > self._tally_since:

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 import xxhash
 from cachetools import LRUCache
 
+from infercache.board import Placements
 from infercache.config.units import join_address, split_address
 from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
 from infercache.telemetry.logs import log
@@ -41,7 +42,12 @@ class Replicas:
     """Balances an upstream's calls over the addresses that its names resolve to."""
 
     def __init__(
-        self, name: str, addresses: Sequence[str], new_replica: NewReplica, resolver: Resolver
+        self,
+        name: str,
+        addresses: Sequence[str],
+        new_replica: NewReplica,
+        resolver: Resolver,
+        shared: Placements | None,
     ) -> None:
         self.name = name
         self.all: list[Replica] = []
@@ -52,6 +58,8 @@ class Replicas:
         self._prefer_ipv6 = False
         self._turn = 0
         self._placements: LRUCache[bytes, Replica] = LRUCache(_PLACEMENTS)
+        self._shared = shared
+        self._salt = " ".join(addresses).encode()
         self._departed: list[Replica] = []
 
     async def resolve(self) -> None:
@@ -59,6 +67,11 @@ class Replicas:
         if self.all and not any(replica.reachable for replica in self.all):
             self._prefer_ipv6 = not self._prefer_ipv6
         await asyncio.gather(*map(self._resolve_one, self.resolved))
+        self.follow(self.resolved)
+
+    def follow(self, resolved: dict[str, list[str]]) -> None:
+        """Has a replica for each of these addresses. One that has left finishes its calls."""
+        self.resolved = resolved
         wanted = {ip: name for name, found in self.resolved.items() for ip in found}
         known = {replica.address: replica for replica in self.all}
         self.all = [
@@ -108,7 +121,15 @@ class Replicas:
 
     def place(self, affinity: bytes, replica: Replica) -> None:
         """Calls with this `affinity` go to `replica` from now on."""
-        self._placements[xxhash.xxh3_128_digest(affinity)] = replica
+        self._placements[digest := xxhash.xxh3_128_digest(affinity)] = replica
+        if self._shared is not None:
+            self._shared.place(self._salt + digest, replica.address)
+
+    def at(self, address: str) -> Replica | None:
+        for replica in self.all:
+            if replica.address == address:
+                return replica
+        return None
 
     async def connect(
         self, affinity: bytes | None = None, placement: Placement | None = None
@@ -174,9 +195,13 @@ class Replicas:
         """An affinity's replica. Hashing makes gateways agree; the table keeps live work put."""
         digest = xxhash.xxh3_128_digest(affinity)
         replica = self._placements.get(digest)
+        if self._shared is not None:
+            for each in self.all:
+                if self._shared.is_placed(self._salt + digest, each.address):
+                    replica = each
         # A replica that merely missed a poll still holds the state, so only a failed call moves it.
         if replica is None or not (
-            replica in usable or (replica in self.all and replica.connected)
+            replica in usable or (replica in self.all and replica.may_hold_state)
         ):
             replica = max(usable, key=lambda r: xxhash.xxh3_64_digest(digest + r.address.encode()))
         self.place(affinity, replica)

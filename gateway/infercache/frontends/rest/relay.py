@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from infercache.cache.count import count
 from infercache.cache.fill import NOT_CACHED
 from infercache.cache.plan import Mode, Plan, Role
-from infercache.coherence.invalidation import Invalidation
 from infercache.frontends.rest.exchange import STREAMED, Exchange
 from infercache.frontends.rest.responses import (
     HttpError,
@@ -25,9 +24,9 @@ from infercache.protocol.request import read_request
 from infercache.protocol.rest.dialect import Dialect
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.services.model_statistics import json_with_hits
-from infercache.services.repository import NOT_EXPLICIT
+from infercache.services.repository import NOT_EXPLICIT, AfterLoad
 from infercache.telemetry.background import Background
-from infercache.telemetry.counters import Counters
+from infercache.telemetry.counters import Totals
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.http import HttpRequest, NotSentError
 from infercache.upstream.http_catalog import HttpCatalog
@@ -50,10 +49,10 @@ class HttpRelay:
     _models: ModelTable
     _upstreams: Mapping[str, HttpCatalog]
     """Those that have `urls`."""
-    _invalidation: Invalidation
+    _after_load: AfterLoad
     _background: Background
     _traced: Callable[[Pass], Pass]
-    _counters: Counters
+    _totals: Totals
 
     def reaches(self, target: Target) -> bool:
         return self._catalog(target).replicas.name in self._upstreams
@@ -119,7 +118,7 @@ class HttpRelay:
                 parts = []
                 while part := await response.read():
                     parts.append(part)
-                body = json_with_hits(self._counters, b"".join(parts))
+                body = json_with_hits(await self._totals(), b"".join(parts))
                 exchange.send_head(response.status, lines, len(body))
                 await exchange.send(body)
                 return Reply()
@@ -135,7 +134,7 @@ class HttpRelay:
         upstream.replicas.usable()  # raises if no name resolves
         results = await asyncio.gather(*(_ask(replica, request) for replica in upstream.all))
         if any(attempted for attempted, _ in results):
-            await self._invalidation.after_load(catalog, target.model)
+            await self._after_load(catalog, target.model)
         worst = max((response for _, response in results), key=lambda each: each.status)
         return worst.status, worst.lines, worst.body
 

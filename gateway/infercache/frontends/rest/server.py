@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from infercache.board import PortGauges
 from infercache.config.routes import Route
 from infercache.config.settings import Limits, ListenerTls
 from infercache.frontends.accepting import AcceptingListener
@@ -15,9 +16,14 @@ class RestListener(AcceptingListener):
     """Serves each kind of request with its handler, over HTTP/1.1."""
 
     def __init__(
-        self, serve: Handlers, routes: Sequence[Route], limits: Limits, tls: ListenerTls | None
+        self,
+        serve: Handlers,
+        routes: Sequence[Route],
+        limits: Limits,
+        tls: ListenerTls | None,
+        gauges: PortGauges | None,
     ) -> None:
-        super().__init__(limits, server_context(tls, HTTP_1) if tls else None)
+        super().__init__(limits, server_context(tls, HTTP_1) if tls else None, gauges)
         self.serve = serve
         self.heads, self.openings = HeadReader(routes), Openings()
 

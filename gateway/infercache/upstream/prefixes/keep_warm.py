@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from google.protobuf.message import DecodeError
 
+from infercache.config.prefixes import Prompt
 from infercache.protocol.outcome import Reason
-from infercache.protocol.request import Request
 from infercache.protocol.status import RpcError
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
@@ -42,9 +42,9 @@ class KeepWarm:
     _rest_until: dict[Replica, float] = field(default_factory=dict)
     _failed_at: dict[tuple[Replica, Prefix], float] = field(default_factory=dict)
 
-    def steer(self, request: Request) -> tuple[bytes, Placement | None]:
-        """What to send for a caller's request, and where. It may make a refresh due."""
-        return self.steering.steer(request, self._tend_soon)
+    def steer(self, prompt: Prompt | None) -> tuple[int, Placement | None]:
+        """As `Steering.steer`, for a caller's prompt. It may make a refresh due."""
+        return self.steering.steer(prompt, self._tend_soon)
 
     def tend(self) -> None:
         """Starts the refreshes that are due: one at a time on each replica."""

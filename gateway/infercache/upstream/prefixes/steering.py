@@ -4,12 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from infercache.config.prefixes import Prefixes
-from infercache.protocol.request import Request
+from infercache.config.prefixes import Prefixes, Prompt
 from infercache.upstream.facts import ModelFacts
 from infercache.upstream.prefixes.kept import KeptPrefixes, Prefix
-from infercache.upstream.prefixes.messages import with_retention
-from infercache.upstream.prefixes.prompt import prompt_of
 from infercache.upstream.prefixes.router import PrefixRouter, marks_of
 from infercache.upstream.prefixes.warmth import Warmth
 from infercache.upstream.replica import Replica
@@ -36,12 +33,12 @@ class Steering:
         self._router.max_load = settings.max_load
 
     def steer(
-        self, request: Request, on_placed: Callable[[], None]
-    ) -> tuple[bytes, Placement | None]:
-        """The message to send, which may have gained retention hints, and how to place it."""
-        if (prompt := prompt_of(request, self.settings.input)) is None:
+        self, prompt: Prompt | None, on_placed: Callable[[], None]
+    ) -> tuple[int, Placement | None]:
+        """How many of its tokens the engine is to be asked to retain, and how to place it."""
+        if prompt is None:
             self.requests["no-prompt"] += 1
-            return request.message, None
+            return 0, None
         used, marks = self.kept.note(prompt), marks_of(prompt.data)
         self.requests["kept" if used else "other"] += 1
 
@@ -56,11 +53,9 @@ class Steering:
                 warmth.note_request(prompt, used)
                 on_placed()
 
-        message = request.message
         pinned = [p.prompt.tokens for p in used if p.source != "learned" and not prompt.is_text]
-        if pinned and self.settings.retention_hints and self.facts.config:
-            message = with_retention(request, self.facts.config, max(pinned))
-        return message, Placement(choose if self.settings.affinity else None, note)
+        retained = max(pinned) if pinned and self.settings.retention_hints else 0
+        return retained, Placement(choose if self.settings.affinity else None, note)
 
     def due(self) -> list[tuple[Replica, Prefix]]:
         """Refreshes to send, most urgent first: all to a newcomer, later those that it serves."""

@@ -7,6 +7,7 @@ from functools import partial
 
 import grpc
 
+from infercache.board import PortGauges
 from infercache.config.settings import Limits, ListenerTls
 from infercache.errors import ConfigError
 from infercache.frontends.budget import Account
@@ -30,10 +31,10 @@ _LULL_SECONDS = 0.1
 _MAX_HOLD_SECONDS = 0.5
 
 
-def _options(limits: Limits) -> list[tuple[str, int]]:
+def _options(limits: Limits, shares_port: bool) -> list[tuple[str, int]]:
     """grpcio's limits lie above ours, so that a call past one of ours is told its name."""
     options = {
-        "grpc.so_reuseport": 0,
+        "grpc.so_reuseport": shares_port,
         "grpc.max_receive_message_length": limits.message_size + _SPARE_MESSAGE_BYTES,
         "grpc.max_metadata_size": 16 * limits.metadata_size,
         "grpc.absolute_max_metadata_size": 16 * limits.metadata_size,
@@ -57,9 +58,14 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
     """The gRPC listener for those who prefer grpcio's HTTP/2 to libnghttp2's."""
 
     def __init__(
-        self, routes: Routes, heads: HeaderReader, limits: Limits, tls: ListenerTls | None
+        self,
+        routes: Routes,
+        heads: HeaderReader,
+        limits: Limits,
+        tls: ListenerTls | None,
+        gauges: PortGauges | None = None,
     ) -> None:
-        super().__init__(limits)
+        super().__init__(limits, gauges)
         self.routes, self.headers = routes, heads
         self._credentials = server_credentials(tls) if tls else None
         self._connections: dict[str, Usage] = {}
@@ -68,8 +74,16 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
 
     async def start(self, bound: socket.socket) -> None:
         address = address_of(bound)
-        self._server = grpc.aio.server(handlers=[self], options=_options(self.limits))
+        self._server = grpc.aio.server(handlers=[self], options=_options(self.limits, False))
         bound.close()  # grpcio cannot adopt a socket; as late as can be, so that no one takes it
+        await self._listen(address)
+
+    async def join(self, address: str) -> None:
+        """Nor can it be handed a connection, so each worker binds, and the kernel shares them."""
+        self._server = grpc.aio.server(handlers=[self], options=_options(self.limits, True))
+        await self._listen(address)
+
+    async def _listen(self, address: str) -> None:
         try:
             if self._credentials is None:
                 self._server.add_insecure_port(address)
@@ -110,6 +124,7 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
         self.handlers.add(task)
         usage = self._connections.setdefault(peer, Usage(Account(self.budget)))
         usage.calls += 1
+        self.note_connections(len(self._connections))
         exchange = Exchange(context, self.limits, usage)
         try:
             if self._hold is not None:
@@ -136,11 +151,13 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
             usage.calls -= 1
             if not usage.calls:
                 del self._connections[peer]
+                self.note_connections(len(self._connections))
 
     def _admit(self, metadata_size: int, usage: Usage) -> None:
         limits = self.limits
         check_new_call(limits, metadata_size, usage.calls - 1, usage.account)
-        if usage.calls == 1 and len(self._connections) > limits.connections:
+        connections = len(self._connections) + self.connections_elsewhere()
+        if usage.calls == 1 and connections > limits.connections:
             what = f"the gateway has calls open on {limits.connections} connections"
             raise RpcError(over_limit("connections", what))
 

@@ -1,5 +1,6 @@
 """The default gRPC listener."""
 
+from infercache.board import PortGauges
 from infercache.config.settings import Limits, ListenerTls
 from infercache.frontends.accepting import AcceptingListener
 from infercache.frontends.grpc.headers import HeaderReader
@@ -12,9 +13,14 @@ class Nghttp2Listener(AcceptingListener):
     """Serves routes over HTTP/2."""
 
     def __init__(
-        self, routes: Routes, headers: HeaderReader, limits: Limits, tls: ListenerTls | None
+        self,
+        routes: Routes,
+        headers: HeaderReader,
+        limits: Limits,
+        tls: ListenerTls | None,
+        gauges: PortGauges | None = None,
     ) -> None:
-        super().__init__(limits, server_context(tls) if tls else None)
+        super().__init__(limits, server_context(tls) if tls else None, gauges)
         self.routes, self.headers = routes, headers
 
     def new_connection(self) -> Connection:

@@ -1,0 +1,204 @@
+"""Builds the parts that answer clients. A lone gateway has them, and so has each worker."""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from infercache.board import Board
+from infercache.cache.fill import Filler, Landing, Receipts
+from infercache.cache.flight import Flights
+from infercache.cache.path import Cache
+from infercache.coherence.sampling import Sampling
+from infercache.config.secrets import upstream_metadata
+from infercache.config.settings import Settings
+from infercache.errors import ConfigError
+from infercache.frontends.grpc.headers import HeaderReader
+from infercache.frontends.grpc.nghttp2.server import Nghttp2Listener
+from infercache.frontends.listener import Listener
+from infercache.models.fair_limit import FairLimit
+from infercache.models.state import Supervisor
+from infercache.models.table import ModelTable, Steward
+from infercache.reuse.neighbours import NeighbourIndex
+from infercache.reuse.similar import Similarity
+from infercache.services.health import HEALTH_SERVICE, Health
+from infercache.services.index import MergedIndex
+from infercache.services.inference import Inference
+from infercache.services.model_statistics import ModelStatistics
+from infercache.services.reflection import Reflection
+from infercache.services.relay import Relay
+from infercache.services.repository import Repository
+from infercache.services.routes import Routes
+from infercache.telemetry.activity import InFlight
+from infercache.telemetry.background import Background
+from infercache.telemetry.counters import Counters
+from infercache.transport.methods import INFERENCE_SERVICE, MODEL_INFER
+from infercache.upstream.catalog import Catalog, Watcher
+from infercache.upstream.dialer import Dialer
+from infercache.upstream.grpc_replica import GrpcReplica
+from infercache.upstream.replicas import NewReplica, Replicas, Resolver
+from infercache_backends.tiers.stack import Tiers
+
+if TYPE_CHECKING:
+    from infercache.app.tracing import Tracing
+    from infercache.upstream.http_catalog import HttpCatalog
+
+
+class Serving(Watcher):
+    """A subclass calls `_build_models` and then `_build_path`. Nothing here opens a socket."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Callable[[], float],
+        resolver: Resolver,
+        board: Board | None = None,
+    ) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.counters, self.health = Counters(), Health(settings.upstreams)
+        self.headers, self.chores = HeaderReader(), Background()
+        self.tracing = _tracing_if_wanted()
+        self.board = board
+        self.catalogs: dict[str, Catalog] = {}
+        self.http_catalogs: dict[str, HttpCatalog] = {}
+        for name in settings.upstreams:
+            self._add_upstream(name, resolver)
+
+    async def discover(self, name: str) -> None:
+        """Looks for a model that is not known, and makes it ready for use if it is found."""
+        raise NotImplementedError
+
+    async def after_load(self, catalog: Catalog, name: str) -> None:
+        """A load or unload has passed through. When this returns, no old answer is served."""
+        raise NotImplementedError
+
+    async def totals(self) -> Counters:
+        """The whole gateway's counters, brought up to date."""
+        raise NotImplementedError
+
+    def every_catalog(self) -> list[Catalog]:
+        """In the same order in every process."""
+        return [*self.catalogs.values(), *self.http_catalogs.values()]
+
+    def in_flight(self) -> InFlight:
+        """In this process."""
+        calls = sum(each.calls_in_flight for each in self.listeners)
+        held = sum(each.bytes_in_flight for each in self.listeners)
+        return InFlight(calls, held, len(self.flights))
+
+    def grpc_listener(self, routes: Routes, board: Board | None = None) -> Listener:
+        settings, gauges = self.settings, board.ports[0] if board else None
+        if settings.listener == "grpcio":
+            from infercache.listeners.grpcio import GrpcioListener  # grpc is slow to import
+
+            return GrpcioListener(routes, self.headers, settings.limits, settings.tls, gauges)
+        return Nghttp2Listener(routes, self.headers, settings.limits, settings.tls, gauges)
+
+    def _add_upstream(self, name: str, dns: Resolver) -> None:
+        def new_replicas(addresses: Sequence[str], new_replica: NewReplica) -> Replicas:
+            balancer = self.tracing.replicas if self.tracing else Replicas
+            placements = self.board.placements if self.board else None
+            return balancer(name, addresses, new_replica, dns, placements)
+
+        settings, upstream = self.settings, self.settings.upstreams[name]
+        dialer = Dialer(name, upstream, settings.limits)
+        replicas = new_replicas(upstream.addresses, partial(GrpcReplica, dialer))
+        read_metadata = partial(upstream_metadata, name, upstream)
+        self.catalogs[name] = Catalog(replicas, read_metadata, self, upstream.refresh_every)
+        if upstream.urls:
+            from infercache.upstream.http_catalog import HttpCatalog  # slow to import
+
+            self.http_catalogs[name] = HttpCatalog(
+                name, settings, new_replicas, read_metadata, self
+            )
+
+    def _build_models(
+        self,
+        generation_of: Callable[[str], bytes],
+        steward: Steward,
+        supervisor: Supervisor | None = None,
+    ) -> None:
+        gauge = self.board.backlog if self.board else None
+        self.models = ModelTable(
+            self.settings,
+            self.catalogs,
+            self.http_catalogs,
+            generation_of,
+            steward,
+            self.discover,
+            FairLimit(self.settings.limits.bytes_in_flight, self._count_models, gauge),
+            self.counters,
+            supervisor,
+        )
+
+    def _build_path(
+        self,
+        tiers: Tiers,
+        sampling: Sampling,
+        neighbours: NeighbourIndex,
+        receipts: Receipts | None = None,
+    ) -> None:
+        limits, board, tracing, clock = self.settings.limits, self.board, self.tracing, self.clock
+        models, self.tiers, self.sampling = self.models, tiers, sampling
+        room = FairLimit(limits.queued_fills, self._count_models, board.fills if board else None)
+        abandoned = board.abandoned_fills if board else None
+        self.flights: Flights[Landing] = Flights(limits, room, abandoned, clock)
+        self.filler = filler = Filler(tiers, self.flights, clock, receipts)
+        self.cache = (tracing.cache if tracing else Cache)(tiers, filler, sampling, clock)
+        similarity = Similarity(models, tiers.local, neighbours, filler, sampling, clock)
+        new_inference = tracing.inference if tracing else Inference
+        self.inference = new_inference(models, tiers.local, self.cache, filler, similarity)
+
+        routes = self._inference_routes()
+        self.listener = self.grpc_listener(tracing.routes(routes) if tracing else routes, board)
+        self.listeners = [self.listener]
+        """Those that clients call: gRPC's, and then REST's."""
+        self.rest = None
+        if self.settings.rest_listen:
+            from infercache.app.rest import RestPort
+
+            self.rest = RestPort(self, routes)
+            self.listeners.append(self.rest.listener)
+
+    def _inference_routes(self) -> Routes:
+        routes, relay = Routes({MODEL_INFER: self.inference.model_infer}), Relay(self.models)
+        routes.in_pieces[MODEL_INFER] = self.inference.model_infer_pieces
+        for service in (
+            relay,
+            MergedIndex(self.models),
+            ModelStatistics(relay.about_one_model, self.totals),
+            Repository(self.models, self.after_load, self.chores),
+            self.health,
+            Reflection([INFERENCE_SERVICE, HEALTH_SERVICE]),
+        ):
+            service.add_to(routes)
+        return routes
+
+    def _count_models(self) -> int:
+        return len(self.models.known)
+
+    async def _drain_listeners(self) -> None:
+        await asyncio.gather(*(each.drain(self.settings.drain.timeout) for each in self.listeners))
+
+    async def _close_upstreams(self) -> None:
+        if self.rest:
+            self.rest.close()
+        await asyncio.gather(*(catalog.close() for catalog in self.every_catalog()))
+
+
+def _tracing_if_wanted() -> "Tracing | None":
+    def variable(name: str) -> str:
+        return os.environ.get(f"OTEL_{name}", "").strip().lower()
+
+    if variable("SDK_DISABLED") == "true" or variable("TRACES_EXPORTER") == "none":
+        return None
+    switches = ("TRACES_EXPORTER", "EXPORTER_OTLP_ENDPOINT", "EXPORTER_OTLP_TRACES_ENDPOINT")
+    if not any(map(variable, switches)):
+        return None
+    try:
+        from infercache.app.tracing import Tracing  # slow to import
+    except ValueError as error:  # the SDK reads some of its variables as it loads
+        raise ConfigError(f"cannot start tracing ({error})") from None
+    return Tracing()

@@ -1,0 +1,40 @@
+"""Starts a worker's process."""
+
+import asyncio
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+
+class Descriptors(NamedTuple):
+    """All that a worker inherits."""
+
+    channel: int
+    door: int
+    """The socket over which it is handed connections."""
+    cache: int
+    board: int
+
+
+class Process(Protocol):
+    """A running worker."""
+
+    async def end(self) -> int:
+        """Kills it if it still runs, and returns its exit status."""
+
+
+Launch = Callable[[Descriptors], Process]
+"""The descriptors stay the caller's."""
+
+
+class ChildProcess:
+    """A fresh interpreter: a fork would inherit the supervisor's threads, loop and sockets."""
+
+    def __init__(self, descriptors: Descriptors) -> None:
+        command = [sys.executable, "-P", "-m", "infercache.app.workers", *map(str, descriptors)]
+        self._child = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=descriptors)
+
+    async def end(self) -> int:
+        self._child.kill()
+        return await asyncio.to_thread(self._child.wait)

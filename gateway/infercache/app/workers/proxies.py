@@ -1,0 +1,90 @@
+"""Stand-ins in a worker for the parts that only its supervisor has. `desk.py` answers them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from infercache.app.workers.link import Link
+from infercache.app.workers.offers import Offer
+from infercache.coherence.samples import Sample
+from infercache.coherence.sampling import Checks
+from infercache.config.prefixes import Prompt
+from infercache.models.policy import Version
+from infercache.models.state import Model
+from infercache.protocol.outcome import Reason
+from infercache.reuse.neighbours import Nearest, Point
+from infercache.upstream.replica import Replica
+from infercache.upstream.replicas import Placement
+from infercache_backends.entry import Entry
+from infercache_backends.store import Occupancy, StoreError
+
+
+@dataclass
+class SupervisorProxy:
+    """The models' Supervisor, the NeighbourIndex, and the checks of sampled hits."""
+
+    _link: Link
+
+    def tally(self, model: Model, replica: Replica, version: Version, sent: float) -> None:
+        which = version.name or "", version.generation
+        self._link.tell("tally", model.name, replica.address, *which, sent)
+
+    def note_misfit(self, model: Model, kind: int, reason: Reason) -> None:
+        self._link.tell("misfit", model.name, kind, reason)
+
+    async def steer(
+        self, model: Model, prompt: Prompt | None, affinity: bytes | None, to: Replica | None
+    ) -> tuple[int, Placement | None]:
+        replicas, prefixes = model.catalog.replicas, model.policy.rule.prefixes
+        if to is None and (affinity is not None or not (prefixes and prefixes.affinity)):
+            to = replicas.pick(affinity)
+        told = await self._link.ask("steer", model.name, prompt, to.address if to else None)
+        retained, address = told or (0, None)
+
+        def choose(usable: Sequence[Replica]) -> Replica:
+            return min(usable, key=lambda each: (each.address != address, each.load))
+
+        return retained, Placement(choose, lambda _: None) if address else None
+
+    async def nearest(self, point: Point) -> Nearest | None:
+        nearest: Nearest | None = await self._link.ask("nearest", point)
+        return nearest
+
+    def add(self, model: Model, key: bytes, message: bytes, point: Point) -> None:
+        self._link.tell("index", model.name, key, message, point)
+
+    async def check(self, sample: Sample, checks: Checks) -> None:
+        verify_at = await self._link.ask("verify", Offer.of(sample, checks.last_batch))
+        if verify_at is not None:
+            sample.query.model.trust.verify_at = verify_at
+
+
+@dataclass
+class StoreProxy:
+    """A Store that only one process may open."""
+
+    _link: Link
+    name: str
+    max_entry_size: int
+    occupancy: Occupancy = field(default_factory=Occupancy)
+    damaged: int = 0
+
+    def shard_of(self, key: bytes) -> str:
+        return ""
+
+    async def get_many(self, keys: Sequence[bytes], now: float) -> list[Entry | None]:
+        if (found := await self._link.ask("read", self.name, keys)) is None:
+            raise StoreError("the supervisor does not answer")
+        return [Entry(*fields) if fields else None for fields in found]
+
+    async def put_many(self, entries: Sequence[Entry], now: float) -> None:
+        if not await self._link.ask("write", self.name, [each.fields() for each in entries]):
+            raise StoreError("the supervisor does not answer")
+
+    async def open(self) -> None:
+        pass
+
+    async def tidy(self, generations: Mapping[str, bytes], now: float) -> None:
+        pass
+
+    async def close(self) -> None:
+        pass

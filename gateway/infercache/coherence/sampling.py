@@ -1,0 +1,131 @@
+"""Watches hits, and has one verified when that is due."""
+
+import asyncio
+import math
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Final
+
+from infercache.cache.plan import Query
+from infercache.coherence.samples import Sample, Sampler, Samplers
+from infercache.models.state import Model
+from infercache.models.trust import Standing
+from infercache.telemetry.background import Background
+from infercache_backends.tiers.stack import Found
+
+_LARGEST_BATCH_KEPT: Final = 1 << 20
+
+
+@dataclass(slots=True)
+class Checks:
+    """The verifications of one model."""
+
+    samplers: Samplers = field(default_factory=Samplers)
+    disputed: Sample | None = None
+    """The hit that last showed the replicas to differ."""
+    last_batch: Query | None = None
+    last_at: float = 0.0
+    running: asyncio.Task[None] | None = None
+
+
+class Sampling:
+    """Runs one check of a model at a time. In a worker, a check is a question to the supervisor."""
+
+    def __init__(
+        self, check: Callable[[Sample, Checks], Awaitable[None]], clock: Callable[[], float]
+    ) -> None:
+        self.background = Background()
+        self._check = check
+        self._clock = clock
+        self._checks: dict[Model, Checks] = defaultdict(Checks)
+
+    def note_hit(self, query: Query, body: bytes, created: float, now: float) -> None:
+        """Verifies the oldest answer served of late: a newer one could hide that it is outdated."""
+        model = query.model
+        checks = self._checks[model]
+        sampler = checks.samplers.of(query, created)
+        old, is_due = sampler.sample, _is_due(model, sampler, now)
+        if old and old.policy is model.policy and created >= sampler.oldest_hit and not is_due:
+            return
+        if (every := model.policy.rule.verify_every) == math.inf:
+            return
+        chosen = sampler.consider(Sample(query, body, created, now, model.policy))
+        if is_due and not checks.running:
+            sampler.sample, model.trust.verify_at = None, now + every
+            self.begin(chosen)
+
+    def note_batch(self, query: Query) -> None:
+        """The hit that shows a difference may be a single row, which has no neighbours to vary."""
+        if len(query.keys) > 1 and len(query.request.message) <= _LARGEST_BATCH_KEPT:
+            self._checks[query.model].last_batch = query
+
+    async def trusted(self, query: Query, found: list[Found]) -> list[Found]:
+        """The model may have changed while no gateway watched, so one old answer is checked.
+
+        Even under `verify_every: never`: the only other safe course is to drop them all.
+        """
+        model, trust = query.model, query.model.trust
+        old = next((entry for entry, _ in found if trust.is_inherited(entry.created)), None)
+        if old and trust.standing is Standing.INHERITED and query.is_current:
+            one = query.only([old.key])
+            sample = Sample(one, old.body, old.created, self._clock(), model.policy)
+            await asyncio.wait([self._checks[model].running or self.begin(sample)])
+        trusted = [each for each in found if not trust.is_inherited(each.entry.created)]
+        return trusted if query.is_current else []
+
+    async def take_offer(
+        self, sample: Sample, gather: Callable[[], Awaitable[list[Sample]]]
+    ) -> None:
+        """A worker finds a check due. If it is, `gather` gives the samples of the others."""
+        query, model = sample.query, sample.query.model
+        checks = self._checks[model]
+        if model.trust.is_inherited(sample.created):
+            if model.trust.standing is Standing.INHERITED:
+                await asyncio.wait([checks.running or self.begin(sample)])
+            return
+        if checks.running:
+            await asyncio.wait([checks.running])
+        sampler = checks.samplers.of(query, sample.created)
+        if _is_due(model, sampler, self._clock()):
+            for other in await gather():
+                sampler.consider(other)
+        if query.is_current:
+            self.note_hit(query, sample.body, sample.created, self._clock())
+        if checks.running:
+            await asyncio.wait([checks.running])
+
+    def hand_over(self, model: Model, behind: str) -> tuple[Sample | None, Query | None]:
+        """In a worker: gives up the sample that it would have checked next, and the last batch."""
+        checks, now = self._checks[model], self._clock()
+        sampler = checks.samplers.named(behind)
+        sample, sampler.sample = sampler.sample, None
+        if sample is None or sample.has_lapsed(now):
+            return None, checks.last_batch
+        sampler.note_check(sample, now)
+        return sample, checks.last_batch
+
+    def begin(self, sample: Sample) -> asyncio.Task[None]:
+        checks, now = self._checks[sample.query.model], self._clock()
+        checks.samplers.of(sample.query, sample.created).note_check(sample, now)
+        checks.last_at, checks.running = now, self.background.spawn(self._run(sample, checks))
+        return checks.running
+
+    def tidy(self) -> list[tuple[Model, Checks]]:
+        """Lets go of what is no longer needed. Returns the models with no check under way."""
+        idle = [(model, checks) for model, checks in self._checks.items() if not checks.running]
+        for model, checks in idle:
+            checks.samplers.tidy(self._clock(), model.policy.rule.verify_every)
+            if model.policy.facts is None:
+                del self._checks[model]
+        return [each for each in idle if each[0].policy.facts is not None]
+
+    async def _run(self, sample: Sample, checks: Checks) -> None:
+        try:
+            await self._check(sample, checks)
+        finally:
+            checks.running = None
+
+
+def _is_due(model: Model, sampler: Sampler, now: float) -> bool:
+    return now >= model.trust.verify_at or now >= sampler.due_at
