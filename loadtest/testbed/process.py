@@ -77,6 +77,14 @@ def wait_until(condition, what="the condition", timeout=30.0):
     return value
 
 
+def children_of(pid):
+    children = []
+    for listed in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):  # its thread has ended
+            children += map(int, listed.read_text().split())
+    return children
+
+
 def http_get(url):
     with _http.open(url, timeout=10) as reply:
         return reply.read().decode()
@@ -243,6 +251,9 @@ class GatewayProcess(ServerProcess):
 
     def command(self):
         return [self.program, "serve", *self.flags]
+
+    def workers(self):
+        return children_of(self.pid)
 
     def is_live(self):
         return http_ok(f"http://{self.http_address}/livez")

@@ -64,10 +64,11 @@ def test_no_secret_is_committed(target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_the_settings_fit_the_pod(target, settings):
     pod = pod_of(target)
-    limit = named(pod["containers"], "gateway")["resources"]["limits"]["memory"]
-    process, write_queue = 128 * MIB, 64 * MIB
+    limits = named(pod["containers"], "gateway")["resources"]["limits"]
+    assert settings.workers == "auto"
+    process, write_queue = (int(limits["cpu"]) + 1) * 80 * MIB, 64 * MIB
     held = 1.25 * settings.caches.local.size + 2 * settings.limits.bytes_in_flight
-    assert held + process + write_queue <= int(limit.removesuffix("Mi")) * MIB
+    assert held + process + write_queue <= int(limits["memory"].removesuffix("Mi")) * MIB
     assert longest_drain(settings) <= pod["terminationGracePeriodSeconds"]
 
 
