@@ -4,7 +4,17 @@ from pathlib import Path
 
 import click
 
-from loadtest.benchmarks import hits, misses, resident, routes, rows_cost, stalls, targets, tiers
+from loadtest.benchmarks import (
+    hits,
+    misses,
+    resident,
+    routes,
+    rows_cost,
+    stalls,
+    targets,
+    tiers,
+    workers,
+)
 from loadtest.benchmarks.build import gateway_at
 from loadtest.benchmarks.rounds import Plan, split_cores
 from loadtest.payloads import FEATURES, PAYLOADS
@@ -24,6 +34,8 @@ SECTIONS = {
     "overhead": (resident.overhead, ["string"]),
     "shifts": (resident.shifts, ["string"]),
     "stalls": (stalls.longest, ["string"]),
+    "workers": (workers.scaling, ["string", "embedding"]),
+    "workers-memory": (workers.memory, ["string"]),
 }
 """What prints each section's tables and returns its ratios, and its usual payloads."""
 

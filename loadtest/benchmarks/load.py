@@ -4,13 +4,13 @@ import ctypes
 import tempfile
 import time
 from dataclasses import dataclass
-from pathlib import Path
 
 from loadtest.benchmarks.build import c_program
 from loadtest.benchmarks.http_payloads import OverHttp
 from loadtest.payloads import CONNECTIONS, ID
 from loadtest.report import InvalidRun
 from loadtest.testbed.install import InstallError, run
+from loadtest.testbed.process import children_of
 
 # Each run takes the next block of serial numbers, and so of ids and of new inputs.
 _next_serial = 1 << 20
@@ -26,6 +26,7 @@ class Run:
     calls: int
     cpu: float
     """For each call, in the server's whole process tree."""
+    first_process_share: float = 1.0
 
     @property
     def rate(self):
@@ -34,12 +35,14 @@ class Run:
 
 def cpu_seconds(pid):
     """The user and system time of a process and its living descendants."""
+    return _own_seconds(pid) + sum(map(cpu_seconds, children_of(pid)))
+
+
+def _own_seconds(pid):
     clock = ctypes.c_int()
     if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
         raise InvalidRun(f"process {pid} has ended")
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for listed in lists for child in listed.read_text().split()]
-    return time.clock_gettime(clock.value) + sum(map(cpu_seconds, children))
+    return time.clock_gettime(clock.value)
 
 
 def _take_serials(calls):
@@ -63,7 +66,7 @@ def send(server, payload, calls, *, new_inputs=False, one_by_one=False, keys=Non
     with tempfile.NamedTemporaryFile() as frame:
         frame.write(payload.frame)
         frame.flush()
-        before = cpu_seconds(server.pid)
+        before, own_before = cpu_seconds(server.pid), _own_seconds(server.pid)
         try:
             printed = run(
                 *(program, port, frame.name, calls, *in_flight, serials.start),
@@ -71,5 +74,5 @@ def send(server, payload, calls, *, new_inputs=False, one_by_one=False, keys=Non
             )
         except InstallError as error:
             raise InvalidRun(f"{type(server).__name__}: {error}") from None
-        cpu = cpu_seconds(server.pid) - before
-    return Run(*map(float, printed.split()), calls, cpu / calls)
+        own, cpu = _own_seconds(server.pid) - own_before, cpu_seconds(server.pid) - before
+    return Run(*map(float, printed.split()), calls, cpu / calls, own / cpu)

@@ -67,7 +67,7 @@ class _Listener(ServerProcess):
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
 
-def _replies(model, reply_bytes):
+def standard_replies(model, reply_bytes):
     """By method: the standard RPCs, and the index that lists the model."""
     output = {"name": "output", "datatype": "FP32", "shape": [reply_bytes // 4]}
     fields = {
@@ -95,7 +95,7 @@ class FixedUpstream(_Listener):
 
     def __init__(self, model, reply_bytes):
         super().__init__()
-        self.replies = _replies(model, reply_bytes)
+        self.replies = standard_replies(model, reply_bytes)
         for method, reply in self.replies.items():
             (self.directory / method).write_bytes(grpc_frame(reply))
         self._counter = self.directory / "inferences"

@@ -32,6 +32,13 @@ TARGETS = {
     ("shifts", "string"): ("at most", 1.4),
     # The release's longest stall, over ours.
     ("stalls", "string"): ("at least", 30.0),
+    # Two workers, over one process.
+    ("workers", "string, CPU"): ("at most", 1.3),
+    ("workers", "embedding, CPU"): ("at most", 1.3),
+    ("workers", "string, hits/s"): ("at least", 1.25),
+    ("workers", "embedding, hits/s"): ("at least", 1.25),
+    # The growth of eight workers' memory, over the budget.
+    ("workers-memory", "string"): ("at most", 1.0),
 }
 
 

@@ -11,6 +11,7 @@ from infercache_backends.memory.eviction import Gdsf
 from infercache_backends.memory.rows import new_rows
 from infercache_backends.memory.store import MAX_ENTRY_SHARE
 from loadtest.report import exit_on_missed, print_table
+from loadtest.studies.replay_live import live_hits
 
 CAPACITIES = {
     "nasa": (1_396_404, 13_964_049),
@@ -19,6 +20,7 @@ CAPACITIES = {
 }
 MIN_MEAN = 65.0
 MAX_POINTS_UNDER_LRU = 2.0
+MAX_POINTS_BETWEEN_WORKERS = 1.0
 
 
 def read_trace(path):
@@ -63,11 +65,34 @@ def lru_hits(trace, capacity):
 def main():
     parser = argparse.ArgumentParser(prog="python -m loadtest.replay", description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of TRACE.csv.gz, with columns key,size")
-    folder = parser.parse_args().data
+    parser.add_argument(
+        "--workers",
+        action="store_true",
+        help="compare real gateways of one and two workers instead",
+    )
+    folder = (arguments := parser.parse_args()).data
     paths = {name: folder / f"{name}.csv.gz" for name in CAPACITIES}
     if absent := [path.name for path in paths.values() if not path.is_file()]:
         parser.error(f"{folder} lacks {', '.join(absent)}; docs/benchmarks.md names the sources")
+    exit_on_missed((compare_workers if arguments.workers else compare_policies)(paths))
 
+
+def compare_workers(paths):
+    rows, missed = [], []
+    for name, path in paths.items():
+        trace = read_trace(path)
+        for capacity in CAPACITIES[name]:
+            one, two = (100 * live_hits(trace, capacity, count) / len(trace) for count in (1, 2))
+            rows.append([name, f"{capacity:,}", f"{one:.2f}", f"{two:.2f}"])
+            if abs(one - two) > MAX_POINTS_BETWEEN_WORKERS:
+                missed.append(f"{name} at {capacity:,} bytes differs by {one - two:.2f} points")
+    print_table(
+        "Hit ratio, per cent", ["trace", "capacity, bytes", "one process", "two workers"], rows
+    )
+    return missed
+
+
+def compare_policies(paths):
     rows, ratios, missed = [], [], []
     for name, path in paths.items():
         trace = read_trace(path)
@@ -82,7 +107,7 @@ def main():
     if gdsf < MIN_MEAN:
         missed.append(f"the mean hit ratio is {gdsf:.2f}, under {MIN_MEAN}")
     print_table("Hit ratio, per cent", ["trace", "capacity, bytes", "LRU", "infercache"], rows)
-    exit_on_missed(missed)
+    return missed
 
 
 if __name__ == "__main__":

@@ -1,0 +1,124 @@
+"""Several workers beside one process: what a call costs, how many are served, and the memory."""
+
+import os
+import re
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from loadtest.benchmarks import proofs
+from loadtest.benchmarks.load import send
+from loadtest.benchmarks.misses import CACHE_SIZE, REPLY_BYTES
+from loadtest.benchmarks.rounds import OURS
+from loadtest.benchmarks.servers import FixedUpstream
+from loadtest.payloads import CONNECTIONS, REPLY_FLOATS
+from loadtest.report import print_table
+
+ALONE = "one process"
+BUSY_STREAMS, FEWER_STREAMS = 64, (16, 4)
+"""On each connection. With fewer, two workers spend part of their time waiting for the load."""
+MIB = 1 << 20
+MEMORY_WORKERS, MEMORY_BUDGET, BUDGETS_SENT = 8, 64 * MIB, 10
+MEMORY_REPLIES = (500, 4000, 100_000)
+_BASE_BUDGET = MIB
+
+
+def _both_cores(plan):
+    """The server's core, and the one that the load runs on."""
+    return {int(plan.server_prefix[-1]), *os.sched_getaffinity(0)}
+
+
+def _on_both_cores(plan):
+    cores = ",".join(map(str, _both_cores(plan)))
+    return replace(plan, server_prefix=[*plan.server_prefix[:-1], cores])
+
+
+def _roaming(plan, load, calls):
+    """Runs a load on either core, as the workers that it shares them with do."""
+    own = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, _both_cores(plan))
+    try:
+        return load(calls)
+    finally:
+        os.sched_setaffinity(0, own)
+
+
+def _row(what, payload, rounds):
+    cpu, rate = rounds.ratio(OURS, ALONE), rounds.ratio(OURS, ALONE, "rate")
+    serial = rounds.median(OURS, "first_process_share")
+    costs, rates = (map(show, (ALONE, OURS)) for show in (rounds.micros, rounds.rate))
+    figures = [*costs, f"{cpu:.2f}", *rates, f"{rate:.2f}", f"{serial:.1%}"]
+    return [what, str(CONNECTIONS * payload.streams), *figures], cpu, rate
+
+
+def _side_by_side(plan, payload, reply_bytes, load, **config):
+    with (
+        FixedUpstream(payload.name, reply_bytes) as upstream,
+        plan.gateway(upstream, **config) as one,
+        _on_both_cores(plan).gateway(upstream, workers=2, **config) as two,
+    ):
+        for gateway in (one, two):
+            proofs.warm(gateway, payload)
+        loads = {ALONE: load(one, upstream), OURS: partial(_roaming, plan, load(two, upstream))}
+        return plan.take_turns(loads, two)
+
+
+def _hits(plan, payload):
+    def load(gateway, _upstream):
+        return partial(proofs.hits, gateway, payload)
+
+    rounds = _side_by_side(plan, payload, 4 * REPLY_FLOATS, load)
+    return _row(f"hit: {payload.label}", payload, rounds)
+
+
+def _misses(plan, payload):
+    def load(gateway, upstream):
+        return partial(proofs.misses, gateway, upstream, payload)
+
+    rounds = _side_by_side(plan, payload, REPLY_BYTES, load, caches={"local": {"size": CACHE_SIZE}})
+    return _row(f"miss: {payload.label}", payload, rounds)
+
+
+def scaling(plan, payloads):
+    rows, ratios = [], {}
+    for payload in payloads:
+        row, cpu, rate = _hits(plan, busy := replace(payload, streams=BUSY_STREAMS))
+        ratios |= {f"{payload.name}, CPU": cpu, f"{payload.name}, hits/s": rate}
+        rows.append(row)
+    rows += [_hits(plan, replace(busy, streams=streams))[0] for streams in FEWER_STREAMS]
+    rows.append(_misses(plan, busy)[0])
+    header = ["call", "in flight", "one, CPU µs", "two, CPU µs", "ratio", "one, calls/s"]
+    header += ["two, calls/s", "ratio", "supervisor's share of CPU"]
+    print_table("Two workers beside one process", header, rows)
+    return ratios
+
+
+def _pss(gateway):
+    texts = (Path(f"/proc/{p}/smaps_rollup").read_text() for p in (gateway.pid, *gateway.workers()))
+    return sum(int(re.search(r"^Pss:\s*(\d+) kB", text, re.M)[1]) << 10 for text in texts)
+
+
+def _after_unique_calls(plan, payload, upstream, budget, calls):
+    config = {"workers": MEMORY_WORKERS, "caches": {"local": {"size": budget}}}
+    with _on_both_cores(plan).gateway(upstream, **config) as gateway:
+        for _ in range(BUDGETS_SENT):  # each on new connections, so that every worker has its turn
+            send(gateway, payload, calls // BUDGETS_SENT, new_inputs=True)
+        return _pss(gateway), gateway.metrics().total("infercache_tier_bytes")
+
+
+def memory(plan, payloads):
+    """The base is the same gateway after the same calls, with next to no cache."""
+    rows, ratios = [], {}
+    for payload in payloads:
+        for size in MEMORY_REPLIES:
+            calls = BUDGETS_SENT * MEMORY_BUDGET // size
+            with FixedUpstream(payload.name, size) as upstream:
+                run = partial(_after_unique_calls, plan, payload, upstream)
+                base, base_used = run(_BASE_BUDGET, min(calls, 50_000))
+                full, _ = run(MEMORY_BUDGET, calls)
+            ratio = (full - (base := base - base_used)) / MEMORY_BUDGET
+            ratios[payload.name] = max(ratio, ratios.get(payload.name, 0))
+            rows.append([f"{size:,}", f"{base / MIB:.0f}", f"{full / MIB:.0f}", f"{ratio:.2f}"])
+    title = f"{MEMORY_WORKERS} workers after {BUDGETS_SENT} budgets of {MEMORY_BUDGET // MIB} MiB"
+    print_table(title, ["answer, B", "base PSS, MiB", "PSS, MiB", "growth ÷ budget"], rows)
+    return ratios

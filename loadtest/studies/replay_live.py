@@ -1,0 +1,78 @@
+"""Replays a trace through a real gateway, over two connections, and counts what gets past it."""
+
+import asyncio
+
+import uvloop
+
+from infercache.config.settings import Limits, UpstreamSettings
+from infercache.frontends.grpc.headers import HeaderReader
+from infercache.frontends.grpc.nghttp2.server import Nghttp2Listener
+from infercache.frontends.sockets import address_of, bind
+from infercache.protocol.status import Reply
+from infercache.services.routes import Routes
+from infercache.transport.methods import MODEL_INFER, inference_method
+from infercache.upstream.dialer import Dialer
+from infercache.upstream.grpc_replica import GrpcReplica
+from infercache_protos import inference
+from loadtest.benchmarks.servers import standard_replies
+from loadtest.report import InvalidRun
+from loadtest.testbed.process import GatewayProcess
+
+_MODEL = "trace"
+_CONNECTIONS, _CALLERS = 2, 4
+
+
+class _Upstream:
+    """Answers a request with as many bytes as its `id` says."""
+
+    def __init__(self):
+        self.inferences = 0
+        unary = {
+            inference_method(name): lambda _call, _message, body=body: Reply(body)
+            for name, body in standard_replies(_MODEL, 0).items()
+        }
+        routes = Routes(unary | {MODEL_INFER: self._infer})
+        self.listener = Nghttp2Listener(routes, HeaderReader(), Limits(), None)
+
+    def _infer(self, _call, message):
+        self.inferences += 1
+        size = max(1, int(inference.ModelInferRequest.FromString(message).id))
+        reply = inference.ModelInferResponse(model_version="1", raw_output_contents=[bytes(size)])
+        reply.outputs.add(name="output", datatype="UINT8", shape=[size])
+        return Reply(reply.SerializeToString())
+
+
+async def _call_in_turn(connection, calls):
+    for key, size in calls:
+        request = inference.ModelInferRequest(
+            model_name=_MODEL, id=str(size), raw_input_contents=[key.encode()]
+        )
+        request.inputs.add(name="input", datatype="UINT8", shape=[len(key.encode())])
+        if (reply := await connection.call(request.SerializeToString(), (), None)).code:
+            raise InvalidRun(f"a call failed: {reply.message}")
+
+
+async def _hits(trace, capacity, workers):
+    upstream, port = _Upstream(), bind("127.0.0.1:0", "listen")
+    rule = {"match": "*", "ttl": "never", "verify_every": "never"}
+    config = {"workers": workers, "models": [rule], "caches": {"local": {"size": capacity}}}
+    gateway = GatewayProcess("--upstream", address_of(port), config=config)
+    await upstream.listener.start(port)
+    try:
+        await asyncio.to_thread(gateway.start)
+        dialer = Dialer("gateway", UpstreamSettings(addresses=[gateway.address]), Limits())
+        clients = [GrpcReplica(dialer, *[gateway.address] * 2) for _ in range(_CONNECTIONS)]
+        calls = iter(trace)
+        await asyncio.gather(
+            *(_call_in_turn(clients[n % _CONNECTIONS], calls) for n in range(_CALLERS))
+        )
+        for client in clients:
+            client.close()
+    finally:
+        await asyncio.to_thread(gateway.close)
+        await upstream.listener.drain(0)
+    return len(trace) - upstream.inferences
+
+
+def live_hits(trace, capacity, workers):
+    return uvloop.run(_hits(trace, capacity, workers))
