@@ -76,9 +76,9 @@ spec:
             periodSeconds: 2
             timeoutSeconds: 2
           resources:
-            # One process uses one core. There is no CPU limit, as throttling would stall hits.
-            requests: {cpu: "1", memory: 1536Mi}
-            limits: {memory: 1536Mi}
+            # The CPU limit sets the number of workers. The autoscaler acts well before it throttles.
+            requests: {cpu: "2", memory: 1792Mi}
+            limits: {cpu: "4", memory: 1792Mi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -4,6 +4,8 @@ rest_listen: 0.0.0.0:8100
 http_listen: 0.0.0.0:8102
 admin_listen: 0.0.0.0:8103
 
+workers: auto                    # as many as the container's CPU limit
+
 upstreams:
   default:
     addresses: ["triton:8001"]   # a headless Service, so that each replica is seen

@@ -65,11 +65,14 @@ spec:
             summary: Misses are refused because too many wait for the upstream.
             description: Add model replicas, or raise `limits.queued_fills` and `limits.bytes_in_flight`.
         - alert: InfercacheSaturated
-          expr: rate(process_cpu_seconds_total{job="infercache"}[5m]) > 0.9
+          expr: >-
+            rate(infercache_worker_cpu_seconds_total{job="infercache"}[5m])
+            / infercache_workers{job="infercache"} > 0.9
+            or rate(process_cpu_seconds_total{job="infercache"}[5m]) > 0.9
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: "{{ $labels.pod }} uses the whole of its one core."
+            summary: "{{ $labels.pod }} keeps its workers, or its supervisor, fully busy."
             description: Raise the autoscaler's maxReplicas, or have clients open more connections.
         - alert: InfercachePinsFailing
           expr: max by (namespace) (infercache_pins_failing) > 0
