@@ -1,6 +1,7 @@
-"""Replays a trace through a real gateway, over two connections, and counts what gets past it."""
+"""Replays a trace through a real gateway, over two connections in turn, and counts its hits."""
 
 import asyncio
+from itertools import cycle
 
 import uvloop
 
@@ -19,7 +20,7 @@ from loadtest.report import InvalidRun
 from loadtest.testbed.process import GatewayProcess
 
 _MODEL = "trace"
-_CONNECTIONS, _CALLERS = 2, 4
+_CONNECTIONS = 2
 
 
 class _Upstream:
@@ -42,8 +43,9 @@ class _Upstream:
         return Reply(reply.SerializeToString())
 
 
-async def _call_in_turn(connection, calls):
-    for key, size in calls:
+async def _call_in_turn(connections, trace):
+    """One at a time, or the figure would also show which calls were coalesced."""
+    for (key, size), connection in zip(trace, cycle(connections)):
         request = inference.ModelInferRequest(
             model_name=_MODEL, id=str(size), raw_input_contents=[key.encode()]
         )
@@ -62,10 +64,7 @@ async def _hits(trace, capacity, workers):
         await asyncio.to_thread(gateway.start)
         dialer = Dialer("gateway", UpstreamSettings(addresses=[gateway.address]), Limits())
         clients = [GrpcReplica(dialer, *[gateway.address] * 2) for _ in range(_CONNECTIONS)]
-        calls = iter(trace)
-        await asyncio.gather(
-            *(_call_in_turn(clients[n % _CONNECTIONS], calls) for n in range(_CALLERS))
-        )
+        await _call_in_turn(clients, trace)
         for client in clients:
             client.close()
     finally:
