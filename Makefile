@@ -21,7 +21,7 @@ demo-lowest: | $(BIN)/uv
 
 test: .venv/.dev compile
 	$(BIN)/python -m loadtest.testbed.install triton mlserver kserve grpcurl perf_analyzer redis kustomize \
-		mosec llama gguf
+		memcached mosec llama gguf
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --ignore tests/test_packaging.py $(ARGS)
 
 test-packaging: .venv/.dev compile

@@ -10,6 +10,7 @@ _MAGIC = b"ICE"
 _VERSION = 1
 _HEADER = struct.Struct("<3sB4d3H")  # then the key, the group, the generation and the body
 _CHECKSUM_BYTES = 16
+LONGEST_HEAD = 2560
 
 
 def encode(entry: Entry) -> bytes:
@@ -19,6 +20,15 @@ def encode(entry: Entry) -> bytes:
     checksum = xxhash.xxh3_128(head)
     checksum.update(entry.body)
     return b"".join((head, entry.body, checksum.digest()))
+
+
+def owner_in(head: bytes) -> tuple[str, bytes] | None:
+    """The group and the generation, from a frame's first LONGEST_HEAD bytes. It checks nothing."""
+    if len(head) < _HEADER.size or not head.startswith(_MAGIC + bytes([_VERSION])):
+        return None
+    *_, key_size, group_size, generation_size = _HEADER.unpack_from(head)
+    names = head[_HEADER.size + key_size :]
+    return names[:group_size].decode(errors="replace"), names[group_size:][:generation_size]
 
 
 def decode(frame: bytes, key: bytes) -> Entry | None:

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Collection, Mapping, Sequence
 
-from infercache_backends.store import Records
+from infercache_backends.store import Reading, Records
 
 TABLE = "generations"
 USES_TABLE = "generation-uses"
@@ -19,8 +19,8 @@ class RecordedGenerations:
         self.name = records.name
         self._records = records
 
-    async def read(self, names: Sequence[str]) -> dict[str, bytes]:
-        return await self._records.read(TABLE, names)
+    async def read(self, names: Sequence[str]) -> Reading:
+        return Reading(await self._records.read(TABLE, names))
 
     async def write(self, values: Mapping[str, bytes]) -> None:
         await self._records.write(TABLE, values)

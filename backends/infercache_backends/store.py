@@ -7,6 +7,7 @@ from math import inf
 from typing import NamedTuple, Protocol
 
 from infercache_backends.entry import Entry
+from infercache_backends.erasure import Erasure, Progress
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,10 @@ class Occupancy(NamedTuple):
 
 class StoreError(Exception):
     """The store failed. The message is fit for a log: it holds no credential."""
+
+
+class CannotEraseError(StoreError):
+    """This kind of store has no way to."""
 
 
 class LocalCache(Protocol):
@@ -115,11 +120,25 @@ class Store(Protocol):
     async def tidy(self, generations: Mapping[str, bytes], now: float) -> None:
         """A bounded share of housekeeping. `generations` has the live one of some groups."""
 
+    async def erase_entries(self, erasure: Erasure, progress: Progress) -> None:
+        """Removes them, and whatever earlier deletions have left of their bytes."""
+
     async def close(self) -> None: ...
 
 
+class Notes(Protocol):
+    """Small values that may be lost, by table and name."""
+
+    name: str
+
+    async def read(self, table: str, names: Sequence[str]) -> dict[str, bytes]:
+        """Those that exist."""
+
+    async def write(self, table: str, values: Mapping[str, bytes]) -> None: ...
+
+
 class Records(Protocol):
-    """Small values that are never evicted for room, by table and name."""
+    """Notes that are never evicted for room, and can be listed."""
 
     name: str
 
@@ -137,12 +156,22 @@ class Records(Protocol):
         """Changes whenever the table may have gone back in time, as on a restart or a failover."""
 
 
+class Reading(NamedTuple):
+    """Generations as a store has them now."""
+
+    values: dict[str, bytes]
+    incomplete: Collection[str] = ()
+    """Those that some node lacks, and so may have lost a later one of."""
+    is_conclusive: bool = True
+    """False if a write could have gone wholly to nodes that did not answer."""
+
+
 class GenerationStore(Protocol):
     """Each model's generation, by name. Unlike Records, it need not list, and may lose a value."""
 
     name: str
 
-    async def read(self, names: Sequence[str]) -> dict[str, bytes]: ...
+    async def read(self, names: Sequence[str]) -> Reading: ...
 
     async def write(self, values: Mapping[str, bytes]) -> None: ...
 

@@ -174,6 +174,7 @@ TOOLS = {
     ),
     "grpcurl": Tool(CondaForge("grpcurl"), program="grpcurl"),
     "redis": Tool(CondaForge("redis-server"), program="redis-server"),
+    "memcached": Tool(Apt("memcached", "usr/bin/memcached"), program="memcached"),
     "kustomize": Tool(CondaForge("kustomize"), program="kustomize"),
     # For load by hand: no test or benchmark needs it.
     "h2load": Tool(Apt("nghttp2-client", "usr/bin/h2load"), program="h2load"),

@@ -53,7 +53,7 @@ class StatsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelStats, _Mapping]]] = ..., tiers: _Optional[_Iterable[_Union[TierStats, _Mapping]]] = ..., upstreams: _Optional[_Iterable[_Union[UpstreamStats, _Mapping]]] = ..., calls_in_flight: _Optional[int] = ..., fills_in_flight: _Optional[int] = ...) -> None: ...
 
 class ModelStats(_message.Message):
-    __slots__ = ("name", "upstream", "bypass_reason", "calls_by_status", "calls_by_reason", "entries", "bytes", "seconds_saved", "rotations_by_cause", "shadow", "similar")
+    __slots__ = ("name", "upstream", "bypass_reason", "calls_by_status", "calls_by_reason", "entries", "bytes", "seconds_saved", "rotations_by_cause", "shadow", "similar", "is_route")
     class CallsByStatusEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -86,6 +86,7 @@ class ModelStats(_message.Message):
     ROTATIONS_BY_CAUSE_FIELD_NUMBER: _ClassVar[int]
     SHADOW_FIELD_NUMBER: _ClassVar[int]
     SIMILAR_FIELD_NUMBER: _ClassVar[int]
+    IS_ROUTE_FIELD_NUMBER: _ClassVar[int]
     name: str
     upstream: str
     bypass_reason: str
@@ -97,7 +98,8 @@ class ModelStats(_message.Message):
     rotations_by_cause: _containers.ScalarMap[str, int]
     shadow: ShadowStats
     similar: SimilarStats
-    def __init__(self, name: _Optional[str] = ..., upstream: _Optional[str] = ..., bypass_reason: _Optional[str] = ..., calls_by_status: _Optional[_Mapping[str, int]] = ..., calls_by_reason: _Optional[_Mapping[str, int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., seconds_saved: _Optional[float] = ..., rotations_by_cause: _Optional[_Mapping[str, int]] = ..., shadow: _Optional[_Union[ShadowStats, _Mapping]] = ..., similar: _Optional[_Union[SimilarStats, _Mapping]] = ...) -> None: ...
+    is_route: bool
+    def __init__(self, name: _Optional[str] = ..., upstream: _Optional[str] = ..., bypass_reason: _Optional[str] = ..., calls_by_status: _Optional[_Mapping[str, int]] = ..., calls_by_reason: _Optional[_Mapping[str, int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., seconds_saved: _Optional[float] = ..., rotations_by_cause: _Optional[_Mapping[str, int]] = ..., shadow: _Optional[_Union[ShadowStats, _Mapping]] = ..., similar: _Optional[_Union[SimilarStats, _Mapping]] = ..., is_route: _Optional[bool] = ...) -> None: ...
 
 class SimilarStats(_message.Message):
     __slots__ = ("lookups", "served", "audits", "audits_differed", "unusable", "threshold")
@@ -161,18 +163,63 @@ class UpstreamStats(_message.Message):
     def __init__(self, name: _Optional[str] = ..., replicas: _Optional[_Iterable[_Union[UpstreamStats.Replica, _Mapping]]] = ...) -> None: ...
 
 class PurgeRequest(_message.Message):
-    __slots__ = ("model", "all")
+    __slots__ = ("model", "all", "tenant", "call", "erase")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     ALL_FIELD_NUMBER: _ClassVar[int]
+    TENANT_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    ERASE_FIELD_NUMBER: _ClassVar[int]
     model: str
     all: bool
-    def __init__(self, model: _Optional[str] = ..., all: _Optional[bool] = ...) -> None: ...
+    tenant: str
+    call: ClientCall
+    erase: bool
+    def __init__(self, model: _Optional[str] = ..., all: _Optional[bool] = ..., tenant: _Optional[str] = ..., call: _Optional[_Union[ClientCall, _Mapping]] = ..., erase: _Optional[bool] = ...) -> None: ...
 
 class PurgeResponse(_message.Message):
-    __slots__ = ("models",)
+    __slots__ = ("models", "whole_models", "erasure", "was_stored")
     MODELS_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_MODELS_FIELD_NUMBER: _ClassVar[int]
+    ERASURE_FIELD_NUMBER: _ClassVar[int]
+    WAS_STORED_FIELD_NUMBER: _ClassVar[int]
     models: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, models: _Optional[_Iterable[str]] = ...) -> None: ...
+    whole_models: _containers.RepeatedScalarFieldContainer[str]
+    erasure: Erasure
+    was_stored: bool
+    def __init__(self, models: _Optional[_Iterable[str]] = ..., whole_models: _Optional[_Iterable[str]] = ..., erasure: _Optional[_Union[Erasure, _Mapping]] = ..., was_stored: _Optional[bool] = ...) -> None: ...
+
+class Erasure(_message.Message):
+    __slots__ = ("entries", "pins", "failures", "notes")
+    class EntriesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    PINS_FIELD_NUMBER: _ClassVar[int]
+    FAILURES_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.ScalarMap[str, int]
+    pins: int
+    failures: _containers.RepeatedScalarFieldContainer[str]
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, entries: _Optional[_Mapping[str, int]] = ..., pins: _Optional[int] = ..., failures: _Optional[_Iterable[str]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GetErasureRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ErasureProgress(_message.Message):
+    __slots__ = ("tier", "checked", "total")
+    TIER_FIELD_NUMBER: _ClassVar[int]
+    CHECKED_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    tier: str
+    checked: int
+    total: int
+    def __init__(self, tier: _Optional[str] = ..., checked: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
 
 class ExplainRequest(_message.Message):
     __slots__ = ("call",)

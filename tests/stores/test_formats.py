@@ -10,7 +10,7 @@ import pytest
 
 from infercache.capacity import pin_store
 from infercache.capacity.pinned_request import Pin
-from infercache.coherence import generation_sync, restarts
+from infercache.coherence import generation_record, restarts
 from infercache.coherence.generations import Generation
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import KeyedHeaders
@@ -34,7 +34,7 @@ PIN = Pin.of(request_for(), ((b"x-tenant", b"a"),), {"authorization": Path("/run
 def records():
     statistics = restarts.encode({"triton:8001": READINGS})
     return {
-        generations.TABLE: {"m": generation_sync.encode(GENERATION, b"run-id")},
+        generations.TABLE: {"m": generation_record.encode(GENERATION, b"run-id")},
         restarts.TABLE: {"default": statistics},
         pin_store.TABLE: {PIN.id: PIN.encode()},
     }
@@ -103,7 +103,7 @@ def test_a_frame_that_is_cut_changed_or_under_another_key_is_refused():
 @pytest.mark.parametrize(
     ("table", "name", "decode", "value"),
     [
-        ("generations", "generation-1.bin", generation_sync.decode, GENERATION),
+        ("generations", "generation-1.bin", generation_record.decode, GENERATION),
         ("statistics", "statistics-1.json", restarts.decode, {"triton:8001": READINGS}),
         ("pins", "pin-1.json", Pin.decode, PIN),
     ],

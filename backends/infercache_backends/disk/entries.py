@@ -8,6 +8,7 @@ from cachetools import FIFOCache
 from infercache_backends import frame
 from infercache_backends.disk.sqlite_file import PAGE_SIZE, FullError, SqliteFile
 from infercache_backends.entry import Entry
+from infercache_backends.erasure import Erasure, Progress
 from infercache_backends.store import Occupancy
 
 _VERSION = 1
@@ -103,6 +104,17 @@ class EntryFile:
         for condition, values in conditions:
             while left > 0 and (dropped := self._drop(f"WHERE {condition}", values)):
                 left -= dropped
+
+    def erase_some(self, erasure: Erasure, after: int, progress: Progress) -> int:
+        """Of the next rows after this id. Returns the last that it saw, or 0 if there is none."""
+        query = "SELECT id, key, grp, generation FROM entries WHERE id > ? ORDER BY id LIMIT ?"
+        with self.file.transaction() as database:
+            rows = database.execute(query, (after, _SWEEP_ROWS)).fetchall()
+        ids = ",".join(str(number) for number, *entry in rows if erasure.covers(*entry))
+        while ids and (dropped := self._drop(f"WHERE id IN ({ids})", ())):
+            progress.erased += dropped
+        progress.checked += len(rows)
+        return int(rows[-1][0]) if rows else 0
 
     def occupancy(self) -> Occupancy:
         with self.file.transaction() as database:

@@ -69,6 +69,28 @@ class SqliteFile:
                     break
                 database.executescript(f"PRAGMA incremental_vacuum({pages_at_once})")
 
+    def rewrite(self) -> None:
+        """Puts a copy of its rows in its place, as what was deleted lingers in its pages."""
+        self.drop_half_made_copy()
+        try:
+            with self.transaction() as database:
+                database.execute("VACUUM INTO ?", (str(self._copy),))
+            self.close()
+            self._copy.replace(self.path)
+        except OSError as error:
+            raise StoreError(f"{self.path}: {error}") from None
+        finally:
+            self.drop_half_made_copy()
+
+    def drop_half_made_copy(self) -> None:
+        for path in (self._copy, self._copy.with_name(f"{self._copy.name}-journal")):
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+    @property
+    def _copy(self) -> Path:
+        return self.path.with_name(f"{self.path.name}.new")
+
     def size(self) -> int:
         try:
             return self.path.stat().st_size
@@ -102,6 +124,7 @@ class SqliteFile:
             self._database = None
 
     def _connect(self) -> sqlite3.Connection:
+        self.drop_half_made_copy()
         database = sqlite3.connect(self.path)
         try:
             (version,) = database.execute("PRAGMA user_version").fetchone()

@@ -10,6 +10,7 @@ import math
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from infercache_backends.disk.entries import EntryFile
 from infercache_backends.disk.folder import Folder
 from infercache_backends.disk.sqlite_file import PAGE_SIZE, CorruptError, FullError, SqliteFile
 from infercache_backends.entry import Entry
+from infercache_backends.erasure import Erasure, Progress
 from infercache_backends.store import Occupancy, StoreError
 
 T = TypeVar("T")
@@ -96,6 +98,19 @@ class DiskStore:
         with contextlib.suppress(CorruptError, FullError):
             await self._on_entries(lambda: self._entries.tidy(generations, now))
             self.occupancy = await self._on_entries(self._entries.occupancy)
+
+    async def erase_entries(self, erasure: Erasure, progress: Progress) -> None:
+        """If there is no room to write the rest anew, all the entries go."""
+        progress.total, last = self.occupancy.entries, 0
+        try:
+            erase_some = partial(self._entries.erase_some, erasure, progress=progress)
+            while last := await self._on_entries(partial(erase_some, last), None):
+                pass
+            await self._on_entries(self._entries.file.rewrite, None)
+        except (CorruptError, FullError):
+            await self._on_entries(self._entries.file.discard, None)
+        async with self._changing:
+            await self._on_records(self._records.rewrite, None)
 
     async def read(self, table: str, names: Sequence[str] | None = None) -> dict[str, bytes]:
         return await self._on_records(lambda: self._select(table, names))

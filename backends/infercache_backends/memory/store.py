@@ -10,6 +10,7 @@ from typing import Final, Protocol
 from mypy_extensions import i64
 
 from infercache_backends.entry import Entry
+from infercache_backends.erasure import Erasure
 from infercache_backends.memory.cohorts import Cohorts
 from infercache_backends.memory.contents import Contents
 from infercache_backends.memory.heap import Heap
@@ -174,6 +175,26 @@ class MemoryStore:
             if not (self._drop_waste(now) or self._drop_excess()):
                 return False
         return self._waste(now) != NONE or self._excess() != NONE
+
+    @property
+    def slots(self) -> int:
+        return self._rows.count
+
+    def erase(self, erasure: Erasure, start: int, stop: int, before: float) -> int:
+        """Drops what it covers in these slots, if created `before`. Returns how many.
+
+        An entry only ever moves to a lower slot, so a walk from the last one misses none.
+        """
+        erased = 0
+        for slot in range(stop - 1, start - 1, -1):
+            if slot >= self._rows.count or slot == self._vacant:
+                continue
+            key, cohort = self._contents.key(slot), self._cohorts.of(slot)
+            is_covered = erasure.covers(key, cohort.group, cohort.generation)
+            if is_covered and self._contents.read(slot, key, "", b"").created < before:
+                self._drop(slot)
+                erased += 1
+        return erased
 
     def usage(self) -> dict[str, Usage]:
         """What each group holds, leaving out retired generations."""

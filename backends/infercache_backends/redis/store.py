@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import math
+import re
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -18,12 +20,15 @@ from redis.exceptions import (
 
 from infercache_backends import frame
 from infercache_backends.entry import Entry
+from infercache_backends.erasure import Erasure, Progress
 from infercache_backends.redis.client import RedisOptions, connect
 from infercache_backends.redis.errors import describe
 from infercache_backends.store import Occupancy, StoreError
 
 LONGEST_LIFE_SECONDS = 30 * 86400
 """Even under `ttl: never`: retired entries must go in the end, and `volatile-*` needs an expiry."""
+_SCAN_BATCH = 500
+_SCAN_SECONDS = 60.0
 _LARGEST_STRING = 500 << 20
 _SLOWEST_BYTES_PER_SECOND = 20 << 20
 
@@ -100,6 +105,26 @@ class RedisStore:
             memory = await self._call(b"", lambda redis: redis.info("memory"))
             self.occupancy = Occupancy(0, memory.get("used_memory", 0), memory.get("maxmemory", 0))
 
+    async def erase_entries(self, erasure: Erasure, progress: Progress) -> None:
+        prefix = self._entry_prefix
+        pattern = re.sub(rb"([\\*?\[\]])", rb"\\\1", prefix) + b"*"
+        names = self._clients.data.scan_iter(match=pattern, count=_SCAN_BATCH)
+
+        async def next_batch(_redis: Any) -> list[bytes]:
+            batch: list[bytes] = []
+            while len(batch) < _SCAN_BATCH and (name := await anext(names, None)):
+                batch.append(name)
+            return batch
+
+        with contextlib.suppress(StoreError):
+            progress.total = await self._call(b"", lambda redis: redis.dbsize())
+        # A scan that has failed cannot go on, and so must not be tried again.
+        while batch := await self._call(b"", next_batch, _SCAN_SECONDS, retry=False):
+            keys = {name: key for name in batch if (key := _key_in(name[len(prefix) :]))}
+            keys = {name: key for name, key in keys.items() if erasure.may_cover(key)}
+            progress.erased += await self._call(b"", partial(_erase, erasure, keys), _SCAN_SECONDS)
+            progress.checked += len(batch)
+
     async def read(self, table: str, names: Sequence[str] | None = None) -> dict[str, bytes]:
         key = self._table(table)
         if names is None:
@@ -168,7 +193,11 @@ class RedisStore:
         return ""
 
     async def _call(
-        self, name: bytes, work: Callable[[Any], Awaitable[Any]], extra_seconds: float = 0.0
+        self,
+        name: bytes,
+        work: Callable[[Any], Awaitable[Any]],
+        extra_seconds: float = 0.0,
+        retry: bool = True,
     ) -> Any:
         """Gives `work` the client, under one deadline for all waits, retries and rediscovery.
 
@@ -183,7 +212,32 @@ class RedisStore:
                 try:
                     return await work(self._clients.data)
                 except (ReadOnlyError, MasterDownError):
+                    if not retry:
+                        raise
                     await self._clients.reconnect()
                     return await work(self._clients.data)
         except Exception as error:  # not all that redis-py raises is a RedisError
             raise StoreError(options.without_passwords(describe(error))) from None
+
+
+def _key_in(text: bytes) -> bytes:
+    try:
+        return bytes.fromhex(text.decode())
+    except ValueError:
+        return b""
+
+
+async def _erase(erasure: Erasure, keys: Mapping[bytes, bytes], redis: Any) -> int:
+    """Deletes those of these names that it covers. A frame that cannot be read may be anyone's."""
+    pipeline = redis.pipeline(transaction=False)
+    for name in keys:
+        pipeline.getrange(name, 0, frame.LONGEST_HEAD)
+    for (name, key), head in zip(
+        keys.items(), await pipeline.execute(raise_on_error=False), strict=True
+    ):
+        if isinstance(head, Exception) and "WRONGTYPE" not in str(head):
+            raise head
+        owner = frame.owner_in(head) if isinstance(head, bytes) else None
+        if owner is None or erasure.covers(key, *owner):
+            pipeline.delete(name)
+    return sum(await pipeline.execute())

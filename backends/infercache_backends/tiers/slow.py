@@ -15,6 +15,7 @@ from infercache_backends.tiers.breaker import Breakers
 _QUEUED_OVERHEAD = 800
 """Bytes allowed for the objects that hold a queued entry."""
 _READ_BATCH = 256
+_LOOK_SECONDS = 0.01
 _MAX_READS_WAITING = 16384
 _WRITE_BATCH_ENTRIES = 256
 _WRITE_BATCH_BYTES = 4 << 20
@@ -127,6 +128,12 @@ class SlowTier:
     async def flush(self) -> None:
         while self._writer is not None:
             await asyncio.shield(self._writer)
+
+    async def written(self) -> None:
+        """Waits for what is queued now. Unlike `flush`, it ends while more keeps coming."""
+        for key, entry in list(self._queue.items()):
+            while self._queue.get(key) is entry:
+                await asyncio.sleep(_LOOK_SECONDS)
 
     async def close(self) -> None:
         await cancel_all(self._tasks)

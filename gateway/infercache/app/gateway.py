@@ -6,6 +6,7 @@ import socket
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Self
 
 from infercache.app import ports
 from infercache.app.parts import Parts
@@ -26,7 +27,6 @@ from infercache.upstream.replicas import Resolver, resolve_by_dns
 from infercache_backends.store import StoreError
 
 _SWEEP_SECONDS = 1.0
-_SWEEP_BATCH = 200
 _RESIZE_SECONDS = 2.0
 
 
@@ -58,7 +58,9 @@ class Gateway(Parts):
     async def check(self) -> list[ModelReport]:
         """What would be cached, without listening."""
         try:
-            await self.stores.open(beside_a_gateway=True)
+            await self.stores.open(beside_a_gateway=not self.settings.offline)
+            if self.settings.offline:
+                await self._restore(list(self.settings.upstreams))
             await asyncio.gather(*(each.refresh_fully() for each in self.every_catalog()))
             for name, catalog in self.catalogs.items():
                 if not catalog.loaded:
@@ -68,6 +70,8 @@ class Gateway(Parts):
                     )
             return reports_on(self.models)
         finally:
+            if self.persistence:
+                await self.persistence.close()
             await self.stores.close()
             await self._close_upstreams()
             if self._shared:
@@ -123,6 +127,7 @@ class Gateway(Parts):
 
             await self._refresh_catalogs()
             prepared = await self._prepare_if_loaded()
+            prepared = await self._restore(list(self.health.awaited)) or prepared
             admin = ports.admin_listener(self, token)
             await admin.start(admin_socket)
             on_drain(admin.drain, 1)
@@ -138,6 +143,13 @@ class Gateway(Parts):
         workers = {"workers": self._shared.workers} if self._shared else {}
         others = {"http": self.http_address, "admin": self.admin_address}
         log.info("listening", grpc=self.address, **rest, **others, **workers)
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.drain()
 
     async def run(self) -> None:
         """Serves until `stop`, then drains."""
@@ -165,7 +177,7 @@ class Gateway(Parts):
         await asyncio.gather(*(catalog.poll() for catalog in self.models.catalogs_of(upstream)))
         self.verifier.review_suspensions()
         try:
-            if await self._prepare_if_loaded():
+            if await self._prepare_if_loaded() or await self._restore([upstream]):
                 self.health.become_ready()
         except ConfigError as error:
             self._fail(error)
@@ -186,6 +198,11 @@ class Gateway(Parts):
         if self.workers:
             await self.workers.settle()
 
+    async def quiesce(self) -> None:
+        if self.workers:
+            await self.workers.quiesce()
+        await super().quiesce()
+
     async def totals(self) -> Counters:
         if self.workers:
             await self.workers.collect()
@@ -193,17 +210,19 @@ class Gateway(Parts):
 
     def _start_background_work(self) -> None:
         every = self.chores.every
-        for name, upstream in self.settings.upstreams.items():
-            every(upstream.refresh_every, partial(self.poll, name))
+        if not self.settings.offline:
+            for name, upstream in self.settings.upstreams.items():
+                every(upstream.refresh_every, partial(self.poll, name))
+            every(TEND_SECONDS, self._tend)
         for tier in self.tiers.slow:
             every(_SWEEP_SECONDS, partial(tier.tidy, self.generations.settled))
-        every(_SWEEP_SECONDS, self._sweep)
+        every(_SWEEP_SECONDS, self.sweeper.sweep)
         every(_RESIZE_SECONDS, self._adjust_size)
-        every(TEND_SECONDS, self._tend)
 
     async def _prepare_if_loaded(self) -> bool:
         """Whether a catalog has loaded since the last call, and its stored answers are ready."""
-        loaded = [name for name in self.health.awaited if self.models.catalogs_of(name)[0].loaded]
+        awaited = {name: self.models.catalogs_of(name)[0] for name in self.health.awaited}
+        loaded = [name for name, each in awaited.items() if each.loaded and not each.is_restored]
         if not loaded:
             return False
         self.health.awaited = [name for name in self.health.awaited if name not in loaded]
@@ -217,6 +236,20 @@ class Gateway(Parts):
         if self.persistence:
             await self.persistence.take_up(loaded)
         return True
+
+    async def _restore(self, upstreams: list[str]) -> bool:
+        """Whether any of these, which has never answered, can now be served from the store."""
+        shared = self.persistence
+        silent = [name for name in upstreams if not self.models.catalogs_of(name)[0].loaded]
+        restored = [name for name in silent if shared and await shared.restore(name)]
+        if self.settings.offline:
+            if missing := [name for name in silent if name not in restored]:
+                raise ConfigError(
+                    f"offline: the store has no recording of upstream {missing[0]!r}; record one "
+                    "by serving with the same cache settings, and without --offline"
+                )
+            self.health.awaited = []
+        return bool(restored)
 
     async def _load_pins(self) -> None:
         try:
@@ -233,10 +266,6 @@ class Gateway(Parts):
 
     async def _adjust_size(self) -> None:
         self.sizing.adjust(self.pins.committed())
-
-    async def _sweep(self) -> None:
-        while self.local.sweep(self.clock(), _SWEEP_BATCH):
-            await asyncio.sleep(0)
 
     async def _refresh_catalogs(self) -> None:
         await asyncio.gather(*(catalog.refresh() for catalog in self.every_catalog()))

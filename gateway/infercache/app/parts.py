@@ -8,6 +8,7 @@ from infercache.capacity.pin_store import PinStore
 from infercache.capacity.pinned_request import configured_pins
 from infercache.capacity.pinning import Pins
 from infercache.capacity.sizing import Ghosts, Sizing
+from infercache.capacity.sweeping import Sweeper
 from infercache.coherence.generations import Generations
 from infercache.coherence.invalidation import Cause, Invalidation
 from infercache.coherence.persistence import Persistence
@@ -41,17 +42,20 @@ class Parts(Serving):
         ghosts, self.neighbours = Ghosts(), Neighbours()
         self.stores = stores = Stores(settings, clock, ghosts, self.neighbours.remove, contents)
         self.local = local = stores.local
+        self.sweeper = Sweeper(local, stores.tiers, clock)
         self.sizing = Sizing(local, settings.caches.local, ghosts)
 
-        self.generations = generations = Generations(clock, has_store=bool(stores.generations))
-        steward = ModelSteward(local, self.refreshes, self.models_changed, clock)
-        self._build_models(generations.token, steward)
+        self.generations = generations = Generations(clock, has_store=bool(stores.slowest))
+        steward = ModelSteward(
+            local, self.refreshes, self.models_changed, self.sweeper.note_bans, clock
+        )
+        self._build_models(generations.of, steward)
         models = self.models
         self.invalidation = invalidation = Invalidation(models, generations, clock)
         self.persistence = None
-        if stores.generations:
+        if kept := stores.slowest:
             self.persistence = Persistence(
-                stores.generations, stores.records, generations, models, invalidation, clock
+                kept.generations, kept.notes, generations, models, invalidation, clock
             )
         self.verifier = Verifier(models, invalidation, clock)
         self.indexer = Indexer(self.neighbours, local, clock)

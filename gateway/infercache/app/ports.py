@@ -12,8 +12,11 @@ from infercache.services.admin import Admin
 from infercache.services.admin_calls import ADMIN_SERVICE, AdminRoutes
 from infercache.services.admin_capacity import AdminCapacity
 from infercache.services.admin_prefixes import AdminPrefixes
+from infercache.services.answer_keys import AnswerKeys
+from infercache.services.eraser import Eraser
 from infercache.services.explain import Explainer
 from infercache.services.overview import Overview
+from infercache.services.purges import Purges
 from infercache.services.reflection import Reflection
 from infercache.services.status.history import SAMPLE_SECONDS, History
 from infercache.services.status.page import StatusPage
@@ -36,7 +39,8 @@ def admin_listener(parts: Parts, token: Callable[[], str]) -> Listener:
     explainer = Explainer(models, parts.local, parts.cache, parts.clock)
     overview, routes = _overview_of(parts), parts.settings.routes
     for service in (
-        Admin(models, parts.invalidation, parts.persistence, overview, parts.totals, explainer),
+        Admin(models, overview, parts.totals, explainer),
+        _purges_of(parts),
         AdminCapacity(parts.pin_store, parts.sizing, parts.local, parts.inference, routes),
         AdminPrefixes(models),
     ):
@@ -71,6 +75,14 @@ def metrics_of(parts: Parts, workers: "Workers | None") -> Metrics:
         "infercache_worker_restarts", replaced, lambda: workers.restarts if workers else 0
     )
     return metrics
+
+
+def _purges_of(parts: Parts) -> Purges:
+    slow = parts.tiers.slow
+    is_shared = any(tier.name != "disk" for tier in slow)
+    eraser = Eraser(parts.sweeper, slow, parts.pin_store, parts.quiesce, is_shared)
+    keys = AnswerKeys(parts.models, parts.inference.answer, parts.tiers, parts.clock)
+    return Purges(parts.models, parts.invalidation, parts.persistence, keys, eraser, parts.chores)
 
 
 def _overview_of(parts: Parts) -> Overview:

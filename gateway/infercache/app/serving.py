@@ -20,12 +20,14 @@ from infercache.frontends.listener import Listener
 from infercache.models.fair_limit import FairLimit
 from infercache.models.state import Supervisor
 from infercache.models.table import ModelTable, Steward
+from infercache.protocol.headers import is_keyed
 from infercache.reuse.neighbours import NeighbourIndex
 from infercache.reuse.similar import Similarity
 from infercache.services.health import HEALTH_SERVICE, Health
 from infercache.services.index import MergedIndex
 from infercache.services.inference import Inference
 from infercache.services.model_statistics import ModelStatistics
+from infercache.services.recorded import Recorded
 from infercache.services.reflection import Reflection
 from infercache.services.relay import Relay
 from infercache.services.repository import Repository
@@ -37,6 +39,7 @@ from infercache.transport.methods import INFERENCE_SERVICE, MODEL_INFER
 from infercache.upstream.catalog import Catalog, Watcher
 from infercache.upstream.dialer import Dialer
 from infercache.upstream.grpc_replica import GrpcReplica
+from infercache.upstream.offline import NoReplicas
 from infercache.upstream.replicas import NewReplica, Replicas, Resolver
 from infercache_backends.tiers.stack import Tiers
 
@@ -55,6 +58,11 @@ class Serving(Watcher):
         resolver: Resolver,
         board: Board | None = None,
     ) -> None:
+        if settings.tenant_header and not is_keyed(settings.tenant_header.encode()):
+            raise ConfigError(
+                f"tenant_header: {settings.tenant_header} differs from call to call, or is the "
+                "transport's own, and so is in no key; name the header that identifies a tenant"
+            )
         self.settings = settings
         self.clock = clock
         self.counters, self.health = Counters(), Health(settings.upstreams)
@@ -78,6 +86,12 @@ class Serving(Watcher):
         """The whole gateway's counters, brought up to date."""
         raise NotImplementedError
 
+    async def quiesce(self) -> None:
+        """Returns once this process holds no retired answer, and has none left to write."""
+        self.sampling.tidy()
+        for tier in self.tiers.slow:
+            await tier.written()
+
     def every_catalog(self) -> list[Catalog]:
         """In the same order in every process."""
         return [*self.catalogs.values(), *self.http_catalogs.values()]
@@ -99,6 +113,7 @@ class Serving(Watcher):
     def _add_upstream(self, name: str, dns: Resolver) -> None:
         def new_replicas(addresses: Sequence[str], new_replica: NewReplica) -> Replicas:
             balancer = self.tracing.replicas if self.tracing else Replicas
+            balancer = NoReplicas if self.settings.offline else balancer
             placements = self.board.placements if self.board else None
             return balancer(name, addresses, new_replica, dns, placements)
 
@@ -116,7 +131,7 @@ class Serving(Watcher):
 
     def _build_models(
         self,
-        generation_of: Callable[[str], bytes],
+        generation_of: Callable[[str], tuple[bytes, frozenset[bytes]]],
         steward: Steward,
         supervisor: Supervisor | None = None,
     ) -> None:
@@ -174,6 +189,8 @@ class Serving(Watcher):
             Reflection([INFERENCE_SERVICE, HEALTH_SERVICE]),
         ):
             service.add_to(routes)
+        if self.settings.offline:
+            Recorded(self.models).add_to(routes)
         return routes
 
     def _count_models(self) -> int:

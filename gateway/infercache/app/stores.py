@@ -2,66 +2,29 @@
 
 import asyncio
 import contextlib
-import os
-import re
-import ssl
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Sequence
 
+from infercache.app.slow_stores import FACTORIES, SlowStore
 from infercache.capacity.machine import read_memory
-from infercache.config.caches import DiskSettings, LocalSettings, RedisSettings
-from infercache.config.secrets import read_file, rotating_secret
+from infercache.config.caches import LocalSettings
 from infercache.config.settings import Settings
-from infercache.config.units import format_size, join_address, split_address
+from infercache.config.units import format_size
 from infercache.errors import ConfigError
 from infercache.telemetry.logs import log
-from infercache.transport.tls import Renewed, trust
 from infercache_backends.disk.folder import InUseError
 from infercache_backends.disk.store import DiskStore
-from infercache_backends.generations import RecordedGenerations
 from infercache_backends.memory.contents import Contents
 from infercache_backends.memory.store import MemoryStore, Turnover
-from infercache_backends.store import Records, Store, StoreError
+from infercache_backends.store import Store, StoreError
+from infercache_backends.tiers.recording import Recording
 from infercache_backends.tiers.slow import SlowTier
 from infercache_backends.tiers.stack import LOCAL, Tiers
 
-if TYPE_CHECKING:
-    from infercache_backends.redis.client import RedisOptions
-
 _FLUSH_SECONDS = 10.0
-# The first whose pattern is found in the problem.
-_HINTS = {
-    "Sentinel: .*(WRONGPASS|NOAUTH|without any password)": "check sentinel_password",
-    "Sentinel: .*unknown command": "this is not a sentinel, so remove sentinel_master",
-    "not a master it knows": "check sentinel_master",
-    "WRONGPASS": "check user and password",
-    "NOAUTH": "set password, password_file or TRITONCACHE_REDIS_PASSWORD",
-    "without any password": "this server has no password, so remove ours",
-    "NOPERM": "give this user the commands and keys that docs/redis.md lists",
-    "MOVED|CROSSSLOT": "this is a cluster, so set `cluster: true`",
-    "Cluster mode is not enabled": "remove `cluster: true`, or let this user run CLUSTER SLOTS",
-    "unknown command .MGET": "if this is a sentinel, set sentinel_master",
-    "READONLY": "this is a replica, so give the primary's address, or use Sentinel",
-    "DB index": "check db",
-    "certificate verify failed": "check cacert or cacert_dir, and sni",
-    "resolve|host name": "check the host",
-    "refused": "check the address, and that Redis is running",
-    "": "check the address, and that TLS is set alike on both sides",
-}
-
-
-class _SlowStore(NamedTuple):
-    """What a factory makes of one tier's settings."""
-
-    store: Store
-    records: Records
-    explain: Callable[[str], str] = str
-    """Adds the fix to a problem that opening it met."""
 
 
 class Stores:
-    """The tiers, and the stores of generations and records. The slowest tier keeps those."""
+    """The tiers, and the stores of generations, notes and records."""
 
     def __init__(
         self,
@@ -73,14 +36,17 @@ class Stores:
     ) -> None:
         names = settings.caches.tiers_in_use(settings.tiers)
         self.local = _local(settings.caches.local, LOCAL in names, turnover, on_detach, contents)
-        self._built: dict[str, _SlowStore] = {}
-        self.records: Records | None = None
+        self._built: dict[str, SlowStore] = {}
         slow = []
-        for name in filter(_FACTORIES.__contains__, names):
+        for name in filter(FACTORIES.__contains__, names):
             tier = getattr(settings.caches, name)
-            store, self.records, _ = self._built[name] = _FACTORIES[name](tier)
+            built = self._built[name] = FACTORIES[name](tier)
+            store = Recording(built.store) if settings.offline else built.store
             slow.append(SlowTier(store, tier.write_queue, clock, _report))
-        self.generations = RecordedGenerations(self.records) if self.records else None
+        slowest_first = list(reversed(self._built.values()))
+        self.slowest = slowest_first[0] if slowest_first else None
+        """It keeps the generations and the notes."""
+        self.records = next((each.records for each in slowest_first if each.records), None)
         self.tiers = Tiers(self.local, slow)
 
     async def open(self, *, beside_a_gateway: bool = False) -> None:
@@ -105,10 +71,13 @@ def worker_tiers(
 ) -> list[SlowTier]:
     """A worker reaches a server by itself, and the disk through a proxy for its supervisor's."""
     tiers, names = [], settings.caches.tiers_in_use(settings.tiers)
-    for name in filter(_FACTORIES.__contains__, names):
+    for name in filter(FACTORIES.__contains__, names):
         tier = getattr(settings.caches, name)
-        store = _FACTORIES[name](tier).store
-        store = new_proxy(name, store.max_entry_size) if isinstance(store, DiskStore) else store
+        store = FACTORIES[name](tier).store
+        if isinstance(store, DiskStore):
+            store = new_proxy(name, store.max_entry_size)
+        elif settings.offline:
+            store = Recording(store)
         tiers.append(SlowTier(store, tier.write_queue // workers, clock, _report))
     return tiers
 
@@ -150,80 +119,4 @@ def _local(
         turnover=turnover,
         on_detach=on_detach,
         contents=contents,
-    )
-
-
-def _disk(disk: DiskSettings) -> _SlowStore:
-    def report(problem: str) -> None:
-        log.warning("store corrupt", tier="disk", problem=problem)
-
-    store = DiskStore(disk.path, disk.size, disk.max_entry_share, report)
-    return _SlowStore(store, store)
-
-
-def _redis(redis: RedisSettings) -> _SlowStore:
-    # redis-py is slow to import.
-    from infercache_backends.redis.store import RedisStore
-
-    def explain(problem: str) -> str:
-        where = ", ".join(join_address(*node) for node in options.nodes)
-        hint = next(hint for sign, hint in _HINTS.items() if re.search(sign, problem))
-        return f"cannot use Redis at {where}: {problem.rstrip('.')}; {hint}"
-
-    options = _redis_options(redis.with_url_applied(), os.environ)
-    store = RedisStore(options)
-    return _SlowStore(store, store, explain)
-
-
-_FACTORIES: dict[str, Callable[[Any], _SlowStore]] = {"disk": _disk, "redis": _redis}
-
-
-def _tls_context(redis: RedisSettings) -> ssl.SSLContext:
-    """Not Python's default one, which from 3.13 refuses the CA that `openssl req -x509` makes."""
-    for name in ("cert", "key"):
-        if path := getattr(redis, name):
-            read_file(path, f"caches.redis.{name}")
-    if redis.cacert_dir and not redis.cacert_dir.is_dir():
-        raise ConfigError(f"caches.redis.cacert_dir: {redis.cacert_dir} is not a folder")
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate CA may be the anchor
-    context.load_default_certs()
-    if redis.cacert_dir:
-        context.load_verify_locations(capath=redis.cacert_dir)
-    if redis.cacert:
-        trust(context, redis.cacert, "caches.redis.cacert")
-    try:
-        if redis.cert:
-            context.load_cert_chain(redis.cert, redis.key, password="")
-    except ssl.SSLError:
-        raise ConfigError(
-            "caches.redis.cert: give a PEM certificate, and in key its unencrypted PEM key"
-        ) from None
-    return context
-
-
-def _redis_options(redis: RedisSettings, environ: Mapping[str, str]) -> "RedisOptions":
-    from infercache_backends.redis.client import RedisOptions, RedisTls
-
-    tls = None
-    if redis.tls_enabled:
-        files = [(name, getattr(redis, name)) for name in ("cert", "key", "cacert", "cacert_dir")]
-        tls = RedisTls(context=Renewed(files, partial(_tls_context, redis)).current, sni=redis.sni)
-    first = [(redis.host, redis.port)] if redis.host and redis.port else []
-    timeouts = ("connect_timeout", "socket_timeout", "wait_timeout")
-    password = rotating_secret(redis.password, redis.password_file, "caches.redis.password")
-    return RedisOptions(
-        nodes=first + [split_address(node) for node in redis.nodes],
-        cluster=redis.cluster,
-        sentinel_master=redis.sentinel_master,
-        sentinel_password=rotating_secret(
-            redis.sentinel_password, redis.sentinel_password_file, "caches.redis.sentinel_password"
-        ),
-        user=redis.user or environ.get("TRITONCACHE_REDIS_USERNAME") or None,
-        password=password or environ.get("TRITONCACHE_REDIS_PASSWORD") or None,
-        db=redis.db,
-        tls=tls,
-        prefix=redis.prefix,
-        pool_size=redis.pool_size,
-        **{name: seconds for name in timeouts if (seconds := getattr(redis, name))},
     )

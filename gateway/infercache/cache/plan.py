@@ -81,7 +81,12 @@ class Query(Plan):
         version = policy.version_for(self.request.envelope.version)
         if version is None or policy.bypass not in (None, Reason.SHADOW):
             return False
-        return version.keyspace.digest == self.version.keyspace.digest
+        now, then = version.keyspace, self.version.keyspace
+        if now.bans is then.bans or now.bans is None:
+            return now.digest == then.digest
+        return now.digest == then.digest and not now.bans.retire(
+            self.keys, self.call.keyed, then.bans
+        )
 
     def asking(self, call: Call, request: Request, keys: list[bytes]) -> "Query":
         """A query like this one, for a request that is not to be cut into rows."""

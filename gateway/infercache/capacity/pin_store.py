@@ -7,6 +7,7 @@ from pathlib import Path
 
 from infercache.capacity.pinned_request import Pin
 from infercache.capacity.pinning import Pins, PinState
+from infercache.protocol.request import read_request
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.telemetry.logs import log
 from infercache_backends.store import Records, StoreError
@@ -35,6 +36,14 @@ class PinStore:
             else:
                 why = "damaged, or names a stray file"
                 log.warning("saved pin ignored", pin=name[:32], why=why)
+
+    async def saved_elsewhere(self) -> list[PinState]:
+        """Those that other gateways have saved since this one started. Raises StoreError."""
+        records = await self._records.read(TABLE) if self._records else {}
+        pins = (
+            Pin.decode(record) for name, record in records.items() if name not in self.pins.by_id
+        )
+        return [PinState(pin, read_request(pin.message)) for pin in pins if pin]
 
     async def pin(self, pin: Pin) -> tuple[PinState, str]:
         """Pins, and says where the pin is kept, and if only in memory, why."""

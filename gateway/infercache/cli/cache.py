@@ -1,10 +1,9 @@
-"""`infercache explain`, `purge` and `resize`: look into the cache, empty it, or change its size."""
+"""`infercache explain` and `resize`: look into the cache, or change its size."""
 
 import click
 
 from infercache.cli.admin_options import with_call, with_fleet
 from infercache.cli.fleet import Fleet
-from infercache.cli.options import utf8_text
 from infercache.cli.tables import print_table
 from infercache.config.units import format_size, parse_size
 from infercache.errors import ConfigError
@@ -34,22 +33,6 @@ def _print_verdicts(replies: dict[str, admin.ExplainResponse]) -> None:
             parts = ([part.name, part.value or "-"] for part in reply.key_parts)
             print_table(["key", reply.key], parts)
             click.echo()
-
-
-@click.command()
-@click.argument("model", type=utf8_text, required=False)
-@click.option("--all", "everything", is_flag=True, help="Purge every model.")
-@with_fleet
-def purge(fleet: Fleet, model: str | None, everything: bool) -> None:
-    """Retire a model's answers, and those of the ensembles that hold it."""
-    if bool(model) == everything:
-        raise click.UsageError("give either a MODEL or --all")
-    request = admin.PurgeRequest(model=model) if model else admin.PurgeRequest(all=True)
-    fleet.tell("Purge", request, admin.PurgeResponse, _purged)
-
-
-def _purged(reply: admin.PurgeResponse) -> str:
-    return f"purged {', '.join(reply.models) or 'nothing: it has no models'}"
 
 
 @click.command()

@@ -66,13 +66,7 @@ class Fleet:
         self, method: str, request: Message, kind: type[M], show: Callable[[dict[str, M]], None]
     ) -> dict[str, M]:
         """Gives `show` the replies by address, if any came; then raises if a gateway failed."""
-
-        def call_once(address: str) -> Attempt[M]:
-            with self.connect(address) as link:
-                return self.call(link, method, request, kind)
-
-        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
-            attempts = list(pool.map(call_once, self._hosts))
+        attempts = self.call_all(method, request, kind)
         gateways: dict[str, tuple[str, M]] = {}
         for attempt in attempts:
             if attempt.reply is not None:
@@ -96,6 +90,14 @@ class Fleet:
         if failed:
             raise click.ClickException("\n".join(failed))
         return replies
+
+    def call_all(self, method: str, request: Message, kind: type[M]) -> list[Attempt[M]]:
+        def call_once(address: str) -> Attempt[M]:
+            with self.connect(address) as link:
+                return self.call(link, method, request, kind)
+
+        with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
+            return list(pool.map(call_once, self._hosts))
 
     def tell(
         self, method: str, request: Message, kind: type[M], line: Callable[[M], str]

@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
-from infercache.cli.cache import explain, purge, resize
+from infercache.cli.cache import explain, resize
 from infercache.cli.check import check
 from infercache.cli.demo import demo
 from infercache.cli.pins import pin, pins, unpin
 from infercache.cli.prefixes import prefixes
+from infercache.cli.purge import purge
 from infercache.cli.serve import serve
 from infercache.cli.stats import stats
 from infercache.cli.warm import warm

@@ -118,12 +118,20 @@ gateway_options = all_of(
         help="A cache's settings in Triton's syntax, as in local,size=256MiB. Repeatable.",
     ),
     click.option(
-        "--tiers", metavar="NAMES", help="How several caches stack, as in local,disk,redis."
+        "--tiers",
+        metavar="NAMES",
+        help="How several caches stack, as in local,disk,memcached,redis.",
     ),
     click.option(
         "--response-cache-byte-size",
         metavar="SIZE",
         help="Triton's older spelling of --cache-config local,size=SIZE.",
+    ),
+    click.option(
+        "--offline",
+        flag_value="true",
+        default=None,
+        help="Never call the upstream: serve what the disk, Redis or Memcached has recorded.",
     ),
     _setting("log_level", "LEVEL", "debug, info, warning or error."),
     _setting("log_format", "FORMAT", "json, console or auto."),

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, BinaryIO
 
 import click
@@ -12,12 +12,13 @@ from infercache.cli.options import Command, single_option, utf8_text
 from infercache.errors import ConfigError
 from infercache.files.body_file import bodies_in, read_body
 from infercache.files.json_text import parse_json, read_all, read_text, shown_name
-from infercache.files.request_file import origin_of, parse_request
+from infercache.files.request_file import origin_of, parse_request, request_from
 from infercache.files.request_stream import read_requests
 from infercache.protocol.rest.dialect import Dialect, UntranslatableError
 from infercache_protos import admin, inference
 
 _GRPC_FORM = re.compile(r'"(contents|raw_input_contents|rawInputContents)"\s*:')
+_REST_FORM = re.compile(r'"data"\s*:')
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,17 @@ class RequestReader:
         if self.route is None:
             return admin.ClientCall(request=self.parse(shown_name(file), read_text(file)))
         return self._post(read_body(file))
+
+    def read_for(self, model: str, file: str) -> admin.ClientCall:
+        """As `read`, where the model is known and the file's form is not."""
+        if self.route is not None:
+            return self.read(file)
+        name, text = shown_name(file), read_text(file)
+        if _REST_FORM.search(text) and not _GRPC_FORM.search(text):
+            return admin.ClientCall(request=replace(self, model=model).parse(name, text))
+        if self.version:
+            raise ConfigError(f'{name}: is in grpcurl\'s form, so give "model_version" in it')
+        return admin.ClientCall(request=request_from(name, parse_json(name, text, 1), model))
 
     def read_many(
         self, name: str, stream: BinaryIO

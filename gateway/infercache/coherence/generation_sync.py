@@ -6,37 +6,25 @@ The store is polled, because pub/sub loses messages without a word.
 import asyncio
 import contextlib
 import math
-import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from infercache.coherence.generation_record import decode, encode
 from infercache.coherence.generations import Generation, Generations, Sighting, State
 from infercache.models.table import ModelTable
 from infercache.models.trust import Event
+from infercache.protocol.bans import merged
 from infercache.telemetry.logs import log
 from infercache_backends.store import GenerationStore, StoreError
 
 UNCONFIRMED_SECONDS = 30.0
 POLL_SECONDS = 0.5
 _LAPSE_SECONDS = UNCONFIRMED_SECONDS - 2 * POLL_SECONDS
-_RECORD = struct.Struct("<BQ16s")  # version, serial, token; then the store's incarnation
-_VERSION = 1
 _SEEN = "\0seen"
 """Suffix of a copy, under a later incarnation, by a gateway that knows the token to be current."""
 
 
 def _record_names(models: Iterable[str]) -> list[str]:
     return [model + suffix for model in models for suffix in ("", _SEEN)]
-
-
-def encode(generation: Generation, incarnation: bytes) -> bytes:
-    return _RECORD.pack(_VERSION, generation.serial, generation.token) + incarnation
-
-
-def decode(record: bytes) -> Generation | None:
-    if len(record) < _RECORD.size or record[0] != _VERSION:
-        return None
-    _, serial, token = _RECORD.unpack_from(record)
-    return Generation(token, serial) if serial < 1 << 63 else None
 
 
 def _is_vouched_for(generation: Generation, copies: Sequence[bytes], incarnation: bytes) -> bool:
@@ -87,13 +75,14 @@ class GenerationSync:
                 patience, self._models.limit_age, UNCONFIRMED_SECONDS
             )
             try:
-                await self._reconcile()
+                is_conclusive = await self._reconcile()
             except StoreError as error:
                 self._note_failure(str(error))
             else:
                 if self.problem:
                     log.info("generations shared again", tier=self._store.name)
-                self.problem, self._confirmed_at = "", began
+                self.problem = ""
+                self._confirmed_at = began if is_conclusive else self._confirmed_at
             finally:
                 alarm.cancel()
             # Another gateway may have purged meanwhile, so answers are trusted only while young.
@@ -113,22 +102,27 @@ class GenerationSync:
         for mine in self._generations.current.values():
             mine.note(Sighting.OVERTAKEN)
 
-    async def _reconcile(self) -> None:
+    async def _reconcile(self) -> bool:
+        """Returns whether it would have heard of any purge."""
         await self._erase_vanished()
         ours = dict(self._generations.current)
-        stored = await self._store.read(_record_names(ours))
+        stored, incomplete, is_conclusive = await self._store.read(_record_names(ours))
         # Asked second, or records read just after a restart would pass as from before it.
-        incarnation = await self._store.incarnation()
-        missing, seen = {}, {}
+        # A recording is believed wherever it has been copied to.
+        incarnation = b"" if self._models.settings.offline else await self._store.incarnation()
+        missing, seen, repairs = {}, {}, {}
         for name, mine in ours.items():
             if self._generations.current.get(name) is not mine:
                 continue  # rotated while we read
             if name in stored:
                 copies = stored[name], stored.get(name + _SEEN, b"")
-                self._settle(name, mine, copies, incarnation)
+                is_doubtful = name in incomplete or not is_conclusive
+                self._settle(name, mine, copies, incarnation, is_doubtful)
                 is_mine = stored[name].startswith(encode(mine, b""))
                 if is_mine and not _is_vouched_for(mine, copies, incarnation):
                     seen[name + _SEEN] = encode(mine, incarnation)
+                if is_mine and name in incomplete:
+                    repairs[name] = stored[name]
             elif mine.state is State.SHARED:
                 # Flushed or evicted. Not ours again: a purge may have been lost with it.
                 missing[name] = self._replace(name, state=State.PROVISIONAL)
@@ -138,9 +132,12 @@ class GenerationSync:
         await self._save(incarnation)
         if missing:
             await self._create(missing, incarnation)
-        if seen:
-            with contextlib.suppress(StoreError):  # without it, a newcomer only rotates
+        with contextlib.suppress(StoreError):  # without these, a newcomer only rotates
+            if seen:
                 await self._store.write(seen)
+            if repairs:
+                await self._store.create(repairs)
+        return is_conclusive
 
     async def _erase_vanished(self) -> None:
         """A missing token retires a model's answers as a new one does, and leaves nothing."""
@@ -153,13 +150,20 @@ class GenerationSync:
                 del self._generations.current[name]
 
     def _settle(
-        self, name: str, mine: Generation, copies: Sequence[bytes], incarnation: bytes
+        self,
+        name: str,
+        mine: Generation,
+        copies: Sequence[bytes],
+        incarnation: bytes,
+        is_doubtful: bool = False,
     ) -> None:
+        """Only a gateway that has followed the store can say that a doubtful record is current."""
         theirs = decode(copies[0])
         if theirs is None:
             self._replace(name)
         elif theirs.token == mine.token:
             mine.note(Sighting.STORED)
+            self._merge_bans(name, mine, theirs)
         elif mine.is_unshared_rotation:
             # Ours goes on top: theirs may have been made, and filled, before our reason to rotate.
             # The same holds the other way round, unless theirs is the one that we retired.
@@ -167,12 +171,21 @@ class GenerationSync:
             if theirs.token != mine.replaces:
                 mine.note(Sighting.OVERTAKEN)
         elif _is_vouched_for(theirs, copies, incarnation) and (
-            mine.is_provisional or theirs.serial > mine.serial
+            not is_doubtful if mine.is_provisional else theirs.serial > mine.serial
         ):
             self._generations.current[name] = theirs
             self._refresh(name, Event.ADOPTED if mine.is_provisional else Event.RETIRED)
         else:
             self._replace(name, after=theirs.serial).replaces = theirs.token
+
+    def _merge_bans(self, name: str, mine: Generation, theirs: Generation) -> None:
+        """Each gateway writes them all, so one that another has overwritten comes back."""
+        before = mine.bans
+        if before != theirs.bans:
+            mine.bans = merged(before, theirs.bans)
+        mine.has_unshared_bans = mine.bans != theirs.bans
+        if mine.bans != before and (model := self._models.known.get(name)):
+            self._models.update(model)
 
     async def _create(self, missing: Mapping[str, Generation], incarnation: bytes) -> None:
         offers = {name: mine.shareable() for name, mine in missing.items()}
@@ -185,7 +198,11 @@ class GenerationSync:
 
     async def _save(self, incarnation: bytes) -> None:
         current = self._generations.current.items()
-        unsaved = {name: mine for name, mine in current if mine.is_unshared_rotation}
+        unsaved = {
+            name: mine
+            for name, mine in current
+            if mine.is_unshared_rotation or mine.has_unshared_bans
+        }
         if not unsaved:
             return
         offers = {name: mine.shareable() for name, mine in unsaved.items()}

@@ -3,8 +3,10 @@
 import asyncio
 import secrets
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
+
+from infercache.protocol.bans import MOST_BANS, merged
 
 _TOKEN_BYTES = 16
 
@@ -45,6 +47,8 @@ class Generation:
     state: State = State.SHARED
     replaces: bytes = b""
     """The token that the shared store held when this one was made."""
+    bans: frozenset[bytes] = frozenset()
+    has_unshared_bans: bool = False
 
     @property
     def is_provisional(self) -> bool:
@@ -61,7 +65,9 @@ class Generation:
         """Itself, or if it was overtaken a successor that has no answers yet."""
         if self.state not in (State.PROVISIONAL_OVERTAKEN, State.ROTATED_OVERTAKEN):
             return self
-        return replace(self, token=secrets.token_bytes(_TOKEN_BYTES), serial=self.serial + 1)
+        return Generation(
+            secrets.token_bytes(_TOKEN_BYTES), self.serial + 1, self.state, self.replaces
+        )
 
 
 class Generations:
@@ -74,8 +80,21 @@ class Generations:
         self._has_store = has_store
         self._clock = clock
 
-    def token(self, model: str) -> bytes:
-        return (self.current.get(model) or self.rotate(model, state=State.PROVISIONAL)).token
+    def of(self, model: str) -> tuple[bytes, frozenset[bytes]]:
+        """Its token and its bans."""
+        generation = self.current.get(model) or self.rotate(model, state=State.PROVISIONAL)
+        return generation.token, generation.bans
+
+    def ban(self, model: str, bans: Collection[bytes]) -> bool:
+        """False if its generation can take no more, or is not the one that other gateways have."""
+        generation = self.current[model]
+        if len(together := merged(generation.bans, bans)) > MOST_BANS:
+            return False
+        if self._has_store and generation.state is not State.SHARED:
+            return False
+        generation.bans, generation.has_unshared_bans = together, self._has_store
+        self.rotated.set()
+        return True
 
     def rotate(self, model: str, after: int = 0, state: State = State.ROTATED) -> Generation:
         replaces = b""

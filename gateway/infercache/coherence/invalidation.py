@@ -1,6 +1,6 @@
 """Retires a model's answers when it may have changed."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -8,6 +8,7 @@ from infercache.coherence.generations import Generations
 from infercache.config.settings import Settings
 from infercache.models.table import ModelTable
 from infercache.models.trust import Event, Standing
+from infercache.protocol.bans import next_tenant_ban
 from infercache.telemetry.logs import log
 from infercache.upstream.catalog import Catalog
 
@@ -51,6 +52,34 @@ class Invalidation:
                 model.counts.rotations[cause] += 1
                 log.info("answers retired", model=model.name, cause=cause)
         return sorted(model.name for model in rotated)
+
+    def holding(self, names: Collection[str]) -> list[str]:
+        """These models, and those that call them."""
+        return sorted(
+            name for name, model in self._models.known.items() if model.is_or_holds(names)
+        )
+
+    def ban_keys(self, keys: Mapping[str, Collection[bytes]]) -> list[str]:
+        """Retires these answers of each model. Returns the models that lost all theirs instead."""
+        whole = []
+        for name, bans in keys.items():
+            if (model := self._models.known.get(name)) is None:
+                continue
+            if not model.policy.rule.cache:  # its rule may change back
+                self._generations.rotate(name)
+            elif bans and self._generations.ban(name, bans):
+                self._models.update(model)
+            else:
+                whole.append(name)
+        log.info("some answers retired", models=len(keys))
+        return self.rotate(whole, Cause.PURGE)
+
+    def ban_tenant(self, names: Collection[str], tag: bytes) -> list[str]:
+        """Likewise, for one tenant's."""
+        known = self._models.known
+        return self.ban_keys(
+            {name: [next_tenant_ban(known[name].policy.bans, tag)] for name in names}
+        )
 
     def rebuild_models(self, settings: Settings) -> None:
         """Follows new rules, or a change in what the upstreams serve."""

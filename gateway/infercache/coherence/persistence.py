@@ -1,4 +1,4 @@
-"""What outlasts the process: when generations and statistics are loaded and saved."""
+"""What outlasts the process: when generations, statistics and catalogs are loaded and saved."""
 
 from collections.abc import Callable, Collection
 
@@ -6,22 +6,23 @@ from infercache.coherence.generation_sync import GenerationSync
 from infercache.coherence.generations import Generations, State
 from infercache.coherence.invalidation import Invalidation
 from infercache.coherence.restarts import RestartCheck
+from infercache.coherence.saved_catalogs import SavedCatalogs
 from infercache.models.table import ModelTable
 from infercache.models.trust import Event
 from infercache.telemetry.background import Background
-from infercache_backends.store import GenerationStore, Records, StoreError
+from infercache_backends.store import GenerationStore, Notes, StoreError
 
 _SAVE_SECONDS = 1.0
 _ERASE_UNUSED_SECONDS = 3600.0
 
 
 class Persistence:
-    """Keeps generations, and where there are records the replicas' statistics, in a store."""
+    """Keeps them in a store. An offline gateway saves only its generations."""
 
     def __init__(
         self,
         store: GenerationStore,
-        records: Records | None,
+        notes: Notes,
         generations: Generations,
         models: ModelTable,
         invalidation: Invalidation,
@@ -30,25 +31,48 @@ class Persistence:
         self.generations = GenerationSync(generations, models, store, clock)
         self._store = store
         self._ours = generations
-        self._restarts = records and RestartCheck(models, invalidation, records)
+        self._restarts = RestartCheck(models, invalidation, notes)
+        self._catalogs = SavedCatalogs(models, notes)
+        self._answered: list[str] = []
         self._models = models
         self._clock = clock
         self._background = Background()
         self._started = False
 
+    async def restore(self, upstream: str) -> bool:
+        """For an upstream that has yet to answer: takes up its saved catalog, if there is one.
+
+        Its stored answers are then served unchecked, as by a gateway that saw the upstream go.
+        """
+        if not await self._catalogs.restore(upstream):
+            return False
+        await self.generations.sync()
+        for model in self._models.known.values():
+            if model.catalog.replicas.name == upstream:
+                model.trust.note(Event.CONFIRMED, self._clock())
+        self._start()
+        return True
+
     async def take_up(self, upstreams: Collection[str]) -> None:
         """For each upstream, when its catalog loads: brings its stored answers to life."""
         untouched = []
         for upstream in upstreams:
-            untouched += await self._restarts.check(upstream) if self._restarts else []
+            untouched += await self._restarts.check(upstream)
         if not await self.generations.sync():
             await self.generations.erase_unused()
         for model in untouched:
             model.trust.note(Event.CONFIRMED, self._clock())
-        if not self._started:
-            self._started = True
-            self._background.spawn(self.generations.run())
-            self._background.every(_SAVE_SECONDS, self._save_statistics)
+        self._answered += upstreams
+        await self._save_catalogs()
+        self._start()
+
+    def _start(self) -> None:
+        if self._started:
+            return
+        self._started = True
+        self._background.spawn(self.generations.run())
+        if not self._models.settings.offline:
+            self._background.every(_SAVE_SECONDS, self._save)
             self._background.every(_ERASE_UNUSED_SECONDS, self.generations.erase_unused)
 
     async def publish(self, *, everything: bool) -> str:
@@ -73,10 +97,15 @@ class Persistence:
             for catalog in self._models.catalogs.values():
                 await catalog.poll_statistics()
             await self.generations.sync()
-            await self._save_statistics()
+            await self._save()
 
-    async def _save_statistics(self) -> None:
+    async def _save_catalogs(self) -> None:
+        for upstream in self._answered if not self.generations.problem else ():
+            await self._catalogs.save(upstream)
+
+    async def _save(self) -> None:
         """Only once generations are saved, or a reload could be forgotten before it took effect."""
         generations = self._ours.current.values()
-        if self._restarts and all(each.state is State.SHARED for each in generations):
+        if all(each.state is State.SHARED for each in generations):
             await self._restarts.save()
+            await self._save_catalogs()

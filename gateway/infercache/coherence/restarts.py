@@ -9,7 +9,7 @@ from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.models.trust import Standing
 from infercache.upstream.resets import ModelVersion, Reading
-from infercache_backends.store import Records, StoreError
+from infercache_backends.store import Notes, StoreError
 
 TABLE = "statistics"
 _VERSION = 1
@@ -57,17 +57,17 @@ def _reconfigured(record: bytes, configs: Mapping[str, str]) -> set[str]:
 class RestartCheck:
     """Compares the statistics at start-up with those that were saved before it."""
 
-    def __init__(self, models: ModelTable, invalidation: Invalidation, records: Records) -> None:
+    def __init__(self, models: ModelTable, invalidation: Invalidation, notes: Notes) -> None:
         self._models = models
         self._invalidation = invalidation
-        self._records = records
+        self._notes = notes
         self._saved: dict[str, bytes] = {}
         """By upstream, once it has been checked: until then its record must stay as it is."""
 
     async def check(self, upstream: str) -> list[Model]:
         """Rotates the models that were reloaded; returns those that surely were not."""
         try:
-            record = (await self._records.read(TABLE, [upstream])).get(upstream, b"")
+            record = (await self._notes.read(TABLE, [upstream])).get(upstream, b"")
         except StoreError:
             record = b""  # then verification must vouch for every model
         before, catalog = decode(record), self._models.catalogs[upstream]
@@ -95,7 +95,7 @@ class RestartCheck:
             name: record for name, record in current.items() if record != self._saved[name]
         }:
             with contextlib.suppress(StoreError):  # the tier reports its own failures
-                await self._records.write(TABLE, changed)
+                await self._notes.write(TABLE, changed)
                 self._saved |= changed
 
     def _configs(self, upstream: str) -> dict[str, str]:

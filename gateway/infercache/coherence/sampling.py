@@ -116,6 +116,8 @@ class Sampling:
         idle = [(model, checks) for model, checks in self._checks.items() if not checks.running]
         for model, checks in idle:
             checks.samplers.tidy(self._clock(), model.policy.rule.verify_every)
+            if checks.last_batch and not checks.last_batch.is_current:
+                checks.last_batch = None
             if model.policy.facts is None:
                 del self._checks[model]
         return [each for each in idle if each[0].policy.facts is not None]

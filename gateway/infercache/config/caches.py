@@ -1,6 +1,7 @@
 """The settings of each cache. Redis's are named as in Triton."""
 
-from typing import Annotated, Literal, Self
+import re
+from typing import Annotated, Literal, Self, get_args
 from urllib.parse import unquote, urlsplit
 
 from pydantic import (
@@ -29,7 +30,7 @@ SMALLEST_LOCAL = 4 << 10
 _SMALLEST_DISK = MIB
 _REDIS_PORT = 6379
 
-TierName = Literal["local", "disk", "redis"]
+TierName = Literal["local", "disk", "memcached", "redis"]
 
 
 def at_least(smallest: int, value: object) -> int:
@@ -77,7 +78,57 @@ class DiskSettings(Section):
     write_queue: Size = Field(default=64 * MIB, gt=0)
 
 
-class RedisSettings(Section):
+def _key_prefix(prefix: str) -> str:
+    if not re.fullmatch("[!-~]{0,100}", prefix):
+        raise ValueError("must be at most 100 characters of ASCII, with no space")
+    return prefix
+
+
+class ServerTls(Section):
+    """How a cache's servers are reached over TLS."""
+
+    tls_enabled: bool = False
+    cert: Location | None = None
+    key: Location | None = None
+    cacert: Location | None = None
+    cacert_dir: Location | None = None
+    sni: str | None = None
+
+    def check_tls(self, is_enabled: bool) -> None:
+        if (self.cert is None) != (self.key is None):
+            raise ValueError("cert and key go together; give both or neither")
+        given = [name for name in ("cert", "cacert", "cacert_dir", "sni") if getattr(self, name)]
+        if given and not is_enabled:
+            raise ValueError(f"{given[0]} is set, but TLS is off; set tls_enabled")
+
+
+class MemcachedSettings(ServerTls):
+    host: Annotated[str, AfterValidator(_host)] | None = None
+    port: int = Field(default=11211, gt=0, lt=1 << 16)
+    nodes: tuple[RemoteAddress, ...] = ()
+    prefix: Annotated[str, AfterValidator(_key_prefix)] = "infercache:"
+    connect_timeout: Timeout = 0.0
+    socket_timeout: Timeout = 0.0
+    """For both, zero asks for the default."""
+    pool_size: int = Field(default=8, gt=0)
+    write_queue: Size = Field(default=64 * MIB, gt=0)
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if bool(self.host) == bool(self.nodes) or (self.nodes and "port" in self.model_fields_set):
+            raise ValueError(
+                "give either host and port, as in memcached,host=memcached,port=11211, "
+                "or nodes, as in [a:11211, b:11211]"
+            )
+        self.check_tls(self.tls_enabled)
+        return self
+
+    @property
+    def addresses(self) -> list[tuple[str, int]]:
+        return [(self.host, self.port)] if self.host else list(map(split_address, self.nodes))
+
+
+class RedisSettings(ServerTls):
     host: Annotated[str, AfterValidator(_host)] | None = None
     port: int | None = Field(default=None, gt=0, lt=1 << 16)
     url: SecretStr | None = None
@@ -96,12 +147,6 @@ class RedisSettings(Section):
     wait_timeout: Timeout = 0.0
     """For all three, zero asks for the default: no call can wait for ever."""
     pool_size: int = Field(default=8, gt=0)
-    tls_enabled: bool = False
-    cert: Location | None = None
-    key: Location | None = None
-    cacert: Location | None = None
-    cacert_dir: Location | None = None
-    sni: str | None = None
     write_queue: Size = Field(default=64 * MIB, gt=0)
 
     @model_validator(mode="after")
@@ -123,12 +168,7 @@ class RedisSettings(Section):
         applied = self.with_url_applied()
         if self.cluster and (self.sentinel_master or applied.db):
             raise ValueError("a cluster has neither sentinel_master nor db; remove them")
-        if (self.cert is None) != (self.key is None):
-            raise ValueError("cert and key go together; give both or neither")
-        tls_only = ("cert", "cacert", "cacert_dir", "sni")
-        given = [name for name in tls_only if getattr(self, name)]
-        if given and not applied.tls_enabled:
-            raise ValueError(f"{given[0]} is set, but TLS is off; set tls_enabled")
+        self.check_tls(applied.tls_enabled)
         return self
 
     def with_url_applied(self) -> Self:
@@ -162,11 +202,12 @@ class RedisSettings(Section):
 class CacheSettings(Section):
     local: LocalSettings = LocalSettings()
     disk: DiskSettings | None = None
+    memcached: MemcachedSettings | None = None
     redis: RedisSettings | None = None
 
     def tiers_in_use(self, tiers: tuple[TierName, ...]) -> tuple[TierName, ...]:
         """Raises ValueError unless `tiers` and the configured caches make sense together."""
-        names: tuple[TierName, ...] = ("local", "disk", "redis")
+        names: tuple[TierName, ...] = get_args(TierName)
         configured = tuple(n for n in names if n in self.model_fields_set and getattr(self, n))
         if not tiers and len(configured) > 1:
             raise ValueError(
@@ -174,7 +215,9 @@ class CacheSettings(Section):
                 f"they stack with --tiers {','.join(configured)}"
             )
         if tiers != tuple(name for name in names if name in tiers):
-            raise ValueError("tiers: name each once, fastest first, as in local,disk,redis")
+            raise ValueError(
+                "tiers: name each once, fastest first, as in local,disk,memcached,redis"
+            )
         for name in tiers:
             if getattr(self, name) is None:
                 raise ValueError(f"tiers: {name} is not configured; add caches.{name}")

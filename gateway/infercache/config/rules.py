@@ -1,5 +1,6 @@
 """Which rule governs a model."""
 
+import math
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
@@ -25,6 +26,12 @@ def rule_for_route(settings: Settings, name: str, api: str) -> Rule:
     if api == EMBEDDINGS and "rows" not in rule.model_fields_set:
         changes["rows"] = True
     return rule.model_copy(update=changes)
+
+
+def for_replay(rule: Rule) -> Rule:
+    """The rule of an offline gateway: nothing expires, and nothing is asked of the upstream."""
+    never = {"ttl": math.inf, "max_ttl": None, "verify_every": math.inf, "prefixes": None}
+    return rule.model_copy(update={**never, "cache": bool(rule.cache)})
 
 
 def names_exactly(rule: Rule) -> bool:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from itertools import combinations
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -37,6 +37,7 @@ from infercache.config.units import (
 from infercache.errors import suggest
 
 MOST_WORKERS = 256
+_NOWHERE = "offline.invalid:8001"
 HEADER_NAME = re.compile(r"[0-9A-Za-z_.-]+")
 
 
@@ -68,6 +69,13 @@ def _cache_mode(mode: object) -> bool | str:
         return TypeAdapter(bool).validate_python(mode)
     except ValidationError:
         raise ValueError("must be true, false or shadow") from None
+
+
+def _is_true(value: object) -> bool:
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        return False
 
 
 def _revision(revision: str) -> str:
@@ -214,6 +222,8 @@ class Settings(Section):
     routes: tuple[Route, ...] = ()
     caches: CacheSettings = CacheSettings()
     tiers: tuple[TierName, ...] = ()
+    offline: bool = False
+    tenant_header: MetadataKey | None = None
     pins: tuple[PinSettings, ...] = ()
     pin_secrets_dir: Location | None = None
     models: tuple[Rule, ...] = ()
@@ -224,6 +234,17 @@ class Settings(Section):
     drain: Drain = Drain()
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "console"] = "auto"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _offline_needs_no_upstream(cls, values: Any) -> Any:
+        if (
+            isinstance(values, dict)
+            and not values.get("upstreams")
+            and _is_true(values.get("offline"))
+        ):
+            return {**values, "upstreams": {DEFAULT_UPSTREAM: {"addresses": [_NOWHERE]}}}
+        return values
 
     def has_upstream_for(self, rule: Rule) -> bool:
         """A rule that may be there for a route needs no default upstream: a route names its own."""
@@ -289,6 +310,11 @@ class Settings(Section):
     @model_validator(mode="after")
     def _caches_suit_the_rules(self) -> Self:
         tiers = self.caches.tiers_in_use(self.tiers)
+        if self.offline and tiers == ("local",):
+            raise ValueError(
+                "offline: there is no recording to serve; give the store that holds one, "
+                "as in --cache-config disk,path=FOLDER"
+            )
         local = self.caches.local
         size = local.min_size if local.size == "auto" else local.size
         if (reserved := sum(rule.reserve for rule in self.models)) > size:

@@ -36,13 +36,17 @@ def origin_of(name: str, line: int) -> str:
     return f"{name}:{line}" if line else name
 
 
-def request_from(origin: str, value: object) -> inference.ModelInferRequest:
-    """The request that parsed JSON stands for. Raises ConfigError, which starts with `origin`."""
+def request_from(origin: str, value: object, model: str = "") -> inference.ModelInferRequest:
+    """The request that parsed JSON stands for, to `model` unless it names one.
+
+    Raises ConfigError, which starts with `origin`.
+    """
     request = inference.ModelInferRequest()
     try:
         json_format.ParseDict(_checked_message(value, request.DESCRIPTOR, ()), request)
     except json_format.ParseError as error:
         raise ConfigError(f"{origin}: {error}") from None
+    request.model_name = request.model_name or model
     if not request.model_name:
         raise ConfigError(f'{origin}: names no model; add "model_name"')
     return request

@@ -34,6 +34,7 @@ class Policy:
     is_triton: bool = False
     is_route: bool = False
     generation: bytes = b""
+    bans: frozenset[bytes] = frozenset()
     versions: dict[str, Version] = field(default_factory=dict)
     """By the name that a request gives. Empty unless the rule caches."""
     lifetime: float = math.inf

@@ -22,6 +22,8 @@ class ModelSteward:
     _capacity: LocalCapacity
     _refreshes: Background
     _on_change: Callable[[], None]
+    _on_bans: Callable[[Model, frozenset[bytes]], None]
+    """Told of a model's new bans, whose answers can be let go."""
     _clock: Callable[[], float]
 
     def rule_applies(self, model: Model, rule: Rule, facts: ModelFacts) -> None:
@@ -49,6 +51,8 @@ class ModelSteward:
             log_verdict(model.name, model.policy)
         if model.policy.generation != old.generation:
             self._capacity.retire(model.name, model.policy.generation)
+        elif bans := model.policy.bans - old.bans:
+            self._on_bans(model, bans)
         self._on_change()
 
     def model_vanished(self, name: str) -> None:

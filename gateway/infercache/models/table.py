@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from cachetools import LRUCache
 
 from infercache.config.routes import DEFAULT_UPSTREAM
-from infercache.config.rules import names_exactly, rule_for, rule_for_route, upstream_of
+from infercache.config.rules import for_replay, names_exactly, rule_for, rule_for_route, upstream_of
 from infercache.config.settings import Rule, Settings
 from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
@@ -60,7 +60,8 @@ class ModelTable:
     """For every upstream."""
     http_catalogs: Mapping[str, Catalog]
     """For those that have `urls`."""
-    _generation_of: Callable[[str], bytes]
+    _generation_of: Callable[[str], tuple[bytes, frozenset[bytes]]]
+    """A model's token, and its bans."""
     _steward: Steward
     _discover: Callable[[str], Awaitable[None]]
     """Looks for a model that is not known, and makes it ready for use if it is found."""
@@ -218,10 +219,13 @@ class ModelTable:
         return frozenset(found - {facts.name})
 
     def _rule(self, facts: ModelFacts) -> Rule:
+        settings = self.settings
         if facts.api:
-            return rule_for_route(self.settings, facts.name, facts.api)
-        rule = rule_for(self.settings, facts.name)
-        return rule or Rule(match="*", cache=facts.opted_in, ttl=self.settings.ttl)
+            rule = rule_for_route(settings, facts.name, facts.api)
+        else:
+            named = rule_for(settings, facts.name)
+            rule = named or Rule(match="*", cache=facts.opted_in, ttl=settings.ttl)
+        return for_replay(rule) if settings.offline else rule
 
     def _policy(self, model: Model, facts: ModelFacts) -> Policy:
         rule = self._rule(facts)
@@ -232,7 +236,7 @@ class ModelTable:
         obstacle = facts.obstacle or (Reason.REPLICAS_DIFFER if differ else None)
         bypass = obstacle or model.trust.suspension or shadow
         salt = self._salt_of_rules(callees) + _salt_of_facts(called)
-        generation = self._generation_of(model.name) if rule.cache else b""
+        generation, bans = self._generation_of(model.name) if rule.cache else (b"", frozenset())
         served = model.catalog.models
         steps = [served[name] for name in facts.steps if name in served]
         return Policy(
@@ -242,7 +246,8 @@ class ModelTable:
             is_triton=model.catalog.is_triton,
             is_route=bool(facts.api),
             generation=generation,
-            versions=self._versions(model, facts, generation, salt) if rule.cache else {},
+            bans=bans,
+            versions=self._versions(model, facts, generation, bans, salt) if rule.cache else {},
             lifetime=rule.max_ttl or rule.ttl,
             age_limit=self.age_limit,
             refreshes_ahead=rule.max_ttl is not None,
@@ -262,7 +267,7 @@ class ModelTable:
         return rule.rows and has_rows and model is not None and not model.trust.rows_depend
 
     def _versions(
-        self, model: Model, facts: ModelFacts, generation: bytes, salt: str
+        self, model: Model, facts: ModelFacts, generation: bytes, bans: frozenset[bytes], salt: str
     ) -> dict[str, Version]:
         rule = self._rule(facts)
         # Rows cut from batches must never answer a model that is cached whole.
@@ -279,6 +284,8 @@ class ModelTable:
                 fingerprint=facts.fingerprint,
                 triton=model.catalog.is_triton and bool(name),
                 ignored_metadata=rule.ignore_metadata,
+                tenant_header=self.settings.tenant_header or "",
+                bans=bans,
             )
             counts = model.counts.version(name)
             versions[name] = Version(name if facts.versions else None, generation, space, counts)

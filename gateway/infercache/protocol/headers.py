@@ -1,5 +1,6 @@
 """Which of a call's headers are part of its key."""
 
+from hashlib import sha256
 from operator import itemgetter
 from typing import Final
 
@@ -23,6 +24,12 @@ PER_CALL: Final = frozenset(
 _UNKEYED: Final = PER_CALL | {b"content-type", b"te", b"user-agent", b"cache-control"}
 _RESERVED: Final = (b":", b"grpc-", b"x-stainless-")
 """The last is how the `openai` client describes itself, and counts its retries."""
+TAG_BYTES: Final = 8
+
+
+def tenant_tag(value: bytes) -> bytes:
+    """Stands for a tenant in keys and bans. Nobody can choose a value that has another's."""
+    return sha256(value).digest()[:TAG_BYTES]
 
 
 def is_keyed(name: bytes) -> bool:
@@ -37,6 +44,13 @@ class KeyedHeaders:
         # The sort is stable: the order of one name's values can matter to a model.
         self.pairs = tuple(sorted(keyed, key=itemgetter(0)))
         self._digests: dict[frozenset[bytes], bytes] = {}
+        self._tags: list[bytes] | None = None
+
+    def tenant_tags(self, tenant_header: bytes) -> list[bytes]:
+        """One for each of that header's values. A process has only one such header."""
+        if self._tags is None:
+            self._tags = [tenant_tag(v.strip()) for name, v in self.pairs if name == tenant_header]
+        return self._tags
 
     def digest(self, hash_bytes: Hash, ignored: frozenset[bytes]) -> bytes:
         if (digest := self._digests.get(ignored)) is None:

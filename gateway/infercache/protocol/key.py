@@ -11,6 +11,7 @@ from typing import Final
 
 from google.protobuf.text_format import MessageToString
 
+from infercache.protocol.bans import Bans, tenant_purges
 from infercache.protocol.digest import Hash, length_prefixed
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.request import Envelope, Request
@@ -33,6 +34,8 @@ class Keyspace:
     ignored_metadata: frozenset[bytes]
     dialect: str
     """Keyspaces of one dialect digest an envelope alike."""
+    bans: Bans | None = None
+    """None unless there are tenants, or some request has been purged."""
 
 
 def keyspace(
@@ -46,13 +49,19 @@ def keyspace(
     fingerprint: bytes,
     triton: bool,
     ignored_metadata: frozenset[str],
+    tenant_header: str = "",
+    bans: frozenset[bytes] = frozenset(),
 ) -> Keyspace:
-    ignored = sorted(name.lower().encode() for name in ignored_metadata)
+    ignored = sorted(name.lower().encode() for name in ignored_metadata - {tenant_header})
+    if not tenant_header and (purged := tenant_purges(bans)):
+        # Without that header, the purged tenants cannot be told from the rest.
+        revision += length_prefixed(*purged.values()).hex()
     # What is ignored counts too: an answer to any tenant must not outlive the rule that allowed it.
     names = length_prefixed(KEY_FORMAT, upstream, model, version, revision, str(triton))
     digest = hash_bytes(length_prefixed(names, generation, fingerprint, *ignored))
     dialect = sys.intern(f"{id(hash_bytes)} {triton}")
-    return Keyspace(hash_bytes, digest, triton, frozenset(ignored), dialect)
+    applied = Bans(bans, tenant_header.encode(), hash_bytes) if tenant_header or bans else None
+    return Keyspace(hash_bytes, digest, triton, frozenset(ignored), dialect, applied)
 
 
 def derive_key(space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
@@ -63,7 +72,8 @@ def derive_key(space: Keyspace, headers: KeyedHeaders, request: Request) -> byte
     )
     if not request.tensor_digests:
         request.tensor_digests = request.hash_tensors(hash_bytes)
-    return hash_bytes(space.digest + metadata + envelope + request.tensor_digests)
+    key = hash_bytes(space.digest + metadata + envelope + request.tensor_digests)
+    return key if space.bans is None else space.bans.apply(key, headers)
 
 
 def derive_keys(
@@ -80,7 +90,8 @@ def derive_keys(
     for column in columns:
         for row, raw in enumerate(column):
             parts[row] += hash_bytes(raw)
-    return [hash_bytes(part) for part in parts]
+    keys, bans = [hash_bytes(part) for part in parts], space.bans
+    return keys if bans is None else [bans.apply(key, headers) for key in keys]
 
 
 def _digest_envelope(space: Keyspace, envelope: Envelope) -> bytes:

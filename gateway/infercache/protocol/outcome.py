@@ -54,6 +54,7 @@ class Reason(StrEnum):
     STEPS_UNSUPPORTED = "steps-unsupported"
     STEP_FAILED = "step-failed"
     RETIRED = "retired"
+    OFFLINE = "offline"
     OVERLOADED = "overloaded"
     ABANDONED = "abandoned"
 

@@ -11,6 +11,7 @@ from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
 from infercache.upstream.facts import ModelFacts, derive_facts
 from infercache.upstream.index import Index
+from infercache.upstream.offline import NoReplicas
 from infercache.upstream.questions import Questions, UnreachableError
 from infercache.upstream.reloads import ReloadWatch
 from infercache.upstream.replica import Replica
@@ -62,6 +63,9 @@ class Catalog:
         self.is_triton = False
         self.server_name = ""
         """What its replicas call themselves, once one has answered."""
+        self.server_metadata = b""
+        self.is_restored = False
+        """Whether it is loaded only from a store, and the upstream has yet to answer."""
         self.problem = ""
         """Why no replica answers, if none does."""
         self.reloads = ReloadWatch(replicas.name)
@@ -81,7 +85,7 @@ class Catalog:
 
     async def refresh(self) -> None:
         """Returns after a refresh that began after this call. Callers share one."""
-        if not self.has_addresses:
+        if not self.has_addresses or isinstance(self.replicas, NoReplicas):
             return
         if self._next_refresh is None:
             self._next_refresh = self._background.spawn(self._refresh_in_turn())
@@ -143,6 +147,10 @@ class Catalog:
         if len(self._asked) < 2 * _LOOKUP_BURST and _can_name_a_model(name):
             self._asked.add(name)
 
+    def restore(self, models: dict[str, ModelFacts]) -> None:
+        self.models, self.loaded, self.is_restored = models, True, True
+        self._watcher.catalog_changed()
+
     def take_asked(self) -> set[str]:
         """The names that the next refresh is to ask about."""
         asked, self._asked = self._asked, set()
@@ -174,7 +182,9 @@ class Catalog:
         wanted = {*asked, *self._watcher.named_models(self.replicas.name), *self.models}
         surveyors = list(self._surveyors.values())
         problems = await asyncio.gather(*(self._survey(each, wanted) for each in surveyors))
-        self.server_name = next((each.server_name for each in surveyors if each.server_name), "")
+        if named := next((each for each in surveyors if each.server_name), None):
+            self.server_name = named.server_name
+            self.server_metadata = named.questions.server_metadata
         answered = [each for each, why in zip(surveyors, problems, strict=True) if not why]
         # Only now, so that no call reaches a new replica before its models are compared.
         joined = [each.replica for each in answered if not each.replica.reachable]
@@ -206,7 +216,7 @@ class Catalog:
         is_triton = all(surveyor.server_name == "triton" for surveyor in surveyors)
         if (reports, is_triton) != (self._reports, self.is_triton):
             self._reports, self.is_triton, self.loaded = reports, is_triton, True
-            self.models = derive_facts(reports)
+            self.models, self.is_restored = derive_facts(reports), False
             self._watcher.catalog_changed()
 
     def _note_outage(self, problem: str) -> None:

@@ -29,6 +29,7 @@ class Served:
     config: inference.ModelConfig | None = field(default=None, compare=False)
     exact: bytes = b""
     """A digest that also tells apart the configs whose descriptions are the same."""
+    metadata: bytes = field(default=b"", compare=False)
 
     @classmethod
     def by_config(cls, versions: frozenset[str], config: inference.ModelConfig) -> "Served":
@@ -56,6 +57,8 @@ class ModelFacts:
     """If this changes under one fingerprint, only a new generation can retire its answers."""
     api: str = ""
     """Set if the model is a route."""
+    metadata: bytes = field(default=b"", compare=False)
+    """Its ModelMetadataResponse, for an offline gateway to give."""
 
     @property
     def opted_in(self) -> bool:
@@ -152,6 +155,7 @@ def _facts(name: str, report: Mapping[str, Served], within: tuple[str, ...]) -> 
         obstacle=obstacle,
         culprit=culprit if obstacle else "",
         config=served.config,
+        metadata=served.metadata,
         exact=xxhash.xxh3_128_digest(length_prefixed(*exact)),
     )
 

@@ -100,7 +100,7 @@ class HttpCatalog(Catalog):
         if joined and (self.loaded or len(self.all) > 1):
             self._watcher.replicas_may_differ(self, None)
         is_up = any(each.reachable for each in self.all)
-        self.loaded = self.loaded or is_up
+        self.loaded, self.is_restored = self.loaded or is_up, self.is_restored and not is_up
         self._note_outage("" if is_up else "; ".join(filter(None, self.problems().values())))
 
     async def _probe(self, replica: HttpReplica) -> None:

@@ -46,6 +46,7 @@ class Questions:
 
     def __post_init__(self) -> None:
         self.withheld: dict[str, RefusedError] = {}
+        self.server_metadata = b""
 
     def lacks(self, method: str) -> bool:
         return method in self.withheld and not self.withheld[method].is_denied
@@ -86,7 +87,7 @@ class Questions:
         self.withheld.clear()
         request = inference.ServerMetadataRequest()
         try:
-            return (await self.ask(request, inference.ServerMetadataResponse)).name
+            metadata = await self.ask(request, inference.ServerMetadataResponse)
         except RefusedError as refusal:
             if refusal.is_denied:
                 problem = f"it refuses ServerMetadata ({refusal}); credentials go in its `metadata`"
@@ -102,6 +103,8 @@ class Questions:
                     "some servers, such as TorchServe, use another package name"
                 )
             raise UnreachableError(problem) from None
+        self.server_metadata = metadata.SerializeToString()
+        return metadata.name
 
     async def _has_inference_service(self) -> bool:
         """The requests name no model, so any error but UNIMPLEMENTED is a yes."""

@@ -210,15 +210,16 @@ class Surveyor:
         except RefusedError as refusal:
             if refusal.code is Code.UNIMPLEMENTED and not self.is_triton:
                 return model
-            return Served(model.versions, None)
-        return Served.by_config(model.versions, config)
+            return replace(model, description=None)
+        return replace(Served.by_config(model.versions, config), metadata=model.metadata)
 
     async def _by_metadata(self, name: str) -> Served:
         request = inference.ModelMetadataRequest(name=name)
         metadata = await self.questions.ask(request, inference.ModelMetadataResponse)
+        whole = metadata.SerializeToString(deterministic=True)
         metadata.DiscardUnknownFields()
         digest = xxhash.xxh3_128_digest(metadata.SerializeToString(deterministic=True))
-        return Served(frozenset(metadata.versions), digest)
+        return Served(frozenset(metadata.versions), digest, metadata=whole)
 
 
 def _differences(old: Listing, new: Listing) -> set[str]:

@@ -54,6 +54,8 @@ class Desk:
         model, now = parts.models.known.get(entry.group), parts.clock()
         if model is None or model.policy.generation != entry.generation:
             return Reason.RETIRED
+        if entry.key in model.policy.bans:
+            return Reason.RETIRED
         if is_overtaken(entry.created, parts.local.peek(entry.key, now), now):
             return True
         admission = parts.local.put(entry, now)

@@ -19,10 +19,10 @@ class Mirror:
         self.state = state
         self._worker = worker
 
-    def generation_of(self, model: str) -> bytes:
+    def generation_of(self, model: str) -> tuple[bytes, frozenset[bytes]]:
         """Without the supervisor's, one that finds nothing and under which nothing is stored."""
         known = self.state.models.get(model)
-        return known.generation if known else secrets.token_bytes()
+        return (known.generation, known.bans) if known else (secrets.token_bytes(), frozenset())
 
     def adopt(self, changes: dict[str, Any]) -> bool:
         """Returns True, which tells the supervisor that it has not failed."""
@@ -37,8 +37,9 @@ class Mirror:
         models = [(table.known[name], new) for name, new in changed.items() if name in table.known]
         for model, new in models:
             trust = model.trust
-            _, trust.standing, trust.since, trust.verify_at, trust.rows_depend, misfits = new
-            model.misfits.update(misfits)
+            trust.standing, trust.since, trust.verify_at = new.standing, new.since, new.verify_at
+            trust.rows_depend = new.rows_depend
+            model.misfits.update(new.misfits)
         for model, _ in models:  # only now: an ensemble's policy depends on its steps' trust
             table.update(model)
         table.limit_age(state.age_limit)
@@ -54,7 +55,8 @@ class Mirror:
     def _rebuild(self) -> None:
         worker, state = self._worker, self.state
         for catalog, served in zip(worker.every_catalog(), state.served, strict=True):
-            catalog.models, catalog.loaded, catalog.is_triton, catalog.server_name = served
+            catalog.models, catalog.loaded, catalog.is_triton = served[:3]
+            catalog.server_name, catalog.server_metadata = served[3:]
         worker.models.homes.update({n: worker.catalogs[home] for n, home in state.homes.items()})
         for name in worker.models.rebuild(state.settings).vanished:
             state.models.pop(name, None)

@@ -125,6 +125,10 @@ class Workers:
         if adopting := [each.adopting for each in self._informed() if each.adopting]:
             await asyncio.wait(adopting)
 
+    async def quiesce(self) -> None:
+        await self.settle()
+        await asyncio.gather(*(each.channel.ask("quiesce") for each in self.ready()))
+
     async def collect(self) -> None:
         """Brings the counters up to date, but for those of a worker that is slow to answer."""
         await self._replies([self._ask_for_report(each, "report") for each in self._heard()])

@@ -15,6 +15,7 @@ from infercache.reuse.neighbours import Nearest, Point
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Placement
 from infercache_backends.entry import Entry
+from infercache_backends.erasure import Erasure, Progress
 from infercache_backends.store import Occupancy, StoreError
 
 
@@ -80,10 +81,15 @@ class StoreProxy:
         if not await self._link.ask("write", self.name, [each.fields() for each in entries]):
             raise StoreError("the supervisor does not answer")
 
+    # The supervisor does the rest for its own store.
+
     async def open(self) -> None:
         pass
 
     async def tidy(self, generations: Mapping[str, bytes], now: float) -> None:
+        pass
+
+    async def erase_entries(self, erasure: Erasure, progress: Progress) -> None:
         pass
 
     async def close(self) -> None:

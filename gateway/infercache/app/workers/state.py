@@ -25,6 +25,7 @@ class Served(NamedTuple):
     loaded: bool
     is_triton: bool
     server_name: str
+    server_metadata: bytes
 
 
 class ReplicaState(NamedTuple):
@@ -43,6 +44,7 @@ class Reach(NamedTuple):
 
 class ModelState(NamedTuple):
     generation: bytes
+    bans: frozenset[bytes]
     standing: Standing
     since: float
     verify_at: float
@@ -79,7 +81,10 @@ def state_of(parts: "Parts") -> State:
     models, catalogs = parts.models, parts.every_catalog()
     return State(
         models.settings,
-        [Served(each.models, each.loaded, each.is_triton, each.server_name) for each in catalogs],
+        [
+            Served(each.models, each.loaded, each.is_triton, each.server_name, each.server_metadata)
+            for each in catalogs
+        ],
         {name: home.replicas.name for name, home in list(models.homes.items())},
         list(map(_reach_of, catalogs)),
         {name: _state_of_model(model) for name, model in models.known.items()},
@@ -112,9 +117,15 @@ def _reach_of(catalog: Catalog) -> Reach:
 
 def _state_of_model(model: Model) -> ModelState:
     trust, misfits = model.trust, dict(model.misfits) if model.misfits else {}
-    generation = model.policy.generation
+    policy = model.policy
     return ModelState(
-        generation, trust.standing, trust.since, trust.verify_at, trust.rows_depend, misfits
+        policy.generation,
+        policy.bans,
+        trust.standing,
+        trust.since,
+        trust.verify_at,
+        trust.rows_depend,
+        misfits,
     )
 
 

@@ -147,6 +147,7 @@ async def serve(
             adopt=worker.mirror.adopt,
             report=worker.report,
             sample=worker.hand_over_sample,
+            quiesce=worker.quiesce,
             drain=worker.drain,
         )
         return listen(worker)

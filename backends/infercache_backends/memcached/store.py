@@ -1,0 +1,160 @@
+"""Entries in Memcached. A key always belongs to one node, so a lost node costs only its share."""
+
+import asyncio
+import contextlib
+import math
+import struct
+from collections.abc import Iterable, Mapping, Sequence
+
+import xxhash
+
+from infercache_backends import frame
+from infercache_backends.entry import Entry
+from infercache_backends.erasure import Erasure, Progress
+from infercache_backends.memcached.node import (
+    MemcachedOptions,
+    Node,
+    delete_command,
+    store_command,
+)
+from infercache_backends.store import CannotEraseError, Occupancy, StoreError
+
+_LONGEST_LIFE_SECONDS = 30 * 86400
+"""Memcached takes a longer one for a date."""
+_USUAL_ITEM_LIMIT, _USUAL_MEMORY = 1 << 20, 64 << 20
+_ITEM_OVERHEAD = 400
+"""Its limit covers the key and a header too."""
+_MAX_ENTRY_SHARE = 0.25
+_PIECES = struct.Struct("<4sII16s")  # this mark; how many pieces; their bytes; the frame's checksum
+_PIECES_MARK = b"ICP\x01"
+_MOST_PIECES = 1 << 16
+
+
+class MemcachedStore:
+    """A Store. A frame over the item limit is kept in pieces, under an item that names them."""
+
+    name = "memcached"
+
+    def __init__(self, options: MemcachedOptions) -> None:
+        self.nodes = [Node(*address, options) for address in sorted(set(options.nodes))]
+        self.max_entry_size = int(_USUAL_MEMORY * _MAX_ENTRY_SHARE)
+        self.occupancy = Occupancy()
+        self.damaged = 0
+        self._prefix = f"{options.prefix}e:".encode()
+        self._piece_bytes: dict[Node, int] = {}
+
+    async def open(self) -> None:
+        """One node that works is enough: a gateway must be able to start while another is down."""
+        probe = [store_command(b"set", self._prefix + b"probe", b"", 1)]
+
+        async def problem_with(node: Node) -> str:
+            try:
+                await node.get([self._prefix + b"probe"])
+                await self._limit_of(node)
+                with contextlib.suppress(StoreError):  # a full server only costs hits
+                    await node.change(probe)
+            except StoreError as error:
+                return f"{node.name}: {error}"
+            return ""
+
+        problems = await asyncio.gather(*map(problem_with, self.nodes))
+        if all(problems):
+            raise StoreError("; ".join(problems))
+        await self.tidy({}, 0.0)
+
+    async def close(self) -> None:
+        for node in self.nodes:
+            node.close()
+
+    def shard_of(self, key: bytes) -> str:
+        return self._node_of(key).name
+
+    async def get_many(self, keys: Sequence[bytes], now: float) -> list[Entry | None]:
+        found: dict[bytes, Entry] = {}
+        for node, own in self._by_node(dict.fromkeys(keys)).items():
+            values = await node.get(list(map(self._name, own)))
+            for key in own:
+                value = values.get(self._name(key))
+                if value is not None and value.startswith(_PIECES_MARK):
+                    value = await self._joined(node, key, value)
+                entry = None if value is None else frame.decode(value, key)
+                self.damaged += value is not None and entry is None
+                if entry is not None and now < entry.keep_until:
+                    found[key] = entry
+        return [found.get(key) for key in keys]
+
+    async def put_many(self, entries: Sequence[Entry], now: float) -> None:
+        latest = {entry.key: entry for entry in entries}
+        for node, keys in self._by_node(latest).items():
+            size = await self._limit_of(node)
+            commands = [each for key in keys for each in self._commands(latest[key], size, now)]
+            try:
+                await node.change(commands)
+            except StoreError:
+                del self._piece_bytes[node]  # it may have been started again with another limit
+                raise
+
+    async def tidy(self, generations: Mapping[str, bytes], now: float) -> None:
+        """Memcached expires and evicts by itself. Its figures are those of whole servers."""
+        asked = (node.figures() for node in self.nodes if node.is_up)
+        results = await asyncio.gather(*asked, return_exceptions=True)
+        figures = [each for each in results if isinstance(each, dict)]
+        names = ("curr_items", "bytes", "limit_maxbytes", "evictions")
+        self.occupancy = Occupancy(*(sum(each.get(name, 0) for each in figures) for name in names))
+
+    async def erase_entries(self, erasure: Erasure, progress: Progress) -> None:
+        raise CannotEraseError("it cannot list its entries, so they stay until they expire")
+
+    async def _limit_of(self, node: Node) -> int:
+        """The most bytes that one of its items can hold."""
+        if node not in self._piece_bytes:
+            settings = await node.figures(b"settings")
+            self.max_entry_size = int(settings.get("maxbytes", _USUAL_MEMORY) * _MAX_ENTRY_SHARE)
+            limit = settings.get("item_size_max", _USUAL_ITEM_LIMIT)
+            self._piece_bytes[node] = limit - _ITEM_OVERHEAD
+        return self._piece_bytes[node]
+
+    def _commands(self, entry: Entry, piece_bytes: int, now: float) -> list[bytes]:
+        name, life = self._name(entry.key), entry.keep_until - now
+        if life <= 0:
+            return [delete_command(name)]
+        # A second more, as its clock moves a second at a time. The frame has the exact time.
+        seconds = math.ceil(min(life + 1, _LONGEST_LIFE_SECONDS))
+        if len(framed := frame.encode(entry)) <= piece_bytes:
+            return [store_command(b"set", name, framed, seconds)]
+        pieces = [framed[at : at + piece_bytes] for at in range(0, len(framed), piece_bytes)]
+        head = _PIECES.pack(_PIECES_MARK, len(pieces), len(framed), framed[-16:])
+        names = [*_piece_names(name, len(pieces), framed[-16:]), name]
+        return [
+            store_command(b"set", *item, seconds)
+            for item in zip(names, [*pieces, head], strict=True)
+        ]
+
+    async def _joined(self, node: Node, key: bytes, head: bytes) -> bytes | None:
+        """None if a piece has been evicted."""
+        if len(head) != _PIECES.size or (fields := _PIECES.unpack(head))[1] > _MOST_PIECES:
+            return head
+        _, count, size, checksum = fields
+        names = _piece_names(self._name(key), count, checksum)
+        pieces = await node.get(names, size)
+        return b"".join(pieces[name] for name in names) if pieces.keys() >= set(names) else None
+
+    def _name(self, key: bytes) -> bytes:
+        return self._prefix + key.hex().encode()
+
+    def _node_of(self, key: bytes) -> Node:
+        """By rendezvous hashing: a node that is added or removed moves only its own share."""
+        if len(self.nodes) == 1:
+            return self.nodes[0]
+        return max(self.nodes, key=lambda node: xxhash.xxh3_64_intdigest(key + node.name.encode()))
+
+    def _by_node(self, keys: Iterable[bytes]) -> dict[Node, list[bytes]]:
+        by_node: dict[Node, list[bytes]] = {}
+        for key in keys:
+            by_node.setdefault(self._node_of(key), []).append(key)
+        return by_node
+
+
+def _piece_names(name: bytes, count: int, checksum: bytes) -> list[bytes]:
+    """They hold the checksum, so the pieces of two answers to one request never mix."""
+    return [b"%b:%b:%d" % (name, checksum.hex().encode(), number) for number in range(count)]

@@ -1,0 +1,159 @@
+"""Makes each kind of slow store from its settings, and says how to mend one that will not open."""
+
+import os
+import re
+import ssl
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from infercache.config.caches import DiskSettings, MemcachedSettings, RedisSettings, ServerTls
+from infercache.config.secrets import read_file, rotating_secret
+from infercache.config.units import join_address, split_address
+from infercache.errors import ConfigError
+from infercache.telemetry.logs import log
+from infercache.transport.tls import Renewed, trust
+from infercache_backends.disk.store import DiskStore
+from infercache_backends.generations import RecordedGenerations
+from infercache_backends.memcached.copies import CopiedGenerations, Copies
+from infercache_backends.memcached.node import MemcachedOptions
+from infercache_backends.memcached.store import MemcachedStore
+from infercache_backends.store import GenerationStore, Notes, Records, Store
+
+if TYPE_CHECKING:
+    from infercache_backends.redis.client import RedisOptions
+
+# The first whose pattern is found in the problem.
+_HINTS = {
+    "Sentinel: .*(WRONGPASS|NOAUTH|without any password)": "check sentinel_password",
+    "Sentinel: .*unknown command": "this is not a sentinel, so remove sentinel_master",
+    "not a master it knows": "check sentinel_master",
+    "WRONGPASS": "check user and password",
+    "NOAUTH": "set password, password_file or TRITONCACHE_REDIS_PASSWORD",
+    "without any password": "this server has no password, so remove ours",
+    "NOPERM": "give this user the commands and keys that docs/redis.md lists",
+    "MOVED|CROSSSLOT": "this is a cluster, so set `cluster: true`",
+    "Cluster mode is not enabled": "remove `cluster: true`, or let this user run CLUSTER SLOTS",
+    "unknown command .MGET": "if this is a sentinel, set sentinel_master",
+    "READONLY": "this is a replica, so give the primary's address, or use Sentinel",
+    "DB index": "check db",
+    "certificate verify failed": "check cacert or cacert_dir, and sni",
+    "resolve|host name": "check the host",
+    "refused": "check the address, and that Redis is running",
+    "": "check the address, and that TLS is set alike on both sides",
+}
+
+
+class SlowStore(NamedTuple):
+    """What a factory makes of one tier's settings."""
+
+    store: Store
+    generations: GenerationStore
+    notes: Notes
+    records: Records | None
+    explain: Callable[[str], str] = str
+    """Adds the fix to a problem that opening it met."""
+
+
+def _disk(disk: DiskSettings) -> SlowStore:
+    def report(problem: str) -> None:
+        log.warning("store corrupt", tier="disk", problem=problem)
+
+    store = DiskStore(disk.path, disk.size, disk.max_entry_share, report)
+    return SlowStore(store, RecordedGenerations(store), store, store)
+
+
+def _memcached(memcached: MemcachedSettings) -> SlowStore:
+    def explain(problem: str) -> str:
+        signs = ("certificate verify failed", "")
+        hint = _HINTS[next(sign for sign in signs if sign in problem)]
+        return f"cannot use Memcached at {problem.rstrip('.')}; {hint}"
+
+    timeouts = ("connect_timeout", "socket_timeout")
+    store = MemcachedStore(
+        MemcachedOptions(
+            memcached.addresses,
+            memcached.prefix,
+            pool_size=memcached.pool_size,
+            tls=_renewed_context(memcached, "caches.memcached"),
+            sni=memcached.sni,
+            **{name: seconds for name in timeouts if (seconds := getattr(memcached, name))},
+        )
+    )
+    copies = Copies(store.nodes, memcached.prefix)
+    return SlowStore(store, CopiedGenerations(copies), copies, None, explain)
+
+
+def _redis(redis: RedisSettings) -> SlowStore:
+    # redis-py is slow to import.
+    from infercache_backends.redis.store import RedisStore
+
+    def explain(problem: str) -> str:
+        where = ", ".join(join_address(*node) for node in options.nodes)
+        hint = next(hint for sign, hint in _HINTS.items() if re.search(sign, problem))
+        return f"cannot use Redis at {where}: {problem.rstrip('.')}; {hint}"
+
+    options = _redis_options(redis.with_url_applied(), os.environ)
+    store = RedisStore(options)
+    return SlowStore(store, RecordedGenerations(store), store, store, explain)
+
+
+FACTORIES: dict[str, Callable[[Any], SlowStore]] = {
+    "disk": _disk,
+    "memcached": _memcached,
+    "redis": _redis,
+}
+
+
+def _renewed_context(tls: ServerTls, setting: str) -> Callable[[], ssl.SSLContext] | None:
+    files = [(name, getattr(tls, name)) for name in ("cert", "key", "cacert", "cacert_dir")]
+    return Renewed(files, partial(_tls_context, tls, setting)).current if tls.tls_enabled else None
+
+
+def _tls_context(tls: ServerTls, setting: str) -> ssl.SSLContext:
+    """Not Python's default one, which from 3.13 refuses the CA that `openssl req -x509` makes."""
+    for name in ("cert", "key"):
+        if path := getattr(tls, name):
+            read_file(path, f"{setting}.{name}")
+    if tls.cacert_dir and not tls.cacert_dir.is_dir():
+        raise ConfigError(f"{setting}.cacert_dir: {tls.cacert_dir} is not a folder")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate CA may be the anchor
+    context.load_default_certs()
+    if tls.cacert_dir:
+        context.load_verify_locations(capath=tls.cacert_dir)
+    if tls.cacert:
+        trust(context, tls.cacert, f"{setting}.cacert")
+    try:
+        if tls.cert:
+            context.load_cert_chain(tls.cert, tls.key, password="")
+    except ssl.SSLError:
+        raise ConfigError(
+            f"{setting}.cert: give a PEM certificate, and in key its unencrypted PEM key"
+        ) from None
+    return context
+
+
+def _redis_options(redis: RedisSettings, environ: Mapping[str, str]) -> "RedisOptions":
+    from infercache_backends.redis.client import RedisOptions, RedisTls
+
+    context = _renewed_context(redis, "caches.redis")
+    tls = RedisTls(context=context, sni=redis.sni) if context else None
+    first = [(redis.host, redis.port)] if redis.host and redis.port else []
+    timeouts = ("connect_timeout", "socket_timeout", "wait_timeout")
+    password = rotating_secret(redis.password, redis.password_file, "caches.redis.password")
+    return RedisOptions(
+        nodes=first + [split_address(node) for node in redis.nodes],
+        cluster=redis.cluster,
+        sentinel_master=redis.sentinel_master,
+        sentinel_password=rotating_secret(
+            redis.sentinel_password, redis.sentinel_password_file, "caches.redis.sentinel_password"
+        ),
+        user=redis.user or environ.get("TRITONCACHE_REDIS_USERNAME") or None,
+        password=password or environ.get("TRITONCACHE_REDIS_PASSWORD") or None,
+        db=redis.db,
+        tls=tls,
+        prefix=redis.prefix,
+        pool_size=redis.pool_size,
+        **{name: seconds for name in timeouts if (seconds := getattr(redis, name))},
+    )

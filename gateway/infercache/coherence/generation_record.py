@@ -1,0 +1,39 @@
+"""The bytes of a stored generation. docs/formats.md describes them."""
+
+import struct
+
+from infercache.coherence.generations import Generation
+
+_HEAD = struct.Struct(
+    "<BQ16s"
+)  # version, serial, token; then any bans, and the store's incarnation
+_COUNT = struct.Struct("<I")
+_PLAIN, _WITH_BANS = 1, 2
+"""An earlier release cannot read the second, and so replaces it, which retires every answer."""
+
+
+def encode(generation: Generation, incarnation: bytes) -> bytes:
+    if not (bans := sorted(generation.bans)):
+        return _HEAD.pack(_PLAIN, generation.serial, generation.token) + incarnation
+    head = _HEAD.pack(_WITH_BANS, generation.serial, generation.token) + _COUNT.pack(len(bans))
+    return b"".join([head, *(bytes([len(ban)]) + ban for ban in bans), incarnation])
+
+
+def decode(record: bytes) -> Generation | None:
+    try:
+        version, serial, token = _HEAD.unpack_from(record)
+        bans = _bans_in(record) if version == _WITH_BANS else frozenset()
+    except (struct.error, IndexError):
+        return None
+    is_sound = version in (_PLAIN, _WITH_BANS) and serial < 1 << 63
+    return Generation(token, serial, bans=bans) if is_sound else None
+
+
+def _bans_in(record: bytes) -> frozenset[bytes]:
+    bans, end = [], _HEAD.size + _COUNT.size
+    for _ in range(_COUNT.unpack_from(record, _HEAD.size)[0]):
+        start, end = end + 1, end + 1 + record[end]
+        bans.append(record[start:end])
+    if end > len(record):
+        raise IndexError("the record is cut short")
+    return frozenset(bans)

@@ -1,0 +1,68 @@
+"""Retires one answer, or one tenant's answers, by giving their requests other keys.
+
+A model's generation carries a set of bans, which only grows until the generation is replaced. A ban
+is a key, or a tenant's tag with a count of its purges. Like a new generation, a ban needs no clock,
+and whatever is still on its way from the upstream lands under a key that nobody asks for.
+"""
+
+from collections.abc import Iterable
+from typing import Final
+
+from infercache.protocol.digest import Hash
+from infercache.protocol.headers import TAG_BYTES, KeyedHeaders
+
+MOST_BANS: Final = 2048
+"""Past this many, the model's generation is replaced instead."""
+_TENANT_BAN_BYTES: Final = TAG_BYTES + 4
+
+
+def tenant_purges(bans: Iterable[bytes]) -> dict[bytes, bytes]:
+    """For each tenant's tag, its latest ban."""
+    return {ban[:TAG_BYTES]: ban for ban in sorted(bans) if len(ban) == _TENANT_BAN_BYTES}
+
+
+def banned_keys(bans: Iterable[bytes]) -> frozenset[bytes]:
+    return frozenset([ban for ban in bans if len(ban) != _TENANT_BAN_BYTES])
+
+
+def next_tenant_ban(bans: Iterable[bytes], tag: bytes) -> bytes:
+    purges = int.from_bytes(tenant_purges(bans).get(tag, tag)[TAG_BYTES:])
+    return tag + (purges + 1).to_bytes(_TENANT_BAN_BYTES - TAG_BYTES)
+
+
+def merged(bans: frozenset[bytes], more: Iterable[bytes]) -> frozenset[bytes]:
+    """Both, less each tenant's earlier bans."""
+    both = bans.union(more)
+    return banned_keys(both).union(tenant_purges(both).values())
+
+
+class Bans:
+    """One model's, as its keys need them. A tenant's keys also end with its tag, for erasure."""
+
+    def __init__(self, bans: frozenset[bytes], tenant_header: bytes, hash_bytes: Hash) -> None:
+        self._keys = banned_keys(bans)
+        self._tenants = tenant_purges(bans)
+        self._tenant_header = tenant_header
+        self._hash_bytes = hash_bytes
+
+    def apply(self, key: bytes, headers: KeyedHeaders) -> bytes:
+        """The key to use in place of this one."""
+        tags, tag = headers.tenant_tags(self._tenant_header), b""
+        if tags:
+            tag = tags[0]
+            if self._tenants and (salt := self._salt(tags)):
+                key = self._hash_bytes(key + salt)
+            key += tag
+        while self._keys and key in self._keys:
+            key = self._hash_bytes(key) + tag
+        return key
+
+    def retire(self, keys: list[bytes], headers: KeyedHeaders, made_under: "Bans | None") -> bool:
+        """Whether they cover any of these keys, which were made under earlier bans."""
+        tags = headers.tenant_tags(self._tenant_header)
+        if self._salt(tags) != (b"" if made_under is None else made_under._salt(tags)):
+            return True
+        return not self._keys.isdisjoint(keys)
+
+    def _salt(self, tags: list[bytes]) -> bytes:
+        return b"".join([self._tenants.get(tag, b"") for tag in tags])

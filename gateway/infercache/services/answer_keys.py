@@ -1,0 +1,67 @@
+"""Finds every key under which the answer to a request, or a part of it, may be stored."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from infercache.cache.plan import Mode, Plan, Query, Role, plan
+from infercache.models.report import explain_reason
+from infercache.models.state import Model
+from infercache.models.table import ModelTable
+from infercache.protocol.cache_control import CacheControl
+from infercache.protocol.call import Call
+from infercache.protocol.outcome import Outcome, Pending
+from infercache.protocol.request import Request
+from infercache.protocol.status import Code, RpcError, failure
+from infercache.reuse.graph import NotReproducibleError
+from infercache.reuse.steps import Infer, run_graph
+from infercache_backends.tiers.stack import Tiers
+
+
+@dataclass
+class AnswerKeys:
+    """It asks `plan`, as each kind of caller would: as it is, with `exact`, and as a pin."""
+
+    _models: ModelTable
+    _infer: Infer
+    _tiers: Tiers
+    _clock: Callable[[], float]
+
+    async def any_stored(self, keys: dict[str, set[bytes]]) -> bool:
+        every = [key for own in keys.values() for key in own]
+        in_memory = any(self._tiers.local.peek(key, self._clock()) for key in every)
+        return in_memory or bool(await self._tiers.find(every, lambda _: True))
+
+    async def of(self, call: Call, request: Request, model: Model) -> dict[str, set[bytes]]:
+        """By model. There are none for one that is bypassed for now, whose keys cannot be known."""
+        call.control, exact = CacheControl(), call.copy()
+        exact.control = CacheControl(exact=True)
+        plans = [plan(each, request, model, ()) for each in (call, exact)]
+        keys: dict[str, set[bytes]] = {}
+        _note(plan(call, request, model, (), Role.PIN), keys)
+        for planned in plans:
+            _note(planned, keys)
+            if planned.mode in (Mode.STEPS, Mode.WHOLE_BY_STEPS):
+                await self._note_steps(planned, keys)
+        if not keys and not model.policy.bypass:
+            why = explain_reason(model.name, model.policy, plans[0].reason)
+            problem = f"no answer to this request is ever stored ({plans[0].reason}): {why}"
+            raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
+        return keys or {model.name: set()}
+
+    async def _note_steps(self, planned: Plan, keys: dict[str, set[bytes]]) -> None:
+        """A step's request is made of earlier answers, so those that are not cached are fetched."""
+
+        def infer(call: Call, request: Request, model: Model, role: Role) -> Outcome | Pending:
+            _note(step := plan(call, request, model, (), role), keys)
+            if step.mode in (Mode.STEPS, Mode.WHOLE_BY_STEPS):
+                return run_graph(step, self._models, infer)
+            return self._infer(call, request, model, role)
+
+        with contextlib.suppress(NotReproducibleError):
+            await run_graph(planned, self._models, infer)
+
+
+def _note(planned: Plan, keys: dict[str, set[bytes]]) -> None:
+    if isinstance(planned, Query):
+        keys.setdefault(planned.model.name, set()).update(planned.keys)

@@ -1,0 +1,161 @@
+"""The Purge RPC: retires or erases the answers of a model, of a tenant or to a request."""
+
+import asyncio
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from infercache.cache.plan import Query, Role, plan
+from infercache.capacity.pinning import PinState
+from infercache.coherence.invalidation import Cause, Invalidation
+from infercache.coherence.persistence import Persistence
+from infercache.models.table import ModelTable
+from infercache.protocol.bans import banned_keys
+from infercache.protocol.call import Call
+from infercache.protocol.headers import tenant_tag
+from infercache.protocol.status import Code, RpcError, failure
+from infercache.services.admin_calls import AdminRoutes, no_such_model, read_call
+from infercache.services.answer_keys import AnswerKeys
+from infercache.services.eraser import Eraser
+from infercache.telemetry.background import Background
+from infercache_backends.erasure import Erasure
+from infercache_protos import admin
+
+
+@dataclass
+class Purges:
+    """A purge of less than a model that cannot be shared becomes a purge of the model."""
+
+    _models: ModelTable
+    _invalidation: Invalidation
+    _persistence: Persistence | None
+    _keys: AnswerKeys
+    _eraser: Eraser
+    _background: Background
+
+    def add_to(self, routes: AdminRoutes) -> None:
+        routes.add("Purge", admin.PurgeRequest, self._purge)
+        routes.add("GetErasure", admin.GetErasureRequest, self._eraser.read_progress)
+
+    async def _purge(self, request: admin.PurgeRequest) -> admin.PurgeResponse:
+        """Half of one would be worse than either, so it goes on if its caller leaves."""
+
+        async def outcome() -> admin.PurgeResponse | RpcError:
+            try:
+                return await self._carry_out(request)
+            except RpcError as error:
+                return error
+
+        if isinstance(done := await asyncio.shield(self._background.spawn(outcome())), RpcError):
+            raise done
+        return done
+
+    async def _carry_out(self, request: admin.PurgeRequest) -> admin.PurgeResponse:
+        await self._check(request)
+        response, is_partial = admin.PurgeResponse(), request.tenant or request.HasField("call")
+        is_everywhere = not (request.model or request.HasField("call"))
+        # First, so that a ban is made on the generation and the bans that the others have.
+        problem = await self._publish(everything=False) if is_partial else ""
+        pins = await self._eraser.pins(response.erasure) if request.erase else []
+        doomed: list[PinState] | None = None
+        tag = tenant_tag(request.tenant.strip().encode()) if request.tenant else b""
+        if tag:
+            models = self._invalidation.holding(self._named(request))
+            whole = self._invalidation.ban_tenant(models, tag)
+            doomed = self._pins_of(tag, request.model, pins)
+        elif is_partial:
+            keys = await self._keys_of(request)
+            response.was_stored = await self._keys.any_stored(keys)
+            doomed = self._pins_under(keys, pins)  # before the bans change their keys
+            models, whole = sorted(keys), self._invalidation.ban_keys(keys)
+        else:
+            models = whole = self._invalidation.rotate(self._named(request), Cause.PURGE)
+        problem = problem or await self._publish(everything=is_everywhere)
+        if problem and is_partial:
+            whole = self._invalidation.rotate(models, Cause.PURGE)
+        response.models.extend(sorted({*models, *whole}))
+        response.whole_models.extend(name for name in whole if self._is_cached(name))
+        if request.erase:
+            erasure = self._erasure(None if is_everywhere else response.models, tag)
+            await self._eraser.erase(erasure, doomed, response.erasure)
+        if problem:
+            raise RpcError(failure(Code.UNAVAILABLE, _unshared(problem, request, response)))
+        return response
+
+    async def _check(self, request: admin.PurgeRequest) -> None:
+        """Raises RpcError if it makes no sense."""
+        has_call = request.HasField("call")
+        if not (request.all or request.model or request.tenant or has_call):
+            raise _invalid("name a model, or set `all`")
+        if has_call and (request.all or request.tenant):
+            raise _invalid("give either a call, or a tenant or `all`; a call's tenant is a header")
+        if request.tenant and not request.tenant.strip():
+            raise _invalid("the tenant is blank")
+        if request.tenant and not self._models.settings.tenant_header:
+            problem = "this gateway tells no tenants apart; set tenant_header, and restart it"
+            raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
+        if request.model and (await self._models.look_up(request.model)).policy.facts is None:
+            raise no_such_model(request.model, self._models.known)
+
+    def _named(self, request: admin.PurgeRequest) -> list[str]:
+        return [request.model] if request.model else list(self._models.known)
+
+    async def _keys_of(self, request: admin.PurgeRequest) -> dict[str, set[bytes]]:
+        headers, read = read_call(request.call, self._models.settings.routes)
+        if request.model not in ("", name := read.envelope.model_name):
+            raise _invalid(f"the request is for model {name[:200]!r}, not {request.model!r}")
+        if (model := await self._models.look_up(name)).policy.facts is None:
+            raise no_such_model(name, self._models.known)
+        return await self._keys.of(Call.on_behalf(headers), read, model)
+
+    async def _publish(self, *, everything: bool) -> str:
+        return await self._persistence.publish(everything=everything) if self._persistence else ""
+
+    def _is_cached(self, name: str) -> bool:
+        model = self._models.known.get(name)
+        return bool(model and model.policy.rule.cache)
+
+    def _pins_of(self, tag: bytes, model: str, pins: list[PinState]) -> list[PinState]:
+        header = (self._models.settings.tenant_header or "").encode()
+        names = self._invalidation.holding([model])
+        return [
+            pin
+            for pin in pins
+            if tag in _call_of(pin).keyed.tenant_tags(header)
+            and (not model or pin.request.envelope.model_name in names)
+        ]
+
+    def _pins_under(self, keys: dict[str, set[bytes]], pins: list[PinState]) -> list[PinState]:
+        found = []
+        for pin in pins:
+            if model := self._models.known.get(pin.request.envelope.model_name):
+                planned = plan(_call_of(pin), pin.request, model, (), Role.PIN)
+                if isinstance(planned, Query) and planned.keys[0] in keys.get(model.name, ()):
+                    found.append(pin)
+        return found
+
+    def _erasure(self, names: Collection[str] | None, tag: bytes) -> Erasure:
+        policies = {name: model.policy for name, model in self._models.known.items()}
+        live = {name: policy.generation for name, policy in policies.items()}
+        keys = frozenset().union(*(banned_keys(policy.bans) for policy in policies.values()))
+        return Erasure(None if names is None else frozenset(names), live, keys, tag)
+
+
+def _call_of(pin: PinState) -> Call:
+    return pin.call or Call.on_behalf(pin.pin.metadata)
+
+
+def _invalid(problem: str) -> RpcError:
+    return RpcError(failure(Code.INVALID_ARGUMENT, problem))
+
+
+def _unshared(problem: str, request: admin.PurgeRequest, response: admin.PurgeResponse) -> str:
+    text = (
+        f"purged on this gateway only, because {problem}. It keeps trying; until that "
+        "works, other gateways and a restart may still serve the old answers"
+    )
+    if request.tenant or request.HasField("call"):
+        text += ". To be safe, all the answers of the models concerned were retired"
+    if request.erase:
+        failures = "".join(f"; {failure}" for failure in response.erasure.failures)
+        text += f". Erase again once it works{failures}"
+    return text

@@ -1,0 +1,92 @@
+"""What is known of an upstream, as it is kept in a store. docs/formats.md describes the bytes."""
+
+import base64
+import json
+import zlib
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from infercache.protocol.outcome import Reason
+from infercache.upstream.facts import ModelFacts
+from infercache_protos import inference
+
+_VERSION = 1
+_MOST_BYTES = 256 << 20
+
+
+class CatalogRecord(NamedTuple):
+    """Enough to make the same keys, and to describe the models, without the upstream."""
+
+    addresses: list[str]
+    """As configured, with its urls, its TLS settings and the names of its headers."""
+    server_name: str
+    server_metadata: bytes
+    is_triton: bool
+    models: dict[str, ModelFacts]
+    routes: dict[str, bytes]
+    """The fingerprint of each."""
+
+    def encode(self) -> bytes:
+        record = {
+            "version": _VERSION,
+            "addresses": self.addresses,
+            "server_name": self.server_name,
+            "server_metadata": _text(self.server_metadata),
+            "is_triton": self.is_triton,
+            "models": {name: _plain(facts) for name, facts in self.models.items()},
+            "routes": {name: _text(fingerprint) for name, fingerprint in self.routes.items()},
+        }
+        return zlib.compress(json.dumps(record, sort_keys=True).encode())
+
+    @classmethod
+    def decode(cls, data: bytes) -> "CatalogRecord | None":
+        try:
+            saved = json.loads(zlib.decompressobj().decompress(data, _MOST_BYTES))
+            if saved["version"] != _VERSION:
+                return None
+            return cls(
+                saved["addresses"],
+                saved["server_name"],
+                base64.b64decode(saved["server_metadata"]),
+                saved["is_triton"],
+                {name: _facts(name, plain) for name, plain in saved["models"].items()},
+                {name: base64.b64decode(text) for name, text in saved["routes"].items()},
+            )
+        except (zlib.error, DecodeError, ValueError, TypeError, KeyError, AttributeError):
+            return None
+
+
+def _text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _plain(facts: ModelFacts) -> dict[str, Any]:
+    config = facts.config
+    return {
+        "versions": sorted(facts.versions),
+        "latest": facts.latest,
+        "fingerprint": _text(facts.fingerprint),
+        "exact": _text(facts.exact),
+        "steps": sorted(facts.steps),
+        "obstacle": facts.obstacle,
+        "culprit": facts.culprit,
+        "config": None if config is None else _text(config.SerializeToString(deterministic=True)),
+        "metadata": _text(facts.metadata),
+    }
+
+
+def _facts(name: str, plain: dict[str, Any]) -> ModelFacts:
+    config = plain["config"]
+    return ModelFacts(
+        name,
+        frozenset(plain["versions"]),
+        plain["latest"],
+        base64.b64decode(plain["fingerprint"]),
+        frozenset(plain["steps"]),
+        Reason(plain["obstacle"]) if plain["obstacle"] else None,
+        plain["culprit"],
+        None if config is None else inference.ModelConfig.FromString(base64.b64decode(config)),
+        base64.b64decode(plain["exact"]),
+        metadata=base64.b64decode(plain["metadata"]),
+    )
