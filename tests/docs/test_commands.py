@@ -87,8 +87,9 @@ async def written_to(redis, gateway):
 
 
 def blocks_using(program):
-    """The page on routes is followed against real servers, in tests/routes."""
-    return [b for b in blocks(*SHELL) if uses_of(program, b) and b.page.name != "routes.md"]
+    """Two pages are followed against real servers instead, in tests/routes and tests/offline."""
+    pages = [page for page in PAGES if page.name not in ("routes.md", "replay.md")]
+    return [block for block in blocks(*SHELL, pages=pages) if uses_of(program, block)]
 
 
 @pytest.mark.parametrize("block", blocks_using("infercache"), ids=str)

@@ -1,4 +1,4 @@
-"""Gateways on one real Redis share answers and purges, whatever happens to it.
+"""Gateways on one real Redis, or on Memcached, share answers and purges, whatever happens to it.
 
 The upstream's weights change with no sign, so an old answer shows that a purge was undone.
 """
@@ -44,10 +44,14 @@ async def answers(*members):
 
 @pytest.mark.parametrize("upstream", ["triton", "kserve"], indirect=True)
 @pytest.mark.with_workers
+@pytest.mark.either_store
 async def test_a_miss_on_one_is_a_hit_on_the_other_until_a_purge_reaches_it(polling_fleet):
     a, b = await polling_fleet.join(), await polling_fleet.join()
     assert await a.ask() == ("miss", OLD)
-    assert [(await b.infer()).trailers["infercache-tier"] for _ in "12"] == ["redis", "local"]
+    assert [(await b.infer()).trailers["infercache-tier"] for _ in "12"] == [
+        polling_fleet.tier,
+        "local",
+    ]
     await purge(polling_fleet, a)
     assert await token_after_the_next_poll(b) == a.token
     assert GENERATION_POLL_SECONDS <= 1, "a purge must reach every gateway within 2 s"
@@ -122,21 +126,23 @@ async def test_a_purge_that_cannot_reach_redis_says_so_and_is_written_later(flee
 
 
 @pytest.mark.parametrize("flushed", [False, True])
+@pytest.mark.either_store
 async def test_a_purge_written_late_does_not_undo_a_newer_one(fleet, flushed):
     a, b = await warm_pair(fleet)
-    fleet.allow(a, "-@hash")
+    fleet.cut_off(a)
     assert (await a.admin_purge()).code == UNAVAILABLE
     assert await a.ask() == ("miss", OLD)
     await purge(fleet, b)
     if flushed:
-        fleet.command("DEL", TOKENS)
-    fleet.allow(a, "+@all")
+        fleet.lose_generations()
+    await fleet.let_back(a)
     await a.sync()
     assert await answers(a) == {NEW}
     await fleet.settle()
     assert await answers(b, a) == {NEW}
 
 
+@pytest.mark.either_store
 async def test_a_rotation_not_yet_written_does_not_undo_a_newer_purge(fleet):
     a, b = await warm_pair(fleet)
     a.purge()
@@ -165,10 +171,11 @@ async def test_a_purge_reaches_the_others_while_redis_is_full(fleet):
 
 
 @pytest.mark.with_workers
+@pytest.mark.either_store
 async def test_unconfirmed_for_30_seconds_only_younger_answers_are_served(fleet):
     a = await fleet.join(rule={"verify_every": "never"})
     await a.ask(b"older")
-    fleet.allow(a, "-@hash")
+    fleet.cut_off(a)
     fleet.clock.advance(20)
     await a.sync()
     assert [(await a.ask(data))[0] for data in (b"older", b"younger")] == ["hit", "miss"]
@@ -176,7 +183,7 @@ async def test_unconfirmed_for_30_seconds_only_younger_answers_are_served(fleet)
     await a.sync()
     assert [(await a.ask(data))[0] for data in (b"older", b"younger")] == ["miss", "hit"]
     fleet.clock.advance(31)
-    fleet.allow(a, "+@all")
+    await fleet.let_back(a)
     await a.sync()
     assert (await a.ask(b"younger"))[0] == "hit"
 
@@ -196,6 +203,7 @@ async def test_a_redis_that_hangs_does_not_put_off_the_limit_on_age(fleet):
 
 
 @pytest.mark.parametrize("b_differs", [{"skew": 600}, {"skew": -600}, {"rules": ["-info"]}])
+@pytest.mark.either_store
 async def test_purges_pass_both_ways_between_unlike_gateways(fleet, b_differs):
     a, b = await warm_pair(fleet, **b_differs)
     for purger, other in ((a, b), (b, a), (a, b)):
@@ -206,6 +214,7 @@ async def test_purges_pass_both_ways_between_unlike_gateways(fleet, b_differs):
     await fleet.settle()
 
 
+@pytest.mark.either_store
 async def test_two_purges_at_once_converge(fleet):
     a, b = await warm_pair(fleet)
     await asyncio.gather(purge(fleet, a), purge(fleet, b))
@@ -213,12 +222,14 @@ async def test_two_purges_at_once_converge(fleet):
     assert [await a.ask(), await b.ask()] == [("miss", NEW), ("hit", NEW)]
 
 
+@pytest.mark.either_store
 async def test_gateways_that_start_together_agree_at_once(fleet):
     a, b = await asyncio.gather(fleet.join(), fleet.join())
     assert [await a.ask(), await b.ask()] == [("miss", OLD), ("hit", OLD)]
 
 
 @pytest.mark.parametrize("upstream", ["triton", "kserve"], indirect=True)
+@pytest.mark.either_store
 async def test_purge_all_covers_models_that_only_others_have_met(fleet):
     a, b = await fleet.join(), await fleet.join()
     await b.ask(model="m")

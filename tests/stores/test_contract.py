@@ -10,7 +10,12 @@ from math import inf
 import pytest
 
 from infercache_backends import frame
+from infercache_backends.generations import RecordedGenerations
+from infercache_backends.memcached.copies import CopiedGenerations, Copies
+from infercache_backends.memcached.node import MemcachedOptions
+from infercache_backends.memcached.store import MemcachedStore
 from infercache_backends.memory.store import MemoryStore
+from loadtest.testbed.memcached import Memcached
 from tests.stores.samples import MIB, NOW, entry, folder_size, found, opened_disk
 
 SIZE = 8 * MIB
@@ -67,7 +72,37 @@ def in_redis(redis, redis_store):
     assert redis_store.damaged == 0
 
 
-@pytest.fixture(params=["memory", "disk", "in_redis"])
+@pytest.fixture(scope="module")
+def memcached_nodes():
+    with Memcached() as first, Memcached() as second:
+        yield first, second
+
+
+@pytest.fixture
+async def in_memcached(memcached_nodes):
+    addresses = [("127.0.0.1", node.port) for node in memcached_nodes]
+    store = MemcachedStore(MemcachedOptions(addresses, connect_timeout=30, socket_timeout=30))
+    for node in memcached_nodes:
+        node.flush()
+    await store.open()
+    yield store
+    await store.close()
+    for node in memcached_nodes:
+        for key, expiry in node.expiries().items():
+            assert key.startswith(b"infercache:")
+            assert (expiry == -1) != key.startswith(b"infercache:e:")
+    assert store.damaged == 0
+
+
+@pytest.fixture(params=["disk", "in_redis", "in_memcached"])
+def generations(request):
+    store = request.getfixturevalue(request.param)
+    if request.param == "in_memcached":
+        return CopiedGenerations(Copies(store.nodes, "infercache:"))
+    return RecordedGenerations(store)
+
+
+@pytest.fixture(params=["memory", "disk", "in_redis", "in_memcached"])
 def store(request):
     return request.getfixturevalue(request.param)
 
@@ -148,3 +183,16 @@ async def test_records_outlast_a_flood_of_entries(records):
     await records.put_many([entry(number, MIB) for number in range(12)], NOW)
     assert await records.read("a") == {"x": b"1"}
     assert await records.incarnation("a") == incarnation
+
+
+async def test_generations_are_created_once_written_over_and_erased(generations):
+    odd = "a model/é\0" + "long" * 100
+    await generations.write({"m": b"first"})
+    assert await generations.create({"m": b"late", odd: b"\r\n"}) == {"m": b"first", odd: b"\r\n"}
+    await generations.write({"m": b"second"})
+    values, incomplete, is_conclusive = await generations.read(["m", odd, "absent"])
+    assert (values, set(incomplete), is_conclusive) == ({"m": b"second", odd: b"\r\n"}, set(), True)
+    await generations.erase_all_but(["m"])
+    assert (await generations.read(["m", odd])).values == {"m": b"second"}
+    await generations.erase(["m"])
+    assert await generations.create({"m": b"again"}) == {"m": b"again"}

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from infercache.models.report import report_on
 from infercache.reuse import similar
 from infercache.telemetry import transfer
 from infercache.upstream.prefixes.keep_warm import KeepWarm
+from loadtest.testbed.process import free_port
 from tests.support.scripted import until
 
 COOL_OFF_SECONDS = verification.COOL_OFF_SECONDS
@@ -196,6 +198,13 @@ class Internals:
         """The age of the oldest answer that may be served while generations are not shared."""
         return self._model(model).policy.age_limit
 
+    def ban_keys(self, keys, model="m"):
+        self.gateway.invalidation.ban_keys({model: keys})
+
+    async def save(self):
+        """Saves the statistics and the catalogs, as it does every second."""
+        await self.gateway.persistence._save()
+
     async def sync(self):
         """One round of sharing generations. Returns the problem, or an empty string."""
         return await self.gateway.persistence.generations.sync()
@@ -244,6 +253,14 @@ class Internals:
     def entries_in_memory(self):
         return len(self.gateway.local)
 
+    def bodies_in_memory(self):
+        contents, local = self.gateway.local._contents, self.gateway.local
+        keys = [contents.key(slot) for slot in range(local.slots) if slot != local._vacant]
+        return [contents.read(contents.find(key), key, "", b"").body for key in keys]
+
+    async def run_sweeper(self):
+        await self.gateway.sweeper.sweep()
+
     def sweep_memory(self):
         self.gateway.local.sweep(self.clock(), 100)
 
@@ -281,6 +298,26 @@ class Internals:
 
     def slow_tier_hits(self):
         return self._slow_tier().hits
+
+    def misdirect_memcached(self, is_cut_off):
+        """Its connections to the nodes are then refused."""
+        for node in self.slow_store().nodes:
+            host, _, port = node.name.rpartition(":")
+            node._address, node.is_up = (host, free_port() if is_cut_off else int(port)), True
+            node.close()
+
+    def set_memcached_timeout(self, seconds, but):
+        for node in self.slow_store().nodes:
+            if node.name != but:
+                node._options = replace(node._options, socket_timeout=seconds)
+
+    async def probe_memcached(self):
+        def all_are_up():
+            for node in self.slow_store().nodes:
+                node.probe_if_down()
+            return all(node.is_up for node in self.slow_store().nodes)
+
+        await until(all_are_up)
 
     def before_flushing(self, callback):
         tier = self._slow_tier()
