@@ -12,7 +12,8 @@ from xxhash import xxh3_64_intdigest
 PORTS: Final = 2
 _COLUMNS: Final = 512
 _GAUGES: Final = 3 + 4 * PORTS
-_PLACEMENTS: Final = 1 << 17
+_PLACEMENTS: Final = 1 << 19
+_WAYS: Final = 16
 _ADDRESS_BITS: Final = 30
 _IN_ADDRESS: Final = (1 << _ADDRESS_BITS) - 1
 
@@ -61,22 +62,34 @@ class PortGauges(NamedTuple):
 
 
 class Placements:
-    """Which replica each sequence was last sent to. A newer one may overwrite it."""
+    """Which replica each sequence was last sent to. Each bucket keeps its latest few."""
 
     def __init__(self, words: memoryview) -> None:
         self._words = words
 
     def place(self, name: bytes, address: str) -> None:
-        hashed: int = xxh3_64_intdigest(name)
-        self._words[hashed % _PLACEMENTS] = _placement(hashed, address)
+        start, tag = _bucket_and_tag(name)
+        placement = tag << _ADDRESS_BITS | crc32(address.encode()) & _IN_ADDRESS
+        # Each moves back a place, as far as the name's own earlier one.
+        for word in range(start, start + _WAYS):
+            self._words[word], placement = placement, self._words[word]
+            if not placement or placement >> _ADDRESS_BITS == tag:
+                return
 
-    def is_placed(self, name: bytes, address: str) -> bool:
-        hashed: int = xxh3_64_intdigest(name)
-        return self._words[hashed % _PLACEMENTS] == _placement(hashed, address)
+    def find(self, name: bytes, addresses: list[str]) -> str | None:
+        start, tag = _bucket_and_tag(name)
+        for placement in self._words[start : start + _WAYS].tolist():
+            if placement >> _ADDRESS_BITS == tag:
+                for address in addresses:
+                    if crc32(address.encode()) & _IN_ADDRESS == placement & _IN_ADDRESS:
+                        return address
+                break
+        return None
 
 
-def _placement(hashed: int, address: str) -> int:
-    return hashed >> 32 << _ADDRESS_BITS | crc32(address.encode()) & _IN_ADDRESS
+def _bucket_and_tag(name: bytes) -> tuple[int, int]:
+    hashed: int = xxh3_64_intdigest(name)
+    return hashed % (_PLACEMENTS // _WAYS) * _WAYS, hashed >> 32
 
 
 def board_bytes(workers: int) -> int:
@@ -87,6 +100,7 @@ class Board:
     """One worker's view of them all."""
 
     def __init__(self, memory: mmap.mmap, workers: int, worker: int) -> None:
+        self.workers = workers
         words, size = memoryview(memory).cast("q"), _COLUMNS * workers
         starts = range(_PLACEMENTS, len(words), size)
         self._gauges = gauges = [Gauge(words[at : at + size], workers, worker) for at in starts]

@@ -21,13 +21,13 @@ TURNOVERS = 3
 """Hash tables grow past their first size under churn, so a store that is only full looks small."""
 
 
-def resident_bytes():
+def private_bytes():
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
 def measure(entries, body_bytes):
     """Resident bytes and budget, then the mean seconds of a put that evicts and of a hit."""
-    idle = resident_bytes()
+    idle = private_bytes()
     store = MemoryStore(entries * MemoryStore(1).weight(KEY_BYTES + body_bytes))
 
     def put(numbers):
@@ -41,7 +41,7 @@ def measure(entries, body_bytes):
     put(range(entries))
     total = entries * (1 + TURNOVERS)
     put_seconds = put(range(entries, total))
-    resident = resident_bytes() - idle
+    resident = private_bytes() - idle
 
     numbers = random.Random(0).choices(range(total - entries, total), k=200_000)
     keys, now = [number.to_bytes(KEY_BYTES) for number in numbers], time.time()

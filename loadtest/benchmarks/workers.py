@@ -1,7 +1,9 @@
 """Several workers beside one process: what a call costs, how many are served, and the memory."""
 
+import operator
 import os
 import re
+import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,8 +21,10 @@ BUSY_STREAMS, FEWER_STREAMS = 64, (16, 4)
 """On each connection. With fewer, two workers spend part of their time waiting for the load."""
 MIB = 1 << 20
 MEMORY_WORKERS, MEMORY_BUDGET, BUDGETS_SENT = 8, 64 * MIB, 10
-MEMORY_REPLIES = (500, 4000, 100_000)
-_BASE_BUDGET = MIB
+MEMORY_REPLIES = (500, 4000, 100_000, 4_000_000)
+_BASE_BUDGET, _BASE_REPLY = MIB, 500
+_SETTLE_SECONDS = 4
+"""In which the processes give back what the calls in flight took."""
 
 
 def _both_cores(plan):
@@ -98,25 +102,26 @@ def _pss(gateway):
     return sum(int(re.search(r"^Pss:\s*(\d+) kB", text, re.M)[1]) << 10 for text in texts)
 
 
-def _after_unique_calls(plan, payload, upstream, budget, calls):
+def _after_unique_calls(plan, payload, reply_bytes, budget):
     config = {"workers": MEMORY_WORKERS, "caches": {"local": {"size": budget}}}
-    with _on_both_cores(plan).gateway(upstream, **config) as gateway:
+    with (
+        FixedUpstream(payload.name, reply_bytes) as upstream,
+        _on_both_cores(plan).gateway(upstream, **config) as gateway,
+    ):
         for _ in range(BUDGETS_SENT):  # each on new connections, so that every worker has its turn
-            send(gateway, payload, calls // BUDGETS_SENT, new_inputs=True)
+            send(gateway, payload, budget // reply_bytes, new_inputs=True)
+        time.sleep(_SETTLE_SECONDS)
         return _pss(gateway), gateway.metrics().total("infercache_tier_bytes")
 
 
 def memory(plan, payloads):
-    """The base is the same gateway after the same calls, with next to no cache."""
+    """The base is the same gateway after small calls, less its next to empty cache."""
     rows, ratios = [], {}
     for payload in payloads:
+        base = operator.sub(*_after_unique_calls(plan, payload, _BASE_REPLY, _BASE_BUDGET))
         for size in MEMORY_REPLIES:
-            calls = BUDGETS_SENT * MEMORY_BUDGET // size
-            with FixedUpstream(payload.name, size) as upstream:
-                run = partial(_after_unique_calls, plan, payload, upstream)
-                base, base_used = run(_BASE_BUDGET, min(calls, 50_000))
-                full, _ = run(MEMORY_BUDGET, calls)
-            ratio = (full - (base := base - base_used)) / MEMORY_BUDGET
+            full, _ = _after_unique_calls(plan, payload, size, MEMORY_BUDGET)
+            ratio = (full - base) / MEMORY_BUDGET
             ratios[payload.name] = max(ratio, ratios.get(payload.name, 0))
             rows.append([f"{size:,}", f"{base / MIB:.0f}", f"{full / MIB:.0f}", f"{ratio:.2f}"])
     title = f"{MEMORY_WORKERS} workers after {BUDGETS_SENT} budgets of {MEMORY_BUDGET // MIB} MiB"

@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 from infercache_backends.vectors.partitions import Vectors
-from loadtest.benchmarks.footprint import KEY_BYTES, resident_bytes
+from loadtest.benchmarks.footprint import KEY_BYTES, private_bytes
 from loadtest.report import exit_on_missed, print_table
 
 TURNOVERS = 10
@@ -40,7 +40,7 @@ async def turn_over(count, dimensions):
     """After the filling and each turnover: resident bytes, recall, and seconds a search."""
     cloud, vectors, readings = Cloud(dimensions), Vectors(), []
     points = np.ones((count, LATENT))
-    idle = resident_bytes()
+    idle = private_bytes()
     for _ in range(1 + TURNOVERS):
         for at, place in enumerate(cloud.random.permutation(count).tolist()):
             points[place] = cloud.point()
@@ -56,14 +56,14 @@ async def turn_over(count, dimensions):
             seconds += time.perf_counter() - start
             best = np.einsum("ij,j->i", points, point).argmax()
             right += found is not None and int.from_bytes(found.key) == best
-        readings.append((resident_bytes() - idle, right / QUERIES, seconds / QUERIES))
+        readings.append((private_bytes() - idle, right / QUERIES, seconds / QUERIES))
     return readings
 
 
 async def fill_partitions(partitions, each, dimensions):
     """Resident bytes a partition beside its vectors' elements, and what it is charged for them."""
     cloud, vectors, charged = Cloud(dimensions), Vectors(), 0
-    idle = resident_bytes()
+    idle = private_bytes()
     for number in range(partitions * each):
         partition, vector = (number // each).to_bytes(KEY_BYTES), cloud.vector(cloud.point())
         charged += vectors.weight(partition, vector)
@@ -71,7 +71,7 @@ async def fill_partitions(partitions, each, dimensions):
         if not (number + 1) % min(each, 50):
             await vectors.nearest(partition, vector)
     return [
-        (total / partitions - each * vector.nbytes) for total in (resident_bytes() - idle, charged)
+        (total / partitions - each * vector.nbytes) for total in (private_bytes() - idle, charged)
     ]
 
 

@@ -67,6 +67,15 @@ def test_a_reader_finds_just_what_is_held_as_entries_of_all_sizes_come_and_go(sh
     assert (len(shared.store), shared.store.used) == (0, 0)
 
 
+def test_entries_of_many_sizes_take_no_descriptors(share):
+    shared = share(1 << 30)
+    before = len(os.listdir("/proc/self/fd"))
+    for number in range(100):
+        shared.store.put(entry(number, int(1.1**number)), 0)
+        assert shared.reader.find(entry(number).key)
+    assert len(os.listdir("/proc/self/fd")) <= before
+
+
 def test_keys_with_one_hash_are_told_apart(share):
     seen, shared = {}, share(MIB)
     pairs = ((seen.setdefault(hash_of(n.to_bytes(16)), n), n) for n in range(10**7))

@@ -7,15 +7,15 @@ PROGRAM = """
 from math import inf
 from infercache_backends.entry import Entry
 from infercache_backends.memory.store import MemoryStore
-from infercache_backends.memory.trimming import resident_bytes
+from infercache_backends.memory.trimming import private_bytes
 
-store, idle = MemoryStore(80 << 20), resident_bytes()
+store, idle = MemoryStore(80 << 20), private_bytes()
 for number in range(1001):
     until = 5 if number % 10 else inf
     store.put(Entry(number.to_bytes(16), "m", b"1", b"x" * 64_000, 0, until, until, 1), 0)
-full = resident_bytes() - idle
+full = private_bytes() - idle
 store.sweep(5, 1000)
-print(len(store), full, resident_bytes() - idle)
+print(len(store), full, private_bytes() - idle)
 """
 
 

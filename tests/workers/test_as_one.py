@@ -2,20 +2,23 @@
 
 import asyncio
 import contextlib
+import mmap
 import signal
 
 import grpc
 import pytest
 
 from infercache.app import Gateway
+from infercache.app.workers.desk import Desk
 from infercache.app.workers.launch import ChildProcess
+from infercache.board import Board, board_bytes
 from infercache.config.errors import ConfigError
 from infercache.transport.methods import MODEL_INFER
 from tests.security.certificates import Authority, TlsClient
 from tests.support.harness import Harness, request_for
 from tests.support.internals import set_seconds
 from tests.support.raw_h2 import RawClient
-from tests.support.scripted import ScriptedUpstream, until
+from tests.support.scripted import Gate, ScriptedUpstream, until
 
 FULL = grpc.StatusCode.RESOURCE_EXHAUSTED
 
@@ -161,3 +164,44 @@ async def test_a_worker_that_cannot_start_stops_start_up(upstream, tmp_path):
     authority.key_file.unlink()
     with pytest.raises(ConfigError, match=r"tls\.key_file"):
         await harness.gateway.start()
+
+
+async def test_a_half_renewed_certificate_does_not_end_the_workers_that_run(upstream, tmp_path):
+    authority = Authority(tmp_path)
+    harness = Harness(upstream, workers=2, tls=authority.listener_tls)
+    await harness.gateway.start()
+    workers = harness.gateway.workers
+    try:
+        authority.key_file.write_bytes(Authority(tmp_path / "other").key)
+        await harness.launched.by_number[0].drain()
+        next(each for each in workers.ready() if each.number == 0).channel.close()
+        await until(lambda: workers.restarts > 10)
+        authority.key_file.write_bytes(authority.key)
+        await until(lambda: len(workers.ready()) == 2)
+    finally:
+        await harness.gateway.drain()
+
+
+async def test_a_miss_with_a_deadline_does_not_wait_out_a_slow_supervisor(upstream, monkeypatch):
+    gate = Gate()
+
+    async def never(*_):
+        await gate.pass_through()
+
+    monkeypatch.setattr(Desk, "_put", never)
+    async with two_workers(upstream) as (_, one, _):
+        assert (await one.infer(timeout=2.9)).output == b"w1:x"
+        assert gate.arrivals == 1
+
+
+def test_sequences_do_not_displace_each_other():
+    memory = mmap.mmap(-1, board_bytes(2))
+    one, other = (Board(memory, 2, number).placements for number in range(2))
+    addresses, names = ["a:1", "b:1", "c:1"], [b"%d" % number for number in range(30_000)]
+    for shift in range(2):
+        for number, name in enumerate(names):
+            one.place(name, addresses[(number + shift) % 3])
+    assert all(
+        other.find(name, addresses) == addresses[(n + 1) % 3] for n, name in enumerate(names)
+    )
+    assert other.find(b"another", addresses) is None

@@ -15,7 +15,7 @@ from infercache.transport.methods import inference_method
 from infercache_protos import inference
 from loadtest.testbed.process import run_infercache
 from tests.support.harness import RestClient, request_for
-from tests.support.scripted import until
+from tests.support.scripted import Gate, until
 
 
 def open_files(pid):
@@ -128,6 +128,30 @@ async def test_retiring_answers_waits_for_a_worker_that_lags(start, upstream, ho
         os.kill(lagging, signal.SIGCONT)
     await retiring
     assert [(await client.infer()).output for client in reversed(clients)] == [b"w2:x"] * 2
+
+
+async def test_a_load_retires_answers_though_its_worker_dies(start, upstream):
+    async def load(context):
+        await context.read()
+        await gate.pass_through()
+        upstream.weights = b"w2:"
+        await context.write(b"")
+
+    gate, method = Gate(), inference_method("RepositoryModelLoad")
+    upstream.handlers[method] = load
+    gateway = await start()
+    loader, process = await gateway.connect(), gateway.process
+    (doomed,) = (pid for pid in process.workers() if connections_of(pid, process.address))
+    other = await gateway.connect()
+    await other.infer()
+    loading = loader.call(method, inference.RepositoryModelLoadRequest(model_name="m"))
+    await gate.reached()
+    os.kill(doomed, signal.SIGKILL)
+    await loading
+    gate.open()
+    await until(lambda: "answers retired" in process.log)
+    await gateway.metric("infercache_workers")
+    assert (await other.infer()).output == b"w2:x"
 
 
 async def test_calls_go_on_while_the_supervisor_is_frozen_and_end_when_it_dies(start):

@@ -20,13 +20,19 @@ _BUFFERS: Final = 4
 _GLIBC: Final = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
-def resident_bytes() -> int:
-    """Of this process; zero where the system does not tell."""
+def private_bytes() -> int:
+    """This process's resident memory, less files and what it shares; zero if that is not told."""
     try:
         with open("/proc/self/statm", "rb", buffering=0) as statm:
-            return int(statm.read().split()[1]) * mmap.PAGESIZE
+            _, resident, shared = statm.read().split()[:3]
     except OSError:
         return 0
+    return (int(resident) - int(shared)) * mmap.PAGESIZE
+
+
+def trim_heap() -> None:
+    if _GLIBC is not None:
+        _GLIBC.malloc_trim(0)
 
 
 class Trimmer:
@@ -34,7 +40,7 @@ class Trimmer:
 
     def __init__(self) -> None:
         self._freed = self._arriving = 0
-        self._least_beside = resident_bytes()
+        self._least_beside = private_bytes()
         """What the process has held beside the store, since the last trim."""
 
     def offered(self, size: int) -> None:
@@ -48,10 +54,10 @@ class Trimmer:
         if self._freed < slack // _LOOKS_PER_SLACK or _GLIBC is None:
             return
         self._freed = 0
-        beside = resident_bytes() - used
+        beside = private_bytes() - used
         self._least_beside = min(self._least_beside, beside)
         # Only while like replaces like: otherwise nothing would reuse what is spared.
         buffers = _BUFFERS * min(size, self._arriving)
         if beside - self._least_beside > max(slack, buffers):
-            _GLIBC.malloc_trim(0)
-            self._least_beside = resident_bytes() - used
+            trim_heap()
+            self._least_beside = private_bytes() - used

@@ -1,8 +1,9 @@
 """One process's view of the shared file: words and bytes by address."""
 
+import ctypes
 import mmap
 import os
-from typing import Final
+from typing import Any, Final
 
 from mypy_extensions import i64
 
@@ -17,6 +18,12 @@ from infercache_backends.shared.layout import (
 )
 
 _LEAST_WINDOW: Final = 1 << 20
+_MAP_FAILED: Final = ctypes.c_void_p(-1).value
+_LIBC: Final[Any] = ctypes.CDLL(None, use_errno=True)
+_LIBC.mmap.restype = ctypes.c_void_p
+_LIBC.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+_LIBC.munmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t]
+_LIBC.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def shared_file(size: int = FILE_BYTES) -> int:
@@ -32,20 +39,33 @@ def shared_file(size: int = FILE_BYTES) -> int:
 
 
 class Window:
-    """The start of one region, mapped."""
+    """The start of one region, mapped. Python's own maps would each hold a descriptor."""
 
-    def __init__(self, descriptor: int, region: i64, size: i64, access: int) -> None:
+    def __init__(self, descriptor: int, region: i64, size: i64, protection: int) -> None:
         self.size = size
-        self.bytes = mmap.mmap(descriptor, size, access=access, offset=region << REGION_BITS)
-        self.words = memoryview(self.bytes).cast("q")
+        self._start: int = _LIBC.mmap(
+            None, size, protection, mmap.MAP_SHARED, descriptor, region << REGION_BITS
+        )
+        if self._start == _MAP_FAILED:
+            raise OSError(number := ctypes.get_errno(), os.strerror(number))
+        self.bytes = memoryview((ctypes.c_char * size).from_address(self._start)).cast("B")
+        self.words = self.bytes.cast("q")
+
+    def release_from(self, offset: i64) -> None:
+        _LIBC.madvise(self._start + offset, self.size - offset, mmap.MADV_REMOVE)
+
+    def unmap(self) -> None:
+        self.words.release()
+        self.bytes.release()
+        _LIBC.munmap(self._start, self.size)
 
 
 class Arena:
     """Maps each region when it is first used, and again when it has outgrown its window."""
 
-    def __init__(self, descriptor: int, access: int) -> None:
+    def __init__(self, descriptor: int, protection: int) -> None:
         self._descriptor = descriptor
-        self._access = access
+        self._protection = protection
         self._is_open = True
         self._windows: list[Window | None] = [None] * REGIONS
         self._map(0, BUCKETS)
@@ -69,7 +89,7 @@ class Arena:
 
     def read(self, address: i64, size: i64) -> bytes:
         start = address & IN_REGION
-        return self.window(address, size).bytes[start : start + size]
+        return self.window(address, size).bytes[start : start + size].tobytes()
 
     def write(self, address: i64, data: bytes) -> None:
         start, size = address & IN_REGION, len(data)
@@ -77,7 +97,8 @@ class Arena:
 
     def copy(self, source: i64, target: i64, size: i64) -> None:
         """To a lower address in the same region."""
-        self.window(source, size).bytes.move(target & IN_REGION, source & IN_REGION, size)
+        view, start, to = self.window(source, size).bytes, source & IN_REGION, target & IN_REGION
+        view[to : to + size] = view[start : start + size]
 
     def extend(self, end: i64) -> None:
         """Makes a region usable up to this address."""
@@ -90,16 +111,21 @@ class Arena:
         window = self._windows[start >> REGION_BITS]
         first = -(-(start & IN_REGION) // mmap.PAGESIZE) * mmap.PAGESIZE
         if window is not None and first < window.size:
-            window.bytes.madvise(mmap.MADV_REMOVE, first, window.size - first)
+            window.release_from(first)
 
     def close(self) -> None:
         if self._is_open:
-            self._is_open, self._windows = False, [None] * REGIONS
+            windows, self._windows, self._is_open = self._windows, [None] * REGIONS, False
+            for window in filter(None, windows):
+                window.unmap()
             os.close(self._descriptor)
 
     def _map(self, region: i64, end: i64) -> Window:
         size: i64 = _LEAST_WINDOW
         while size < end:
             size *= 2
-        window = self._windows[region] = Window(self._descriptor, region, size, self._access)
+        window = Window(self._descriptor, region, size, self._protection)
+        if (smaller := self._windows[region]) is not None:
+            smaller.unmap()
+        self._windows[region] = window
         return window

@@ -37,7 +37,7 @@ class SharedReader:
         """By which the writer knows the entry that was last found."""
         self.uses: i64 = 0
         """How often that one has been used, as far as the writer has been told."""
-        self._arena = Arena(descriptor, mmap.ACCESS_READ)
+        self._arena = Arena(descriptor, mmap.PROT_READ)
 
     def find(self, key: bytes) -> Entry | None:
         """Its group and generation are blank: a reader's keys imply them."""
@@ -64,8 +64,8 @@ class SharedReader:
                 self.tag = arena.word(cell + TAG)
                 if self.tag >> SLOT_BITS == hashed and (entry := self._read(cell, key)) is not None:
                     return entry
-        except IndexError:
-            pass  # a torn address or size
+        except (IndexError, OSError):
+            pass  # a torn address or size, or no room to map it
         return None
 
     def _read(self, cell: i64, key: bytes) -> Entry | None:

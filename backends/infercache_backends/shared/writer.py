@@ -60,7 +60,7 @@ class SharedContents(Contents):
         """Takes over the descriptor of a new `shared_file`."""
         super().__init__(Table(CELL + 1, PRIORITY + 1))
         self.descriptor = descriptor
-        self._arena = Arena(descriptor, mmap.ACCESS_WRITE)
+        self._arena = Arena(descriptor, mmap.PROT_READ | mmap.PROT_WRITE)
         self._index = Index(self._arena)
         self._changes: i64 = 0
         self._counts = [0] * len(_CELL_SIZES)

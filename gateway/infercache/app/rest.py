@@ -1,11 +1,13 @@
 """Wires the REST port. It is imported only if `rest_listen` is set."""
 
+from functools import partial
+
 from infercache.app.serving import Serving
 from infercache.frontends.rest.bodies import Bodies
 from infercache.frontends.rest.connection import Handlers
 from infercache.frontends.rest.inferences import Inferences
 from infercache.frontends.rest.posts import Posts
-from infercache.frontends.rest.relay import HttpRelay
+from infercache.frontends.rest.relay import HttpRelay, send_load
 from infercache.frontends.rest.rpcs import Rpcs
 from infercache.frontends.rest.server import RestListener
 from infercache.frontends.rest.targets import Kind
@@ -24,7 +26,9 @@ class RestPort:
         relay = HttpRelay(
             models,
             parts.http_catalogs,
-            parts.after_load,
+            parts.done_once(
+                "load over HTTP", partial(send_load, models, parts.http_catalogs, parts.after_load)
+            ),
             parts.chores,
             lambda handler: tracing.stream(handler, "http") if tracing else handler,
             parts.totals,

@@ -2,9 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from infercache.board import Board
 from infercache.cache.fill import Filler, Landing, Receipts
@@ -30,7 +30,7 @@ from infercache.services.model_statistics import ModelStatistics
 from infercache.services.recorded import Recorded
 from infercache.services.reflection import Reflection
 from infercache.services.relay import Relay
-from infercache.services.repository import Repository
+from infercache.services.repository import Repository, send_load
 from infercache.services.routes import Routes
 from infercache.telemetry.activity import InFlight
 from infercache.telemetry.background import Background
@@ -46,6 +46,8 @@ from infercache_backends.tiers.stack import Tiers
 if TYPE_CHECKING:
     from infercache.app.tracing import Tracing
     from infercache.upstream.http_catalog import HttpCatalog
+
+Errand = Callable[..., Awaitable[Any]]
 
 
 class Serving(Watcher):
@@ -69,6 +71,7 @@ class Serving(Watcher):
         self.headers, self.chores = HeaderReader(), Background()
         self.tracing = _tracing_if_wanted()
         self.board = board
+        self.errands: dict[str, Errand] = {}
         self.catalogs: dict[str, Catalog] = {}
         self.http_catalogs: dict[str, HttpCatalog] = {}
         for name in settings.upstreams:
@@ -81,6 +84,11 @@ class Serving(Watcher):
     async def after_load(self, catalog: Catalog, name: str) -> None:
         """A load or unload has passed through. When this returns, no old answer is served."""
         raise NotImplementedError
+
+    def done_once(self, name: str, work: Errand) -> Errand:
+        """Work that must be seen through even if a worker dies, and so is its supervisor's."""
+        self.errands[name] = work
+        return work
 
     async def totals(self) -> Counters:
         """The whole gateway's counters, brought up to date."""
@@ -120,13 +128,19 @@ class Serving(Watcher):
         settings, upstream = self.settings, self.settings.upstreams[name]
         dialer = Dialer(name, upstream, settings.limits)
         replicas = new_replicas(upstream.addresses, partial(GrpcReplica, dialer))
-        read_metadata = partial(upstream_metadata, name, upstream)
+        # A worker makes no calls of its own, so no secret's file need be fit when it starts.
+        read_metadata = tuple if self.board else partial(upstream_metadata, name, upstream)
         self.catalogs[name] = Catalog(replicas, read_metadata, self, upstream.refresh_every)
         if upstream.urls:
             from infercache.upstream.http_catalog import HttpCatalog  # slow to import
 
             self.http_catalogs[name] = HttpCatalog(
-                name, settings, new_replicas, read_metadata, self
+                name,
+                settings,
+                new_replicas,
+                read_metadata,
+                self,
+                self.board.workers if self.board else 1,
             )
 
     def _build_models(
@@ -184,7 +198,10 @@ class Serving(Watcher):
             relay,
             MergedIndex(self.models),
             ModelStatistics(relay.about_one_model, self.totals),
-            Repository(self.models, self.after_load, self.chores),
+            Repository(
+                self.done_once("load", partial(send_load, self.models, self.after_load)),
+                self.chores,
+            ),
             self.health,
             Reflection([INFERENCE_SERVICE, HEALTH_SERVICE]),
         ):

@@ -37,8 +37,8 @@ def ask_upstream(query: Query) -> Awaitable[tuple[Replica | None, Reply]]:
 class Receipts(Protocol):
     """In a worker, whose local cache takes nothing at once: the supervisor stores for it."""
 
-    async def confirm(self, keys: list[bytes], reason: Reason | None) -> Reason | None:
-        """Waits until every worker can see what was put or deleted under these keys.
+    async def confirm(self, query: Query, reason: Reason | None) -> Reason | None:
+        """Waits until every worker can see what was put or deleted under its keys.
 
         `reason` is why the answers seemed not to be stored. It returns why they were not.
         """
@@ -173,7 +173,7 @@ class Filler:
             self._end_grace(query, expired)
         landing = self._land(query, replica, reply, asked, sent)
         if self.receipts is not None:
-            landing.reason = await self.receipts.confirm(query.keys, landing.reason)
+            landing.reason = await self.receipts.confirm(query, landing.reason)
         return landing
 
     def _land(

@@ -188,7 +188,7 @@ class Cache:
             log.warning("a cached answer would have differed", model=model.name)
         self._filler.store(query, key, body, asked)
         if self._filler.receipts is not None:
-            await self._filler.receipts.confirm(query.keys, None)
+            await self._filler.receipts.confirm(query, None)
         return outcome
 
     async def preview(self, query: Query) -> Lookup:

@@ -65,7 +65,7 @@ async def _check(
     from infercache.services.admin_calls import admin_token
 
     admin_token(settings, _as_bound(settings.admin_listen))
-    gateway = Gateway(settings)
+    gateway = Gateway(settings.model_copy(update={"workers": 1}))  # it may be for another machine
     reports = await gateway.check()
     unseen = [note for each in gateway.catalogs.values() for note in blind_spots(each)]
     over_http = gateway.http_catalogs.items()

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
-from infercache.protocol.status import Code, Reply
+from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
 from infercache.services.routes import Routes
 from infercache.telemetry.background import Background
 from infercache.transport.methods import INFERENCE_SERVICE
@@ -26,12 +26,16 @@ AfterLoad = Callable[[Catalog, str], Awaitable[None]]
 """Retires the answers of a model that has been loaded or unloaded, and asks about it again."""
 
 
+SendLoad = Callable[[str, bytes, Metadata, float | None], Awaitable[Reply | None]]
+"""Given the method, the message, the metadata and the time left. None if the gateway is ending."""
+ENDING = failure(Code.UNAVAILABLE, "the gateway is shutting down")
+
+
 @dataclass
 class Repository:
     """Serves RepositoryModelLoad and RepositoryModelUnload."""
 
-    _models: ModelTable
-    _after_load: AfterLoad
+    _send: SendLoad
     _background: Background
 
     def add_to(self, routes: Routes) -> None:
@@ -40,25 +44,38 @@ class Repository:
                 routes.unary[f"/{service}/{method}"] = self._load_or_unload
 
     async def _load_or_unload(self, call: Call, message: bytes) -> Reply:
-        name = _model_name(message)
-        catalog = self._models.catalog_for(name)
-        # A server finishes a load that its caller gave up on, so the gateway sees it through too.
-        sending = self._background.spawn(self._send(call, message, catalog, name))
-        return await asyncio.shield(sending)
+        async def send() -> Reply:
+            return await self._send(call.method, message, call.metadata, call.time_left()) or ENDING
 
-    async def _send(self, call: Call, message: bytes, catalog: Catalog, name: str) -> Reply:
-        if (timeout := call.time_left()) is not None:
-            timeout = max(timeout, self._models.settings.limits.fill_time)
-        replies = await asyncio.gather(
-            *(
-                replica.call(message, call.metadata, timeout, call.method)
-                for replica in catalog.replicas.usable()
-            )
+        # A server finishes a load that its caller gave up on, so the gateway sees it through too.
+        return await asyncio.shield(self._background.spawn(send()))
+
+
+async def send_load(
+    models: ModelTable,
+    after_load: AfterLoad,
+    method: str,
+    message: bytes,
+    metadata: Metadata,
+    timeout: float | None,
+) -> Reply:
+    catalog = models.catalog_for(name := _model_name(message))
+    timeout = None if timeout is None else max(timeout, models.settings.limits.fill_time)
+    try:
+        calls = (
+            each.call(message, metadata, timeout, method) for each in catalog.replicas.usable()
         )
+        replies = await asyncio.gather(*calls)
+    except RpcError as error:
+        replies = [error.reply]
+    else:
         # Even a failed load may have replaced the model. One that was turned away has not.
         if not all(map(_turned_away, replies)):
-            await self._after_load(catalog, name)
-        return next((reply for reply in replies if reply.code), replies[0])
+            await after_load(catalog, name)
+    worst = next((reply for reply in replies if reply.code), replies[0])
+    plain = Reply(worst.body, code=worst.code, message=worst.message)  # it may cross to a worker
+    plain.trailers, plain.initial = worst.trailers, worst.initial
+    return plain
 
 
 def _turned_away(reply: Reply) -> bool:

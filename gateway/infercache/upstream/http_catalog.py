@@ -42,10 +42,11 @@ class HttpCatalog(Catalog):
         new_replicas: Callable[[list[str], NewReplica], Replicas],
         read_metadata: Callable[[], Metadata],
         watcher: Watcher,
+        workers: int,
     ) -> None:
         """Raises ConfigError if a file that the settings name is unfit."""
         upstream, limits = settings.upstreams[name], settings.limits
-        room = Room(limits.message_size, limits.bytes_in_flight // _COPIES_OF_A_BODY)
+        room = Room(limits.message_size, limits.bytes_in_flight // _COPIES_OF_A_BODY // workers)
         self._client = client = HttpClient(name, upstream)
         self._urls = urls = {address_in(url): url for url in upstream.urls}
         replicas = new_replicas(

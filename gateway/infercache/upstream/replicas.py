@@ -196,9 +196,8 @@ class Replicas:
         digest = xxhash.xxh3_128_digest(affinity)
         replica = self._placements.get(digest)
         if self._shared is not None:
-            for each in self.all:
-                if self._shared.is_placed(self._salt + digest, each.address):
-                    replica = each
+            address = self._shared.find(self._salt + digest, [each.address for each in self.all])
+            replica = self.at(address) if address else replica
         # A replica that merely missed a poll still holds the state, so only a failed call moves it.
         if replica is None or not (
             replica in usable or (replica in self.all and replica.may_hold_state)

@@ -44,8 +44,8 @@ class Desk:
             "index": self._index,
             "verify": self._verify,
             "discover": self._discover,
-            "loaded": self._loaded,
             "lookups": self._lookups,
+            **parts.errands,
         }
 
     def _put(self, *fields: Any) -> Reason | bool:
@@ -124,9 +124,6 @@ class Desk:
     async def _discover(self, name: str) -> None:
         if (await self._parts.models.look_up(name)).policy.facts:
             self._publish()
-
-    async def _loaded(self, catalog: int, name: str) -> None:
-        await self._parts.after_load(self._parts.every_catalog()[catalog], name)
 
     async def _lookups(self) -> dict[str, transfer.Transfer]:
         return transfer.copy_lookups(await self._parts.totals())

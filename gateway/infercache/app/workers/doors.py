@@ -64,9 +64,8 @@ def _in_order(doors: Sequence[Door], port: int, turn: int) -> list[Door]:
     return sorted([*doors[first:], *doors[:first]], key=lambda door: door.connections(port))
 
 
-def receive_connections(door: socket.socket) -> Iterator[tuple[int, socket.socket]]:
-    """In a worker: those that are waiting, each with the number of its port."""
+def receive_connections(door: socket.socket) -> Iterator[tuple[int, socket.socket | None]]:
+    """In a worker: those that wait, each with its port's number. None if it may open no more."""
     with contextlib.suppress(BlockingIOError):
         while (received := socket.recv_fds(door, 1, 1))[0]:
-            for descriptor in received[1]:  # none, if this process may open no more
-                yield received[0][0], socket.socket(fileno=descriptor)
+            yield received[0][0], socket.socket(fileno=received[1][0]) if received[1] else None

@@ -37,10 +37,10 @@ class Link:
         nothing.set_result(None)
         return nothing
 
-    async def insist(self, name: str, *arguments: object) -> None:
+    async def insist(self, name: str, *arguments: object) -> Any:
         """For what must be done, however long it takes."""
         self._insisting.add(reply := self._channel.ask(name, *arguments))
         try:
-            await reply
+            return await reply
         finally:
             self._insisting.discard(reply)

@@ -4,6 +4,7 @@ import asyncio
 from typing import Any, Final
 
 from infercache.app.workers.link import Link
+from infercache.cache.plan import Query
 from infercache.protocol.outcome import Reason
 from infercache_backends.entry import Entry
 from infercache_backends.shared.reader import SharedReader
@@ -11,6 +12,8 @@ from infercache_backends.store import Admission
 
 _REPORT_SECONDS: Final = 0.05
 _MOST_UNREPORTED: Final = 4096
+_SHORT_DEADLINE_SECONDS: Final = 3.0
+"""With more time than this, the link itself gives up soon enough."""
 _NOT_TAKEN: Final = (Reason.FULL, Reason.TOO_LARGE)
 
 
@@ -55,14 +58,20 @@ class WorkerCache:
     def delete(self, key: bytes) -> None:
         self._expect(key, self._link.ask("delete", key))
 
-    async def confirm(self, keys: list[bytes], reason: Reason | None) -> Reason | None:
-        receipts = [self._receipts[key] for key in keys if key in self._receipts]
+    async def confirm(self, query: Query, reason: Reason | None) -> Reason | None:
+        """A supervisor that is slow must not cost the caller an answer that is already here."""
+        if not (receipts := [self._receipts[key] for key in query.keys if key in self._receipts]):
+            return reason
+        if (left := query.call.time_left()) is not None and 0 < left < _SHORT_DEADLINE_SECONDS:
+            await asyncio.wait(receipts[-1:], timeout=left / 2)
+        else:
+            await receipts[-1]  # they come in order
         refusal: Reason | None = None
         for receipt in receipts:
-            told: Reason | bool | None = await receipt
+            told: Reason | bool | None = receipt.result() if receipt.done() else True
             if told is not True:
                 refusal = told or Reason.FULL
-        return refusal if receipts and reason in _NOT_TAKEN else reason
+        return refusal if reason in _NOT_TAKEN else reason
 
     def report_uses(self) -> None:
         if self._used:

@@ -6,10 +6,12 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
 from typing import Any
 
 from infercache.app.parts import Parts
+from infercache.app.tuning import Heap
 from infercache.app.workers.channel import Channel
 from infercache.app.workers.desk import Desk
 from infercache.app.workers.doors import Door, hand_out
@@ -24,12 +26,21 @@ from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
 
 _REPORT_EVERY_TICKS = 4
-_HUNG_SECONDS = 10.0
+_HUNG_SECONDS = 8.0
+"""Under the time that the commands wait for a purge."""
 _START_SECONDS = 120.0
 _PATIENCE_SECONDS = 1.0
 _FAILURES_TO_END = 8
 _SETTLED_SECONDS = 10.0
-_BACKOFF_SECONDS = 0.05
+_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.05, 5.0
+
+
+class _Ending(Enum):
+    """What a worker's end says of its successor's."""
+
+    BY_CHANCE = auto()
+    CRASHED = auto()  # as it started, or soon after
+    UNFIT = auto()  # a file or the system would not let it start
 
 
 @dataclass(eq=False)
@@ -73,7 +84,7 @@ class Workers:
         self._keepers, self._accepting, self._answering = Background(), Background(), Background()
         self._may_start, self._started = asyncio.Event(), asyncio.Event()
         self._failure: ConfigError | None = None
-        self._ticks = 0
+        self._ticks, self._heap = 0, Heap()
         self._is_draining = self._is_publishing_soon = False
 
     @property
@@ -158,13 +169,15 @@ class Workers:
             try:
                 worker = await self._launch_one(number)
             except OSError as error:
-                problem, has_failed = f"it cannot be started: {error}", True
+                problem, ending = f"it cannot be started: {error}", _Ending.UNFIT
             else:
-                problem, has_failed = await self._run(worker)
+                problem, ending = await self._run(worker)
             if self._is_draining:
                 return
-            failures = failures + 1 if has_failed else 0
-            if failures == _FAILURES_TO_END:
+            failures = failures + 1 if ending is not _Ending.BY_CHANCE else 0
+            # The others still have the files as they were, and a renewal may be half done.
+            can_wait = ending is _Ending.UNFIT and self.ready() and self._started.is_set()
+            if failures >= _FAILURES_TO_END and not can_wait:
                 self._fail(
                     f"workers: worker {number} failed {failures} times in a row, the last time "
                     f"because {problem}; see the log above, or set workers to 1"
@@ -172,7 +185,7 @@ class Workers:
                 return
             log.warning("worker replaced", worker=number, why=problem)
             self.restarts += 1
-            await asyncio.sleep(failures * _BACKOFF_SECONDS)
+            await asyncio.sleep(min(failures * _BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS))
 
     async def _launch_one(self, number: int) -> _Worker:
         memory, door = self._memory, Door(self._memory.boards[number])
@@ -185,8 +198,8 @@ class Workers:
         await channel.open(near)
         return worker
 
-    async def _run(self, worker: _Worker) -> tuple[str, bool]:
-        """Returns why it ended, and whether its successor is likely to end in the same way."""
+    async def _run(self, worker: _Worker) -> tuple[str, _Ending]:
+        """Returns why it ended."""
         await worker.channel.ask("beat")
         await self._may_start.wait()
         self.publish()
@@ -200,11 +213,14 @@ class Workers:
         elif problem and not self._started.is_set():
             self._fail(problem)
         status = await self._end(worker)
-        is_early = worker.ready_at is None or time.monotonic() - worker.ready_at < _SETTLED_SECONDS
-        # One that served until it was killed from outside shows nothing about the next.
-        has_failed = worker.ready_at is None or (is_early and status != -signal.SIGKILL)
+        if problem:
+            return problem, _Ending.UNFIT
         why = "it stopped answering" if worker.has_hung else _in_words(status)
-        return problem or why, has_failed
+        if worker.ready_at is None:
+            return why, _Ending.CRASHED
+        # One that served until it was killed from outside shows nothing about the next.
+        is_early = time.monotonic() - worker.ready_at < _SETTLED_SECONDS
+        return why, _Ending.CRASHED if is_early and status != -signal.SIGKILL else _Ending.BY_CHANCE
 
     async def _end(self, worker: _Worker) -> int:
         status = await worker.process.end()
@@ -224,6 +240,7 @@ class Workers:
         """Counts ticks, not time: after a pause of its own, this process may just not have read."""
         self.publish()
         self._ticks += 1
+        self._heap.trim_if_grown()
         for worker in list(self._running.values()):
             worker.channel.silence += 1
             patience = _HUNG_SECONDS if worker.ready_at else _START_SECONDS

@@ -10,8 +10,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from infercache.app.serving import Serving
+from infercache.app.serving import Errand, Serving
 from infercache.app.stores import close_tiers, worker_tiers
+from infercache.app.tuning import Heap
 from infercache.app.workers.channel import Channel
 from infercache.app.workers.doors import receive_connections
 from infercache.app.workers.launch import Descriptors
@@ -30,7 +31,6 @@ from infercache.frontends.accepting import AcceptingListener
 from infercache.telemetry import transfer
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
-from infercache.upstream.catalog import Catalog
 from infercache.upstream.replicas import resolve_by_dns
 from infercache_backends.shared.reader import SharedReader
 from infercache_backends.tiers.stack import LOCAL, Tiers
@@ -52,7 +52,7 @@ class Worker(Serving):
         board = Board(mmap.mmap(descriptors.board, 0), start.workers, start.number)
         os.close(descriptors.board)
         super().__init__(settings, clock, resolve_by_dns, board)
-        self._link, self._addresses = link, start.addresses
+        self._link, self._addresses, self._heap = link, start.addresses, Heap()
         self._door = socket.socket(fileno=descriptors.door)
         self._reader = SharedReader(descriptors.cache)
         pins_only = LOCAL not in settings.caches.tiers_in_use(settings.tiers)
@@ -103,8 +103,8 @@ class Worker(Serving):
     async def discover(self, name: str) -> None:
         await self._link.ask("discover", name)
 
-    async def after_load(self, catalog: Catalog, name: str) -> None:
-        await self._link.insist("loaded", self.every_catalog().index(catalog), name)
+    def done_once(self, name: str, work: Errand) -> Errand:
+        return partial(self._link.insist, name)
 
     async def totals(self) -> Counters:
         """Only their lookups, which are all that a worker shows."""
@@ -115,10 +115,14 @@ class Worker(Serving):
         for port, accepted in receive_connections(self._door):
             listener = self.listeners[port]
             assert isinstance(listener, AcceptingListener)
-            listener.adopt(accepted)
+            if accepted:
+                listener.adopt(accepted)
+            elif listener.gauges:
+                listener.gauges.connections_taken.add(1)
 
     async def _tick(self) -> None:
         self._link.tick()
+        self._heap.trim_if_grown()
         # No purge and no reload is heard of without the supervisor, as without a store.
         is_cut_off = self._link.silent_seconds >= UNCONFIRMED_SECONDS - _RETRY_SECONDS
         self.models.limit_age(UNCONFIRMED_SECONDS if is_cut_off else self.mirror.state.age_limit)

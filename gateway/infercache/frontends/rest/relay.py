@@ -24,7 +24,7 @@ from infercache.protocol.request import read_request
 from infercache.protocol.rest.dialect import Dialect
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.services.model_statistics import json_with_hits
-from infercache.services.repository import NOT_EXPLICIT, AfterLoad
+from infercache.services.repository import ENDING, NOT_EXPLICIT, AfterLoad
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Totals
 from infercache.upstream.catalog import Catalog
@@ -41,6 +41,9 @@ _MAX_CONTROL_REPLY = 1 << 20
 _MAX_STATISTICS = 1 << 20
 """Longer ones pass without the gateway's hits."""
 
+Whole = tuple[int, bytes, bytes]
+"""A response's status, header lines and body."""
+
 
 @dataclass
 class HttpRelay:
@@ -49,7 +52,7 @@ class HttpRelay:
     _models: ModelTable
     _upstreams: Mapping[str, HttpCatalog]
     """Those that have `urls`."""
-    _after_load: AfterLoad
+    _send_load: Callable[[str, HttpRequest], Awaitable[Whole | None]]
     _background: Background
     _traced: Callable[[Pass], Pass]
     _totals: Totals
@@ -97,12 +100,11 @@ class HttpRelay:
 
     async def _pass(self, call: Call, exchange: Exchange) -> Reply:
         target = exchange.head.target
-        catalog = self._catalog(target)
-        upstream = self._upstreams[catalog.replicas.name]
+        upstream = self._upstreams[self._catalog(target).replicas.name]
         request = _request_of(call, exchange)
         if target.is_control:
             # A server finishes a load that its caller gave up on, so the gateway does too.
-            sending = self._background.spawn(self._control(upstream, request, catalog, target))
+            sending = self._background.spawn(self._control(target.model, request))
             status, lines, body = await asyncio.shield(sending)
             exchange.send_head(status, lines, len(body))
             await exchange.send(body)
@@ -127,16 +129,32 @@ class HttpRelay:
                 await exchange.send(part)
         return Reply()
 
-    async def _control(
-        self, upstream: HttpCatalog, request: HttpRequest, catalog: Catalog, target: Target
-    ) -> tuple[int, bytes, bytes]:
-        """A load or unload goes to every replica, and retires the model's answers."""
-        upstream.replicas.usable()  # raises if no name resolves
-        results = await asyncio.gather(*(_ask(replica, request) for replica in upstream.all))
-        if any(attempted for attempted, _ in results):
-            await self._after_load(catalog, target.model)
-        worst = max((response for _, response in results), key=lambda each: each.status)
-        return worst.status, worst.lines, worst.body
+    async def _control(self, model: str, request: HttpRequest) -> Whole:
+        return await self._send_load(model, request) or _whole(failed(ENDING, Dialect.OTHER))
+
+
+async def send_load(
+    models: ModelTable,
+    upstreams: Mapping[str, HttpCatalog],
+    after_load: AfterLoad,
+    model: str,
+    request: HttpRequest,
+) -> Whole:
+    """A load or unload goes to every replica, and retires the model's answers."""
+    catalog = models.catalog_for(model) if model else models.default_catalog
+    upstream = upstreams[catalog.replicas.name]
+    try:
+        upstream.replicas.usable()
+    except RpcError as error:  # no name resolves
+        return _whole(failed(error.reply, Dialect.OTHER))
+    results = await asyncio.gather(*(_ask(replica, request) for replica in upstream.all))
+    if any(attempted for attempted, _ in results):
+        await after_load(catalog, model)
+    return _whole(max((response for _, response in results), key=lambda each: each.status))
+
+
+def _whole(response: Response) -> Whole:
+    return response.status, response.lines, response.body
 
 
 async def _ask(replica: HttpReplica, request: HttpRequest) -> tuple[bool, Response]:
