@@ -1,4 +1,4 @@
-"""The private descriptor pool, and the message classes made from it.
+"""The private descriptor pools, and the message classes made from the gateway's own.
 
 tritonclient, KServe and MLServer each put `inference.*` in protobuf's default pool, where a second
 definition is an error. Ours stay out of it, so any of them can share a process with the gateway.
@@ -11,15 +11,17 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
 
-def _load() -> descriptor_pool.DescriptorPool:
+def _load(name: str) -> descriptor_pool.DescriptorPool:
     pool = descriptor_pool.DescriptorPool()
-    serialized = files("infercache_protos").joinpath("descriptors.binpb").read_bytes()
+    serialized = files("infercache_protos").joinpath(name).read_bytes()
     for file in descriptor_pb2.FileDescriptorSet.FromString(serialized).file:
         pool.AddSerializedFile(file.SerializeToString())
     return pool
 
 
-POOL = _load()
+POOL = _load("descriptors.binpb")
+REFLECTED = _load("reflected.binpb")
+"""The same with ModelConfig whole. Only to describe: a config parsed by it has other digests."""
 
 
 def exports(file_name: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool
 from tritonclient.grpc import model_config_pb2, service_pb2
 
 from infercache_protos import inference, model_config, reflection, reflection_v1alpha
-from infercache_protos.pool import POOL
+from infercache_protos.pool import POOL, REFLECTED
 
 PROTOS = Path(__file__).parents[2] / "protos"
 
@@ -24,7 +24,8 @@ def facts(file):
         for field in message.fields:
             kind, oneof = field.message_type or field.enum_type, field.containing_oneof
             shape = (field.type, kind and kind.full_name, field.is_repeated, oneof and oneof.name)
-            found.add((field.full_name, field.number, field.json_name, *shape))
+            encoding = (field.is_packed, field.has_presence)
+            found.add((field.full_name, field.number, field.json_name, *shape, *encoding))
         for enum in message.enum_types:
             found.update((enum.full_name, value.name, value.number) for value in enum.values)
         for nested in message.nested_types:
@@ -53,12 +54,20 @@ def test_all_that_we_declare_is_as_tritonclient_has_it(ours, theirs):
     assert facts(ours.DESCRIPTOR) - facts(theirs.DESCRIPTOR) == set()
 
 
-def test_the_inference_messages_are_whole():
-    def of_inference(module):
-        names = ("inference.ModelInfer", "inference.InferParameter", "inference.InferTensor")
-        return {fact for fact in facts(module.DESCRIPTOR) if fact[0].startswith(names)}
+@pytest.mark.parametrize(
+    ("name", "theirs"), [("inference.proto", service_pb2), ("model_config.proto", model_config_pb2)]
+)
+def test_reflection_has_all_that_tritonclient_has_and_no_more(name, theirs):
+    assert facts(REFLECTED.FindFileByName(name)) == facts(theirs.DESCRIPTOR)
 
-    assert of_inference(inference) == of_inference(service_pb2) != set()
+
+def test_only_the_config_is_trimmed():
+    trimmed = [
+        name
+        for name in (source.name for source in PROTOS.glob("*.proto"))
+        if facts(POOL.FindFileByName(name)) != facts(REFLECTED.FindFileByName(name))
+    ]
+    assert trimmed == ["model_config.proto"]
 
 
 def test_the_two_reflection_versions_differ_in_name_only():
@@ -100,3 +109,11 @@ def test_a_new_proto_is_stale_until_generated(tmp_path):
     assert generate(copy).returncode == 0
     use = "from infercache_protos.extra import Extra; assert Extra(n=1).ByteSize() == 2"
     subprocess.run([sys.executable, "-c", use], cwd=copy, check=True)
+
+
+def test_a_field_added_to_the_config_reaches_reflection_alone(tmp_path):
+    copy = shutil.copytree(PROTOS, tmp_path / "protos")
+    source, start = copy / "model_config.proto", "message ModelConfig {"
+    added = "oneof choice { int32 one = 98; } map<string, string> more = 99;"
+    source.write_text(source.read_text().replace(start, start + added))
+    assert generate(copy, "--check").stderr.startswith("stale: reflected.binpb;")

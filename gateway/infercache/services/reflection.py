@@ -1,4 +1,4 @@
-"""gRPC server reflection over our private pool. v1 and v1alpha have the same messages."""
+"""gRPC server reflection of the .proto files, whole. v1 and v1alpha have the same messages."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Reply
 from infercache.services.routes import Routes, Stream, parse
 from infercache_protos import reflection
-from infercache_protos.pool import POOL
+from infercache_protos.pool import REFLECTED
 
 _Response = reflection.ServerReflectionResponse
 _SERVICES = ("grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection")
@@ -36,11 +36,11 @@ class Reflection:
                     for name in self._services:
                         response.list_services_response.service.add(name=name)
                 case "file_by_filename":
-                    _add_file(response, POOL.FindFileByName(request.file_by_filename))
+                    _add_file(response, REFLECTED.FindFileByName(request.file_by_filename))
                 case "file_containing_symbol":
                     _add_file(response, _file_of(request.file_containing_symbol))
                 case "all_extension_numbers_of_type":
-                    base = POOL.FindMessageTypeByName(request.all_extension_numbers_of_type)
+                    base = REFLECTED.FindMessageTypeByName(request.all_extension_numbers_of_type)
                     response.all_extension_numbers_response.base_type_name = base.full_name
                 case _:
                     raise KeyError
@@ -53,9 +53,9 @@ class Reflection:
 def _file_of(symbol: str) -> FileDescriptor:
     file: FileDescriptor
     try:
-        file = POOL.FindFileContainingSymbol(symbol)
+        file = REFLECTED.FindFileContainingSymbol(symbol)
     except KeyError:
-        file = POOL.FindMethodByName(symbol).containing_service.file
+        file = REFLECTED.FindMethodByName(symbol).containing_service.file
     return file
 
 
