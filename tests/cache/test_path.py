@@ -3,6 +3,7 @@
 import pytest
 from structlog.testing import capture_logs
 
+from infercache.errors import ConfigError
 from infercache_protos import inference
 from tests.support.harness import Harness, request_for
 from tests.support.scripted import ScriptedUpstream, Step
@@ -120,3 +121,37 @@ async def test_the_warning_about_one_header(upstream, header, rule, vary_input, 
                 await harness.infer(request, metadata=[(header, f"secret-{n}"), ("x-team", "a")])
     assert [line["header"] for line in lines if "header" in line] == blamed
     assert "secret" not in str(lines)
+
+
+async def statuses(harness, *calls):
+    return [(await harness.infer(metadata=list(each.items()))).status for each in calls]
+
+
+async def test_traced_baggage_hits_within_a_tenant_and_is_forwarded_whole(harness, upstream):
+    sent = ["tenant=a,sentry-x=1", "sentry-x=2,tenant=b", "sentry-x=3,tenant=a", "tenant=b"]
+    calls = [{"baggage": each} for each in sent]
+    assert await statuses(harness, *calls, {}) == ["miss", "miss", "hit", "hit", "miss"]
+    seen = [v for call in upstream.calls for name, v in call.metadata if name.lower() == "baggage"]
+    assert seen == sent[:2]
+
+
+async def test_the_top_level_list_adds_to_a_rules_and_a_reload_retires_its_answers(upstream):
+    rule, calls = {"ignore_metadata": ["x-b"]}, [{"x-a-1": n, "x-b": n} for n in "12"]
+    async with Harness(upstream, rule=rule, ignore_metadata=["X-A-*"]) as harness:
+        assert await statuses(harness, *calls, {"x-a-token": "t"}) == ["miss", "hit", "miss"]
+        harness.gateway.reload(harness.settings.model_copy(update={"ignore_metadata": frozenset()}))
+        await harness.poll()
+        assert await statuses(harness, {}, *calls) == ["miss"] * 3
+
+
+async def test_key_metadata_keys_only_what_it_lists(upstream):
+    async with Harness(upstream, rule={"key_metadata": ["x-a"]}, tenant_header="x-org") as harness:
+        calls = {}, {"x-b": "1"}, {"x-a": "1"}, {"x-org": "1"}, {"authorization": "1"}
+        assert await statuses(harness, *calls) == ["miss", "hit", "miss", "miss", "miss"]
+        with pytest.raises(ConfigError, match=r"models\[0\].key_metadata: x-real-ip differs"):
+            harness.change_rule(key_metadata=["x-real-ip"])
+
+
+def test_key_metadata_cannot_name_a_header_that_is_never_keyed():
+    with pytest.raises(ConfigError, match="cf-ray differs from call to call"):
+        Harness("127.0.0.1:1", rule={"key_metadata": ["cf-ray"]})

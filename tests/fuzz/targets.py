@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from infercache.protocol.bulk import is_cheap_to_parse, without_tensors
 from infercache.protocol.digest import HASHES
-from infercache.protocol.headers import KeyedHeaders
+from infercache.protocol.headers import HeaderFilter, KeyedHeaders
 from infercache.protocol.key import Keyspace, derive_key
 from infercache.protocol.request import read_pieces, read_request
 from infercache.protocol.status import RpcError
@@ -21,11 +21,12 @@ from tests.fuzz.translator import body_seeds, translator
 LIMIT = 2048
 HASH = HASHES["xxh3"]
 NO_HEADERS = KeyedHeaders(())
+EVERY_HEADER = HeaderFilter(frozenset(), None, "")
 """Shared by all inputs, so that its memos are fuzzed too."""
 
 
 def key_of(request, triton):
-    return derive_key(Keyspace(HASH, b"", triton, frozenset(), str(triton)), NO_HEADERS, request)
+    return derive_key(Keyspace(HASH, b"", triton, EVERY_HEADER, str(triton)), NO_HEADERS, request)
 
 
 def scanner(data):

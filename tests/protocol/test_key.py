@@ -5,7 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infercache.frontends.grpc.headers import HeaderReader
+from infercache.frontends.rest.heads import HeadReader
 from infercache.protocol.digest import HASHES
+from infercache.protocol.headers import PER_CALL, KeyedHeaders
 from infercache.protocol.key import derive_key, keyspace
 from infercache.protocol.request import read_request
 from infercache_protos import inference
@@ -175,12 +177,14 @@ def test_well_typed_scheduling_parameters_are_ignored_on_triton_only(name, value
 
 def test_volatile_headers_do_not_count():
     volatile = """:authority content-type content-length te user-agent grpc-timeout grpc-encoding
-        cache-control traceparent x-request-id x-forwarded-for x-b3-traceid"""
+        cache-control traceparent x-request-id x-forwarded-for x-b3-traceid cf-ray newrelic
+        x-original-forwarded-for x-client-trace-id x-amz-cf-id x-azure-ref sw8"""
     assert [name for name in volatile.split() if key(headers=[(name, "1")]) != key()] == []
 
 
 def test_all_other_headers_count():
     keyed = "authorization x-forwarded-user x-forwarded-client-cert x-b3-user x-tenant a-bin"
+    keyed += " baggage forwarded x-forwarded-host cf-ipcountry l5d-client-id sw8-correlation"
     lists = [[], *([(name, value)] for name in keyed.split() for value in ("", "1", "2"))]
     lists += [[("a", "1"), ("a", "2")], [("a", "2"), ("a", "1")], [("a", "12")], [("a1", "2")]]
     assert len({key(headers=headers) for headers in lists}) == len(lists)
@@ -194,6 +198,113 @@ def test_a_rule_ignores_only_the_headers_it_names():
     rule = {"ignored_metadata": frozenset({"x-session"})}
     assert key(headers=[("x-session", "1")], **rule) == key(**rule)
     assert key(headers=[("x-session-user", "1")], **rule) != key(**rule)
+
+
+def counted(names, ignored=(), only=None, tenant_header=""):
+    """Those of the headers that change the key, which must be those that `keys_header` names."""
+    rule = {
+        "ignored_metadata": frozenset(ignored),
+        "key_metadata": only if only is None else frozenset(only),
+        "tenant_header": tenant_header,
+    }
+    found = [name for name in names.split() if key(headers=[(name, "1")], **rule) != key(**rule)]
+    space = keyspace(HASHES["xxh3"], **SCOPE | rule)
+    assert [name for name in names.split() if space.keys_header(name.encode())] == found
+    return " ".join(found)
+
+
+def test_a_glob_ignores_the_whole_names_that_it_matches():
+    assert counted("x-a-1 x-a- x-a y-x-a-1 b1 b12 bx", ["x-a-*", "b[0-9]"]) == "x-a y-x-a-1 b12 bx"
+
+
+@pytest.mark.parametrize("rule", [{"ignored": ["*"]}, {"only": []}, {"only": ["y-*"]}])
+def test_no_glob_or_allowlist_drops_a_credential_or_the_tenant(rule):
+    kept = "authorization cookie x-api-key x-forwarded-client-cert x-amzn-oidc-data x-org"
+    assert counted(f"{kept} x-other", **rule, tenant_header="x-org") == kept
+
+
+def test_an_exact_name_drops_a_credential_but_not_the_tenant():
+    names = "authorization x-org"
+    assert counted(names, [*names.split(), "*"], tenant_header="x-org") == "x-org"
+
+
+def test_an_allowlist_yields_only_its_globs_and_only_to_an_exact_name():
+    assert counted("a b-1 b-2 c", ["a", "b-2", "*"], ["a", "b-*"]) == "a b-1"
+
+
+def test_each_choice_of_headers_has_keys_of_its_own():
+    one, glob = frozenset({"a"}), frozenset({"a*"})
+    rules = [{"ignored_metadata": each} for each in (frozenset(), one, glob)]
+    rules += [{"key_metadata": each} for each in (frozenset(), one, glob)]
+    rules += [{**rule, "tenant_header": "a1"} for rule in rules[2:]]
+    assert len({key(**rule) for rule in rules}) == len(rules)
+
+
+@pytest.mark.parametrize(
+    ("sent", "keyed"),
+    [
+        ("sentry-trace_id=1,sentry-sample_rand=0.5", None),
+        ("sentry-trace_id=1, tenant=a ,sentry-release=r,b=2;p", "tenant=a,b=2;p"),
+        ("sentry-user_id=7,sentry-trace_id=1", "sentry-user_id=7"),
+        ("tenant=a , b=2", "tenant=a , b=2"),
+        ("tenant=sentry-a , not-sentry-b=2", "tenant=sentry-a , not-sentry-b=2"),
+        ('tenant="a,sentry-b"', 'tenant="a,sentry-b"'),
+        ("", ""),
+    ],
+)
+def test_baggage_is_keyed_less_a_tracers_own_members(sent, keyed):
+    expected = () if keyed is None else ((b"baggage", keyed.encode()),)
+    assert KeyedHeaders(((b"baggage", sent.encode()),)).pairs == expected
+
+
+def over_grpc():
+    reader, usual = HeaderReader(), None
+
+    def read(headers):
+        nonlocal usual
+        call = reader.read(headers, 0.0, "", usual)
+        usual = call.repeated
+        return call.keyed, call.metadata
+
+    return read
+
+
+def over_rest():
+    reader, usual = HeadReader(()), None
+
+    def read(headers):
+        nonlocal usual
+        varying = [header for header in headers if header[0] in PER_CALL]
+        repeated = [header for header in headers if header[0] not in PER_CALL]
+        usual = reader.read(b"POST", b"/v2/models/m/infer", repeated, varying, usual)
+        return usual.keyed, (*usual.metadata, *varying)
+
+    return read
+
+
+BAGGAGES = [b"t=a", b"t=b", b"sentry-x=1", b"sentry-x=2,t=a", b"t=b,sentry-x=3", b"t=sentry-"]
+LINES = [(b"a", b"1"), (b"cf-ray", b"1"), *((b"baggage", each) for each in BAGGAGES)]
+
+
+@pytest.mark.parametrize("connect", [over_grpc, over_rest])
+@given(st.lists(st.lists(st.sampled_from(LINES), max_size=3).map(tuple), max_size=8))
+def test_earlier_calls_change_neither_what_is_keyed_nor_what_is_forwarded(connect, calls):
+    read = connect()
+    for headers in calls:
+        keyed, forwarded = read(headers)
+        assert keyed.pairs == KeyedHeaders(headers).pairs
+        assert sorted(forwarded, key=lambda h: h[0]) == sorted(headers, key=lambda h: h[0])
+
+
+@pytest.mark.parametrize("connect", [over_grpc, over_rest])
+@pytest.mark.parametrize("rest", [b"", b",tenant=a"])
+def test_a_traced_clients_headers_are_digested_once(connect, rest):
+    read = connect()
+    first, second = (
+        read(((b"cf-ray", n), (b"baggage", b"sentry-trace_id=" + n + rest)))[0]
+        for n in (b"1", b"2")
+    )
+    assert first is second
 
 
 def test_key_hash_chooses_the_hash():

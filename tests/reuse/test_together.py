@@ -36,7 +36,9 @@ def rules(**of_steps):
     return [{"match": "chain", "steps": True, **never}, {"match": "*", **never, **of_steps}]
 
 
-@pytest.mark.parametrize("old", [{"revision": "old"}, {"ignore_metadata": ["x-tenant"]}])
+@pytest.mark.parametrize(
+    "old", [{"revision": "old"}, {"ignore_metadata": ["x-tenant"]}, {"key_metadata": []}]
+)
 async def test_a_rule_that_retires_a_steps_answers_retires_the_ensembles(upstream, old):
     async with Harness(upstream, models=rules(**old)) as harness:
         assert (await harness.infer(WHOLE)).output == b"w1:w1:x"

@@ -29,7 +29,7 @@ class HeaderWatch:
         if query.batch is not None or not 0 < len(keyed) <= _MAX_HEADERS:
             return
         headers = frozenset(
-            (name[:64], hash(value)) for name, value in keyed if name not in space.ignored_metadata
+            (name[:64], hash(value)) for name, value in keyed if space.keys_header(name)
         )
         content = derive_key(space, self._no_headers, query.request)
         differing = {name for name, _ in headers ^ self._last_seen.get(content, headers)}

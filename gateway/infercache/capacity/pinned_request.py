@@ -15,15 +15,13 @@ from infercache.errors import ConfigError
 from infercache.files.body_file import read_body
 from infercache.files.request_file import read_request
 from infercache.protocol.digest import length_prefixed
+from infercache.protocol.headers import is_credential
 from infercache.protocol.posts.reading import post_on_behalf
 from infercache.protocol.status import Metadata, RpcError
 from infercache.transport.metadata import header_as_sent
 from infercache_protos import inference
 
 _VERSION = 1
-_CREDENTIAL_NAME = re.compile(
-    rb"auth|access|assert|bearer|cert|cookie|cred|ident|jwt|key|pass|pwd|secret|session|sig|token"
-)
 _CREDENTIAL_VALUE = re.compile(rb"^(bearer|basic) |[\w+/=.-]{24}", re.IGNORECASE)
 
 
@@ -60,7 +58,7 @@ class Pin:
     def credential(self) -> str | None:
         """The name of a header whose value must not be written anywhere."""
         for name, value in self.metadata:
-            if _CREDENTIAL_NAME.search(name) or _CREDENTIAL_VALUE.search(value):
+            if is_credential(name) or _CREDENTIAL_VALUE.search(value):
                 return name.decode()
         return None
 

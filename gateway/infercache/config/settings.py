@@ -39,12 +39,19 @@ from infercache.errors import suggest
 MOST_WORKERS = 256
 _NOWHERE = "offline.invalid:8001"
 HEADER_NAME = re.compile(r"[0-9A-Za-z_.-]+")
+_HEADER_GLOB = re.compile(r"(?:[0-9A-Za-z_.*?-]|\[!?[0-9A-Za-z_.-]+\])+")
 
 
 def _metadata_key(key: str) -> str:
     if not HEADER_NAME.fullmatch(key):
         raise ValueError("give one header's exact name, such as x-session, with no value or glob")
     return key.lower()
+
+
+def _metadata_glob(glob: str) -> str:
+    if not _HEADER_GLOB.fullmatch(glob):
+        raise ValueError("give one header's name or a glob, such as x-envoy-*, with no value")
+    return glob.lower()
 
 
 def _model_glob(glob: str) -> str:
@@ -95,6 +102,7 @@ def _workers(workers: object) -> int | str:
 CacheMode = Annotated[bool | Literal["shadow"], PlainValidator(_cache_mode)]
 Revision = Annotated[str, AfterValidator(_revision)]
 MetadataKey = Annotated[str, AfterValidator(_metadata_key)]
+MetadataGlob = Annotated[str, AfterValidator(_metadata_glob)]
 ModelGlob = Annotated[str, AfterValidator(_model_glob)]
 ModelName = Annotated[str, AfterValidator(_model_name)]
 
@@ -144,7 +152,8 @@ class Rule(Section):
     ttl: DurationOrNever = Field(default=3600.0, gt=0)
     revision: Revision = ""
     depends_on: tuple[ModelName, ...] = ()
-    ignore_metadata: frozenset[MetadataKey] = frozenset()
+    ignore_metadata: frozenset[MetadataGlob] = frozenset()
+    key_metadata: frozenset[MetadataGlob] | None = None
     verify_every: DurationOrNever = Field(default=30.0, gt=0)
     tolerance: Tolerance = Tolerance()
     stale_while_refresh: Duration = 0.0
@@ -224,6 +233,8 @@ class Settings(Section):
     tiers: tuple[TierName, ...] = ()
     offline: bool = False
     tenant_header: MetadataKey | None = None
+    ignore_metadata: frozenset[MetadataGlob] = frozenset()
+    """For every model, beside its rule's own."""
     pins: tuple[PinSettings, ...] = ()
     pin_secrets_dir: Location | None = None
     models: tuple[Rule, ...] = ()

@@ -93,7 +93,8 @@ class _Reader:
             return [self._value(item, (*path, index)) for index, item in enumerate(node.value)]
         if node.tag != _STANDARD_TAG + "null":
             return [self._text(node)] if schema.is_list(path) else self._text(node)
-        if schema.is_list(path):
+        # Read as an empty list, an unfinished allowlist would take every header out of the key.
+        if schema.is_list(path) and path[-1] != "key_metadata":
             return []
         if schema.keys_at(path) or schema.is_named_map(path):
             return {}

@@ -10,13 +10,16 @@ from typing import NamedTuple, Protocol
 
 from cachetools import LRUCache
 
+from infercache.config.globs import is_glob
 from infercache.config.routes import DEFAULT_UPSTREAM
 from infercache.config.rules import for_replay, names_exactly, rule_for, rule_for_route, upstream_of
 from infercache.config.settings import Rule, Settings
+from infercache.errors import ConfigError
 from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
 from infercache.models.state import Model, Supervisor
 from infercache.protocol.digest import HASHES
+from infercache.protocol.headers import HeaderFilter, is_keyed
 from infercache.protocol.key import keyspace
 from infercache.protocol.outcome import Reason
 from infercache.telemetry.counters import OTHER_MODELS, Counters
@@ -73,6 +76,9 @@ class ModelTable:
     homes: LRUCache[str, Catalog] = field(default_factory=lambda: LRUCache(_REMEMBERED_NAMES))
     """Where each model was last found, so that it can be unloaded and loaded again."""
     _calls_seen: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        refuse_unkeyable_headers(self.settings)
 
     @property
     def default_catalog(self) -> Catalog:
@@ -283,7 +289,8 @@ class ModelTable:
                 generation=generation,
                 fingerprint=facts.fingerprint,
                 triton=model.catalog.is_triton and bool(name),
-                ignored_metadata=rule.ignore_metadata,
+                ignored_metadata=rule.ignore_metadata | self.settings.ignore_metadata,
+                key_metadata=rule.key_metadata,
                 tenant_header=self.settings.tenant_header or "",
                 bans=bans,
             )
@@ -293,12 +300,26 @@ class ModelTable:
 
     def _salt_of_rules(self, callees: frozenset[str]) -> str:
         """A model's answers are made of its callees', so a rule that retires those retires it."""
-        rules = ((name, rule_for(self.settings, name)) for name in sorted(callees))
-        return "".join(
-            "\0" + json.dumps([name, rule.revision, sorted(rule.ignore_metadata)])
-            for name, rule in rules
-            if rule and (rule.revision or rule.ignore_metadata)
-        )
+        salt, tenant_header = "", self.settings.tenant_header or ""
+        for name in sorted(callees):
+            if rule := rule_for(self.settings, name):
+                reach = HeaderFilter(rule.ignore_metadata, rule.key_metadata, tenant_header).reach
+                if rule.revision or rule.ignore_metadata or reach:
+                    named = json.dumps([name, rule.revision, sorted(rule.ignore_metadata)])
+                    salt += "\0" + named + reach.hex()
+        return salt
+
+
+def refuse_unkeyable_headers(settings: Settings) -> None:
+    """Raises ConfigError if `key_metadata` counts on a header that would separate no callers."""
+    if mistakes := [
+        f"models[{index}].key_metadata: {name} differs from call to call, or is the transport's "
+        "own, and so cannot be keyed; remove it"
+        for index, rule in enumerate(settings.models)
+        for name in sorted(rule.key_metadata or ())
+        if not is_glob(name) and not is_keyed(name.encode())
+    ]:
+        raise ConfigError("\n".join(mistakes))
 
 
 def _salt_of_facts(called: Mapping[str, ModelFacts | None]) -> str:

@@ -7,11 +7,11 @@ from infercache.config.settings import Settings
 from infercache.errors import ConfigError
 from infercache.models.policy import Policy
 from infercache.models.report import ModelReport, report_on
-from infercache.models.table import ModelTable
+from infercache.models.table import ModelTable, refuse_unkeyable_headers
 from infercache.protocol.outcome import Reason
 from infercache.telemetry.logs import log
 
-_RELOADED = frozenset({"models", "ttl", "pins"})
+_RELOADED = frozenset({"models", "ttl", "ignore_metadata", "pins"})
 
 
 def reports_on(models: ModelTable) -> list[ModelReport]:
@@ -57,6 +57,7 @@ def validate(models: ModelTable, upstreams: Collection[str]) -> None:
 def with_new_rules(models: ModelTable, new: Settings) -> Settings:
     """The running settings, with the rules of `new`. Raises ConfigError if those are unfit."""
     old = models.settings
+    refuse_unkeyable_headers(new)
     if unknown := {rule.upstream for rule in new.models if not old.has_upstream_for(rule)}:
         raise ConfigError(f"upstreams.{min(unknown)}: a new upstream needs a restart")
     for upstream, catalog in models.catalogs.items():

@@ -13,7 +13,7 @@ from google.protobuf.text_format import MessageToString
 
 from infercache.protocol.bans import Bans, tenant_purges
 from infercache.protocol.digest import Hash, length_prefixed
-from infercache.protocol.headers import KeyedHeaders
+from infercache.protocol.headers import HeaderFilter, KeyedHeaders
 from infercache.protocol.request import Envelope, Request
 from infercache.protocol.tensors import part_count
 from infercache_protos import inference
@@ -31,11 +31,15 @@ class Keyspace:
     hash_bytes: Hash
     digest: bytes
     triton: bool
-    ignored_metadata: frozenset[bytes]
+    header_filter: HeaderFilter
     dialect: str
     """Keyspaces of one dialect digest an envelope alike."""
     bans: Bans | None = None
     """None unless there are tenants, or some request has been purged."""
+
+    def keys_header(self, name: bytes) -> bool:
+        """Whether a header of `KeyedHeaders.pairs` is in the key."""
+        return self.header_filter.keeps(name)
 
 
 def keyspace(
@@ -49,24 +53,25 @@ def keyspace(
     fingerprint: bytes,
     triton: bool,
     ignored_metadata: frozenset[str],
+    key_metadata: frozenset[str] | None = None,
     tenant_header: str = "",
     bans: frozenset[bytes] = frozenset(),
 ) -> Keyspace:
-    ignored = sorted(name.lower().encode() for name in ignored_metadata - {tenant_header})
+    chosen = HeaderFilter(ignored_metadata, key_metadata, tenant_header)
     if not tenant_header and (purged := tenant_purges(bans)):
         # Without that header, the purged tenants cannot be told from the rest.
         revision += length_prefixed(*purged.values()).hex()
     # What is ignored counts too: an answer to any tenant must not outlive the rule that allowed it.
     names = length_prefixed(KEY_FORMAT, upstream, model, version, revision, str(triton))
-    digest = hash_bytes(length_prefixed(names, generation, fingerprint, *ignored))
+    digest = hash_bytes(length_prefixed(names, generation, fingerprint, *chosen.terms))
     dialect = sys.intern(f"{id(hash_bytes)} {triton}")
     applied = Bans(bans, tenant_header.encode(), hash_bytes) if tenant_header or bans else None
-    return Keyspace(hash_bytes, digest, triton, frozenset(ignored), dialect, applied)
+    return Keyspace(hash_bytes, digest, triton, chosen, dialect, applied)
 
 
 def derive_key(space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
     hash_bytes = space.hash_bytes
-    metadata = headers.digest(hash_bytes, space.ignored_metadata)
+    metadata = headers.digest(hash_bytes, space.header_filter)
     envelope = request.envelope.digests.get(space.dialect) or _digest_envelope(
         space, request.envelope
     )
@@ -84,7 +89,7 @@ def derive_keys(
 ) -> list[bytes]:
     """`derive_key` for many raw requests with one envelope. Each input has a column of tensors."""
     hash_bytes = space.hash_bytes
-    metadata = headers.digest(hash_bytes, space.ignored_metadata)
+    metadata = headers.digest(hash_bytes, space.header_filter)
     digest = envelope.digests.get(space.dialect) or _digest_envelope(space, envelope)
     parts = [space.digest + metadata + digest] * len(columns[0])
     for column in columns:
@@ -158,5 +163,5 @@ def describe_parts(
         for name in sorted(parsed.parameters)
         if not (space.triton and _only_schedules(name, parsed.parameters[name]))
     ]
-    keyed = (header for header in headers.pairs if header[0] not in space.ignored_metadata)
+    keyed = (header for header in headers.pairs if space.keys_header(header[0]))
     return parts + [(f"metadata {name.decode('latin-1')}", brief(value)) for name, value in keyed]

@@ -4,28 +4,32 @@ from typing import Final
 
 from infercache.protocol.cache_control import cache_control_of
 from infercache.protocol.call import Call
-from infercache.protocol.headers import PER_CALL, KeyedHeaders
+from infercache.protocol.headers import BAGGAGE, PER_CALL, KeyedHeaders, is_traced, keyed_baggage
 from infercache.protocol.status import Metadata
 from infercache.transport.grpc_headers import decode_timeout
 from infercache.transport.header_limits import FIELD_OVERHEAD, size_of
 from infercache.transport.metadata import end_to_end
 
 _MEMO_BYTES: Final = 1 << 20
+_PER_TRACED_CALL: Final = PER_CALL | {BAGGAGE}
 
 
 class RepeatedHeaders:
     """What the headers that a client repeats from call to call say."""
 
-    def __init__(self, headers: Metadata) -> None:
+    def __init__(self, headers: Metadata, baggage: Metadata | None) -> None:
+        """`baggage` is the keyed part of a traced client's, which is then not in `headers`."""
         named = dict(headers)
         self.size = size_of(headers)
         self.method = named.get(b":path", b"").decode("latin-1")
         self.is_grpc = named.get(b"content-type", b"").startswith(b"application/grpc")
         self.encoding = named.get(b"grpc-encoding", b"identity")
         self.metadata = end_to_end(headers)
-        self.keyed = KeyedHeaders(headers)
+        self.keyed = KeyedHeaders(headers + (baggage or ()))
         self.control = cache_control_of(headers)
         self._headers = headers
+        self._baggage = baggage
+        self._per_call = PER_CALL if baggage is None else _PER_TRACED_CALL
 
     def extra_in(self, headers: Metadata) -> list[tuple[bytes, bytes]] | None:
         """The per-call headers, if all the others are just these."""
@@ -36,9 +40,11 @@ class RepeatedHeaders:
                 if name == usual_name and value == usual_value:
                     matched += 1
                     continue
-            if name not in PER_CALL:
+            if name not in self._per_call:
                 return None
             extra.append((name, value))
+        if self._baggage is not None and keyed_baggage(extra) != self._baggage:
+            return None
         return extra if matched == len(self._headers) else None
 
 
@@ -56,7 +62,7 @@ class HeaderReader:
 
     def __init__(self) -> None:
         # Emptied when full: cachetools' bookkeeping would cost each hit more than this saves.
-        self._memo: dict[Metadata, RepeatedHeaders] = {}
+        self._memo: dict[object, RepeatedHeaders] = {}
         self._memo_bytes = 0
 
     def read(
@@ -66,7 +72,16 @@ class HeaderReader:
         if usual is None or (own := usual.extra_in(headers)) is None:
             own = [header for header in headers if header[0] in PER_CALL]
             key = tuple([header for header in headers if header[0] not in PER_CALL])
-            usual = self._memo.get(key) or self._remember(key)
+            usual = self._memo.get(key)
+            if usual is None:
+                if any(name == BAGGAGE and is_traced(value) for name, value in key):
+                    # All of its lines, so that they go on in their order.
+                    own = [header for header in headers if header[0] in _PER_TRACED_CALL]
+                    key = tuple([header for header in key if header[0] != BAGGAGE])
+                    baggage = keyed_baggage(own)
+                    usual = self._memo.get((key, baggage)) or self._remember(key, baggage)
+                else:
+                    usual = self._remember(key, None)
         call = GrpcCall(usual, now, peer)
         for name, value in own:
             call.header_size += len(name) + len(value) + FIELD_OVERHEAD
@@ -77,11 +92,12 @@ class HeaderReader:
                 call.metadata += ((name, value),)
         return call
 
-    def _remember(self, headers: Metadata) -> RepeatedHeaders:
-        repeated = RepeatedHeaders(headers)
-        self._memo_bytes += repeated.size
+    def _remember(self, headers: Metadata, baggage: Metadata | None) -> RepeatedHeaders:
+        repeated = RepeatedHeaders(headers, baggage)
+        size = repeated.size + size_of(baggage or ())
+        self._memo_bytes += size
         if self._memo_bytes > _MEMO_BYTES:
             self._memo.clear()
-            self._memo_bytes = repeated.size
-        self._memo[headers] = repeated
+            self._memo_bytes = size
+        self._memo[headers if baggage is None else (headers, baggage)] = repeated
         return repeated

@@ -133,7 +133,8 @@ class Connection(Wire):
             self._refuse(self._head_too_large())
             return
         parser = self._parser
-        head = self._usual = self._heads.read(parser.get_method(), url, repeated, self._usual)
+        head = self._heads.read(parser.get_method(), url, repeated, varying, self._usual)
+        self._usual = head
         exchange = self._receiving = Exchange(self, head, varying)
         self._heads_differ = exchange.has_own_metadata
         if self._exchanges:

@@ -8,7 +8,7 @@ from infercache.config.routes import Route
 from infercache.frontends.rest.encodings import preferred_encoding
 from infercache.frontends.rest.targets import Target
 from infercache.protocol.cache_control import cache_control_of
-from infercache.protocol.headers import PER_CALL, KeyedHeaders
+from infercache.protocol.headers import BAGGAGE, PER_CALL, KeyedHeaders, is_traced, keyed_baggage
 from infercache.protocol.posts.post import Posting
 from infercache.protocol.status import Metadata
 from infercache.transport.header_limits import size_of
@@ -57,10 +57,17 @@ class Head:
     """What the request line and the headers that a client repeats say."""
 
     def __init__(
-        self, method: bytes, url: bytes, headers: Headers, routes: Sequence[Route]
+        self,
+        method: bytes,
+        url: bytes,
+        headers: Headers,
+        routes: Sequence[Route],
+        baggage: Metadata = (),
     ) -> None:
+        """`baggage` is the keyed part of a traced client's, which is then not in `headers`."""
         self.method, self.url, self.headers = method, url, headers
-        self.size = len(url) + size_of(tuple(headers))
+        self.has_baggage_apart = bool(baggage)
+        self.size = len(url) + size_of(tuple(headers) + baggage)
         self.target = Target(method.decode(), url, routes)
         self.rpc_path = inference_method(self.target.rpc)
         self.transfer_encoding = b",".join(values_of(headers, b"transfer-encoding"))
@@ -79,7 +86,7 @@ class Head:
             self.rpc_path = f"/POST {route.path}"
             self.posting = Posting(route.name, self.target.path, as_they_are(headers))
             self.metadata = self.posting.metadata
-        self.keyed = KeyedHeaders(self.metadata)
+        self.keyed = KeyedHeaders(self.metadata + baggage)
         self.control = cache_control_of(self.metadata)
 
 
@@ -88,16 +95,35 @@ class HeadReader:
 
     def __init__(self, routes: Sequence[Route]) -> None:
         self._routes = routes
-        self._memo: dict[tuple[bytes, bytes, Metadata], Head] = {}
+        self._memo: dict[tuple[bytes, bytes, Metadata, Metadata], Head] = {}
         self._memo_bytes = 0
 
-    def read(self, method: bytes, url: bytes, headers: Headers, usual: Head | None) -> Head:
-        """`usual` is what the same client sent last time, which is quicker to compare."""
-        if usual and url == usual.url and method == usual.method and headers == usual.headers:
+    def read(
+        self, method: bytes, url: bytes, headers: Headers, varying: Headers, usual: Head | None
+    ) -> Head:
+        """`usual` is what the same client sent last time, which is quicker to compare.
+
+        Traced `baggage` is added to `varying`: all of its lines, so that they keep their order.
+        """
+        if (
+            usual
+            and url == usual.url
+            and method == usual.method
+            and headers == usual.headers
+            and not usual.has_baggage_apart
+        ):
             return usual
-        key = method, url, tuple(headers)
+        if (known := self._memo.get((method, url, tuple(headers), ()))) is not None:
+            return known
+        lines = [header for header in headers if header[0].lower() == BAGGAGE]
+        baggage: Metadata = ()
+        if any(is_traced(value) for _, value in lines):
+            varying.extend(lines)
+            headers = [header for header in headers if header[0].lower() != BAGGAGE]
+            baggage = keyed_baggage([(BAGGAGE, value.strip(BLANKS)) for _, value in lines])
+        key = method, url, tuple(headers), baggage
         if (head := self._memo.get(key)) is None:
-            head = Head(method, url, headers, self._routes)
+            head = Head(method, url, headers, self._routes, baggage)
             if self._memo_bytes > _MEMO_BYTES:
                 self._memo.clear()
                 self._memo_bytes = 0
