@@ -218,7 +218,7 @@ def test_anchors_single_items_and_emptied_sections(load):
         ("key_hash: md5", "key_hash: must be 'xxh3' or 'sha256'"),
         ("listen: triton:8001", "the gateway's own listen address"),
         ("listen: 127.0.0.1:8102", "listen and http_listen are both"),
-        ("models: [a, b]", "models[0]: must hold keys, such as match,"),
+        ("models: [a]", "models[0]: must hold keys, such as match,"),
         ("models: [{match: a, revision: $REV}]", "is not expanded"),
         ("models: [{match: a, revision: v-$(REV)}]", "is not expanded"),
         ("models: [{match: a, tolerance: {rtol: inf}}]", "rtol: must be a finite number"),
@@ -238,6 +238,10 @@ def test_anchors_single_items_and_emptied_sections(load):
         ("pins: [{request: r, metadata: {a b: c}}]", "c.yaml:2: pins[0].metadata: give one"),
         ("---\nttl: 1s", "a second YAML document"),
         (b"", "no upstream is set; give --upstream"),
+        (b"upstream: triton:8001", "c.yaml:1: upstream: unknown setting; did you mean upstreams?"),
+        ("routes: [{path: a b}]", "routes[0].path: must be a path"),
+        ("routes: [{pth: /a}]", "did you mean path?"),
+        ("tier: [local, disk]\ncaches: {local: {}, disk: {path: d}}", "did you mean tiers?"),
         (b"- a", "c.yaml: must hold settings"),
         (b"```yaml\nttl: 1s\n```", f"c.yaml:1: {NO_TOKEN}"),
         (b"\n# f\xfcr", "c.yaml:2: is not UTF-8"),
@@ -246,6 +250,40 @@ def test_anchors_single_items_and_emptied_sections(load):
 )
 def test_mistakes_in_the_file(load, text, message):
     assert message in refusal(load, text)
+
+
+def test_every_mistake_is_reported_at_once_and_only_once(load):
+    text = """\
+ttl: 60
+key_hash:
+log_level: info
+log_level: debug
+http_listen: 127.0.0.1:8101
+models:
+- mach: a
+- {match: b, upstream: defualt}
+- {match: c, max_ttl: 5m, rows: maybe}
+- {match: d, max_ttl: 5m, reserve: 1GiB}
+"""
+    with pytest.raises(ConfigError) as raised:
+        load(text)
+    starts = [
+        "c.yaml:3: key_hash: has no value",
+        "c.yaml:5: log_level: is also set on line 4",
+        "c.yaml:8: models[0].mach: unknown setting",
+        "c.yaml:10: models[2].rows: must be true or false",
+        "c.yaml:2: ttl: '60' is ambiguous",
+        "models[1].upstream: no upstream is named 'defualt'",
+        "models: the reserves add up to 1GiB",
+        "listen and http_listen are both",
+    ]
+    lines = str(raised.value).splitlines()
+    assert [line[: len(start)] for line, start in zip(lines, starts, strict=True)] == starts
+
+
+def test_a_flood_of_mistakes_is_cut_short(load):
+    with pytest.raises(ConfigError, match=r"k29: .*\nand 10 more$"):
+        load("".join(f"k{n}: 1\n" for n in range(40)))
 
 
 def test_aliases_cannot_expand_without_bound(load, monkeypatch):

@@ -7,14 +7,16 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from infercache.config import schema
-from infercache.config.settings import Settings
-from infercache.errors import ConfigError, suggest
+from infercache.config.settings import NO_UPSTREAMS, Settings
+from infercache.errors import ConfigError, nearest, suggest
 from infercache.files.key_path import KeyPath, dotted
 
 _NO_UPSTREAM = (
     "no upstream is set; give --upstream HOST:PORT, INFERCACHE_UPSTREAM, --http-upstream URL, "
     "or upstreams in the file that --config names"
 )
+_UPSTREAM_HINT = "did you mean upstreams? Write `upstreams: {default: {addresses: [HOST:PORT]}}`"
+_MOST_SHOWN = 30
 _SECTION = "must hold keys, each written as `key: value` and indented below it"
 _LIST = "must be a list; start each item with `- `, or write [a, b]"
 _PROBLEMS = {
@@ -37,6 +39,8 @@ class Draft:
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
         self.origins: dict[KeyPath, str] = {}
+        self.mistakes: dict[KeyPath, str] = {}
+        """Those found in reading, to be reported with the rest."""
 
     def put(self, path: KeyPath, value: object, origin: str) -> None:
         section: dict[Any, Any] = self.values
@@ -61,12 +65,58 @@ class Draft:
         items.append(item)
 
     def validate(self) -> Settings:
+        """Raises one ConfigError, with a line for each mistake."""
+        errors: list[ErrorDetails] = []
         try:
-            return Settings.model_validate(self.values)
+            settings = Settings.model_validate(self.values)
+            if not self.mistakes:
+                return settings
         except ValidationError as invalid:
-            # A misspelt key also makes the right one missing: report the cause.
-            first = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-            raise self._explain(first) from None
+            errors = invalid.errors()
+        unknown = [each["loc"] for each in errors if each["type"] == "extra_forbidden"]
+        # An unknown key comes first, as it may well be the cause of the others.
+        errors.sort(key=lambda error: error["type"] != "extra_forbidden")
+        places = {each["loc"] for each in errors}
+        causes = [each for each in errors if not self._is_an_effect(each, places, unknown)]
+        if places and () not in places:
+            causes += self._conflicts_beside({*places, *map(_meant_by, unknown)})
+        text = "\n".join([*self.mistakes.values(), *(str(self._explain(each)) for each in causes)])
+        lines = list(dict.fromkeys(text.split("\n")))
+        if len(lines) > _MOST_SHOWN:
+            lines[_MOST_SHOWN:] = [f"and {len(lines) - _MOST_SHOWN} more"]
+        raise ConfigError("\n".join(lines))
+
+    def _is_an_effect(
+        self, error: ErrorDetails, places: set[KeyPath], unknown: list[KeyPath]
+    ) -> bool:
+        """Whether it only follows from another mistake, and will go with that one."""
+        path = error["loc"]
+        if (*path, "[key]") in places:  # and to name its place could show a secret
+            return True
+        if error["type"] == "missing":
+            return any(path[-1] == at[-1] or path == _meant_by(at) for at in unknown)
+        if path[:1] == ("routes",) and path[2:] == ("name",):  # by default, its path
+            is_given = "name" in self.values["routes"][path[1]]
+            if not is_given and (*path[:2], "path") in places:
+                return True
+        if error["type"] == "too_short":  # pydantic counts only the valid items
+            return any(at != path and at[: len(path)] == path for at in places)
+        return path in self.mistakes and error["input"] is None
+
+    def _conflicts_beside(self, places: set[KeyPath]) -> list[ErrorDetails]:
+        """Pydantic compares no settings once one is invalid, so it is shown the others alone."""
+        unsound = {at[:2] if at[0] == "models" else at[:1] for at in places}
+        values = {key: value for key, value in self.values.items() if (key,) not in unsound}
+        values.setdefault("upstreams", NO_UPSTREAMS)
+        values["models"] = [
+            {"match": "*"} if ("models", at) in unsound else rule
+            for at, rule in enumerate(values.get("models", ()))
+        ]
+        try:
+            Settings.model_validate(values, context=unsound)
+        except ValidationError as invalid:
+            return [error for error in invalid.errors() if not error["loc"]]
+        return []
 
     def _explain(self, error: ErrorDetails) -> ConfigError:
         path = error["loc"]
@@ -83,11 +133,12 @@ class Draft:
         return self._error(path, describe(error))
 
     def _unknown_key(self, path: KeyPath) -> ConfigError:
-        # In `{password:abc}` the value has become part of the key, so only its start is shown.
-        key, *rest = re.split(r"[:=\s]", str(path[-1]), maxsplit=1)
+        key = _start_of(path[-1])
         siblings = schema.keys_at(path[:-1])
         homes = [dotted(at).replace("[0]", "[]") for at in schema.walk(["NAME"]) if at[-1] == key]
-        if rest and key in siblings:
+        if path == ("upstream",):
+            hint = _UPSTREAM_HINT
+        elif key != str(path[-1]) and key in siblings:
             hint = "follow the key with a colon and a space"
         elif homes:
             hint = f"check its indentation, as it belongs at {' or '.join(homes)}"
@@ -104,6 +155,17 @@ class Draft:
         while path and path not in self.origins:
             path = path[:-1]
         return f"{self.origins[path]}: " if path else ""
+
+
+def _start_of(key: str | int) -> str:
+    """In `{password:abc}` the value has become part of the key, and must not be shown."""
+    return re.split(r"[:=\s]", str(key), maxsplit=1)[0]
+
+
+def _meant_by(unknown: KeyPath) -> KeyPath:
+    """The setting that an unknown key is most likely a slip for, or else that key."""
+    near = nearest(_start_of(unknown[-1]), schema.keys_at(unknown[:-1]))
+    return (*unknown[:-1], near or unknown[-1])
 
 
 def describe(error: ErrorDetails) -> str:

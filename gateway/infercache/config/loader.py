@@ -52,7 +52,7 @@ def load_settings(
 
     draft = Draft()
     if file := config_file(flags, environ):
-        draft.values, draft.origins = yaml_text.read_file(file, content)
+        draft.values, draft.origins, draft.mistakes = yaml_text.read_file(file, content)
     environment.apply(draft, variables, shorthands)
     _apply_flags(draft, from_environment, _variable)
     _apply_flags(draft, flags, _flag)

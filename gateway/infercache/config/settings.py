@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from itertools import combinations
 from typing import Annotated, Any, Literal, Self
 
@@ -12,6 +13,7 @@ from pydantic import (
     SecretStr,
     TypeAdapter,
     ValidationError,
+    ValidationInfo,
     model_validator,
 )
 
@@ -35,9 +37,11 @@ from infercache.config.units import (
     split_address,
 )
 from infercache.errors import suggest
+from infercache.files.key_path import KeyPath
 
 MOST_WORKERS = 256
-_NOWHERE = "offline.invalid:8001"
+NO_UPSTREAMS = {DEFAULT_UPSTREAM: {"addresses": ["offline.invalid:8001"]}}
+_LISTENERS = ("listen", "rest_listen", "http_listen", "admin_listen")
 HEADER_NAME = re.compile(r"[0-9A-Za-z_.-]+")
 _HEADER_GLOB = re.compile(r"(?:[0-9A-Za-z_.*?-]|\[!?[0-9A-Za-z_.-]+\])+")
 
@@ -177,6 +181,9 @@ class Rule(Section):
         return self
 
 
+_Numbered = list[tuple[int, Rule]]
+
+
 def inapplicable_to(api: str) -> tuple[str, ...]:
     """A rule's settings that need tensors which such a route does not have."""
     unparsed = ("rows", "normalize") if api == OPAQUE else ()
@@ -254,7 +261,7 @@ class Settings(Section):
             and not values.get("upstreams")
             and _is_true(values.get("offline"))
         ):
-            return {**values, "upstreams": {DEFAULT_UPSTREAM: {"addresses": [_NOWHERE]}}}
+            return {**values, "upstreams": NO_UPSTREAMS}
         return values
 
     def has_upstream_for(self, rule: Rule) -> bool:
@@ -263,103 +270,120 @@ class Settings(Section):
         return may_be_a_routes or rule.upstream in self.upstreams
 
     @model_validator(mode="after")
-    def _rules_name_known_upstreams(self) -> Self:
-        for index, rule in enumerate(self.models):
+    def _keys_agree(self, info: ValidationInfo) -> Self:
+        """The context may hold the places of stand-ins for mistakes, which nothing is held to."""
+        unsound: set[KeyPath] = info.context or set()
+        rules = [(at, rule) for at, rule in enumerate(self.models) if ("models", at) not in unsound]
+        checks = (
+            (self._unknown_upstreams(rules), ("upstreams", "routes")),
+            (self._unserved_routes(), ("upstreams",)),
+            (self._rules_unfit_for_routes(rules), ()),
+            (self._unfit_caches(rules), ("caches", "tiers")),
+            (self._short_max_ttls(rules), ("ttl",)),
+            (self._shared_addresses(), _LISTENERS),
+            (self._loops(), ("listen",)),
+        )
+        if conflicts := [
+            conflict
+            for found, needs in checks
+            if unsound.isdisjoint((key,) for key in needs)
+            for conflict in found
+        ]:
+            raise ValueError("\n".join(conflicts))
+        return self
+
+    def _unknown_upstreams(self, rules: _Numbered) -> Iterator[str]:
+        for index, rule in rules:
             if not self.has_upstream_for(rule):
-                raise ValueError(
+                yield (
                     f"models[{index}].upstream: no upstream is named {rule.upstream!r}; "
                     + suggest(rule.upstream, self.upstreams)
                 )
-        return self
 
-    @model_validator(mode="after")
-    def _routes_can_be_served(self) -> Self:
+    def _unserved_routes(self) -> Iterator[str]:
         for index, route in enumerate(self.routes):
             if (upstream := self.upstreams.get(route.upstream)) is None:
-                raise ValueError(
+                yield (
                     f"routes[{index}].upstream: no upstream is named {route.upstream!r}; "
                     + suggest(route.upstream, self.upstreams)
                 )
-            if not upstream.urls:
+            elif not upstream.urls:
                 flag = " (--http-upstream)" * (route.upstream == DEFAULT_UPSTREAM)
-                raise ValueError(
+                yield (
                     f"route {route.path}: its upstream has no HTTP address; "
                     f"set upstreams.{route.upstream}.urls{flag}"
                 )
-            for earlier in self.routes[:index]:
-                is_alike = (earlier.upstream, earlier.api) == (route.upstream, route.api)
-                if earlier.name == route.name and not is_alike:
-                    raise ValueError(
-                        f"route {route.name!r}: is given twice, with another upstream or api; "
-                        "remove or rename one"
-                    )
-        return self
+            namesakes = (each for each in self.routes[:index] if each.name == route.name)
+            if any((each.upstream, each.api) != (route.upstream, route.api) for each in namesakes):
+                yield (
+                    f"route {route.name!r}: is given twice, with another upstream or api; "
+                    "remove or rename one"
+                )
 
-    @model_validator(mode="after")
-    def _rules_suit_their_routes(self) -> Self:
+    def _rules_unfit_for_routes(self, rules: _Numbered) -> Iterator[str]:
         routes = {route.name: route for route in self.routes}
-        for index, rule in enumerate(self.models):
+        for index, rule in rules:
             if (route := routes.get(rule.match)) is None:
                 if named := [each.name for each in self.routes if each.path == rule.match]:
-                    raise ValueError(
-                        f"models[{index}].match: that route has a name; write {named[0]!r}"
-                    )
+                    yield f"models[{index}].match: that route has a name; write {named[0]!r}"
                 continue
             for key in inapplicable_to(route.api):
                 if getattr(rule, key):
-                    raise ValueError(
+                    yield (
                         f"models[{index}].{key}: it does not apply to an {route.api} route; "
                         "remove it"
                     )
             if "upstream" in rule.model_fields_set and rule.upstream != route.upstream:
-                raise ValueError(
+                yield (
                     f"models[{index}].upstream: route {route.name!r} goes to {route.upstream!r}; "
                     "change it under routes"
                 )
-        return self
 
-    @model_validator(mode="after")
-    def _caches_suit_the_rules(self) -> Self:
-        tiers = self.caches.tiers_in_use(self.tiers)
-        if self.offline and tiers == ("local",):
-            raise ValueError(
-                "offline: there is no recording to serve; give the store that holds one, "
-                "as in --cache-config disk,path=FOLDER"
-            )
+    def _unfit_caches(self, rules: _Numbered) -> Iterator[str]:
         local = self.caches.local
         size = local.min_size if local.size == "auto" else local.size
-        if (reserved := sum(rule.reserve for rule in self.models)) > size:
-            raise ValueError(
+        if (reserved := sum(rule.reserve for _, rule in rules)) > size:
+            yield (
                 f"models: the reserves add up to {format_size(reserved)}, but the local cache "
                 f"has {format_size(size)}; lower them, or raise caches.local.size"
             )
-        for index, rule in enumerate(self.models):
+        try:
+            tiers = self.caches.tiers_in_use(self.tiers)
+        except ValueError as error:
+            yield str(error)
+            return
+        if self.offline and tiers == ("local",):
+            yield (
+                "offline: there is no recording to serve; give the store that holds one, "
+                "as in --cache-config disk,path=FOLDER"
+            )
+        for index, rule in rules:
             if rule.similar and "local" not in tiers:
-                raise ValueError(
-                    f"models[{index}].similar: it needs the local tier; add it to tiers"
-                )
+                yield f"models[{index}].similar: it needs the local tier; add it to tiers"
+
+    def _short_max_ttls(self, rules: _Numbered) -> Iterator[str]:
+        for index, rule in rules:
             ttl = rule.ttl if "ttl" in rule.model_fields_set else self.ttl
             if rule.max_ttl is not None and rule.max_ttl < ttl:
-                raise ValueError(f"models[{index}].max_ttl: it is shorter than the ttl; raise it")
-        return self
+                yield f"models[{index}].max_ttl: it is shorter than the ttl; raise it"
 
-    @model_validator(mode="after")
-    def _addresses_differ(self) -> Self:
-        for one, other in combinations(("listen", "rest_listen", "http_listen", "admin_listen"), 2):
+    def _shared_addresses(self) -> Iterator[str]:
+        for one, other in combinations(_LISTENERS, 2):
             address = getattr(self, one)
             if address and address == getattr(self, other) and split_address(address)[1]:
-                raise ValueError(f"{one} and {other} are both {address}; change one port")
+                yield f"{one} and {other} are both {address}; change one port"
+
+    def _loops(self) -> Iterator[str]:
         for name, upstream in self.upstreams.items():
             for address in upstream.addresses:
                 if reaches(address, self.listen):
-                    raise ValueError(
+                    yield (
                         f"upstreams.{name}.addresses: {address} is the gateway's own listen "
                         "address; give the model server's, or another port in listen"
                     )
             for url in upstream.urls:
                 if self.rest_listen and reaches(address_in(url), self.rest_listen):
-                    raise ValueError(
+                    yield (
                         f"upstreams.{name}.urls: {url} is the gateway's own rest_listen "
                         "address; give the model server's, or another port in rest_listen"
                     )
-        return self

@@ -25,18 +25,25 @@ _QUOTED_INPUT = re.compile(r""", but .*|^'.*|(?<=[a-z]{4})(?<!expected) (['"]).*
 
 def read_file(
     file: Path, content: bytes | None = None
-) -> tuple[dict[str, Any], dict[KeyPath, str]]:
-    """A file's settings, and the FILE:LINE of each. `content` is the file, if already read."""
+) -> tuple[dict[str, Any], dict[KeyPath, str], dict[KeyPath, str]]:
+    """A file's settings, the FILE:LINE of each, and the mistakes that did not stop the reading.
+
+    `content` is the file, if already read.
+    """
     reader = _Reader(str(file))
     values = reader.read(decode(file, read_bytes(file) if content is None else content), ())
     if not isinstance(values, dict):
         raise ConfigError(f"{file}: must hold settings, each written as `key: value`")
-    return values, reader.origins
+    return values, reader.origins, reader.mistakes
 
 
 def read_value(text: str, path: KeyPath, origin: str) -> object:
     """One setting that is written as YAML outside a file."""
-    return _Reader(origin).read(text, path)
+    reader = _Reader(origin)
+    value = reader.read(text, path)
+    if reader.mistakes:
+        raise ConfigError("\n".join(reader.mistakes.values()))
+    return value
 
 
 def read_bytes(file: Path) -> bytes:
@@ -55,6 +62,7 @@ class _Reader:
 
     def __init__(self, source: str) -> None:
         self.origins: dict[KeyPath, str] = {}
+        self.mistakes: dict[KeyPath, str] = {}
         self._source = source
         self._values_left = _MOST_VALUES
 
@@ -98,9 +106,9 @@ class _Reader:
             return []
         if schema.keys_at(path) or schema.is_named_map(path):
             return {}
-        if path[-1] not in schema.keys_at(path[:-1]):
-            return None  # An unknown key, for validation to name.
-        raise self._error(node, f"{dotted(path)}: has no value; give one, or remove the key")
+        if path[-1] in schema.keys_at(path[:-1]):  # validation names an unknown key
+            self._note(node, path, "has no value; give one, or remove the key")
+        return None
 
     def _text(self, node: yaml.Node) -> str:
         """JSON escapes some characters as two surrogates, which PyYAML leaves apart."""
@@ -118,7 +126,8 @@ class _Reader:
                 raise self._error(key, "a key must be a plain name; is a {{ template }} unfilled?")
             if key.value in lines:
                 problem = f"is also set on line {lines[key.value]}; remove one"
-                raise self._error(key, f"{dotted((*path, key.value))}: {problem}")
+                self._note(key, (*path, key.value), problem)
+                continue
             lines[key.value] = key.start_mark.line + 1
             if key.tag == _STANDARD_TAG + "merge":
                 for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
@@ -142,6 +151,9 @@ class _Reader:
 
     def _place(self, node: yaml.Node) -> str:
         return f"{self._source}:{node.start_mark.line + 1}"
+
+    def _note(self, node: yaml.Node, path: KeyPath, problem: str) -> None:
+        self.mistakes.setdefault(path, f"{self._place(node)}: {dotted(path)}: {problem}")
 
     def _error(self, node: yaml.Node, problem: str) -> ConfigError:
         return ConfigError(f"{self._place(node)}: {problem}")
