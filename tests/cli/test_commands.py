@@ -13,6 +13,7 @@ from infercache.demo.server import ModelServer
 from infercache_compiled import mode
 from loadtest.testbed.process import GatewayProcess, free_address, run_infercache
 from tests.support.harness import Harness
+from tests.support.scripted import ScriptedUpstream
 
 
 @pytest.fixture
@@ -71,6 +72,31 @@ async def test_check_warns_of_a_rule_that_never_applies(cli, upstream):
     env = {"INFERCACHE_MODELS": "[{match: '*'}, {match: embed, cache: false}]"}
     done = await cli("check", "--upstream", upstream, env=env)
     assert (done.exit_code, "the rule for 'embed' never applies" in done.stderr) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("rules", "warning"),
+    [
+        ("{match: embde}", "no model is named 'embde'; did you mean embed?"),
+        ("{match: embed, depends_on: [tokeniser]}", "no model is named 'tokeniser'"),
+        ("{match: 'Emb*', cache: false}", "the glob 'Emb*' matches no model"),
+        ("{match: '*'}, {match: embed}", "the rule for 'embed' never applies"),
+        ("{match: embed}, {match: '*d'}", None),
+    ],
+)
+async def test_strict_fails_on_what_check_warns_of(cli, rules, warning):
+    async with ScriptedUpstream(["embed"]) as server:
+        for flags, status in (((), 0), (("--strict",), 2 if warning else 0)):
+            env = {"INFERCACHE_MODELS": f"[{rules}]"}
+            done = await cli("check", "--upstream", server.address, *flags, env=env)
+            assert done.exit_code == status, done.output
+            assert f"Warning: {warning}" in done.stderr if warning else not done.stderr
+
+
+async def test_strict_passes_a_glob_that_no_listing_can_refute(cli):
+    async with ScriptedUpstream(["embed"], kind="kserve") as server:
+        done = await cli("check", "--strict", "--upstream", server.address, "--model", "emb*")
+    assert (done.exit_code, "Note: the glob 'emb*'" in done.stderr) == (0, True), done.output
 
 
 def test_a_port_in_use_exits_2():

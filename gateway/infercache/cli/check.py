@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 @click.command()
 @gateway_options
-def check(**flags: Any) -> None:
+@click.option("--strict", is_flag=True, help="Exit 2 on a warning as well.")
+def check(strict: bool, **flags: Any) -> None:
     """Validate the settings, and show which models would be cached.
 
     Takes the flags of serve. Exits 2 if an upstream is unreachable or a model is refused.
@@ -30,7 +31,7 @@ def check(**flags: Any) -> None:
     settings = load_settings(flags, os.environ)
     # The table says what the logs would.
     configure_logging("debug" if settings.log_level == "debug" else "error", settings.log_format)
-    reports, unseen, urls = uvloop.run(_check(settings))
+    reports, warnings, unseen, urls = uvloop.run(_check(settings))
     print_table(["model", "upstream", "versions", "verdict", "why"], map(_row, reports))
     for name, url, problem in urls:
         if not problem:
@@ -39,14 +40,18 @@ def check(**flags: Any) -> None:
         unseen.append("urls and routes are used only over HTTP; open that port with --rest-listen")
     for note in unseen:
         click.echo(f"Note: {note}", err=True)
-    for why in hidden_rules(settings):
-        click.echo(f"Warning: {why}; move it up, or remove it", err=True)
+    warnings += [f"{why}; move it up, or remove it" for why in hidden_rules(settings)]
+    warnings += [f"model {r.name!r}: {r.explanation}" for r in reports if _is_in_doubt(r)]
+    for warning in warnings:
+        click.echo(f"Warning: {warning}", err=True)
     refused = [report.explanation for report in reports if report.refused]
     refused += [
         f"upstreams.{name}.urls: cannot reach {problem}; check that it is the server's HTTP port"
         for name, _, problem in urls
         if problem
     ]
+    if strict and warnings:
+        refused.append("--strict allows no warnings")
     if refused:
         raise ConfigError("\n".join(refused))
     if not any(report.cached for report in reports):
@@ -58,10 +63,11 @@ def check(**flags: Any) -> None:
 
 async def _check(
     settings: Settings,
-) -> "tuple[list[ModelReport], list[str], list[tuple[str, str, str]]]":
-    """With what cannot be seen; and each url's upstream, the url, and why it does not answer."""
+) -> "tuple[list[ModelReport], list[str], list[str], list[tuple[str, str, str]]]":
+    """With warnings, what cannot be seen, and each url's upstream, the url and why it is silent."""
     from infercache.app import Gateway
     from infercache.models.report import blind_spots
+    from infercache.models.validation import unmatched
     from infercache.services.admin_calls import admin_token
 
     admin_token(settings, _as_bound(settings.admin_listen))
@@ -69,7 +75,14 @@ async def _check(
     reports = await gateway.check()
     unseen = [note for each in gateway.catalogs.values() for note in blind_spots(each)]
     over_http = gateway.http_catalogs.items()
-    return reports, unseen, [(name, *url) for name, c in over_http for url in c.problems().items()]
+    urls = [(name, *url) for name, each in over_http for url in each.problems().items()]
+    warnings, unsure = unmatched(gateway.models)
+    return reports, warnings, unseen + unsure, urls
+
+
+def _is_in_doubt(report: "ModelReport") -> bool:
+    """A cached model needs no explanation, unless part of its rule cannot be followed."""
+    return report.cached and bool(report.explanation) and not report.refused
 
 
 def _as_bound(address: str) -> str:

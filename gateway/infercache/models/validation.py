@@ -1,10 +1,11 @@
 """Holds the operator's rules against what the upstreams serve, at start and on a reload."""
 
 from collections.abc import Collection
+from fnmatch import fnmatchcase
 
-from infercache.config.rules import rule_for, upstream_of
+from infercache.config.rules import names_exactly, rule_for, upstream_of
 from infercache.config.settings import Settings
-from infercache.errors import ConfigError
+from infercache.errors import ConfigError, nearest
 from infercache.models.policy import Policy
 from infercache.models.report import ModelReport, report_on
 from infercache.models.table import ModelTable, refuse_unkeyable_headers
@@ -35,6 +36,27 @@ def reports_on(models: ModelTable) -> list[ModelReport]:
             if name not in models.known and models.catalog_for(name) is catalog
         ]
     return reports
+
+
+def unmatched(models: ModelTable) -> tuple[list[str], list[str]]:
+    """Warnings of names and globs that match no model, and notes where no listing can tell."""
+    sure, unsure = [], []
+    for name in dict.fromkeys(name for each in models.catalogs for name in models.named(each)):
+        if name not in models.known:
+            near = nearest(name, models.known)
+            hint = f"did you mean {near}?" if near else "check the spelling"
+            sure.append(f"no model is named {name!r}; {hint}")
+    unlisted = {
+        name for name, each in models.catalogs.items() if "RepositoryIndex" in each.withheld
+    }
+    for rule in models.settings.models:
+        if names_exactly(rule) or any(fnmatchcase(name, rule.match) for name in models.known):
+            continue
+        if unlisted and upstream_of(rule) in (None, *unlisted):
+            unsure.append(f"the glob {rule.match!r} matches none of the models that can be listed")
+        else:
+            sure.append(f"the glob {rule.match!r} matches no model; check its spelling and case")
+    return sure, unsure
 
 
 def validate(models: ModelTable, upstreams: Collection[str]) -> None:
