@@ -176,6 +176,13 @@ TOOLS = {
     "redis": Tool(CondaForge("redis-server"), program="redis-server"),
     "memcached": Tool(Apt("memcached", "usr/bin/memcached"), program="memcached"),
     "kustomize": Tool(CondaForge("kustomize"), program="kustomize"),
+    "helm": Tool(CondaForge("kubernetes-helm"), program="helm"),
+    # conda-forge's prometheus lacks it.
+    "promtool": Tool(Apt("prometheus", "usr/bin/promtool"), program="promtool"),
+    "etcd": Tool(CondaForge("etcd"), program="etcd"),
+    # The oldest version that deploy/ supports, so never from PATH.
+    "kubernetes-server": Tool(CondaForge("kubernetes-server=1.30")),
+    "kubernetes-client": Tool(CondaForge("kubernetes-client=1.30")),
     # For load by hand: no test or benchmark needs it.
     "h2load": Tool(Apt("nghttp2-client", "usr/bin/h2load"), program="h2load"),
     "haproxy": Tool(Apt("haproxy", "usr/sbin/haproxy"), program="haproxy"),
