@@ -1,3 +1,4 @@
+# Generated from deploy/chart by `make manifests`, which overwrites edits.
 # On an IPv6 cluster, write "[::]:8101" and so on.
 listen: 0.0.0.0:8101
 rest_listen: 0.0.0.0:8100

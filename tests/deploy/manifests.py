@@ -1,20 +1,25 @@
-"""What deploy/ holds, built with kustomize, and each gateway container as something to run."""
+"""What deploy/ holds, built with kustomize or Helm, and each gateway container ready to run."""
 
 import functools
 import json
 import re
+from pathlib import Path
 
 import yaml
 
-from loadtest.testbed.install import ROOT, install, run
+from deploy.generate.helm import DEPLOY, render
+from loadtest.testbed.install import install, run
 
-DEPLOY = ROOT / "deploy"
 TARGETS = {"base": DEPLOY / "base"} | {p.name: p for p in sorted((DEPLOY / "overlays").iterdir())}
+RELEASES = {p.stem: p for p in sorted(Path(__file__).with_name("values").iterdir())}
+"""Values files for what only the chart does."""
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text().replace("\\\n", " ")
 
 
 @functools.cache
 def built(target):
+    if target in RELEASES:
+        return render(RELEASES[target].read_text())
     return list(yaml.safe_load_all(run(install("kustomize"), "build", TARGETS[target])))
 
 
@@ -38,8 +43,9 @@ def _in_image(arguments, environment, **rest):
 
 
 def _environment(target, container):
-    """Only the keys that the init container fills have values."""
-    secret, *keys = named(pod_of(target)["initContainers"], "fill-secret")["args"]
+    """Only the keys that the init container fills have values, or else the user's own."""
+    inits = pod_of(target).get("initContainers")
+    secret, *keys = named(inits, "fill-secret")["args"] if inits else ("my-secret", "admin-token")
     values = {(secret, key): f"random-{key}" for key in keys}
 
     def value(variable):
@@ -59,10 +65,20 @@ def _redis_arguments(target):
     return [re.sub(r"\$\((\w+)\)", lambda m: variables[m[1]], word) for word in redis["args"]]
 
 
+def _memcached(target):
+    """Its arguments, and its pods' host names."""
+    if not (nodes := find(target, "StatefulSet", "infercache-memcached")):
+        return None, []
+    name, spec = nodes["metadata"]["name"], nodes["spec"]
+    service = find(target, "Service", spec["serviceName"])["metadata"]["name"]
+    (container,) = spec["template"]["spec"]["containers"]
+    return container["args"], [f"{name}-{n}.{service}" for n in range(spec["replicas"])]
+
+
 def kubernetes_container(target):
     pod = pod_of(target)
     gateway = named(pod["containers"], "gateway")
-    (mount,) = gateway["volumeMounts"]
+    mount = named(gateway["volumeMounts"], "config")
     config = find(target, "ConfigMap", named(pod["volumes"], mount["name"])["configMap"]["name"])
     ports = {port["name"]: port["containerPort"] for port in gateway["ports"]}
     probes = [gateway[f"{kind}Probe"]["httpGet"] for kind in ("startup", "liveness", "readiness")]
@@ -70,6 +86,8 @@ def kubernetes_container(target):
     served = {
         p["name"]: ports[p["targetPort"]] for s in (service, admin) for p in s["spec"]["ports"]
     }
+    memcached, nodes = _memcached(target)
+    services = [o["metadata"]["name"] for o in built(target) if o["kind"] == "Service"]
     return _in_image(
         gateway["args"],
         _environment(target, gateway),
@@ -77,7 +95,8 @@ def kubernetes_container(target):
         probes=[f"http://127.0.0.1:{ports[probe['port']]}{probe['path']}" for probe in probes],
         addresses={name: f"127.0.0.1:{port}" for name, port in served.items()},
         redis=_redis_arguments(target),
-        hosts=["triton", *(o["metadata"]["name"] for o in built(target) if o["kind"] == "Service")],
+        memcached=memcached,
+        hosts=["triton", *services, *nodes],
     )
 
 
@@ -93,5 +112,6 @@ def compose_container():
         probes=[f"http://{http}/readyz"],
         addresses={"rest": rest, "grpc": grpc, "http": http, "admin": "127.0.0.1:8103"},
         redis=["--port", "6379", *services["redis"]["command"][1:]],
+        memcached=None,
         hosts=list(services),
     )

@@ -1,6 +1,6 @@
 """Runs gateway containers without a container engine, and reports what each one answered.
 
-They run unchanged, but for longer Redis timeouts, in network and mount namespaces of their own,
+They run unchanged, but for longer store timeouts, in network and mount namespaces of their own,
 which hold only a loopback device and an /etc with their files and host names. Where a system allows
 no such namespaces, they run on the host's loopback with these substitutions: 127.0.0.1 for 0.0.0.0
 and for each host name, a free port for each fixed one, and a scratch folder for /etc.
@@ -10,6 +10,8 @@ import asyncio
 import contextlib
 import fcntl
 import json
+import os
+import pwd
 import re
 import shutil
 import socket
@@ -35,6 +37,22 @@ from tests.support.scripted import ScriptedModel, ScriptedUpstream
 UNSHARE = ("unshare", "--map-root-user", "--net", "--mount")
 UPSTREAMS = {"triton": "127.0.0.1:8001", "kserve": "127.0.0.1:9000"}
 MODEL = "my-model"
+FIXED_PORTS = [
+    "8100",
+    "8101",
+    "8102",
+    "8103",
+    "7101",
+    "7102",
+    "7103",
+    "8001",
+    "9000",
+    "6379",
+    "11211",
+]
+PATIENT_WITH_MEMCACHED = {
+    f"INFERCACHE_CACHES_MEMCACHED_{wait}_TIMEOUT": "30s" for wait in ("CONNECT", "SOCKET")
+}
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
 
@@ -42,7 +60,8 @@ def run_containers(containers, scratch):
     etc, plan_file = scratch / "etc", scratch / "plan.json"
     etc.mkdir()
     hosts = sorted({host for container in containers.values() for host in container["hosts"]})
-    plan = {"containers": containers, "upstreams": UPSTREAMS, "redis": str(install("redis"))}
+    servers = {name: str(install(name)) for name in ("redis", "memcached")}
+    plan = {"containers": containers, "upstreams": UPSTREAMS, "servers": servers}
     try:
         run(*UNSHARE, "mount", "--bind", etc, "/etc")
     except InstallError as error:
@@ -51,6 +70,7 @@ def run_containers(containers, scratch):
     else:
         prefix, text = UNSHARE, json.dumps(plan | {"etc": str(etc)})
         (etc / "hosts").write_text(f"127.0.0.1 localhost {' '.join(hosts)}\n")
+        (etc / "passwd").write_text("root:x:0:0::/:\n")
         with contextlib.suppress(FileNotFoundError):
             shutil.copy("/etc/ld.so.cache", etc)
     plan_file.write_text(text)
@@ -59,9 +79,7 @@ def run_containers(containers, scratch):
 
 
 def _substituted(text, hosts, etc):
-    ports = {
-        port: str(free_port()) for port in ("8100", "8101", "8102", "8103", "8001", "9000", "6379")
-    }
+    ports = {port: str(free_port()) for port in FIXED_PORTS}
     text = re.sub(rf"\b(0\.0\.0\.0|{'|'.join(hosts)}):(?=\d)", "127.0.0.1:", text)
     text = re.sub(rf"\b({'|'.join(ports)})\b", lambda match: ports[match[1]], text)
     return text.replace("/etc/infercache", f"{etc}/infercache")
@@ -75,27 +93,35 @@ class Program(ServerProcess):
         self.stop_timeout = 0  # draining has tests of its own
 
 
-def _observe(container, redis_server, call):
+def _observe(container, servers, call):
     for path, text in container["files"].items():
         Path(path).parent.mkdir(exist_ok=True)
         Path(path).write_text(text)
     program, *arguments = container["command"]
     program, addresses = INFERCACHE.with_name(program), container["addresses"]
+    env = container["env"]
     with contextlib.ExitStack() as stack:
         if container["redis"]:
             # Its own arguments name no address, and outside a namespace that would mean all.
-            words = [redis_server, *container["redis"], "--bind", "127.0.0.1"]
+            words = [servers["redis"], *container["redis"], "--bind", "127.0.0.1"]
             redis = Program(words, lambda: "Ready to accept" in redis.log)
             stack.enter_context(redis)
+            env = PATIENT_WITH_REDIS | env
+        if container["memcached"]:
+            user = pwd.getpwuid(os.geteuid()).pw_name  # as root it runs only if told to
+            words = [servers["memcached"], *container["memcached"], "--listen=127.0.0.1"]
+            memcached = Program([*words, "-vv", "--user", user], lambda: "listen" in memcached.log)
+            stack.enter_context(memcached)
+            env = PATIENT_WITH_MEMCACHED | env
         probes = container["probes"]
-        env = (PATIENT_WITH_REDIS if container["redis"] else {}) | container["env"]
         gateway = Program([program, *arguments], lambda: all(map(http_ok, probes)), env)
         stack.enter_context(gateway)
         statuses = [call(addresses["grpc"]) for _ in range(2)]
         tensor = {"name": "x", "datatype": "UINT8", "shape": [1], "data": list(b"x")}
         path = f"/v2/models/{MODEL}/infer"
-        over_rest = ask(addresses["rest"], "POST", path, {"inputs": [tensor]}).status
-        purged = checked = None
+        over_rest = purged = checked = None
+        if "rest" in addresses:
+            over_rest = ask(addresses["rest"], "POST", path, {"inputs": [tensor]}).status
         if container.get("commands"):
             checked = run(program, "check", env=gateway.env)
             purged = run(program, "purge", MODEL, "--admin", addresses["admin"], env=gateway.env)
@@ -126,7 +152,7 @@ async def _observe_all(plan):
             upstream.models = {MODEL: ScriptedModel(config={"response_cache": {"enable": True}})}
             await stack.enter_async_context(upstream)
         return {
-            name: await asyncio.to_thread(_observe, container, plan["redis"], call)
+            name: await asyncio.to_thread(_observe, container, plan["servers"], call)
             for name, container in plan["containers"].items()
         }
 

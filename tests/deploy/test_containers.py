@@ -11,13 +11,13 @@ from loadtest.testbed.process import Metrics
 from tests.deploy.manifests import built, compose_container, find, kubernetes_container
 from tests.deploy.sandbox import MODEL, run_containers
 
-RUN = ["base", "redis", "sidecar", "kserve"]
+RUN = ["base", "redis", "sidecar", "kserve", "memcached"]
 ADDED_BY_PROMETHEUS = {"job", "namespace", "pod"}
 
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
-    containers = {target: kubernetes_container(target) for target in RUN}
+    containers = {target: kubernetes_container(target) for target in [*RUN, "lean"]}
     containers["redis"]["commands"] = True
     containers["compose"] = compose_container()
     return run_containers(containers, tmp_path_factory.mktemp("containers"))
@@ -41,10 +41,20 @@ def test_check_needs_only_the_containers_own_environment(seen):
     assert MODEL in seen["redis"]["checked"]
 
 
-@pytest.mark.parametrize("name", ["redis", "compose"])
-def test_redis_is_in_use(seen, name):
+def test_a_release_runs_without_rest_on_ports_of_its_own(seen):
+    assert (seen["lean"]["statuses"], seen["lean"]["over_rest"]) == (["miss", "hit"], None)
+
+
+def test_a_release_has_the_workers_it_asks_for(seen):
+    assert Metrics(seen["memcached"]["metrics"]).total("infercache_workers") == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "tier"), [("redis", "redis"), ("compose", "redis"), ("memcached", "memcached")]
+)
+def test_the_shared_store_is_in_use(seen, name, tier):
     metrics = Metrics(seen[name]["metrics"])
-    assert metrics.total("infercache_tier_lookups_total", tier="redis") > 0
+    assert metrics.total("infercache_tier_lookups_total", tier=tier) > 0
     assert metrics.total("infercache_tier_errors_total") == 0
 
 

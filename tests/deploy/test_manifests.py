@@ -9,13 +9,14 @@ import kubernetes_validate
 import pytest
 import yaml
 
+from deploy.generate.helm import OLDEST_KUBERNETES
 from infercache.config.loader import load_settings
 from infercache.config.settings import Settings
-from loadtest.testbed.install import install, run
+from loadtest.testbed.install import ROOT, install, run
 from tests.deploy.manifests import (
     DEPLOY,
     DOCKERFILE,
-    ROOT,
+    RELEASES,
     TARGETS,
     built,
     compose_container,
@@ -26,7 +27,6 @@ from tests.deploy.manifests import (
 )
 from tests.support.internals import STORE_FLUSH_SECONDS
 
-OLDEST_KUBERNETES = "1.30"
 CUSTOM_KINDS = {"ServiceMonitor", "PrometheusRule"}
 MIB = 2**20
 
@@ -37,7 +37,7 @@ def settings():
 
 
 def test_every_object_fits_its_schema():
-    distinct = {json.dumps(o): o for target in TARGETS for o in built(target)}
+    distinct = {json.dumps(o): o for target in [*TARGETS, *RELEASES] for o in built(target)}
     for manifest in distinct.values():
         if manifest["kind"] not in CUSTOM_KINDS:
             kubernetes_validate.validate(manifest, OLDEST_KUBERNETES, strict=True)

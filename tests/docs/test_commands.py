@@ -27,6 +27,7 @@ NOT_RUN = {
     "python": "the load tests and fuzzers take minutes; their own tests run a slice",
     "docker": "it needs a container engine; tests/deploy runs the containers' commands",
     "kubectl": "it needs a cluster; tests/deploy builds what it would apply",
+    "helm": "it needs a cluster; tests/deploy installs the chart on a kube-apiserver",
     "ghz": "it is not installed; its requests are replayed with grpcurl",
     "export": "it only sets variables",
 }

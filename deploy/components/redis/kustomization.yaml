@@ -1,6 +1,6 @@
 # One Redis behind the gateways' memory, so that they share answers, purges and pins.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
-resources: [redis.yaml]
+resources: [resources.yaml]
 patches:
-  - path: gateway.yaml
+  - path: infercache-deployment.yaml

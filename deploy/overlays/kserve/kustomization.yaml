@@ -1,6 +1,6 @@
-# Gateways in front of an existing InferenceService, which predictors.yaml names.
+# Gateways in front of an existing InferenceService, which resources.yaml names.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [../../base, predictors.yaml]
+resources: [../../base, resources.yaml]
 patches:
-  - path: gateway.yaml
+  - path: infercache-deployment.yaml

@@ -1,3 +1,4 @@
+{{- if .Values.redis.enabled }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,16 +14,10 @@ spec:
     metadata:
       labels: {app.kubernetes.io/name: infercache-redis}
     spec:
-      automountServiceAccountToken: false
-      enableServiceLinks: false
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 999
-        runAsGroup: 999
-        seccompProfile: {type: RuntimeDefault}
+      {{- include "infercache.pod" (dict "root" . "user" 999) | nindent 6 }}
       containers:
         - name: redis
-          image: redis:7.4-alpine
+          image: {{ quote .Values.redis.image }}
           command: [redis-server]
           # volatile-*: answers expire and may be evicted; generations and pins do not and may not.
           args:
@@ -31,7 +26,7 @@ spec:
             - --requirepass
             - $(REDIS_PASSWORD)
             - --maxmemory
-            - 1gb
+            - {{ quote .Values.redis.maxMemory }}
             - --maxmemory-policy
             - volatile-lfu
             - --save
@@ -39,19 +34,14 @@ spec:
           env:
             - name: REDIS_PASSWORD
               valueFrom:
-                secretKeyRef: {name: infercache, key: redis-password}
+                secretKeyRef: {name: {{ include "infercache.secret" . }}, key: redis-password}
           ports:
             - {name: redis, containerPort: 6379}
           readinessProbe:
             tcpSocket: {port: redis}
             periodSeconds: 2
-          resources:
-            requests: {cpu: 250m, memory: 1536Mi}
-            limits: {memory: 1536Mi}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
+          resources: {{ toJson .Values.redis.resources }}
+          {{- include "infercache.confined" . | nindent 10 }}
 ---
 apiVersion: v1
 kind: Service
@@ -61,17 +51,8 @@ spec:
   selector: {app.kubernetes.io/name: infercache-redis}
   ports:
     - {name: redis, port: 6379, targetPort: redis}
+{{- if .Values.networkPolicy.enabled }}
 ---
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata:
-  name: infercache-redis
-spec:
-  podSelector:
-    matchLabels: {app.kubernetes.io/name: infercache-redis}
-  policyTypes: [Ingress]
-  ingress:
-    - ports: [{port: 6379}]
-      from:
-        - podSelector:
-            matchLabels: {app.kubernetes.io/name: infercache}
+{{ include "infercache.storePolicy" (dict "name" "infercache-redis" "port" 6379) }}
+{{- end }}
+{{- end }}

@@ -1,23 +1,28 @@
+{{- if include "infercache.autoscaled" . }}
+{{- if gt (int .Values.autoscaling.minReplicas) (int .Values.autoscaling.maxReplicas) }}
+{{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" }}
+{{- end }}
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
   name: infercache
 spec:
   scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: infercache}
-  minReplicas: 2
-  maxReplicas: 10
+  minReplicas: {{ int .Values.autoscaling.minReplicas }}
+  maxReplicas: {{ int .Values.autoscaling.maxReplicas }}
   # Not memory: a healthy cache is full.
   metrics:
     - type: Resource
       resource:
         name: cpu
-        target: {type: Utilization, averageUtilization: 60}
+        target: {type: Utilization, averageUtilization: {{ int .Values.autoscaling.cpuUtilization }}}
   behavior:
     # A pod that goes takes its cache with it.
     scaleDown:
       stabilizationWindowSeconds: 900
       policies: [{type: Pods, value: 1, periodSeconds: 300}]
 ---
+{{- end }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

@@ -1,3 +1,4 @@
+{{- if .Values.networkPolicy.enabled }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -7,21 +8,31 @@ spec:
     matchLabels: {app.kubernetes.io/name: infercache}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 8100}, {port: 8101}]
+    - ports:
+        {{- with .Values.config.rest_listen }}
+        - port: {{ include "infercache.port" . }}
+        {{- end }}
+        - port: {{ include "infercache.port" .Values.config.listen }}
       from:
         - podSelector: {}
         - namespaceSelector:
             matchLabels: {infercache/client: "true"}
-    - ports: [{port: 8102}]
+    - ports:
+        - port: {{ include "infercache.port" .Values.config.http_listen }}
+        {{- if .Values.sidecar.enabled }}
+        - port: 8002   # Triton's metrics
+        {{- end }}
       from:
         - podSelector: {}
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: monitoring}
         - namespaceSelector:
             matchLabels: {infercache/monitor: "true"}
-    - ports: [{port: 8103}]
+    - ports:
+        - port: {{ include "infercache.port" .Values.config.admin_listen }}
       from:
         - podSelector:
             matchLabels: {app.kubernetes.io/name: infercache}
         - podSelector:
             matchLabels: {infercache/admin: "true"}
+{{- end }}

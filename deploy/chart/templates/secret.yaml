@@ -1,11 +1,12 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: infercache
+{{- if not .Values.existingSecret }}
+---
 # Empty here. The first pod's init container fills it, and a later apply leaves the values alone.
 apiVersion: v1
 kind: Secret
-metadata:
-  name: infercache
----
-apiVersion: v1
-kind: ServiceAccount
 metadata:
   name: infercache
 ---
@@ -26,3 +27,4 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: infercache}
 subjects:
   - {kind: ServiceAccount, name: infercache}
+{{- end }}

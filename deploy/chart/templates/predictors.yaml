@@ -1,3 +1,4 @@
+{{- if .Values.kserve.enabled }}
 # The predictor's own pods. Through KServe's Service or ingress the gateway could not tell the
 # replicas apart, so it would miss reloads and rollouts.
 apiVersion: v1
@@ -7,7 +8,8 @@ metadata:
 spec:
   clusterIP: None
   selector:
-    serving.kserve.io/inferenceservice: my-model   # the InferenceService's name
+    serving.kserve.io/inferenceservice: {{ quote .Values.kserve.inferenceService }}
     component: predictor
   ports:
-    - {name: grpc, port: 9000, appProtocol: kubernetes.io/h2c}
+    - {name: grpc, port: {{ int .Values.kserve.port }}, appProtocol: kubernetes.io/h2c}
+{{- end }}
