@@ -4,7 +4,7 @@ LOWEST := .venv/lowest
 # The install leaves compiling to `compile`, which shows its progress and which `lint` can do without.
 INSTALL := INFERCACHE_INTERPRETED=1 $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable .
 
-.PHONY: compile demo demo-lowest test test-packaging lint bench protos
+.PHONY: compile demo demo-lowest test test-cluster test-packaging lint bench protos manifests
 
 # Does nothing if no source has changed.
 compile: .venv/.project
@@ -21,8 +21,13 @@ demo-lowest: | $(BIN)/uv
 
 test: .venv/.dev compile
 	$(BIN)/python -m loadtest.testbed.install triton mlserver kserve grpcurl perf_analyzer redis kustomize \
-		memcached mosec llama gguf
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --ignore tests/test_packaging.py $(ARGS)
+		helm promtool memcached mosec llama gguf
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --ignore tests/test_packaging.py \
+		--ignore tests/deploy/test_cluster.py $(ARGS)
+
+test-cluster: .venv/.dev
+	$(BIN)/python -m loadtest.testbed.install helm etcd kubernetes-server kubernetes-client
+	$(BIN)/pytest tests/deploy/test_cluster.py
 
 test-packaging: .venv/.dev compile
 	$(BIN)/pytest tests/test_packaging.py
@@ -40,6 +45,9 @@ bench: .venv/.dev compile
 
 protos: .venv/.dev
 	$(BIN)/python protos/generate.py
+
+manifests: .venv/.dev
+	$(BIN)/python -m deploy.generate
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
