@@ -21,7 +21,7 @@ demo-lowest: | $(BIN)/uv
 
 test: .venv/.dev compile
 	$(BIN)/python -m loadtest.testbed.install triton mlserver kserve grpcurl perf_analyzer redis kustomize \
-		helm promtool memcached mosec llama gguf
+		helm promtool memcached mosec llama gguf haproxy
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --ignore tests/test_packaging.py \
 		--ignore tests/deploy/test_cluster.py $(ARGS)
 

@@ -40,7 +40,7 @@ def allow_descriptors(connections: int) -> None:
 
 
 class Heap:
-    """Gives back what a burst of large messages has left, or each worker would keep its own peak."""
+    """Gives back what a burst of large messages has left, or each worker would keep its peak."""
 
     def __init__(self) -> None:
         self._least = private_bytes()
