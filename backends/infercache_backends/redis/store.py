@@ -101,9 +101,16 @@ class RedisStore:
 
     async def tidy(self, generations: Mapping[str, bytes], now: float) -> None:
         """Redis expires and evicts by itself. Its figures are the whole server's."""
-        if not self._options.cluster:
-            memory = await self._call(b"", lambda redis: redis.info("memory"))
-            self.occupancy = Occupancy(0, memory.get("used_memory", 0), memory.get("maxmemory", 0))
+        if self._options.cluster:
+            primaries = self._clients.data.get_primaries()
+            asked = (self._call(b"", partial(_info_of, {"target_nodes": n})) for n in primaries)
+            infos = await asyncio.gather(*asked)
+        else:
+            infos = [await self._call(b"", partial(_info_of, {}))]
+        # Of our keys, just the entries expire.
+        entries = sum(info.get(f"db{self._options.db}", {}).get("expires", 0) for info in infos)
+        names = ("used_memory", "maxmemory", "evicted_keys")
+        self.occupancy = Occupancy(entries, *(sum(i.get(name, 0) for i in infos) for name in names))
 
     async def erase_entries(self, erasure: Erasure, progress: Progress) -> None:
         prefix = self._entry_prefix
@@ -218,6 +225,10 @@ class RedisStore:
                     return await work(self._clients.data)
         except Exception as error:  # not all that redis-py raises is a RedisError
             raise StoreError(options.without_passwords(describe(error))) from None
+
+
+async def _info_of(where: Mapping[str, Any], redis: Any) -> Any:
+    return await redis.info("default", **where)
 
 
 def _key_in(text: bytes) -> bytes:
