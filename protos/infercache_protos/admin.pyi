@@ -53,7 +53,7 @@ class StatsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelStats, _Mapping]]] = ..., tiers: _Optional[_Iterable[_Union[TierStats, _Mapping]]] = ..., upstreams: _Optional[_Iterable[_Union[UpstreamStats, _Mapping]]] = ..., calls_in_flight: _Optional[int] = ..., fills_in_flight: _Optional[int] = ...) -> None: ...
 
 class ModelStats(_message.Message):
-    __slots__ = ("name", "upstream", "bypass_reason", "calls_by_status", "calls_by_reason", "entries", "bytes", "seconds_saved", "rotations_by_cause", "shadow", "similar", "is_route")
+    __slots__ = ("name", "upstream", "bypass_reason", "calls_by_status", "calls_by_reason", "entries", "bytes", "seconds_saved", "rotations_by_cause", "shadow", "similar", "is_route", "rows", "rows_hit", "headers")
     class CallsByStatusEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -87,6 +87,9 @@ class ModelStats(_message.Message):
     SHADOW_FIELD_NUMBER: _ClassVar[int]
     SIMILAR_FIELD_NUMBER: _ClassVar[int]
     IS_ROUTE_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_HIT_FIELD_NUMBER: _ClassVar[int]
+    HEADERS_FIELD_NUMBER: _ClassVar[int]
     name: str
     upstream: str
     bypass_reason: str
@@ -99,7 +102,74 @@ class ModelStats(_message.Message):
     shadow: ShadowStats
     similar: SimilarStats
     is_route: bool
-    def __init__(self, name: _Optional[str] = ..., upstream: _Optional[str] = ..., bypass_reason: _Optional[str] = ..., calls_by_status: _Optional[_Mapping[str, int]] = ..., calls_by_reason: _Optional[_Mapping[str, int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., seconds_saved: _Optional[float] = ..., rotations_by_cause: _Optional[_Mapping[str, int]] = ..., shadow: _Optional[_Union[ShadowStats, _Mapping]] = ..., similar: _Optional[_Union[SimilarStats, _Mapping]] = ..., is_route: _Optional[bool] = ...) -> None: ...
+    rows: int
+    rows_hit: int
+    headers: CostlyHeaders
+    def __init__(self, name: _Optional[str] = ..., upstream: _Optional[str] = ..., bypass_reason: _Optional[str] = ..., calls_by_status: _Optional[_Mapping[str, int]] = ..., calls_by_reason: _Optional[_Mapping[str, int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., seconds_saved: _Optional[float] = ..., rotations_by_cause: _Optional[_Mapping[str, int]] = ..., shadow: _Optional[_Union[ShadowStats, _Mapping]] = ..., similar: _Optional[_Union[SimilarStats, _Mapping]] = ..., is_route: _Optional[bool] = ..., rows: _Optional[int] = ..., rows_hit: _Optional[int] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ...) -> None: ...
+
+class CostlyHeaders(_message.Message):
+    __slots__ = ("names", "misses")
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    MISSES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    misses: int
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., misses: _Optional[int] = ...) -> None: ...
+
+class AdviseRequest(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    def __init__(self, model: _Optional[str] = ...) -> None: ...
+
+class AdviseResponse(_message.Message):
+    __slots__ = ("models", "size", "seconds_observed", "sampled_share", "smallest_sure_size")
+    MODELS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_OBSERVED_FIELD_NUMBER: _ClassVar[int]
+    SAMPLED_SHARE_FIELD_NUMBER: _ClassVar[int]
+    SMALLEST_SURE_SIZE_FIELD_NUMBER: _ClassVar[int]
+    models: _containers.RepeatedCompositeFieldContainer[ModelAdvice]
+    size: int
+    seconds_observed: float
+    sampled_share: float
+    smallest_sure_size: int
+    def __init__(self, models: _Optional[_Iterable[_Union[ModelAdvice, _Mapping]]] = ..., size: _Optional[int] = ..., seconds_observed: _Optional[float] = ..., sampled_share: _Optional[float] = ..., smallest_sure_size: _Optional[int] = ...) -> None: ...
+
+class ModelAdvice(_message.Message):
+    __slots__ = ("name", "lookups", "by_rows", "is_enough", "ttl", "ceiling", "by_size", "by_ttl", "rows", "headers")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LOOKUPS_FIELD_NUMBER: _ClassVar[int]
+    BY_ROWS_FIELD_NUMBER: _ClassVar[int]
+    IS_ENOUGH_FIELD_NUMBER: _ClassVar[int]
+    TTL_FIELD_NUMBER: _ClassVar[int]
+    CEILING_FIELD_NUMBER: _ClassVar[int]
+    BY_SIZE_FIELD_NUMBER: _ClassVar[int]
+    BY_TTL_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    HEADERS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    lookups: int
+    by_rows: bool
+    is_enough: bool
+    ttl: float
+    ceiling: float
+    by_size: _containers.RepeatedCompositeFieldContainer[AdvicePoint]
+    by_ttl: _containers.RepeatedCompositeFieldContainer[AdvicePoint]
+    rows: AdvicePoint
+    headers: CostlyHeaders
+    def __init__(self, name: _Optional[str] = ..., lookups: _Optional[int] = ..., by_rows: _Optional[bool] = ..., is_enough: _Optional[bool] = ..., ttl: _Optional[float] = ..., ceiling: _Optional[float] = ..., by_size: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., by_ttl: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., rows: _Optional[_Union[AdvicePoint, _Mapping]] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ...) -> None: ...
+
+class AdvicePoint(_message.Message):
+    __slots__ = ("size", "ttl", "hit_ratio", "seconds_saved")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    TTL_FIELD_NUMBER: _ClassVar[int]
+    HIT_RATIO_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_SAVED_FIELD_NUMBER: _ClassVar[int]
+    size: int
+    ttl: float
+    hit_ratio: float
+    seconds_saved: float
+    def __init__(self, size: _Optional[int] = ..., ttl: _Optional[float] = ..., hit_ratio: _Optional[float] = ..., seconds_saved: _Optional[float] = ...) -> None: ...
 
 class SimilarStats(_message.Message):
     __slots__ = ("lookups", "served", "audits", "audits_differed", "unusable", "threshold")

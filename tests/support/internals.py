@@ -13,6 +13,7 @@ from infercache.models.report import report_on
 from infercache.reuse import similar
 from infercache.telemetry import transfer
 from infercache.upstream.prefixes.keep_warm import KeepWarm
+from infercache.upstream.spending import Spent
 from loadtest.testbed.process import free_port
 from tests.support.scripted import until
 
@@ -162,11 +163,13 @@ class Internals:
 
     def cost(self, model="m"):
         """The seconds that an inference is thought to take."""
-        return max(each.models.known[model].cost for each in self._paths())
+        return max(each.models.known[model].timing.latency for each in self._paths())
 
     def set_cost(self, seconds, model="m"):
         for each in self._paths():
-            each.models.known[model].cost = seconds
+            timing = each.models.known[model].timing
+            timing.latency = timing.cost = seconds
+            timing.note_statistics(Spent(seconds * 1e6, 10**6, 10**6, False), False)
 
     def _model(self, name):
         return self.gateway.models.known[name]
@@ -243,7 +246,7 @@ class Internals:
         return counted + sum(len(flight.waiters) for flight in flights)
 
     def set_seconds_saved(self, seconds, model="m"):
-        self.counts(model).version("1").seconds_saved = seconds
+        self.set_cost(seconds / self.counts(model).version("1").answers_saved, model)
 
     # Memory
 

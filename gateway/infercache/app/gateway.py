@@ -173,9 +173,11 @@ class Gateway(Parts):
 
     async def poll(self, upstream: str) -> None:
         """One round of keeping up with an upstream."""
-        await self.totals()  # which models are busy, and which replicas have failed calls
+        if self.workers:
+            await self.workers.collect()  # which models are busy, and which replicas have failed
         await asyncio.gather(*(catalog.poll() for catalog in self.models.catalogs_of(upstream)))
         self.verifier.review_suspensions()
+        self.price_savings(after_a_poll=True)
         try:
             if await self._prepare_if_loaded() or await self._restore([upstream]):
                 self.health.become_ready()
@@ -206,7 +208,7 @@ class Gateway(Parts):
     async def totals(self) -> Counters:
         if self.workers:
             await self.workers.collect()
-        return self.counters
+        return await super().totals()
 
     def _start_background_work(self) -> None:
         every = self.chores.every
@@ -218,6 +220,7 @@ class Gateway(Parts):
             every(_SWEEP_SECONDS, partial(tier.tidy, self.generations.settled))
         every(_SWEEP_SECONDS, self.sweeper.sweep)
         every(_RESIZE_SECONDS, self._adjust_size)
+        every(_RESIZE_SECONDS, self.adviser.tend)
 
     async def _prepare_if_loaded(self) -> bool:
         """Whether a catalog has loaded since the last call, and its stored answers are ready."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 
 from infercache.app.serving import Serving
 from infercache.app.stores import Stores
+from infercache.capacity.advice.adviser import Adviser
 from infercache.capacity.pin_store import PinStore
 from infercache.capacity.pinned_request import configured_pins
 from infercache.capacity.pinning import Pins
@@ -21,6 +22,7 @@ from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.replicas import Resolver
+from infercache.upstream.spending import Spent
 from infercache_backends.memory.contents import Contents
 
 
@@ -62,6 +64,9 @@ class Parts(Serving):
         self._build_path(stores.tiers, self.verifier.sampling, self.indexer)
         self.activity = Activity(self.in_flight, self.tiers.slow)
 
+        self.adviser = Adviser(
+            self.trace, self.counters, models, local, settings.caches.local, self.chores, clock
+        )
         self.pins = Pins(models, local, local, self.filler, clock)
         self.pins.set_configured(configured_pins(settings))
         self.pin_store = PinStore(self.pins, stores.records, settings.pin_secrets_dir)
@@ -81,6 +86,15 @@ class Parts(Serving):
     def replicas_may_differ(self, catalog: Catalog, names: Collection[str] | None) -> None:
         self.invalidation.verify_soon(catalog, names)
 
+    def time_spent(self, catalog: Catalog, model: str, spent: Spent) -> None:
+        if (known := self.models.known.get(model)) and known.catalog is catalog:
+            known.timing.note_statistics(spent, known.policy.by_rows and not known.policy.bypass)
+
+    def price_savings(self, *, after_a_poll: bool = False) -> None:
+        for model in self.models.known.values():
+            if model.counts.asked.answers:
+                model.counts.price(model.timing.cost, after_a_poll and model.timing.is_settled)
+
     def models_changed(self) -> None:
         """Something has changed that workers must hear of soon."""
 
@@ -97,4 +111,5 @@ class Parts(Serving):
         await self.settle()
 
     async def totals(self) -> Counters:
+        self.price_savings()
         return self.counters

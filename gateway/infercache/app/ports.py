@@ -30,7 +30,7 @@ def http_listener(parts: Parts, metrics: Metrics) -> HttpListener:
     """The HTTP port. It starts the status page's sampling, which ends with the other chores."""
     history = History(parts.counters)
     parts.chores.every(SAMPLE_SECONDS, history.sample)
-    page = StatusPage(_overview_of(parts), history, parts.health, parts.clock)
+    page = StatusPage(_overview_of(parts), history, parts.adviser, parts.health, parts.clock)
     return HttpListener(parts.health, metrics, page, parts.totals)
 
 
@@ -39,7 +39,7 @@ def admin_listener(parts: Parts, token: Callable[[], str]) -> Listener:
     explainer = Explainer(models, parts.local, parts.cache, parts.clock)
     overview, routes = _overview_of(parts), parts.settings.routes
     for service in (
-        Admin(models, overview, parts.totals, explainer),
+        Admin(models, overview, parts.totals, explainer, parts.adviser),
         _purges_of(parts),
         AdminCapacity(parts.pin_store, parts.sizing, parts.local, parts.inference, routes),
         AdminPrefixes(models),

@@ -10,6 +10,7 @@ from infercache.board import Board
 from infercache.cache.fill import Filler, Landing, Receipts
 from infercache.cache.flight import Flights
 from infercache.cache.path import Cache
+from infercache.cache.recorder import Recorder
 from infercache.coherence.sampling import Sampling
 from infercache.config.secrets import upstream_metadata
 from infercache.config.settings import Settings
@@ -35,6 +36,7 @@ from infercache.services.routes import Routes
 from infercache.telemetry.activity import InFlight
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
+from infercache.telemetry.trace import TRACE_LENGTH, Trace
 from infercache.transport.methods import INFERENCE_SERVICE, MODEL_INFER
 from infercache.upstream.catalog import Catalog, Watcher
 from infercache.upstream.dialer import Dialer
@@ -47,6 +49,8 @@ if TYPE_CHECKING:
     from infercache.app.tracing import Tracing
     from infercache.upstream.http_catalog import HttpCatalog
 
+_WORKERS_TRACE_LENGTH = TRACE_LENGTH // 2
+"""It is emptied into the supervisor's every second."""
 Errand = Callable[..., Awaitable[Any]]
 
 
@@ -178,7 +182,11 @@ class Serving(Watcher):
         self.cache = (tracing.cache if tracing else Cache)(tiers, filler, sampling, clock)
         similarity = Similarity(models, tiers.local, neighbours, filler, sampling, clock)
         new_inference = tracing.inference if tracing else Inference
-        self.inference = new_inference(models, tiers.local, self.cache, filler, similarity)
+        self.trace = Trace(_WORKERS_TRACE_LENGTH if board else TRACE_LENGTH)
+        recorder = Recorder(self.trace, clock)
+        self.inference = new_inference(
+            models, tiers.local, self.cache, filler, similarity, recorder
+        )
 
         routes = self._inference_routes()
         self.listener = self.grpc_listener(tracing.routes(routes) if tracing else routes, board)

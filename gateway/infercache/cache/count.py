@@ -31,6 +31,7 @@ def count(plan: Plan, outcome: Outcome, role: Role, waited: bool) -> None:
             counts.shadow.seconds_saved += outcome.seconds_saved
         return
     lookups, by_steps = plan.version.counts, bool(outcome.via) and "steps" in outcome.via
+    lookups.answers_saved += outcome.answers_saved
     lookups.seconds_saved += outcome.seconds_saved
     if outcome.status is Status.HIT and not by_steps:
         lookups.hits += 1

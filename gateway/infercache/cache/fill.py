@@ -70,7 +70,7 @@ class Filler:
     _flights: Flights[Landing]
     _clock: Callable[[], float]
     receipts: Receipts | None = None
-    _header_watch: HeaderWatch = field(default_factory=HeaderWatch)
+    header_watch: HeaderWatch = field(default_factory=HeaderWatch)
 
     async def fill_many(self, lookup: Lookup, fetch: Fetch) -> Outcome | None:
         """Completes the lookup, or returns the outcome that ends the call instead.
@@ -86,7 +86,7 @@ class Filler:
             return None
         if only_if_cached:
             return Outcome.of(NOT_CACHED, Status.MISS, Reason.ONLY_IF_CACHED)
-        self._header_watch.note_miss(lookup.query)
+        self.header_watch.note_miss(lookup.query)
         outcome = await self._fetch_missing(lookup, missing, fetch)
         is_outage = outcome is not None and outcome.is_outage
         if is_outage and lookup.take_stale(Freshness.STALE_IF_ERROR, self._clock()):
@@ -189,8 +189,7 @@ class Filler:
         if fault:  # those who wait would have been told the same
             landing.bodies = {query.keys[0]: body}
             return landing
-        query.model.tally(replica, query.version, sent)
-        query.model.observe_cost((monotonic() - sent) / len(query.keys))
+        query.model.tally(replica, query.version, sent, len(query.keys))
         try:
             bodies = split_reply(body, len(query.keys)) if query.mode is Mode.ROWS else [body]
         except UnsplittableError as error:
@@ -222,7 +221,7 @@ class Filler:
             # It does not say which row it refuses, and a slow tier may hold the others fresh.
             is_suspect = query.mode is not Mode.ROWS or key in expired
             if (
-                judge(entry, policy, CacheControl(), now) is not Freshness.FRESH
+                judge(entry, query.model, CacheControl(), now) is not Freshness.FRESH
                 if entry
                 else is_suspect
             ):

@@ -67,7 +67,7 @@ class Flights(Generic[T]):
         flight = self._by_key.get(key)
         if flight is None or flight.task.cancelling():
             return None
-        usual = flight.model.cost * len(flight.keys)
+        usual = flight.model.timing.latency * len(flight.keys)
         if flight.was_left and 0 < _OVERDUE * usual < self._clock() - flight.started:
             return None
         return flight if monotonic() - flight.launched_at < self._fill_time else None

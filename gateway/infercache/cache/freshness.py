@@ -1,11 +1,11 @@
-"""How long an answer is good for: pure functions of the entry, the policy and the time."""
+"""How long an answer is good for: pure functions of the entry, the model and the time."""
 
 from enum import IntEnum, auto
 from typing import Final
 
 from infercache.cache.plan import Query
 from infercache.config.settings import Rule
-from infercache.models.policy import Policy
+from infercache.models.state import Model
 from infercache.protocol.cache_control import CacheControl
 from infercache.protocol.compare import is_quick_to_compare, same_answer
 from infercache_backends.entry import Entry
@@ -25,16 +25,18 @@ class Freshness(IntEnum):
     EXPIRED = auto()
 
 
-def judge(entry: Entry, policy: Policy, control: CacheControl, now: float) -> Freshness:
+def judge(entry: Entry, model: Model, control: CacheControl, now: float) -> Freshness:
     """A TTL that was shortened since the entry was stored applies at once."""
-    age = now - entry.created
+    age, policy = now - entry.created, model.policy
     if age > control.max_age:
         return Freshness.TOO_OLD
     if age >= policy.age_limit:
         return Freshness.EXPIRED
-    if now < entry.fresh_until and age < policy.lifetime + entry.cost:
+    # Age counts from the asking, and the TTL from the answer.
+    lifetime = policy.lifetime + max(entry.cost, model.timing.latency)
+    if now < entry.fresh_until and age < lifetime:
         return Freshness.FRESH
-    overdue = max(now - entry.fresh_until, age - policy.lifetime - entry.cost)
+    overdue = max(now - entry.fresh_until, age - lifetime)
     if overdue < policy.rule.stale_while_refresh:
         return Freshness.STALE_WHILE_REFRESH
     return Freshness.STALE_IF_ERROR if overdue < policy.rule.stale_if_error else Freshness.EXPIRED
@@ -52,8 +54,9 @@ def new_entry(
     model, policy = query.model, query.model.policy
     # Spreads the expiry of entries made together. It only ever shortens.
     fresh_until = now + _ttl(policy.rule, body, old, now) * (1 - _MAX_JITTER * key[0] / 255)
+    cost = model.timing.cost or model.timing.latency
     generation, keep_until = query.version.generation, fresh_until + policy.grace
-    return Entry(key, model.name, generation, body, asked, fresh_until, keep_until, model.cost)
+    return Entry(key, model.name, generation, body, asked, fresh_until, keep_until, cost)
 
 
 def _ttl(rule: Rule, body: bytes, old: Entry | None, now: float) -> float:

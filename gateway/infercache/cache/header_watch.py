@@ -1,49 +1,57 @@
-"""Warns when one header is all that keeps a model's calls from hitting."""
+"""Finds the headers that alone keep a model's calls from hitting."""
 
 from typing import Final
 
 from cachetools import LRUCache
 
 from infercache.cache.plan import Query
-from infercache.protocol.headers import KeyedHeaders
+from infercache.protocol.headers import KeyedHeaders, is_credential
 from infercache.protocol.key import derive_key
 from infercache.telemetry.logs import log
 
-_REMEMBERED: Final = 1024
+_REMEMBERED: Final = 4096
 _MISSES_TO_WARN: Final = 50
-_MAX_HEADERS: Final = 32
-_CREDENTIALS: Final = (b"authorization",)
+_MAX_HEADERS: Final = 64
+_LARGEST_BATCH: Final = 64 << 10
+"""Its rows were hashed, and now its whole must be."""
 
 
 class HeaderWatch:
-    """Compares the headers of misses whose requests are the same."""
+    """Compares the headers of misses that have the same request, `authorization` and tenant."""
 
     def __init__(self) -> None:
         # Values are kept as hashes, as they may be large or secret.
-        self._last_seen: LRUCache[bytes, frozenset[tuple[bytes, int]]] = LRUCache(_REMEMBERED)
-        self._blamed: LRUCache[tuple[str, bytes], int] = LRUCache(_REMEMBERED)
+        self._last_seen: LRUCache[int, frozenset[tuple[bytes, int]]] = LRUCache(_REMEMBERED)
+        self._blamed: LRUCache[tuple[str, tuple[str, ...]], int] = LRUCache(_REMEMBERED)
         self._no_headers = KeyedHeaders(())
 
     def note_miss(self, query: Query) -> None:
-        space, keyed = query.version.keyspace, query.call.keyed.pairs
-        if query.batch is not None or not 0 < len(keyed) <= _MAX_HEADERS:
+        space, pairs = query.version.keyspace, query.call.keyed.pairs
+        if not 0 < len(pairs) <= _MAX_HEADERS:
             return
-        headers = frozenset(
-            (name[:64], hash(value)) for name, value in keyed if space.keys_header(name)
-        )
-        content = derive_key(space, self._no_headers, query.request)
+        chosen = space.header_filter
+        keyed = [(name, hash(value)) for name, value in pairs if chosen.keeps(name)]
+        identity = tuple([each for each in keyed if each[0] in chosen.identities])
+        if len(identity) == len(keyed) or (query.batch and query.request.size > _LARGEST_BATCH):
+            return
+        headers = frozenset([(name[:64], value) for name, value in keyed])
+        content = hash((derive_key(space, self._no_headers, query.request), identity))
         differing = {name for name, _ in headers ^ self._last_seen.get(content, headers)}
         self._last_seen[content] = headers
-        if len(differing) == 1 and (header := differing.pop()) not in _CREDENTIALS:
-            self._blame(query, header)
+        if differing:
+            self._blame(query, sorted(differing))
 
-    def _blame(self, query: Query, header: bytes) -> None:
-        suspect = query.model.name, header
+    def _blame(self, query: Query, headers: list[bytes]) -> None:
+        names = tuple([name.decode("latin-1") for name in headers])
+        # What is counted becomes a line to paste, which must never drop a credential.
+        if not any(is_credential(name) for name in headers):
+            query.model.counts.note_header_misses(names, len(query.keys))
+        suspect = query.model.name, names
         self._blamed[suspect] = self._blamed.get(suspect, 0) + 1
         if self._blamed[suspect] == _MISSES_TO_WARN:
             log.warning(
-                "one header keeps calls from hitting",
+                "headers keep calls from hitting",
                 model=query.model.name,
-                header=header.decode("latin-1"),
-                hint="if it is no identity and the model ignores it, add it to ignore_metadata",
+                header=", ".join(names),
+                hint="if they are no identity and the model ignores them, use ignore_metadata",
             )

@@ -37,7 +37,7 @@ class Lookup:
         return [key for key in keys if key not in self.found and key not in self.fetched]
 
     def judge(self, entry: Entry, now: float) -> Freshness:
-        return judge(entry, self.query.model.policy, self.query.call.control, now)
+        return judge(entry, self.query.model, self.query.call.control, now)
 
     def add(self, found: Found, now: float) -> None:
         """Of two expired entries, the newer is kept."""

@@ -59,17 +59,17 @@ class Cache:
         """What memory holds is answered at once; anything else must be awaited."""
         if query.mode is Mode.SHADOW:
             return self._shadow(query)
-        now, policy, control = self._clock(), query.model.policy, query.call.control
+        now, model, control = self._clock(), query.model, query.call.control
         local = self._tiers.local
         if query.batch is None:
             entry = local.get(query.keys[0], now)
-            if entry is not None and judge(entry, policy, control, now) is Freshness.FRESH:
+            if entry is not None and judge(entry, model, control, now) is Freshness.FRESH:
                 return self._hit(query, entry, fetch, now)
             return self._miss(Lookup(query), fetch, fill_many)
         lookup, is_complete = Lookup(query), True
         for key in query.keys:
             entry = local.get(key, now)
-            if entry is not None and judge(entry, policy, control, now) is Freshness.FRESH:
+            if entry is not None and judge(entry, model, control, now) is Freshness.FRESH:
                 lookup.found[key] = entry
             else:
                 is_complete = False
@@ -84,7 +84,7 @@ class Cache:
             self._refresh_popular(query, {entry.key: entry}, fetch, now)
         outcome = Outcome(with_id(entry.body, query.request.id), Status.HIT)
         outcome.tier, outcome.age = LOCAL, _age(entry.created, now)
-        outcome.seconds_saved = entry.cost
+        outcome.answers_saved, outcome.seconds_saved = 1, entry.cost
         return outcome
 
     async def _miss(self, lookup: Lookup, fetch: Fetch, fill_many: FillMany) -> Outcome:
@@ -170,18 +170,19 @@ class Cache:
         (key,), model, lookup = query.keys, query.model, Lookup(query)
         self._tiers.local.get(key, self._clock())  # counts as a use
         await self._search(lookup)
+        if key not in lookup.found:
+            self._filler.header_watch.note_miss(query)
         asked, sent = self._clock(), monotonic()
         replica, reply = await model.infer(query.call, query.request)
-        outcome, seconds = Outcome.of(reply, Status.BYPASS, Reason.SHADOW), monotonic() - sent
+        outcome = Outcome.of(reply, Status.BYPASS, Reason.SHADOW)
         body, fault = storable(reply, query.version.name, by_rows=False)
         if entry := lookup.found.get(key):
             outcome.would_match = True  # until an answer shows otherwise
         if body is None or fault:
             return outcome
-        model.tally(replica, query.version, sent)
-        model.observe_cost(seconds)
+        model.tally(replica, query.version, sent, 1)
         if entry:
-            outcome.seconds_saved = seconds
+            outcome.seconds_saved = entry.cost
             outcome.would_match = await answers_agree(entry.body, body, model.policy.rule.tolerance)
             if outcome.would_match:
                 return outcome
@@ -205,11 +206,12 @@ class Cache:
 def assemble(lookup: Lookup, now: float) -> Outcome:
     """Puts a complete lookup's answers together, and labels them. Raises UnsplittableError."""
     query, bodies = lookup.query, []
-    cached, created, saved = 0, inf, 0.0
+    cached, fresh, created, saved = 0, 0, inf, 0.0
     for key in query.keys:
         if (entry := lookup.stale.get(key) if lookup.stale else None) is None:
             entry = lookup.found.get(key)
-            saved += 0.0 if entry is None else entry.cost
+            if entry is not None:
+                fresh, saved = fresh + 1, saved + entry.cost
         if entry is None:
             bodies.append(lookup.fetched[key])
         else:
@@ -231,6 +233,7 @@ def assemble(lookup: Lookup, now: float) -> Outcome:
     if cached:
         outcome.tier = "" if lookup.fetched else lookup.tier
         outcome.age, outcome.seconds_saved = _age(created, now), saved
+        outcome.answers_saved = fresh
     if query.batch is not None:
         outcome.via, outcome.rows_hit = ("rows",), cached
     return outcome

@@ -218,7 +218,7 @@ class Pins:
         if (entry := self._local.peek(query.keys[0], now)) is None:
             return None
         life = min(entry.fresh_until - entry.created, query.model.policy.lifetime)
-        lead = min(life / 2, 2 * (entry.cost + TEND_SECONDS))
+        lead = min(life / 2, 2 * (max(entry.cost, query.model.timing.latency) + TEND_SECONDS))
         is_due = is_near_expiry(entry, now, life) or now - entry.created >= life - lead
         return None if is_due else entry
 

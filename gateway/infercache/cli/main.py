@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from infercache.cli.advise import advise
 from infercache.cli.cache import explain, resize
 from infercache.cli.check import check
 from infercache.cli.demo import demo
@@ -34,7 +35,21 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, check, demo, stats, purge, explain, pin, unpin, pins, warm, resize, prefixes],
+    commands=[
+        serve,
+        check,
+        demo,
+        stats,
+        advise,
+        purge,
+        explain,
+        pin,
+        unpin,
+        pins,
+        warm,
+        resize,
+        prefixes,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(

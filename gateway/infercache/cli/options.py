@@ -133,6 +133,12 @@ gateway_options = all_of(
         default=None,
         help="Never call the upstream: serve what the disk, Redis or Memcached has recorded.",
     ),
+    click.option(
+        "--shadow",
+        flag_value="true",
+        default=None,
+        help="Forward every call, and count what would have hit. With no rules, for every model.",
+    ),
     _setting("log_level", "LEVEL", "debug, info, warning or error."),
     _setting("log_format", "FORMAT", "json, console or auto."),
 )

@@ -17,6 +17,7 @@ from infercache_protos import admin
 Replies = dict[str, admin.StatsResponse]
 
 _MODEL_HEADINGS = "model,state,calls,hits,misses,bypassed,hit ratio,time saved,entries,size"
+_ROW_HEADINGS = "model by rows,rows,rows hit,hit ratio"
 _SHADOW_HEADINGS = "shadow model,lookups,would hit,hit ratio,would save,would differ"
 _TIER_HEADINGS = "gateway,tier,entries,size,capacity,evictions,state"
 
@@ -56,6 +57,7 @@ def _print_tables(replies: Replies) -> None:
     ]
     for headings, rows in [
         (_MODEL_HEADINGS, [_model_row(group) for group in groups]),
+        (_ROW_HEADINGS, [_rows_row(group) for group in groups if any(m.rows for m in group)]),
         (_SHADOW_HEADINGS, shadows),
         (_TIER_HEADINGS, tiers),
         ("gateway,upstream,replica,state", replicas),
@@ -63,6 +65,19 @@ def _print_tables(replies: Replies) -> None:
         if rows:
             print_table(headings.split(","), rows)
             click.echo()
+    for group in groups:
+        if names := sorted({name for model in group for name in model.headers.names}):
+            misses = sum(model.headers.misses for model in group)
+            click.echo(
+                f"{group[0].name}: at least {misses} calls missed only for {', '.join(names)}. "
+                "If they are no identity and the model ignores them, add to its rule:\n"
+                f"  ignore_metadata: {json.dumps(names)}"
+            )
+
+
+def _rows_row(group: Sequence[admin.ModelStats]) -> list[str]:
+    rows, hit = sum(model.rows for model in group), sum(model.rows_hit for model in group)
+    return [group[0].name, str(rows), str(hit), _ratio(hit, rows)]
 
 
 def _model_row(group: Sequence[admin.ModelStats]) -> list[str]:

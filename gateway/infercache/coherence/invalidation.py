@@ -42,8 +42,8 @@ class Invalidation:
         for model in rotated:
             if cause is Cause.PURGE and model.trust.standing is Standing.REPLICAS_DIFFER:
                 model.trust.verify_at = now  # they may differ still
-            if model.keep_warm and cause in (Cause.LOAD, Cause.RELOAD):
-                model.keep_warm.steering.start_cold()
+            if cause in (Cause.LOAD, Cause.RELOAD):
+                model.start_cold()
             model.trust.note(_EVENTS.get(cause, Event.RELOADED), now)
             self._generations.rotate(model.name)  # even if not cached: its rule may change back
         for model in rotated:  # only now: an ensemble's policy depends on its steps' trust

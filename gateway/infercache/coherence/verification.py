@@ -127,7 +127,7 @@ class Verifier:
             body, fault = storable(reply, version.name, by_rows=query.model.policy.by_rows)
             if body is not None and not fault:
                 answers[replica] = body
-                query.model.tally(replica, version, sent)
+                query.model.tally(replica, version, sent, len(query.keys))
         return answers
 
     def _clear(self, model: Model, cause: Cause) -> None:

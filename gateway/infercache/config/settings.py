@@ -239,6 +239,8 @@ class Settings(Section):
     caches: CacheSettings = CacheSettings()
     tiers: tuple[TierName, ...] = ()
     offline: bool = False
+    shadow: bool = False
+    """As `cache: shadow` on each model that would be cached; or with no rules, on every model."""
     tenant_header: MetadataKey | None = None
     ignore_metadata: frozenset[MetadataGlob] = frozenset()
     """For every model, beside its rule's own."""
@@ -280,6 +282,7 @@ class Settings(Section):
             (self._rules_unfit_for_routes(rules), ()),
             (self._unfit_caches(rules), ("caches", "tiers")),
             (self._short_max_ttls(rules), ("ttl",)),
+            (self._offline_shadow(), ()),
             (self._shared_addresses(), _LISTENERS),
             (self._loops(), ("listen",)),
         )
@@ -366,6 +369,10 @@ class Settings(Section):
             ttl = rule.ttl if "ttl" in rule.model_fields_set else self.ttl
             if rule.max_ttl is not None and rule.max_ttl < ttl:
                 yield f"models[{index}].max_ttl: it is shorter than the ttl; raise it"
+
+    def _offline_shadow(self) -> Iterator[str]:
+        if self.offline and self.shadow:
+            yield "shadow: it forwards every call, and offline forwards none; remove one"
 
     def _shared_addresses(self) -> Iterator[str]:
         for one, other in combinations(_LISTENERS, 2):

@@ -24,7 +24,7 @@ _EXPLANATIONS = {
     Reason.NONDETERMINISTIC: (
         "it gave different answers to one request; purge it to try again, or raise its `tolerance`"
     ),
-    Reason.SHADOW: "its rule says `cache: shadow`, so hits are counted but not served",
+    Reason.SHADOW: "under `--shadow` or `cache: shadow`, hits are counted but not served",
     Reason.UNKNOWN_VERSION: "the upstream does not list that version",
     Reason.SHARED_MEMORY: "a tensor is in shared memory, which the gateway cannot read",
     Reason.UNKNOWN_FIELD: "the request has a field that the gateway does not know",

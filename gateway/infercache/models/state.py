@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Final, Protocol
 
 from cachetools import FIFOCache
@@ -10,6 +11,7 @@ from mypy_extensions import mypyc_attr
 from infercache.config.prefixes import Prompt
 from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
+from infercache.models.timing import Timing
 from infercache.models.trust import Trust
 from infercache.protocol.call import Call
 from infercache.protocol.outcome import Outcome, Reason, Status
@@ -23,7 +25,6 @@ from infercache.upstream.prefixes.prompt import prompt_of
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Placement
 
-_COST_SMOOTHING: Final = 0.1
 _MAX_MISFITS: Final = 256
 
 
@@ -35,7 +36,15 @@ class Lifetime:
 class Supervisor(Protocol):
     """Whom a worker's models tell what must be known in one place."""
 
-    def tally(self, model: "Model", replica: Replica, version: Version, sent: float) -> None: ...
+    def tally(
+        self,
+        model: "Model",
+        address: str,
+        version: Version,
+        sent: float,
+        replied: float,
+        answers: int,
+    ) -> None: ...
 
     def note_misfit(self, model: "Model", kind: int, reason: Reason) -> None: ...
 
@@ -57,11 +66,15 @@ class Model:
     supervisor: Supervisor | None = None
     trust: Trust = field(default_factory=Trust)
     lifetime: Lifetime = field(default_factory=Lifetime)
-    cost: float = 0.0
-    """Seconds that the upstream takes for one answer, smoothed."""
+    timing: Timing = field(default_factory=Timing)
     keep_warm: KeepWarm | None = None
     misfits: FIFOCache[int, Reason] = field(default_factory=lambda: FIFOCache(_MAX_MISFITS))
     """The kinds of request whose answers have turned out not to be rows."""
+
+    def start_cold(self) -> None:
+        self.timing.start_cold()
+        if self.keep_warm:
+            self.keep_warm.steering.start_cold()
 
     def is_or_holds(self, names: Collection[str]) -> bool:
         return self.name in names or self.policy.holds_any(names)
@@ -116,20 +129,31 @@ class Model:
             self.catalog.note_served(self.name)
         return replica, reply
 
-    def tally(self, replica: Replica | None, version: Version, sent: float) -> None:
-        """Notes a sound answer, which the replica's statistics must show unless it is reloaded."""
-        # One of an old generation may have been counted before a known reload.
-        if replica is None or version.generation != self.policy.generation:
-            return
+    def tally(self, replica: Replica | None, version: Version, sent: float, answers: int) -> None:
+        """Notes a sound reply, which the replica's statistics must show unless it is reloaded."""
+        address, replied = "" if replica is None else replica.address, monotonic()
+        self.timing.note_latency((replied - sent) / answers)
         if self.supervisor is None:
-            replica.tally(self.name, version.name or "", sent)
+            self.note_reply(replica, version.name or "", version.generation, sent, replied, answers)
         else:
-            self.supervisor.tally(self, replica, version, sent)
+            self.supervisor.tally(self, address, version, sent, replied, answers)
+
+    def note_reply(
+        self,
+        replica: Replica | None,
+        version: str,
+        generation: bytes,
+        sent: float,
+        replied: float,
+        answers: int,
+    ) -> None:
+        """What `tally` comes to, in the process that polls."""
+        self.timing.note_call("" if replica is None else replica.address, sent, replied, answers)
+        # One of an old generation may have been counted before a known reload.
+        if replica is not None and generation == self.policy.generation:
+            replica.tally(self.name, version, sent)
 
     def note_misfit(self, kind: int, reason: Reason) -> None:
         self.misfits[kind] = reason
         if self.supervisor is not None:
             self.supervisor.note_misfit(self, kind, reason)
-
-    def observe_cost(self, seconds: float) -> None:
-        self.cost += (seconds - self.cost) * (_COST_SMOOTHING if self.cost else 1)

@@ -15,6 +15,11 @@ from infercache.upstream.prefixes.steering import Steering
 from infercache_backends.store import LocalCapacity, Quota
 
 
+def quota_of(rule: Rule) -> Quota:
+    limits = rule.max_entries or math.inf, rule.max_size or math.inf
+    return Quota(*limits, rule.reserve, rule.when_full == "keep")
+
+
 @dataclass
 class ModelSteward:
     """Schedules verification, sets quotas, keeps prefixes warm, and lets retired answers go."""
@@ -32,8 +37,7 @@ class ModelSteward:
             # Replicas may differ from the start, and one that has served nothing shows no reload.
             wait = 0.0 if len(replicas.all) > 1 else rule.verify_every
             model.trust.verify_at = self._clock() + wait
-        limits = rule.max_entries or math.inf, rule.max_size or math.inf
-        self._capacity.set_quota(model.name, Quota(*limits, rule.reserve, rule.when_full == "keep"))
+        self._capacity.set_quota(model.name, quota_of(rule))
         if (prefixes := rule.prefixes) is None:
             model.keep_warm = None
             return

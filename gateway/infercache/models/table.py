@@ -230,12 +230,13 @@ class ModelTable:
             rule = rule_for_route(settings, facts.name, facts.api)
         else:
             named = rule_for(settings, facts.name)
-            rule = named or Rule(match="*", cache=facts.opted_in, ttl=settings.ttl)
+            is_wanted = facts.opted_in or (settings.shadow and not settings.models)
+            rule = named or Rule(match="*", cache=is_wanted, ttl=settings.ttl)
         return for_replay(rule) if settings.offline else rule
 
     def _policy(self, model: Model, facts: ModelFacts) -> Policy:
         rule = self._rule(facts)
-        shadow = Reason.SHADOW if rule.cache == "shadow" else None
+        shadow = Reason.SHADOW if rule.cache == "shadow" or self.settings.shadow else None
         callees = self._callees(facts)
         called = {name: self._facts_of(name) for name in sorted(callees - facts.steps)}
         differ = any(each and each.obstacle is Reason.REPLICAS_DIFFER for each in called.values())

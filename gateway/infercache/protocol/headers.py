@@ -94,6 +94,8 @@ class HeaderFilter:
     ) -> None:
         """`only` is the rule's `key_metadata`. Either holds names and globs, in lower case."""
         ignored -= {tenant_header}
+        self.identities = b"authorization", tenant_header.encode()
+        """The headers that surely say who calls."""
         self._ignored = _names_in(ignored)
         self._named = _names_in([*(only or ()), tenant_header])
         self._is_allowlist = only is not None

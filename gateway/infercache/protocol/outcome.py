@@ -66,7 +66,9 @@ class Outcome(Reply):
     age: int | None = None
     via: tuple[str, ...] = ()
     """Which of `normalize`, `rows` and `steps` shaped it."""
+    answers_saved: int = 0
     seconds_saved: float = 0.0
+    """By the costs that they were stored with."""
     distance: float | None = None
     """Of a `similar` answer: how far its farthest neighbour was."""
     rows_hit: int | None = None

@@ -45,6 +45,10 @@ class Envelope:
         typed = any(each.HasField("contents") and each.contents.ListFields() for each in inputs)
         self.raw_inputs = 0 if typed else len(inputs)
         """How many raw tensors go with it."""
+        shape = list(inputs[0].shape[:2]) if inputs else []
+        is_batch = len(shape) > 1 or (len(shape) == 1 and inputs[0].datatype == "BYTES")
+        self.rows: int = shape[0] if is_batch else 0
+        """How many it seems to have. A plain vector has none."""
         self.of_one_row: Envelope | None = None
         self.model_behind: str | None = None
         """The memo of the function of that name, for a POST."""

@@ -1,12 +1,13 @@
-"""The admin RPCs that look into the cache: Stats and Explain."""
+"""The admin RPCs that look into the cache: Stats, Explain and Advise."""
 
 from dataclasses import dataclass
 
+from infercache.capacity.advice.adviser import Adviser
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
-from infercache.services.admin_calls import AdminRoutes, read_call
+from infercache.services.admin_calls import AdminRoutes, no_such_model, read_call
 from infercache.services.explain import Explainer
-from infercache.services.overview import Overview
+from infercache.services.overview import Overview, costly_headers
 from infercache.telemetry.counters import Totals
 from infercache_protos import admin
 
@@ -17,10 +18,12 @@ class Admin:
     _overview: Overview
     _totals: Totals
     _explainer: Explainer
+    _adviser: Adviser
 
     def add_to(self, routes: AdminRoutes) -> None:
         routes.add("Stats", admin.StatsRequest, self._read_stats)
         routes.add("Explain", admin.ExplainRequest, self._explain)
+        routes.add("Advise", admin.AdviseRequest, self._advise)
 
     async def _read_stats(self, _request: admin.StatsRequest) -> admin.StatsResponse:
         await self._totals()
@@ -29,3 +32,14 @@ class Admin:
     async def _explain(self, asked: admin.ExplainRequest) -> admin.ExplainResponse:
         headers, request = read_call(asked.call, self._models.settings.routes)
         return await self._explainer.explain(Call.on_behalf(headers), request)
+
+    async def _advise(self, request: admin.AdviseRequest) -> admin.AdviseResponse:
+        if request.model and request.model not in self._models.known:
+            raise no_such_model(request.model, self._models.known)
+        counters, advice = await self._totals(), admin.AdviseResponse()
+        advice.CopyFrom(every := await self._adviser.advise())
+        del advice.models[:]
+        advice.models.extend(each for each in every.models if request.model in ("", each.name))
+        for model in advice.models:
+            model.headers.CopyFrom(costly_headers(counters.model(model.name)))
+        return advice

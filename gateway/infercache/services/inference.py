@@ -7,6 +7,7 @@ from infercache.cache.count import count
 from infercache.cache.fill import Fetch, Filler, ask_upstream
 from infercache.cache.path import Cache, FillMany, forward
 from infercache.cache.plan import Mode, Plan, Query, Role, plan
+from infercache.cache.recorder import Recorder
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
@@ -29,10 +30,12 @@ class Inference:
         cache: Cache,
         filler: Filler,
         similarity: Similarity,
+        recorder: Recorder,
     ) -> None:
         self._models = models
         self._pinned = local.pinned
         self._cache = cache
+        self._recorder = recorder
         self._fill_many: FillMany = filler.fill_many
         self._fill_similar: FillMany = partial(similarity.fill_many, self.answer)
         self._fetch_by_steps: Fetch = partial(fetch_by_steps, models, self.answer)
@@ -59,8 +62,8 @@ class Inference:
         planned = plan(call, request, model, self._pinned, role)
         outcome = self.carry_out(planned)
         if isinstance(outcome, Outcome):
-            return _finished(planned, outcome, role, monotonic() - started, False)
-        return _awaited(planned, outcome, role, monotonic() - started)
+            return self._finished(planned, outcome, role, monotonic() - started, False)
+        return self._awaited(planned, outcome, role, monotonic() - started)
 
     def carry_out(self, planned: Plan) -> Outcome | Pending:
         if isinstance(planned, Query):
@@ -81,26 +84,30 @@ class Inference:
         model = self._models.stand_in(model.name) if model.policy.is_route else model
         return await settled(self.answer(call, request, model, Role.CLIENT))
 
+    async def _awaited(
+        self, planned: Plan, pending: Pending, role: Role, seconds: float
+    ) -> Outcome:
+        try:
+            outcome = await pending
+        except BaseException:
+            _abandon(planned, role)
+            raise
+        return self._finished(planned, outcome, role, seconds, True)
 
-async def _awaited(planned: Plan, pending: Pending, role: Role, seconds: float) -> Outcome:
-    try:
-        outcome = await pending
-    except BaseException:
-        _abandon(planned, role)
-        raise
-    return _finished(planned, outcome, role, seconds, True)
-
-
-def _finished(planned: Plan, outcome: Outcome, role: Role, seconds: float, waited: bool) -> Outcome:
-    """`seconds` is what planning and the look in memory took."""
-    outcome.lookup_seconds += seconds
-    if planned.via or planned.reason:
-        outcome.via = tuple(sorted({*outcome.via, *planned.via}))
-        outcome.reason = outcome.reason or planned.reason
-    count(planned, outcome, role, waited)
-    if role is Role.CLIENT and planned.model.policy.status_in_parameters:
-        outcome.body = with_parameters(outcome.body, labels_of(outcome))
-    return outcome
+    def _finished(
+        self, planned: Plan, outcome: Outcome, role: Role, seconds: float, waited: bool
+    ) -> Outcome:
+        """`seconds` is what planning and the look in memory took."""
+        outcome.lookup_seconds += seconds
+        if planned.via or planned.reason:
+            outcome.via = tuple(sorted({*outcome.via, *planned.via}))
+            outcome.reason = outcome.reason or planned.reason
+        count(planned, outcome, role, waited)
+        if isinstance(planned, Query):
+            self._recorder.note(planned, outcome)
+        if role is Role.CLIENT and planned.model.policy.status_in_parameters:
+            outcome.body = with_parameters(outcome.body, labels_of(outcome))
+        return outcome
 
 
 def _abandon(planned: Plan, role: Role) -> None:

@@ -80,7 +80,7 @@ def publish_call_metrics(metrics: Metrics, counters: Counters) -> None:
     similar = partial(each, is_used=lambda c: c.similar.lookups or c.similar.unusable)
     for name, description, read in (
         ("requests", "ModelInfer calls, by what became of them", requests),
-        ("saved_seconds", "Upstream time that hits saved", cached("seconds_saved")),
+        ("saved_seconds", "Model time that hits saved", cached("saved.most_seconds")),
         ("rotations", "Times that a model's answers were retired", by("cause", "rotations")),
         ("verifications", "Hits that were verified", by("verdict", "verifications")),
         ("rows", "Rows in batches that were answered by row", by_rows("rows")),
@@ -88,7 +88,7 @@ def publish_call_metrics(metrics: Metrics, counters: Counters) -> None:
         ("shadow_lookups", "Shadowed calls", shadowed("shadow.lookups")),
         ("shadow_hits", "Shadowed calls that would have hit", shadowed("shadow.hits")),
         ("shadow_differed", "Would-be hits that were wrong", shadowed("shadow.differed")),
-        ("shadow_saved_seconds", "Their upstream time", shadowed("shadow.seconds_saved")),
+        ("shadow_saved_seconds", "Their model time", shadowed("would_save.most_seconds")),
         ("similar_lookups", "Exact misses that sought a neighbour", similar("similar.lookups")),
         ("similar_hits", "Those of them that a neighbour answered", similar("similar.served")),
         ("similar_unusable", "Exact misses with no usable vector", similar("similar.unusable")),

@@ -10,6 +10,8 @@ from infercache_backends.store import LocalCapacity
 from infercache_backends.tiers.stack import Tiers
 from infercache_protos import admin
 
+_FEWEST_HEADER_MISSES, _LEAST_HEADER_SHARE = 5, 0.02
+
 
 @dataclass
 class Overview:
@@ -54,8 +56,17 @@ def _add_counts(row: admin.ModelStats, counts: ModelCounts) -> None:
         if reason:
             row.calls_by_reason[reason] += count
     row.rotations_by_cause.update(dict(counts.rotations))
-    row.seconds_saved = counts.seconds_saved
+    row.seconds_saved, row.rows, row.rows_hit = counts.saved.seconds, counts.rows, counts.rows_hit
+    row.headers.CopyFrom(costly_headers(counts))
     if counts.similar.lookups or counts.similar.unusable:
         row.similar.CopyFrom(admin.SimilarStats(**asdict(counts.similar)))
     if counts.shadow.lookups:
         row.shadow.CopyFrom(admin.ShadowStats(**asdict(counts.shadow)))
+        row.shadow.seconds_saved = counts.would_save.seconds
+
+
+def costly_headers(counts: ModelCounts) -> admin.CostlyHeaders:
+    """Less those that have made little difference."""
+    least = max(_FEWEST_HEADER_MISSES, counts.asked.answers * _LEAST_HEADER_SHARE)
+    sets = {names: misses for names, misses in counts.header_misses.items() if misses >= least}
+    return admin.CostlyHeaders(names=sorted(set().union(*sets)), misses=sum(sets.values()))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from infercache.telemetry.durations import Durations
+from infercache.telemetry.savings import Savings
 
 OTHER_MODELS: Final = "(other)"
 """The label for names that the upstream does not serve, and for models past the limit."""
@@ -14,6 +15,7 @@ Label = tuple[str, str]
 
 _MAX_MODELS: Final = 2000
 _MAX_VERSIONS: Final = 32
+_MAX_HEADER_SETS: Final = 32
 
 
 @dataclass(slots=True)
@@ -27,7 +29,9 @@ class LookupCounts:
     hit_seconds: float = 0.0
     miss_seconds: float = 0.0
     insert_seconds: float = 0.0
+    answers_saved: int = 0
     seconds_saved: float = 0.0
+    """By the costs that they were stored with."""
 
 
 @dataclass(slots=True)
@@ -53,9 +57,20 @@ class SimilarCounts:
 
 
 @dataclass(slots=True)
+class AskedCounts:
+    """The lookups that the trace is a sample of."""
+
+    answers: int = 0
+    rows: int = 0
+    """In batches that are cached whole."""
+
+
+@dataclass(slots=True)
 class ModelCounts:
     """All that is counted of one model."""
 
+    number: int = 0
+    """Stands for it in this process's trace."""
     calls: defaultdict[Label, int] = field(default_factory=lambda: defaultdict(int))
     durations: defaultdict[Label, Durations] = field(default_factory=lambda: defaultdict(Durations))
     versions: dict[str, LookupCounts] = field(default_factory=dict)
@@ -65,10 +80,23 @@ class ModelCounts:
     verifications: Counter[str] = field(default_factory=Counter)
     similar: SimilarCounts = field(default_factory=SimilarCounts)
     shadow: ShadowCounts = field(default_factory=ShadowCounts)
+    asked: AskedCounts = field(default_factory=AskedCounts)
+    has_batches: bool = False
+    has_no_rows: bool = False
+    header_misses: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    """Misses that would have hit but for these headers."""
+    saved: Savings = field(default_factory=Savings)
+    would_save: Savings = field(default_factory=Savings)
 
-    @property
-    def seconds_saved(self) -> float:
-        return sum(counts.seconds_saved for counts in self.versions.values())
+    def price(self, cost: float, is_final: bool) -> None:
+        versions, shadow = self.versions.values(), self.shadow
+        answers = sum(each.answers_saved for each in versions)
+        self.saved.price(answers, sum(each.seconds_saved for each in versions), cost, is_final)
+        self.would_save.price(shadow.hits, shadow.seconds_saved, cost, is_final)
+
+    def note_header_misses(self, names: tuple[str, ...], misses: int) -> None:
+        if names in self.header_misses or len(self.header_misses) < _MAX_HEADER_SETS:
+            self.header_misses[names] += misses
 
     def calls_by_status(self) -> Counter[str]:
         calls: Counter[str] = Counter()
@@ -91,7 +119,7 @@ class Counters:
     def model(self, name: str) -> ModelCounts:
         if name not in self.models and len(self.models) >= _MAX_MODELS:
             name = OTHER_MODELS
-        return self.models.setdefault(name, ModelCounts())
+        return self.models.setdefault(name, ModelCounts(len(self.models)))
 
     def lookups(self) -> list[tuple[str, str, LookupCounts]]:
         return [

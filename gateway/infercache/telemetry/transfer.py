@@ -19,6 +19,8 @@ class Transfer(NamedTuple):
     rows: tuple[int, int]
     similar: _Numbers
     shadow: _Numbers
+    asked: _Numbers
+    header_misses: dict[tuple[str, ...], int]
 
 
 def take(counters: Counters) -> dict[str, Transfer]:
@@ -29,7 +31,9 @@ def take(counters: Counters) -> dict[str, Transfer]:
 def copy_lookups(counters: Counters) -> dict[str, Transfer]:
     """Only what is counted for each version. Nothing starts again."""
     return {
-        name: Transfer({}, {v: asdict(each) for v, each in counts.versions.items()}, (0, 0), {}, {})
+        name: Transfer(
+            {}, {v: asdict(each) for v, each in counts.versions.items()}, (0, 0), {}, {}, {}, {}
+        )
         for name, counts in counters.models.items()
     }
 
@@ -46,6 +50,9 @@ def absorb(counters: Counters, transfers: dict[str, Transfer]) -> None:
         counts.rows_hit += transfer.rows[1]
         _add(counts.similar, transfer.similar)
         _add(counts.shadow, transfer.shadow)
+        _add(counts.asked, transfer.asked)
+        for names, misses in transfer.header_misses.items():
+            counts.note_header_misses(names, misses)
 
 
 def _has_any(counts: ModelCounts) -> bool:
@@ -64,7 +71,11 @@ def _take(counts: ModelCounts) -> Transfer:
     rows, counts.rows, counts.rows_hit = (counts.rows, counts.rows_hit), 0, 0
     versions = {name: _take_numbers(each) for name, each in counts.versions.items()}
     similar, shadow = _take_numbers(counts.similar), _take_numbers(counts.shadow)
-    return Transfer(calls, versions, rows, similar, shadow)
+    header_misses = dict(counts.header_misses)
+    counts.header_misses.clear()
+    return Transfer(
+        calls, versions, rows, similar, shadow, _take_numbers(counts.asked), header_misses
+    )
 
 
 def _take_numbers(counts: Any) -> _Numbers:

@@ -16,6 +16,7 @@ from infercache.upstream.questions import Questions, UnreachableError
 from infercache.upstream.reloads import ReloadWatch
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Replicas
+from infercache.upstream.spending import Spent
 from infercache.upstream.survey import Surveyor
 
 _LOOKUP_BURST = 32
@@ -38,6 +39,9 @@ class Watcher:
         pass
 
     def models_reloaded(self, names: Collection[str]) -> None:
+        pass
+
+    def time_spent(self, catalog: "Catalog", model: str, spent: Spent) -> None:
         pass
 
     def replicas_may_differ(self, catalog: "Catalog", names: Collection[str] | None) -> None:
@@ -120,6 +124,8 @@ class Catalog:
         if reloaded := await self.reloads.poll(surveyors):
             self._watcher.models_reloaded(reloaded)
             self._expect_change(reloaded)
+        for name, spent in self.reloads.spent:
+            self._watcher.time_spent(self, name, spent)
 
     async def refresh_after_load(self, names: Collection[str]) -> None:
         self.reloads.forget(names)

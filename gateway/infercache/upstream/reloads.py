@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from infercache.telemetry.logs import log
 from infercache.upstream.questions import RefusedError, UnreachableError
 from infercache.upstream.resets import Reading, ResetDetector
+from infercache.upstream.spending import Spending, Spent
 from infercache.upstream.survey import Surveyor
 
 _DISTRUST_SECONDS = 3600.0
@@ -20,6 +21,9 @@ class ReloadWatch:
     def __init__(self, upstream: str) -> None:
         self.detectors: dict[str, ResetDetector] = {}
         """By replica's address. One outlives an outage, as a restart is a reload too."""
+        self.spent: list[tuple[str, Spent]] = []
+        """What the last poll showed of each model's time, on each replica."""
+        self._spending: dict[str, Spending] = {}
         self._upstream = upstream
         self._distrusted_until = 0.0
         self._warned_of_refusal = False
@@ -30,9 +34,11 @@ class ReloadWatch:
 
     async def poll(self, surveyors: Mapping[str, Surveyor]) -> set[str]:
         """The models that some replica has reloaded."""
+        self.spent = []
         if time.monotonic() < self._distrusted_until:
             return set()
         self.detectors = {each: self.detectors.get(each) or ResetDetector() for each in surveyors}
+        self._spending = {each: self._spending.get(each) or Spending() for each in surveyors}
         found = await asyncio.gather(*map(self._poll_one, surveyors.values()))
         if any(detector.flapping for detector in self.detectors.values()):
             self._distrusted_until, self.detectors = time.monotonic() + _DISTRUST_SECONDS, {}
@@ -58,6 +64,8 @@ class ReloadWatch:
                 await self._warn_unless_exiting(surveyor, refusal)
             return set()
         replica.restart_tally()
+        if spending := self._spending.get(replica.address):
+            self.spent += spending.since_last(statistics)
         readings = {
             (model.name, model.version): Reading(success.count, success.ns)
             for model in statistics

@@ -74,11 +74,9 @@ class Desk:
             self._tiers[tier].put(Entry(*fields))
         return True
 
-    def _tally(self, name: str, address: str, version: str, generation: bytes, sent: float) -> None:
-        model = self._parts.models.known.get(name)
-        is_current = model and model.policy.generation == generation
-        if model and is_current and (replica := model.catalog.replicas.at(address)):
-            replica.tally(name, version, sent)
+    def _tally(self, name: str, address: str, *reply: Any) -> None:
+        if model := self._parts.models.known.get(name):
+            model.note_reply(model.catalog.replicas.at(address), *reply)
 
     def _misfit(self, name: str, kind: int, reason: Reason) -> None:
         if model := self._parts.models.known.get(name):

@@ -40,6 +40,7 @@ class Mirror:
             trust.standing, trust.since, trust.verify_at = new.standing, new.since, new.verify_at
             trust.rows_depend = new.rows_depend
             model.misfits.update(new.misfits)
+            model.timing.cost = new.cost
         for model, _ in models:  # only now: an ensemble's policy depends on its steps' trust
             table.update(model)
         table.limit_age(state.age_limit)

@@ -25,9 +25,17 @@ class SupervisorProxy:
 
     _link: Link
 
-    def tally(self, model: Model, replica: Replica, version: Version, sent: float) -> None:
+    def tally(
+        self,
+        model: Model,
+        address: str,
+        version: Version,
+        sent: float,
+        replied: float,
+        answers: int,
+    ) -> None:
         which = version.name or "", version.generation
-        self._link.tell("tally", model.name, replica.address, *which, sent)
+        self._link.tell("tally", model.name, address, *which, sent, replied, answers)
 
     def note_misfit(self, model: Model, kind: int, reason: Reason) -> None:
         self._link.tell("misfit", model.name, kind, reason)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from infercache.app.serving import Serving
 from infercache.telemetry import transfer
 from infercache.telemetry.activity import InFlight
+from infercache.telemetry.trace import Lookups
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.replica import Replica
 from infercache_backends.tiers.slow import TierCounts, TierLevels
@@ -38,6 +39,9 @@ class Report(NamedTuple):
     tier_counts: dict[str, TierCounts]
     catalogs: list[CatalogReport]
     cpu_seconds: float
+    lookups: Lookups
+    models: list[str]
+    """By their numbers in `lookups`."""
 
 
 class Reporter:
@@ -50,7 +54,8 @@ class Reporter:
         self._cpu_seconds = 0.0
         self._reported = {tier.name: TierCounts() for tier in worker.tiers.slow}
 
-    def report(self) -> Report:
+    def report(self, trace_level: int) -> Report:
+        """From now on it samples as the supervisor does."""
         worker, counted = self._worker, {}
         for tier in worker.tiers.slow:
             counts = TierCounts(*map(sub, tier.counts, self._reported[tier.name]))
@@ -61,7 +66,10 @@ class Reporter:
         catalogs = list(map(_report_on, worker.every_catalog()))
         before, self._cpu_seconds = self._cpu_seconds, time.process_time()
         calls, cpu = transfer.take(worker.counters), self._cpu_seconds - before
-        return Report(calls, worker.in_flight(), levels, counted, catalogs, cpu)
+        trace = worker.trace
+        traced = trace.lookups(), list(worker.counters.models) if trace.count else []
+        trace.count, trace.level = 0, trace_level
+        return Report(calls, worker.in_flight(), levels, counted, catalogs, cpu, *traced)
 
 
 def _report_on(catalog: Catalog) -> CatalogReport:
@@ -88,6 +96,7 @@ class Reports:
         parts = self._parts
         self.cpu_seconds += report.cpu_seconds
         transfer.absorb(parts.counters, report.counts)
+        parts.trace.absorb(report.lookups, [parts.counters.model(n).number for n in report.models])
         parts.activity.note(worker, report.in_flight, report.tier_levels, report.tier_counts)
         calls = {}
         for catalog, (replicas, served) in zip(parts.every_catalog(), report.catalogs, strict=True):

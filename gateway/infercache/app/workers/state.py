@@ -50,6 +50,7 @@ class ModelState(NamedTuple):
     verify_at: float
     rows_depend: bool
     misfits: dict[int, Reason]
+    cost: float
 
 
 class State(NamedTuple):
@@ -63,6 +64,7 @@ class State(NamedTuple):
     models: dict[str, ModelState]
     age_limit: float
     pinned: set[bytes]
+    trace_level: int
     ready: bool
     draining: bool
 
@@ -90,6 +92,7 @@ def state_of(parts: "Parts") -> State:
         {name: _state_of_model(model) for name, model in models.known.items()},
         models.age_limit,
         set(parts.local.pinned),
+        parts.trace.level,
         parts.health.ready,
         parts.health.draining,
     )
@@ -126,6 +129,7 @@ def _state_of_model(model: Model) -> ModelState:
         trust.verify_at,
         trust.rows_depend,
         misfits,
+        float(f"{model.timing.cost:.2g}"),  # or it would be news at every tick
     )
 
 

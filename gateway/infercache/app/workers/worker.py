@@ -94,7 +94,7 @@ class Worker(Serving):
     def report(self) -> Report:
         self.local.report_uses()
         self.sampling.tidy()
-        return self._reporter.report()
+        return self._reporter.report(self.mirror.state.trace_level)
 
     def hand_over_sample(self, name: str, behind: str) -> Offer | None:
         model = self.models.known.get(name)

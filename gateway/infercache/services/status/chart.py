@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from infercache_protos import admin
+
 
 class Trace(NamedTuple):
     """SVG paths of a line, and of the area under it."""
@@ -34,6 +36,11 @@ def trace(ratios: Sequence[float], slots: int) -> Trace:
         line += f"M{path}h0"  # the empty stroke draws a lone sample as a dot
         area += f"M{run[0][0]:.1f} 100L{path}V100Z"
     return Trace(line, area)
+
+
+def curve(points: Sequence[admin.AdvicePoint]) -> Trace:
+    """Hit ratios across the whole width."""
+    return trace([point.hit_ratio for point in points], max(2, len(points)))
 
 
 def segments(amounts: Mapping[str, int]) -> list[Segment]:

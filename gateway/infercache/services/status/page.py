@@ -9,6 +9,7 @@ from importlib.resources import files
 
 import jinja2
 
+from infercache.capacity.advice.adviser import Adviser
 from infercache.config.units import format_duration, format_size
 from infercache.services.health import Health
 from infercache.services.overview import Overview
@@ -57,16 +58,23 @@ def _template() -> jinja2.Template:
         size=format_size,
         segments=chart.segments,
         tally=Tally.of,
+        curve=chart.curve,
     )
     return environment.from_string(_asset("page.html"))
 
 
 class StatusPage:
     def __init__(
-        self, stats: Overview, history: History, health: Health, clock: Callable[[], float]
+        self,
+        stats: Overview,
+        history: History,
+        adviser: Adviser,
+        health: Health,
+        clock: Callable[[], float],
     ) -> None:
         self._stats = stats
         self._history = history
+        self._adviser = adviser
         self._health = health
         self._clock = clock
         self._started = clock()
@@ -82,7 +90,9 @@ class StatusPage:
         histories = [self._history.of(model.name) for model in shown]
         slots = max([_FEWEST_SLOTS, *map(len, histories)])
         traces = [chart.trace(ratios, slots) for ratios in histories]
+        self._adviser.refresh_soon()
         return self._template.render(
+            advice={each.name: each for each in self._adviser.latest.models},
             style=_STYLE,
             script=_SCRIPT,
             state=self._state(stats),

@@ -36,6 +36,7 @@ _REASONS: dict[str, str] = {
     Reason.STEPS_UNSUPPORTED: "Only Triton can run this call of the ensemble",
     Reason.STEP_FAILED: "A step failed, so the whole ensemble was asked",
     Reason.RETIRED: "The model was purged or reloaded during the call",
+    Reason.OFFLINE: "The gateway is offline, and the answer was not recorded",
     Reason.OVERLOADED: "Too many misses were waiting for the upstream",
     Reason.ABANDONED: "The caller cancelled or ran out of time",
 }

@@ -1,0 +1,63 @@
+"""Notes each lookup in the trace; and for a batch that is cached whole, its rows too."""
+
+from collections.abc import Callable
+from typing import Final
+
+from infercache.cache.plan import Query
+from infercache.protocol.outcome import Outcome, Reason, Status
+from infercache.protocol.rows import Batch, UnsplittableError, split_reply
+from infercache.telemetry.trace import ROW_BIT, Trace
+
+_LARGEST_TO_CUT: Final = 1 << 20
+_ROW_ENVELOPE_BYTES: Final = 40
+_STORABLE: Final = (None, Reason.SHADOW, Reason.FULL, Reason.TOO_LARGE, Reason.RETIRED)
+
+
+class Recorder:
+    """A hit costs it one sampled key. Only a miss is cut into rows: a hit's would all have hit."""
+
+    def __init__(self, trace: Trace, clock: Callable[[], float]) -> None:
+        self._trace = trace
+        self._clock = clock
+
+    def note(self, query: Query, outcome: Outcome) -> None:
+        if outcome.code:
+            return
+        counts, keys = query.model.counts, query.keys
+        size = len(outcome.body) if outcome.reason in _STORABLE else 0
+        counts.asked.answers += len(keys)
+        self._add(keys, counts.number, size)
+        if query.batch is None and not counts.has_no_rows:
+            self._note_rows(query, outcome, size)
+
+    def _add(self, keys: list[bytes], model: int, size: int) -> None:
+        each, now = size // len(keys) + _ROW_ENVELOPE_BYTES if size and len(keys) > 1 else size, 0.0
+        for key in keys:
+            if (mark := self._trace.mark(key, model)) >= 0:
+                now = now or self._clock()
+                self._trace.add(mark, each, now)
+
+    def _note_rows(self, query: Query, outcome: Outcome, size: int) -> None:
+        counts, request = query.model.counts, query.request
+        rows = request.envelope.rows
+        if rows < 2 and not counts.has_batches:
+            return
+        if outcome.status in (Status.HIT, Status.COALESCED) or outcome.would_match:
+            counts.asked.rows += rows if counts.has_batches else 0
+            return
+        facts = query.model.policy.facts
+        try:
+            if facts is None or facts.max_batch_size == 0 or request.size > _LARGEST_TO_CUT:
+                raise UnsplittableError
+            batch = Batch(request)
+            if size and not counts.has_batches:
+                split_reply(outcome.body, batch.size)
+        except UnsplittableError:
+            counts.has_no_rows = not counts.has_batches
+            return
+        if size:
+            counts.has_batches = True
+            counts.asked.rows += batch.size
+            self._add(
+                batch.keys(query.version.keyspace, query.call.keyed), counts.number | ROW_BIT, size
+            )

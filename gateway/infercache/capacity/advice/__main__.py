@@ -1,0 +1,5 @@
+"""The process that runs one simulation."""
+
+from infercache.capacity.advice.simulation import main
+
+main()

@@ -1,0 +1,163 @@
+"""`infercache advise`: the hit ratio at each size and TTL, and the settings that follow from it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import click
+import yaml
+
+from infercache.cli.admin_options import with_patient_fleet
+from infercache.cli.fleet import Fleet
+from infercache.cli.options import utf8_text
+from infercache.cli.tables import print_table
+from infercache.config.units import format_duration, format_size
+from infercache_protos import admin
+
+Advice = dict[str, Any]
+
+_CLOSE_ENOUGH = 0.01
+_ROWS_MUST_ADD = 0.05
+
+
+@click.command()
+@click.argument("model", type=utf8_text, required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+@with_patient_fleet
+def advise(fleet: Fleet, model: str | None, as_json: bool) -> None:
+    """Show what another size, another TTL or rows would gain, from the traffic seen so far.
+
+    Figures are for one gateway's memory. Those of several gateways are averaged.
+    """
+
+    def show(replies: dict[str, admin.AdviseResponse]) -> None:
+        advice = _merged(list(replies.values()))
+        click.echo(json.dumps(advice, indent=2)) if as_json else _print(advice)
+
+    fleet.ask("Advise", admin.AdviseRequest(model=model or ""), admin.AdviseResponse, show)
+
+
+def _merged(replies: Sequence[admin.AdviseResponse]) -> Advice:
+    by_name = defaultdict(list)
+    for reply in replies:
+        for model in reply.models:
+            by_name[model.name].append(model)
+    advice: Advice = {
+        "size": max(reply.size for reply in replies),
+        "seconds_observed": max(reply.seconds_observed for reply in replies),
+        "sampled_share": min(reply.sampled_share for reply in replies),
+        "smallest_sure_size": max(reply.smallest_sure_size for reply in replies),
+        "models": {name: _merged_model(models) for name, models in sorted(by_name.items())},
+    }
+    return advice | {"settings": _settings(advice)}
+
+
+def _merged_model(models: Sequence[admin.ModelAdvice]) -> Advice:
+    lookups = sum(model.lookups for model in models)
+
+    def mean(points: Sequence[admin.AdvicePoint]) -> dict[str, float]:
+        hits = sum(p.hit_ratio * m.lookups for p, m in zip(points, models, strict=True))
+        return {"hit_ratio": hits / lookups, "seconds_saved": sum(p.seconds_saved for p in points)}
+
+    def curve(axis: str) -> list[Advice]:
+        curves = [{getattr(p, axis): p for p in getattr(m, f"by_{axis}")} for m in models]
+        shared = sorted(set(curves[0]).intersection(*curves))
+        return [{axis: at, **mean([each[at] for each in curves])} for at in shared]
+
+    has_rows = all(model.HasField("rows") for model in models)
+    return {
+        "lookups": lookups,
+        "unit": "rows" if models[0].by_rows else "calls",
+        "is_enough": any(model.is_enough for model in models),
+        "ttl": models[0].ttl or None,
+        "ceiling": sum(model.ceiling * model.lookups for model in models) / lookups,
+        "by_size": curve("size"),
+        "by_ttl": curve("ttl"),
+        "rows": mean([model.rows for model in models]) if has_rows else None,
+        "headers": sorted({name for model in models for name in model.headers.names}),
+        "header_misses": sum(model.headers.misses for model in models),
+    }
+
+
+def _least(points: Sequence[Advice]) -> Advice:
+    """The first that is about as good as any."""
+    best = max(point["hit_ratio"] for point in points)
+    return next(point for point in points if point["hit_ratio"] >= best - _CLOSE_ENOUGH)
+
+
+def _now(advice: Advice, model: Advice) -> float:
+    sizes = [point for point in model["by_size"] if point["size"] <= advice["size"]]
+    return float((sizes or model["by_size"][:1])[-1]["hit_ratio"])
+
+
+def _settings(advice: Advice) -> Advice:
+    """For the models that have been seen enough. A TTL is only ever raised."""
+    models = {name: model for name, model in advice["models"].items() if model["is_enough"]}
+    rules = []
+    for name, model in advice["models"].items():
+        rule: Advice = {"ignore_metadata": model["headers"]} if model["headers"] else {}
+        ttl = _least(model["by_ttl"])["ttl"]
+        if name in models and model["ttl"] and ttl > model["ttl"]:
+            rule["ttl"] = f"{ttl:g}s"
+        rows = model["rows"]
+        if name in models and rows and rows["hit_ratio"] >= _now(advice, model) + _ROWS_MUST_ADD:
+            rule["rows"] = True
+        rules += [{"match": name, **rule}] if rule else []
+    settings: Advice = {"models": rules} if rules else {}
+    if models:
+        size = max(_least(model["by_size"])["size"] for model in models.values())
+        # The sizes were tried under today's rules, and each new rule keeps more.
+        if size > advice["size"] or (size < advice["size"] and not rules):
+            settings = {"caches": {"local": {"size": format_size(size)}}, **settings}
+    return settings
+
+
+def _print(advice: Advice) -> None:
+    if not advice["models"]:
+        click.echo(
+            "No lookups have been seen yet. Send traffic to a cached model, or use --shadow."
+        )
+    for name, model in advice["models"].items():
+        seen = (
+            f"{model['lookups']:,} {model['unit']} in {format_duration(advice['seconds_observed'])}"
+        )
+        click.echo(
+            f"{name}: {seen}; with no limit of size or age, {model['ceiling']:.1%} would hit"
+        )
+        if not model["is_enough"]:
+            click.echo("That is too little to go by; ask again after a thousand lookups or more.")
+        _print_curve(model["by_size"], "size", advice["size"], advice["smallest_sure_size"])
+        _print_curve(model["by_ttl"], "ttl", model["ttl"], 0)
+        if rows := model["rows"]:
+            saved = format_duration(rows["seconds_saved"])
+            click.echo(
+                f"With `rows: true`, {rows['hit_ratio']:.1%} of rows would hit, saving {saved}."
+            )
+        if headers := model["headers"]:
+            share = model["header_misses"] / model["lookups"]
+            click.echo(f"At least {share:.1%} of lookups missed only for {', '.join(headers)}.")
+        click.echo()
+    if advice["settings"]:
+        click.echo(
+            "# Merge these into your settings. Traffic that lasts longer may want more room."
+        )
+        click.echo("# Ignore a header only if it is no identity, and the model does not read it.")
+        click.echo(yaml.safe_dump(advice["settings"], sort_keys=False), nl=False)
+
+
+def _print_curve(points: Sequence[Advice], axis: str, now: float | None, sure_from: int) -> None:
+    """Up to where it has become flat, and the setting in force."""
+    show = format_size if axis == "size" else format_duration
+    flat = next(p[axis] for p in points if p["hit_ratio"] == points[-1]["hit_ratio"])
+    rows = [
+        [
+            show(point[axis]),
+            f"{point['hit_ratio']:.1%}",
+            format_duration(point["seconds_saved"]),
+            "now" if point[axis] == now else "rough" if point[axis] < sure_from else "",
+        ]
+        for point in points
+        if point[axis] <= flat or point[axis] == now
+    ]
+    print_table([axis, "hit ratio", "time saved", ""], rows)

@@ -1,0 +1,152 @@
+"""`advise`, `--shadow`, and what `stats` and the status page say of rows and costly headers."""
+
+import asyncio
+import json
+
+import pytest
+import yaml
+
+from infercache.config.caches import MIB
+from infercache_protos import inference
+from tests.status.test_page import cards_in, page_of
+from tests.support.harness import Harness, request_for
+
+pytestmark = pytest.mark.with_workers
+
+
+async def run(cli, harness, *words):
+    result = await cli(*words, f"--admin={harness.gateway.admin_address}")
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+async def advice_on(cli, harness):
+    return json.loads(await run(cli, harness, "advise", "m", "--json"))["models"]["m"]
+
+
+def settings_in(printed):
+    return yaml.safe_load(printed[printed.index("# ") :])
+
+
+async def send(harness, requests):
+    return await asyncio.gather(*map(harness.infer, requests))
+
+
+def echo_rows(request, _weights):
+    reply = inference.ModelInferResponse(raw_output_contents=request.raw_input_contents)
+    reply.outputs.add(name="y", datatype="UINT8", shape=request.inputs[0].shape)
+    return reply
+
+
+def batch_of(*numbers):
+    request = request_for(b"".join(number.to_bytes(2) for number in numbers))
+    request.inputs[0].shape[:] = [len(numbers), 2]
+    return request
+
+
+@pytest.fixture
+def batched(scripted):
+    scripted.models["m"].config, scripted.models["m"].compute = {"max_batch_size": 8}, echo_rows
+    return scripted
+
+
+@pytest.mark.parametrize("shadow", [False, True])
+async def test_sizes_and_ttls_that_the_gateway_does_not_have(cli, scripted, shadow):
+    """250 answers of 12 KB are asked for four times, 100 s apart: a 60 s TTL gets no hit."""
+    scripted.weights = bytes(12_000)
+    settings = {"caches": {"local": {"size": 16 * MIB}}, "shadow": shadow}
+    async with Harness(scripted, rule={"ttl": "60s"}, **settings) as harness:
+        for _ in range(4):
+            await send(harness, [request_for(b"%d" % n) for n in range(250)])
+            harness.clock.advance(100)
+        advice = await advice_on(cli, harness)
+        assert (advice["lookups"], advice["ceiling"], advice["is_enough"]) == (1000, 0.75, True)
+        assert {point["hit_ratio"] for point in advice["by_size"]} == {0}
+        by_ttl = {point["ttl"]: point["hit_ratio"] for point in advice["by_ttl"]}
+        assert [by_ttl[ttl] for ttl in (64, 128, 512)] == [0, 0.5, 0.75]
+        printed = await run(cli, harness, "advise")
+        assert settings_in(printed) == {"models": [{"match": "m", "ttl": "480s"}]}
+
+        harness.change_rule(ttl="1h")
+        await harness.gateway.settle()
+        by_size = {p["size"]: p["hit_ratio"] for p in (await advice_on(cli, harness))["by_size"]}
+        assert list(by_size) == [MIB << bits for bits in range(8)]
+        assert by_size[MIB] < 0.3
+        assert by_size[2 * MIB] < by_size[4 * MIB] == 0.75
+
+        printed = await run(cli, harness, "advise")
+        assert "m: 1,000 calls in 5m; with no limit of size or age, 75.0% would hit" in printed
+        assert settings_in(printed) == {"caches": {"local": {"size": "4MiB"}}}
+        assert "Ceiling 75.0%" in cards_in(await page_of(harness))["m"]
+
+
+async def test_it_says_when_it_has_seen_too_little(cli, scripted):
+    async with Harness(scripted) as harness:
+        assert "No lookups have been seen yet" in await run(cli, harness, "advise")
+        await harness.infer()
+        printed = await run(cli, harness, "advise")
+        assert "too little" in printed
+        assert "caches:" not in printed
+        result = await cli("advise", "mm", f"--admin={harness.gateway.admin_address}")
+        assert (result.exit_code, "did you mean m?" in result.stderr) == (1, True)
+
+
+async def test_what_rows_would_add_is_what_they_do_add(cli, batched):
+    batches = [batch_of(n // 40, 100 + n % 40) for n in range(1000)]
+    async with Harness(batched, shadow=True) as harness:
+        for start in range(0, 1000, 100):
+            await send(harness, batches[start : start + 100])
+        advice = await advice_on(cli, harness)
+        assert (advice["ceiling"], advice["rows"]["hit_ratio"]) == (0, 1 - 65 / 2000)
+        assert "- match: m\n  rows: true" in await run(cli, harness, "advise")
+    async with Harness(batched, rule={"rows": True}) as harness:
+        for batch in batches[:3]:
+            await harness.infer(batch)
+        assert ["m", "6", "2", "33.3%"] in map(
+            str.split, (await run(cli, harness, "stats")).split("\n")
+        )
+
+
+@pytest.mark.one_worker("each worker compares its own misses")
+@pytest.mark.parametrize("rule", [{}, {"cache": "shadow"}, {"rows": True}])
+async def test_several_headers_that_cost_hits_are_named_with_the_line_to_add(cli, batched, rule):
+    async def repeat(harness):
+        for n in range(11):
+            headers = [("x-hop", f"{n}"), ("x-span", f"{n}"), ("x-team", "a")]
+            last = await harness.infer(batch_of(1), metadata=headers)
+        return last.status
+
+    async with Harness(batched, rule=rule) as harness:
+        assert await repeat(harness) != "hit"
+        printed = await run(cli, harness, "stats")
+        assert "m: at least 10 calls missed only for x-hop, x-span." in printed
+        assert "90.9% of lookups missed only for x-hop, x-span" in await run(cli, harness, "advise")
+        assert "10 or more missed only for x-hop, x-span" in cards_in(await page_of(harness))["m"]
+        harness.change_rule(**yaml.safe_load(printed.splitlines()[-1]))
+        await harness.gateway.settle()
+        assert await repeat(harness) == "hit"
+
+
+@pytest.mark.parametrize("header", ["authorization", "x-api-key", "x-org"])
+async def test_no_credential_or_tenant_is_suggested(cli, scripted, header):
+    async with Harness(scripted, tenant_header="x-org") as harness:
+        for n in range(20):
+            await harness.infer(metadata=[(header, f"{n}"), ("x-hop", f"{n}")])
+        for command in ("stats", "advise"):
+            assert header not in await run(cli, harness, command)
+
+
+@pytest.mark.parametrize(("rules", "of_n"), [([], "shadow"), ([{"match": "m"}], "not-enabled")])
+async def test_shadow_serves_nothing_until_a_reload_ends_it(scripted, rules, of_n):
+    async with Harness(scripted, models=rules, shadow=True) as harness:
+        results = [await harness.infer(request_for(model=model)) for model in "mmn"]
+        assert [each.reason for each in results] == ["shadow", "shadow", of_n]
+        assert len(scripted.inferences) == 3
+        harness.gateway.reload(harness.settings.model_copy(update={"shadow": False}))
+        await harness.gateway.settle()
+        assert (await harness.infer()).status == ("hit" if rules else "bypass")
+
+
+async def test_shadow_and_offline_exclude_each_other(cli, tmp_path):
+    result = await cli("check", "--shadow", "--offline", f"--cache-config=disk,path={tmp_path}")
+    assert (result.exit_code, "offline forwards none" in result.stderr) == (2, True)
