@@ -2,6 +2,7 @@
 
 import asyncio
 from itertools import cycle
+from math import prod
 
 import uvloop
 
@@ -19,58 +20,74 @@ from loadtest.benchmarks.servers import standard_replies
 from loadtest.report import InvalidRun
 from loadtest.testbed.process import GatewayProcess
 
-_MODEL = "trace"
+MODEL = "trace"
 _CONNECTIONS = 2
 
 
-class _Upstream:
-    """Answers a request with as many bytes as its `id` says."""
+class SizedUpstream:
+    """Answers each row of a request with as many bytes as the request's `id` says."""
 
     def __init__(self):
-        self.inferences = 0
+        self.rows = 0
         unary = {
             inference_method(name): lambda _call, _message, body=body: Reply(body)
-            for name, body in standard_replies(_MODEL, 0).items()
+            for name, body in standard_replies(MODEL, 0).items()
         }
         routes = Routes(unary | {MODEL_INFER: self._infer})
         self.listener = Nghttp2Listener(routes, HeaderReader(), Limits(), None)
 
     def _infer(self, _call, message):
-        self.inferences += 1
-        size = max(1, int(inference.ModelInferRequest.FromString(message).id))
-        reply = inference.ModelInferResponse(model_version="1", raw_output_contents=[bytes(size)])
-        reply.outputs.add(name="output", datatype="UINT8", shape=[size])
+        request = inference.ModelInferRequest.FromString(message)
+        (tensor,), size = request.inputs, max(1, int(request.id))
+        batch = tensor.shape[:1] if tensor.datatype == "BYTES" else []
+        self.rows += prod(batch)
+        reply = inference.ModelInferResponse(model_version="1")
+        reply.outputs.add(name="output", datatype="UINT8", shape=[*batch, size])
+        reply.raw_output_contents.append(bytes(prod(batch) * size))
         return Reply(reply.SerializeToString())
+
+
+def message_for(key, size):
+    """The request for one line of a trace."""
+    request = inference.ModelInferRequest(
+        model_name=MODEL, id=str(size), raw_input_contents=[key.encode()]
+    )
+    request.inputs.add(name="input", datatype="UINT8", shape=[len(key.encode())])
+    return request.SerializeToString()
+
+
+def connect(address):
+    dialer = Dialer("gateway", UpstreamSettings(addresses=[address]), Limits())
+    return GrpcReplica(dialer, address, address)
+
+
+async def call(connection, message):
+    if (reply := await connection.call(message, (), None)).code:
+        raise InvalidRun(f"a call failed: {reply.message}")
 
 
 async def _call_in_turn(connections, trace):
     """One at a time, or the figure would also show which calls were coalesced."""
     for (key, size), connection in zip(trace, cycle(connections)):
-        request = inference.ModelInferRequest(
-            model_name=_MODEL, id=str(size), raw_input_contents=[key.encode()]
-        )
-        request.inputs.add(name="input", datatype="UINT8", shape=[len(key.encode())])
-        if (reply := await connection.call(request.SerializeToString(), (), None)).code:
-            raise InvalidRun(f"a call failed: {reply.message}")
+        await call(connection, message_for(key, size))
 
 
 async def _hits(trace, capacity, workers):
-    upstream, port = _Upstream(), bind("127.0.0.1:0", "listen")
+    upstream, port = SizedUpstream(), bind("127.0.0.1:0", "listen")
     rule = {"match": "*", "ttl": "never", "verify_every": "never"}
     config = {"workers": workers, "models": [rule], "caches": {"local": {"size": capacity}}}
     gateway = GatewayProcess("--upstream", address_of(port), config=config)
     await upstream.listener.start(port)
     try:
         await asyncio.to_thread(gateway.start)
-        dialer = Dialer("gateway", UpstreamSettings(addresses=[gateway.address]), Limits())
-        clients = [GrpcReplica(dialer, *[gateway.address] * 2) for _ in range(_CONNECTIONS)]
+        clients = [connect(gateway.address) for _ in range(_CONNECTIONS)]
         await _call_in_turn(clients, trace)
         for client in clients:
             client.close()
     finally:
         await asyncio.to_thread(gateway.close)
         await upstream.listener.drain(0)
-    return len(trace) - upstream.inferences
+    return len(trace) - upstream.rows
 
 
 def live_hits(trace, capacity, workers):
