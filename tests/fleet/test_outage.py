@@ -38,6 +38,26 @@ async def test_a_reload_during_the_outage_is_seen_when_it_ends(fleet):
     assert await new.ask() == ("miss", NEW)
 
 
+@pytest.mark.with_workers
+@pytest.mark.parametrize("upstream", ["kserve"], indirect=True)
+@pytest.mark.parametrize("verify_every", ["30s", "never"])
+@pytest.mark.parametrize("then", [("hit", OLD), ("miss", NEW)])
+async def test_the_check_that_a_start_makes_is_made_when_the_outage_ends(fleet, verify_every, then):
+    """As when both are deployed anew, and the gateway is the first to be up."""
+    old = await fleet.join()
+    await old.ask()
+    await old.stop()
+    await fleet.upstream.stop()
+    new = await fleet.join(rule={"verify_every": verify_every})
+    assert await new.ask() == ("hit", OLD)
+    fleet.upstream.weights = then[1].removesuffix(b"x")
+    await fleet.upstream.start()
+    await new.poll()
+    assert await new.ask() == then
+    await new.ask()
+    assert await new.ask() == ("hit", then[1])
+
+
 @pytest.mark.parametrize("upstream", ["kserve"], indirect=True)
 async def test_the_models_that_each_gateway_has_met_add_up(fleet):
     for model in "mn":

@@ -24,6 +24,7 @@ from infercache.services.admin_calls import admin_token
 from infercache.telemetry.counters import Counters
 from infercache.telemetry.logs import log
 from infercache.upstream.replicas import Resolver, resolve_by_dns
+from infercache_backends.erasure import Erasure, Progress
 from infercache_backends.store import StoreError
 
 _SWEEP_SECONDS = 1.0
@@ -236,8 +237,10 @@ class Gateway(Parts):
                 raise
             # Stopping now would take the other upstreams' models down.
             log.error("a rule cannot be followed", problem=str(error))
-        if self.persistence:
-            await self.persistence.take_up(loaded)
+        if self.persistence and (doubted := await self.persistence.take_up(loaded)):
+            await self.settle()
+            # A hit in memory waits for no check, so these must be read from the store again.
+            await self.sweeper.erase(Erasure(doubted), Progress())
         return True
 
     async def _restore(self, upstreams: list[str]) -> bool:

@@ -7,6 +7,7 @@ from infercache.coherence.generations import Generations, State
 from infercache.coherence.invalidation import Invalidation
 from infercache.coherence.restarts import RestartCheck
 from infercache.coherence.saved_catalogs import SavedCatalogs
+from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.models.trust import Event
 from infercache.telemetry.background import Background
@@ -34,6 +35,7 @@ class Persistence:
         self._restarts = RestartCheck(models, invalidation, notes)
         self._catalogs = SavedCatalogs(models, notes)
         self._answered: list[str] = []
+        self._restored: set[str] = set()
         self._models = models
         self._clock = clock
         self._background = Background()
@@ -46,6 +48,7 @@ class Persistence:
         """
         if not await self._catalogs.restore(upstream):
             return False
+        self._restored.add(upstream)
         await self.generations.sync()
         for model in self._models.known.values():
             if model.catalog.replicas.name == upstream:
@@ -53,8 +56,11 @@ class Persistence:
         self._start()
         return True
 
-    async def take_up(self, upstreams: Collection[str]) -> None:
-        """For each upstream, when its catalog loads: brings its stored answers to life."""
+    async def take_up(self, upstreams: Collection[str]) -> frozenset[str]:
+        """For each upstream, when its catalog loads: brings its stored answers to life.
+
+        Returns the models whose answers were served unchecked until now, and must be no longer.
+        """
         untouched = []
         for upstream in upstreams:
             untouched += await self._restarts.check(upstream)
@@ -62,9 +68,21 @@ class Persistence:
             await self.generations.erase_unused()
         for model in untouched:
             model.trust.note(Event.CONFIRMED, self._clock())
+        doubted = self._doubt_restored(upstreams, but=untouched)
         self._answered += upstreams
         await self._save_catalogs()
         self._start()
+        return doubted
+
+    def _doubt_restored(self, upstreams: Collection[str], but: list[Model]) -> frozenset[str]:
+        """The check that a start during the outage could not make is owed now."""
+        restored = self._restored.intersection(upstreams)
+        ours = (m for m in self._models.known.values() if m.catalog.replicas.name in restored)
+        doubted = [model for model in ours if model.policy.rule.cache and model not in but]
+        for model in doubted:
+            model.trust.note(Event.ADOPTED, self._clock())
+            self._models.update(model)
+        return frozenset(model.name for model in doubted)
 
     def _start(self) -> None:
         if self._started:
