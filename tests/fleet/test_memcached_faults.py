@@ -78,6 +78,45 @@ async def test_a_newcomer_does_not_believe_a_copy_that_other_nodes_have_lost(fle
     assert set(await statuses(await fleet.join())) == {"miss"}
 
 
+@pytest.mark.parametrize("upstream", ["kserve"], indirect=True)
+@pytest.mark.parametrize("node", [0, 2])
+async def test_a_node_that_missed_a_deletion_does_not_undo_it(fleet, node):
+    """That is how `--all` purges a model that only another gateway has met."""
+    a, b = await fleet.join(), await fleet.join()
+    await b.ask()
+    await b.sync()
+    fleet.upstream.weights = b"w2:"
+    snapshot = fleet.nodes[node].snapshot()
+    assert (await a.admin_purge(all=True)).code == OK
+    fleet.nodes[node].restore(snapshot)
+    await b.sync()
+    assert await b.ask() == ("miss", NEW)
+
+
+async def test_a_node_that_restarts_empty_retires_nothing(fleet):
+    a, b = await warm_pair(fleet)
+    token = a.token
+    for node in fleet.nodes:
+        node.flush()
+        await fleet.settle()
+    assert (b.token, await b.ask()) == (token, ("hit", OLD))
+
+
+@pytest.mark.parametrize("who", ["the same", "all restarted"])
+async def test_a_tenants_purge_holds_when_a_node_is_back_without_it(fleet, who):
+    settings, red = {"tenant_header": "x-org", "rule": {"verify_every": "never"}}, [("x-org", "r")]
+    a = await fleet.join(**settings)
+    await a.infer(metadata=red)
+    await a.written()
+    async with away(fleet, fleet.nodes[0], "with old data"):
+        assert (await a.admin_purge(tenant="r")).code == OK
+        if who == "all restarted":
+            await a.stop()
+    newcomer = await fleet.join(**settings)
+    await fleet.settle()
+    assert (await newcomer.infer(metadata=red)).status == "miss"
+
+
 @pytest.mark.parametrize("loss", ["dropped", "rolled back"])
 async def test_a_purge_holds_though_every_node_loses_its_token(fleet, loss):
     a, b = await warm_pair(fleet)

@@ -2,6 +2,7 @@
 
 Each is copied to every node. A write needs half of the nodes and a conclusive read more than half,
 so the two always meet. Copies that disagree count as none: for a generation, that is a purge.
+So does a generation that half of the nodes may lack, since deleting one is a purge too.
 """
 
 import asyncio
@@ -51,12 +52,13 @@ class Copies:
         items = ((self.key(table, name), value) for name, value in values.items())
         await self.change([store_command(b"set", *item) for item in items])
 
-    async def find(self, keys: Sequence[bytes]) -> _Found:
+    async def find(self, keys: Sequence[bytes], *, by_majority: bool = False) -> _Found:
+        """With `by_majority`, a value that some node lacks is disputed unless most hold it."""
         for pause in _PAUSES:
-            if not (found := await self._find(keys)).disputed:
+            if not (found := await self._find(keys, by_majority)).disputed:
                 return found
             await asyncio.sleep(pause)
-        return await self._find(keys)
+        return await self._find(keys, by_majority)
 
     async def change(self, commands: Sequence[bytes]) -> None:
         done = await self.on_each(lambda node: node.change(commands))
@@ -86,12 +88,13 @@ class Copies:
             raise StoreError("; ".join(problems))
         return results
 
-    async def _find(self, keys: Sequence[bytes]) -> _Found:
+    async def _find(self, keys: Sequence[bytes], by_majority: bool) -> _Found:
         answers = await self.on_each(lambda node: node.get(keys))
         found = _Found({}, set(), set(), 2 * len(answers) > len(self._nodes))
         for key in set().union(*answers):
             copies = [answer[key] for answer in answers if key in answer]
-            if len(set(copies)) > 1:
+            may_be_deleted = len(copies) < len(answers) and 2 * len(copies) <= len(self._nodes)
+            if len(set(copies)) > 1 or (by_majority and may_be_deleted):
                 found.disputed.add(key)
                 continue
             found.agreed[key] = copies[0]
@@ -118,7 +121,7 @@ class CopiedGenerations:
 
     async def read(self, names: Sequence[str]) -> Reading:
         keys = {self._key(name): name for name in names}
-        found = await self._copies.find(list(keys))
+        found = await self._copies.find(list(keys), by_majority=True)
         with contextlib.suppress(StoreError):  # the next read tries again
             if found.disputed:
                 await self._copies.change(list(map(delete_command, found.disputed)))
