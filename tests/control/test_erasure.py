@@ -8,12 +8,15 @@ import subprocess
 
 import pytest
 
+from infercache_protos import admin
 from loadtest.testbed.memcached import Memcached
 from loadtest.testbed.process import INFERCACHE
 from loadtest.testbed.redis import Cluster, Redis
 from tests.stores.patience import TIMEOUTS
-from tests.support.harness import Harness, request_for
-from tests.support.scripted import Gate, Step
+from tests.support.harness import AsyncClient, Harness, request_for
+from tests.support.scripted import Gate, Step, until
+
+PURGE = "/infercache.admin.v1.Admin/Purge"
 
 
 @pytest.fixture(scope="module")
@@ -117,6 +120,31 @@ async def test_every_gateway_erases_its_own_with_pins_and_fills(
     await b.written()
     assert places(b"of red") == set()
     assert len(b.pin_ids()) == len(await b.pin_records().read("pins")) == 1
+
+
+async def test_a_pin_is_not_answered_again_while_its_erasure_waits_its_turn(
+    start, run, places, file_of
+):
+    harness, gate, request = await start(), Gate(), secret("red", 3)
+    await run(harness, "pin", file_of(request))
+    erase = harness.slow_store().erase_entries
+
+    async def held(erasure, progress):
+        await gate.pass_through()
+        await erase(erasure, progress)
+
+    harness.slow_store().erase_entries = held
+    async with AsyncClient(harness.gateway.admin_address) as client:
+        first = client.call(PURGE, admin.PurgeRequest(model="n", erase=True))
+        await gate.reached()
+        call = admin.ClientCall(request=request)
+        second = client.call(PURGE, admin.PurgeRequest(call=call, erase=True))
+        await until(lambda: not harness.entries_in_memory())
+        await harness.tend_pins()
+        gate.open()
+        await asyncio.gather(first, second)
+    await harness.written()
+    assert (places(b"of red"), harness.bodies_in_memory(), harness.pin_ids()) == (set(), [], [])
 
 
 async def test_what_it_cannot_reach_is_named_and_the_rest_is_erased(start, run, redis, places):

@@ -43,14 +43,10 @@ class Eraser:
         tier, progress = self._now
         return admin.ErasureProgress(tier=tier, checked=progress.checked, total=progress.total)
 
-    async def erase(
-        self, erasure: Erasure, pins: list[PinState] | None, report: admin.Erasure
-    ) -> None:
-        """These pins go too, as each would fetch its answer again. With None, pins stay."""
+    async def erase(self, erasure: Erasure, report: admin.Erasure, *, keeps_pins: bool) -> None:
         async with self._turn:
-            if pins is None:
+            if keeps_pins:
                 self._note_pins_kept(erasure, report)
-            await self._unpin(pins or [], report)
             if self._is_shared:  # other gateways write such answers until they hear of the purge
                 await asyncio.sleep(2 * POLL_SECONDS)
             await self._quiesce()
@@ -80,7 +76,8 @@ class Eraser:
                 f"{kept} pins keep their requests, and are answered again; unpin them first"
             )
 
-    async def _unpin(self, pins: list[PinState], report: admin.Erasure) -> None:
+    async def unpin(self, pins: list[PinState], report: admin.Erasure) -> None:
+        """Before the purge, or each would fetch its answer again, under a key that is spared."""
         for state in pins:
             try:
                 await self._saved_pins.unpin(state.pin.id)

@@ -56,16 +56,16 @@ class Purges:
         # First, so that a ban is made on the generation and the bans that the others have.
         problem = await self._publish(everything=False) if is_partial else ""
         pins = await self._eraser.pins(response.erasure) if request.erase else []
-        doomed: list[PinState] | None = None
         tag = tenant_tag(request.tenant.strip().encode()) if request.tenant else b""
         if tag:
+            await self._eraser.unpin(self._pins_of(tag, request.model, pins), response.erasure)
             models = self._invalidation.holding(self._named(request))
             whole = self._invalidation.ban_tenant(models, tag)
-            doomed = self._pins_of(tag, request.model, pins)
         elif is_partial:
             keys = await self._keys_of(request)
+            doomed = self._pins_under(keys, pins)  # before any ban changes their keys
             response.was_stored = await self._keys.any_stored(keys)
-            doomed = self._pins_under(keys, pins)  # before the bans change their keys
+            await self._eraser.unpin(doomed, response.erasure)
             models, whole = sorted(keys), self._invalidation.ban_keys(keys)
         else:
             models = whole = self._invalidation.rotate(self._named(request), Cause.PURGE)
@@ -76,7 +76,7 @@ class Purges:
         response.whole_models.extend(name for name in whole if self._is_cached(name))
         if request.erase:
             erasure = self._erasure(None if is_everywhere else response.models, tag)
-            await self._eraser.erase(erasure, doomed, response.erasure)
+            await self._eraser.erase(erasure, response.erasure, keeps_pins=not is_partial)
         if problem:
             raise RpcError(failure(Code.UNAVAILABLE, _unshared(problem, request, response)))
         return response
