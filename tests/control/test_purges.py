@@ -38,12 +38,16 @@ async def test_a_batch_by_rows(upstream, purge_red):
         assert [result.status for result in results] == ["miss", "partial", "hit"]
 
 
-@pytest.mark.parametrize("first_is_cached", [True, False])
-async def test_steps(upstream, purge_red, first_is_cached):
+def serve_a_chain(upstream):
     tensors, chain = test_together.TENSORS, {"ensemble_scheduling": {"step": test_together.CHAIN}}
     upstream.models = {name: ScriptedModel(config=tensors) for name in ("first", "second")}
     upstream.models["chain"] = ScriptedModel(config=tensors | chain)
     upstream.models["first"].compute = lambda request, _: ScriptedModel().compute(request, b"")
+
+
+@pytest.mark.parametrize("first_is_cached", [True, False])
+async def test_steps(upstream, purge_red, first_is_cached):
+    serve_a_chain(upstream)
     rules = [{"match": "first", "cache": first_is_cached}, *test_together.rules()]
     async with Harness(upstream, models=rules, tenant_header="x-org") as harness:
         for who in (RED, BLUE):
@@ -52,6 +56,20 @@ async def test_steps(upstream, purge_red, first_is_cached):
         await purge_red(harness, "chain", test_together.WHOLE)
         results = [await harness.infer(test_together.WHOLE, metadata=who) for who in (RED, BLUE)]
         assert [result.output for result in results] == [b"w2:x", b"w1:x"]
+
+
+async def test_a_tenant_of_one_ensemble_loses_its_steps_too(upstream, run):
+    serve_a_chain(upstream)
+    async with Harness(upstream, models=test_together.rules(), tenant_header="x-org") as harness:
+        for who in (RED, BLUE):
+            await harness.infer(test_together.WHOLE, metadata=who)
+        upstream.weights = b"w2:"
+        printed = await run(harness, "purge", "--tenant", "red", "chain", "--erase")
+        assert "from chain, first, second" in printed
+        assert harness.entries_in_memory() == 3
+        results = [await harness.infer(test_together.WHOLE, metadata=who) for who in (RED, BLUE)]
+        assert [result.output for result in results] == [b"w2:x", b"w1:x"]
+        assert "erase first, second too" in await run(harness, "purge", "chain", "--erase")
 
 
 @pytest.mark.with_workers

@@ -59,7 +59,8 @@ class Purges:
         tag = tenant_tag(request.tenant.strip().encode()) if request.tenant else b""
         if tag:
             await self._eraser.unpin(self._pins_of(tag, request.model, pins), response.erasure)
-            models = self._invalidation.holding(self._named(request))
+            holders = self._invalidation.holding(self._named(request))
+            models = sorted({*holders, *self._steps_behind(request.model)})
             whole = self._invalidation.ban_tenant(models, tag)
         elif is_partial:
             keys = await self._keys_of(request)
@@ -76,6 +77,11 @@ class Purges:
         response.whole_models.extend(name for name in whole if self._is_cached(name))
         if request.erase:
             erasure = self._erasure(None if is_everywhere else response.models, tag)
+            if not is_partial and (steps := self._steps_behind(request.model)):
+                response.erasure.notes.append(
+                    "its steps keep their answers, from which its own are made again; "
+                    f"erase {', '.join(steps)} too"
+                )
             await self._eraser.erase(erasure, response.erasure, keeps_pins=not is_partial)
         if problem:
             raise RpcError(failure(Code.UNAVAILABLE, _unshared(problem, request, response)))
@@ -98,6 +104,15 @@ class Purges:
 
     def _named(self, request: admin.PurgeRequest) -> list[str]:
         return [request.model] if request.model else list(self._models.known)
+
+    def _steps_behind(self, name: str) -> list[str]:
+        """The cached steps from which the gateway may put this ensemble's answers together."""
+        known = self._models.known
+        facts = known[name].policy.facts if name in known else None
+        holders = self._invalidation.holding([name])
+        if facts is None or not any(known[each].policy.rule.steps for each in holders):
+            return []
+        return sorted(filter(self._is_cached, facts.steps))
 
     async def _keys_of(self, request: admin.PurgeRequest) -> dict[str, set[bytes]]:
         headers, read = read_call(request.call, self._models.settings.routes)
