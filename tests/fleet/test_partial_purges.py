@@ -1,6 +1,7 @@
 """Two gateways of two workers each drop one answer, or one tenant, and nothing else."""
 
 import asyncio
+import cProfile
 
 import pytest
 
@@ -123,3 +124,14 @@ async def test_past_the_most_bans_the_model_is_retired(fleet):
     reply = admin.PurgeResponse.FromString((await a.admin_purge(tenant="red", model="m")).body)
     assert reply.whole_models == ["m"]
     assert (await send(a, "blue", b"x", "m")).status == "miss"
+
+
+async def test_a_poll_that_finds_nothing_new_does_no_work_for_each_ban(fleet):
+    """It runs twice a second, for every model, in the loop that serves."""
+    a = await fleet.join()
+    a.ban_keys([number.to_bytes(16) for number in range(MOST_BANS)])
+    await fleet.settle()
+    with cProfile.Profile() as profile:
+        assert await a.sync() == ""
+    ours = (each for each in profile.getstats() if "coherence" in str(each.code))
+    assert sum(each.callcount + sum(c.callcount for c in each.calls or ()) for each in ours) < 500

@@ -13,10 +13,14 @@ _PLAIN, _WITH_BANS = 1, 2
 
 
 def encode(generation: Generation, incarnation: bytes) -> bytes:
-    if not (bans := sorted(generation.bans)):
+    if not generation.bans:
         return _HEAD.pack(_PLAIN, generation.serial, generation.token) + incarnation
-    head = _HEAD.pack(_WITH_BANS, generation.serial, generation.token) + _COUNT.pack(len(bans))
-    return b"".join([head, *(bytes([len(ban)]) + ban for ban in bans), incarnation])
+    if generation.encoded_bans[0] is not generation.bans:
+        each = (bytes([len(ban)]) + ban for ban in sorted(generation.bans))
+        count = _COUNT.pack(len(generation.bans))
+        generation.encoded_bans = generation.bans, b"".join([count, *each])
+    head = _HEAD.pack(_WITH_BANS, generation.serial, generation.token)
+    return head + generation.encoded_bans[1] + incarnation
 
 
 def decode(record: bytes) -> Generation | None:

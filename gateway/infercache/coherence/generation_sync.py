@@ -158,7 +158,7 @@ class GenerationSync:
         is_doubtful: bool = False,
     ) -> None:
         """Only a gateway that has followed the store can say that a doubtful record is current."""
-        theirs = decode(copies[0])
+        theirs = mine if copies[0].startswith(encode(mine, b"")) else decode(copies[0])
         if theirs is None:
             self._replace(name)
         elif theirs.token == mine.token:
@@ -180,9 +180,10 @@ class GenerationSync:
 
     def _merge_bans(self, name: str, mine: Generation, theirs: Generation) -> None:
         """Each gateway writes them all, so one that another has overwritten comes back."""
-        before = mine.bans
-        if before != theirs.bans:
-            mine.bans = merged(before, theirs.bans)
+        if (before := mine.bans) is theirs.bans:
+            mine.has_unshared_bans = False
+            return
+        mine.bans = merged(before, theirs.bans)
         mine.has_unshared_bans = mine.bans != theirs.bans
         if mine.bans != before and (model := self._models.known.get(name)):
             self._models.update(model)

@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from infercache.protocol.bans import MOST_BANS, merged
@@ -49,6 +49,10 @@ class Generation:
     """The token that the shared store held when this one was made."""
     bans: frozenset[bytes] = frozenset()
     has_unshared_bans: bool = False
+    encoded_bans: tuple[frozenset[bytes], bytes] = field(
+        default=(frozenset(), b""), compare=False, repr=False
+    )
+    """The bans that were last encoded, and their bytes: every poll compares them."""
 
     @property
     def is_provisional(self) -> bool:
