@@ -10,7 +10,7 @@ from tests.rest.http_server import HttpServer
 
 @pytest.fixture(scope="session")
 def redis():
-    (acl,) = (b.text for b in blocks("", pages=[ROOT / "docs" / "redis.md"]) if "ACL" in b.text)
+    (acl,) = (b.text for b in blocks("", pages=[ROOT / "docs" / "tiers.md"]) if "ACL" in b.text)
     with Redis() as server:
         with server.client() as client:
             client.execute_command(*acl.replace("PASSWORD", SECRET).split())

@@ -31,7 +31,7 @@ _HINTS = {
     "WRONGPASS": "check user and password",
     "NOAUTH": "set password, password_file or TRITONCACHE_REDIS_PASSWORD",
     "without any password": "this server has no password, so remove ours",
-    "NOPERM": "give this user the commands and keys that docs/redis.md lists",
+    "NOPERM": "give this user the commands and keys that docs/tiers.md lists",
     "MOVED|CROSSSLOT": "this is a cluster, so set `cluster: true`",
     "Cluster mode is not enabled": "remove `cluster: true`, or let this user run CLUSTER SLOTS",
     "unknown command .MGET": "if this is a sentinel, set sentinel_master",
