@@ -32,7 +32,7 @@ async def test_the_documented_metrics_are_those_of_a_scrape(tmp_path):
         assert [(await harness.infer()).status for _ in range(2)] == ["miss", "hit"]
         await until(lambda: harness.steering().refreshes)
         scrape = await asyncio.to_thread(http_get, f"http://{harness.gateway.http_address}/metrics")
-    documented = re.findall(r"^\| `(\w+)` \|", (DOCS / "metrics.md").read_text(), re.MULTILINE)
+    documented = re.findall(r"^\| `(\w+)` \|", (DOCS / "monitoring.md").read_text(), re.MULTILINE)
     scraped = {re.sub("_(bucket|count|sum)$", "", name) for name in Metrics(scrape).names}
     assert scraped == set(documented)
 
