@@ -20,7 +20,8 @@ from tests.docs.stage import MODEL
 from tests.stores.patience import PATIENT_WITH_REDIS
 from tests.support.harness import AsyncClient, Harness, request_for
 
-RECIPES = ROOT / "docs" / "grpcurl.md"
+ADMIN = ROOT / "docs" / "admin.md"
+RECIPES = [block for block in blocks("sh", pages=[ADMIN]) if uses_of("grpcurl", block)]
 NOT_RUN = {
     "make": "it runs this suite; .ci/run calls its targets",
     "pip": "tests/test_packaging.py installs the project, outside the checkout",
@@ -89,7 +90,7 @@ async def written_to(redis, gateway):
 
 def blocks_using(program):
     """Two pages are followed against real servers instead, in tests/routes and tests/offline."""
-    pages = [page for page in PAGES if page.name not in ("routes.md", "replay.md")]
+    pages = [page for page in PAGES if page.name not in ("rest.md", "replay.md")]
     return [block for block in blocks(*SHELL, pages=pages) if uses_of(program, block)]
 
 
@@ -114,7 +115,7 @@ def test_every_other_program_is_listed_with_its_reason():
     programs = {
         Path(words[0]).name
         for block in blocks(*SHELL)
-        if block.page != RECIPES
+        if block not in RECIPES
         for words in commands_in(block.text)
     }
     assert programs - {"infercache", "curl"} <= set(NOT_RUN)
@@ -148,7 +149,7 @@ async def test_a_curl_call_to_the_demo_misses_and_then_hits(block):
 
 
 async def test_the_grpcurl_recipes_print_what_they_show(tmp_path):
-    recipes = list(zip(blocks("sh", pages=[RECIPES]), blocks("text", pages=[RECIPES]), strict=True))
+    recipes = list(zip(RECIPES, blocks("text", pages=[ADMIN]), strict=True))
     assert recipes
     env = {"PATH": f"{Path(install('grpcurl')).parent}{os.pathsep}{os.environ['PATH']}"}
     server = ModelServer()
