@@ -62,6 +62,7 @@ def without_admin(flags):
 
 def settings_of(name, flags):
     with main.commands[name].make_context(name, list(flags)) as context:
+        context.params.pop("strict", None)  # the one flag that is no setting
         return load_settings(context.params, {})
 
 
