@@ -152,6 +152,8 @@ async def test_key_metadata_keys_only_what_it_lists(upstream):
             harness.change_rule(key_metadata=["x-real-ip"])
 
 
-def test_key_metadata_cannot_name_a_header_that_is_never_keyed():
-    with pytest.raises(ConfigError, match="cf-ray differs from call to call"):
-        Harness("127.0.0.1:1", rule={"key_metadata": ["cf-ray"]})
+@pytest.mark.parametrize("name", ["cf-ray", "host", "proxy-authorization", "content-language"])
+def test_a_header_that_misses_the_key_cannot_tell_callers_apart(name):
+    for settings in ({"rule": {"key_metadata": [name]}}, {"tenant_header": name}):
+        with pytest.raises(ConfigError, match=f"{name} differs from call to call, or is the trans"):
+            Harness("127.0.0.1:1", **settings)

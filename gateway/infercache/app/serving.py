@@ -21,7 +21,7 @@ from infercache.frontends.listener import Listener
 from infercache.models.fair_limit import FairLimit
 from infercache.models.state import Supervisor
 from infercache.models.table import ModelTable, Steward
-from infercache.protocol.headers import is_keyed
+from infercache.protocol.headers import is_always_keyed
 from infercache.reuse.neighbours import NeighbourIndex
 from infercache.reuse.similar import Similarity
 from infercache.services.health import HEALTH_SERVICE, Health
@@ -64,7 +64,7 @@ class Serving(Watcher):
         resolver: Resolver,
         board: Board | None = None,
     ) -> None:
-        if settings.tenant_header and not is_keyed(settings.tenant_header.encode()):
+        if settings.tenant_header and not is_always_keyed(settings.tenant_header.encode()):
             raise ConfigError(
                 f"tenant_header: {settings.tenant_header} differs from call to call, or is the "
                 "transport's own, and so is in no key; name the header that identifies a tenant"

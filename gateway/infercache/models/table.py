@@ -19,7 +19,7 @@ from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
 from infercache.models.state import Model, Supervisor
 from infercache.protocol.digest import HASHES
-from infercache.protocol.headers import HeaderFilter, is_keyed
+from infercache.protocol.headers import HeaderFilter, is_always_keyed
 from infercache.protocol.key import keyspace
 from infercache.protocol.outcome import Reason
 from infercache.telemetry.counters import OTHER_MODELS, Counters
@@ -318,7 +318,7 @@ def refuse_unkeyable_headers(settings: Settings) -> None:
         "own, and so cannot be keyed; remove it"
         for index, rule in enumerate(settings.models)
         for name in sorted(rule.key_metadata or ())
-        if not is_glob(name) and not is_keyed(name.encode())
+        if not is_glob(name) and not is_always_keyed(name.encode())
     ]:
         raise ConfigError("\n".join(mistakes))
 

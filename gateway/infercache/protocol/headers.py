@@ -36,6 +36,11 @@ PER_CALL: Final = frozenset(
 _UNKEYED: Final = PER_CALL | {b"content-type", b"te", b"user-agent", b"cache-control"}
 _RESERVED: Final = (b":", b"grpc-", b"x-stainless-")
 """The last is how the `openai` client describes itself, and counts its retries."""
+HOP_BY_HOP: Final = frozenset(
+    b"connection keep-alive proxy-connection proxy-authenticate proxy-authorization "
+    b"te trailer transfer-encoding upgrade http2-settings".split()
+)
+OF_THE_MESSAGE: Final = frozenset({b"host", b"accept", b"accept-encoding", b"expect"})
 BAGGAGE: Final = b"baggage"
 _TRACERS_MEMBER: Final = b"sentry-"
 _USERS_MEMBER: Final = b"sentry-user"
@@ -54,6 +59,12 @@ def tenant_tag(value: bytes) -> bytes:
 
 def is_keyed(name: bytes) -> bool:
     return name not in _UNKEYED and not name.startswith(_RESERVED)
+
+
+def is_always_keyed(name: bytes) -> bool:
+    """Whether it can tell callers apart on every port: HTTP's own never reach the key."""
+    is_of_http = name in HOP_BY_HOP or name in OF_THE_MESSAGE or name.startswith(b"content-")
+    return is_keyed(name) and not is_of_http
 
 
 def is_credential(name: bytes) -> bool:

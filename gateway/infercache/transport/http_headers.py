@@ -3,14 +3,12 @@
 import re
 from typing import Final
 
+from infercache.protocol.headers import HOP_BY_HOP
+
 Headers = list[tuple[bytes, bytes]]
 """In the sender's order and letter case."""
 
 BLANKS: Final = b" \t"
-_HOP_BY_HOP: Final = frozenset(
-    b"connection keep-alive proxy-connection proxy-authenticate proxy-authorization "
-    b"te trailer transfer-encoding upgrade http2-settings".split()
-)
 _TOKEN: Final = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL: Final = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -38,7 +36,7 @@ def lines_of(headers: Headers) -> bytes:
 
 def for_next_hop(headers: Headers) -> Headers:
     """Less those that are about one connection, and any that could break out of its line."""
-    dropped = _HOP_BY_HOP.union(values_of(headers, b"connection"))
+    dropped = HOP_BY_HOP.union(values_of(headers, b"connection"))
     return [
         (name, value)
         for name, value in headers

@@ -8,7 +8,14 @@ from infercache.config.routes import Route
 from infercache.frontends.rest.encodings import preferred_encoding
 from infercache.frontends.rest.targets import Target
 from infercache.protocol.cache_control import cache_control_of
-from infercache.protocol.headers import BAGGAGE, PER_CALL, KeyedHeaders, is_traced, keyed_baggage
+from infercache.protocol.headers import (
+    BAGGAGE,
+    OF_THE_MESSAGE,
+    PER_CALL,
+    KeyedHeaders,
+    is_traced,
+    keyed_baggage,
+)
 from infercache.protocol.posts.post import Posting
 from infercache.protocol.status import Metadata
 from infercache.transport.header_limits import size_of
@@ -18,7 +25,7 @@ from infercache.transport.methods import inference_method
 JSON_LENGTH: Final = b"inference-header-content-length"
 VARYING: Final = PER_CALL | {JSON_LENGTH}
 """The headers that a client does not repeat from request to request."""
-_OF_THE_MESSAGE: Final = frozenset({b"host", b"accept", b"accept-encoding", b"expect", JSON_LENGTH})
+_OF_THE_MESSAGE: Final = OF_THE_MESSAGE | {JSON_LENGTH}
 _RESERVED: Final = (b"content-", b"grpc-")
 _GRPC_NAME: Final = re.compile(rb"[0-9a-z_.-]+")
 _GRPC_TEXT: Final = re.compile(rb"[ -~]*")
