@@ -28,7 +28,8 @@ TRACE_SECONDS = 8192
 """The traces have no times, so each is spread evenly over this long, on the gateway's clock."""
 ROW_BYTES = 1536
 THINNED_LEVEL = 3
-"""One key in eight, as a gateway samples once it has seen a million lookups."""
+"""One key in eight. No trace is long enough to be sampled, so this shows what sampling costs. It
+has no target: a gateway that samples keeps at least 131,072 lookups, and this 3,000 to 25,000."""
 QUERIES = "bing_queries_by_state_2020-01.tsv.gz"
 
 
@@ -77,7 +78,7 @@ def rows(path):
     ]
     requests = (infer_request(MODEL, {"text": texts}, id=str(ROW_BYTES)) for texts in batches)
     messages = [request.SerializeToString() for request in requests]
-    for size, ttl in ((SIZE * FACTOR, "1d"), (SIZE, f"{TTL}s"), (SIZE // FACTOR, "1d")):
+    for size, ttl in ((SIZE * FACTOR, "1d"), (SIZE, f"{TTL:g}s"), (SIZE // FACTOR, "1d")):
         advice = [play(messages, size, n, ttl=ttl, cache="shadow")[1] for n in (0, THINNED_LEVEL)]
         real = 1 - play(messages, size, ttl=ttl, rows=True)[0] / sum(map(len, batches))
         yield f"rows, {format_size(size)}, {ttl}", real, [each.rows.hit_ratio for each in advice]
@@ -93,7 +94,7 @@ def main(data, only):
     for name, study in (studies | {"bing": rows(data / QUERIES)}).items():
         for setting, real, told in study if only in (None, name) else ():
             table.append([name, setting, *(f"{100 * ratio:.1f}" for ratio in (real, *told))])
-            if (points := 100 * max(abs(each - real) for each in told)) > MAX_POINTS:
+            if (points := 100 * abs(told[0] - real)) > MAX_POINTS:
                 missed.append(f"{name}, {setting}: {points:.1f} points off")
     header = ["trace", "setting", "real", "advised", "advised from one key in 8"]
     print_table("Hit ratio, per cent", header, table)
