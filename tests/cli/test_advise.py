@@ -32,6 +32,12 @@ async def send(harness, requests):
     return await asyncio.gather(*map(harness.infer, requests))
 
 
+async def ask_in_rounds(harness, model="m", rounds=4, seconds_apart=100):
+    for _ in range(rounds):
+        await send(harness, [request_for(b"%d" % n, model=model) for n in range(250)])
+        harness.clock.advance(seconds_apart)
+
+
 def echo_rows(request, _weights):
     reply = inference.ModelInferResponse(raw_output_contents=request.raw_input_contents)
     reply.outputs.add(name="y", datatype="UINT8", shape=request.inputs[0].shape)
@@ -150,3 +156,21 @@ async def test_shadow_serves_nothing_until_a_reload_ends_it(scripted, rules, of_
 async def test_shadow_and_offline_exclude_each_other(cli, tmp_path):
     result = await cli("check", "--shadow", "--offline", f"--cache-config=disk,path={tmp_path}")
     assert (result.exit_code, "offline forwards none" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("model", "hours"), [("m", 12), ("n", 0)])
+async def test_a_busy_days_advice_gives_way_to_a_quieter_ones(cli, scripted, model, hours):
+    async def lookups():
+        models = json.loads(await run(cli, harness, "advise", "--json"))["models"]
+        return {name: each["lookups"] for name, each in models.items()}
+
+    async with Harness(scripted) as harness:
+        await harness.gateway.adviser.tend()
+        await ask_in_rounds(harness, rounds=9)
+        await harness.gateway.totals()
+        harness.clock.advance(86400)
+        await harness.gateway.adviser.tend()
+        assert await lookups() == {"m": 2250}
+        await ask_in_rounds(harness, model)
+        harness.clock.advance(hours * 3600)
+        assert await lookups() == {model: 1000}

@@ -63,6 +63,8 @@ class Adviser:
         if self._trace.is_full or now - self._began >= _WINDOW_SECONDS:
             if self._trace.count >= FEWEST_LOOKUPS:
                 await asyncio.shield(self._begin())
+            else:
+                self.latest = admin.AdviseResponse()
             self._began, self._trace.count, self._trace.level = now, 0, 0
             self._asked_before = {n: replace(c.asked) for n, c in self._counters.models.items()}
 
@@ -90,9 +92,20 @@ class Adviser:
             number = self._counters.model(name).number
             _describe(advice.models.add(name=name), job, findings, number, counts)
             advice.models[-1].by_rows = self._is_by_rows(name)
-        if _lookups_in(advice) >= _lookups_in(self.latest) / 2 or not self._asked_before:
+        if self._supersedes_latest(advice):
             self.latest = advice
         return self.latest
+
+    def _supersedes_latest(self, advice: admin.AdviseResponse) -> bool:
+        """Traffic may never be as heavy again, so the last day's stands for half a day at most."""
+        if self._began is None or not self._asked_before:
+            return True
+        known = {model.name for model in self.latest.models}
+        return (
+            _lookups_in(advice) >= _lookups_in(self.latest) / 2
+            or self._clock() - self._began >= _WINDOW_SECONDS / 2
+            or any(model.is_enough and model.name not in known for model in advice.models)
+        )
 
     async def _job(self) -> tuple[Job, dict[str, AskedCounts]]:
         """The trace is copied a piece at a time, and again if it was halved meanwhile."""
