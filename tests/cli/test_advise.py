@@ -174,3 +174,15 @@ async def test_a_busy_days_advice_gives_way_to_a_quieter_ones(cli, scripted, mod
         await ask_in_rounds(harness, model)
         harness.clock.advance(hours * 3600)
         assert await lookups() == {model: 1000}
+
+
+@pytest.mark.parametrize(("reserve", "size"), [(0, "8MiB"), (10 * MIB, "16MiB")])
+async def test_a_smaller_size_suits_every_model_and_the_reserves(cli, scripted, reserve, size):
+    rules = [{"match": "n", "reserve": reserve}, {"match": "m"}]
+    async with Harness(scripted, models=rules) as harness:
+        await ask_in_rounds(harness)
+        scripted.weights = bytes(20_000)
+        await ask_in_rounds(harness, "n", rounds=3)
+        assert "caches:" not in await run(cli, harness, "advise", "m")
+        printed = await run(cli, harness, "advise")
+        assert settings_in(printed) == {"caches": {"local": {"size": size}}}

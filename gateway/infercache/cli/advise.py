@@ -32,13 +32,13 @@ def advise(fleet: Fleet, model: str | None, as_json: bool) -> None:
     """
 
     def show(replies: dict[str, admin.AdviseResponse]) -> None:
-        advice = _merged(list(replies.values()))
+        advice = _merged(list(replies.values()), is_of_all=not model)
         click.echo(json.dumps(advice, indent=2)) if as_json else _print(advice)
 
     fleet.ask("Advise", admin.AdviseRequest(model=model or ""), admin.AdviseResponse, show)
 
 
-def _merged(replies: Sequence[admin.AdviseResponse]) -> Advice:
+def _merged(replies: Sequence[admin.AdviseResponse], is_of_all: bool) -> Advice:
     by_name = defaultdict(list)
     for reply in replies:
         for model in reply.models:
@@ -48,9 +48,10 @@ def _merged(replies: Sequence[admin.AdviseResponse]) -> Advice:
         "seconds_observed": max(reply.seconds_observed for reply in replies),
         "sampled_share": min(reply.sampled_share for reply in replies),
         "smallest_sure_size": max(reply.smallest_sure_size for reply in replies),
+        "reserved": max(reply.reserved for reply in replies),
         "models": {name: _merged_model(models) for name, models in sorted(by_name.items())},
     }
-    return advice | {"settings": _settings(advice)}
+    return advice | {"settings": _settings(advice, is_of_all)}
 
 
 def _merged_model(models: Sequence[admin.ModelAdvice]) -> Advice:
@@ -91,7 +92,7 @@ def _now(advice: Advice, model: Advice) -> float:
     return float((sizes or model["by_size"][:1])[-1]["hit_ratio"])
 
 
-def _settings(advice: Advice) -> Advice:
+def _settings(advice: Advice, is_of_all: bool) -> Advice:
     """For the models that have been seen enough. A TTL is only ever raised."""
     models = {name: model for name, model in advice["models"].items() if model["is_enough"]}
     rules = []
@@ -108,9 +109,19 @@ def _settings(advice: Advice) -> Advice:
     if models:
         size = max(_least(model["by_size"])["size"] for model in models.values())
         # The sizes were tried under today's rules, and each new rule keeps more.
-        if size > advice["size"] or (size < advice["size"] and not rules):
+        if size <= advice["size"]:
+            size = _size_for_all(advice) if is_of_all and not rules else advice["size"]
+        if size != advice["size"]:
             settings = {"caches": {"local": {"size": format_size(size)}}, **settings}
     return settings
+
+
+def _size_for_all(advice: Advice) -> int:
+    """Today's or less. It must hold the reserves, and suit the models that are seldom called."""
+    size = max(_least(model["by_size"])["size"] for model in advice["models"].values())
+    while size < advice["reserved"]:
+        size *= 2
+    return int(min(size, advice["size"]))
 
 
 def _print(advice: Advice) -> None:

@@ -39,6 +39,8 @@ class Admin:
         counters, advice = await self._totals(), admin.AdviseResponse()
         advice.CopyFrom(every := await self._adviser.advise())
         del advice.models[:]
+        as_written = sum(rule.reserve for rule in self._models.settings.models)
+        advice.reserved = max(as_written, self._models.reserved)
         advice.models.extend(each for each in every.models if request.model in ("", each.name))
         for model in advice.models:
             model.headers.CopyFrom(costly_headers(counters.model(model.name)))
