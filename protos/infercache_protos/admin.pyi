@@ -138,7 +138,7 @@ class AdviseResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelAdvice, _Mapping]]] = ..., size: _Optional[int] = ..., seconds_observed: _Optional[float] = ..., sampled_share: _Optional[float] = ..., smallest_sure_size: _Optional[int] = ..., reserved: _Optional[int] = ...) -> None: ...
 
 class ModelAdvice(_message.Message):
-    __slots__ = ("name", "lookups", "by_rows", "is_enough", "ttl", "ceiling", "by_size", "by_ttl", "rows", "headers")
+    __slots__ = ("name", "lookups", "by_rows", "is_enough", "ttl", "ceiling", "by_size", "by_ttl", "rows", "headers", "rule")
     NAME_FIELD_NUMBER: _ClassVar[int]
     LOOKUPS_FIELD_NUMBER: _ClassVar[int]
     BY_ROWS_FIELD_NUMBER: _ClassVar[int]
@@ -149,6 +149,7 @@ class ModelAdvice(_message.Message):
     BY_TTL_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     HEADERS_FIELD_NUMBER: _ClassVar[int]
+    RULE_FIELD_NUMBER: _ClassVar[int]
     name: str
     lookups: int
     by_rows: bool
@@ -159,7 +160,18 @@ class ModelAdvice(_message.Message):
     by_ttl: _containers.RepeatedCompositeFieldContainer[AdvicePoint]
     rows: AdvicePoint
     headers: CostlyHeaders
-    def __init__(self, name: _Optional[str] = ..., lookups: _Optional[int] = ..., by_rows: _Optional[bool] = ..., is_enough: _Optional[bool] = ..., ttl: _Optional[float] = ..., ceiling: _Optional[float] = ..., by_size: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., by_ttl: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., rows: _Optional[_Union[AdvicePoint, _Mapping]] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ...) -> None: ...
+    rule: RuleInForce
+    def __init__(self, name: _Optional[str] = ..., lookups: _Optional[int] = ..., by_rows: _Optional[bool] = ..., is_enough: _Optional[bool] = ..., ttl: _Optional[float] = ..., ceiling: _Optional[float] = ..., by_size: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., by_ttl: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., rows: _Optional[_Union[AdvicePoint, _Mapping]] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ..., rule: _Optional[_Union[RuleInForce, _Mapping]] = ...) -> None: ...
+
+class RuleInForce(_message.Message):
+    __slots__ = ("match", "ignore_metadata", "max_ttl")
+    MATCH_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_METADATA_FIELD_NUMBER: _ClassVar[int]
+    MAX_TTL_FIELD_NUMBER: _ClassVar[int]
+    match: str
+    ignore_metadata: _containers.RepeatedScalarFieldContainer[str]
+    max_ttl: float
+    def __init__(self, match: _Optional[str] = ..., ignore_metadata: _Optional[_Iterable[str]] = ..., max_ttl: _Optional[float] = ...) -> None: ...
 
 class AdvicePoint(_message.Message):
     __slots__ = ("size", "ttl", "hit_ratio", "seconds_saved")

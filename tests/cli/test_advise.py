@@ -7,9 +7,12 @@ import pytest
 import yaml
 
 from infercache.config.caches import MIB
+from infercache.config.rules import rule_for
+from infercache.config.settings import Settings
 from infercache_protos import inference
 from tests.status.test_page import cards_in, page_of
 from tests.support.harness import Harness, request_for
+from tests.support.scripted import ScriptedUpstream
 
 pytestmark = pytest.mark.with_workers
 
@@ -186,3 +189,25 @@ async def test_a_smaller_size_suits_every_model_and_the_reserves(cli, scripted, 
         assert "caches:" not in await run(cli, harness, "advise", "m")
         printed = await run(cli, harness, "advise")
         assert settings_in(printed) == {"caches": {"local": {"size": size}}}
+
+
+@pytest.mark.parametrize(
+    ("name", "match", "note"),
+    [
+        ("m", "m", "# m: set these in the rule that it has"),
+        ("m[1]", "m*", "# m[1]: put its rule above the one for 'm*', and copy that one's other"),
+    ],
+)
+async def test_an_advised_rule_fits_in_with_the_one_in_force(cli, name, match, note):
+    old = {"match": match, "ttl": "60s", "max_ttl": "90s", "ignore_metadata": ["x-old"]}
+    async with ScriptedUpstream([name]) as server, Harness(server, models=[old]) as harness:
+        await ask_in_rounds(harness, name)
+        for n in range(100):
+            await harness.infer(request_for(model=name), metadata=[("x-hop", f"{n}")])
+        printed = await run(cli, harness, "advise")
+    assert note in printed
+    (advised,) = settings_in(printed)["models"]
+    upstreams = {"default": {"addresses": [server.address]}}
+    merged = Settings.model_validate({"upstreams": upstreams, "models": [old | advised]})
+    rule = rule_for(merged, name)
+    assert (rule.ttl, rule.max_ttl, rule.ignore_metadata) == (480, 480, {"x-old", "x-hop"})

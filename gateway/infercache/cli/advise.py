@@ -1,8 +1,9 @@
 """`infercache advise`: the hit ratio at each size and TTL, and the settings that follow from it."""
 
+import glob
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
@@ -72,6 +73,9 @@ def _merged_model(models: Sequence[admin.ModelAdvice]) -> Advice:
         "unit": "rows" if models[0].by_rows else "calls",
         "is_enough": any(model.is_enough for model in models),
         "ttl": models[0].ttl or None,
+        "max_ttl": models[0].rule.max_ttl or None,
+        "rule": models[0].rule.match or None,
+        "ignore_metadata": list(models[0].rule.ignore_metadata),
         "ceiling": sum(model.ceiling * model.lookups for model in models) / lookups,
         "by_size": curve("size"),
         "by_ttl": curve("ttl"),
@@ -92,19 +96,27 @@ def _now(advice: Advice, model: Advice) -> float:
     return float((sizes or model["by_size"][:1])[-1]["hit_ratio"])
 
 
+def _match_for(name: str, model: Advice) -> str:
+    """A route is named after its path, which may be a glob."""
+    return name if model["rule"] == name else glob.escape(name)
+
+
 def _settings(advice: Advice, is_of_all: bool) -> Advice:
     """For the models that have been seen enough. A TTL is only ever raised."""
     models = {name: model for name, model in advice["models"].items() if model["is_enough"]}
     rules = []
     for name, model in advice["models"].items():
-        rule: Advice = {"ignore_metadata": model["headers"]} if model["headers"] else {}
+        ignored = sorted({*model["ignore_metadata"], *model["headers"]})
+        rule: Advice = {"ignore_metadata": ignored} if model["headers"] else {}
         ttl = _least(model["by_ttl"])["ttl"]
         if name in models and model["ttl"] and ttl > model["ttl"]:
             rule["ttl"] = f"{ttl:g}s"
+            if model["max_ttl"] and ttl > model["max_ttl"]:
+                rule["max_ttl"] = rule["ttl"]
         rows = model["rows"]
         if name in models and rows and rows["hit_ratio"] >= _now(advice, model) + _ROWS_MUST_ADD:
             rule["rows"] = True
-        rules += [{"match": name, **rule}] if rule else []
+        rules += [{"match": _match_for(name, model), **rule}] if rule else []
     settings: Advice = {"models": rules} if rules else {}
     if models:
         size = max(_least(model["by_size"])["size"] for model in models.values())
@@ -154,7 +166,24 @@ def _print(advice: Advice) -> None:
             "# Merge these into your settings. Traffic that lasts longer may want more room."
         )
         click.echo("# Ignore a header only if it is no identity, and the model does not read it.")
+        for note in _notes_on_rules(advice):
+            click.echo(f"# {note}")
         click.echo(yaml.safe_dump(advice["settings"], sort_keys=False), nl=False)
+
+
+def _notes_on_rules(advice: Advice) -> Iterator[str]:
+    """Only the first rule that matches applies, and it takes nothing from the others."""
+    advised = {rule["match"] for rule in advice["settings"].get("models", ())}
+    for name, model in advice["models"].items():
+        if (match := _match_for(name, model)) not in advised:
+            continue
+        if model["rule"] == match:
+            yield f"{name}: set these in the rule that it has; a second one would not apply."
+        elif model["rule"]:
+            yield (
+                f"{name}: put its rule above the one for {model['rule']!r}, "
+                "and copy that one's other keys into it."
+            )
 
 
 def _print_curve(points: Sequence[Advice], axis: str, now: float | None, sure_from: int) -> None:

@@ -1,8 +1,10 @@
 """The admin RPCs that look into the cache: Stats, Explain and Advise."""
 
+import math
 from dataclasses import dataclass
 
 from infercache.capacity.advice.adviser import Adviser
+from infercache.config.rules import rule_for
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.services.admin_calls import AdminRoutes, no_such_model, read_call
@@ -44,4 +46,9 @@ class Admin:
         advice.models.extend(each for each in every.models if request.model in ("", each.name))
         for model in advice.models:
             model.headers.CopyFrom(costly_headers(counters.model(model.name)))
+            if rule := rule_for(self._models.settings, model.name):
+                model.rule.match = rule.match
+                model.rule.ignore_metadata.extend(sorted(rule.ignore_metadata))
+                if rule.max_ttl and math.isfinite(rule.max_ttl):
+                    model.rule.max_ttl = rule.max_ttl
         return advice
