@@ -108,12 +108,14 @@ class ModelStats(_message.Message):
     def __init__(self, name: _Optional[str] = ..., upstream: _Optional[str] = ..., bypass_reason: _Optional[str] = ..., calls_by_status: _Optional[_Mapping[str, int]] = ..., calls_by_reason: _Optional[_Mapping[str, int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., seconds_saved: _Optional[float] = ..., rotations_by_cause: _Optional[_Mapping[str, int]] = ..., shadow: _Optional[_Union[ShadowStats, _Mapping]] = ..., similar: _Optional[_Union[SimilarStats, _Mapping]] = ..., is_route: _Optional[bool] = ..., rows: _Optional[int] = ..., rows_hit: _Optional[int] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ...) -> None: ...
 
 class CostlyHeaders(_message.Message):
-    __slots__ = ("names", "misses")
+    __slots__ = ("names", "misses", "lookups")
     NAMES_FIELD_NUMBER: _ClassVar[int]
     MISSES_FIELD_NUMBER: _ClassVar[int]
+    LOOKUPS_FIELD_NUMBER: _ClassVar[int]
     names: _containers.RepeatedScalarFieldContainer[str]
     misses: int
-    def __init__(self, names: _Optional[_Iterable[str]] = ..., misses: _Optional[int] = ...) -> None: ...
+    lookups: int
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., misses: _Optional[int] = ..., lookups: _Optional[int] = ...) -> None: ...
 
 class AdviseRequest(_message.Message):
     __slots__ = ("model",)

@@ -134,6 +134,8 @@ async def test_several_headers_that_cost_hits_are_named_with_the_line_to_add(cli
         harness.change_rule(**yaml.safe_load(printed.splitlines()[-1]))
         await harness.gateway.settle()
         assert await repeat(harness) == "hit"
+        for command in ("stats", "advise"):
+            assert "x-hop" not in await run(cli, harness, command)
 
 
 @pytest.mark.parametrize("header", ["authorization", "x-api-key", "x-org"])
@@ -211,3 +213,22 @@ async def test_an_advised_rule_fits_in_with_the_one_in_force(cli, name, match, n
     merged = Settings.model_validate({"upstreams": upstreams, "models": [old | advised]})
     rule = rule_for(merged, name)
     assert (rule.ttl, rule.max_ttl, rule.ignore_metadata) == (480, 480, {"x-old", "x-hop"})
+
+
+async def test_a_header_that_key_metadata_names_is_not_suggested(cli, scripted):
+    async with Harness(scripted, rule={"key_metadata": ["x-team"]}) as harness:
+        for n in range(30):
+            await harness.infer(metadata=[("x-team", f"{n}")])
+        for command in ("stats", "advise"):
+            assert "x-team" not in await run(cli, harness, command)
+
+
+@pytest.mark.one_worker("each worker compares its own misses")
+async def test_a_headers_share_is_of_all_lookups_since_the_start(cli, scripted):
+    async with Harness(scripted) as harness:
+        for day in range(2):
+            harness.clock.advance(86400)
+            await harness.gateway.adviser.tend()
+            for n in range(20):
+                await harness.infer(metadata=[("x-hop", f"{day} {n}")])
+        assert "At least 97.5% of lookups" in await run(cli, harness, "advise")

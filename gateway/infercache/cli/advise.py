@@ -82,6 +82,7 @@ def _merged_model(models: Sequence[admin.ModelAdvice]) -> Advice:
         "rows": mean([model.rows for model in models]) if has_rows else None,
         "headers": sorted({name for model in models for name in model.headers.names}),
         "header_misses": sum(model.headers.misses for model in models),
+        "header_lookups": sum(model.headers.lookups for model in models),
     }
 
 
@@ -158,7 +159,7 @@ def _print(advice: Advice) -> None:
                 f"With `rows: true`, {rows['hit_ratio']:.1%} of rows would hit, saving {saved}."
             )
         if headers := model["headers"]:
-            share = model["header_misses"] / model["lookups"]
+            share = model["header_misses"] / max(model["header_lookups"], model["lookups"])
             click.echo(f"At least {share:.1%} of lookups missed only for {', '.join(headers)}.")
         click.echo()
     if advice["settings"]:

@@ -45,7 +45,8 @@ class Admin:
         advice.reserved = max(as_written, self._models.reserved)
         advice.models.extend(each for each in every.models if request.model in ("", each.name))
         for model in advice.models:
-            model.headers.CopyFrom(costly_headers(counters.model(model.name)))
+            known = self._models.known.get(model.name)
+            model.headers.CopyFrom(costly_headers(counters.model(model.name), known))
             if rule := rule_for(self._models.settings, model.name):
                 model.rule.match = rule.match
                 model.rule.ignore_metadata.extend(sorted(rule.ignore_metadata))

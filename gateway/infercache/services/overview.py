@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
+from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.outcome import Reason
 from infercache.telemetry.activity import Activity
@@ -35,6 +36,7 @@ class Overview:
                 row.bypass_reason = model.policy.bypass or ""
             row.entries, row.bytes = usage.get(name, (0, 0))
             _add_counts(row, counts)
+            row.headers.CopyFrom(costly_headers(counts, self._models.known.get(name)))
         levels = self._activity.tier_levels().items()
         failing = {name for name, each in levels if each.reads_stopped or each.writes_stopped}
         for name, occupancy in self._tiers.occupancy(self._local).items():
@@ -57,7 +59,6 @@ def _add_counts(row: admin.ModelStats, counts: ModelCounts) -> None:
             row.calls_by_reason[reason] += count
     row.rotations_by_cause.update(dict(counts.rotations))
     row.seconds_saved, row.rows, row.rows_hit = counts.saved.seconds, counts.rows, counts.rows_hit
-    row.headers.CopyFrom(costly_headers(counts))
     if counts.similar.lookups or counts.similar.unusable:
         row.similar.CopyFrom(admin.SimilarStats(**asdict(counts.similar)))
     if counts.shadow.lookups:
@@ -65,8 +66,18 @@ def _add_counts(row: admin.ModelStats, counts: ModelCounts) -> None:
         row.shadow.seconds_saved = counts.would_save.seconds
 
 
-def costly_headers(counts: ModelCounts) -> admin.CostlyHeaders:
-    """Less those that have made little difference."""
+def costly_headers(counts: ModelCounts, model: Model | None) -> admin.CostlyHeaders:
+    """Less those that have made little difference, or that ignoring would do nothing for."""
+    costly = admin.CostlyHeaders(lookups=counts.asked.answers)
+    if model is None or (version := model.policy.versions.get("")) is None:
+        return costly
     least = max(_FEWEST_HEADER_MISSES, counts.asked.answers * _LEAST_HEADER_SHARE)
-    sets = {names: misses for names, misses in counts.header_misses.items() if misses >= least}
-    return admin.CostlyHeaders(names=sorted(set().union(*sets)), misses=sum(sets.values()))
+    chosen, named = version.keyspace.header_filter, model.policy.rule.key_metadata or frozenset()
+    found: set[str] = set()
+    for names, misses in counts.header_misses.items():
+        keyed = [name for name in names if chosen.keeps(name.encode("latin-1"))]
+        if keyed and misses >= least and named.isdisjoint(keyed):
+            found.update(keyed)
+            costly.misses += misses
+    costly.names.extend(sorted(found))
+    return costly
