@@ -140,7 +140,7 @@ class AdviseResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelAdvice, _Mapping]]] = ..., size: _Optional[int] = ..., seconds_observed: _Optional[float] = ..., sampled_share: _Optional[float] = ..., smallest_sure_size: _Optional[int] = ..., reserved: _Optional[int] = ...) -> None: ...
 
 class ModelAdvice(_message.Message):
-    __slots__ = ("name", "lookups", "by_rows", "is_enough", "ttl", "ceiling", "by_size", "by_ttl", "rows", "headers", "rule")
+    __slots__ = ("name", "lookups", "by_rows", "is_enough", "ttl", "ceiling", "by_size", "by_ttl", "rows", "headers", "rule", "differed")
     NAME_FIELD_NUMBER: _ClassVar[int]
     LOOKUPS_FIELD_NUMBER: _ClassVar[int]
     BY_ROWS_FIELD_NUMBER: _ClassVar[int]
@@ -152,6 +152,7 @@ class ModelAdvice(_message.Message):
     ROWS_FIELD_NUMBER: _ClassVar[int]
     HEADERS_FIELD_NUMBER: _ClassVar[int]
     RULE_FIELD_NUMBER: _ClassVar[int]
+    DIFFERED_FIELD_NUMBER: _ClassVar[int]
     name: str
     lookups: int
     by_rows: bool
@@ -163,7 +164,8 @@ class ModelAdvice(_message.Message):
     rows: AdvicePoint
     headers: CostlyHeaders
     rule: RuleInForce
-    def __init__(self, name: _Optional[str] = ..., lookups: _Optional[int] = ..., by_rows: _Optional[bool] = ..., is_enough: _Optional[bool] = ..., ttl: _Optional[float] = ..., ceiling: _Optional[float] = ..., by_size: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., by_ttl: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., rows: _Optional[_Union[AdvicePoint, _Mapping]] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ..., rule: _Optional[_Union[RuleInForce, _Mapping]] = ...) -> None: ...
+    differed: int
+    def __init__(self, name: _Optional[str] = ..., lookups: _Optional[int] = ..., by_rows: _Optional[bool] = ..., is_enough: _Optional[bool] = ..., ttl: _Optional[float] = ..., ceiling: _Optional[float] = ..., by_size: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., by_ttl: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., rows: _Optional[_Union[AdvicePoint, _Mapping]] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ..., rule: _Optional[_Union[RuleInForce, _Mapping]] = ..., differed: _Optional[int] = ...) -> None: ...
 
 class RuleInForce(_message.Message):
     __slots__ = ("match", "ignore_metadata", "max_ttl")

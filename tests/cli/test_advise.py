@@ -232,3 +232,14 @@ async def test_a_headers_share_is_of_all_lookups_since_the_start(cli, scripted):
             for n in range(20):
                 await harness.infer(metadata=[("x-hop", f"{day} {n}")])
         assert "At least 97.5% of lookups" in await run(cli, harness, "advise")
+
+
+async def test_it_warns_of_hits_that_would_have_been_wrong(cli, scripted):
+    async with Harness(scripted, shadow=True) as harness:
+        for _ in range(2):
+            await harness.infer()
+        assert "differed" not in await run(cli, harness, "advise")
+        for weights in (b"a", b"b", b"c"):
+            scripted.weights = weights
+            await harness.infer()
+        assert "But 3 would-be hits differed" in await run(cli, harness, "advise")

@@ -77,6 +77,7 @@ def _merged_model(models: Sequence[admin.ModelAdvice]) -> Advice:
         "rule": models[0].rule.match or None,
         "ignore_metadata": list(models[0].rule.ignore_metadata),
         "ceiling": sum(model.ceiling * model.lookups for model in models) / lookups,
+        "differed": sum(model.differed for model in models),
         "by_size": curve("size"),
         "by_ttl": curve("ttl"),
         "rows": mean([model.rows for model in models]) if has_rows else None,
@@ -149,6 +150,11 @@ def _print(advice: Advice) -> None:
         click.echo(
             f"{name}: {seen}; with no limit of size or age, {model['ceiling']:.1%} would hit"
         )
+        if differed := model["differed"]:
+            click.echo(
+                f"But {differed:,} would-be hits differed from the model's own answer. "
+                "Find out why before you cache it."
+            )
         if not model["is_enough"]:
             click.echo("That is too little to go by; ask again after a thousand lookups or more.")
         _print_curve(model["by_size"], "size", advice["size"], advice["smallest_sure_size"])

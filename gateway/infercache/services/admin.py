@@ -7,6 +7,7 @@ from infercache.capacity.advice.adviser import Adviser
 from infercache.config.rules import rule_for
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
+from infercache.protocol.outcome import Reason
 from infercache.services.admin_calls import AdminRoutes, no_such_model, read_call
 from infercache.services.explain import Explainer
 from infercache.services.overview import Overview, costly_headers
@@ -47,6 +48,8 @@ class Admin:
         for model in advice.models:
             known = self._models.known.get(model.name)
             model.headers.CopyFrom(costly_headers(counters.model(model.name), known))
+            if known and known.policy.bypass is Reason.SHADOW:
+                model.differed = known.counts.shadow.differed
             if rule := rule_for(self._models.settings, model.name):
                 model.rule.match = rule.match
                 model.rule.ignore_metadata.extend(sorted(rule.ignore_metadata))
