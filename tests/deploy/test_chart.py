@@ -80,6 +80,14 @@ def test_the_gateway_reads_the_settings_as_given(tmp_path):
     assert settings.tiers == ("local", "disk", "memcached", "redis")
 
 
+def test_only_a_gateway_with_a_disk_tier_is_given_its_volumes():
+    def group_of(release):
+        pod = find(release, "Deployment")["spec"]["template"]["spec"]
+        return pod["securityContext"].get("fsGroup")
+
+    assert (group_of("everything"), group_of("lean")) == (65532, None)
+
+
 def test_the_gateway_knows_each_memcached_pod_by_name(tmp_path):
     pods = [host for host in kubernetes_container("everything")["hosts"] if "." in host]
     assert len(pods) == 3

@@ -33,7 +33,7 @@
 {{- end }}
 {{- end }}
 
-{{/* What every pod has. Takes the root, and the id of the image's user. */}}
+{{/* What every pod has. Takes the root, the id of the image's user, and whether it writes volumes. */}}
 {{- define "infercache.pod" -}}
 automountServiceAccountToken: false
 enableServiceLinks: false
@@ -41,6 +41,10 @@ securityContext:
   runAsNonRoot: true
   runAsUser: {{ .user }}
   runAsGroup: {{ .user }}
+  {{- if .writesVolumes }}
+  fsGroup: {{ .user }}
+  fsGroupChangePolicy: OnRootMismatch
+  {{- end }}
   seccompProfile: {type: RuntimeDefault}
 {{- with .root.Values.imagePullSecrets }}
 imagePullSecrets: {{ toJson . }}

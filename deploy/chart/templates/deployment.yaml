@@ -34,7 +34,7 @@ spec:
       annotations: {{ merge $own .Values.podAnnotations | toJson }}
     spec:
       serviceAccountName: infercache
-      {{- include "infercache.pod" (dict "root" . "user" 65532) | nindent 6 }}
+      {{- include "infercache.pod" (dict "root" . "user" 65532 "writesVolumes" (dig "caches" "disk" "" .Values.config)) | nindent 6 }}
       {{- /* Triton stops after the gateway, and has 30 s of its own. */}}
       terminationGracePeriodSeconds: {{ add .Values.terminationGracePeriodSeconds (ternary 30 0 $sidecar) }}
       {{- include "infercache.spread" "infercache" | nindent 6 }}
