@@ -132,6 +132,10 @@ async def test_check_says_what_is_cached_and_why_not(cli, upstream):
     assert "bypassed  not-enabled" in bypassed.stdout
     assert "No model would be cached" in bypassed.stdout
 
+    shadowed = await cli("check", "--upstream", upstream, "--shadow")
+    assert "bypassed  shadow" in shadowed.stdout
+    assert "No model would be cached" not in shadowed.stdout
+
 
 async def test_check_exits_2_when_the_upstream_is_down(cli):
     with socket.socket() as deaf:

@@ -54,7 +54,7 @@ def check(strict: bool, **flags: Any) -> None:
         refused.append("--strict allows no warnings")
     if refused:
         raise ConfigError("\n".join(refused))
-    if not any(report.cached for report in reports):
+    if not settings.shadow and not any(report.cached for report in reports):
         click.echo(
             "\nNo model would be cached. Name one with --model NAME, or all with --model '*'."
             + " For POSTs to an HTTP server, give --route PATH." * bool(urls)
