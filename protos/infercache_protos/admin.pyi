@@ -124,20 +124,22 @@ class AdviseRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ...) -> None: ...
 
 class AdviseResponse(_message.Message):
-    __slots__ = ("models", "size", "seconds_observed", "sampled_share", "smallest_sure_size", "reserved")
+    __slots__ = ("models", "size", "seconds_observed", "sampled_share", "smallest_sure_size", "reserved", "lacks_local")
     MODELS_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     SECONDS_OBSERVED_FIELD_NUMBER: _ClassVar[int]
     SAMPLED_SHARE_FIELD_NUMBER: _ClassVar[int]
     SMALLEST_SURE_SIZE_FIELD_NUMBER: _ClassVar[int]
     RESERVED_FIELD_NUMBER: _ClassVar[int]
+    LACKS_LOCAL_FIELD_NUMBER: _ClassVar[int]
     models: _containers.RepeatedCompositeFieldContainer[ModelAdvice]
     size: int
     seconds_observed: float
     sampled_share: float
     smallest_sure_size: int
     reserved: int
-    def __init__(self, models: _Optional[_Iterable[_Union[ModelAdvice, _Mapping]]] = ..., size: _Optional[int] = ..., seconds_observed: _Optional[float] = ..., sampled_share: _Optional[float] = ..., smallest_sure_size: _Optional[int] = ..., reserved: _Optional[int] = ...) -> None: ...
+    lacks_local: bool
+    def __init__(self, models: _Optional[_Iterable[_Union[ModelAdvice, _Mapping]]] = ..., size: _Optional[int] = ..., seconds_observed: _Optional[float] = ..., sampled_share: _Optional[float] = ..., smallest_sure_size: _Optional[int] = ..., reserved: _Optional[int] = ..., lacks_local: _Optional[bool] = ...) -> None: ...
 
 class ModelAdvice(_message.Message):
     __slots__ = ("name", "lookups", "by_rows", "is_enough", "ttl", "ceiling", "by_size", "by_ttl", "rows", "headers", "rule", "differed")

@@ -243,3 +243,11 @@ async def test_it_warns_of_hits_that_would_have_been_wrong(cli, scripted):
             scripted.weights = weights
             await harness.infer()
         assert "But 3 would-be hits differed" in await run(cli, harness, "advise")
+
+
+async def test_no_size_is_advised_for_a_memory_tier_that_is_not_there(cli, scripted, tmp_path):
+    async with Harness(scripted, caches={"disk": {"path": str(tmp_path)}}) as harness:
+        await ask_in_rounds(harness)
+        printed = await run(cli, harness, "advise")
+    assert printed.startswith("There is no local tier. The figures suppose one of 256MiB.")
+    assert "caches:" not in printed

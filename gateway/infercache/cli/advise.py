@@ -50,6 +50,7 @@ def _merged(replies: Sequence[admin.AdviseResponse], is_of_all: bool) -> Advice:
         "sampled_share": min(reply.sampled_share for reply in replies),
         "smallest_sure_size": max(reply.smallest_sure_size for reply in replies),
         "reserved": max(reply.reserved for reply in replies),
+        "has_local_tier": not all(reply.lacks_local for reply in replies),
         "models": {name: _merged_model(models) for name, models in sorted(by_name.items())},
     }
     return advice | {"settings": _settings(advice, is_of_all)}
@@ -120,7 +121,7 @@ def _settings(advice: Advice, is_of_all: bool) -> Advice:
             rule["rows"] = True
         rules += [{"match": _match_for(name, model), **rule}] if rule else []
     settings: Advice = {"models": rules} if rules else {}
-    if models:
+    if models and advice["has_local_tier"]:
         size = max(_least(model["by_size"])["size"] for model in models.values())
         # The sizes were tried under today's rules, and each new rule keeps more.
         if size <= advice["size"]:
@@ -139,10 +140,13 @@ def _size_for_all(advice: Advice) -> int:
 
 
 def _print(advice: Advice) -> None:
+    size = advice["size"]
     if not advice["models"]:
         click.echo(
             "No lookups have been seen yet. Send traffic to a cached model, or use --shadow."
         )
+    elif not advice["has_local_tier"]:
+        click.echo(f"There is no local tier. The figures suppose one of {format_size(size)}.\n")
     for name, model in advice["models"].items():
         seen = (
             f"{model['lookups']:,} {model['unit']} in {format_duration(advice['seconds_observed'])}"
@@ -157,7 +161,8 @@ def _print(advice: Advice) -> None:
             )
         if not model["is_enough"]:
             click.echo("That is too little to go by; ask again after a thousand lookups or more.")
-        _print_curve(model["by_size"], "size", advice["size"], advice["smallest_sure_size"])
+        now = size if advice["has_local_tier"] else None
+        _print_curve(model["by_size"], "size", now, advice["smallest_sure_size"])
         _print_curve(model["by_ttl"], "ttl", model["ttl"], 0)
         if rows := model["rows"]:
             saved = format_duration(rows["seconds_saved"])

@@ -42,7 +42,9 @@ class Admin:
         counters, advice = await self._totals(), admin.AdviseResponse()
         advice.CopyFrom(every := await self._adviser.advise())
         del advice.models[:]
-        as_written = sum(rule.reserve for rule in self._models.settings.models)
+        settings = self._models.settings
+        advice.lacks_local = "local" not in settings.caches.tiers_in_use(settings.tiers)
+        as_written = sum(rule.reserve for rule in settings.models)
         advice.reserved = max(as_written, self._models.reserved)
         advice.models.extend(each for each in every.models if request.model in ("", each.name))
         for model in advice.models:
@@ -50,7 +52,7 @@ class Admin:
             model.headers.CopyFrom(costly_headers(counters.model(model.name), known))
             if known and known.policy.bypass is Reason.SHADOW:
                 model.differed = known.counts.shadow.differed
-            if rule := rule_for(self._models.settings, model.name):
+            if rule := rule_for(settings, model.name):
                 model.rule.match = rule.match
                 model.rule.ignore_metadata.extend(sorted(rule.ignore_metadata))
                 if rule.max_ttl and math.isfinite(rule.max_ttl):

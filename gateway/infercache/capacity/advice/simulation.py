@@ -125,5 +125,5 @@ def _misses(job: Job, lookups: list[_Lookup], size: int, ttl: float = 0.0) -> tu
 
 
 def main() -> None:
-    os.nice(19)
+    os.nice(5)  # at 19, a busy machine would starve it past the command's timeout
     pickle.dump(tuple(simulate(pickle.load(sys.stdin.buffer))), sys.stdout.buffer)
