@@ -36,6 +36,7 @@ NOT_RUN = {
 PRINTS = {
     "check": rf"{MODEL} +default +1 +cached",
     "stats": r"embed +cached +0 +0",
+    "advise": r"No lookups have been seen yet",
     "purge": r": purged embed",
     "explain": r": miss: ",
     "pin": r": pinned \w+ \(embed, ",
@@ -67,16 +68,18 @@ def settings_of(name, flags):
 
 
 async def serve(stage, flags):
-    uses_redis = settings_of("serve", flags).caches.redis
+    settings = settings_of("serve", flags)
+    uses_redis = settings.caches.redis
+    first, second = ("bypass", "bypass") if settings.shadow else ("miss", "hit")
     gateway = GatewayProcess(*flags, env=PATIENT_WITH_REDIS if uses_redis else None)
     try:
         await asyncio.to_thread(gateway.start)
         async with AsyncClient(gateway.address) as client:
             request = request_for(model=MODEL)
-            assert (await client.infer(request)).status == "miss"
+            assert (await client.infer(request)).status == first
             if uses_redis:
                 await written_to(stage.redis, gateway)
-            assert (await client.infer(request)).status == "hit"
+            assert (await client.infer(request)).status == second
         assert await asyncio.to_thread(gateway.stop) == 0, gateway.log
     finally:
         await asyncio.to_thread(gateway.close)
