@@ -102,25 +102,26 @@ def _pss(gateway):
     return sum(int(re.search(r"^Pss:\s*(\d+) kB", text, re.M)[1]) << 10 for text in texts)
 
 
-def _after_unique_calls(plan, payload, reply_bytes, budget):
+def _after_unique_calls(plan, payload, calls, reply_bytes, budget):
     config = {"workers": MEMORY_WORKERS, "caches": {"local": {"size": budget}}}
     with (
         FixedUpstream(payload.name, reply_bytes) as upstream,
         _on_both_cores(plan).gateway(upstream, **config) as gateway,
     ):
         for _ in range(BUDGETS_SENT):  # each on new connections, so that every worker has its turn
-            send(gateway, payload, budget // reply_bytes, new_inputs=True)
+            send(gateway, payload, calls, new_inputs=True)
         time.sleep(_SETTLE_SECONDS)
         return _pss(gateway), gateway.metrics().total("infercache_tier_bytes")
 
 
 def memory(plan, payloads):
-    """The base is the same gateway after small calls, less its next to empty cache."""
+    """The base is the same gateway after as many small calls, less its next to empty cache."""
     rows, ratios = [], {}
     for payload in payloads:
-        base = operator.sub(*_after_unique_calls(plan, payload, _BASE_REPLY, _BASE_BUDGET))
         for size in MEMORY_REPLIES:
-            full, _ = _after_unique_calls(plan, payload, size, MEMORY_BUDGET)
+            after = partial(_after_unique_calls, plan, payload, MEMORY_BUDGET // size)
+            base = operator.sub(*after(_BASE_REPLY, _BASE_BUDGET))
+            full, _ = after(size, MEMORY_BUDGET)
             ratio = (full - base) / MEMORY_BUDGET
             ratios[payload.name] = max(ratio, ratios.get(payload.name, 0))
             rows.append([f"{size:,}", f"{base / MIB:.0f}", f"{full / MIB:.0f}", f"{ratio:.2f}"])

@@ -8,7 +8,7 @@ import resource
 import time
 
 from infercache.telemetry.logs import log
-from infercache_backends.memory.trimming import private_bytes, trim_heap
+from infercache_backends.memory.trimming import trim_heap
 
 _OTHER_DESCRIPTORS = 512
 """For upstreams, stores, the other ports, and clients that are being sent away."""
@@ -16,7 +16,6 @@ _OTHER_DESCRIPTORS = 512
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LARGEST_HEAP_BLOCK = 32 << 20
 _SPARE_HEAP = 128 << 20
-_WORKERS_SPARE_HEAP = 8 << 20
 _TRIM_SECONDS, _TRIM_SHARE = 1.0, 0.005
 
 
@@ -43,13 +42,10 @@ class Heap:
     """Gives back what a burst of large messages has left, or each worker would keep its peak."""
 
     def __init__(self) -> None:
-        self._least = private_bytes()
         self._next_trim = 0.0
 
-    def trim_if_grown(self) -> None:
-        self._least = min(self._least, now := private_bytes())
-        if now - self._least > _WORKERS_SPARE_HEAP and time.monotonic() >= self._next_trim:
-            began = time.monotonic()
+    def trim_if_due(self) -> None:
+        if (began := time.monotonic()) >= self._next_trim:
             trim_heap()
             self._next_trim = began + max(_TRIM_SECONDS, (time.monotonic() - began) / _TRIM_SHARE)
 

@@ -240,7 +240,7 @@ class Workers:
         """Counts ticks, not time: after a pause of its own, this process may just not have read."""
         self.publish()
         self._ticks += 1
-        self._heap.trim_if_grown()
+        self._heap.trim_if_due()
         for worker in list(self._running.values()):
             worker.channel.silence += 1
             patience = _HUNG_SECONDS if worker.ready_at else _START_SECONDS

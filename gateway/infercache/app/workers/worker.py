@@ -122,7 +122,7 @@ class Worker(Serving):
 
     async def _tick(self) -> None:
         self._link.tick()
-        self._heap.trim_if_grown()
+        self._heap.trim_if_due()
         # No purge and no reload is heard of without the supervisor, as without a store.
         is_cut_off = self._link.silent_seconds >= UNCONFIRMED_SECONDS - _RETRY_SECONDS
         self.models.limit_age(UNCONFIRMED_SECONDS if is_cut_off else self.mirror.state.age_limit)
