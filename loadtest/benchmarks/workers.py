@@ -4,12 +4,13 @@ import operator
 import os
 import re
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from loadtest.benchmarks import proofs
-from loadtest.benchmarks.load import send
+from loadtest.benchmarks.load import Run, send
 from loadtest.benchmarks.misses import CACHE_SIZE, REPLY_BYTES
 from loadtest.benchmarks.rounds import OURS
 from loadtest.benchmarks.servers import FixedUpstream
@@ -83,12 +84,38 @@ def _misses(plan, payload):
     return _row(f"miss: {payload.label}", payload, rounds)
 
 
+def _at_once(gateways, payload, calls):
+    with ThreadPoolExecutor() as threads:
+        a, b = threads.map(lambda gateway: proofs.hits(gateway, payload, calls // 2), gateways)
+    slower = max(a, b, key=operator.attrgetter("seconds"))
+    return Run(slower.seconds, slower.p50, slower.p99, a.calls + b.calls, (a.cpu + b.cpu) / 2)
+
+
+def _separate_gateways(plan, payload):
+    """What the machine allows: two processes that share nothing, with half of the load each."""
+    with (
+        FixedUpstream(payload.name, 4 * REPLY_FLOATS) as upstream,
+        plan.gateway(upstream) as one,
+        _on_both_cores(plan).gateway(upstream) as first,
+        _on_both_cores(plan).gateway(upstream) as second,
+    ):
+        for gateway in (one, first, second):
+            proofs.warm(gateway, payload)
+        both = partial(_at_once, (first, second), replace(payload, streams=payload.streams // 2))
+        loads = {ALONE: partial(proofs.hits, one, payload), OURS: partial(_roaming, plan, both)}
+        row, *_ = _row(
+            f"separate gateways: {payload.label}", payload, plan.take_turns(loads, first)
+        )
+    return [*row[:-1], "-"]
+
+
 def scaling(plan, payloads):
     rows, ratios = [], {}
     for payload in payloads:
         row, cpu, rate = _hits(plan, busy := replace(payload, streams=BUSY_STREAMS))
         ratios |= {f"{payload.name}, CPU": cpu, f"{payload.name}, hits/s": rate}
         rows.append(row)
+    rows.append(_separate_gateways(plan, busy))
     rows += [_hits(plan, replace(busy, streams=streams))[0] for streams in FEWER_STREAMS]
     rows.append(_misses(plan, busy)[0])
     header = ["call", "in flight", "one, CPU µs", "two, CPU µs", "ratio", "one, calls/s"]
@@ -122,7 +149,8 @@ def memory(plan, payloads):
             after = partial(_after_unique_calls, plan, payload, MEMORY_BUDGET // size)
             base = operator.sub(*after(_BASE_REPLY, _BASE_BUDGET))
             full, _ = after(size, MEMORY_BUDGET)
-            ratio = (full - base) / MEMORY_BUDGET
+            # The cache fills its budget, and PSS differs by some 0.3 MiB between starts.
+            ratio = round((full - base) / MEMORY_BUDGET, 2)
             ratios[payload.name] = max(ratio, ratios.get(payload.name, 0))
             rows.append([f"{size:,}", f"{base / MIB:.0f}", f"{full / MIB:.0f}", f"{ratio:.2f}"])
     title = f"{MEMORY_WORKERS} workers after {BUDGETS_SENT} budgets of {MEMORY_BUDGET // MIB} MiB"
