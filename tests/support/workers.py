@@ -59,7 +59,11 @@ class TakingTurns:
 
     async def _infer(self, client, request, options):
         await self._harness.gateway.settle()  # a test changes the gateway in no time
-        return await client.infer(request, **options)
+        reply = await client.infer(request, **options)
+        for worker in self._harness.launched.by_number.values():
+            # A worker tells some things after it replies. Any question is answered behind them.
+            await worker._link.ask("steer", "", None, None)
+        return reply
 
     def __getattr__(self, name):
         return getattr(self.clients[self._turn], name)

@@ -58,10 +58,11 @@ async def test_it_is_ready_for_one_and_takes_up_the_other_with_what_was_stored(
         assert await asyncio.to_thread(http_get, url) == "ready\nwaiting for upstream 'other'\n"
         assert [(await ask(harness, "a"))[0] for _ in range(2)] == ["miss", "hit"]
         assert await index(harness) == ["a", "twin"]
-    async with over(first, second, caches=caches) as harness:
+    async with over(first, second, caches=caches, rule={"verify_every": "never"}) as harness:
         await second.start()
         await harness.poll("other")
         assert await ask(harness, "b") == ("hit", b"second:x")
+        await harness.verified()
         assert len(second.inferences) == 1
         url = f"http://{harness.gateway.http_address}/readyz"
         assert await asyncio.to_thread(http_get, url) == "ready\n"
