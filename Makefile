@@ -19,10 +19,12 @@ demo-lowest: | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[similar]'
 	$(LOWEST)/bin/infercache demo
 
+# Tests wait on servers much of the time, so four at once pay even on two cores.
 test: .venv/.dev compile
 	$(BIN)/python -m loadtest.testbed.install triton mlserver kserve grpcurl perf_analyzer redis kustomize \
 		helm promtool memcached mosec llama gguf haproxy
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --ignore tests/test_packaging.py \
+	@$(BIN)/python -m compileall -q gateway backends protos loadtest
+	$(BIN)/pytest --numprocesses 4 --ignore tests/test_packaging.py \
 		--ignore tests/deploy/test_cluster.py $(ARGS)
 
 test-cluster: .venv/.dev

@@ -1,5 +1,6 @@
 """Settings shared by the whole suite."""
 
+import gc
 import inspect
 
 import pytest
@@ -53,6 +54,10 @@ def pytest_collection_modifyitems(items):
         return any(map(item.get_closest_marker, unfit))
 
     items[:] = [item for item in items if not is_left_out(item)]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks every module and test
 
 
 @pytest.fixture(autouse=True)
