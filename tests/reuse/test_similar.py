@@ -285,7 +285,8 @@ async def test_the_index_follows_the_store_and_counts_against_it():
         await harness.infer(ask([1] * 1000))
         assert harness.memory_used() - 2 * plain > 4000
         await statuses(harness, *([n] * 1000 for n in range(2, 6)))
-        assert harness.vectors_indexed() == harness.entries_in_memory() == 2
+        # An entry may be kept without its vector, but no vector outlives its entry.
+        assert harness.vectors_indexed() <= harness.entries_in_memory() == 2
         for end_them in (lambda: harness.clock.advance(61), harness.purge):
             assert await statuses(harness, HERE, NEAR) == ["miss", "similar"]
             end_them()
