@@ -280,13 +280,15 @@ async def test_a_budget_serves_nothing_without_evidence():
 
 async def test_the_index_follows_the_store_and_counts_against_it():
     async with gateway({"max_entries": 2, "ttl": "1m"}, metric="l2") as harness:
+        # The zero vector is not indexed. It must be the cheapest, or it could escape eviction.
+        harness.set_cost(0.001)
         await harness.infer(ask([0] * 1000))
         plain = harness.memory_used()
+        harness.set_cost(1.0)
         await harness.infer(ask([1] * 1000))
         assert harness.memory_used() - 2 * plain > 4000
         await statuses(harness, *([n] * 1000 for n in range(2, 6)))
-        # An entry may be kept without its vector, but no vector outlives its entry.
-        assert harness.vectors_indexed() <= harness.entries_in_memory() == 2
+        assert harness.vectors_indexed() == harness.entries_in_memory() == 2
         for end_them in (lambda: harness.clock.advance(61), harness.purge):
             assert await statuses(harness, HERE, NEAR) == ["miss", "similar"]
             end_them()
