@@ -11,6 +11,7 @@ from infercache.protocol.bulk import is_cheap_to_parse, without_tensors
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import HeaderFilter, KeyedHeaders
 from infercache.protocol.key import Keyspace, derive_key
+from infercache.protocol.pieces import Outline
 from infercache.protocol.request import read_pieces, read_request
 from infercache.protocol.status import RpcError
 from infercache.transport.framing import Deframer
@@ -29,12 +30,19 @@ def key_of(request, triton):
     return derive_key(Keyspace(HASH, b"", triton, EVERY_HEADER, str(triton)), NO_HEADERS, request)
 
 
+def read_in_pieces(pieces):
+    outline = Outline(lambda _opening: HASH)
+    for piece in pieces:
+        outline.feed(piece)
+    return read_pieces(pieces, outline)
+
+
 def scanner(data):
     """A request that may be cached reads as protobuf reads it, and is keyed by what it means."""
     request = read_request(data)
     cheap, outline = is_cheap_to_parse(data), without_tensors(data)
     for size in (1, 7):
-        unjoined = read_pieces(pieces(data, size))
+        unjoined = read_in_pieces(pieces(data, size))
         assert (unjoined.bypass, unjoined.size) == (request.bypass, len(data))
         assert request.bypass or key_of(unjoined, True) == key_of(request, True)
         assert (unjoined.id, unjoined.tensors) == (request.id, request.tensors)

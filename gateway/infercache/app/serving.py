@@ -32,7 +32,7 @@ from infercache.services.recorded import Recorded
 from infercache.services.reflection import Reflection
 from infercache.services.relay import Relay
 from infercache.services.repository import Repository, send_load
-from infercache.services.routes import Routes
+from infercache.services.routes import InPieces, Routes
 from infercache.telemetry.activity import InFlight
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
@@ -201,7 +201,9 @@ class Serving(Watcher):
 
     def _inference_routes(self) -> Routes:
         routes, relay = Routes({MODEL_INFER: self.inference.model_infer}), Relay(self.models)
-        routes.in_pieces[MODEL_INFER] = self.inference.model_infer_pieces
+        routes.in_pieces[MODEL_INFER] = InPieces(
+            self.inference.new_outline, self.inference.model_infer_pieces
+        )
         for service in (
             relay,
             MergedIndex(self.models),

@@ -17,13 +17,9 @@ HASHES: dict[str, Hash] = {"xxh3": xxhash.xxh3_128_digest, "sha256": _sha256}
 _STREAMING: dict[Hash, Any] = {HASHES["xxh3"]: xxhash.xxh3_128, HASHES["sha256"]: hashlib.sha256}
 
 
-def hash_pieces(hash_bytes: Hash, pieces: list[bytes | memoryview]) -> bytes:
-    """What `hash_bytes` would give, were they joined."""
-    hasher = _STREAMING[hash_bytes]()
-    for piece in pieces:
-        hasher.update(piece)
-    digest: bytes = hasher.digest()
-    return digest
+def new_hasher(hash_bytes: Hash) -> Any:
+    """Its `digest` is what `hash_bytes` would give for all that it got by `update`."""
+    return _STREAMING[hash_bytes]()
 
 
 def length_prefixed(*parts: bytes | str) -> bytes:

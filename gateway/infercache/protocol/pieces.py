@@ -1,10 +1,10 @@
-"""Finds the raw tensors of a large request in the pieces that it came in, without joining them."""
+"""Reads a large request as its pieces arrive, and hashes its raw tensors without joining them."""
 
-from typing import Final
+from collections.abc import Callable
+from typing import Any, Final
 
+from infercache.protocol.digest import Hash, new_hasher
 from infercache.protocol.scan import REQUEST_RAW_TAG, long_length
-
-Pieces = list[bytes | memoryview]
 
 _MAX_FIELDS: Final = 64
 _MAX_OUTLINE: Final = 16 << 10
@@ -19,56 +19,74 @@ def size_of_all(pieces: list[bytes]) -> int:
     return size
 
 
-class _Cursor:
-    """A place in the pieces. Reading past their end raises IndexError."""
+class Outline:
+    """A request with its raw tensors emptied, and their digests.
 
-    def __init__(self, pieces: list[bytes]) -> None:
-        self.left = size_of_all(pieces)
-        self._pieces = pieces
-        self._index = self._offset = 0
-
-    def take(self, size: int) -> Pieces:
-        taken: Pieces = []
-        self.left -= size
-        while size:
-            piece = self._pieces[self._index]
-            end = min(len(piece), self._offset + size)
-            is_whole = end - self._offset == len(piece)
-            taken.append(piece if is_whole else memoryview(piece)[self._offset : end])
-            size -= end - self._offset
-            self._index, self._offset = (
-                (self._index + 1, 0) if end == len(piece) else (self._index, end)
-            )
-        return taken
-
-    def peek(self, size: int) -> bytes:
-        place = self.left, self._index, self._offset
-        ahead = b"".join(self.take(min(size, self.left)))
-        self.left, self._index, self._offset = place
-        return ahead
-
-
-def outline(pieces: list[bytes]) -> tuple[bytes, list[Pieces]] | None:
-    """The request with its raw tensors emptied, and each tensor's pieces.
-
-    None unless it is a few fields, mostly raw tensors. `scan` judges all else about the outline.
+    A piece is hashed while the processor's cache still holds it. The outline is given up unless
+    the request is a few fields, mostly raw tensors; `scan` judges all else about it.
     """
-    cursor, outlined = _Cursor(pieces), b""
-    tensors: list[Pieces] = []
-    try:
-        for _ in range(_MAX_FIELDS):
-            if not cursor.left:
-                return outlined, tensors
-            header = cursor.peek(_LONGEST_HEADER)
-            length, start = long_length(header, 1)
-            if header[0] == REQUEST_RAW_TAG:
-                cursor.take(start)
-                tensors.append(cursor.take(length))
-                outlined += _EMPTY_TENSOR
-            elif len(outlined) + length <= _MAX_OUTLINE:
-                outlined += b"".join(cursor.take(start + length))
+
+    def __init__(self, choose_hash: Callable[[bytes], Hash | None]) -> None:
+        """`choose_hash` gets the outline up to its first tensor. None gives it up."""
+        self.message = b""
+        self.size = 0
+        """Of the request itself."""
+        self.hash: Hash | None = None
+        self.digests = b""
+        self._choose_hash = choose_hash
+        self._is_given_up = False
+        self._fields = 0
+        self._header = b""
+        self._missing = 0
+        """Bytes that the current field lacks."""
+        self._hasher: Any = None
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self._is_given_up or self._header or self._missing)
+
+    def feed(self, piece: bytes) -> None:
+        position, size = 0, len(piece)
+        self.size += size
+        while position < size and not self._is_given_up:
+            end = min(size, position + (self._missing or 1))
+            if not self._missing:
+                self._add_to_header(piece[position:end])
+            elif self._hasher is None:
+                self._missing -= end - position
+                self.message += piece[position:end]
             else:
-                break
-    except IndexError:
-        pass
-    return None
+                self._hash(piece if end - position == size else memoryview(piece)[position:end])
+            position = end
+
+    def _add_to_header(self, byte: bytes) -> None:
+        header = self._header = self._header + byte
+        if len(header) < 2 or byte[0] > 0x7F:
+            self._is_given_up = len(header) == _LONGEST_HEADER
+            return
+        self._header, self._missing = b"", long_length(header, 1)[0]
+        self._fields += 1
+        if self._fields > _MAX_FIELDS:
+            self._is_given_up = True
+        elif header[0] == REQUEST_RAW_TAG:
+            self._begin_tensor()
+        else:
+            self.message += header
+            self._is_given_up = len(self.message) + self._missing > _MAX_OUTLINE
+
+    def _begin_tensor(self) -> None:
+        self.message += _EMPTY_TENSOR
+        self.hash = self.hash or self._choose_hash(self.message)
+        if self.hash is None:
+            self._is_given_up = True
+        elif self._missing:
+            self._hasher = new_hasher(self.hash)
+        else:
+            self.digests += self.hash(b"")
+
+    def _hash(self, part: bytes | memoryview) -> None:
+        self._hasher.update(part)
+        self._missing -= len(part)
+        if not self._missing:
+            self.digests += self._hasher.digest()
+            self._hasher = None

@@ -6,9 +6,9 @@ from typing import Final
 from google.protobuf.message import DecodeError
 
 from infercache.protocol.bulk import MAX_PARTS, SMALL_BYTES, is_cheap_to_parse, without_tensors
-from infercache.protocol.digest import Hash, hash_pieces
+from infercache.protocol.digest import Hash
 from infercache.protocol.outcome import Reason
-from infercache.protocol.pieces import Pieces, outline, size_of_all
+from infercache.protocol.pieces import Outline
 from infercache.protocol.scan import REQUEST_RAW_TAG, UnscannableError, scan
 from infercache_protos import inference
 
@@ -130,11 +130,11 @@ class Request:
 class _Unjoined(Request):
     """A large request, still in the pieces that it came in. A hit never joins them."""
 
-    def __init__(self, outlined: Request, pieces: list[bytes], tensors: list[Pieces]) -> None:
+    def __init__(self, outlined: Request, pieces: list[bytes], outline: Outline) -> None:
         super().__init__(b"", outlined.envelope, outlined.id, [], None)
-        self.size = size_of_all(pieces)
+        self.size = outline.size
         self._pieces = pieces
-        self._tensor_pieces = tensors
+        self._outline = outline
 
     @property
     def message(self) -> bytes:
@@ -147,25 +147,22 @@ class _Unjoined(Request):
         return self._tensors
 
     def hash_tensors(self, hash_bytes: Hash) -> bytes:
-        if not self._pieces:
-            return super().hash_tensors(hash_bytes)
-        return b"".join([hash_pieces(hash_bytes, tensor) for tensor in self._tensor_pieces])
+        if hash_bytes is self._outline.hash:
+            return self._outline.digests
+        self._join()
+        return super().hash_tensors(hash_bytes)
 
     def _join(self) -> None:
         if self._pieces:
             self._message = b"".join(self._pieces)
             self._tensors = scan(self._message, REQUEST_RAW_TAG)[2]
-            # In place, so that whoever gathered them lets go of them too.
-            self._pieces.clear()
-            self._tensor_pieces.clear()
+            self._pieces.clear()  # in place, so that whoever gathered them lets go of them too
 
 
-def read_pieces(pieces: list[bytes]) -> Request:
+def read_pieces(pieces: list[bytes], outline: Outline) -> Request:
     """As `read_request` would read them, were they joined. It takes the list over."""
-    if (found := outline(pieces)) is not None:
-        outlined = read_request(found[0])
-        if not outlined.bypass:
-            return _Unjoined(outlined, pieces, found[1])
+    if outline.is_whole and not (outlined := read_request(outline.message)).bypass:
+        return _Unjoined(outlined, pieces, outline)
     return read_request(b"".join(pieces))
 
 

@@ -11,7 +11,9 @@ from infercache.cache.recorder import Recorder
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
+from infercache.protocol.digest import HASHES, Hash
 from infercache.protocol.outcome import Outcome, Pending, Reason, Status, settled
+from infercache.protocol.pieces import Outline
 from infercache.protocol.request import Request, read_pieces, read_request
 from infercache.protocol.response import with_parameters
 from infercache.reuse.similar import Similarity
@@ -33,6 +35,7 @@ class Inference:
         recorder: Recorder,
     ) -> None:
         self._models = models
+        self._hash = HASHES[models.settings.key_hash]
         self._pinned = local.pinned
         self._cache = cache
         self._recorder = recorder
@@ -43,8 +46,13 @@ class Inference:
     def model_infer(self, call: Call, message: bytes) -> Outcome | Pending:
         return self.infer(call, read_request(message))
 
-    def model_infer_pieces(self, call: Call, pieces: list[bytes]) -> Outcome | Pending:
-        return self.infer(call, read_pieces(pieces))
+    def new_outline(self) -> Outline:
+        return Outline(self._hash_ahead)
+
+    def model_infer_pieces(
+        self, call: Call, pieces: list[bytes], outline: Outline
+    ) -> Outcome | Pending:
+        return self.infer(call, read_pieces(pieces, outline))
 
     def infer(self, call: Call, request: Request) -> Outcome | Pending:
         model = self._models.known.get(request.envelope.model_name)
@@ -74,6 +82,11 @@ class Inference:
             return answer_by_steps(planned, self._models, self.answer)
         return forward(planned, Status.BYPASS, planned.reason)
 
+    def _hash_ahead(self, opening: bytes) -> Hash | None:
+        """Guesses whether `plan` will key a request whole. A wrong guess costs only time."""
+        model = self._models.known.get(read_request(opening).envelope.model_name)
+        return None if model is None or model.policy.bypass or model.policy.by_rows else self._hash
+
     async def _once_found(self, call: Call, request: Request) -> Outcome:
         try:
             model = await self._models.look_up(request.envelope.model_name)
@@ -99,9 +112,10 @@ class Inference:
     ) -> Outcome:
         """`seconds` is what planning and the look in memory took."""
         outcome.lookup_seconds += seconds
-        if planned.via or planned.reason:
+        if planned.via:
             outcome.via = tuple(sorted({*outcome.via, *planned.via}))
-            outcome.reason = outcome.reason or planned.reason
+        if planned.reason is not None and outcome.reason is None:
+            outcome.reason = planned.reason
         count(planned, outcome, role, waited)
         if isinstance(planned, Query):
             self._recorder.note(planned, outcome)

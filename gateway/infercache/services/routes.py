@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 from google.protobuf.message import DecodeError, Message
 
 from infercache.protocol.call import Call
+from infercache.protocol.pieces import Outline
 from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
 
 M = TypeVar("M", bound=Message)
@@ -26,8 +27,15 @@ class Stream(Protocol):
 
 UnaryHandler = Callable[[Call, bytes], Reply | Coroutine[Any, Any, Reply]]
 """Returns the reply itself when it need not wait. It may raise RpcError."""
-PiecesHandler = Callable[[Call, list[bytes]], Reply | Coroutine[Any, Any, Reply]]
 StreamHandler = Callable[[Call, Stream], Awaitable[Reply]]
+
+
+@dataclass(frozen=True, slots=True)
+class InPieces:
+    """Handles a large message without joining it. Its outline is fed each piece as it arrives."""
+
+    new_outline: Callable[[], Outline]
+    handler: Callable[[Call, list[bytes], Outline], Reply | Coroutine[Any, Any, Reply]]
 
 
 async def unimplemented(call: Call, _stream: Stream) -> Reply:
@@ -41,13 +49,8 @@ class Routes:
     unary: dict[str, UnaryHandler] = field(default_factory=dict)
     streams: dict[str, StreamHandler] = field(default_factory=dict)
     fallback: StreamHandler = unimplemented
-    in_pieces: dict[str, PiecesHandler] = field(default_factory=dict)
-    """For the unary methods that can do without joining a large message."""
-
-    def serve_pieces(self, call: Call, pieces: list[bytes]) -> Reply | Coroutine[Any, Any, Reply]:
-        if len(pieces) > 1 and (handler := self.in_pieces.get(call.method)):
-            return handler(call, pieces)
-        return self.unary[call.method](call, b"".join(pieces))
+    in_pieces: dict[str, InPieces] = field(default_factory=dict)
+    """For some of the unary methods."""
 
 
 def parse(message_type: type[M], message: bytes) -> M:

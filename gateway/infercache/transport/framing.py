@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from collections.abc import Callable
 from typing import Final
 
 from infercache.protocol.status import Code, RpcError, failure, over_limit
@@ -17,12 +18,17 @@ def prefix_of(message: bytes) -> bytes:
     return len(message).to_bytes(PREFIX_BYTES, "big")  # the flag is the top byte, and is 0
 
 
+def plain_length(data: bytes) -> int:
+    """Of the message that it starts with; -1 if that is compressed, or its prefix is cut short."""
+    if len(data) < PREFIX_BYTES or data[0]:
+        return -1
+    return data[1] << 24 | data[2] << 16 | data[3] << 8 | data[4]
+
+
 def is_one_message(data: bytes, limit: int) -> bool:
     """Whether it is a whole message that is not compressed, and nothing else."""
-    if len(data) < PREFIX_BYTES or data[0]:
-        return False
-    length = data[1] << 24 | data[2] << 16 | data[3] << 8 | data[4]
-    return length == len(data) - PREFIX_BYTES and length <= limit
+    length = plain_length(data)
+    return 0 <= length <= limit and length == len(data) - PREFIX_BYTES
 
 
 class Deframer:
@@ -30,6 +36,8 @@ class Deframer:
 
     def __init__(self, encoding: bytes, max_message_size: int) -> None:
         self.encoding = encoding
+        self.on_piece: Callable[[bytes], None] | None = None
+        """Is shown each piece of a message as it arrives."""
         self._limit = max_message_size
         self._prefix = b""
         self._compressed = False
@@ -49,9 +57,8 @@ class Deframer:
     def feed_pieces(self, data: bytes) -> list[tuple[bool, list[bytes]]]:
         """As `feed`, but each message is left in the pieces that it came in."""
         size = len(data)
-        if _SMALL_CHUNK <= size < self._missing:
-            self._chunks.append(data)
-            self._missing -= size
+        if size < self._missing:
+            self._keep(data)
             return []
         messages = []
         position = 0
@@ -105,6 +112,8 @@ class Deframer:
         else:
             self._chunks.append(chunk)
         self._missing -= len(chunk)
+        if self.on_piece is not None:
+            self.on_piece(chunk)
 
 
 def _malformed(problem: str) -> RpcError:

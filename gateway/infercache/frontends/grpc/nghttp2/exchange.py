@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Final
 from infercache.eager import EagerTask
 from infercache.frontends.grpc import refusals
 from infercache.frontends.grpc.headers import GrpcCall
-from infercache.protocol.pieces import size_of_all
+from infercache.protocol.pieces import Outline, size_of_all
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
 from infercache.services.routes import StreamHandler
 from infercache.transport.endpoint import COPY_BELOW
-from infercache.transport.framing import Deframer
+from infercache.transport.framing import Deframer, plain_length
 from infercache.transport.grpc_headers import NOT_GRPC, PLAIN_RESPONSE, RESPONSE, trailers_of
 from infercache.transport.header_limits import METADATA_TOO_LARGE, fits, fitted
 from infercache.transport.inbox import Inbox, charge_for_replies
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from infercache.frontends.grpc.nghttp2.connection import Connection
 
 _SHUTTING_DOWN: Final = failure(Code.UNAVAILABLE, "the gateway is shutting down")
+_OUTLINE_FROM: Final = 64 << 10
+"""A smaller message is quicker to join."""
 
 
 class Exchange:
@@ -139,6 +141,7 @@ class UnaryExchange(Exchange):
 
     _pieces: list[bytes] | None = None
     _deframer: Deframer | None = None
+    _outline: Outline | None = None
 
     @property
     def waiting_since(self) -> float | None:
@@ -152,19 +155,20 @@ class UnaryExchange(Exchange):
             return
         try:
             self._charge(size)
-            deframer = self._deframer = self._deframer or self._new_deframer()
+            deframer = self._deframer = self._deframer or self._deframer_for(chunks[0])
             for chunk in chunks:
                 for compressed, pieces in deframer.feed_pieces(chunk):
                     if self._pieces is not None:
                         raise RpcError(refusals.SECOND_MESSAGE)
-                    self._pieces = [deframer.inflate(b"".join(pieces))] if compressed else pieces
-                    self._charge(size_of_all(self._pieces) - size_of_all(pieces))
+                    self._pieces = pieces
+                    if compressed:
+                        self._pieces = [deframer.inflate(b"".join(pieces))]
+                        self._charge(len(self._pieces[0]) - size_of_all(pieces))
             if not end:
                 return
             if self._pieces is None or deframer.mid_message:
                 raise RpcError(refusals.NO_WHOLE_MESSAGE)
-            reply = self._connection.routes.serve_pieces(self._call, self._pieces)
-            self.answer_with(reply, self._held)
+            self.answer_with(self._serve(self._pieces), self._held)
         except Exception as error:
             self.finish(refusals.reply_to_exception(self._call, error))
 
@@ -183,7 +187,21 @@ class UnaryExchange(Exchange):
 
     def close(self) -> None:
         super().close()
-        self._pieces = self._deframer = None
+        self._pieces = self._deframer = self._outline = None
+
+    def _deframer_for(self, opening: bytes) -> Deframer:
+        deframer = self._new_deframer()
+        in_pieces = self._connection.routes.in_pieces.get(self._call.method)
+        if in_pieces is not None and plain_length(opening) >= _OUTLINE_FROM:
+            self._outline = in_pieces.new_outline()
+            deframer.on_piece = self._outline.feed
+        return deframer
+
+    def _serve(self, pieces: list[bytes]) -> Reply | Coroutine[Any, Any, Reply]:
+        routes, call = self._connection.routes, self._call
+        if self._outline is None:
+            return routes.unary[call.method](call, b"".join(pieces))
+        return routes.in_pieces[call.method].handler(call, pieces, self._outline)
 
     def _complete(self, reply: Reply) -> None:
         sendable = not reply.initial or self._client_takes(reply.initial)
