@@ -15,7 +15,7 @@ from loadtest.testbed.triton import Model, Triton
 
 ROWS = 64
 INPUTS = {"string": ("BYTES", 1), "embedding": ("FP32", 768)}
-ONE_HIT = "one hit"
+ONE_HIT, WHOLE = "one hit", "cached whole"
 
 _SOURCE = """
 import numpy as np
@@ -38,12 +38,13 @@ class Embeddings:
     datatype: str
     width: int
     rows: int
+    by_rows: bool = False
     inputs: int = 1000
     streams: int = 4
 
     @property
     def name(self):
-        return f"{'rows' if self.rows > 1 else 'whole'}-{self.datatype}"
+        return f"{'rows' if self.by_rows else 'whole'}-{self.datatype}"
 
     def _row(self, number):
         if self.datatype == "BYTES":
@@ -77,25 +78,31 @@ class Embeddings:
 
 
 def _measure(plan, tensor):
-    pair = {ONE_HIT: Embeddings(*tensor, rows=1), OURS: Embeddings(*tensor, rows=ROWS)}
+    sides = {
+        ONE_HIT: Embeddings(*tensor, rows=1),
+        WHOLE: Embeddings(*tensor, rows=ROWS),
+        OURS: Embeddings(*tensor, rows=ROWS, by_rows=True),
+    }
     models = [{"match": "rows-*", "rows": True}, {"match": "*"}]
     with (
-        Triton([payload.triton_model() for payload in pair.values()]) as triton,
+        Triton({payload.triton_model() for payload in sides.values()}) as triton,
         plan.gateway(triton, models=models, caches={"local": {"size": "512MiB"}}) as gateway,
     ):
-        for payload in pair.values():
+        for payload in sides.values():
             proofs.warm(gateway, payload)
-        loads = {side: partial(proofs.hits, gateway, payload) for side, payload in pair.items()}
+        loads = {side: partial(proofs.hits, gateway, payload) for side, payload in sides.items()}
         return plan.take_turns(loads, gateway)
 
 
 def cost(plan, payloads):
+    """The same batch cached whole moves the same bytes with one lookup, so it is the floor."""
     table, ratios = [], {}
     for name in (payload.name for payload in payloads if payload.name in INPUTS):
         rounds = _measure(plan, INPUTS[name])
-        ratios[name] = rounds.ratio(OURS, ONE_HIT)
-        table.append([name, *map(rounds.micros, (ONE_HIT, OURS)), f"{ratios[name]:.2f}"])
+        ratios[name], floor = (rounds.ratio(side, ONE_HIT) for side in (OURS, WHOLE))
+        cpu = map(rounds.micros, (ONE_HIT, OURS, WHOLE))
+        table.append([name, *cpu, f"{ratios[name]:.2f}", f"{floor:.2f}"])
     if table:
-        header = ["row", "one hit, CPU µs", f"{ROWS} cached rows, CPU µs", "ratio"]
-        print_table("Cached rows", header, table)
+        header = ["row", "one hit, CPU µs", f"{ROWS} cached rows", "the batch cached whole"]
+        print_table("Cached rows", [*header, "rows ÷ one hit", "whole ÷ one hit"], table)
     return ratios
