@@ -1,15 +1,14 @@
 """A histogram of how long calls took, in plain numbers."""
 
-from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Final
 
-BOUNDS: Final = (
+BOUNDS: Final[list[float]] = [
     *(0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05),
     *(0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0),
-)
+]
 
 
 @dataclass(slots=True)
@@ -22,7 +21,12 @@ class Durations:
     _last_sample: float = 0.0
 
     def add(self, seconds: float, calls: int = 1) -> None:
-        self._buckets[bisect_left(BOUNDS, seconds)] += calls
+        bucket = 0
+        for bound in BOUNDS:  # compiled, this is quicker than `bisect`
+            if seconds <= bound:
+                break
+            bucket += 1
+        self._buckets[bucket] += calls
         self._count += calls
         self._seconds += seconds * calls
 

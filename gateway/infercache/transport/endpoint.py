@@ -144,7 +144,7 @@ class Endpoint(asyncio.BufferedProtocol):
 
     def __exit__(self, _type: object, error: object, _traceback: object) -> bool:
         self.pump_soon()
-        return isinstance(error, ngh2.NGH2Error)
+        return error is not None and isinstance(error, ngh2.NGH2Error)
 
     def queue_message(self, stream_id: int, message: bytes, end: bool = False) -> None:
         prefix = prefix_of(message)
