@@ -62,6 +62,8 @@ class LocalCache(Protocol):
     def get(self, key: bytes, now: float) -> Entry | None:
         """The entry, counted as used; None if it is absent, retired or past `keep_until`."""
 
+    def get_many(self, keys: list[bytes], now: float) -> list[Entry | None]: ...
+
     def peek(self, key: bytes, now: float) -> Entry | None:
         """As `get`, but not counted as a use."""
 

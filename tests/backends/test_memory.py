@@ -42,7 +42,11 @@ def held(store, now=0):
     return [number for number in range(100) if store.peek(key(number), now)]
 
 
-@pytest.mark.parametrize("read", [MemoryStore.get, MemoryStore.peek])
+def get_among_others(store, name, now):
+    return store.get_many([b"absent", name, b""], now)[1]
+
+
+@pytest.mark.parametrize("read", [MemoryStore.get, MemoryStore.peek, get_among_others])
 def test_an_entry_is_returned_until_keep_until(read):
     stale = Entry(key(0), "m", b"1", b"body", 0, fresh_until=5, keep_until=10, cost=1)
     store = full_store(stale)
@@ -51,7 +55,10 @@ def test_an_entry_is_returned_until_keep_until(read):
     assert read(store, key(1), 0) is None
 
 
-@pytest.mark.parametrize(("read", "left"), [(MemoryStore.get, [0, 2]), (MemoryStore.peek, [1, 2])])
+@pytest.mark.parametrize(
+    ("read", "left"),
+    [(MemoryStore.get, [0, 2]), (MemoryStore.peek, [1, 2]), (get_among_others, [0, 2])],
+)
 def test_only_get_counts_as_a_use(read, left):
     store = full_store(entry(0), entry(1))
     read(store, key(0), 0)
@@ -189,6 +196,7 @@ def test_every_field_and_byte_comes_back_as_entries_of_all_sizes_come_and_go():
                 kept.pop(name, None)
                 store.delete(name)
         assert all(store.get(name, 0) == kept.get(name) for name in keys)
+        assert store.get_many(keys, 0) == [kept.get(name) for name in keys]
         assert (len(store), store.used) == (len(kept), sum(map(weight_of, kept.values())))
 
 
@@ -198,9 +206,10 @@ def test_keys_with_one_hash_are_told_apart():
     first, second = next(pair for pair in pairs if pair[0] != pair[1])
     store = MemoryStore(9 * WEIGHT)
     store.put(entry(first, size=1), 0)
-    assert store.get(key(second), 0) is None
+    assert store.get(key(second), 0) is get_among_others(store, key(second), 0) is None
     store.put(entry(second, size=2), 0)
     assert [len(store.get(key(number), 0).body) for number in (first, second)] == [1, 2]
+    assert [len(each.body) for each in store.get_many([key(first), key(second)], 0)] == [1, 2]
 
 
 def test_a_large_body_is_not_copied():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from infercache.config.reuse import Normalize, Tolerance
+from infercache.protocol.columns import BatchTooLargeError
 from infercache.protocol.compare import same_answer
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import KeyedHeaders
@@ -11,7 +12,7 @@ from infercache.protocol.key import describe_parts, keyspace
 from infercache.protocol.normalize import TooLargeToNormalizeError, normalized
 from infercache.protocol.request import read_request
 from infercache.protocol.response import inspect_reply
-from infercache.protocol.rows import Batch, BatchTooLargeError, join_replies
+from infercache.protocol.rows import Batch, join_replies
 from infercache.protocol.tensors import add_packed
 from infercache.upstream.prefixes.prompt import prompt_of
 from infercache_protos import inference

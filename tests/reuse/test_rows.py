@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infercache.protocol.columns import UnsplittableError
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import derive_key, keyspace
 from infercache.protocol.request import read_request
-from infercache.protocol.rows import Batch, UnsplittableError, join_replies, split_reply
+from infercache.protocol.rows import Batch, join_replies, split_reply
 from infercache.protocol.tensors import pack_elements
 from infercache_protos import admin, inference
 from tests.capacity.calls import ask, pin

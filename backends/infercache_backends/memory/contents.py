@@ -1,5 +1,6 @@
 """Where a memory store keeps what its entries hold. The store itself only ranks and counts them."""
 
+from librt.vecs import vec
 from mypy_extensions import i64
 
 from infercache_backends.entry import Entry
@@ -19,6 +20,9 @@ class Contents:
     def find(self, key: bytes) -> i64:
         """The key's slot, or NONE."""
         raise NotImplementedError
+
+    def find_many(self, keys: list[bytes]) -> vec[i64]:
+        return vec[i64]([self.find(key) for key in keys])
 
     def add(self, slot: i64, entry: Entry) -> None:
         """No other slot may have its key."""

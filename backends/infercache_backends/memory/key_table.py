@@ -7,6 +7,7 @@ now and then, which takes as much again and a pause. This table grows and shrink
 
 from typing import Final
 
+from librt.vecs import vec
 from mypy_extensions import i64
 
 from infercache_backends.memory.rows import HASH, LARGEST_INT, NEXT_IN_BUCKET, NONE
@@ -28,12 +29,18 @@ class KeyTable:
     def find(self, key: bytes) -> i64:
         """The key's slot, or NONE."""
         hashed = _hash(key)
-        slot: i64 = self._buckets.get(self._bucket(hashed), _FIRST)
-        while slot != NONE:
-            if self._rows.get(slot, HASH) == hashed and self._slabs.has_key(slot, key):
-                break
-            slot = self._rows.get(slot, NEXT_IN_BUCKET)
-        return slot
+        return self._walk(self._buckets.get(self._bucket(hashed), _FIRST), hashed, key)
+
+    def find_many(self, keys: list[bytes]) -> vec[i64]:
+        """A step for all keys and then the next, so that their waits for memory overlap."""
+        hashes = vec[i64]([_hash(key) for key in keys])
+        slots = vec[i64]([self._buckets.get(self._bucket(each), _FIRST) for each in hashes])
+        for at in range(len(slots)):
+            if slots[at] != NONE and self._rows.get(slots[at], HASH) != hashes[at]:
+                slots[at] = self._rows.get(slots[at], NEXT_IN_BUCKET)
+        for at in range(len(slots)):
+            slots[at] = self._walk(slots[at], hashes[at], keys[at])
+        return slots
 
     def add(self, slot: i64, key: bytes) -> None:
         """No other slot may have the key."""
@@ -56,6 +63,13 @@ class KeyTable:
 
     def moved(self, source: i64, slot: i64) -> None:
         self._redirect(source, slot)
+
+    def _walk(self, slot: i64, hashed: i64, key: bytes) -> i64:
+        while slot != NONE:
+            if self._rows.get(slot, HASH) == hashed and self._slabs.key(slot) == key:
+                break
+            slot = self._rows.get(slot, NEXT_IN_BUCKET)
+        return slot
 
     def _bucket(self, hashed: i64) -> i64:
         """A bucket that does not exist yet is still part of the one that it will be split from."""

@@ -1,5 +1,6 @@
 """Keeps a memory store's keys, times and bodies in this process's own memory."""
 
+from librt.vecs import vec
 from mypy_extensions import i64
 
 from infercache_backends.entry import Entry
@@ -32,6 +33,9 @@ class PrivateContents(Contents):
 
     def find(self, key: bytes) -> i64:
         return self._keys.find(key)
+
+    def find_many(self, keys: list[bytes]) -> vec[i64]:
+        return self._keys.find_many(keys)
 
     def add(self, slot: i64, entry: Entry) -> None:
         rows = self.rows

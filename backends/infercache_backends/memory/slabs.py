@@ -1,7 +1,8 @@
 """Holds the keys and bodies, packed by size, in memory that follows how much is held now."""
 
+import ctypes
 from bisect import bisect_left
-from typing import Final
+from typing import Any, Final
 
 from mypy_extensions import i64
 
@@ -25,19 +26,21 @@ class _Slab:
         self.owners = Table(1)
         self._cell_bytes = cell_bytes
         self._per_page: i64 = max(1, _PAGE_BYTES // cell_bytes)
-        self._pages: list[bytearray] = []
+        self._pages: list[Any] = []
+        """C arrays, whose slices are `bytes` at once: a bytearray's must be copied again."""
 
     def add(self, slot: i64, contents: bytes) -> i64:
         cell = self.owners.append()
         self.owners.set(cell, _OWNER, slot)
         if cell == len(self._pages) * self._per_page:
-            self._pages.append(bytearray(self._per_page * self._cell_bytes))
+            self._pages.append(ctypes.create_string_buffer(self._per_page * self._cell_bytes))
         self._write(cell, contents)
         return cell
 
-    def read(self, cell: i64, skip: i64, size: i64) -> bytearray:
+    def read(self, cell: i64, skip: i64, size: i64) -> bytes:
         start = cell % self._per_page * self._cell_bytes + skip
-        return self._pages[cell // self._per_page][start : start + size]
+        contents: bytes = self._pages[cell // self._per_page][start : start + size]
+        return contents
 
     def remove(self, cell: i64) -> i64:
         """Fills it with the last cell, and returns the slot that owns that one."""
@@ -52,9 +55,10 @@ class _Slab:
             self._pages.pop()
         return owner
 
-    def _write(self, cell: i64, contents: bytes | bytearray) -> None:
+    def _write(self, cell: i64, contents: bytes) -> None:
         start = cell % self._per_page * self._cell_bytes
-        self._pages[cell // self._per_page][start : start + len(contents)] = contents
+        page = memoryview(self._pages[cell // self._per_page]).cast("B")
+        page[start : start + len(contents)] = contents
 
 
 class Slabs:
@@ -79,10 +83,6 @@ class Slabs:
     def key(self, slot: i64) -> bytes:
         return self._read(slot, 0, self._rows.get(slot, KEY_SIZE))
 
-    def has_key(self, slot: i64, key: bytes) -> bool:
-        size, cell = self._rows.get(slot, KEY_SIZE), self._rows.get(slot, CELL)
-        return self._slab(slot).read(cell, 0, size) == key
-
     def body(self, slot: i64, key: bytes) -> bytes:
         size = self._rows.get(slot, BODY_SIZE)
         if size > LARGEST_PACKED:
@@ -99,8 +99,7 @@ class Slabs:
         self._slab(slot).owners.set(self._rows.get(slot, CELL), _OWNER, slot)
 
     def _read(self, slot: i64, skip: i64, size: i64) -> bytes:
-        # Adding makes bytes of a bytearray in a third of the time that `bytes()` takes.
-        return b"" + self._slab(slot).read(self._rows.get(slot, CELL), skip, size)
+        return self._slab(slot).read(self._rows.get(slot, CELL), skip, size)
 
     def _slab(self, slot: i64) -> _Slab:
         return self._slabs[self._rows.get(slot, SLAB)]

@@ -96,10 +96,14 @@ class MemoryStore:
         return self._contents.weight(size, attached)
 
     def get(self, key: bytes, now: float) -> Entry | None:
-        return self._read(key, now, is_use=True)
+        return self._read(self._contents.find(key), key, now, is_use=True)
+
+    def get_many(self, keys: list[bytes], now: float) -> list[Entry | None]:
+        slots = self._contents.find_many(keys)
+        return [self._read(slots[at], key, now, is_use=True) for at, key in enumerate(keys)]
 
     def peek(self, key: bytes, now: float) -> Entry | None:
-        return self._read(key, now, is_use=False)
+        return self._read(self._contents.find(key), key, now, is_use=False)
 
     def uses(self, key: bytes) -> int:
         slot = self._contents.find(key)
@@ -200,8 +204,8 @@ class MemoryStore:
         """What each group holds, leaving out retired generations."""
         return self._cohorts.usage()
 
-    def _read(self, key: bytes, now: float, is_use: bool) -> Entry | None:
-        if (slot := self._contents.find(key)) == NONE:
+    def _read(self, slot: i64, key: bytes, now: float, is_use: bool) -> Entry | None:
+        if slot == NONE:
             return None
         cohort = self._cohorts.of(slot)
         entry = self._contents.read(slot, key, cohort.group, cohort.generation)

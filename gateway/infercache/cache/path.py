@@ -16,10 +16,11 @@ from infercache.cache.fill import NOT_CACHED, Fetch, Filler
 from infercache.cache.freshness import Freshness, is_near_expiry, judge
 from infercache.cache.lookup import Lookup
 from infercache.cache.plan import Mode, Plan, Query
+from infercache.protocol.columns import UnsplittableError
 from infercache.protocol.compare import answers_agree
 from infercache.protocol.outcome import Outcome, Pending, Reason, Status
 from infercache.protocol.response import storable, with_id
-from infercache.protocol.rows import UnsplittableError, join_replies
+from infercache.protocol.rows import join_replies
 from infercache.telemetry.logs import log
 from infercache_backends.entry import Entry
 from infercache_backends.tiers.stack import LOCAL, Found, Tiers
@@ -60,31 +61,37 @@ class Cache:
         if query.mode is Mode.SHADOW:
             return self._shadow(query)
         now, model, control = self._clock(), query.model, query.call.control
-        local = self._tiers.local
-        if query.batch is None:
-            entry = local.get(query.keys[0], now)
-            if entry is not None and judge(entry, model, control, now) is Freshness.FRESH:
-                return self._hit(query, entry, fetch, now)
-            return self._miss(Lookup(query), fetch, fill_many)
-        lookup, is_complete = Lookup(query), True
-        for key in query.keys:
-            entry = local.get(key, now)
-            if entry is not None and judge(entry, model, control, now) is Freshness.FRESH:
-                lookup.found[key] = entry
-            else:
-                is_complete = False
-        if is_complete and (outcome := self._serve(lookup, fetch)):
+        local, keys = self._tiers.local, query.keys
+        stored = [local.get(keys[0], now)] if query.batch is None else local.get_many(keys, now)
+        fresh = [
+            entry
+            for entry in stored
+            if entry is not None and judge(entry, model, control, now) is Freshness.FRESH
+        ]
+        if len(fresh) == len(keys) and (outcome := self._hit(query, fresh, fetch, now)):
             return outcome
+        lookup = Lookup(query)
+        for entry in fresh:
+            lookup.found[entry.key] = entry
         return self._miss(lookup, fetch, fill_many)
 
-    def _hit(self, query: Query, entry: Entry, fetch: Fetch, now: float) -> Outcome:
-        """The commonest call of all: what `_serve` does, when there is nothing to join."""
-        self._verification.note_hit(query, entry.body, entry.created, now)
+    def _hit(self, query: Query, entries: list[Entry], fetch: Fetch, now: float) -> Outcome | None:
+        """The commonest call of all: what `_serve` does, when memory holds every answer."""
+        try:
+            outcome = _joined(query, [entry.body for entry in entries])
+        except UnsplittableError:
+            return None  # `_serve` will say why
+        created = inf
+        for entry in entries:
+            created = min(created, entry.created)
+            outcome.seconds_saved += entry.cost
+        outcome.status, outcome.tier, outcome.age = Status.HIT, LOCAL, _age(created, now)
+        outcome.answers_saved, served = len(entries), entries[0].body
+        if query.batch is not None:
+            outcome.rows_hit, served = len(entries), outcome.body
+        self._verification.note_hit(query, served, created, now)
         if query.model.policy.refreshes_ahead:
-            self._refresh_popular(query, {entry.key: entry}, fetch, now)
-        outcome = Outcome(with_id(entry.body, query.request.id), Status.HIT)
-        outcome.tier, outcome.age = LOCAL, _age(entry.created, now)
-        outcome.answers_saved, outcome.seconds_saved = 1, entry.cost
+            self._refresh_popular(query, entries, fetch, now)
         return outcome
 
     async def _miss(self, lookup: Lookup, fetch: Fetch, fill_many: FillMany) -> Outcome:
@@ -147,15 +154,14 @@ class Cache:
             created = min([entry.created for entry in lookup.found.values()])
             self._verification.note_hit(query, outcome.body, created, now)
             if query.model.policy.refreshes_ahead:
-                self._refresh_popular(query, lookup.found, fetch, now)
+                self._refresh_popular(query, list(lookup.found.values()), fetch, now)
         return outcome
 
-    def _refresh_popular(
-        self, query: Query, hits: dict[bytes, Entry], fetch: Fetch, now: float
-    ) -> None:
+    def _refresh_popular(self, query: Query, hits: list[Entry], fetch: Fetch, now: float) -> None:
         """Refreshes them before they expire. One that fails must not recur on every hit."""
         due = []
-        for key, entry in hits.items():
+        for entry in hits:
+            key = entry.key
             if is_near_expiry(entry, now) and self._tiers.local.uses(key) >= _POPULAR_USES:
                 tried_at = self._refreshed_at.get((key, entry.created))
                 if tried_at is None or now - tried_at >= _REFRESH_RETRY_SECONDS:
@@ -217,11 +223,8 @@ def assemble(lookup: Lookup, now: float) -> Outcome:
         else:
             bodies.append(entry.body)
             cached, created = cached + 1, min(created, entry.created)
-    request_id = query.request.id
-    body = (
-        with_id(bodies[0], request_id) if query.batch is None else join_replies(bodies, request_id)
-    )
-    outcome = Outcome(body, reason=lookup.reason)
+    outcome = _joined(query, bodies)
+    outcome.reason = lookup.reason
     if lookup.distance is not None:
         outcome.status, outcome.distance = Status.SIMILAR, lookup.distance
     elif lookup.stale:
@@ -235,7 +238,16 @@ def assemble(lookup: Lookup, now: float) -> Outcome:
         outcome.age, outcome.seconds_saved = _age(created, now), saved
         outcome.answers_saved = fresh
     if query.batch is not None:
-        outcome.via, outcome.rows_hit = ("rows",), cached
+        outcome.rows_hit = cached
+    return outcome
+
+
+def _joined(query: Query, bodies: list[bytes]) -> Outcome:
+    """The caller's reply, from an answer for each key. Raises UnsplittableError."""
+    if query.batch is None:
+        return Outcome(with_id(bodies[0], query.request.id))
+    outcome = Outcome(join_replies(bodies, query.request.id))
+    outcome.via = ("rows",)
     return outcome
 
 

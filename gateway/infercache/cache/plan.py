@@ -11,12 +11,13 @@ from xxhash import xxh3_64_intdigest
 from infercache.models.policy import Policy, Version
 from infercache.models.state import Model
 from infercache.protocol.call import Call
+from infercache.protocol.columns import BatchTooLargeError, UnsplittableError
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.key import derive_key
 from infercache.protocol.normalize import TooLargeToNormalizeError, normalized
 from infercache.protocol.outcome import Reason
 from infercache.protocol.request import Request, read_request
-from infercache.protocol.rows import Batch, BatchTooLargeError, UnsplittableError
+from infercache.protocol.rows import Batch
 
 
 class Mode(Enum):
@@ -186,9 +187,8 @@ def _bypass(call: Call, request: Request, model: Model, reason: Reason) -> Plan:
 
 
 def _by_rows(call: Call, request: Request, model: Model) -> Plan:
-    facts, inputs = model.policy.facts, request.envelope.parsed.inputs
+    facts, rows = model.policy.facts, request.envelope.first_dimension
     version = model.policy.version_for(request.envelope.version)
-    rows = inputs[0].shape[0] if inputs and inputs[0].shape else 0
     if version is None or facts is None:
         reason = Reason.UNKNOWN_VERSION
     elif facts.api and not rows:  # a body that is not read as inputs

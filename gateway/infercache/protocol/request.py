@@ -6,6 +6,7 @@ from typing import Final
 from google.protobuf.message import DecodeError
 
 from infercache.protocol.bulk import MAX_PARTS, SMALL_BYTES, is_cheap_to_parse, without_tensors
+from infercache.protocol.columns import Cutter
 from infercache.protocol.digest import Hash
 from infercache.protocol.outcome import Reason
 from infercache.protocol.pieces import Outline
@@ -47,9 +48,12 @@ class Envelope:
         """How many raw tensors go with it."""
         shape = list(inputs[0].shape[:2]) if inputs else []
         is_batch = len(shape) > 1 or (len(shape) == 1 and inputs[0].datatype == "BYTES")
-        self.rows: int = shape[0] if is_batch else 0
+        self.first_dimension: int = shape[0] if shape else 0
+        self.rows = self.first_dimension if is_batch else 0
         """How many it seems to have. A plain vector has none."""
         self.of_one_row: Envelope | None = None
+        self.cutter: Cutter | None = None
+        """These two are the memos of a `Batch`."""
         self.model_behind: str | None = None
         """The memo of the function of that name, for a POST."""
         self.digests: dict[str, bytes] = {}

@@ -1,13 +1,17 @@
 """Cuts requests and replies along their batch dimension, and joins replies again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import pairwise
-from typing import Final, TypeVar
+from typing import Final
 
-import numpy as np
-from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
-
+from infercache.protocol.columns import (
+    BatchTooLargeError,
+    Cutter,
+    Raw,
+    UnsplittableError,
+    add_rows,
+    note_sizes,
+)
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import Keyspace, derive_key, derive_keys
 from infercache.protocol.pieces import size_of_all
@@ -22,16 +26,7 @@ from infercache.protocol.scan import (
     scan,
     with_fields,
 )
-from infercache.protocol.tensors import (
-    DATATYPES,
-    TYPED_FLOATS,
-    element_count,
-    element_offsets,
-    packed,
-    part_count,
-    too_many_integers,
-    too_many_strings,
-)
+from infercache.protocol.tensors import part_count
 from infercache_protos import inference
 
 _MAX_ROWS: Final = 1024
@@ -47,42 +42,25 @@ _MAX_RAW_BYTES: Final = 16 << 20
 _MEMO_ENTRIES: Final = 256
 _MEMO_ENVELOPE_BYTES: Final = 1024
 
-_DATA_SIZE: Final = "binary_data_size"
-"""KServe notes each raw tensor's length in this parameter, which must follow the cut."""
-
-Raw = bytes | memoryview
-Tensor = TypeVar(
-    "Tensor",
-    inference.ModelInferRequest.InferInputTensor,
-    inference.ModelInferResponse.InferOutputTensor,
-)
-
-
-class UnsplittableError(ValueError):
-    """The tensors are not a batch of rows."""
-
-
-class BatchTooLargeError(UnsplittableError):
-    """They may be, but to cut or join them would hold the event loop up."""
-
 
 class Batch:
     """A request, seen as rows. Raises UnsplittableError if it is no such thing."""
 
     def __init__(self, request: Request) -> None:
         self.request = request
-        whole = request.envelope.parsed
-        inputs = whole.inputs
-        self.size = size = inputs[0].shape[0] if inputs and inputs[0].shape else 0
+        envelope, length = request.envelope, len(request.message)
+        self.size = size = envelope.first_dimension
         # Every row takes a byte at least.
-        if not 0 < size <= len(request.message):
+        if not 0 < size <= length:
             raise UnsplittableError
-        self._typed = not request.tensors
-        self._rebuilds = self._typed or _notes_sizes(inputs)
-        parts = part_count(whole.parameters, inputs, whole.outputs) if self._rebuilds else 0
-        _check_cost(size, len(request.tensors), parts, len(request.message))
-        self._columns = _columns(inputs, request.tensors, size)
-        if size * len(request.message) > _MAX_REPEATED_BYTES:
+        whole, tensors = envelope.parsed, request.tensors
+        cutter = envelope.cutter = envelope.cutter or Cutter(whole.inputs, size)
+        self._typed = not tensors
+        self._rebuilds = self._typed or cutter.notes_sizes
+        parts = part_count(whole.parameters, whole.inputs, whole.outputs) if self._rebuilds else 0
+        _check_cost(size, len(tensors), parts, length)
+        self._columns = cutter.columns(tensors)
+        if size * (length - sum([len(tensor) for tensor in tensors])) > _MAX_REPEATED_BYTES:
             _check_repeats(size, len(self.message([0])), self._columns)
 
     def keys(self, space: Keyspace, headers: KeyedHeaders) -> list[bytes]:
@@ -106,7 +84,7 @@ class Batch:
             outputs=whole.outputs,
         )
         chosen = [[column[row] for row in rows] for column in self._columns]
-        raw = _add_rows(whole.inputs, part.inputs, chosen, self._typed)
+        raw = add_rows(whole.inputs, part.inputs, chosen, self._typed)
         envelope = part.SerializeToString(deterministic=True)
         envelope += delimited(ID_TAG, request_id) if request_id else b""
         return with_fields(envelope, REQUEST_RAW_TAG, raw)
@@ -116,10 +94,11 @@ def split_reply(body: bytes, size: int) -> list[bytes]:
     """The reply that each row would have had alone. `body` must have passed `inspect_reply`."""
     envelope, _, tensors = scan(body, REPLY_RAW_TAG)
     whole = inference.ModelInferResponse.FromString(envelope)
-    rebuilds = not tensors or _notes_sizes(whole.outputs)
+    cutter = Cutter(whole.outputs, size)
+    rebuilds = not tensors or cutter.notes_sizes
     parts = part_count(whole.parameters, whole.outputs) if rebuilds else 0
     _check_cost(size, len(tensors), parts, len(body))
-    columns = _columns(whole.outputs, tensors, size)
+    columns = cutter.columns(tensors)
 
     def envelope_of(row: int) -> bytes:
         part = inference.ModelInferResponse(
@@ -127,7 +106,7 @@ def split_reply(body: bytes, size: int) -> list[bytes]:
             model_version=whole.model_version,
             parameters=whole.parameters,
         )
-        _add_rows(whole.outputs, part.outputs, [[column[row]] for column in columns], not tensors)
+        add_rows(whole.outputs, part.outputs, [[column[row]] for column in columns], not tensors)
         return part.SerializeToString(deterministic=True)
 
     first = envelope_of(0)
@@ -168,7 +147,7 @@ def _batch_envelope(envelope: bytes, rows: int, raw_sizes: Sequence[int]) -> byt
     whole = _first_of_batch(envelope)
     for output in whole.outputs:
         output.shape[0] = rows
-    _note_sizes(whole.outputs, raw_sizes)
+    note_sizes(whole.outputs, raw_sizes)
     return whole.SerializeToString()
 
 
@@ -218,7 +197,7 @@ def _places(envelope: bytes, other: bytes) -> list[int]:
     """Where `other` has each output. Triton orders outputs and parameters as it pleases."""
     first, row = map(inference.ModelInferResponse.FromString, (envelope, other))
     for reply in (first, row):
-        _note_sizes(reply.outputs, [0] * len(reply.outputs))
+        note_sizes(reply.outputs, [0] * len(reply.outputs))
     by_name = {output.name: at for at, output in enumerate(row.outputs)}
     places = [by_name.get(output.name, 0) for output in first.outputs]
     if (
@@ -247,90 +226,3 @@ def _join_typed(envelope: bytes, bodies: list[bytes]) -> bytes:
     for output in whole.outputs:
         output.shape[0] = len(bodies)
     return whole.SerializeToString()
-
-
-def _notes_sizes(tensors: Iterable[Tensor]) -> bool:
-    return any(_DATA_SIZE in tensor.parameters for tensor in tensors)
-
-
-def _note_sizes(tensors: Iterable[Tensor], sizes: Sequence[int]) -> None:
-    for tensor, size in zip(tensors, sizes, strict=False):
-        if _DATA_SIZE in tensor.parameters:
-            tensor.parameters[_DATA_SIZE].int64_param = size
-
-
-def _elements_per_row(tensor: Tensor, size: int) -> int:
-    shape = tensor.shape
-    count = element_count(shape)
-    if not count or not shape or shape[0] != size or tensor.datatype not in DATATYPES:
-        raise UnsplittableError
-    return count // size
-
-
-def _columns(tensors: Sequence[Tensor], raw: Sequence[Raw], size: int) -> list[list[Raw]]:
-    """Each tensor's rows."""
-    if too_many_strings(tensors) or (not raw and too_many_integers(tensors)):
-        raise BatchTooLargeError
-    if raw:
-        return [_raw_rows(tensor, data, size) for tensor, data in zip(tensors, raw, strict=True)]
-    return [_typed_rows(tensor, size) for tensor in tensors]
-
-
-def _raw_rows(tensor: Tensor, raw: Raw, size: int) -> list[Raw]:
-    elements = _elements_per_row(tensor, size)
-    if _DATA_SIZE in tensor.parameters and tensor.parameters[_DATA_SIZE].int64_param != len(raw):
-        raise UnsplittableError
-    if width := DATATYPES[tensor.datatype].width * elements:
-        if len(raw) != width * size:
-            raise UnsplittableError
-        return [raw[start : start + width] for start in range(0, len(raw), width)]
-    offsets = element_offsets(raw, elements * size)
-    if offsets is None:
-        raise UnsplittableError
-    return [raw[offsets[at] : offsets[at + elements]] for at in range(0, elements * size, elements)]
-
-
-def _typed_rows(tensor: Tensor, size: int) -> list[Raw]:
-    """Each row's `contents`, serialised. Those in the wrong field, or too few, are not split."""
-    elements = _elements_per_row(tensor, size)
-    filled = tensor.contents.ListFields()
-    name = DATATYPES[tensor.datatype].contents
-    if [(field.name, len(values)) for field, values in filled] != [(name, elements * size)]:
-        raise UnsplittableError
-    field, values = filled[0]
-    tag = field.number << 3 | 2
-    if name == "bytes_contents":
-        rows = (values[start : start + elements] for start in range(0, len(values), elements))
-        return [inference.InferTensorContents(bytes_contents=r).SerializeToString() for r in rows]
-    numbers = packed(tensor.contents, name)
-    width = len(numbers) // size
-    ends: Iterable[int] = range(width, len(numbers) + 1, width)
-    if name not in TYPED_FLOATS and len(numbers) != len(values):
-        last_bytes = np.flatnonzero(np.frombuffer(numbers, "u1") < 0x80)  # of each varint
-        ends = (last_bytes[elements - 1 :: elements] + 1).tolist()
-    return [delimited(tag, numbers[start:end]) for start, end in pairwise([0, *ends])]
-
-
-def _add_rows(
-    sources: Iterable[Tensor],
-    targets: "RepeatedCompositeFieldContainer[Tensor]",
-    columns: Sequence[Sequence[Raw]],
-    typed: bool,
-) -> list[bytes]:
-    """Adds a tensor like each source, holding its column. Returns the raw tensors to go with it."""
-    joined = [b"".join(column) for column in columns]
-    for index, source in enumerate(sources):
-        target = targets.add()
-        target.name, target.datatype = source.name, source.datatype
-        target.shape.extend(source.shape)
-        target.shape[0] = len(columns[index])
-        if source.parameters:
-            target.parameters.MergeFrom(source.parameters)
-        if typed:
-            target.contents.MergeFromString(joined[index])
-        elif source.HasField("contents"):
-            target.contents.SetInParent()  # MLServer sends it empty beside raw contents
-    if typed:
-        return []
-    _note_sizes(targets, [len(raw) for raw in joined])
-    return joined

@@ -11,10 +11,10 @@ from infercache.models.report import explain_reason
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
+from infercache.protocol.columns import BatchTooLargeError, UnsplittableError
 from infercache.protocol.key import describe_parts
 from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.request import Request
-from infercache.protocol.rows import BatchTooLargeError, UnsplittableError
 from infercache.reuse.graph import NotReproducibleError
 from infercache.reuse.steps import combined, run_graph
 from infercache_backends.store import LocalCache

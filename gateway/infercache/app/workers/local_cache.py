@@ -39,6 +39,9 @@ class WorkerCache:
             self.report_uses()
         return entry
 
+    def get_many(self, keys: list[bytes], now: float) -> list[Entry | None]:
+        return [self.get(key, now) for key in keys]
+
     def peek(self, key: bytes, now: float) -> Entry | None:
         entry = self._reader.find(key)
         return entry if entry is not None and now < entry.keep_until else None
