@@ -47,7 +47,7 @@ class Endpoint(asyncio.BufferedProtocol):
         self.now = monotonic()
         """When the peer last sent anything."""
         self.paused = self.closed = self.muted = False
-        self.write_whole = WRITE_BATCH
+        self.write_whole = 2 * WRITE_BATCH
         """Up to this much is written in one piece: that saves a copy, but it may sit unread."""
         self.max_peer_headers = (1 << 32) - 1
         """The largest header list that the peer says it takes."""
