@@ -6,6 +6,7 @@ timeouts and cancellation work inside it as usual.
 """
 
 import asyncio
+from asyncio import current_task
 from asyncio.tasks import _enter_task, _leave_task
 from collections.abc import Callable, Coroutine, Iterable
 from contextvars import copy_context
@@ -33,7 +34,7 @@ class EagerTask(Generic[T]):
     def start(self, on_end: Callable[["EagerTask[T]"], None]) -> None:
         """`on_end` may be called before this returns."""
         self._on_end.append(on_end)
-        if (starter := asyncio.current_task(self._loop)) is None:
+        if (starter := current_task(self._loop)) is None:
             self._context.run(self._step)
             return
         _leave_task(self._loop, starter)

@@ -5,7 +5,7 @@ from math import inf
 from typing import Final
 
 import ngh2
-from ngh2 import ErrorCode, Setting
+from ngh2 import DataReceived, ErrorCode, ResponseReceived, Setting, StreamClosed, TrailersReceived
 
 from infercache.config.settings import Limits
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
@@ -93,20 +93,20 @@ class UpstreamConnection(Endpoint):
     def on_events(self, events: list[ngh2.Event]) -> None:
         calls = self._calls
         for event in events:
-            if type(event) is ngh2.DataReceived:
+            if type(event) is DataReceived:
                 if call := calls.get(event.stream_id):
                     call.on_data(event.data)
                     if event.end_stream:
                         call.end(reply_from(()))
                 else:
                     self.acknowledge(event.stream_id, len(event.data))
-            elif type(event) is ngh2.ResponseReceived:
+            elif type(event) is ResponseReceived:
                 if call := calls.get(event.stream_id):
                     call.on_headers(event.headers, event.end_stream)
-            elif type(event) is ngh2.TrailersReceived:
+            elif type(event) is TrailersReceived:
                 if call := calls.get(event.stream_id):
                     call.end(reply_from(event.headers))
-            elif type(event) is ngh2.StreamClosed:
+            elif type(event) is StreamClosed:
                 if (call := calls.pop(event.stream_id, None)) and not call.ended.done():
                     call.end(self._why_closed(event))
             elif type(event) is ngh2.SettingsReceived:
@@ -149,7 +149,7 @@ class UpstreamConnection(Endpoint):
         stream_id: int = self.h2.send_request(headers)
         return stream_id
 
-    def _why_closed(self, event: ngh2.StreamClosed) -> Reply:
+    def _why_closed(self, event: StreamClosed) -> Reply:
         if event.error_code == ErrorCode.REFUSED_STREAM:
             return lost(f"{self._address} is not taking calls", sent=False)
         why = event.local_error or f"HTTP/2 error {event.error_code}"

@@ -1,6 +1,5 @@
 """One model server process: how it is doing, and what it has answered."""
 
-from collections import Counter
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from time import monotonic
@@ -23,7 +22,7 @@ class Replica:
         """In a worker: whether the supervisor is connected to it, and no call here has failed."""
         self.unanswered = 0
         """Calls sent since its last reply, given up or not."""
-        self.answered: Counter[tuple[str, str]] = Counter()
+        self.answered: dict[tuple[str, str], int] = {}
         """OK replies by model and version, to calls sent since the tally last restarted."""
         self.joined_at = 0.0
         self._tally_since = 0.0
@@ -65,7 +64,7 @@ class Replica:
 
     def tally(self, model: str, version: str, sent: float) -> None:
         if sent > self._tally_since:
-            self.answered[model, version] += 1
+            self.answered[model, version] = self.answered.get((model, version), 0) + 1
 
     def forget_tally(self, models: Collection[str]) -> None:
         for key in [key for key in self.answered if key[0] in models]:
