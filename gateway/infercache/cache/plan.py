@@ -169,10 +169,11 @@ def _reusing(call: Call, request: Request, model: Model, by_steps: bool) -> Plan
 
 
 def _whole(call: Call, request: Request, model: Model, bypass: Reason | None) -> Plan:
+    shadowed = bypass is Reason.SHADOW and not (request.bypass or call.control.bypass)
+    if bypass is not None and not shadowed:
+        return _bypass(call, request, model, bypass)
     policy, asked = model.policy, request.envelope.version
-    version = policy.versions.get(asked) or policy.version_for(asked)
-    shadowed = bypass and bypass is Reason.SHADOW and not (request.bypass or call.control.bypass)
-    if version is None or (bypass and not shadowed):
+    if (version := policy.versions.get(asked) or policy.version_for(asked)) is None:
         return _bypass(call, request, model, bypass or Reason.UNKNOWN_VERSION)
     keys = [derive_key(version.keyspace, call.keyed, request)]
     query = Query(Mode.SHADOW if shadowed else Mode.WHOLE, call, request, model, version, keys)

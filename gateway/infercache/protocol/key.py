@@ -94,7 +94,7 @@ def derive_keys(
     parts = [space.digest + metadata + digest] * len(columns[0])
     for column in columns:
         for row, raw in enumerate(column):
-            parts[row] += hash_bytes(raw)
+            parts[row] = parts[row] + hash_bytes(raw)
     keys, bans = [hash_bytes(part) for part in parts], space.bans
     return keys if bans is None else [bans.apply(key, headers) for key in keys]
 

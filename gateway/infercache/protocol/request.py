@@ -115,7 +115,7 @@ class Request:
     def hash_tensors(self, hash_bytes: Hash) -> bytes:
         digests = b""
         for tensor in self._tensors:
-            digests += hash_bytes(tensor)
+            digests = digests + hash_bytes(tensor)
         return digests
 
     def outgoing(self) -> bytes:

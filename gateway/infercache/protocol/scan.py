@@ -60,7 +60,7 @@ def scan(message: bytes, raw_tag: int) -> tuple[bytes, bytes, list[bytes | memor
             if position > copied:
                 if len(envelope) > _MAX_INTERLEAVED:
                     break
-                envelope += message[copied:position]
+                envelope = envelope + message[copied:position]
             position = copied = end
     except (IndexError, UnicodeDecodeError):
         pass

@@ -4,6 +4,8 @@ import math
 from typing import Final
 from urllib.parse import quote, unquote_to_bytes
 
+from mypy_extensions import i64
+
 from infercache.protocol.status import Code, Metadata, Reply, failure
 from infercache.transport.framing import ACCEPTED_ENCODINGS
 from infercache.transport.labels import labels_of, without_labels
@@ -33,13 +35,16 @@ _ZERO: Final = 0x30
 _MAX_TIMEOUT_DIGITS: Final = 99_999_999
 
 
-def request_headers(
-    origin: Metadata, path: str, metadata: Metadata, timeout: float | None
-) -> Metadata:
-    """The headers that open a call. `origin` is the scheme and the authority."""
-    own = (b":path", path.encode("latin-1")), (b"te", b"trailers")
-    headers = _POST + origin + own + _GRPC + end_to_end(metadata)
-    return headers if timeout is None else (*headers, (b"grpc-timeout", encode_timeout(timeout)))
+def opening_headers(origin: Metadata, path: str) -> Metadata:
+    """Those that every call of a method starts with. `origin` is the scheme and the authority."""
+    return (*_POST, *origin, (b":path", path.encode("latin-1")), (b"te", b"trailers"), *_GRPC)
+
+
+def request_headers(opening: Metadata, metadata: Metadata, timeout: float | None) -> Metadata:
+    headers = opening + end_to_end(metadata) if metadata else opening
+    if timeout is not None:
+        headers += ((b"grpc-timeout", encode_timeout(timeout)),)
+    return headers
 
 
 def encode_timeout(seconds: float) -> bytes:
@@ -51,15 +56,17 @@ def encode_timeout(seconds: float) -> bytes:
 
 def decode_timeout(value: bytes) -> float | None:
     """Seconds; None if it is malformed."""
-    digits, count = len(value) - 1, 0
+    digits: i64 = len(value) - 1
+    count: i64 = 0
     if not 0 < digits <= 8:
         return None
     for place in range(digits):
-        if not 0 <= (digit := value[place] - _ZERO) <= 9:
+        digit: i64 = value[place] - _ZERO
+        if not 0 <= digit <= 9:
             return None
         count = 10 * count + digit
     unit = _UNIT_SECONDS.get(value[digits])
-    return None if unit is None else count * unit
+    return None if unit is None else float(count) * unit
 
 
 def trailers_of(reply: Reply) -> Metadata:

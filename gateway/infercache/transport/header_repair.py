@@ -57,7 +57,8 @@ class HeaderRepair:
 
     def feed(self, data: bytes) -> bytes:
         """The same stream of frames, as far as it can be passed on yet."""
-        data, self._held = self._held + data, b""
+        if self._held:
+            data, self._held = self._held + data, b""
         repaired: list[bytes] = []
         size, passed, position = len(data), 0, self._passing
         try:
@@ -76,7 +77,9 @@ class HeaderRepair:
             error.sound = b"".join([*repaired, data[passed:position]])
             raise
         self._passing, self._held = max(0, position - size), data[position:]
-        return b"".join([*repaired, data[passed:position]]) if repaired else data[:position]
+        if repaired or self._held:
+            return b"".join([*repaired, data[passed:position]])
+        return data
 
     def _on_fragment(self, data: bytes, position: int, end: int) -> bytes | None:
         """What goes in place of one frame; None if it can go as it is."""

@@ -5,11 +5,17 @@ from math import inf
 from typing import Final
 
 import ngh2
-from ngh2 import DataReceived, ErrorCode, ResponseReceived, Setting, StreamClosed, TrailersReceived
+from ngh2 import ErrorCode, Setting
 
 from infercache.config.settings import Limits
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
 from infercache.transport.endpoint import MAX_STALLED_STREAMS, Endpoint
+from infercache.transport.events import (
+    DATA_RECEIVED,
+    RESPONSE_RECEIVED,
+    STREAM_CLOSED,
+    TRAILERS_RECEIVED,
+)
 from infercache.transport.grpc_headers import reply_from
 from infercache.transport.header_limits import size_of
 from infercache.transport.header_repair import BadHeadersError, HeaderRepair
@@ -93,20 +99,20 @@ class UpstreamConnection(Endpoint):
     def on_events(self, events: list[ngh2.Event]) -> None:
         calls = self._calls
         for event in events:
-            if type(event) is DataReceived:
+            if type(event) is DATA_RECEIVED:
                 if call := calls.get(event.stream_id):
                     call.on_data(event.data)
                     if event.end_stream:
                         call.end(reply_from(()))
                 else:
                     self.acknowledge(event.stream_id, len(event.data))
-            elif type(event) is ResponseReceived:
+            elif type(event) is RESPONSE_RECEIVED:
                 if call := calls.get(event.stream_id):
                     call.on_headers(event.headers, event.end_stream)
-            elif type(event) is TrailersReceived:
+            elif type(event) is TRAILERS_RECEIVED:
                 if call := calls.get(event.stream_id):
                     call.end(reply_from(event.headers))
-            elif type(event) is StreamClosed:
+            elif type(event) is STREAM_CLOSED:
                 if (call := calls.pop(event.stream_id, None)) and not call.ended.done():
                     call.end(self._why_closed(event))
             elif type(event) is ngh2.SettingsReceived:
@@ -149,7 +155,7 @@ class UpstreamConnection(Endpoint):
         stream_id: int = self.h2.send_request(headers)
         return stream_id
 
-    def _why_closed(self, event: StreamClosed) -> Reply:
+    def _why_closed(self, event: ngh2.StreamClosed) -> Reply:
         if event.error_code == ErrorCode.REFUSED_STREAM:
             return lost(f"{self._address} is not taking calls", sent=False)
         why = event.local_error or f"HTTP/2 error {event.error_code}"

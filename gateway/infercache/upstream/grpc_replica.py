@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Final
 
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
-from infercache.transport.grpc_headers import request_headers
+from infercache.transport.grpc_headers import opening_headers, request_headers
 from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import Lost, UpstreamStream, lost
 from infercache.upstream.connection import UpstreamConnection
@@ -29,6 +29,7 @@ class GrpcReplica(Replica):
         self._authority = authority
         self._dialer = dialer
         self._origin = dialer.origin(authority)
+        self._to_infer = opening_headers(self._origin, MODEL_INFER)
         self._connections: list[UpstreamConnection] = []
         self._dialing: asyncio.Task[str] | None = None
 
@@ -41,7 +42,7 @@ class GrpcReplica(Replica):
         *,
         repeatable: bool = False,
     ) -> Reply:
-        headers = request_headers(self._origin, method, metadata, timeout)
+        headers = request_headers(self._opening(method), metadata, timeout)
         deadline = inf if timeout is None else monotonic() + timeout
         self.in_flight += 1
         try:
@@ -73,7 +74,7 @@ class GrpcReplica(Replica):
     ) -> AbstractContextManager[UpstreamStream]:
         """Opens any RPC as a bidirectional one: they all look alike on the wire."""
         connection = await self._connection()
-        stream = connection.stream(request_headers(self._origin, path, metadata, timeout))
+        stream = connection.stream(request_headers(self._opening(path), metadata, timeout))
         return self._holding(connection, stream)
 
     @property
@@ -104,6 +105,9 @@ class GrpcReplica(Replica):
             if problem := await asyncio.shield(self._dialing):
                 raise RpcError(lost(f"cannot connect to {self.address}: {problem}", sent=False))
         return connection
+
+    def _opening(self, method: str) -> Metadata:
+        return self._to_infer if method == MODEL_INFER else opening_headers(self._origin, method)
 
     def _with_room(self) -> UpstreamConnection | None:
         for connection in self._connections:

@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING, Final
 
 import ngh2
-from ngh2 import DataReceived, ErrorCode, RequestReceived, Setting, StreamClosed
+from ngh2 import ErrorCode, Setting
 
 from infercache.frontends.budget import Account
 from infercache.frontends.grpc.headers import GrpcCall, RepeatedHeaders
@@ -21,6 +21,7 @@ from infercache.frontends.listener import AGE_JITTER
 from infercache.frontends.wrong_port import answer_on_grpc_port, is_http_1
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.transport.endpoint import COPY_BELOW, WRITE_BATCH, Endpoint
+from infercache.transport.events import DATA_RECEIVED, REQUEST_RECEIVED, STREAM_CLOSED
 from infercache.transport.framing import PREFIX_BYTES, is_one_message, prefix_of
 from infercache.transport.grpc_headers import PLAIN_RESPONSE, STATUS_OK
 from infercache.transport.labels import labels_of
@@ -96,10 +97,10 @@ class Connection(Endpoint):
         # A large message comes in many frames, which cost less if they are handed on together.
         unended: dict[int, list[bytes]] = {}
         for event in events:
-            if type(event) is StreamClosed:
+            if type(event) is STREAM_CLOSED:
                 if exchanges or opened:
                     self._on_closed(event.stream_id, opened)
-            elif type(event) is DataReceived:
+            elif type(event) is DATA_RECEIVED:
                 stream_id: int = event.stream_id
                 if stream_id in opened:
                     call = opened.pop(stream_id)
@@ -110,7 +111,7 @@ class Connection(Endpoint):
                     unended[stream_id].append(event.data)
                 else:
                     unended[stream_id] = [event.data]
-            elif type(event) is RequestReceived:
+            elif type(event) is REQUEST_RECEIVED:
                 self._called = True
                 call = self._headers.read(event.headers, self.now, self._peer, self._usual)
                 self._usual = call.repeated
