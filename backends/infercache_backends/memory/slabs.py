@@ -2,6 +2,7 @@
 
 import ctypes
 from bisect import bisect_left
+from struct import Struct
 from typing import Any, Final
 
 from mypy_extensions import i64
@@ -25,6 +26,7 @@ class _Slab:
     def __init__(self, cell_bytes: i64) -> None:
         self.owners = Table(1)
         self._cell_bytes = cell_bytes
+        self._cell = Struct(f"{cell_bytes}s")
         self._per_page: i64 = max(1, _PAGE_BYTES // cell_bytes)
         self._pages: list[Any] = []
         """C arrays, whose slices are `bytes` at once: a bytearray's must be copied again."""
@@ -57,8 +59,7 @@ class _Slab:
 
     def _write(self, cell: i64, contents: bytes) -> None:
         start = cell % self._per_page * self._cell_bytes
-        page = memoryview(self._pages[cell // self._per_page]).cast("B")
-        page[start : start + len(contents)] = contents
+        self._cell.pack_into(self._pages[cell // self._per_page], start, contents)
 
 
 class Slabs:
