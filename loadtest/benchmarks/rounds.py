@@ -5,6 +5,7 @@ import shlex
 import signal
 import subprocess
 import sys
+from collections import deque
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -109,10 +110,12 @@ class Plan:
         """
         calls = {side: self._warm_up(load) for side, load in loads.items()}
         runs = {side: [] for side in loads}
-        for number in range(self.rounds):
-            # Every other round goes backwards, so that no side is always first.
-            for side in reversed(loads) if number % 2 else loads:
+        order = deque(loads)
+        for _ in range(self.rounds):
+            for side in order:
                 runs[side].append(loads[side](calls[side]))
+            # Reversing would give only the outer sides two turns running, with warm caches.
+            order.rotate(-1)
         if self.profiler:
             with _profiling(self.profiler, ours.pid):
                 loads[OURS](calls[OURS] * self.rounds)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import grpc
@@ -117,6 +118,17 @@ def test_a_baseline_takes_part_if_it_has_the_flag_and_else_is_said_to_sit_out(ca
     assert list(plan.programs("--route")) == [OURS, BASELINE]
     assert list(plan.programs("--a-later-flag")) == [OURS]
     assert "has no --a-later-flag" in capsys.readouterr().err
+
+
+def test_of_three_sides_each_goes_first_in_turn_and_none_twice_running():
+    turns = []
+
+    def load(side, _calls):
+        turns.append(side)
+        return SimpleNamespace(seconds=1, rate=1)
+
+    Plan(server_prefix=[], rounds=3).take_turns({side: partial(load, side) for side in "abc"}, None)
+    assert "".join(turns) == "abc" + "abc" + "bca" + "cab"  # the warm-up, and the rounds
 
 
 def test_cpu_includes_child_processes():
