@@ -1,11 +1,12 @@
 """Whole answers, rows and similar answers are refused, filled and counted by the same rules."""
 
 import asyncio
+from types import SimpleNamespace
 
 import grpc
 import pytest
 
-from infercache.protocol.digest import HASHES
+from infercache.protocol.digest import HASHERS, HASHES
 from infercache.transport.methods import MODEL_INFER
 from infercache_protos import admin, inference
 from loadtest.testbed.redis import Redis
@@ -116,14 +117,20 @@ async def test_a_hit_after_a_restart_saves_what_it_saved_before(upstream, stores
 @pytest.mark.parametrize("key_hash", ["xxh3", "sha256"])
 @pytest.mark.parametrize("metadata", [(), (("x-tenant", "blue"),)], ids=["bare", "keyed header"])
 @pytest.mark.grpc_only("REST also hashes the JSON text of a tensor, to skip parsing it again")
-async def test_a_miss_hashes_its_tensors_once(monkeypatch, metadata, key_hash):
-    sizes, hash_bytes, size = [], HASHES[key_hash], 100_000
+@pytest.mark.parametrize("size", [50_000, 300_000], ids=["whole", "as it arrives"])
+async def test_a_miss_hashes_its_tensors_once(monkeypatch, metadata, key_hash, size):
+    sizes, hash_bytes = [], HASHES[key_hash]
 
     def measured(data):
         sizes.append(len(data))
         return hash_bytes(data)
 
+    def new_hasher():
+        parts = []
+        return SimpleNamespace(update=parts.append, digest=lambda: measured(b"".join(parts)))
+
     monkeypatch.setitem(HASHES, key_hash, measured)
+    monkeypatch.setitem(HASHERS, measured, new_hasher)
     async with (
         ScriptedUpstream() as upstream,
         Harness(upstream, rule=RULE, key_hash=key_hash) as harness,

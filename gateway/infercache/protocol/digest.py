@@ -14,12 +14,12 @@ def _sha256(data: bytes | memoryview) -> bytes:
 
 
 HASHES: dict[str, Hash] = {"xxh3": xxhash.xxh3_128_digest, "sha256": _sha256}
-_STREAMING: dict[Hash, Any] = {HASHES["xxh3"]: xxhash.xxh3_128, HASHES["sha256"]: hashlib.sha256}
+HASHERS: dict[Hash, Any] = {HASHES["xxh3"]: xxhash.xxh3_128, HASHES["sha256"]: hashlib.sha256}
 
 
 def new_hasher(hash_bytes: Hash) -> Any:
     """Its `digest` is what `hash_bytes` would give for all that it got by `update`."""
-    return _STREAMING[hash_bytes]()
+    return HASHERS[hash_bytes]()
 
 
 def length_prefixed(*parts: bytes | str) -> bytes:
