@@ -2,6 +2,7 @@
 
 import gzip
 import random
+import tracemalloc
 
 import pytest
 
@@ -43,6 +44,25 @@ async def test_it_hits_what_a_compressed_request_stored(upstream, key_hash, step
         assert await status_of(raw, frame(message), step) == "hit"
         assert await status_of(raw, frame(other), step) == "miss"
     assert [call.message for call in upstream.inferences] == [message, other]
+
+
+@pytest.mark.parametrize("rule", [{}, {"match": "another"}, {"rows": True}], ids=str)
+async def test_one_that_waits_for_the_upstream_is_held_once(upstream, rule):
+    size, gate = 8 << 20, upstream.hold()
+    upstream.models["m"].config = {"max_batch_size": 2}
+    request = request_for(bytes(size))
+    request.inputs[0].shape[:] = [2, size // 2]
+    message = request.SerializeToString()
+    async with Harness(upstream, rule=rule) as harness:
+        tracemalloc.start()
+        try:
+            call = harness.client.infer(message)
+            await gate.reached()
+            held = tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+        call.cancel()
+    assert round(held / size) == 2  # the other is the upstream's
 
 
 @pytest.mark.parametrize("guess", [None, *HASHES.values()])

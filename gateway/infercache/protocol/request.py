@@ -52,8 +52,8 @@ class Envelope:
         self.rows = self.first_dimension if is_batch else 0
         """How many it seems to have. A plain vector has none."""
         self.of_one_row: Envelope | None = None
+        """A memo of `Batch`, as is `cutter`."""
         self.cutter: Cutter | None = None
-        """These two are the memos of a `Batch`."""
         self.model_behind: str | None = None
         """The memo of the function of that name, for a POST."""
         self.digests: dict[str, bytes] = {}
@@ -160,7 +160,7 @@ class _Unjoined(Request):
         if self._pieces:
             self._message = b"".join(self._pieces)
             self._tensors = scan(self._message, REQUEST_RAW_TAG)[2]
-            self._pieces.clear()  # in place, so that whoever gathered them lets go of them too
+            self._pieces.clear()
 
 
 def read_pieces(pieces: list[bytes], outline: Outline) -> Request:

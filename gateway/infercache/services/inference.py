@@ -85,7 +85,9 @@ class Inference:
     def _hash_ahead(self, opening: bytes) -> Hash | None:
         """Guesses whether `plan` will key a request whole. A wrong guess costs only time."""
         model = self._models.known.get(read_request(opening).envelope.model_name)
-        return None if model is None or model.policy.bypass or model.policy.by_rows else self._hash
+        if model is None or model.policy.by_rows:
+            return None
+        return self._hash if model.policy.bypass in (None, Reason.SHADOW) else None
 
     async def _once_found(self, call: Call, request: Request) -> Outcome:
         try:

@@ -50,7 +50,7 @@ class Routes:
     streams: dict[str, StreamHandler] = field(default_factory=dict)
     fallback: StreamHandler = unimplemented
     in_pieces: dict[str, InPieces] = field(default_factory=dict)
-    """For some of the unary methods."""
+    """For the unary methods that can do without joining a large message."""
 
 
 def parse(message_type: type[M], message: bytes) -> M:

@@ -199,6 +199,7 @@ class UnaryExchange(Exchange):
 
     def _serve(self, pieces: list[bytes]) -> Reply | Coroutine[Any, Any, Reply]:
         routes, call = self._connection.routes, self._call
+        self._pieces = None  # or a request that is joined would be held twice, and charged once
         if self._outline is None:
             return routes.unary[call.method](call, b"".join(pieces))
         return routes.in_pieces[call.method].handler(call, pieces, self._outline)
