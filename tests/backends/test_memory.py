@@ -222,7 +222,7 @@ def test_the_cycle_collector_sees_no_entry():
     gc.collect()
     before = len(gc.get_objects())
     for number in range(3000):
-        store.put(entry(number, until=9), 0)
+        store.put(entry(number, size=4000, until=9), 0)
     assert len(gc.get_objects()) - before < 100
 
 

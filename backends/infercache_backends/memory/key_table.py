@@ -32,7 +32,7 @@ class KeyTable:
         return self._walk(self._buckets.get(self._bucket(hashed), _FIRST), hashed, key)
 
     def find_many(self, keys: list[bytes]) -> vec[i64]:
-        """A step for all keys and then the next, so that their waits for memory overlap."""
+        """Each key's slot, or NONE. A stage is run for all at once, so their cache misses overlap."""
         hashes = vec[i64]([_hash(key) for key in keys])
         slots = vec[i64]([self._buckets.get(self._bucket(each), _FIRST) for each in hashes])
         for at in range(len(slots)):
@@ -66,7 +66,7 @@ class KeyTable:
 
     def _walk(self, slot: i64, hashed: i64, key: bytes) -> i64:
         while slot != NONE:
-            if self._rows.get(slot, HASH) == hashed and self._slabs.key(slot) == key:
+            if self._rows.get(slot, HASH) == hashed and self._slabs.has_key(slot, key):
                 break
             slot = self._rows.get(slot, NEXT_IN_BUCKET)
         return slot

@@ -1,9 +1,7 @@
 """Holds the keys and bodies, packed by size, in memory that follows how much is held now."""
 
-import ctypes
 from bisect import bisect_left
-from struct import Struct
-from typing import Any, Final
+from typing import Final
 
 from mypy_extensions import i64
 
@@ -26,23 +24,20 @@ class _Slab:
     def __init__(self, cell_bytes: i64) -> None:
         self.owners = Table(1)
         self._cell_bytes = cell_bytes
-        self._cell = Struct(f"{cell_bytes}s")
         self._per_page: i64 = max(1, _PAGE_BYTES // cell_bytes)
-        self._pages: list[Any] = []
-        """C arrays, whose slices are `bytes` at once: a bytearray's must be copied again."""
+        self._pages: list[bytearray] = []
 
     def add(self, slot: i64, contents: bytes) -> i64:
         cell = self.owners.append()
         self.owners.set(cell, _OWNER, slot)
         if cell == len(self._pages) * self._per_page:
-            self._pages.append(ctypes.create_string_buffer(self._per_page * self._cell_bytes))
+            self._pages.append(bytearray(self._per_page * self._cell_bytes))
         self._write(cell, contents)
         return cell
 
-    def read(self, cell: i64, skip: i64, size: i64) -> bytes:
+    def read(self, cell: i64, skip: i64, size: i64) -> bytearray:
         start = cell % self._per_page * self._cell_bytes + skip
-        contents: bytes = self._pages[cell // self._per_page][start : start + size]
-        return contents
+        return self._pages[cell // self._per_page][start : start + size]
 
     def remove(self, cell: i64) -> i64:
         """Fills it with the last cell, and returns the slot that owns that one."""
@@ -57,9 +52,9 @@ class _Slab:
             self._pages.pop()
         return owner
 
-    def _write(self, cell: i64, contents: bytes) -> None:
+    def _write(self, cell: i64, contents: bytes | bytearray) -> None:
         start = cell % self._per_page * self._cell_bytes
-        self._cell.pack_into(self._pages[cell // self._per_page], start, contents)
+        self._pages[cell // self._per_page][start : start + len(contents)] = contents
 
 
 class Slabs:
@@ -84,6 +79,10 @@ class Slabs:
     def key(self, slot: i64) -> bytes:
         return self._read(slot, 0, self._rows.get(slot, KEY_SIZE))
 
+    def has_key(self, slot: i64, key: bytes) -> bool:
+        size, cell = self._rows.get(slot, KEY_SIZE), self._rows.get(slot, CELL)
+        return self._slab(slot).read(cell, 0, size) == key
+
     def body(self, slot: i64, key: bytes) -> bytes:
         size = self._rows.get(slot, BODY_SIZE)
         if size > LARGEST_PACKED:
@@ -100,7 +99,8 @@ class Slabs:
         self._slab(slot).owners.set(self._rows.get(slot, CELL), _OWNER, slot)
 
     def _read(self, slot: i64, skip: i64, size: i64) -> bytes:
-        return self._slab(slot).read(self._rows.get(slot, CELL), skip, size)
+        # Adding makes bytes of a bytearray in a third of the time that `bytes()` takes.
+        return b"" + self._slab(slot).read(self._rows.get(slot, CELL), skip, size)
 
     def _slab(self, slot: i64) -> _Slab:
         return self._slabs[self._rows.get(slot, SLAB)]
