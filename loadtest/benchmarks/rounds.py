@@ -114,7 +114,7 @@ class Plan:
         for _ in range(self.rounds):
             for side in order:
                 runs[side].append(loads[side](calls[side]))
-            # Reversing would give only the outer sides two turns running, with warm caches.
+            # So each side is first as often, and as often runs twice in a row with warm caches.
             order.rotate(-1)
         if self.profiler:
             with _profiling(self.profiler, ours.pid):

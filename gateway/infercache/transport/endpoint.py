@@ -23,7 +23,7 @@ _CONNECTION_WINDOW: Final = (1 << 31) - 1
 MAX_STALLED_STREAMS: Final = _CONNECTION_WINDOW // 2 // _STREAM_WINDOW
 """libnghttp2 reopens a window once half of it is taken: more than these could keep it shut."""
 _MAX_FRAME: Final = 128 << 10
-"""ngh2 copies a frame three times if it spans two reads, and each frame costs an event."""
+"""Smaller ones mean more events; larger ones span reads, and ngh2 then copies them thrice."""
 _STREAM_BACKLOG: Final = 64 << 10
 _TICK: Final = 0.001
 """A timer may ring this much early."""
