@@ -1,5 +1,6 @@
 """`--offline` serves a recording, whatever its age, and never calls the upstream."""
 
+import asyncio
 import subprocess
 import sys
 
@@ -163,6 +164,37 @@ def test_a_gateway_with_nothing_to_serve_from_says_so():
             infercache.start_gateway(settings),
         ):
             pass
+
+
+INTERRUPTED = """
+import signal, sys, threading
+import infercache
+from infercache.app import Gateway
+
+async def start(gateway, start=Gateway.start):
+    await start(gateway)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    interrupted.wait()
+
+def interrupt(*_):
+    interrupted.set()
+    raise KeyboardInterrupt
+
+interrupted, Gateway.start = threading.Event(), start
+signal.signal(signal.SIGINT, interrupt)
+try:
+    with infercache.start_gateway({"upstreams": {"default": {"addresses": [sys.argv[1]]}}}):
+        sys.exit("the block was entered")
+except KeyboardInterrupt:
+    print("interrupted")
+"""
+
+
+async def test_an_interrupt_during_start_up_ends_the_gateway():
+    async with ScriptedUpstream() as upstream:
+        command = [sys.executable, "-c", INTERRUPTED, upstream.address]
+        printed = await asyncio.to_thread(subprocess.check_output, command, text=True, timeout=30)
+    assert printed.endswith("interrupted\n")
 
 
 def test_the_package_runs_as_a_module_and_knows_its_version():

@@ -17,6 +17,7 @@ from infercache.telemetry.logs import configure_logging
 
 _ANY_PORT = "127.0.0.1:0"
 _PORTS = ("listen", "rest_listen", "http_listen", "admin_listen")
+_Started = Future[tuple[Gateway, asyncio.AbstractEventLoop]]
 
 
 @contextlib.contextmanager
@@ -32,21 +33,24 @@ def start_gateway(settings: Settings | Mapping[str, Any]) -> Iterator[Gateway]:
         settings = draft.validate()
     if not structlog.is_configured():
         configure_logging(settings.log_level, settings.log_format)
-    started: Future[tuple[Gateway, asyncio.AbstractEventLoop]] = Future()
+    started: _Started = Future()
     with ThreadPoolExecutor(1, "infercache") as thread:
         running = thread.submit(uvloop.run, _run(settings, started))
-        gateway, loop = started.result()
         try:
-            yield gateway
+            yield started.result()[0]
         finally:
-            with contextlib.suppress(RuntimeError):  # it has stopped by itself, and says why below
-                loop.call_soon_threadsafe(gateway.stop)
+            started.add_done_callback(_stop)  # an interrupt may come while it is still starting
             running.result()
 
 
-async def _run(
-    settings: Settings, started: "Future[tuple[Gateway, asyncio.AbstractEventLoop]]"
-) -> None:
+def _stop(started: _Started) -> None:
+    if started.exception() is None:
+        gateway, loop = started.result()
+        with contextlib.suppress(RuntimeError):  # it has stopped by itself, and its thread says why
+            loop.call_soon_threadsafe(gateway.stop)
+
+
+async def _run(settings: Settings, started: _Started) -> None:
     try:
         gateway = Gateway(settings)
         await gateway.start()
