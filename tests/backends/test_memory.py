@@ -219,6 +219,7 @@ def test_a_large_body_is_not_copied():
 
 def test_the_cycle_collector_sees_no_entry():
     store = MemoryStore(1 << 30)
+    store.put(entry(0, size=4000), 0)  # makes the slabs up to that size
     gc.collect()
     before = len(gc.get_objects())
     for number in range(3000):

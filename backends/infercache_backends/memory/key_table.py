@@ -32,7 +32,7 @@ class KeyTable:
         return self._walk(self._buckets.get(self._bucket(hashed), _FIRST), hashed, key)
 
     def find_many(self, keys: list[bytes]) -> vec[i64]:
-        """Each key's slot, or NONE. A stage is run for all at once, so their cache misses overlap."""
+        """Each key's slot, or NONE. Each stage runs for all, so their cache misses overlap."""
         hashes = vec[i64]([_hash(key) for key in keys])
         slots = vec[i64]([self._buckets.get(self._bucket(each), _FIRST) for each in hashes])
         for at in range(len(slots)):
