@@ -94,7 +94,7 @@ async def written_to(redis, gateway):
 
 def blocks_using(program):
     """Two pages are followed against real servers instead, in tests/routes and tests/offline."""
-    pages = [page for page in PAGES if page.name not in ("rest.md", "replay.md")]
+    pages = [page for page in PAGES if page.name not in ("routes.md", "replay.md")]
     return [block for block in blocks(*SHELL, pages=pages) if uses_of(program, block)]
 
 

@@ -144,7 +144,7 @@ def test_kserve_v1():
 
 
 def test_the_manual_leads_to_a_hit(mosec, llama):
-    steps = blocks("sh", "python", pages=[ROOT / "docs" / "rest.md"])
+    steps = blocks("sh", "python", pages=[ROOT / "docs" / "routes.md"])
     serve_mosec, curl, serve_embeddings, script = steps
 
     def serving(block, server):

@@ -104,6 +104,7 @@ def _workers(workers: object) -> int | str:
 
 
 CacheMode = Annotated[bool | Literal["shadow"], PlainValidator(_cache_mode)]
+Identity = Annotated[str, Field(min_length=1), AfterValidator(_revision)]
 Revision = Annotated[str, AfterValidator(_revision)]
 MetadataKey = Annotated[str, AfterValidator(_metadata_key)]
 MetadataGlob = Annotated[str, AfterValidator(_metadata_glob)]
@@ -134,6 +135,10 @@ class UpstreamTls(Section):
 class UpstreamSettings(Section):
     addresses: tuple[RemoteAddress, ...] = ()
     urls: tuple[Url, ...] = ()
+    identity: Identity | None = None
+    """Gateways on one Redis or Memcached share answers only if this is the same."""
+    translate_rest: bool = False
+    """Whether KServe REST calls go to `addresses` as gRPC, in place of to `urls` as they came."""
     refresh_every: Duration = Field(default=1.0, gt=0)
     tls: UpstreamTls | None = None
     metadata: dict[MetadataKey, SecretStr] = Field(default_factory=dict)
