@@ -2,6 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+
+_STEM_BYTES = 16
+"""The keys of one request begin with the same bytes, whatever their upstream's identity."""
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,7 @@ class Erasure:
     live: Mapping[str, bytes] = field(default_factory=dict)
     """The generation of each group that is not retired."""
     keys: frozenset[bytes] = frozenset()
+    """An entry has one of these if the first 16 bytes of its key are the same."""
     tag: bytes = b""
     """What their keys end with."""
 
@@ -24,7 +29,11 @@ class Erasure:
             return False
         if self.tag:
             return key.endswith(self.tag)
-        return key in self.keys or generation != self.live.get(group)
+        return key[:_STEM_BYTES] in self._stems or generation != self.live.get(group)
+
+    @cached_property
+    def _stems(self) -> frozenset[bytes]:
+        return frozenset(key[:_STEM_BYTES] for key in self.keys)
 
 
 @dataclass
