@@ -1,7 +1,6 @@
 """`infercache advise`: the hit ratio at each size and TTL, and the settings that follow from it."""
 
 import glob
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ import yaml
 from infercache.cli.admin_options import with_patient_fleet
 from infercache.cli.fleet import Fleet
 from infercache.cli.options import utf8_text
-from infercache.cli.tables import print_table
+from infercache.cli.output import print_json, print_table, say
 from infercache.config.units import format_duration, format_size
 from infercache_protos import admin
 
@@ -34,7 +33,7 @@ def advise(fleet: Fleet, model: str | None, as_json: bool) -> None:
 
     def show(replies: dict[str, admin.AdviseResponse]) -> None:
         advice = _merged(list(replies.values()), is_of_all=not model)
-        click.echo(json.dumps(advice, indent=2)) if as_json else _print(advice)
+        print_json(advice) if as_json else _print(advice)
 
     fleet.ask("Advise", admin.AdviseRequest(model=model or ""), admin.AdviseResponse, show)
 
@@ -142,45 +141,37 @@ def _size_for_all(advice: Advice) -> int:
 def _print(advice: Advice) -> None:
     size = advice["size"]
     if not advice["models"]:
-        click.echo(
-            "No lookups have been seen yet. Send traffic to a cached model, or use --shadow."
-        )
+        say("No lookups have been seen yet. Send traffic to a cached model, or use --shadow.")
     elif not advice["has_local_tier"]:
-        click.echo(f"There is no local tier. The figures suppose one of {format_size(size)}.\n")
+        say(f"There is no local tier. The figures suppose one of {format_size(size)}.", "")
     for name, model in advice["models"].items():
         seen = (
             f"{model['lookups']:,} {model['unit']} in {format_duration(advice['seconds_observed'])}"
         )
-        click.echo(
-            f"{name}: {seen}; with no limit of size or age, {model['ceiling']:.1%} would hit"
-        )
+        say(f"{name}: {seen}; with no limit of size or age, {model['ceiling']:.1%} would hit")
         if differed := model["differed"]:
-            click.echo(
+            say(
                 f"But {differed:,} would-be hits differed from the model's own answer. "
                 "Find out why before you cache it."
             )
         if not model["is_enough"]:
-            click.echo("That is too little to go by; ask again after a thousand lookups or more.")
+            say("That is too little to go by; ask again after a thousand lookups or more.")
         now = size if advice["has_local_tier"] else None
         _print_curve(model["by_size"], "size", now, advice["smallest_sure_size"])
         _print_curve(model["by_ttl"], "ttl", model["ttl"], 0)
         if rows := model["rows"]:
             saved = format_duration(rows["seconds_saved"])
-            click.echo(
-                f"With `rows: true`, {rows['hit_ratio']:.1%} of rows would hit, saving {saved}."
-            )
+            say(f"With `rows: true`, {rows['hit_ratio']:.1%} of rows would hit, saving {saved}.")
         if headers := model["headers"]:
             share = model["header_misses"] / max(model["header_lookups"], model["lookups"])
-            click.echo(f"At least {share:.1%} of lookups missed only for {', '.join(headers)}.")
-        click.echo()
+            say(f"At least {share:.1%} of lookups missed only for {', '.join(headers)}.")
+        say()
     if advice["settings"]:
-        click.echo(
-            "# Merge these into your settings. Traffic that lasts longer may want more room."
-        )
-        click.echo("# Ignore a header only if it is no identity, and the model does not read it.")
+        say("# Merge these into your settings. Traffic that lasts longer may want more room.")
+        say("# Ignore a header only if it is no identity, and the model does not read it.")
         for note in _notes_on_rules(advice):
-            click.echo(f"# {note}")
-        click.echo(yaml.safe_dump(advice["settings"], sort_keys=False), nl=False)
+            say(f"# {note}")
+        say(*yaml.safe_dump(advice["settings"], sort_keys=False).splitlines())
 
 
 def _notes_on_rules(advice: Advice) -> Iterator[str]:

@@ -4,7 +4,7 @@ import click
 
 from infercache.cli.admin_options import with_call, with_fleet
 from infercache.cli.fleet import Fleet
-from infercache.cli.tables import print_table
+from infercache.cli.output import print_table, say
 from infercache.config.units import format_size, parse_size
 from infercache.errors import ConfigError
 from infercache_protos import admin
@@ -28,11 +28,11 @@ def _print_verdicts(replies: dict[str, admin.ExplainResponse]) -> None:
         if reply.tier:
             notes.append(f"in {reply.tier}, {reply.age_seconds}s old")
         verdict = f"{reply.status} ({'; '.join(notes)})" if notes else reply.status
-        click.echo(f"{address}: {verdict}: {reply.explanation}\n")
+        say(f"{address}: {verdict}: {reply.explanation}", "")
         if reply.key:
             parts = ([part.name, part.value or "-"] for part in reply.key_parts)
             print_table(["key", reply.key], parts)
-            click.echo()
+            say()
 
 
 @click.command()

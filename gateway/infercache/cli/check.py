@@ -8,7 +8,7 @@ import click
 import uvloop
 
 from infercache.cli.options import gateway_options
-from infercache.cli.tables import print_table
+from infercache.cli.output import as_lines, print_table, say
 from infercache.config.loader import load_settings
 from infercache.config.rules import hidden_rules
 from infercache.config.settings import Settings
@@ -35,15 +35,15 @@ def check(strict: bool, **flags: Any) -> None:
     print_table(["model", "upstream", "versions", "verdict", "why"], map(_row, reports))
     for name, url, problem in urls:
         if not problem:
-            click.echo(f"upstreams.{name}.urls: {url} answers")
+            say(f"upstreams.{name}.urls: {url} answers")
     if urls and not settings.rest_listen:
         unseen.append("urls and routes are used only over HTTP; open that port with --rest-listen")
     for note in unseen:
-        click.echo(f"Note: {note}", err=True)
+        say(f"Note: {note}", err=True)
     warnings += [f"{why}; move it up, or remove it" for why in hidden_rules(settings)]
     warnings += [f"model {r.name!r}: {r.explanation}" for r in reports if _is_in_doubt(r)]
     for warning in warnings:
-        click.echo(f"Warning: {warning}", err=True)
+        say(f"Warning: {warning}", err=True)
     refused = [report.explanation for report in reports if report.refused]
     refused += [
         f"upstreams.{name}.urls: cannot reach {problem}; check that it is the server's HTTP port"
@@ -53,11 +53,12 @@ def check(strict: bool, **flags: Any) -> None:
     if strict and warnings:
         refused.append("--strict allows no warnings")
     if refused:
-        raise ConfigError("\n".join(refused))
+        raise ConfigError(as_lines(refused))
     if not settings.shadow and not any(report.cached for report in reports):
-        click.echo(
-            "\nNo model would be cached. Name one with --model NAME, or all with --model '*'."
-            + " For POSTs to an HTTP server, give --route PATH." * bool(urls)
+        say(
+            "",
+            "No model would be cached. Name one with --model NAME, or all with --model '*'."
+            + " For POSTs to an HTTP server, give --route PATH." * bool(urls),
         )
 
 

@@ -8,8 +8,8 @@ import click
 import uvloop
 
 from infercache.cli.options import address_option, host_and_port
+from infercache.cli.output import print_table, say
 from infercache.cli.signals import on_stop_signal
-from infercache.cli.tables import print_table
 from infercache.telemetry.logs import configure_logging
 
 
@@ -38,7 +38,7 @@ async def _demo(keep: bool, listen: str, rest_listen: str, http_listen: str) -> 
     from infercache.demo.traffic import DIRECT, curl_line, grpcurl_line, send_traffic
 
     async with running_stack(listen, rest_listen, http_listen) as (server, gateway):
-        click.echo(f"Model server on {server.address}, gateway on {gateway.address}.\n")
+        say(f"Model server on {server.address}, gateway on {gateway.address}.", "")
         measured = await send_traffic(server.address, gateway.address)
         direct = median(measured.seconds[DIRECT])
         rows = (_row(route, seconds, direct) for route, seconds in measured.seconds.items())
@@ -48,18 +48,20 @@ async def _demo(keep: bool, listen: str, rest_listen: str, http_listen: str) -> 
         if "hit" not in measured.seconds:
             raise click.ClickException("the gateway answered no call from its cache")
         executions = server.executions - len(measured.seconds[DIRECT])
-        click.echo(
-            f"\nThe model ran {executions} times for {measured.calls} calls through the gateway.\n"
-            "Every reply equals the model server's own, byte for byte.\n"
+        say(
+            "",
+            f"The model ran {executions} times for {measured.calls} calls through the gateway.",
+            "Every reply equals the model server's own, byte for byte.",
+            "",
         )
         stopped = asyncio.Event()
         on_stop_signal(stopped.set)
         when = "Run" if keep else "With `infercache demo --keep` running, run"
-        click.echo(f"{when} either of these twice, and watch infercache-status:\n")
-        click.echo(f"  {curl_line(str(gateway.rest_address))}\n")
-        click.echo(f"  {grpcurl_line(gateway.address)}\n")
+        say(f"{when} either of these twice, and watch infercache-status:", "")
+        say(f"  {curl_line(str(gateway.rest_address))}", "")
+        say(f"  {grpcurl_line(gateway.address)}", "")
         if keep:
-            click.echo(f"The status page is at http://{gateway.http_address}/ (Ctrl-C stops).")
+            say(f"The status page is at http://{gateway.http_address}/ (Ctrl-C stops).")
             await stopped.wait()
 
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import click
 from google.protobuf.message import Message
 
+from infercache.cli.output import as_lines, say
 from infercache.config.settings import UpstreamTls
 from infercache.config.units import join_address, split_address
 
@@ -74,7 +75,7 @@ class Fleet:
         if replies := dict(gateways.values()):
             show(replies)
             noun = "gateway" if len(replies) == 1 else "gateways"
-            click.echo(f"Reached {len(replies)} {noun}: {', '.join(replies)}", err=True)
+            say(f"Reached {len(replies)} {noun}: {', '.join(replies)}", err=True)
         resolved, unresolved = self._resolved
         failed = list(unresolved)
         # One HOST's answers excuse no other's silence.
@@ -86,9 +87,9 @@ class Fleet:
                 failed.append(f"{attempt.address}: {attempt.problem}")
             elif not attempt.address.startswith(("127.", "[::1]")):
                 note = f"{attempt.address} is silent; taken for a gateway's address in the other"
-                click.echo(f"{note} IP family", err=True)
+                say(f"{note} IP family", err=True)
         if failed:
-            raise click.ClickException("\n".join(failed))
+            raise click.ClickException(as_lines(failed))
         return replies
 
     def call_all(self, method: str, request: Message, kind: type[M]) -> list[Attempt[M]]:
@@ -106,7 +107,7 @@ class Fleet:
 
         def show(replies: dict[str, M]) -> None:
             for address, reply in replies.items():
-                click.echo(f"{address}: {line(reply)}")
+                say(f"{address}: {line(reply)}")
 
         return list(self.ask(method, request, kind, show).values())
 

@@ -9,6 +9,7 @@ from infercache.cli.advise import advise
 from infercache.cli.cache import explain, resize
 from infercache.cli.check import check
 from infercache.cli.demo import demo
+from infercache.cli.output import as_lines
 from infercache.cli.pins import pin, pins, unpin
 from infercache.cli.prefixes import prefixes
 from infercache.cli.purge import purge
@@ -24,13 +25,13 @@ class _Refusal(click.ClickException):
 
 
 class _Commands(click.Group):
-    """Turns a ConfigError from any command into a message and exit status 2."""
+    """Turns a ConfigError from any command into a printable message and exit status 2."""
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except ConfigError as error:
-            raise _Refusal(str(error)) from None
+            raise _Refusal(as_lines(str(error).split("\n"))) from None
 
 
 @click.group(

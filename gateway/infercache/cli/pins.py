@@ -14,8 +14,8 @@ from infercache.cli.admin_options import (
     with_patient_fleet,
 )
 from infercache.cli.fleet import Fleet
+from infercache.cli.output import print_table, say
 from infercache.cli.request_files import RequestReader, with_reader
-from infercache.cli.tables import print_table
 from infercache.config.units import format_size
 from infercache_protos import admin
 
@@ -95,7 +95,7 @@ def _print_listing(replies: dict[str, admin.ListPinsResponse]) -> None:
     ]
     if rows:
         print_table(["gateway", "id", "model", "size", "kept in", "state"], rows)
-        click.echo()
+        say()
     for address, reply in replies.items():
         used, budget = format_size(reply.bytes), format_size(reply.budget)
-        click.echo(f"{address}: {len(reply.pins)} pinned, taking {used} of {budget}")
+        say(f"{address}: {len(reply.pins)} pinned, taking {used} of {budget}")

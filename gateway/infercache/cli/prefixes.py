@@ -7,8 +7,8 @@ import click
 from infercache.cli.admin_options import with_fleet, with_id
 from infercache.cli.fleet import Fleet
 from infercache.cli.options import all_of, single_option, utf8_text
+from infercache.cli.output import print_table, say
 from infercache.cli.pins import unpinned
-from infercache.cli.tables import print_table
 from infercache.config.prefixes import Prompt, read_prefix
 from infercache.errors import ConfigError
 from infercache_protos import admin
@@ -45,7 +45,7 @@ def _print_list(replies: dict[str, admin.ListPrefixesResponse]) -> None:
     if rows:
         print_table(["gateway", "model", "id", "source", "length", "uses", "refreshes"], rows)
     else:
-        click.echo("No prefix is kept.")
+        say("No prefix is kept.")
 
 
 @prefixes.command()

@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import click
 from click.core import ParameterSource
-from rich.console import Console
-from rich.progress import Progress
 
 from infercache.cli.admin_options import Headers, carrying, with_fleet, with_headers
 from infercache.cli.fleet import Fleet
 from infercache.cli.options import single_option, utf8_text
+from infercache.cli.output import ProgressBars, say
 from infercache.cli.request_files import RequestReader
 from infercache_protos import admin
 
@@ -67,7 +66,7 @@ def purge(
         bars.close()
         for address, reply in replies.items():
             for line in _lines(request, reply):
-                click.echo(f"{address}: {line}")
+                say(f"{address}: {line}")
 
     with contextlib.ExitStack() as bars:
         if erase:
@@ -75,7 +74,7 @@ def purge(
         replies = (patient if erase else fleet).ask("Purge", request, admin.PurgeResponse, show)
     if file is not None and not any(reply.was_stored for reply in replies.values()):
         hint = "check that the file and -H are as the client sends them, with `infercache explain`"
-        click.echo(f"No answer was stored for this request; {hint}", err=True)
+        say(f"No answer was stored for this request; {hint}", err=True)
     if erase and not all(_is_erased(reply) for reply in replies.values()):
         raise click.ClickException("not everything was erased; mend that, and erase again")
 
@@ -114,18 +113,17 @@ def _lines(request: admin.PurgeRequest, reply: admin.PurgeResponse) -> Iterator[
 @contextlib.contextmanager
 def _progress_of(fleet: Fleet) -> Iterator[None]:
     """On a terminal, a bar for each tier that a gateway is erasing."""
-    console, done = Console(stderr=True, markup=False), threading.Event()
-    bars = Progress(console=console, transient=True, disable=not console.is_terminal)
+    bars, done = ProgressBars(), threading.Event()
 
     def follow() -> None:
         tasks = {}
-        while console.is_terminal and not done.wait(_PROGRESS_SECONDS):
+        while not bars.disable and not done.wait(_PROGRESS_SECONDS):
             for attempt in fleet.call_all(
                 "GetErasure", admin.GetErasureRequest(), admin.ErasureProgress
             ):
                 if (now := attempt.reply) is not None and now.tier:
                     if (name := f"{attempt.address} {now.tier}") not in tasks:
-                        tasks[name] = bars.add_task(name.replace("[", r"\["), total=None)
+                        tasks[name] = bars.add_bar(name)
                     bars.update(tasks[name], completed=now.checked, total=now.total or None)
 
     threading.Thread(target=follow, daemon=True).start()

@@ -9,7 +9,7 @@ from google.protobuf.json_format import MessageToDict
 
 from infercache.cli.admin_options import with_fleet
 from infercache.cli.fleet import Fleet
-from infercache.cli.tables import print_table
+from infercache.cli.output import print_json, print_table, say
 from infercache.config.units import format_duration, format_size
 from infercache.services.status.history import Tally
 from infercache_protos import admin
@@ -38,7 +38,7 @@ def _print_json(replies: Replies) -> None:
         )
         for address, reply in replies.items()
     }
-    click.echo(json.dumps(by_gateway, indent=2))
+    print_json(by_gateway)
 
 
 def _print_tables(replies: Replies) -> None:
@@ -64,14 +64,14 @@ def _print_tables(replies: Replies) -> None:
     ]:
         if rows:
             print_table(headings.split(","), rows)
-            click.echo()
+            say()
     for group in groups:
         if names := sorted({name for model in group for name in model.headers.names}):
             misses = sum(model.headers.misses for model in group)
-            click.echo(
+            say(
                 f"{group[0].name}: at least {misses} calls missed only for {', '.join(names)}. "
-                "If they are no identity and the model ignores them, add to its rule:\n"
-                f"  ignore_metadata: {json.dumps(names)}"
+                "If they are no identity and the model ignores them, add to its rule:",
+                f"  ignore_metadata: {json.dumps(names)}",
             )
 
 

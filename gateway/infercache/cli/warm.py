@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 from typing import BinaryIO
 
 import click
-from rich.console import Console
-from rich.progress import Progress
 
 from infercache.cli.admin_options import Headers, carrying, with_headers, with_patient_fleet
 from infercache.cli.fleet import Fleet, Link
+from infercache.cli.output import ProgressBars, say
 from infercache.cli.request_files import RequestReader, with_reader
 from infercache.errors import ConfigError
 from infercache.files.json_text import opened, shown_name
@@ -68,10 +67,9 @@ class _Warming:
     tally: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
-        console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-        self._progress = Progress(console=console, transient=True, disable=not console.is_terminal)
+        self._progress = ProgressBars()
         self._size = os.path.getsize(self._name) if os.path.isfile(self._name) else None
-        self._bar = self._progress.add_task("warming", total=self._size)
+        self._bar = self._progress.add_bar("warming", self._size)
 
     def run(self, addresses: Iterable[str]) -> None:
         try:
@@ -81,7 +79,7 @@ class _Warming:
                 self._send_all(pool, links)
         finally:
             if self.tally:
-                click.echo(self._summary())
+                say(self._summary())
         if not self.tally:
             raise ConfigError(f"{self._name}: holds no requests")
 
@@ -118,7 +116,7 @@ class _Warming:
             verdict, problems = call.result()
             self.tally[verdict] += 1
             for problem in problems:
-                self._progress.console.print(problem)
+                self._progress.say(problem)
         read = self._stream.tell() if self._size and not self._stream.closed else self._size
         self._progress.update(self._bar, completed=read, description=self._summary())
 
