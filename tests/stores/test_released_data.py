@@ -1,4 +1,7 @@
-"""What release e6d3665 left on a disk and in Redis still hits, and its pins still hold."""
+"""What release e6d3665 left on a disk and in Redis still hits, and its pins still hold.
+
+The rules and calls below are those that the release was given, so they cannot change.
+"""
 
 import contextlib
 import json
@@ -8,16 +11,35 @@ from pathlib import Path
 import grpc
 import pytest
 
-from loadtest.testbed.redis import Redis
+from infercache_protos import inference
 from tests.capacity.calls import listing
-from tests.stores.golden.write_release import BATCHES, PINS, RULES, TENANT, WHOLE, model_server
+from tests.stores.golden.servers import model_server
+from tests.stores.golden.stores import redis_from
 from tests.stores.patience import TIMEOUTS, patient_disk  # noqa: F401
 from tests.support.harness import FakeClock, Harness, request_for
 
 DATA = Path(__file__).parent / "golden" / "release-e6d3665"
 NOTES = json.loads((DATA / "notes.json").read_text())
 LATER = 600
-GENERATIONS = "infercache:generations"
+
+RULES = [
+    {"match": "rows", "rows": True, "ttl": "1h", "verify_every": "never"},
+    {"match": "*", "ttl": "1h", "verify_every": "never", "ignore_metadata": ["x-noise"]},
+]
+TENANT = (("x-tenant", "blue"), ("x-mark-bin", b"\xff"))
+
+
+def typed_request():
+    request = inference.ModelInferRequest(model_name="m", model_version="1")
+    request.inputs.add(name="x", datatype="INT32", shape=[2]).contents.int_contents.extend([4, 2])
+    request.parameters["flavour"].string_param = "mint"
+    request.outputs.add(name="y")
+    return request
+
+
+WHOLE = [(request_for(b"plain"), ()), (request_for(b"keyed"), TENANT), (typed_request(), ())]
+BATCHES = [(request_for(b"abc", model="rows"), ()), (request_for(b"de", model="rows"), TENANT)]
+PINS = [(request_for(b"pinned"), ()), (request_for(b"pinned too"), (("x-tenant", "blue"),))]
 
 every_store = pytest.mark.parametrize("store", ["disk", "redis", "redis without INFO"])
 
@@ -25,17 +47,10 @@ every_store = pytest.mark.parametrize("store", ["disk", "redis", "redis without 
 @contextlib.contextmanager
 def redis_from_the_dump(store):
     """A gateway distrusts generations from before Redis restarted, if INFO shows that it did."""
-    redis = Redis()
-    shutil.copy(DATA / "dump.rdb", redis.directory)
-    with redis, redis.client() as client:
+    with redis_from(DATA, NOTES["redis"]["run_id"] if store == "redis" else None) as redis:
         if store == "redis without INFO":
-            client.execute_command("ACL", "SETUSER", "default", "-info")
-        elif store == "redis":
-            # As in an upgrade, where the gateway restarts and Redis does not.
-            then, now = NOTES["redis"]["run_id"].encode(), client.info("server")["run_id"].encode()
-            for model, record in client.hgetall(GENERATIONS).items():
-                assert record.endswith(then)
-                client.hset(GENERATIONS, model, record.removesuffix(then) + now)
+            with redis.client() as client:
+                client.execute_command("ACL", "SETUSER", "default", "-info")
         yield redis.settings | TIMEOUTS
 
 

@@ -1,88 +1,65 @@
-"""Has a release fill a disk folder and a Redis, and keeps both for `test_released_data.py`.
+"""Has a release fill each kind of store with the calls in `script.py`, and keeps the stores.
 
 python -m tests.stores.golden.write_release PATH/TO/infercache tests/stores/golden/release-NAME
 """
 
 import asyncio
 import json
-import shutil
 import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
-from infercache_protos import inference
+from infercache_protos import admin
+from loadtest.testbed.memcached import Memcached
 from loadtest.testbed.process import GatewayProcess
 from loadtest.testbed.redis import Redis
-from tests.capacity.calls import listing, pin
+from tests.capacity.calls import ask, listing
+from tests.stores.golden import script, stores
+from tests.stores.golden.servers import UPSTREAMS, WEIGHTS, Servers
 from tests.stores.patience import TIMEOUTS
-from tests.support.harness import AsyncClient, request_for
-from tests.support.scripted import ScriptedModel, ScriptedUpstream
-
-RULES = [
-    {"match": "rows", "rows": True, "ttl": "1h", "verify_every": "never"},
-    {"match": "*", "ttl": "1h", "verify_every": "never", "ignore_metadata": ["x-noise"]},
-]
-TENANT = (("x-tenant", "blue"), ("x-mark-bin", b"\xff"))
 
 
-def typed_request():
-    request = inference.ModelInferRequest(model_name="m", model_version="1")
-    request.inputs.add(name="x", datatype="INT32", shape=[2]).contents.int_contents.extend([4, 2])
-    request.parameters["flavour"].string_param = "mint"
-    request.outputs.add(name="y")
-    return request
+async def expect(release, calls, status):
+    for call in calls:
+        reply = await call.send(release)
+        assert reply.status == status, (call, reply)
 
 
-WHOLE = [(request_for(b"plain"), ()), (request_for(b"keyed"), TENANT), (typed_request(), ())]
-BATCHES = [(request_for(b"abc", model="rows"), ()), (request_for(b"de", model="rows"), TENANT)]
-PINS = [(request_for(b"pinned"), ()), (request_for(b"pinned too"), (("x-tenant", "blue"),))]
+async def play(release, servers, with_pins):
+    """Sends the script's calls, purges and pins to a release. Returns the ids of the pins."""
+    operator = SimpleNamespace(gateway=release)
+
+    async def command(method, request):
+        result = await ask(operator, method, request)
+        assert result.body is not None, result.details
+
+    servers.set_weights(script.PURGED_WEIGHTS)
+    await expect(release, script.PURGED + script.RENEWED, "miss")
+    servers.set_weights(WEIGHTS)
+    special = [*script.REST_ON_KSERVE, script.WITH_A_CREDENTIAL, *script.NOT_TO_BE_BELIEVED]
+    await expect(release, [c for c in script.STORED if c not in script.RENEWED] + special, "miss")
+
+    await command("Purge", admin.PurgeRequest(all=True, tenant="a"))
+    for call in script.REQUESTS_PURGED + script.REQUESTS_RENEWED:
+        await command("Purge", admin.PurgeRequest(model=call.model, call=call.for_admin()))
+    await expect(release, script.RENEWED, "miss")
+
+    for call in script.PINS * with_pins:
+        await command("Pin", admin.PinRequest(call=call.for_admin()))
+    await expect(release, script.STORED + special, "hit")
+    return sorted(each.id for each in (await listing(operator)).pins)
 
 
-def row_by_row(request, weights):
-    """Each byte is a row, and is answered with the weights and itself."""
-    rows = request.raw_input_contents[0]
-    data = b"".join(weights + bytes([row]) for row in rows)
-    reply = inference.ModelInferResponse(raw_output_contents=[data])
-    reply.outputs.add(name="y", datatype="UINT8", shape=[len(rows), len(weights) + 1])
-    return reply
-
-
-def model_server(**where):
-    server = ScriptedUpstream(**where)
-    server.models["rows"] = ScriptedModel(config={"max_batch_size": 8}, compute=row_by_row)
-    return server
-
-
-class Release(GatewayProcess):
-    def __init__(self, program, config):
-        super().__init__(config=config)
-        self._program = program
-
-    def command(self):
-        return [self._program, *super().command()[1:]]
-
-
-async def fill(program, tier, settings):
-    """Returns when it began, and the ids of its pins."""
-    # Not where a test's server will be, or its statistics would show a reload since these.
-    async with model_server(host="127.0.0.2") as upstream:
-        config = {
-            "upstreams": {"default": {"addresses": [upstream.address]}},
-            "models": RULES,
-            "caches": {tier: settings},
-            "tiers": ["local", tier],
-        }
-        release = Release(program, config)
+async def fill(program, name, cache):
+    """Runs the release on one of `STORES`, and returns that store's notes."""
+    config = script.SETTINGS | stores.settings_for(name, cache)
+    async with Servers(served=0) as servers:
+        release = GatewayProcess(config=config, program=program, rest=True)
         try:
             await asyncio.to_thread(release.start)
-            began, admin = time.time(), SimpleNamespace(gateway=release)
-            async with AsyncClient(release.address) as client:
-                for request, metadata in WHOLE + BATCHES:
-                    assert (await client.infer(request, metadata=metadata)).status == "miss"
-            for request, metadata in PINS:
-                assert (await pin(admin, request, metadata)).body
-            pins = sorted(each.id for each in (await listing(admin)).pins)
+            began = time.time()
+            pins = await play(release, servers, with_pins=name != "memcached")
             assert await asyncio.to_thread(release.stop) == 0, release.log
         finally:
             release.close()
@@ -91,16 +68,15 @@ async def fill(program, tier, settings):
 
 async def main(program, folder):
     folder.mkdir()
-    notes = {"disk": await fill(program, "disk", {"path": str(folder / "disk")})}
-    with Redis() as redis, redis.client() as client:
+    notes = {"upstreams": UPSTREAMS}
+    for name in ("disk", "disk-sha256"):
+        notes[name] = await fill(program, name, {"path": str(folder / name)})
+    with Redis() as redis:
         notes["redis"] = await fill(program, "redis", redis.settings | TIMEOUTS)
-        notes["redis"]["run_id"] = client.info("server")["run_id"]
-        client.delete("infercache:e:probe1")
-        # A dump holds expiry as dates. The entries keep their own, which a test's clock can meet.
-        for name in client.scan_iter():
-            client.persist(name)
-        client.save()
-        shutil.copy(redis.directory / "dump.rdb", folder)
+        notes["redis"]["run_id"] = stores.save_redis(redis, folder)
+    with Memcached() as server:
+        notes["memcached"] = await fill(program, "memcached", stores.memcached_settings(server))
+        stores.save_memcached(server, folder)
     (folder / "notes.json").write_text(json.dumps(notes, indent=2) + "\n")
 
 
