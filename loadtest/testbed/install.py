@@ -164,6 +164,7 @@ def _launch_perf_analyzer(venv):
 TOOLS = {
     "triton": triton_with(),
     "mlserver": Tool(Venv(("mlserver==1.7.1",))),
+    "mlserver-sklearn": Tool(Venv(("mlserver==1.7.1", "mlserver-sklearn==1.7.1"))),
     "kserve": Tool(Venv(("kserve==0.21.0",))),
     "mosec": Tool(Venv(("mosec==0.9.8", "msgpack"))),
     # PyPI's own perf-analyzer needs glibc 2.38; the one in this wheel runs on older systems.

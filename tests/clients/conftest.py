@@ -16,7 +16,8 @@ def triton():
 @pytest.fixture(scope="session", params=["nghttp2", "grpcio"])
 def gateway(request, triton):
     flags = ("--upstream", triton.address, "--model", "*", "--listener", request.param)
-    with GatewayProcess(*flags, "--http-upstream", triton.url, rest=True) as server:
+    config = {"upstreams": {"default": {"urls": [triton.url], "translate_rest": True}}}
+    with GatewayProcess(*flags, config=config, rest=True) as server:
         yield server
 
 

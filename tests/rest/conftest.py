@@ -32,8 +32,9 @@ async def start(upstream, server):
     """Starts a gateway with these settings, and with `urls` for its upstream."""
     async with contextlib.AsyncExitStack() as stack:
 
-        async def starter(urls=(), upstream_tls=None, **settings):
+        async def starter(urls=(), upstream_tls=None, translate_rest=False, **settings):
             default = {"addresses": [upstream.address], "urls": urls, "tls": upstream_tls}
+            default["translate_rest"] = translate_rest
             settings = {"upstreams": {"default": default}, **settings}
             return await stack.enter_async_context(Rest(**settings))
 
@@ -42,7 +43,8 @@ async def start(upstream, server):
 
 @pytest.fixture
 async def relaying(start, server):
-    return await start([server.url])
+    """Translates the inferences that it can, and relays all else."""
+    return await start([server.url], translate_rest=True)
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ class Seen:
     path: str
     headers: object
     body: bytes
+    spelt: dict
+    """The headers in their sender's case, which aiohttp changes for the names that it knows."""
 
 
 class HttpServer:
@@ -26,7 +28,8 @@ class HttpServer:
 
     async def echo(self, request):
         body = await request.content.read()
-        self.seen.append(Seen(request.method, request.raw_path, request.headers, body))
+        spelt = {name.decode(): value.decode("latin-1") for name, value in request.raw_headers}
+        self.seen.append(Seen(request.method, request.raw_path, request.headers, body, spelt))
         return web.Response(body=body)
 
     def answer(self, **response):

@@ -171,15 +171,6 @@ async def test_urls_take_turns_and_a_dead_one_is_skipped(start, server):
     assert (answer.code, "upstreams.default.urls" in answer.error) == (503, True)
 
 
-async def test_a_clients_shared_memory_and_its_inferences_keep_to_one_url(start, server):
-    async with HttpServer() as other:
-        rest = await start([server.url, other.url])
-        await rest.post(b"{}", path="/v2/systemsharedmemory/region/r/register")
-        for _ in range(3):
-            await rest.post(b"untranslatable")
-        assert sorted([len(server.seen), len(other.seen)]) == [0, 4]
-
-
 async def test_a_models_paths_go_to_its_own_upstream(start, upstream, server):
     async with ScriptedUpstream(["n"]) as second:
         upstreams = {
@@ -223,11 +214,17 @@ async def test_a_relayed_load_reaches_every_url_and_retires(start, server, path,
         for each in (server, other):
             each.answer(status=status, body=b"said")
         rest = await start([server.url, other.url])
-        await rest.post()
+        await rest.infer()
         answer = await rest.ask(message(b"{}", start=f"POST {path} HTTP/1.1"))
         assert (answer.code, answer.body) == (status, b"said")
         assert [each.body for each in server.seen + other.seen] == [b"{}"] * 2
-        assert (await rest.post()).status == then
+        assert (await rest.infer()).status == then
+
+
+async def test_a_url_that_is_down_fails_no_load(start, server):
+    rest = await start([server.url, f"http://{free_address()}"])
+    assert (await rest.post(b"{}", path="/v2/repository/models/m/load")).code == 200
+    assert len(server.seen) == 1
 
 
 async def test_a_relayed_load_retires_though_its_caller_has_left(relaying, server):

@@ -1,4 +1,4 @@
-"""Metadata, health and the repository are translated to their RPCs."""
+"""With no `urls`, metadata, health and the repository are translated to their RPCs."""
 
 import pytest
 
@@ -45,8 +45,8 @@ async def test_health_is_said_as_that_kind_of_server_says_it(start, upstream, ki
 
 
 @pytest.mark.parametrize("verb", ["load", "unload"])
-async def test_a_load_or_unload_retires_entries(rest, upstream, verb):
-    heard = []
+async def test_a_load_or_unload_retires_entries(start, upstream, verb):
+    rest, heard = await start(translate_rest=True), []
     upstream.handlers[inference_method(f"RepositoryModel{verb.title()}")] = answering(b"", heard)
     await rest.post()
     done = await rest.post(

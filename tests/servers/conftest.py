@@ -62,7 +62,7 @@ def gateway(servers, verify_every):
     config = {"upstreams": {}, "models": []}
     for kind, server in servers.items():
         upstream = "default" if kind == "triton" else kind
-        config["upstreams"][upstream] = {"addresses": [server.address]}
+        config["upstreams"][upstream] = {"addresses": [server.address], "translate_rest": True}
         rules = [
             {"match": f"{kind}-watched-*", "verify_every": f"{verify_every}s"},
             {"match": f"{kind}-labelled-*", "status_in_parameters": True},

@@ -1,4 +1,4 @@
-"""REST callers work in front of each server, which is reached over gRPC alone."""
+"""Under `translate_rest`, REST callers work in front of a server reached over gRPC alone."""
 
 import json
 
@@ -6,7 +6,6 @@ import pytest
 import tritonclient.http as http
 
 from loadtest.testbed.calls import infer_request, unseen
-from loadtest.testbed.process import http_ok, wait_until
 from tests.support.rest_calls import ask
 
 
@@ -56,7 +55,6 @@ def test_an_unknown_model_is_a_404(kind, gateway):
 
 @pytest.mark.parametrize("kind", ["mlserver"])
 def test_the_outputs_are_those_of_mlservers_own_port(server, gateway):
-    wait_until(lambda: http_ok(f"{server.url}/v2/health/live"), "the HTTP port")
     x = unseen().reshape(2, 2)
     expected, *ours = (
         outputs(infer(each.url, "mlserver-scale", x)) for each in (server, gateway, gateway)

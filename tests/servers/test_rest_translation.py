@@ -9,14 +9,12 @@ from infercache.protocol.rest import messages
 from infercache.protocol.rest.dialect import Dialect
 from infercache.protocol.rest.infer_reply import write_infer
 from infercache.protocol.rest.infer_request import read_infer
-from loadtest.testbed.process import http_ok, wait_until
 from tests.support.rest_json import one_input
 
 pytestmark = pytest.mark.parametrize("kind", ["mlserver"])
 
 
 def over_http(server, path, body):
-    wait_until(lambda: http_ok(f"{server.url}/v2/health/live"), "the HTTP port")
     with requests.Session() as session:
         session.trust_env = False
         headers = {"content-type": "application/json"}

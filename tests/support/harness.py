@@ -164,8 +164,10 @@ class Harness(Internals):
             "models": [{"match": "*", **(rule or {})}],
             **settings,
         }
+        # A scenario that runs over both ports needs them to share one cache, on any kind of server.
+        translated = {"translate_rest": True} if self.over_rest and not self.over_routes else {}
         settings["upstreams"] = {
-            name: {"refresh_every": "1d", **upstream}
+            name: {"refresh_every": "1d", **translated, **upstream}
             for name, upstream in settings["upstreams"].items()
         }
         if self.over_routes:

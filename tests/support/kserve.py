@@ -4,20 +4,21 @@ from tritonclient.grpc import service_pb2
 
 from loadtest.testbed.calls import Client
 from loadtest.testbed.install import ROOT, install
-from loadtest.testbed.process import ServerProcess, free_address
+from loadtest.testbed.process import ServerProcess, free_address, http_ok
 
 PROGRAM = ROOT / "tests/servers/programs/kserve_server.py"
 
 
 class KServe(ServerProcess):
-    """KServe on a free loopback port. `models` maps names to weights; see `PROGRAM`."""
+    """KServe on free loopback ports. `models` maps names to weights; see `PROGRAM`."""
 
     start_timeout = 100.0
 
     def __init__(self, models):
         self.venv = install("kserve")
         super().__init__()
-        self.address = free_address()
+        self.address, self._rest_address = free_address(), free_address()
+        self.url = f"http://{self._rest_address}"
         self.repository = self.directory / "models"
         for name, weight in models.items():
             self.write(name, weight)
@@ -30,11 +31,11 @@ class KServe(ServerProcess):
         return folder
 
     def command(self):
-        return [self.venv / "bin" / "python", PROGRAM, self.address, self.repository]
+        python = self.venv / "bin" / "python"
+        return [python, PROGRAM, self.address, self._rest_address, self.repository]
 
     def is_ready(self):
-        with Client(self.address) as client:
-            return client.call("ServerLive", service_pb2.ServerLiveRequest()).reply is not None
+        return http_ok(f"{self.url}/v2/health/live")  # it opens after the gRPC port
 
     @staticmethod
     def repository_request(name):

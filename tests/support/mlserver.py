@@ -7,7 +7,7 @@ from tritonclient.grpc import service_pb2
 
 from loadtest.testbed.calls import Client
 from loadtest.testbed.install import ROOT, install
-from loadtest.testbed.process import ServerProcess, free_port
+from loadtest.testbed.process import ServerProcess, free_port, http_ok
 
 RUNTIME = ROOT / "tests/servers/programs/mlserver_runtime.py"
 
@@ -17,8 +17,8 @@ class MLServer(ServerProcess):
 
     start_timeout = 100.0
 
-    def __init__(self, models):
-        self.venv = install("mlserver")
+    def __init__(self, models, environment="mlserver"):
+        self.venv = install(environment)
         super().__init__()
         self.address = f"127.0.0.1:{(port := free_port())}"
         self.url = f"http://127.0.0.1:{(http_port := free_port())}"
@@ -58,7 +58,8 @@ class MLServer(ServerProcess):
         with Client(self.address) as client:
             requests = (service_pb2.ModelReadyRequest(name=name) for name in self._first_models)
             replies = (client.call("ModelReady", request).reply for request in requests)
-            return all(reply and reply.ready for reply in replies)
+            is_loaded = all(reply and reply.ready for reply in replies)
+        return is_loaded and http_ok(f"{self.url}/v2/health/live")
 
     @staticmethod
     def repository_request(name):

@@ -260,7 +260,7 @@ assert not {"opentelemetry.sdk.trace", "infercache.app.tracing"} & set(sys.modul
 
 async def test_rest_calls_join_the_callers_trace(receiver, upstream):
     async with HttpServer() as server:
-        default = {"addresses": [upstream.address], "urls": [server.url]}
+        default = {"addresses": [upstream.address], "urls": [server.url], "translate_rest": True}
         async with Rest(upstreams={"default": default}) as rest:
             for _ in range(2):
                 await rest.post(headers=dict(TRACED))
@@ -269,9 +269,9 @@ async def test_rest_calls_join_the_callers_trace(receiver, upstream):
 
     calls = [span for span in receiver.spans if span.parent_span_id.hex() == CALLER]
     names = [span.name.rpartition("/")[2] for span in calls]
-    assert names == ["ModelInfer", "ModelInfer", "ServerMetadata", "relay"]
+    assert names == ["ModelInfer", "ModelInfer", "relay", "relay"]
     assert {attribute(span, "rpc.system") for span in calls} == {"http"}
     assert [attribute(span, "infercache.status") for span in calls[:2]] == ["miss", "hit"]
     assert_child_of(next(s for s in receiver.spans if s.name == "fill"), upstream.inferences[0])
-    relayed = server.seen[0].headers.getall("traceparent")
+    relayed = server.seen[1].headers.getall("traceparent")
     assert relayed == [f"00-{TRACE}-{calls[3].span_id.hex()}-01"]

@@ -18,8 +18,10 @@ OTHER_REFUSALS = {"wordy version": 404, "unknown encoding": 501}
 
 @pytest.fixture(scope="module")
 def relaying(triton):
-    flags = ("--upstream", triton.address, "--http-upstream", triton.url, "--model", "*")
-    with GatewayProcess(*flags, rest=True) as server:
+    """Translates the inferences that it can, and relays all else."""
+    upstream = {"addresses": [triton.address], "urls": [triton.url], "translate_rest": True}
+    config = {"upstreams": {"default": upstream}}
+    with GatewayProcess("--model", "*", config=config, rest=True) as server:
         yield server
 
 
@@ -112,12 +114,28 @@ def test_a_sequence_is_never_cached(ours):
         "GET /v2/models/absent/ready",
         "POST /v2/repository/index",
         'POST /v2/repository/index {"ready":true}',
-        "POST /v2/repository/models/absent/load",
-        "POST /v2/repository/models/absent/unload",
     ],
 )
 def test_metadata_health_and_the_repository(triton, ours, route):
     assert ask(ours.url, *route.split()) == ask(triton.url, *route.split())
+
+
+@pytest.fixture(scope="module")
+def translating(triton):
+    """Translates loads and unloads too, as it has nowhere to relay them."""
+    config = {"upstreams": {"default": {"addresses": [triton.address], "translate_rest": True}}}
+    with GatewayProcess("--model", "*", config=config, rest=True) as server:
+        yield server
+
+
+loading = pytest.mark.parametrize("ours", ["translating", "relaying"], indirect=True)
+
+
+@loading
+@pytest.mark.parametrize("verb", ["load", "unload"])
+def test_a_load_or_unload_of_an_absent_model(triton, ours, verb):
+    request = "POST", f"/v2/repository/models/absent/{verb}"
+    assert ask(ours.url, *request) == ask(triton.url, *request)
 
 
 @pytest.mark.parametrize("path", ["/v2/models/sums/config", "/v2/logging", "/v2/absent"])
@@ -127,6 +145,7 @@ def test_other_paths_need_urls(triton, gateway, relaying, path):
     assert refused.code == 501 and "urls" in refused.document["error"]
 
 
+@loading
 def test_a_load_over_rest_retires_the_old_answers(triton, ours):
     name, x = f"loaded_over_rest_{unseen()[0]}", unseen()
     control, infer = f"/v2/repository/models/{name}", f"/v2/models/{name}/infer"

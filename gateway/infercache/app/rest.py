@@ -5,6 +5,7 @@ from functools import partial
 from infercache.app.serving import Serving
 from infercache.frontends.rest.bodies import Bodies
 from infercache.frontends.rest.connection import Handlers
+from infercache.frontends.rest.delivery import Deliveries
 from infercache.frontends.rest.inferences import Inferences
 from infercache.frontends.rest.posts import Posts
 from infercache.frontends.rest.relay import HttpRelay, send_load
@@ -32,11 +33,14 @@ class RestPort:
             parts.chores,
             lambda handler: tracing.stream(handler, "http") if tracing else handler,
             parts.totals,
+            bodies,
         )
+        deliveries = Deliveries(models)
+        inferences = Inferences(models, deliveries, infer, relay.serve, relay.untranslated, bodies)
         serve: Handlers = {
             Kind.ROUTE: Posts(post, bodies).serve,
-            Kind.INFERENCE: Inferences(models, infer, relay.untranslated, bodies).serve,
-            Kind.RPC: Rpcs(models, routes, relay, bodies).serve,
+            Kind.INFERENCE: inferences.serve,
+            Kind.RPC: Rpcs(models, deliveries, routes, relay, bodies).serve,
             Kind.OTHER: relay.serve,
         }
         gauges = parts.board.ports[1] if parts.board else None

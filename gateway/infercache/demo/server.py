@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 
 from infercache.demo.encoder import DIMENSIONS, Encoder
+from infercache.frontends.rest.delivery import DEMO_SERVER
 from infercache.protocol.tensors import element_count, element_offsets
 from infercache_protos import inference
 
@@ -17,7 +18,6 @@ MODEL = "embed"
 VERSION = "1"
 INPUT = "text"
 OUTPUT = "embedding"
-_SERVER = "infercache-demo"
 _LARGEST_BATCH = 64
 
 Answer = Callable[[Any], Awaitable[Any]]
@@ -34,7 +34,7 @@ class ModelServer:
         self.executions = 0
         self._encoder = Encoder()
         self._server = grpc.aio.server()
-        about = inference.ServerMetadataResponse(name=_SERVER, version=version("infercache"))
+        about = inference.ServerMetadataResponse(name=DEMO_SERVER, version=version("infercache"))
         listed = {"name": MODEL, "version": VERSION, "state": "READY"}
         answers: dict[str, Answer] = {
             "ServerLive": _always(inference.ServerLiveResponse(live=True)),

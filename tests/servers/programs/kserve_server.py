@@ -1,6 +1,6 @@
-"""Serves KServe's own gRPC servicer on one address: `ModelServer` would bind them all.
+"""Serves KServe's own gRPC servicer and REST application: `ModelServer` would bind every address.
 
-It runs in KServe's environment, as `kserve_server.py ADDRESS REPOSITORY`.
+It runs in KServe's environment, as `kserve_server.py GRPC_ADDRESS REST_ADDRESS REPOSITORY`.
 """
 
 import asyncio
@@ -10,12 +10,15 @@ from pathlib import Path
 
 import grpc
 import numpy as np
+import uvicorn
+from fastapi import FastAPI
 from kserve import InferOutput, InferResponse, Model, ModelRepository
 from kserve.protocol.dataplane import DataPlane
 from kserve.protocol.grpc.grpc_predict_v2_pb2_grpc import add_GRPCInferenceServiceServicer_to_server
 from kserve.protocol.grpc.interceptors import ExceptionToStatusInterceptor
 from kserve.protocol.grpc.servicer import InferenceServicer
 from kserve.protocol.model_repository_extension import ModelRepositoryExtension
+from kserve.protocol.rest.server import RESTServer
 from kserve.utils.numpy_codec import from_np_dtype
 from kserve.utils.utils import generate_uuid
 
@@ -42,6 +45,25 @@ class Scale(Model):
         return InferResponse(payload.id or generate_uuid(), self.name, outputs)
 
 
+class Total(Model):
+    """Reads its request as KServe's own examples do, which works only over REST."""
+
+    def __init__(self, name):
+        super().__init__(name)
+        self.ready = True
+
+    async def predict(self, payload, headers=None):
+        values = list(payload.inputs[0].data or ())
+        total = sum(values)
+        if (payload.parameters or {}).get("normalize"):
+            values = [value / total for value in values]
+        outputs = [
+            InferOutput("total", [1], "FP64", [total]),
+            InferOutput("values", [len(values)], "FP64", values),
+        ]
+        return InferResponse(payload.id or generate_uuid(), self.name, outputs)
+
+
 def plain(parameters):
     return {name: str(value) for name, value in (parameters or {}).items()}
 
@@ -54,15 +76,20 @@ class Repository(ModelRepository):
     load_model = load
 
 
-async def serve(address, folder):
+async def serve(address, rest_address, folder):
     repository = Repository(folder)
     repository.load_models()
-    servicer = InferenceServicer(DataPlane(repository), ModelRepositoryExtension(repository))
+    repository.update(Total("kserve-total"))
+    planes = DataPlane(repository), ModelRepositoryExtension(repository)
     server = grpc.aio.server(interceptors=[ExceptionToStatusInterceptor()])
-    add_GRPCInferenceServiceServicer_to_server(servicer, server)
+    add_GRPCInferenceServiceServicer_to_server(InferenceServicer(*planes), server)
     server.add_insecure_port(address)
     await server.start()
-    await server.wait_for_termination()
+    app, rest = FastAPI(), RESTServer("unused:app", *planes, http_port=0)
+    rest._register_endpoints(app)
+    rest._add_exception_handlers(app)
+    host, port = rest_address.split(":")
+    await uvicorn.Server(uvicorn.Config(app, host, int(port), log_level="warning")).serve()
 
 
 if __name__ == "__main__":

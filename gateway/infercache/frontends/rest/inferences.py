@@ -1,11 +1,13 @@
-"""Serves a REST inference as the ModelInfer call that it stands for."""
+"""Serves a REST inference: by the relay, or as the ModelInfer call that it stands for."""
 
 from collections.abc import Callable
 from typing import Final
 
 from infercache.frontends.rest.bodies import COMPRESS_FROM, Bodies
+from infercache.frontends.rest.delivery import Deliveries, Delivery, remedy
 from infercache.frontends.rest.exchange import Answering, Exchange
-from infercache.frontends.rest.responses import JSON, Response, failed, lines_about
+from infercache.frontends.rest.responses import JSON, HttpError, Response, failed, lines_about
+from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.digest import HASHES
@@ -18,6 +20,7 @@ from infercache.protocol.rest.infer_request import THREAD_ABOVE_BYTES, RestReque
 from infercache.upstream.catalog import Catalog
 
 Infer = Callable[[Call, Request], Outcome | Pending]
+Relayed = Callable[[Exchange], Answering]
 Untranslated = Callable[[Exchange, str], Answering]
 """Serves a request that cannot be translated, for the reason given."""
 
@@ -29,13 +32,21 @@ def dialect_of(catalog: Catalog) -> Dialect:
 
 
 class Inferences:
-    """Translates the request, has it answered like any other, and translates the outcome."""
+    """Relays a request, or else translates it, has it answered, and translates the outcome."""
 
     def __init__(
-        self, models: ModelTable, infer: Infer, untranslated: Untranslated, bodies: Bodies
+        self,
+        models: ModelTable,
+        deliveries: Deliveries,
+        infer: Infer,
+        relayed: Relayed,
+        untranslated: Untranslated,
+        bodies: Bodies,
     ) -> None:
         self._models = models
+        self._deliveries = deliveries
         self._infer = infer
+        self._relayed = relayed
         self._untranslated = untranslated
         self._bodies = bodies
         self._hash = HASHES[models.settings.key_hash]
@@ -45,6 +56,8 @@ class Inferences:
         model = self._models.known.get(head.target.model)
         is_slow = bool(head.encoding) or _is_slow_to_read(exchange, exchange.received)
         if model is None or model.policy.is_route or is_slow:
+            return self._serve_slowly(exchange)
+        if self._delivery(model.catalog, model) is not Delivery.TRANSLATED:
             return self._serve_slowly(exchange)
         try:
             read = self._read(exchange, exchange.body(), model.catalog)
@@ -58,6 +71,10 @@ class Inferences:
             return self._bodies.encoded(response, head.reply_encoding)
         return response
 
+    def _delivery(self, catalog: Catalog, model: Model | None) -> Delivery:
+        needs_tensors = model is not None and model.policy.reuses and bool(model.policy.rule.cache)
+        return self._deliveries.of_inference(catalog, needs_tensors)
+
     def _read(self, exchange: Exchange, body: bytes, catalog: Catalog) -> RestRequest:
         if exchange.flaw:
             raise UntranslatableError(exchange.flaw)
@@ -69,11 +86,16 @@ class Inferences:
     async def _serve_slowly(self, exchange: Exchange) -> Response:
         models, name = self._models, exchange.head.target.model
         catalog = models.catalog_for(name)
-        if len(models.catalogs) > 1 or not catalog.loaded or exchange.json_length == 0:
-            await models.look_up(name)  # how to read it depends on the model
+        delivery = self._delivery(catalog, models.served(name))
+        is_settled = delivery is Delivery.TRANSLATED and catalog.loaded
+        if not is_settled or len(models.catalogs) > 1 or exchange.json_length == 0:
+            await models.look_up(name)  # where it goes, and how it is read, depend on the model
             catalog = models.catalog_for(name)
-        if not catalog.has_addresses:
-            return await self._untranslated(exchange, "its upstream takes no gRPC")
+            delivery = self._delivery(catalog, models.served(name))
+        if delivery is Delivery.RELAYED:
+            return await self._relayed(exchange)
+        if delivery is not Delivery.TRANSLATED:
+            raise _refusal(delivery, catalog)
         try:
             body = await self._bodies.plain(exchange)
             is_slow = _is_slow_to_read(exchange, len(body))
@@ -93,6 +115,14 @@ class Inferences:
             exchange.hold(len(outcome.body))
         response = await self._bodies.run(is_slow, _render, outcome, form)
         return await self._bodies.encoded(response, exchange.head.reply_encoding)
+
+
+def _refusal(delivery: Delivery, catalog: Catalog) -> HttpError:
+    upstream = f"upstream {catalog.replicas.name!r}"
+    if delivery is Delivery.UNDECIDED:
+        return HttpError(503, f"{upstream} has not answered yet ({catalog.problem or 'starting'})")
+    why = f"{upstream} is not Triton, so its models may read REST inferences differently as gRPC"
+    return HttpError(501, f"{why}; {remedy(catalog)}")
 
 
 def _is_slow_to_read(exchange: Exchange, size: int) -> bool:

@@ -1,4 +1,4 @@
-"""Passes what is not translated to an upstream's `urls`, streaming both ways."""
+"""Passes requests to an upstream's `urls` as they came, streaming both ways."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from infercache.cache.count import count
 from infercache.cache.fill import NOT_CACHED
 from infercache.cache.plan import Mode, Plan, Role
+from infercache.frontends.rest.bodies import Bodies
+from infercache.frontends.rest.delivery import urls_setting
 from infercache.frontends.rest.exchange import STREAMED, Exchange
+from infercache.frontends.rest.pairing import align
 from infercache.frontends.rest.responses import (
     HttpError,
     Response,
@@ -21,7 +24,9 @@ from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.request import read_request
-from infercache.protocol.rest.dialect import Dialect
+from infercache.protocol.rest.dialect import Dialect, UntranslatableError
+from infercache.protocol.rest.infer_request import THREAD_ABOVE_BYTES
+from infercache.protocol.rest.ties import IN_DOUBT, Ties, ties_of
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.services.model_statistics import json_with_hits
 from infercache.services.repository import ENDING, NOT_EXPLICIT, AfterLoad
@@ -47,7 +52,7 @@ Whole = tuple[int, bytes, bytes]
 
 @dataclass
 class HttpRelay:
-    """Nothing that passes here is cached."""
+    """Sends a request to a replica, and its response back. Nothing that passes here is cached."""
 
     _models: ModelTable
     _upstreams: Mapping[str, HttpCatalog]
@@ -56,19 +61,21 @@ class HttpRelay:
     _background: Background
     _traced: Callable[[Pass], Pass]
     _totals: Totals
+    _bodies: Bodies
 
-    def reaches(self, target: Target) -> bool:
+    def _reaches(self, target: Target) -> bool:
         return self._catalog(target).replicas.name in self._upstreams
 
     async def untranslated(self, exchange: Exchange, why: str) -> Response:
+        """Relays a request that was to be translated, but cannot be for the reason given."""
         target = exchange.head.target
-        if not self.reaches(target):
+        if not self._reaches(target):
             raise HttpError(400, f"{why}; to pass such requests on uncached, {self._fix(target)}")
         return await self.serve(exchange)
 
     async def serve(self, exchange: Exchange) -> Response:
         target = exchange.head.target
-        if not self.reaches(target):
+        if not self._reaches(target):
             what = f"{target.method} {target.path.partition('?')[0][:200]}"
             raise HttpError(501, f"{what} is not translated; to relay it, {self._fix(target)}")
         call = exchange.call()
@@ -95,12 +102,30 @@ class HttpRelay:
         return models.catalog_for(target.model) if target.model else models.default_catalog
 
     def _fix(self, target: Target) -> str:
-        name = self._catalog(target).replicas.name
-        return f"set upstreams.{name}.urls" + " (--http-upstream)" * (name == "default")
+        return f"set {urls_setting(self._catalog(target))}"
+
+    async def _affinity(self, call: Call, exchange: Exchange) -> bytes | None:
+        """Returns what keeps a request to one replica, or None if the least busy will do."""
+        target = exchange.head.target
+        if target.kind is Kind.INFERENCE:
+            return (await self._ties(exchange)).affinity(call.peer)
+        is_generation = target.kind is Kind.OTHER and target.model and target.method == "POST"
+        # Statistics and shared memory belong to one replica, so a client keeps to one.
+        return None if is_generation else call.peer.encode()
+
+    async def _ties(self, exchange: Exchange) -> Ties:
+        try:
+            body = await self._bodies.plain(exchange)
+        except (UntranslatableError, HttpError):  # the server may read it, or words the refusal
+            return IN_DOUBT
+        length = exchange.json_length
+        is_slow = (len(body) if length is None else length) > THREAD_ABOVE_BYTES
+        return await self._bodies.run(is_slow, ties_of, body, length)
 
     async def _pass(self, call: Call, exchange: Exchange) -> Reply:
         target = exchange.head.target
-        upstream = self._upstreams[self._catalog(target).replicas.name]
+        catalog = self._catalog(target)
+        upstream = self._upstreams[catalog.replicas.name]
         request = _request_of(call, exchange)
         if target.is_control:
             # A server finishes a load that its caller gave up on, so the gateway does too.
@@ -109,9 +134,8 @@ class HttpRelay:
             exchange.send_head(status, lines, len(body))
             await exchange.send(body)
             return Reply()
-        # Statistics and shared memory belong to one replica, so a client keeps to one.
-        is_generation = target.kind is Kind.OTHER and target.model and target.method == "POST"
-        affinity = None if is_generation else call.peer.encode()
+        if (affinity := await self._affinity(call, exchange)) is not None:
+            align(affinity, catalog.replicas, upstream.replicas)
         with closing(await upstream.send(request, affinity)) as response:
             lines = relayed_lines(response.headers)
             if target.kind is Kind.INFERENCE:
@@ -144,13 +168,20 @@ async def send_load(
     catalog = models.catalog_for(model) if model else models.default_catalog
     upstream = upstreams[catalog.replicas.name]
     try:
-        upstream.replicas.usable()
+        usable = upstream.replicas.usable()
     except RpcError as error:  # no name resolves
         return _whole(failed(error.reply, Dialect.OTHER))
-    results = await asyncio.gather(*(_ask(replica, request) for replica in upstream.all))
+    replicas = upstream.all
+    results = await asyncio.gather(*(_ask(replica, request) for replica in replicas))
     if any(attempted for attempted, _ in results):
         await after_load(catalog, model)
-    return _whole(max((response for _, response in results), key=lambda each: each.status))
+    # A replica that was down may be back, so it was asked. As over gRPC, it fails no load if not.
+    responses = [
+        response
+        for replica, (attempted, response) in zip(replicas, results, strict=True)
+        if attempted or replica in usable
+    ]
+    return _whole(max(responses, key=lambda each: each.status))
 
 
 def _whole(response: Response) -> Whole:
@@ -175,8 +206,10 @@ async def _ask(replica: HttpReplica, request: HttpRequest) -> tuple[bool, Respon
 
 def _request_of(call: Call, exchange: Exchange) -> HttpRequest:
     head = exchange.head
-    headers = head.headers + [h for h in exchange.varying if h[0].lower() not in _TRACE_CONTEXT]
-    headers += [header for header in call.metadata if header[0] in _TRACE_CONTEXT]
+    headers = head.headers + exchange.varying
+    if call.metadata != exchange.call().metadata:  # the gateway's own span is now the parent
+        headers = [header for header in headers if header[0].lower() not in _TRACE_CONTEXT]
+        headers += [header for header in call.metadata if header[0] in _TRACE_CONTEXT]
     method, path = head.target.method, head.target.path
     if exchange.complete:
         return HttpRequest(method, path, headers, exchange.body())

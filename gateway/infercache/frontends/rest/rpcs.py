@@ -1,10 +1,11 @@
-"""Serves the protocol's other routes through the handlers of their RPCs."""
+"""Serves the protocol's other paths: by the relay, or through the handlers of their RPCs."""
 
 from dataclasses import dataclass
 
 import orjson
 
 from infercache.frontends.rest.bodies import Bodies
+from infercache.frontends.rest.delivery import Deliveries, Delivery, remedy
 from infercache.frontends.rest.exchange import Exchange
 from infercache.frontends.rest.inferences import dialect_of
 from infercache.frontends.rest.relay import HttpRelay
@@ -21,9 +22,10 @@ from infercache.services.routes import Routes
 
 @dataclass
 class Rpcs:
-    """Metadata, health and the model repository."""
+    """Serves metadata, health and the model repository."""
 
     _models: ModelTable
+    _deliveries: Deliveries
     _routes: Routes
     _relay: HttpRelay
     _bodies: Bodies
@@ -31,8 +33,12 @@ class Rpcs:
     async def serve(self, exchange: Exchange) -> Response:
         target, models = exchange.head.target, self._models
         catalog = models.catalog_for(target.model) if target.model else models.default_catalog
-        if not catalog.has_addresses:
+        decide = self._deliveries.of_load if target.is_control else self._deliveries.of_question
+        if (delivery := decide(catalog)) is Delivery.RELAYED:
             return await self._relay.serve(exchange)
+        if delivery is Delivery.REFUSED:
+            why = "as gRPC, REST loads and unloads would pass by what guards the server's HTTP port"
+            raise HttpError(501, f"{why}; {remedy(catalog)}")
         try:
             if exchange.flaw:
                 raise UntranslatableError(exchange.flaw)
@@ -44,8 +50,6 @@ class Rpcs:
         call = exchange.call()
         answer = self._routes.unary[call.method](call, message)
         reply = answer if isinstance(answer, Reply) else await answer
-        if reply.code is Code.UNIMPLEMENTED and self._relay.reaches(target):
-            return await self._relay.serve(exchange)  # some servers have it over HTTP alone
         try:
             response = _response(target, reply, dialect_of(catalog))
         except UntranslatableError as error:
