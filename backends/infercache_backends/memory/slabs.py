@@ -26,6 +26,7 @@ class _Slab:
         self._cell_bytes = cell_bytes
         self._per_page: i64 = max(1, _PAGE_BYTES // cell_bytes)
         self._pages: list[bytearray] = []
+        self._zeros = bytes(cell_bytes)
 
     def add(self, slot: i64, contents: bytes) -> i64:
         cell = self.owners.append()
@@ -46,6 +47,7 @@ class _Slab:
         if cell != last:
             self._write(cell, self.read(last, 0, self._cell_bytes))
             self.owners.set(cell, _OWNER, owner)
+        self._write(last, self._zeros)  # or a copy of its answer would outlast an erasure
         self.owners.pop()
         # The page outlasts its last cell by one removal, since a put mostly follows.
         if last < (len(self._pages) - 1) * self._per_page:

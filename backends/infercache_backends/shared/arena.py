@@ -51,8 +51,9 @@ class Window:
         self.bytes = memoryview((ctypes.c_char * size).from_address(self._start)).cast("B")
         self.words = self.bytes.cast("q")
 
-    def release_from(self, offset: i64) -> None:
-        _LIBC.madvise(self._start + offset, self.size - offset, mmap.MADV_REMOVE)
+    def release_from(self, offset: i64) -> bool:
+        result: int = _LIBC.madvise(self._start + offset, self.size - offset, mmap.MADV_REMOVE)
+        return result == 0
 
     def unmap(self) -> None:
         self.words.release()
@@ -106,12 +107,14 @@ class Arena:
         if end & IN_REGION > self.word(extent):
             self.set_word(extent, end & IN_REGION)
 
-    def release(self, start: i64) -> None:
-        """Gives the whole pages of a region from this address on back to the system."""
+    def release(self, start: i64) -> bool:
+        """Gives the whole pages of a region from this address on back to the system.
+
+        Returns whether it did, after which they read as zeros. Some sandboxes refuse.
+        """
         window = self._windows[start >> REGION_BITS]
         first = -(-(start & IN_REGION) // mmap.PAGESIZE) * mmap.PAGESIZE
-        if window is not None and first < window.size:
-            window.release_from(first)
+        return window is not None and first < window.size and window.release_from(first)
 
     def close(self) -> None:
         if self._is_open:

@@ -54,7 +54,11 @@ _CELL_SIZES: Final = _cell_sizes()
 
 
 class SharedContents(Contents):
-    """The last cell of a region moves into the place of one that goes."""
+    """The contents of a memory store, in cells that other processes can read.
+
+    When an entry goes, the last cell of its region moves into its place. The cell that this frees
+    is zeroed, or a copy of its answer would outlast an erasure.
+    """
 
     def __init__(self, descriptor: int) -> None:
         """Takes over the descriptor of a new `shared_file`."""
@@ -138,7 +142,9 @@ class SharedContents(Contents):
         rows.set(slot, SLAB, NONE)
         if (self._resident[region] - left) * size > _SPARE_BYTES:
             self._resident[region] = left
-            arena.release(last)
+            if arena.release(last):  # only the part before the next page is left to zero
+                size = min(size, (mmap.PAGESIZE - last % mmap.PAGESIZE) % mmap.PAGESIZE)
+        arena.write(last, bytes(size))
 
     def moved(self, source: i64, slot: i64) -> None:
         tag = self._cell(slot) + TAG
