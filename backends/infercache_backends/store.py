@@ -50,10 +50,6 @@ class StoreError(Exception):
     """The store failed. The message is fit for a log: it holds no credential."""
 
 
-class CannotEraseError(StoreError):
-    """This kind of store has no way to."""
-
-
 class LocalCache(Protocol):
     """The local tier, as a request's path uses it. No call waits."""
 

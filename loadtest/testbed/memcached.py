@@ -48,7 +48,9 @@ class Memcached(ServerProcess):
         return {unquote_to_bytes(item[b"key"]): int(item[b"exp"]) for item in items}
 
     def snapshot(self):
-        replies = {key: self.ask(b"get " + key, b"END\r\n") for key in self.expiries()}
+        """Every item's value, but for the random token by which gateways tell servers apart."""
+        keys = (key for key in self.expiries() if not key.endswith(b":node"))
+        replies = {key: self.ask(b"get " + key, b"END\r\n") for key in keys}
         return {k: r.partition(b"\r\n")[2][:-7] for k, r in replies.items() if r != b"END\r\n"}
 
     def restore(self, snapshot):

@@ -71,8 +71,7 @@ async def fill(harness):
     await harness.written()
 
 
-@pytest.mark.with_workers
-@pytest.mark.parametrize(
+each_kind_of_purge = pytest.mark.parametrize(
     ("words", "gone", "kept"),
     [
         (["--tenant", "red"], b"of red", b"of blue in m, 3;"),
@@ -82,6 +81,10 @@ async def fill(harness):
         (["m", "-H", "x-org: red", "--request"], b"of red in m, 7;", b"of red in m, 3;"),
     ],
 )
+
+
+@pytest.mark.with_workers
+@each_kind_of_purge
 async def test_the_bytes_are_gone_and_no_others(start, run, places, file_of, words, gone, kept):
     harness = await start()
     await fill(harness)
@@ -164,11 +167,33 @@ async def test_a_pin_in_the_file_is_named(start, run, file_of):
     assert "this pin is in the configuration file" in printed
 
 
-async def test_memcached_is_said_not_to_be_covered(upstream, run):
-    with Memcached() as server:
-        caches = {"memcached": {"nodes": [server.address], "socket_timeout": "30s"}}
-        async with Harness(upstream, caches=caches) as harness:
-            assert "memcached was not erased" in await run(harness, "purge", "m", "--erase")
+def on_memcached(upstream, *servers):
+    nodes = [server.address for server in servers]
+    caches = {"memcached": {"nodes": nodes, "connect_timeout": "30s", "socket_timeout": "30s"}}
+    return Harness(upstream, caches=caches, tenant_header="x-org")
+
+
+@each_kind_of_purge
+async def test_the_bytes_are_gone_from_memcached(upstream, run, file_of, words, gone, kept):
+    def holds(text):
+        return any(text in value for each in (a, b) for value in each.snapshot().values())
+
+    with Memcached() as a, Memcached() as b:
+        async with on_memcached(upstream, a, b) as harness:
+            await fill(harness)
+            await run(harness, "purge", "m")  # what was retired earlier must go too
+            await fill(harness)
+            assert holds(gone)
+            file = [file_of(secret("red", 7))] * (words[-1] == "--request")
+            assert "from memcached" in await run(harness, "purge", "--erase", *words, *file)
+            assert (holds(gone), kept is None or holds(kept)) == (False, True)
+
+
+async def test_a_memcached_that_will_not_list_its_keys_is_named(upstream, run):
+    with Memcached("--disable-dumping") as server:
+        async with on_memcached(upstream, server) as harness:
+            printed = await run(harness, "purge", "m", "--erase", status=1)
+    assert f"memcached could not be erased ({server.address}: it refuses to list" in printed
 
 
 async def test_every_node_of_a_cluster_is_erased(upstream, run):

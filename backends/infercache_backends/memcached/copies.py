@@ -12,7 +12,9 @@ from typing import NamedTuple, TypeVar
 
 import xxhash
 
-from infercache_backends.memcached.node import Node, delete_command, store_command
+from infercache_backends.memcached.connection import delete_command, store_command
+from infercache_backends.memcached.identity import SeveralNodesError
+from infercache_backends.memcached.node import Node
 from infercache_backends.store import Reading, StoreError
 
 T = TypeVar("T")
@@ -48,9 +50,11 @@ class Copies:
         keys = {self.key(table, name): name for name in names}
         return {keys[key]: value for key, value in (await self.find(list(keys))).agreed.items()}
 
-    async def write(self, table: str, values: Mapping[str, bytes]) -> None:
+    async def write(
+        self, table: str, values: Mapping[str, bytes], *, is_purge: bool = False
+    ) -> None:
         items = ((self.key(table, name), value) for name, value in values.items())
-        await self.change([store_command(b"set", *item) for item in items])
+        await self.change([store_command(b"set", *item) for item in items], is_purge=is_purge)
 
     async def find(self, keys: Sequence[bytes], *, by_majority: bool = False) -> _Found:
         """With `by_majority`, a value that some node lacks is disputed unless most hold it."""
@@ -60,10 +64,22 @@ class Copies:
             await asyncio.sleep(pause)
         return await self._find(keys, by_majority)
 
-    async def change(self, commands: Sequence[bytes]) -> None:
-        done = await self.on_each(lambda node: node.change(commands))
+    async def change(self, commands: Sequence[bytes], *, is_purge: bool = False) -> None:
+        """Runs the commands on every node. Raises StoreError unless half of the nodes did so.
+
+        A node counts towards a purge only if its address has just been seen to lead to one server.
+        """
+
+        async def change_on(node: Node) -> None:
+            if is_purge:
+                await node.survey()
+            await node.change(commands)
+
+        done = await self.on_each(change_on)
         if 2 * len(done) < len(self._nodes):
-            raise StoreError(f"only {len(done)} of its {len(self._nodes)} nodes answer")
+            problems = [f"only {len(done)} of its {len(self._nodes)} nodes answer"]
+            problems += [f"{n.name}: {SeveralNodesError()}" for n in self._nodes if n.is_several]
+            raise StoreError("; ".join(problems))
 
     async def create(self, values: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
         """The first node that answers decides between rivals, and the others copy it."""
@@ -111,7 +127,7 @@ class Copies:
 
 
 class CopiedGenerations:
-    """A GenerationStore. Memcached lists nothing, so one more item lists the generations' keys."""
+    """A GenerationStore. Listing a node is slow, so one more item lists the generations' keys."""
 
     name = "memcached"
 
@@ -130,7 +146,7 @@ class CopiedGenerations:
         return Reading(values, {keys[key] for key in found.incomplete}, found.is_conclusive)
 
     async def write(self, values: Mapping[str, bytes]) -> None:
-        await self._copies.write(_GENERATIONS, values)
+        await self._copies.write(_GENERATIONS, values, is_purge=True)
 
     async def create(self, values: Mapping[str, bytes]) -> dict[str, bytes]:
         held = await self._copies.create({self._key(name): value for name, value in values.items()})
@@ -139,12 +155,14 @@ class CopiedGenerations:
         return {name: held[self._key(name)] for name in values}
 
     async def erase(self, names: Collection[str]) -> None:
-        await self._copies.change([delete_command(self._key(name)) for name in names])
+        await self._copies.change(
+            [delete_command(self._key(name)) for name in names], is_purge=True
+        )
 
     async def erase_all_but(self, names: Collection[str]) -> None:
         start, ours = self._key("")[:-_ID_BYTES], {self._key(name)[-_ID_BYTES:] for name in names}
         others = set().union(*await self._lists()) - ours
-        await self._copies.change([delete_command(start + each) for each in others])
+        await self._copies.change([delete_command(start + each) for each in others], is_purge=True)
 
     async def erase_unused(self, in_use: Collection[str], now: float) -> None:
         """Memcached evicts them by itself."""

@@ -1,24 +1,42 @@
-"""One Memcached server, over its text protocol, with each batch of commands in one round trip.
-
-A connection is used again only after a whole exchange, so a reply never reaches the wrong caller.
-"""
+"""One Memcached server and its pool of connections. A batch of commands takes one round trip."""
 
 import asyncio
 import contextlib
+import math
+import socket
 import ssl
-from collections.abc import Awaitable, Callable, Sequence
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from infercache_backends.memcached import listing
+from infercache_backends.memcached.connection import (
+    Connection,
+    NoAnswerError,
+    RefusedError,
+    as_no_answer,
+    read_item,
+    read_line,
+    read_value,
+    unexpected,
+)
+from infercache_backends.memcached.identity import SeveralNodesError, Witnesses, identify
 from infercache_backends.store import StoreError
 
 T = TypeVar("T")
-_Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 _KEYS_PER_GET = 100
 _READ_BUFFER = 1 << 20
 _SLOWEST_BYTES_PER_SECOND = 20 << 20
 _DONE = (b"STORED", b"NOT_STORED", b"DELETED", b"NOT_FOUND")
+_SURVEY_CONNECTIONS = 16
+"""A balancer that picks one of two servers at random passes for one server once in 32,768 times."""
+_WATCH_SECONDS = 5.0
+_WATCH_SECONDS_WHILE_SEVERAL = 1.0
+_BUSY_PAUSE_SECONDS = 0.2
+_MOST_BUSY_SECONDS = 1800.0
+"""A server has one crawler, for which every gateway that is erasing waits in turn."""
 
 
 @dataclass(frozen=True)
@@ -30,23 +48,15 @@ class MemcachedOptions:
     pool_size: int = 4
     tls: Callable[[], ssl.SSLContext] | None = None
     sni: str | None = None
-
-
-class RefusedError(StoreError):
-    """The server answered, with an error."""
-
-
-def store_command(verb: bytes, key: bytes, value: bytes, seconds: int = 0) -> bytes:
-    """`verb` is `set` or `add`. With no `seconds`, it stays until it is evicted."""
-    return b"%b %b 0 %d %d\r\n%b\r\n" % (verb, key, seconds, len(value), value)
-
-
-def delete_command(key: bytes) -> bytes:
-    return b"delete %b\r\n" % key
+    on_change: Callable[[str], None] = lambda _name: None
+    """Told the name of a node that has been restarted, flushed or replaced."""
 
 
 class Node:
-    """Every coroutine raises StoreError when it fails."""
+    """The server at one address. Every coroutine raises StoreError when it fails.
+
+    While the address leads to several servers, the node counts as down.
+    """
 
     def __init__(self, host: str, port: int, options: MemcachedOptions) -> None:
         self.name = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -55,8 +65,16 @@ class Node:
         self._address = host, port
         self._options = options
         self._turns = asyncio.Semaphore(options.pool_size)
-        self._idle: list[_Connection] = []
+        self._idle: list[Connection] = []
         self._probe: asyncio.Task[None] | None = None
+        self._witnesses = Witnesses(self._identify, lambda: options.on_change(self.name))
+        self._watch: asyncio.Task[None] | None = None
+        self._watched_at = time.monotonic()
+
+    @property
+    def is_several(self) -> bool:
+        """Whether its address has been seen to lead to several servers."""
+        return self._witnesses.sees_several
 
     async def get(self, keys: Sequence[bytes], expected_bytes: int = 0) -> dict[bytes, bytes]:
         starts = range(0, len(keys), _KEYS_PER_GET)
@@ -65,8 +83,8 @@ class Node:
         async def read(reader: asyncio.StreamReader) -> dict[bytes, bytes]:
             values = {}
             for _ in commands:
-                while words := await _item(reader, b"VALUE"):
-                    values[words[0]] = (await reader.readexactly(int(words[2]) + 2))[:-2]
+                while words := await read_item(reader, b"VALUE"):
+                    values[words[0]] = await read_value(reader, words)
             return values
 
         return await self._exchange(commands, read, expected_bytes) if keys else {}
@@ -75,9 +93,9 @@ class Node:
         """Runs `store_command`s and `delete_command`s, in order."""
 
         async def read(reader: asyncio.StreamReader) -> None:
-            replies = [await _line(reader) for _ in commands]
+            replies = [await read_line(reader) for _ in commands]
             if refusal := next((reply for reply in replies if reply not in _DONE), None):
-                raise _unexpected(refusal)
+                raise unexpected(refusal)
 
         if commands:
             await self._exchange(commands, read, sum(map(len, commands)))
@@ -87,7 +105,7 @@ class Node:
 
         async def read(reader: asyncio.StreamReader) -> dict[str, int]:
             figures = {}
-            while words := await _item(reader, b"STAT"):
+            while words := await read_item(reader, b"STAT"):
                 if words[-1].isdigit():
                     figures[words[0].decode()] = int(words[-1])
             return figures
@@ -96,6 +114,21 @@ class Node:
             return await self._exchange([b"stats %b\r\n" % kind], read, 0)
         except RefusedError:
             return {}
+
+    async def list_items(self, prefix: bytes, on_item: listing.OnItem) -> None:
+        """Reports each item whose name has this prefix, once the server's crawler is free."""
+        give_up_at = time.monotonic() + _MOST_BUSY_SECONDS
+        while time.monotonic() < give_up_at:
+            with self._noting_failure(), contextlib.closing(await self._connect()) as connection:
+                if await listing.list_items(connection, prefix, on_item):
+                    return
+            await asyncio.sleep(_BUSY_PAUSE_SECONDS)
+        raise StoreError(f"its crawler was busy for {_MOST_BUSY_SECONDS / 60:g} minutes")
+
+    async def survey(self) -> None:
+        """Makes sure, with many new connections, that the address leads to just one server."""
+        with self._noting_failure():
+            await self._sample(_SURVEY_CONNECTIONS)
 
     def probe_if_down(self) -> None:
         """Asks it something in the background, so that `is_up` shows when it is back."""
@@ -108,13 +141,23 @@ class Node:
             self._probe = asyncio.create_task(probe())
 
     def close(self) -> None:
-        if self._probe:
-            self._probe.cancel()
+        for task in filter(None, (self._probe, self._watch)):
+            task.cancel()
         self._drop_idle()
+        self._witnesses.close()
 
     def _drop_idle(self) -> None:
         while self._idle:
-            self._idle.pop()[1].transport.abort()
+            self._idle.pop().close()
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            with as_no_answer():
+                yield
+        except (NoAnswerError, SeveralNodesError):
+            self.is_up = False
+            raise
 
     async def _exchange(
         self,
@@ -124,68 +167,84 @@ class Node:
     ) -> T:
         options = self._options
         seconds = options.socket_timeout + size / _SLOWEST_BYTES_PER_SECOND
-        try:
+
+        async def over(connection: Connection) -> T:
+            result = await connection.exchange(commands, read, seconds)
+            self.is_up = True
+            self._idle.append(connection)
+            return result
+
+        self._watch_if_due()
+        with self._noting_failure():
             async with asyncio.timeout(options.connect_timeout + seconds), self._turns:
+                if self.is_several:
+                    raise SeveralNodesError
+                if self._idle and not self._witnesses.is_current(self._idle[-1]):
+                    self._drop_idle()
                 if self._idle:
                     try:
-                        return await self._over(self._idle.pop(), commands, read, seconds)
+                        return await over(self._idle.pop())
                     except (ConnectionError, asyncio.IncompleteReadError):
                         self._drop_idle()  # the server has closed it since, and the others with it
-                return await self._over(await self._connect(), commands, read, seconds)
-        except TimeoutError:
-            problem = "it did not answer in time"
-        except asyncio.IncompleteReadError:
-            problem = "it closed the connection"
-        except OSError as error:
-            problem = str(error) or type(error).__name__
-        except (ValueError, IndexError, asyncio.LimitOverrunError):
-            problem = "it does not speak Memcached's protocol"
-        self.is_up = False
-        raise StoreError(problem)
+                return await over(await self._connect())
 
-    async def _connect(self) -> _Connection:
-        options = self._options
+    async def _connect(self) -> Connection:
+        """Returns a new connection to the server that is in use."""
+        for _ in range(3):
+            connection = await self._open(self._address[0])
+            if self._witnesses.is_current(connection):
+                return connection
+            self._witnesses.add(connection)
+            await self._witnesses.compare()
+        raise NoAnswerError("each new connection finds it restarted or flushed")
+
+    async def _open(self, host: str) -> Connection:
+        """Connects to `host`, which is the node's name or one of its IP addresses."""
+        options, (name, port) = self._options, self._address
         context = options.tls() if options.tls else None
+        sni = (options.sni or name) if context else None
         async with asyncio.timeout(options.connect_timeout):
-            return await asyncio.open_connection(
-                *self._address, ssl=context, server_hostname=options.sni, limit=_READ_BUFFER
+            streams = await asyncio.open_connection(
+                host, port, ssl=context, server_hostname=sni, limit=_READ_BUFFER
             )
+        await self._identify(connection := Connection(*streams))
+        return connection
 
-    async def _over(
-        self,
-        connection: _Connection,
-        commands: Sequence[bytes],
-        read: Callable[[asyncio.StreamReader], Awaitable[T]],
-        seconds: float,
-    ) -> T:
-        reader, writer = connection
-        try:
-            if writer.is_closing():
-                raise ConnectionResetError
-            async with asyncio.timeout(seconds):
-                writer.writelines(commands)
-                result = await read(reader)
-        except BaseException:
-            writer.transport.abort()
-            raise
-        self.is_up = True
-        self._idle.append(connection)
-        return result
+    async def _identify(self, connection: Connection) -> None:
+        options = self._options
+        await identify(connection, f"{options.prefix}node".encode(), options.socket_timeout)
 
+    def _watch_if_due(self) -> None:
+        """Connects anew now and then, as pooled connections would never meet a second server."""
 
-async def _line(reader: asyncio.StreamReader) -> bytes:
-    return (await reader.readuntil(b"\r\n"))[:-2]
+        async def watch() -> None:
+            with contextlib.suppress(StoreError), as_no_answer():  # the next exchange reports it
+                await self._sample(1)
 
+        seconds = _WATCH_SECONDS_WHILE_SEVERAL if self.is_several else _WATCH_SECONDS
+        is_due = time.monotonic() - self._watched_at >= seconds
+        if is_due and (self._watch is None or self._watch.done()):
+            self._watched_at = time.monotonic()
+            self._watch = asyncio.create_task(watch())
 
-async def _item(reader: asyncio.StreamReader, kind: bytes) -> list[bytes]:
-    """The words after `kind` on the next line of a list; none at its end."""
-    first, *words = (line := await _line(reader)).split()
-    if first not in (kind, b"END"):
-        raise _unexpected(line)
-    return words
+    async def _sample(self, count: int) -> None:
+        """Compares this many new connections, and at least one to each IP address of the name."""
+        async with asyncio.timeout(self._options.connect_timeout):
+            loop = asyncio.get_running_loop()
+            found = await loop.getaddrinfo(*self._address, type=socket.SOCK_STREAM)
+        hosts = {str(info[4][0]) for info in found}
 
+        async def problem_with(host: str) -> StoreError | None:
+            try:
+                with as_no_answer():
+                    # In turn, so that a fleet that purges at once stays within the server's limit.
+                    for _ in range(math.ceil(count / len(hosts))):
+                        self._witnesses.add(await self._open(host))
+            except StoreError as error:
+                return error
+            return None
 
-def _unexpected(line: bytes) -> Exception:
-    if not line.startswith((b"ERROR", b"CLIENT_ERROR", b"SERVER_ERROR")):
-        return ValueError()
-    return RefusedError(line[:200].decode(errors="replace"))
+        problems = list(filter(None, await asyncio.gather(*map(problem_with, hosts))))
+        await self._witnesses.compare()
+        if len(problems) == len(hosts):  # `localhost` may have an IPv6 address that nothing serves
+            raise problems[0]

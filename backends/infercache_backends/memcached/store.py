@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import math
-import struct
 from collections.abc import Iterable, Mapping, Sequence
 
 import xxhash
@@ -11,13 +10,11 @@ import xxhash
 from infercache_backends import frame
 from infercache_backends.entry import Entry
 from infercache_backends.erasure import Erasure, Progress
-from infercache_backends.memcached.node import (
-    MemcachedOptions,
-    Node,
-    delete_command,
-    store_command,
-)
-from infercache_backends.store import CannotEraseError, Occupancy, StoreError
+from infercache_backends.memcached.connection import delete_command, store_command
+from infercache_backends.memcached.erasing import NodeEraser
+from infercache_backends.memcached.node import MemcachedOptions, Node
+from infercache_backends.memcached.pieces import PIECES, PIECES_MARK, piece_names
+from infercache_backends.store import Occupancy, StoreError
 
 _LONGEST_LIFE_SECONDS = 30 * 86400
 """Memcached takes a longer one for a date."""
@@ -25,8 +22,6 @@ _USUAL_ITEM_LIMIT, _USUAL_MEMORY = 1 << 20, 64 << 20
 _ITEM_OVERHEAD = 400
 """Its limit covers the key and a header too."""
 _MAX_ENTRY_SHARE = 0.25
-_PIECES = struct.Struct("<4sII16s")  # this mark; how many pieces; their bytes; the frame's checksum
-_PIECES_MARK = b"ICP\x01"
 _MOST_PIECES = 1 << 16
 
 
@@ -44,12 +39,15 @@ class MemcachedStore:
         self._piece_bytes: dict[Node, int] = {}
 
     async def open(self) -> None:
-        """One node that works is enough: a gateway must be able to start while another is down."""
+        """One node that works is enough: a gateway must be able to start while another is down.
+
+        An address that leads to several servers is a mistake in the settings, and so is refused.
+        """
         probe = [store_command(b"set", self._prefix + b"probe", b"", 1)]
 
         async def problem_with(node: Node) -> str:
             try:
-                await node.get([self._prefix + b"probe"])
+                await node.survey()
                 await self._limit_of(node)
                 with contextlib.suppress(StoreError):  # a full server only costs hits
                     await node.change(probe)
@@ -58,6 +56,8 @@ class MemcachedStore:
             return ""
 
         problems = await asyncio.gather(*map(problem_with, self.nodes))
+        if mistakes := [p for p, node in zip(problems, self.nodes, strict=True) if node.is_several]:
+            raise StoreError("; ".join(mistakes))
         if all(problems):
             raise StoreError("; ".join(problems))
         await self.tidy({}, 0.0)
@@ -75,7 +75,7 @@ class MemcachedStore:
             values = await node.get(list(map(self._name, own)))
             for key in own:
                 value = values.get(self._name(key))
-                if value is not None and value.startswith(_PIECES_MARK):
+                if value is not None and value.startswith(PIECES_MARK):
                     value = await self._joined(node, key, value)
                 entry = None if value is None else frame.decode(value, key)
                 self.damaged += value is not None and entry is None
@@ -103,7 +103,20 @@ class MemcachedStore:
         self.occupancy = Occupancy(*(sum(each.get(name, 0) for each in figures) for name in names))
 
     async def erase_entries(self, erasure: Erasure, progress: Progress) -> None:
-        raise CannotEraseError("it cannot list its entries, so they stay until they expire")
+        """Erases from every node that it can, and then raises StoreError naming the others."""
+
+        async def problem_with(node: Node) -> str:
+            try:
+                await node.survey()
+                await NodeEraser(node, self._prefix, erasure, progress).run()
+            except StoreError as error:
+                return f"{node.name}: {error}"
+            return ""
+
+        progress.total = self.occupancy.entries
+        problems = [await problem_with(node) for node in self.nodes]  # in turn, to bound memory
+        if any(problems):
+            raise StoreError("; ".join(filter(None, problems)))
 
     async def _limit_of(self, node: Node) -> int:
         """The most bytes that one of its items can hold."""
@@ -123,8 +136,8 @@ class MemcachedStore:
         if len(framed := frame.encode(entry)) <= piece_bytes:
             return [store_command(b"set", name, framed, seconds)]
         pieces = [framed[at : at + piece_bytes] for at in range(0, len(framed), piece_bytes)]
-        head = _PIECES.pack(_PIECES_MARK, len(pieces), len(framed), framed[-16:])
-        names = [*_piece_names(name, len(pieces), framed[-16:]), name]
+        head = PIECES.pack(PIECES_MARK, len(pieces), len(framed), framed[-16:])
+        names = [*piece_names(name, len(pieces), framed[-16:]), name]
         return [
             store_command(b"set", *item, seconds)
             for item in zip(names, [*pieces, head], strict=True)
@@ -132,10 +145,10 @@ class MemcachedStore:
 
     async def _joined(self, node: Node, key: bytes, head: bytes) -> bytes | None:
         """None if a piece has been evicted."""
-        if len(head) != _PIECES.size or (fields := _PIECES.unpack(head))[1] > _MOST_PIECES:
+        if len(head) != PIECES.size or (fields := PIECES.unpack(head))[1] > _MOST_PIECES:
             return head
         _, count, size, checksum = fields
-        names = _piece_names(self._name(key), count, checksum)
+        names = piece_names(self._name(key), count, checksum)
         pieces = await node.get(names, size)
         return b"".join(pieces[name] for name in names) if pieces.keys() >= set(names) else None
 
@@ -153,8 +166,3 @@ class MemcachedStore:
         for key in keys:
             by_node.setdefault(self._node_of(key), []).append(key)
         return by_node
-
-
-def _piece_names(name: bytes, count: int, checksum: bytes) -> list[bytes]:
-    """They hold the checksum, so the pieces of two answers to one request never mix."""
-    return [b"%b:%b:%d" % (name, checksum.hex().encode(), number) for number in range(count)]

@@ -11,7 +11,7 @@ from infercache.coherence.generation_sync import POLL_SECONDS
 from infercache.protocol.status import RpcError
 from infercache.telemetry.logs import log
 from infercache_backends.erasure import Erasure, Progress
-from infercache_backends.store import CannotEraseError, StoreError
+from infercache_backends.store import StoreError
 from infercache_backends.tiers.slow import SlowTier
 from infercache_backends.tiers.stack import LOCAL
 from infercache_protos import admin
@@ -62,8 +62,6 @@ class Eraser:
         self._now = tier.name, (progress := Progress())
         try:
             await tier.store.erase_entries(erasure, progress)
-        except CannotEraseError as error:
-            report.notes.append(f"{tier.name} was not erased: {error}")
         except StoreError as error:
             report.failures.append(f"{tier.name} could not be erased ({error})")
         else:
