@@ -35,10 +35,10 @@ _BYTES_PER_JOURNALLED_ROW = 8 * PAGE_SIZE
 class EntryFile:
     """Reads, writes and evicts entries. It blocks, and is for one thread only."""
 
-    def __init__(self, path: Path, journal_size: int) -> None:
+    def __init__(self, path: Path, journal_size: int, is_recording: bool) -> None:
         self._pages = 0
         self._rows_at_once = max(1, min(256, journal_size // _BYTES_PER_JOURNALLED_ROW))
-        self.file = SqliteFile(path, _VERSION, _SCHEMA, "", self._forget_count)
+        self.file = SqliteFile(path, _VERSION, _SCHEMA, "", self._forget_count, is_recording)
         self.damaged = 0
         self._count: int | None = None
         self._evictions = 0

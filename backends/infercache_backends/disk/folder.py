@@ -16,15 +16,17 @@ class InUseError(StoreError):
 class Folder:
     """Makes and locks the folder, and does so again if it is deleted. Threads may share it."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, must_exist: bool = False) -> None:
         self.path = path
+        self.lock_file = path / "lock"
+        self._must_exist = must_exist
         self._descriptor: int | None = None
         self._released = False
         self._claiming = threading.Lock()
 
     def claim(self) -> None:
         """Raises StoreError unless the folder is there, and ours."""
-        lock = self.path / "lock"
+        lock = self.lock_file
         with self._claiming:
             if self._released:
                 raise StoreError(f"{self.path} is closed")
@@ -34,7 +36,8 @@ class Folder:
                     return
             self._unlock()
             try:
-                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                if not self._must_exist:
+                    self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self._descriptor = os.open(lock, os.O_CREAT | os.O_RDWR, 0o600)
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError as error:

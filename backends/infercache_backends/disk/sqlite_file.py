@@ -1,4 +1,4 @@
-"""One SQLite file with a format version, which is made anew if it turns out to be corrupt."""
+"""One SQLite file with a format version. A corrupt one is made anew, unless it is a recording."""
 
 import contextlib
 import sqlite3
@@ -23,8 +23,25 @@ class CorruptError(StoreError):
     """The file was unreadable, and has been replaced by an empty one."""
 
 
+class DamagedError(StoreError):
+    """A file of a recording is unreadable, and has been left as it is."""
+
+
 class FullError(StoreError):
     """The file has reached its limit, or the disk is full."""
+
+
+def damage_error(path: Path, damage: str) -> DamagedError:
+    return DamagedError(
+        f"the recording is damaged: {path}: {damage}. It was left as it is; "
+        "restore the folder from a copy, or record it again"
+    )
+
+
+def is_corruption(error: sqlite3.Error | UnicodeDecodeError) -> bool:
+    """Whether the error shows a damaged file. A UnicodeDecodeError quotes a damaged schema."""
+    code: int = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
+    return code & 0xFF in _CORRUPT or code == sqlite3.SQLITE_READONLY_DBMOVED
 
 
 @dataclass
@@ -37,6 +54,8 @@ class SqliteFile:
     pragmas: str
     """Run on each new connection."""
     _on_discard: Callable[[], None] = lambda: None
+    is_recording: bool = False
+    """A recording cannot be made again, so its file is never created or emptied."""
     _database: sqlite3.Connection | None = None
     _inode: int = 0
 
@@ -46,12 +65,15 @@ class SqliteFile:
             database = self._database or self._connect()
             with database:
                 yield database
-        except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter quotes a damaged schema
-            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
-            if code & 0xFF in _CORRUPT or code == sqlite3.SQLITE_READONLY_DBMOVED:
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            if is_corruption(error):
+                if self.is_recording:
+                    self.close()
+                    raise damage_error(self.path, str(error)) from None
                 self.discard()
                 raise CorruptError(f"{self.path} was corrupt ({error}), and was emptied") from None
             # A quota or a limit on file size shows as a failed write.
+            code = getattr(error, "sqlite_errorcode", None)
             is_full = code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
             raise (FullError if is_full else StoreError)(f"{self.path}: {error}") from None
 
@@ -91,6 +113,10 @@ class SqliteFile:
     def _copy(self) -> Path:
         return self.path.with_name(f"{self.path.name}.new")
 
+    @property
+    def journal(self) -> Path:
+        return self.path.with_name(f"{self.path.name}-journal")
+
     def size(self) -> int:
         try:
             return self.path.stat().st_size
@@ -98,14 +124,16 @@ class SqliteFile:
             return 0
 
     def discard(self) -> None:
+        if self.is_recording:
+            raise StoreError(f"the disk is full, and {self.path} is a recording; free some room")
         self.close()
-        for path in (self.path, self.path.with_name(f"{self.path.name}-journal")):
+        for path in (self.path, self.journal):
             with contextlib.suppress(OSError):
                 path.unlink()
         self._on_discard()
 
     def close_if_deleted(self) -> bool:
-        """Whether it was. The next transaction then makes it anew."""
+        """Whether it was. The next transaction makes it anew, unless it is a recording."""
         if self._database is None or self._inode == self._inode_now():
             return False
         self.close()
@@ -123,19 +151,25 @@ class SqliteFile:
             self._database.close()
             self._database = None
 
+    def version_in(self, database: sqlite3.Connection) -> int:
+        """Returns the file's format, or 0 if it is new. Raises unless this release can read it."""
+        version: int = database.execute("PRAGMA user_version").fetchone()[0]
+        if not int(self.is_recording) <= version <= _HIGHEST_PLAUSIBLE_VERSION:
+            raise sqlite3.DatabaseError(f"format {version}")
+        if version > self._version:
+            raise StoreError(
+                f"{self.path} has format {version}, from a later infercache than this one; "
+                "upgrade, or use another folder"
+            )
+        return version
+
     def _connect(self) -> sqlite3.Connection:
+        if self.is_recording and not self.size():  # SQLite would start a new database there
+            raise damage_error(self.path, "it is missing or empty")
         self.drop_half_made_copy()
         database = sqlite3.connect(self.path)
         try:
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if not 0 <= version <= _HIGHEST_PLAUSIBLE_VERSION:
-                raise sqlite3.DatabaseError(f"format {version}")
-            if version > self._version:
-                raise StoreError(
-                    f"{self.path} has format {version}, from a later infercache than this one; "
-                    "upgrade, or use another folder"
-                )
-            if not version:
+            if not self.version_in(database):
                 database.executescript(
                     f"PRAGMA page_size={PAGE_SIZE}; PRAGMA auto_vacuum=INCREMENTAL; "
                     f"BEGIN; {self._schema}; PRAGMA user_version={self._version}; COMMIT"

@@ -16,7 +16,14 @@ from typing import TypeVar
 
 from infercache_backends.disk.entries import EntryFile
 from infercache_backends.disk.folder import Folder
-from infercache_backends.disk.sqlite_file import PAGE_SIZE, CorruptError, FullError, SqliteFile
+from infercache_backends.disk.inspection import check_entries, check_records, inspect
+from infercache_backends.disk.sqlite_file import (
+    PAGE_SIZE,
+    CorruptError,
+    DamagedError,
+    FullError,
+    SqliteFile,
+)
 from infercache_backends.entry import Entry
 from infercache_backends.erasure import Erasure, Progress
 from infercache_backends.store import Occupancy, StoreError
@@ -40,41 +47,77 @@ class DiskStore:
     name = "disk"
 
     def __init__(
-        self, folder: Path, size: int, max_entry_share: float, report: Callable[[str], None]
+        self,
+        folder: Path,
+        size: int,
+        max_entry_share: float,
+        report: Callable[[str], None],
+        *,
+        is_recording: bool = False,
     ) -> None:
-        """`report` is told of each file that was found corrupt or deleted."""
+        """`report` is told of each file that was found corrupt or deleted.
+
+        A cache gives up entries to stay within its size, or to recover from damage. A recording
+        cannot be made again, so with `is_recording` the size is ignored, and damage is an error.
+        """
+        self._is_recording = is_recording
+        self._damage = ""
+        """What was found wrong with the recording. From then on, nothing is written to it."""
         self._size = size
         self._spare = max(_MIN_SPARE, size // 50)  # once for the journal, once for the records
         self.max_entry_size = min(_LARGEST_BLOB, int(size * max_entry_share))
         self.occupancy = Occupancy()
         self._folder = folder
         self._report = report
-        self._entries = EntryFile(folder / "entries.sqlite", self._spare)
+        self._entries = EntryFile(folder / "entries.sqlite", self._spare, is_recording)
         # Under NORMAL the emptied journal is not synced, so a power loss can undo a purge.
         path, pragmas = folder / "records.sqlite", "PRAGMA synchronous=FULL"
-        self._records = SqliteFile(path, _RECORDS_VERSION, _RECORDS_SCHEMA, pragmas)
+        self._records = SqliteFile(
+            path, _RECORDS_VERSION, _RECORDS_SCHEMA, pragmas, is_recording=is_recording
+        )
         self._entry_thread = ThreadPoolExecutor(1, "disk-entries")
         self._record_thread = ThreadPoolExecutor(1, "disk-records")
         self._changing = asyncio.Lock()  # or the room made for one change is taken back by another
-        self._lock = Folder(folder)
+        self._lock = Folder(folder, must_exist=is_recording)
         self._closed = False
 
     @property
     def damaged(self) -> int:
         return self._entries.damaged
 
+    @property
+    def records_path(self) -> Path:
+        return self._records.path
+
     async def open(self) -> None:
+        if self._is_recording:
+            await asyncio.get_running_loop().run_in_executor(self._entry_thread, self._inspect)
         self._lock.claim()
         files = (self._folder, self._entries.file.path, self._records.path)
         for path in files:  # SQLite would open them read-only without a word
             if path.exists() and not os.access(path, os.W_OK):
                 raise StoreError(f"cannot write to {path}; give this user access to it")
+        if self._is_recording:
+            self.occupancy = await self._on_entries(self._entries.occupancy, None)
+            return
         with contextlib.suppress(CorruptError, FullError):  # these only cost hits
             await self._on_records(lambda: self._select("", None), None)
             await self._on_records(self._shrink_records, None)
         with contextlib.suppress(CorruptError, FullError):
             await self._on_entries(self._share_budget, None)
         await self.tidy({}, 0.0)
+
+    def _inspect(self) -> None:
+        """Raises StoreError unless the folder holds a whole recording. It creates no file."""
+        if not any(os.path.exists(file.path) for file in (self._entries.file, self._records)):
+            raise StoreError(
+                f"the store has no recording in {self._folder}; check the path, or record one by "
+                "serving with the same cache settings, and without --offline"
+            )
+        if self._lock.lock_file.exists():
+            self._lock.claim()  # files that another gateway is writing would look damaged
+        inspect(self._records, check_records)
+        inspect(self._entries.file, check_entries)
 
     async def close(self) -> None:
         with contextlib.suppress(StoreError):
@@ -100,7 +143,8 @@ class DiskStore:
             self.occupancy = await self._on_entries(self._entries.occupancy)
 
     async def erase_entries(self, erasure: Erasure, progress: Progress) -> None:
-        """If there is no room to write the rest anew, all the entries go."""
+        """If there is no room to write the rest anew, all the entries of a cache go."""
+        self._refuse_if_damaged()
         progress.total, last = self.occupancy.entries, 0
         try:
             erase_some = partial(self._entries.erase_some, erasure, progress=progress)
@@ -145,13 +189,16 @@ class DiskStore:
         """Pins can be large. They take their room from the entries, up to half of the budget."""
         incoming = sum(len(name) + len(value) + _RECORD_OVERHEAD for name, value in values.items())
         needed = self._records.bytes_in_use() + 2 * incoming  # once more in the journal
-        if needed > self._size // 2 and values.keys() - self._select(table, None).keys():
+        is_too_much = needed > self._size // 2 and not self._is_recording
+        if is_too_much and values.keys() - self._select(table, None).keys():
             raise StoreError(
                 f"records would take {needed} bytes, over half of the size of {self._folder}"
             )
         return needed
 
     def _share_budget(self, records_need: int = 0) -> None:
+        if self._is_recording:
+            return
         spare = self._spare
         records = math.ceil(max(records_need, self._records.size(), 1) / spare) * spare
         self._entries.resize(max(spare, self._size - spare - records))
@@ -169,12 +216,17 @@ class DiskStore:
             with self._records.transaction() as database:
                 database.executemany(statement, rows)
 
+        self._refuse_if_damaged()
         try:
             await self._on_records(change)
         except FullError:
             # A purge that is not on record would be undone by a restart, so the entries make way.
             await self._on_entries(self._entries.file.discard)
             await self._on_records(change)
+
+    def _refuse_if_damaged(self) -> None:
+        if self._damage:
+            raise DamagedError(self._damage)
 
     async def _on_entries(self, work: Callable[[], T], seconds: float | None = _WRITE_SECONDS) -> T:
         return await self._run(
@@ -203,4 +255,9 @@ class DiskStore:
             raise StoreError(f"{self._folder} did not answer in {seconds:g} s") from None
         except CorruptError as error:
             self._report(str(error))
+            raise
+        except DamagedError as error:
+            if not self._damage:
+                self._report(str(error))
+            self._damage = str(error)
             raise

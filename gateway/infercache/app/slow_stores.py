@@ -55,19 +55,28 @@ class SlowStore(NamedTuple):
     """Adds the fix to a problem that opening it met."""
 
 
-def _disk(disk: DiskSettings) -> SlowStore:
+def _disk(disk: DiskSettings, offline: bool) -> SlowStore:
     def report(problem: str) -> None:
         log.warning("store corrupt", tier="disk", problem=problem)
 
-    store = DiskStore(disk.path, disk.size, disk.max_entry_share, report)
+    store = DiskStore(disk.path, disk.size, disk.max_entry_share, report, is_recording=offline)
     return SlowStore(store, RecordedGenerations(store), store, store)
 
 
-def _memcached(memcached: MemcachedSettings) -> SlowStore:
+def _memcached(memcached: MemcachedSettings, _offline: bool) -> SlowStore:
     def explain(problem: str) -> str:
+        if any(node.is_several for node in store.nodes):
+            return f"cannot use Memcached at {problem}"  # it has its own fix
         signs = ("certificate verify failed", "")
         hint = _HINTS[next(sign for sign in signs if sign in problem)]
         return f"cannot use Memcached at {problem.rstrip('.')}; {hint}"
+
+    def report_change(node: str) -> None:
+        hint = (
+            "expected if it was restarted, flushed or replaced; if this address leads to several "
+            "nodes, purges can be lost, so list each node's own under caches.memcached.nodes"
+        )
+        log.warning("store node changed", tier="memcached", node=node, hint=hint)
 
     timeouts = ("connect_timeout", "socket_timeout")
     store = MemcachedStore(
@@ -77,6 +86,7 @@ def _memcached(memcached: MemcachedSettings) -> SlowStore:
             pool_size=memcached.pool_size,
             tls=_renewed_context(memcached, "caches.memcached"),
             sni=memcached.sni,
+            on_change=report_change,
             **{name: seconds for name in timeouts if (seconds := getattr(memcached, name))},
         )
     )
@@ -84,7 +94,7 @@ def _memcached(memcached: MemcachedSettings) -> SlowStore:
     return SlowStore(store, CopiedGenerations(copies), copies, None, explain)
 
 
-def _redis(redis: RedisSettings) -> SlowStore:
+def _redis(redis: RedisSettings, _offline: bool) -> SlowStore:
     # redis-py is slow to import.
     from infercache_backends.redis.store import RedisStore
 
@@ -98,11 +108,12 @@ def _redis(redis: RedisSettings) -> SlowStore:
     return SlowStore(store, RecordedGenerations(store), store, store, explain)
 
 
-FACTORIES: dict[str, Callable[[Any], SlowStore]] = {
+FACTORIES: dict[str, Callable[[Any, bool], SlowStore]] = {
     "disk": _disk,
     "memcached": _memcached,
     "redis": _redis,
 }
+"""Each takes its tier's settings, and whether the gateway is offline."""
 
 
 def _renewed_context(tls: ServerTls, setting: str) -> Callable[[], ssl.SSLContext] | None:

@@ -6,12 +6,16 @@ from collections.abc import Callable, Sequence
 
 from infercache.app.slow_stores import FACTORIES, SlowStore
 from infercache.capacity.machine import read_memory
+from infercache.coherence import generation_record, saved_catalogs
 from infercache.config.caches import LocalSettings
 from infercache.config.settings import Settings
 from infercache.config.units import format_size
 from infercache.errors import ConfigError
 from infercache.telemetry.logs import log
+from infercache.upstream.record import CatalogRecord
+from infercache_backends import generations
 from infercache_backends.disk.folder import InUseError
+from infercache_backends.disk.sqlite_file import damage_error
 from infercache_backends.disk.store import DiskStore
 from infercache_backends.memory.contents import Contents
 from infercache_backends.memory.store import MemoryStore, Turnover
@@ -36,11 +40,12 @@ class Stores:
     ) -> None:
         names = settings.caches.tiers_in_use(settings.tiers)
         self.local = _local(settings.caches.local, LOCAL in names, turnover, on_detach, contents)
+        self._is_offline = settings.offline
         self._built: dict[str, SlowStore] = {}
         slow = []
         for name in filter(FACTORIES.__contains__, names):
             tier = getattr(settings.caches, name)
-            built = self._built[name] = FACTORIES[name](tier)
+            built = self._built[name] = FACTORIES[name](tier, settings.offline)
             store = Recording(built.store) if settings.offline else built.store
             slow.append(SlowTier(store, tier.write_queue, clock, _report))
         slowest_first = list(reversed(self._built.values()))
@@ -53,6 +58,8 @@ class Stores:
         for tier in self.tiers.slow:
             try:
                 await tier.store.open()
+                if self._is_offline and isinstance(disk := self._built[tier.name].store, DiskStore):
+                    await _check_recorded(disk)
             except StoreError as error:
                 if beside_a_gateway and isinstance(error, InUseError):
                     continue
@@ -73,7 +80,7 @@ def worker_tiers(
     tiers, names = [], settings.caches.tiers_in_use(settings.tiers)
     for name in filter(FACTORIES.__contains__, names):
         tier = getattr(settings.caches, name)
-        store = FACTORIES[name](tier).store
+        store = FACTORIES[name](tier, settings.offline).store
         if isinstance(store, DiskStore):
             store = new_proxy(name, store.max_entry_size)
         elif settings.offline:
@@ -89,6 +96,21 @@ async def close_tiers(tiers: Sequence[SlowTier]) -> None:
             await asyncio.gather(*(tier.flush() for tier in tiers))
     for tier in tiers:
         await tier.close()
+
+
+async def _check_recorded(disk: DiskStore) -> None:
+    """Raises StoreError if a record that replay needs is unreadable, which SQLite cannot tell.
+
+    The gateway would replace such a generation, and so retire the model's recorded answers.
+    """
+    for table, decode in (
+        (generations.TABLE, generation_record.decode),
+        (saved_catalogs.TABLE, CatalogRecord.decode),
+    ):
+        for name, value in (await disk.read(table)).items():
+            if decode(value) is None:
+                damage = f"{name!r} in its {table} is unreadable, or is from a later infercache"
+                raise damage_error(disk.records_path, damage)
 
 
 def _report(tier: str, what: str, problem: str) -> None:
