@@ -147,11 +147,21 @@ async def test_the_file_may_be_in_either_form(upstream, run, file_of, form):
         await harness.infer()
         printed = await run(harness, "purge", "m", "--request", file_of(content))
         assert "purged that request from m" in printed
-        assert "No answer was stored" not in printed
-        assert "No answer was stored" in await run(
-            harness, "purge", "m", "--request", file_of(content)
-        )
+        printed = await run(harness, "purge", "m", "--request", file_of(content), status=1)
+        assert ("no gateway held an answer" in printed, "purged" in printed) == (True, False)
         assert ((await harness.infer()).status, harness.entries_in_memory()) == ("miss", 1)
+
+
+@pytest.mark.parametrize("erase", [[], ["--erase"]])
+async def test_one_gateway_that_held_the_answer_is_enough(upstream, run, file_of, erase):
+    async with Harness(upstream) as holder, Harness(upstream) as other:
+        await holder.infer()
+        words = "purge", "m", *erase, "--admin", other.gateway.admin_address, "--request"
+        printed = await run(holder, *words, file_of(request_for(b"another")), status=1)
+        assert (printed.count(": held no answer"), "purged" in printed) == (2, False)
+        printed = await run(holder, *words, file_of(request_for()))
+        assert f"{holder.gateway.admin_address}: purged that request" in printed
+        assert f"{other.gateway.admin_address}: held no answer" in printed
 
 
 async def test_a_purged_tenants_answers_give_their_room_back(upstream, run):

@@ -11,7 +11,7 @@ from click.core import ParameterSource
 from infercache.cli.admin_options import Headers, carrying, with_fleet, with_headers
 from infercache.cli.fleet import Fleet
 from infercache.cli.options import single_option, utf8_text
-from infercache.cli.output import ProgressBars, say
+from infercache.cli.output import ProgressBars, as_lines, say
 from infercache.cli.request_files import RequestReader
 from infercache_protos import admin
 
@@ -44,6 +44,7 @@ def purge(
 
     FILE is a ModelInferRequest in JSON, as for grpcurl, a REST body, or a route's body; - is
     standard input. --tenant takes a value of the gateway's tenant_header, and needs no MODEL.
+    With --request it exits 1 if no gateway held the answer.
     """
     if model == "" or (model and everything) or not (model or everything or tenant is not None):
         raise click.UsageError("give either a MODEL or --all")
@@ -72,17 +73,30 @@ def purge(
         if erase:
             bars.enter_context(_progress_of(fleet))
         replies = (patient if erase else fleet).ask("Purge", request, admin.PurgeResponse, show)
-    if file is not None and not any(reply.was_stored for reply in replies.values()):
-        hint = "check that the file and -H are as the client sends them, with `infercache explain`"
-        say(f"No answer was stored for this request; {hint}", err=True)
+    problems = []
+    if file is not None and not any(_held_the_answer(request, each) for each in replies.values()):
+        problems.append(
+            "no gateway held an answer to this request; check that the file and -H are as the "
+            "client sends them, with `infercache explain`"
+        )
     if erase and not all(_is_erased(reply) for reply in replies.values()):
-        raise click.ClickException("not everything was erased; mend that, and erase again")
+        problems.append("not everything was erased; mend that, and erase again")
+    if problems:
+        raise click.ClickException(as_lines(problems))
 
 
 def _is_route(fleet: Fleet, model: str) -> bool:
     attempts = fleet.call_all("Stats", admin.StatsRequest(), admin.StatsResponse)
     models = (each for attempt in attempts if attempt.reply for each in attempt.reply.models)
     return model.startswith("/") or any(each.is_route and each.name == model for each in models)
+
+
+def _held_the_answer(request: admin.PurgeRequest, reply: admin.PurgeResponse) -> bool:
+    """Whether the gateway found the answer or its pin, or retired all of the model's answers.
+
+    It does the last when it cannot make the request's key, and so cannot look for the answer.
+    """
+    return reply.was_stored or reply.erasure.pins > 0 or request.model in reply.whole_models
 
 
 def _is_erased(reply: admin.PurgeResponse) -> bool:
@@ -93,6 +107,8 @@ def _lines(request: admin.PurgeRequest, reply: admin.PurgeResponse) -> Iterator[
     models = ", ".join(reply.models) or "nothing: it has no models"
     if request.tenant and reply.models:
         yield f"purged tenant {request.tenant!r} from {models}"
+    elif request.HasField("call") and not _held_the_answer(request, reply):
+        yield f"held no answer to that request for {models}"
     else:
         yield f"purged {'that request from ' * request.HasField('call')}{models}"
     if reply.whole_models and (request.tenant or request.HasField("call")):
