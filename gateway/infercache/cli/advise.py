@@ -6,12 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
-import yaml
 
 from infercache.cli.admin_options import with_patient_fleet
 from infercache.cli.fleet import Fleet
 from infercache.cli.options import utf8_text
-from infercache.cli.output import print_json, print_table, say
+from infercache.cli.output import print_json, print_table, print_yaml, say
 from infercache.config.units import format_duration, format_size
 from infercache_protos import admin
 
@@ -171,7 +170,7 @@ def _print(advice: Advice) -> None:
         say("# Ignore a header only if it is no identity, and the model does not read it.")
         for note in _notes_on_rules(advice):
             say(f"# {note}")
-        say(*yaml.safe_dump(advice["settings"], sort_keys=False).splitlines())
+        print_yaml(advice["settings"])
 
 
 def _notes_on_rules(advice: Advice) -> Iterator[str]:

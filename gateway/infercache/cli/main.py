@@ -31,7 +31,9 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except ConfigError as error:
-            raise _Refusal(as_lines(str(error).split("\n"))) from None
+            # Its lines may quote a server. Indented, none can pass for other output.
+            first, *rest = str(error).split("\n")
+            raise _Refusal(as_lines([first, *(f"  {line}" for line in rest)])) from None
 
 
 @click.group(

@@ -1,4 +1,4 @@
-"""Prints everything that the commands say: lines, tables, JSON and progress bars.
+"""Prints everything that the commands say: lines, tables, JSON, YAML and progress bars.
 
 Model names, versions, header names and error texts come from servers and callers. They all pass
 through this module, so that none can send the terminal an escape code or start a line of its own.
@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable, Sequence
 
 import click
+import yaml
 from rich.console import Console
 from rich.progress import (
     BarColumn,
@@ -37,6 +38,18 @@ def as_lines(lines: Iterable[str]) -> str:
 def print_json(value: object) -> None:
     """Prints JSON in plain ASCII. JSON's own escapes keep the names exact for a program."""
     click.echo(json.dumps(value, indent=2))
+
+
+class _OneLineDumper(yaml.SafeDumper):
+    """Writes a string with a line break in double quotes, where YAML spells the break out."""
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')
+
+
+def print_yaml(value: object) -> None:
+    """Prints YAML in plain ASCII, with each string on one line."""
+    click.echo(yaml.dump(value, Dumper=_OneLineDumper, sort_keys=False, width=_UNWRAPPED), nl=False)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

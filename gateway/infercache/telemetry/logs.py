@@ -13,6 +13,8 @@ from collections.abc import Callable
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor, WrappedLogger
 
+from infercache.telemetry.printable import printable
+
 log: FilteringBoundLogger = structlog.get_logger()
 
 _WINDOW_SECONDS = 60.0
@@ -55,15 +57,25 @@ class LibraryLog(logging.Handler):
         write(self._event, library=record.name, problem=problem, exc_info=record.exc_info)
 
 
+def _make_printable(_logger: WrappedLogger, _level: str, event: EventDict) -> EventDict:
+    """Escapes the two parts that the console shows as they are. It shows the others by `repr`."""
+    event["event"] = printable(str(event["event"]))
+    if traceback := event.get("exception"):
+        # An exception's message may quote a server. Indented, none of it can pass for a log line.
+        event["exception"] = "\n".join(f"  {printable(line)}" for line in traceback.split("\n"))
+    return event
+
+
 def configure_logging(level: str, log_format: str, **context: object) -> None:
     """`auto` is readable text on a terminal and JSON lines elsewhere. Every line has `context`."""
-    renderer: Processor = structlog.processors.JSONRenderer()
+    rendering: list[Processor] = [structlog.processors.JSONRenderer()]
     if log_format == "console" or (log_format == "auto" and sys.stderr.isatty()):
-        renderer = structlog.dev.ConsoleRenderer(
+        console = structlog.dev.ConsoleRenderer(
             colors=sys.stderr.isatty(),
             exception_formatter=structlog.dev.plain_traceback,
             repr_native_str=True,
         )
+        rendering = [_make_printable, console]
     structlog.configure(
         processors=[
             RateLimit(),
@@ -71,7 +83,7 @@ def configure_logging(level: str, log_format: str, **context: object) -> None:
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,
-            renderer,
+            *rendering,
         ],
         wrapper_class=structlog.make_filtering_bound_logger(
             logging.getLevelNamesMapping()[level.upper()]
