@@ -13,6 +13,8 @@ PORTS: Final = 2
 _COLUMNS: Final = 512
 _GAUGES: Final = 3 + 4 * PORTS
 _PLACEMENTS: Final = 1 << 19
+CREDENTIAL_WORDS: Final = 3 << 17
+"""For `models/credentials.py`, which has room for about 130,000 notes in them."""
 _WAYS: Final = 16
 _ADDRESS_BITS: Final = 30
 _IN_ADDRESS: Final = (1 << _ADDRESS_BITS) - 1
@@ -93,7 +95,7 @@ def _bucket_and_tag(name: bytes) -> tuple[int, int]:
 
 
 def board_bytes(workers: int) -> int:
-    return 8 * (_PLACEMENTS + _GAUGES * _COLUMNS * workers)
+    return 8 * (_PLACEMENTS + CREDENTIAL_WORDS + _GAUGES * _COLUMNS * workers)
 
 
 class Board:
@@ -102,9 +104,10 @@ class Board:
     def __init__(self, memory: mmap.mmap, workers: int, worker: int) -> None:
         self.workers = workers
         words, size = memoryview(memory).cast("q"), _COLUMNS * workers
-        starts = range(_PLACEMENTS, len(words), size)
+        starts = range(_PLACEMENTS + CREDENTIAL_WORDS, len(words), size)
         self._gauges = gauges = [Gauge(words[at : at + size], workers, worker) for at in starts]
         self.placements = Placements(words[:_PLACEMENTS])
+        self.credentials = words[_PLACEMENTS : _PLACEMENTS + CREDENTIAL_WORDS]
         self.backlog, self.fills, self.abandoned_fills = gauges[:3]
         self.ports = [PortGauges(*gauges[at : at + 4]) for at in range(3, _GAUGES, 4)]
 

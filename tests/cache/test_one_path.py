@@ -114,7 +114,7 @@ async def test_a_hit_after_a_restart_saves_what_it_saved_before(upstream, stores
     assert saved[1] == pytest.approx(saved[0])
 
 
-@pytest.mark.parametrize("key_hash", ["xxh3", "sha256"])
+@pytest.mark.parametrize("key_hash", ["blake3", "sha256", "xxh3"])
 @pytest.mark.parametrize("metadata", [(), (("x-tenant", "blue"),)], ids=["bare", "keyed header"])
 @pytest.mark.grpc_only("REST also hashes the JSON text of a tensor, to skip parsing it again")
 @pytest.mark.parametrize("size", [50_000, 300_000], ids=["whole", "as it arrives"])

@@ -11,13 +11,14 @@ from tests.support.scripted import ScriptedUpstream, Step
 pytestmark = [pytest.mark.both_front_ends, pytest.mark.over_routes]
 
 
-async def test_trailers(harness):
+async def test_trailers(harness, front_end):
     assert (await harness.infer()).trailers == {"infercache-status": "miss"}
     harness.clock.advance(7.9)
     assert (await harness.infer()).trailers == {
         "infercache-status": "hit",
         "infercache-tier": "local",
         "infercache-age": "7",
+        **({"age": "7"} if front_end == "route" else {}),
     }
 
 
@@ -26,7 +27,7 @@ async def test_the_labels_of_a_gateway_further_upstream_are_replaced(harness, up
     assert (await harness.infer()).trailers == {"infercache-status": "miss"}
 
 
-@pytest.mark.parametrize("key_hash", ["xxh3", "sha256"])
+@pytest.mark.parametrize("key_hash", ["blake3", "sha256", "xxh3"])
 @pytest.mark.parametrize("kind", ["triton", "kserve"])
 @pytest.mark.kserve_only("it is about a reply's fields")
 async def test_a_hit_carries_the_callers_own_id(kind, key_hash):
@@ -148,8 +149,8 @@ async def test_key_metadata_keys_only_what_it_lists(upstream):
     async with Harness(upstream, rule={"key_metadata": ["x-a"]}, tenant_header="x-org") as harness:
         calls = {}, {"x-b": "1"}, {"x-a": "1"}, {"x-org": "1"}, {"authorization": "1"}
         assert await statuses(harness, *calls) == ["miss", "hit", "miss", "miss", "miss"]
-        with pytest.raises(ConfigError, match=r"models\[0\].key_metadata: x-real-ip differs"):
-            harness.change_rule(key_metadata=["x-real-ip"])
+        with pytest.raises(ConfigError, match=r"models\[0\].key_metadata: x-request-id differs"):
+            harness.change_rule(key_metadata=["x-request-id"])
 
 
 @pytest.mark.parametrize("name", ["cf-ray", "host", "proxy-authorization", "content-language"])

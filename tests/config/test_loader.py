@@ -215,7 +215,7 @@ def test_anchors_single_items_and_emptied_sections(load):
         ("tenant_header: x-*", "exact name"),
         ("models:\n- match: a\n  key_metadata:", "c.yaml:4: models[0].key_metadata: has no value"),
         ("models: &loop [*loop]", "nests too deeply"),
-        ("key_hash: md5", "key_hash: must be 'xxh3' or 'sha256'"),
+        ("key_hash: md5", "key_hash: must be 'blake3', 'sha256' or 'xxh3'"),
         ("listen: triton:8001", "the gateway's own listen address"),
         ("listen: 127.0.0.1:8102", "listen and http_listen are both"),
         ("models: [a]", "models[0]: must hold keys, such as match,"),

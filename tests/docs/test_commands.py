@@ -87,7 +87,7 @@ async def serve(stage, flags):
 
 async def written_to(redis, gateway):
     """Redis alone has no memory tier before it, and is written after the reply."""
-    entries = "infercache:e:" + "[0-9a-f]" * 32
+    entries = "infercache:e:" + "[0-9a-f]" * 48
     with redis.client() as client:
         await asyncio.to_thread(gateway.wait_for, lambda: client.keys(entries), "the entry")
 

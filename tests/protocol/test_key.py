@@ -308,4 +308,4 @@ def test_a_traced_clients_headers_are_digested_once(connect, rest):
 
 
 def test_key_hash_chooses_the_hash():
-    assert (len(key(key_hash="xxh3")), len(key(key_hash="sha256"))) == (16, 32)
+    assert len({key(key_hash=name) for name in HASHES}) == len(HASHES)

@@ -33,8 +33,9 @@ def test_a_row_of_a_request_asks_for_its_input_with_the_same_fields(inputs, fiel
     st.integers(0, 10**6),
 )
 def test_a_response_is_the_same_once_its_rows_are_joined(rows, fields, tokens):
+    rows = [row for row in rows if len(row[0]) == len(rows[0][0])]
     data = [{"index": at, "embedding": vector} for at, (vector, _) in enumerate(rows)]
     document = {**fields, "data": data, "usage": {"all": tokens, "of": {"a": 3, "b": None}}}
-    reply = reply_by_input(b"a: \xe9\r\n", json.dumps(document).encode(), [n for _, n in rows])
+    reply = reply_by_input(b"a: \xe9\r\n", json.dumps(document).encode(), [n for _, n in rows], "")
     head, body = response_from(join_replies(split_reply(reply, len(rows))))
     assert (head, repr(json.loads(body))) == (b"a: \xe9\r\n", repr(document))

@@ -40,7 +40,7 @@ class HttpServer:
         self.handler = handler
 
     async def _serve(self, request):
-        if request.path != "/v2/health/live" or request.headers.get("connection") != "close":
+        if request.path != "/v2/health/live" or "user-agent" in request.headers:
             return await self.handler(request)
         self.probes.append(request.headers)
         return web.Response(status=404)

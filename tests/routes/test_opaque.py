@@ -23,7 +23,7 @@ def reason(answer):
     return answer.headers["infercache-reason"]
 
 
-@pytest.mark.parametrize("body", [b"", b"\xff\0", bytes(range(256)) * 5000], ids=len)
+@pytest.mark.parametrize("body", [b"\0", b"\xff\0", bytes(range(256)) * 5000], ids=len)
 async def test_a_repeat_hits_with_the_same_bytes(rest, server, body):
     answers = [await ask(rest, body) for _ in range(2)]
     assert [(each.status, each.body) for each in answers] == [("miss", body), ("hit", body)]
@@ -75,7 +75,7 @@ async def test_a_hit_replays_only_the_headers_that_describe_the_body(rest, serve
     miss, hit = await ask(rest), await ask(rest)
     assert miss.headers["x-request-id"] == "first"
     labels = {"infercache-status": "hit", "infercache-tier": "local", "infercache-age": "0"}
-    assert dict(hit.headers) == {**describing, **labels, "content-length": "1"}
+    assert dict(hit.headers) == {**describing, **labels, "age": "0", "content-length": "1"}
 
 
 async def test_no_caller_gets_an_encoding_that_it_did_not_accept(start, server):

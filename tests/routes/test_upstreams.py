@@ -69,7 +69,7 @@ async def test_the_gateways_own_headers_are_only_on_its_own_calls(start, server)
     rest = await start({"metadata": {"x-key": "ours"}})
     await misses(rest, 1)
     await rest.poll()
-    assert [probe["x-key"] for probe in server.probes] == ["ours"]
+    assert {probe["x-key"] for probe in server.probes} == {"ours"}
     assert "x-key" not in server.seen[0].headers
 
 

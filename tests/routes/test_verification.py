@@ -57,12 +57,17 @@ async def test_a_frozen_replica_does_not_stop_verification(start, server, monkey
         assert rest.counts().verifications == {"changed": 1}
 
 
-@pytest.mark.parametrize(("fields", "status"), [({}, "miss"), ({"name": "m"}, "hit")])
-async def test_only_a_name_shares_answers_between_servers(start, server, tmp_path, fields, status):
-    settings = {"caches": {"disk": {"path": tmp_path}}, "routes": [{"path": "/a", **fields}]}
+@pytest.mark.parametrize(("answer", "status"), [(b"a", "hit"), (b"another", "miss")])
+async def test_a_disk_keeps_its_answers_for_a_new_url_that_agrees(
+    start, server, tmp_path, answer, status
+):
+    settings = {"caches": {"disk": {"path": tmp_path}}, "routes": [{"path": "/a"}]}
     rest = await start(**settings)
     await rest.post(b"a", path="/a")
     await rest.gateway.drain()
+    rest.clock.advance(1)
     async with HttpServer() as other:
+        other.answer(body=answer)
         rest = await start({"urls": [other.url]}, clock=rest.clock, **settings)
-        assert (await rest.post(b"a", path="/a")).status == status
+        reply = await rest.post(b"a", path="/a")
+        assert (reply.status, reply.body) == (status, answer)

@@ -12,6 +12,7 @@ from infercache.capacity import pin_store
 from infercache.capacity.pinned_request import Pin
 from infercache.coherence import generation_record, restarts
 from infercache.coherence.generations import Generation
+from infercache.coherence.old_keys import old_keyspace
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import derive_key, keyspace
@@ -40,7 +41,7 @@ def records():
     }
 
 
-def keys():
+def keys(key_format):
     config = inference.ModelConfig(name="m", max_batch_size=8, response_cache={"enable": True})
     served = Served(frozenset("1"), describe_config(config), config)
     fingerprint = derive_facts([{"m": served}])["m"].fingerprint
@@ -49,7 +50,8 @@ def keys():
     request.raw_input_contents.append(b"2")
     request.outputs.add(name="y")
     derived = {"fingerprint": fingerprint.hex()}
-    for name, hash_bytes in HASHES.items():
+    for name in HASHES if key_format == 2 else ("xxh3", "sha256"):
+        hash_bytes = HASHES[name]
         for triton in (True, False):
             space = keyspace(
                 hash_bytes,
@@ -62,6 +64,8 @@ def keys():
                 triton=triton,
                 ignored_metadata=frozenset(["x-session"]),
             )
+            if key_format == 1:
+                space = old_keyspace(space, hash_bytes, GENERATION.token, fingerprint)
             head = KeyedHeaders(((b"x-tenant", b"a"), (b"x-session", b"s")))
             key = derive_key(space, head, read_request(request.SerializeToString()))
             derived[f"{name}, {'Triton' if triton else 'other'}"] = key.hex()
@@ -83,8 +87,9 @@ def dump(path):
         return [*database.execute("PRAGMA user_version"), *database.iterdump()]
 
 
-def test_keys():
-    assert keys() == json.loads(golden("keys-1.json"))
+@pytest.mark.parametrize("key_format", [1, 2])
+def test_keys(key_format):
+    assert keys(key_format) == json.loads(golden(f"keys-{key_format}.json"))
 
 
 def test_frame():

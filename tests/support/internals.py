@@ -194,6 +194,10 @@ class Internals:
     def purge(self, model="m"):
         self.gateway.invalidation.rotate([model], Cause.PURGE)
 
+    def is_doubted(self, model="m"):
+        """Whether its stored answers wait for a verification."""
+        return bool(self._model(model).trust.doubted_at)
+
     def generation(self, model="m"):
         return self._model(model).policy.generation
 
@@ -298,6 +302,9 @@ class Internals:
 
     def slow_store(self):
         return self._slow_tier().store
+
+    def slow_tier_lookups(self):
+        return self._slow_tier().lookups
 
     def slow_tier_hits(self):
         return self._slow_tier().hits

@@ -68,6 +68,18 @@ async def test_a_reload_is_seen_under_model_namespacing(namespaced):
     assert not [entry for entry in logs if entry["log_level"] == "warning"]
 
 
+async def test_a_model_that_calls_another_unannounced_is_verified_at_its_next_hit(plain):
+    async with Harness(plain) as harness:
+        await load_behind(harness, times("callee", 2), plain)
+        assert await answer(harness, "caller") == ("miss", 102)
+        for name in ("caller", "callee"):
+            await poll_when_counted(harness, name, plain)
+        harness.clock.advance(1)
+        await load_behind(harness, times("callee", 5), plain)
+        assert await answer(harness, "caller") == ("miss", 105)
+        await load_behind(harness, times("callee", 2), plain)
+
+
 async def test_a_model_that_calls_another_is_retired_with_it(plain):
     rules = [{"match": "caller", "depends_on": ["callee"], "verify_every": "never"}]
     async with Harness(plain, models=rules) as harness:

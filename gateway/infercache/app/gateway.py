@@ -49,7 +49,7 @@ class Gateway(Parts):
         workers = count_workers(settings)
         self._shared = shared = SharedMemory(workers) if workers > 1 else None
         self.workers: Workers | None = None
-        super().__init__(settings, clock, resolver, shared.contents if shared else None)
+        super().__init__(settings, clock, resolver, shared)
         if shared:
             self.workers = Workers(self, shared, launch, self._fail)
         self._stopping = asyncio.Event()
@@ -64,6 +64,7 @@ class Gateway(Parts):
                 await self._restore(list(self.settings.upstreams))
             await asyncio.gather(*(each.refresh_fully() for each in self.every_catalog()))
             for name, catalog in self.catalogs.items():
+                await catalog.poll_statistics()
                 if not catalog.loaded:
                     raise ConfigError(
                         f"upstreams.{name}: cannot reach it ({catalog.problem}); "

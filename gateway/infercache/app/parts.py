@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 
 from infercache.app.serving import Serving
 from infercache.app.stores import Stores
+from infercache.app.workers.memory import SharedMemory
 from infercache.capacity.advice.adviser import Adviser
 from infercache.capacity.pin_store import PinStore
 from infercache.capacity.pinned_request import configured_pins
@@ -11,7 +12,7 @@ from infercache.capacity.pinning import Pins
 from infercache.capacity.sizing import Ghosts, Sizing
 from infercache.capacity.sweeping import Sweeper
 from infercache.coherence.generations import Generations
-from infercache.coherence.invalidation import Cause, Invalidation
+from infercache.coherence.invalidation import Invalidation
 from infercache.coherence.persistence import Persistence
 from infercache.coherence.verification import Verifier
 from infercache.config.settings import Settings
@@ -23,7 +24,6 @@ from infercache.telemetry.counters import Counters
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.replicas import Resolver
 from infercache.upstream.spending import Spent
-from infercache_backends.memory.contents import Contents
 
 
 class Parts(Serving):
@@ -37,9 +37,10 @@ class Parts(Serving):
         settings: Settings,
         clock: Callable[[], float],
         resolver: Resolver,
-        contents: Contents | None,
+        shared: SharedMemory | None,
     ) -> None:
         super().__init__(settings, clock, resolver)
+        contents = shared.contents if shared else None
         self.refreshes = Background()
         ghosts, self.neighbours = Ghosts(), Neighbours()
         self.stores = stores = Stores(settings, clock, ghosts, self.neighbours.remove, contents)
@@ -51,7 +52,7 @@ class Parts(Serving):
         steward = ModelSteward(
             local, self.refreshes, self.models_changed, self.sweeper.note_bans, clock
         )
-        self._build_models(generations.of, steward)
+        self._build_models(generations.of, steward, shared.boards[0] if shared else None)
         models = self.models
         self.invalidation = invalidation = Invalidation(models, generations, clock)
         self.persistence = None
@@ -80,8 +81,11 @@ class Parts(Serving):
     def catalog_changed(self) -> None:
         self.invalidation.rebuild_models(self.models.settings)
 
-    def models_reloaded(self, names: Collection[str]) -> None:
-        self.invalidation.rotate(names, Cause.RELOAD)
+    def models_reloaded(self, catalog: Catalog, names: Collection[str]) -> None:
+        self.invalidation.after_reloads(catalog, names)
+
+    def server_restarted(self, catalog: Catalog) -> None:
+        self.invalidation.after_restart(catalog)
 
     def replicas_may_differ(self, catalog: Catalog, names: Collection[str] | None) -> None:
         self.invalidation.verify_soon(catalog, names)

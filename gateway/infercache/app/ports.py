@@ -81,7 +81,9 @@ def _purges_of(parts: Parts) -> Purges:
     slow = parts.tiers.slow
     is_shared = any(tier.name != "disk" for tier in slow)
     eraser = Eraser(parts.sweeper, slow, parts.pin_store, parts.quiesce, is_shared)
-    keys = AnswerKeys(parts.models, parts.inference.answer, parts.tiers, parts.clock)
+    keys = AnswerKeys(
+        parts.models, parts.inference.answer, parts.tiers, parts.old_keys, parts.clock
+    )
     return Purges(parts.models, parts.invalidation, parts.persistence, keys, eraser, parts.chores)
 
 

@@ -11,6 +11,7 @@ from infercache.cache.fill import Filler, Landing, Receipts
 from infercache.cache.flight import Flights
 from infercache.cache.path import Cache
 from infercache.cache.recorder import Recorder
+from infercache.coherence.old_keys import OldKeys
 from infercache.coherence.sampling import Sampling
 from infercache.config.secrets import upstream_metadata
 from infercache.config.settings import Settings
@@ -18,6 +19,7 @@ from infercache.errors import ConfigError
 from infercache.frontends.grpc.headers import HeaderReader
 from infercache.frontends.grpc.nghttp2.server import Nghttp2Listener
 from infercache.frontends.listener import Listener
+from infercache.models.credentials import Credentials
 from infercache.models.fair_limit import FairLimit
 from infercache.models.state import Supervisor
 from infercache.models.table import ModelTable, Steward
@@ -151,6 +153,7 @@ class Serving(Watcher):
         self,
         generation_of: Callable[[str], tuple[bytes, frozenset[bytes]]],
         steward: Steward,
+        shared: Board | None,
         supervisor: Supervisor | None = None,
     ) -> None:
         gauge = self.board.backlog if self.board else None
@@ -163,6 +166,7 @@ class Serving(Watcher):
             self.discover,
             FairLimit(self.settings.limits.bytes_in_flight, self._count_models, gauge),
             self.counters,
+            Credentials(shared.credentials if shared else None, self.clock, self.settings.offline),
             supervisor,
         )
 
@@ -179,7 +183,9 @@ class Serving(Watcher):
         abandoned = board.abandoned_fills if board else None
         self.flights: Flights[Landing] = Flights(limits, room, abandoned, clock)
         self.filler = filler = Filler(tiers, self.flights, clock, receipts)
-        self.cache = (tracing.cache if tracing else Cache)(tiers, filler, sampling, clock)
+        self.old_keys = OldKeys(models, sampling.background, clock)
+        new_cache = tracing.cache if tracing else Cache
+        self.cache = new_cache(tiers, filler, sampling, self.old_keys, clock)
         similarity = Similarity(models, tiers.local, neighbours, filler, sampling, clock)
         new_inference = tracing.inference if tracing else Inference
         self.trace = Trace(_WORKERS_TRACE_LENGTH if board else TRACE_LENGTH)

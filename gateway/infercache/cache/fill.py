@@ -6,14 +6,13 @@ from time import monotonic
 from typing import Final, Protocol
 
 from infercache.cache.flight import Flight, Flights
-from infercache.cache.freshness import Freshness, judge, new_entry
+from infercache.cache.freshness import Freshness, age_of, judge, lifetime_of, new_entry
 from infercache.cache.header_watch import HeaderWatch
 from infercache.cache.lookup import Lookup
 from infercache.cache.plan import Mode, Query
 from infercache.protocol.cache_control import CacheControl
 from infercache.protocol.columns import UnsplittableError
 from infercache.protocol.outcome import Outcome, Reason, Status
-from infercache.protocol.response import storable
 from infercache.protocol.rows import split_reply
 from infercache.protocol.status import Code, Reply, failure
 from infercache.protocol.verbatim import Verbatim
@@ -181,7 +180,7 @@ class Filler:
         self, query: Query, replica: Replica | None, reply: Reply, asked: float, sent: float
     ) -> Landing:
         """Checks the reply, cuts it into an answer for each key, and stores them."""
-        body, fault = storable(reply, query.version.name, by_rows=query.mode is Mode.ROWS)
+        body, fault = query.storable(reply)
         # Steps that were reused loosely say so themselves, and are no cause for concern.
         is_loose_by_steps = fault is Reason.INEXACT and query.mode is Mode.WHOLE_BY_STEPS
         landing = Landing(query, reply, None if is_loose_by_steps else fault)
@@ -198,20 +197,23 @@ class Filler:
             return landing
         landing.bodies = {key: bodies[row] for row, key in enumerate(query.keys)}
         landing.is_sound = True
-        landing.age, started = (reply.age or 0) if isinstance(reply, Outcome) else 0, monotonic()
+        landing.age, started = age_of(reply), monotonic()
         for key, body in landing.bodies.items():
-            landing.reason = self.store(query, key, body, asked - landing.age) or landing.reason
+            landing.reason = self.store(query, key, body, asked, reply) or landing.reason
         landing.insert_seconds = monotonic() - started
         return landing
 
-    def store(self, query: Query, key: bytes, body: bytes, asked: float) -> Reason | None:
-        """Returns why the answer was not kept, if that is worth telling."""
+    def store(
+        self, query: Query, key: bytes, body: bytes, asked: float, reply: Reply
+    ) -> Reason | None:
+        """Stores one answer of a reply. Returns why it was not kept, if that is worth telling."""
         if not query.is_current:
             return Reason.RETIRED
-        now = self._clock()
+        now, asked = self._clock(), asked - age_of(reply)
         if is_overtaken(asked, stored := self._tiers.local.peek(key, now), now):
             return None
-        admission = self._tiers.put(new_entry(query, key, body, asked, now, stored), now)
+        entry = new_entry(query, key, body, asked, now, stored, lifetime_of(reply))
+        admission = self._tiers.put(entry, now)
         return None if admission is Admission.STORED else Reason(admission.value)
 
     def _end_grace(self, query: Query, expired: set[bytes]) -> None:
@@ -260,6 +262,8 @@ def _shared_response(
         value for name, value in sender.call.metadata if (name, value) not in query.call.metadata
     ]
     if response is None or any(value in response.body for value in own):
+        return None
+    if not sender.may_share(error, response.body):
         return None
     if query.batch is not None and query.request.outgoing() != sender.request.outgoing():
         return None

@@ -1,6 +1,7 @@
 """How long an answer is good for: pure functions of the entry, the model and the time."""
 
 from enum import IntEnum, auto
+from math import inf
 from typing import Final
 
 from infercache.cache.plan import Query
@@ -8,6 +9,8 @@ from infercache.config.settings import Rule
 from infercache.models.state import Model
 from infercache.protocol.cache_control import CacheControl
 from infercache.protocol.compare import is_quick_to_compare, same_answer
+from infercache.protocol.outcome import Outcome
+from infercache.protocol.status import Reply
 from infercache_backends.entry import Entry
 
 _MAX_JITTER: Final = 0.05
@@ -47,13 +50,33 @@ def is_near_expiry(entry: Entry, now: float, life: float | None = None) -> bool:
     return now - entry.created >= (life or entry.fresh_until - entry.created) * _NEAR_EXPIRY
 
 
+def age_of(reply: Reply) -> int:
+    """How old a reply is as it arrives, having come from another cache or from cached steps."""
+    if reply.verbatim is not None and reply.verbatim.terms is not None:
+        return reply.verbatim.terms.age
+    return (reply.age or 0) if isinstance(reply, Outcome) else 0
+
+
+def lifetime_of(reply: Reply) -> float:
+    """How much longer the server lets a reply be reused."""
+    terms = None if reply.verbatim is None else reply.verbatim.terms
+    return inf if terms is None else terms.lifetime
+
+
 def new_entry(
-    query: Query, key: bytes, body: bytes, asked: float, now: float, old: Entry | None = None
+    query: Query,
+    key: bytes,
+    body: bytes,
+    asked: float,
+    now: float,
+    old: Entry | None = None,
+    lifetime: float = inf,
 ) -> Entry:
     """Age counts from the asking, as in HTTP; the TTL from now, so a slow answer is kept too."""
     model, policy = query.model, query.model.policy
     # Spreads the expiry of entries made together. It only ever shortens.
     fresh_until = now + _ttl(policy.rule, body, old, now) * (1 - _MAX_JITTER * key[0] / 255)
+    fresh_until = min(fresh_until, now + lifetime)
     cost = model.timing.cost or model.timing.latency
     generation, keep_until = query.version.generation, fresh_until + policy.grace
     return Entry(key, model.name, generation, body, asked, fresh_until, keep_until, cost)

@@ -15,6 +15,8 @@ class Lookup:
     reason: Reason | None = None
     """Why an answer that was fetched was not stored."""
     insert_seconds: float = 0.0
+    takes_stored: bool = True
+    """False while the caller's credentials must meet the upstream's check."""
 
     def __init__(self, query: Query) -> None:
         self.query = query
@@ -37,6 +39,8 @@ class Lookup:
         return [key for key in keys if key not in self.found and key not in self.fetched]
 
     def judge(self, entry: Entry, now: float) -> Freshness:
+        if not self.takes_stored:
+            return Freshness.TOO_OLD
         return judge(entry, self.query.model, self.query.call.control, now)
 
     def add(self, found: Found, now: float) -> None:

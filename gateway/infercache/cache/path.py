@@ -6,6 +6,7 @@ A whole request is a batch of one key, so each step serves both. `fill.py` gets 
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
+from functools import partial
 from math import inf
 from time import monotonic
 from typing import Final, Protocol
@@ -16,10 +17,11 @@ from infercache.cache.fill import NOT_CACHED, Fetch, Filler
 from infercache.cache.freshness import Freshness, is_near_expiry, judge
 from infercache.cache.lookup import Lookup
 from infercache.cache.plan import Mode, Plan, Query
-from infercache.protocol.columns import UnsplittableError
+from infercache.models.credentials import Access
+from infercache.protocol.columns import BatchTooLargeError, UnsplittableError
 from infercache.protocol.compare import answers_agree
 from infercache.protocol.outcome import Outcome, Pending, Reason, Status
-from infercache.protocol.response import storable, with_id
+from infercache.protocol.response import with_id
 from infercache.protocol.rows import join_replies
 from infercache.telemetry.logs import log
 from infercache_backends.entry import Entry
@@ -40,19 +42,44 @@ class Verification(Protocol):
 
     def note_batch(self, query: Query) -> None: ...
 
+    def note_change(self, query: Query) -> None: ...
+
+    async def settle_doubt(self, query: Query, entry: Entry) -> None: ...
+
     async def trusted(self, query: Query, found: list[Found]) -> list[Found]:
         """Those of these entries from slow tiers that may be served."""
+
+
+class Migration(Protocol):
+    """What finds the answers that earlier releases stored under other keys."""
+
+    def may_hold(self, query: Query) -> bool: ...
+
+    async def find(
+        self,
+        query: Query,
+        keys: list[bytes],
+        search: Callable[[list[bytes]], Awaitable[list[Found]]],
+    ) -> list[Found]: ...
+
+    async def are_believed(self, query: Query, entry: Entry) -> bool: ...
 
 
 class Cache:
     """Answers a request from the tiers if it can, and through a fill if it must."""
 
     def __init__(
-        self, tiers: Tiers, filler: Filler, verification: Verification, clock: Callable[[], float]
+        self,
+        tiers: Tiers,
+        filler: Filler,
+        verification: Verification,
+        migration: Migration,
+        clock: Callable[[], float],
     ) -> None:
         self._tiers = tiers
         self._filler = filler
         self._verification = verification
+        self._migration = migration
         self._clock = clock
         self._refreshed_at: FIFOCache[tuple[bytes, float], float] = FIFOCache(_REFRESHES_REMEMBERED)
 
@@ -77,14 +104,16 @@ class Cache:
 
     def _hit(self, query: Query, entries: list[Entry], fetch: Fetch, now: float) -> Outcome | None:
         """The commonest call of all: what `_serve` does, when memory holds every answer."""
+        created, saved, model = inf, 0.0, query.model
+        for entry in entries:
+            created, saved = min(created, entry.created), saved + entry.cost
+        if created < model.trust.doubted_at or model.access(query.call) is not Access.ALLOWED:
+            return None
         try:
             outcome = _joined(query, [entry.body for entry in entries])
         except UnsplittableError:
             return None  # `_serve` will say why
-        created = inf
-        for entry in entries:
-            created = min(created, entry.created)
-            outcome.seconds_saved += entry.cost
+        outcome.seconds_saved = saved
         outcome.status, outcome.tier, outcome.age = Status.HIT, LOCAL, _age(created, now)
         outcome.answers_saved, served = len(entries), entries[0].body
         if query.batch is not None:
@@ -99,16 +128,39 @@ class Cache:
         query, started = lookup.query, monotonic()
         if self._tiers.slow:
             await self._search(lookup)
-        lookup_seconds, outcome = monotonic() - started, await fill_many(lookup, fetch)
+        lookup_seconds = monotonic() - started
+        if query.model.trust.doubted_at and (doubted := _doubted_in(lookup)):
+            await self._verification.settle_doubt(query, doubted)
+            lookup = lookup if query.is_current else Lookup(query)
+        if (access := query.model.access(query.call)) is Access.ALLOWED:
+            outcome = await fill_many(lookup, fetch)
+        else:
+            lookup, outcome = await self._recheck(lookup, access, fetch, fill_many)
         if query.batch is not None and lookup.computed:
             self._verification.note_batch(query)
-        if outcome is None and query.batch is not None and not query.is_current:
-            # Or rows from old and new weights could be mixed.
+        may_be_mixed = not query.is_current or bool(lookup.fetched and _doubted_in(lookup))
+        if outcome is None and query.batch is not None and may_be_mixed:
+            # Or rows from old and new weights could be joined.
             outcome = await forward(query, Status.MISS, Reason.RETIRED)
         outcome = outcome or self._serve(lookup, fetch)
         outcome = outcome or await forward(query, Status.MISS, lookup.reason)
         outcome.lookup_seconds, outcome.insert_seconds = lookup_seconds, lookup.insert_seconds
         return outcome
+
+    async def _recheck(
+        self, stored: Lookup, access: Access, fetch: Fetch, fill_many: FillMany
+    ) -> tuple[Lookup, Outcome | None]:
+        """Fills every key, stored or not, so that the upstream judges the caller's credentials."""
+        lookup = Lookup(stored.query)
+        lookup.takes_stored = False
+        outcome = await fill_many(lookup, fetch)
+        if access is Access.UNCHECKED and outcome is not None and outcome.is_outage:
+            stored.add_from(self._tiers.local, now := self._clock())
+            if not stored.missing() or stored.take_stale(Freshness.STALE_IF_ERROR, now):
+                return stored, None
+        if stored.found and outcome is not None:
+            outcome.reason = outcome.reason or Reason.RECHECK
+        return lookup, outcome
 
     async def _search(self, lookup: Lookup) -> None:
         """Looks in every tier for the missing keys. An expired entry is noted too."""
@@ -127,6 +179,17 @@ class Cache:
         for found in await self._verification.trusted(query, stored):
             self._tiers.promote(found, self._clock())
             lookup.add(found, self._clock())
+        old = await self._search_old_keys(lookup, [key for key in keys if key not in lookup.found])
+        if old and await self._migration.are_believed(query, old[0].entry):
+            for found in old:
+                self._tiers.promote(found, self._clock())
+                lookup.add(found, self._clock())
+
+    async def _search_old_keys(self, lookup: Lookup, keys: list[bytes]) -> list[Found]:
+        if not (keys and self._migration.may_hold(lookup.query)):
+            return []
+        search = partial(self.search_slow_tiers, lookup)
+        return await self._migration.find(lookup.query, keys, search)
 
     async def search_slow_tiers(self, lookup: Lookup, keys: list[bytes]) -> list[Found]:
         search = self._tiers.find(
@@ -148,7 +211,11 @@ class Cache:
         try:
             outcome = assemble(lookup, now)
         except UnsplittableError as error:
-            lookup.reason = query.note_misfit(error, Reason.ROWS_DIFFER)
+            if query.model.policy.is_route and not isinstance(error, BatchTooLargeError):
+                self._verification.note_change(query)
+                lookup.reason = Reason.RETIRED
+            else:
+                lookup.reason = query.note_misfit(error, Reason.ROWS_DIFFER)
             return None
         if outcome.status in (Status.HIT, Status.PARTIAL):
             created = min([entry.created for entry in lookup.found.values()])
@@ -181,7 +248,7 @@ class Cache:
         asked, sent = self._clock(), monotonic()
         replica, reply = await model.infer(query.call, query.request)
         outcome = Outcome.of(reply, Status.BYPASS, Reason.SHADOW)
-        body, fault = storable(reply, query.version.name, by_rows=False)
+        body, fault = query.storable(reply)
         if entry := lookup.found.get(key):
             outcome.would_match = True  # until an answer shows otherwise
         if body is None or fault:
@@ -193,7 +260,7 @@ class Cache:
             if outcome.would_match:
                 return outcome
             log.warning("a cached answer would have differed", model=model.name)
-        self._filler.store(query, key, body, asked)
+        self._filler.store(query, key, body, asked, reply)
         if self._filler.receipts is not None:
             await self._filler.receipts.confirm(query, None)
         return outcome
@@ -204,9 +271,17 @@ class Cache:
         lookup.add_from(self._tiers.local, self._clock())
         for found in await self.search_slow_tiers(lookup, lookup.missing()):
             lookup.add(found, self._clock())
+        for found in await self._search_old_keys(lookup, lookup.missing()):
+            lookup.add(found, self._clock())
         if lookup.missing():
             lookup.take_stale(Freshness.STALE_WHILE_REFRESH, self._clock())
         return lookup
+
+
+def _doubted_in(lookup: Lookup) -> Entry | None:
+    """An answer that was found, and is from before the upstream may have changed."""
+    doubted_at = lookup.query.model.trust.doubted_at
+    return next((entry for entry in lookup.found.values() if entry.created < doubted_at), None)
 
 
 def assemble(lookup: Lookup, now: float) -> Outcome:

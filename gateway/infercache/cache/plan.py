@@ -13,11 +13,14 @@ from infercache.models.state import Model
 from infercache.protocol.call import Call
 from infercache.protocol.columns import BatchTooLargeError, UnsplittableError
 from infercache.protocol.digest import length_prefixed
+from infercache.protocol.echo import quotes_the_call
 from infercache.protocol.key import derive_key
 from infercache.protocol.normalize import TooLargeToNormalizeError, normalized
 from infercache.protocol.outcome import Reason
 from infercache.protocol.request import Request, read_request
+from infercache.protocol.response import storable
 from infercache.protocol.rows import Batch
+from infercache.protocol.status import Reply
 
 
 class Mode(Enum):
@@ -89,6 +92,20 @@ class Query(Plan):
             self.keys, self.call.keyed, then.bans
         )
 
+    def storable(self, reply: Reply) -> tuple[bytes | None, Reason | None]:
+        """The reply as other callers may be given it (None if never), and why it is not stored."""
+        body, fault = storable(reply, self.version.name, by_rows=self.mode is Mode.ROWS)
+        if body is not None and not self.may_share(reply, body):
+            return None, Reason.UNCACHEABLE
+        return body, fault
+
+    def may_share(self, reply: Reply, body: bytes) -> bool:
+        """Whether a reply depends on nothing of this call that its key leaves out."""
+        terms = None if reply.verbatim is None else reply.verbatim.terms
+        if terms is not None and not terms.fit(self.version.keyspace.header_filter):
+            return False
+        return not quotes_the_call(body, self.call, self.request)
+
     def asking(self, call: Call, request: Request, keys: list[bytes]) -> "Query":
         """A query like this one, for a request that is not to be cut into rows."""
         query = Query(self.mode, call, request, self.model, self.version, keys)
@@ -120,6 +137,8 @@ def plan(
 ) -> Plan:
     """`pinned` holds the keys of the pinned requests."""
     policy = model.policy
+    if policy.header_filter.addresses:
+        call = call.keying(policy.header_filter.addresses)
     refusal = request.bypass or call.control.bypass
     if role is Role.CLIENT and not policy.reuses:
         return _whole(call, request, model, policy.bypass or refusal)

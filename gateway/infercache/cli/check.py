@@ -67,6 +67,7 @@ async def _check(
 ) -> "tuple[list[ModelReport], list[str], list[str], list[tuple[str, str, str]]]":
     """With warnings, what cannot be seen, and each url's upstream, the url and why it is silent."""
     from infercache.app import Gateway
+    from infercache.models.hazards import hazards
     from infercache.models.report import blind_spots
     from infercache.models.validation import unmatched
     from infercache.services.admin_calls import admin_token
@@ -78,7 +79,7 @@ async def _check(
     over_http = gateway.http_catalogs.items()
     urls = [(name, *url) for name, each in over_http for url in each.problems().items()]
     warnings, unsure = unmatched(gateway.models)
-    return reports, warnings, unseen + unsure, urls
+    return reports, warnings + hazards(gateway.models), unseen + unsure, urls
 
 
 def _is_in_doubt(report: "ModelReport") -> bool:

@@ -9,6 +9,17 @@ from enum import Enum, auto
 from infercache.protocol.bans import MOST_BANS, merged
 
 _TOKEN_BYTES = 16
+_KEY_FORMAT_MARK = b"\0k2\0"
+"""Ends every new token. Only a token without it can have entries under keys of format 1."""
+
+
+def new_token() -> bytes:
+    return secrets.token_bytes(_TOKEN_BYTES - len(_KEY_FORMAT_MARK)) + _KEY_FORMAT_MARK
+
+
+def predates_key_format(token: bytes) -> bool:
+    """Whether an earlier release made this token, and so may have stored under old keys."""
+    return not token.endswith(_KEY_FORMAT_MARK)
 
 
 class State(Enum):
@@ -69,9 +80,7 @@ class Generation:
         """Itself, or if it was overtaken a successor that has no answers yet."""
         if self.state not in (State.PROVISIONAL_OVERTAKEN, State.ROTATED_OVERTAKEN):
             return self
-        return Generation(
-            secrets.token_bytes(_TOKEN_BYTES), self.serial + 1, self.state, self.replaces
-        )
+        return Generation(new_token(), self.serial + 1, self.state, self.replaces)
 
 
 class Generations:
@@ -106,7 +115,7 @@ class Generations:
             after = max(after, old.serial)
             replaces = old.token if old.state is State.SHARED else old.replaces
         serial = max(int(self._clock() * 1000), after + 1)
-        self.current[model] = Generation(secrets.token_bytes(_TOKEN_BYTES), serial, state, replaces)
+        self.current[model] = Generation(new_token(), serial, state, replaces)
         self.rotated.set()
         return self.current[model]
 

@@ -1,11 +1,13 @@
 """Retires a model's answers when it may have changed."""
 
-from collections.abc import Callable, Collection, Mapping
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
 from infercache.coherence.generations import Generations
 from infercache.config.settings import Settings
+from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.models.trust import Event, Standing
 from infercache.protocol.bans import next_tenant_ban
@@ -51,7 +53,42 @@ class Invalidation:
             if model.policy.rule.cache:
                 model.counts.rotations[cause] += 1
                 log.info("answers retired", model=model.name, cause=cause)
+        if cause in (Cause.LOAD, Cause.RELOAD):
+            self._doubt_callers_of(rotated)
         return sorted(model.name for model in rotated)
+
+    def retire_changed(self, model: Model, generation: bytes) -> None:
+        """Retires a route whose answers of this generation turned out to be from two models."""
+        if model.policy.generation == generation:
+            self.rotate([model.name], Cause.VERIFICATION)
+
+    def doubt(self, models: Iterable[Model]) -> None:
+        """Has these models' stored answers wait until one of them has been verified."""
+        for model in models:
+            if model.policy.rule.cache and model.policy.rule.verify_every < math.inf:
+                model.trust.doubted_at = self._clock()
+                self._models.update(model)
+
+    def after_restart(self, catalog: Catalog) -> None:
+        """A server that cannot report its loads has restarted, perhaps with other weights."""
+        self.doubt(model for model in self._models.known.values() if model.catalog is catalog)
+
+    def after_reloads(self, catalog: Catalog, names: Collection[str]) -> None:
+        """The upstream's statistics show that these models were loaded again."""
+        self.rotate({*names, *self._routes_beside(catalog)}, Cause.RELOAD)
+
+    def _routes_beside(self, catalog: Catalog) -> list[str]:
+        """The routes of the same upstream. Nothing says which of its models each one leads to."""
+        routes = self._models.http_catalogs.get(catalog.replicas.name)
+        return list(routes.models) if routes else []
+
+    def _doubt_callers_of(self, changed: Collection[Model]) -> None:
+        """Any Python model on Triton may call another (BLS), and its config does not show it."""
+        catalogs, known = {model.catalog for model in changed}, self._models.known.values()
+        others = [model for model in known if model.catalog in catalogs and model not in changed]
+        facts = (model.policy.facts for model in others)
+        in_python = {each.name for each in facts if each and each.may_call_others}
+        self.doubt(model for model in others if model.is_or_holds(in_python))
 
     def holding(self, names: Collection[str]) -> list[str]:
         """These models, and those that call them."""
@@ -83,7 +120,8 @@ class Invalidation:
 
     def rebuild_models(self, settings: Settings) -> None:
         """Follows new rules, or a change in what the upstreams serve."""
-        vanished, rolled_out, reconfigured = self._models.rebuild(settings)
+        vanished, rolled_out, reconfigured, replaced = self._models.rebuild(settings)
+        self._doubt_callers_of([self._models.known[name] for name in replaced])
         for name in vanished:
             self._generations.rotate(name)  # it may come back with other weights
         self._generations.keep_only(self._models.known)
@@ -103,7 +141,8 @@ class Invalidation:
         name = name.partition("\0")[0]  # Triton reads no further
         facts = catalog.models.get(name)
         names = {name, *(facts.steps if facts else ())}
-        rotated = self.rotate(names, Cause.LOAD)
-        await catalog.refresh_after_load({*names, *rotated})
+        routes = self._routes_beside(catalog)
+        rotated = self.rotate({*names, *routes}, Cause.LOAD)
+        await catalog.refresh_after_load(names.union(rotated).difference(routes))
         if (facts := catalog.models.get(name)) and (new_steps := facts.steps - names):
             await catalog.refresh_after_load(self.rotate(new_steps, Cause.LOAD))

@@ -63,6 +63,7 @@ class Persistence:
         """
         untouched = []
         for upstream in upstreams:
+            await self._catalogs.judge_old_keys(upstream)
             untouched += await self._restarts.check(upstream)
         if not await self.generations.sync():
             await self.generations.erase_unused()

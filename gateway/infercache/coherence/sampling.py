@@ -12,9 +12,11 @@ from infercache.coherence.samples import Sample, Sampler, Samplers
 from infercache.models.state import Model
 from infercache.models.trust import Standing
 from infercache.telemetry.background import Background
+from infercache_backends.entry import Entry
 from infercache_backends.tiers.stack import Found
 
 _LARGEST_BATCH_KEPT: Final = 1 << 20
+_PATIENCE_IN_AN_OUTAGE: Final = 1.0
 
 
 @dataclass(slots=True)
@@ -33,10 +35,14 @@ class Sampling:
     """Runs one check of a model at a time. In a worker, a check is a question to the supervisor."""
 
     def __init__(
-        self, check: Callable[[Sample, Checks], Awaitable[None]], clock: Callable[[], float]
+        self,
+        check: Callable[[Sample, Checks], Awaitable[None]],
+        retire: Callable[[Model, bytes], None],
+        clock: Callable[[], float],
     ) -> None:
         self.background = Background()
         self._check = check
+        self._retire = retire
         self._clock = clock
         self._checks: dict[Model, Checks] = defaultdict(Checks)
 
@@ -59,6 +65,27 @@ class Sampling:
         """The hit that shows a difference may be a single row, which has no neighbours to vary."""
         if len(query.keys) > 1 and len(query.request.message) <= _LARGEST_BATCH_KEPT:
             self._checks[query.model].last_batch = query
+
+    def note_change(self, query: Query) -> None:
+        """The query's answers are from two models, which needs no verification to show."""
+        self._retire(query.model, query.version.generation)
+
+    async def settle_doubt(self, query: Query, entry: Entry) -> None:
+        """Waits for the verification of an answer from before the upstream may have changed.
+
+        If the upstream seems to be down, the cache is all there is, so calls do not queue for it.
+        """
+        model, checks = query.model, self._checks[query.model]
+        is_up = any(replica.reachable for replica in model.catalog.replicas.all)
+        if checks.running and is_up:  # it may have begun before the doubt
+            await asyncio.wait([checks.running])
+        if entry.created >= model.trust.doubted_at or not query.is_current:
+            return
+        if is_up or not checks.running:
+            one = query.only([entry.key])
+            sample = Sample(one, entry.body, entry.created, self._clock(), model.policy)
+            patience = None if is_up else _PATIENCE_IN_AN_OUTAGE
+            await asyncio.wait([checks.running or self.begin(sample)], timeout=patience)
 
     async def trusted(self, query: Query, found: list[Found]) -> list[Found]:
         """The model may have changed while no gateway watched, so one old answer is checked.
@@ -86,6 +113,9 @@ class Sampling:
             return
         if checks.running:
             await asyncio.wait([checks.running])
+        if sample.created < model.trust.doubted_at and query.is_current:
+            await asyncio.wait([checks.running or self.begin(sample)])
+            return
         sampler = checks.samplers.of(query, sample.created)
         if _is_due(model, sampler, self._clock()):
             for other in await gather():

@@ -3,9 +3,12 @@
 import contextlib
 from dataclasses import replace
 from time import monotonic
+from typing import NamedTuple
 
+from infercache.coherence.old_keys import with_old_keys
 from infercache.models.table import ModelTable
 from infercache.telemetry.logs import log
+from infercache.upstream.identity import configured_identity
 from infercache.upstream.record import CatalogRecord
 from infercache_backends.store import Notes, StoreError
 
@@ -14,8 +17,19 @@ _CHECK_SECONDS = 30.0
 """The store may have lost it."""
 
 
+class Saved(NamedTuple):
+    """The catalogs that a store holds under one upstream's name."""
+
+    own: CatalogRecord | None
+    """Saved for the same `identity`, or else the same addresses and urls."""
+    latest: CatalogRecord | None
+    """Saved last, by a gateway with any identity."""
+    old: CatalogRecord | None
+    """Saved by a release with key format 1. It is never overwritten."""
+
+
 class SavedCatalogs:
-    """Saves them when they change, and restores one in place of an upstream's answer."""
+    """Saves catalogs when they change, and restores one in place of an upstream's answer."""
 
     def __init__(self, models: ModelTable, notes: Notes) -> None:
         self._models = models
@@ -23,26 +37,39 @@ class SavedCatalogs:
         self._saved: dict[str, tuple[CatalogRecord, float]] = {}
         self._ever_served: dict[str, set[str]] = {name: set() for name in models.catalogs}
 
+    async def judge_old_keys(self, upstream: str) -> None:
+        """Decides whether what a release stored under old keys may be this upstream's."""
+        with contextlib.suppress(StoreError):  # then none of it is believed
+            self._judge_old_keys(upstream, await self._read(upstream))
+
     async def restore(self, upstream: str) -> bool:
-        """Whether there was one to restore."""
-        models, offline = self._models, self._models.settings.offline
+        """Takes up the upstream's saved catalog. Returns whether there was one."""
+        models, settings = self._models, self._models.settings
         try:
-            record = await self._read(upstream)
+            saved = await self._read(upstream)
         except StoreError:
             return False
+        record = saved.own or saved.old
+        if settings.offline and settings.upstreams[upstream].identity is None:
+            record = saved.own or saved.latest or saved.old
         # Gateways before unrelated servers may share a store, and call both `default`.
-        if record is None or not (offline or record.addresses == self._addresses(upstream)):
+        if record is None or not (
+            settings.offline or record.addresses == self._addresses(upstream)
+        ):
             return False
         if models.catalogs_of(upstream)[0].loaded:
             return False  # it has answered meanwhile
-        if (routes := models.http_catalogs.get(upstream)) and (offline or not routes.loaded):
-            recorded = record.routes if offline else {}
-            routes.restore(
-                {
-                    name: replace(facts, fingerprint=recorded.get(name, facts.fingerprint))
-                    for name, facts in routes.models.items()
-                }
-            )
+        if not settings.offline:
+            self._judge_old_keys(upstream, saved)
+        elif record is saved.old:
+            scheme = with_old_keys(models.key_schemes[upstream], settings, upstream, [])
+            models.key_schemes[upstream] = scheme._replace(old_routes=record.keys.old_routes)
+        else:
+            models.key_schemes[upstream] = record.keys
+        if (routes := models.http_catalogs.get(upstream)) and (
+            settings.offline or not routes.loaded
+        ):
+            routes.restore(routes.models)
         if (catalog := models.catalogs[upstream]).has_addresses:
             catalog.server_name, catalog.server_metadata = (
                 record.server_name,
@@ -54,22 +81,41 @@ class SavedCatalogs:
         return True
 
     async def save(self, upstream: str) -> None:
-        """Only while the upstream answers: a gateway that can reach it may know better."""
+        """Saves only while the upstream answers: a gateway that can reach it may know better."""
         first = self._models.catalogs_of(upstream)[0]
         if first.is_restored or first.problem:
             return
-        record, (saved, at) = self._record(upstream), self._saved.get(upstream, (None, 0.0))
+        record, (written, at) = self._record(upstream), self._saved.get(upstream, (None, 0.0))
         self._ever_served[upstream].update(record.models)
-        if record == saved and monotonic() - at < _CHECK_SECONDS:
+        if record == written and monotonic() - at < _CHECK_SECONDS:
             return
         with contextlib.suppress(StoreError):  # the tier reports its own failures
-            stored = await self._read(upstream)
-            if (whole := self._with_unmet_models(upstream, record, stored)) != stored:
-                await self._notes.write(TABLE, {upstream: whole.encode()})
+            saved = await self._read(upstream)
+            whole = self._with_unmet_models(upstream, record, saved.own or saved.old)
+            if whole != saved.own or saved.latest is None or record != written:
+                own, latest, _ = self._names(upstream)
+                await self._notes.write(TABLE, dict.fromkeys((own, latest), whole.encode()))
             self._saved[upstream] = record, monotonic()
 
-    async def _read(self, upstream: str) -> CatalogRecord | None:
-        return CatalogRecord.decode((await self._notes.read(TABLE, [upstream])).get(upstream, b""))
+    def _judge_old_keys(self, upstream: str, saved: Saved) -> None:
+        models = self._models
+        scheme = models.key_schemes[upstream]._replace(old_hash_name="", old_routes=())
+        # A refusal is remembered, as the catalog that caused it may have been overwritten since.
+        if saved.own is None or saved.own.keys.old_hash_name:
+            others = [each for each in (saved.latest, saved.old) if each]
+            scheme = with_old_keys(scheme, models.settings, upstream, others)
+        models.key_schemes[upstream] = scheme
+
+    def _names(self, upstream: str) -> list[str]:
+        """The names of the records in `Saved`. None has a machine's name, so they stay few."""
+        settings = self._models.settings
+        is_shared = bool(self._models.key_schemes[upstream].identity)
+        identity = configured_identity(settings.upstreams[upstream]) if is_shared else ""
+        return [f"{upstream}\0{identity}", f"{upstream}\0", upstream]
+
+    async def _read(self, upstream: str) -> Saved:
+        records = await self._notes.read(TABLE, names := self._names(upstream))
+        return Saved(*(CatalogRecord.decode(records.get(name, b"")) for name in names))
 
     def _addresses(self, upstream: str) -> list[str]:
         """With how they are reached: a pod whose new settings are wrong must not become ready."""
@@ -79,17 +125,15 @@ class SavedCatalogs:
         return sorted({*configured.addresses, *configured.urls, *headers, *tls})
 
     def _record(self, upstream: str) -> CatalogRecord:
-        catalog, routes = self._models.catalogs[upstream], self._models.http_catalogs.get(upstream)
+        catalog = self._models.catalogs[upstream]
         served = dict(catalog.models)
         for name, facts in served.items():
             model = self._models.known.get(name)
             if model and model.catalog is catalog and (why := model.trust.suspension):
                 served[name] = replace(facts, obstacle=facts.obstacle or why)
-        fingerprints = (
-            {n: facts.fingerprint for n, facts in routes.models.items()} if routes else {}
-        )
         server = catalog.server_name, catalog.server_metadata, catalog.is_triton
-        return CatalogRecord(self._addresses(upstream), *server, served, fingerprints)
+        keys = self._models.key_schemes[upstream]
+        return CatalogRecord(self._addresses(upstream), *server, served, keys)
 
     def _with_unmet_models(
         self, upstream: str, record: CatalogRecord, stored: CatalogRecord | None

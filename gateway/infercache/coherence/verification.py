@@ -42,7 +42,7 @@ class Verifier:
     def __init__(
         self, models: ModelTable, invalidation: Invalidation, clock: Callable[[], float]
     ) -> None:
-        self.sampling = Sampling(self._verify, clock)
+        self.sampling = Sampling(self._verify, invalidation.retire_changed, clock)
         self._models = models
         self._invalidation = invalidation
         self._clock = clock
@@ -62,6 +62,7 @@ class Verifier:
     async def _verify(self, sample: Sample, checks: Checks) -> None:
         query, model = sample.query, sample.query.model
         generation, suspended = model.policy.generation, model.trust.suspension is not None
+        doubted_at = model.trust.doubted_at
         verdict = await self._compare(query, None if suspended else sample.body)
         by_rows = verdict is Verdict.CHANGED and model.policy.by_rows
         if by_rows and await rows_depend([query, checks.last_batch]):
@@ -72,6 +73,9 @@ class Verifier:
         model.counts.verifications[verdict] += 1
         trust, now = model.trust, self._clock()
         is_exempt = model.policy.rule.verify_every == math.inf
+        if verdict is Verdict.SAME and sample.created < doubted_at == trust.doubted_at:
+            trust.doubted_at = 0.0
+            self._models.update(model)
         match verdict:
             case Verdict.SAME if suspended:
                 self._clear(model, Cause.ROLLOUT)
@@ -101,6 +105,8 @@ class Verifier:
             return all([await answers_agree(*pair, tolerance) for pair in pairs])
 
         replicas = query.model.catalog.replicas.sample(_MAX_REPLICAS_ASKED if cached else None)
+        if not replicas and query.model.trust.doubted_at:  # one may be back before its next probe
+            replicas = query.model.catalog.replicas.all[:_MAX_REPLICAS_ASKED]
         answers = await self._ask(query, replicas)
         if not answers or (cached is None and len(answers) < len(replicas)):
             return Verdict.INCONCLUSIVE
@@ -124,6 +130,7 @@ class Verifier:
         calls = {each: each.call(message, metadata, timeout, repeatable=True) for each in replicas}
         answers = {}
         for replica, reply in (await without_stragglers(calls)).items():
+            query.model.note_verdict(query.call, reply, sent)
             body, fault = storable(reply, version.name, by_rows=query.model.policy.by_rows)
             if body is not None and not fault:
                 answers[replica] = body

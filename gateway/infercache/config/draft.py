@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from infercache.config import schema
-from infercache.config.settings import NO_UPSTREAMS, Settings
+from infercache.config.settings import Settings, recorded_upstreams
 from infercache.errors import ConfigError, nearest, suggest
 from infercache.files.key_path import KeyPath, dotted
 
@@ -107,7 +107,7 @@ class Draft:
         """Pydantic compares no settings once one is invalid, so it is shown the others alone."""
         unsound = {at[:2] if at[0] == "models" else at[:1] for at in places}
         values = {key: value for key, value in self.values.items() if (key,) not in unsound}
-        values.setdefault("upstreams", NO_UPSTREAMS)
+        values.setdefault("upstreams", recorded_upstreams({}))
         values["models"] = [
             {"match": "*"} if ("models", at) in unsound else rule
             for at, rule in enumerate(values.get("models", ()))

@@ -14,6 +14,13 @@ DEFAULT_UPSTREAM: Final = "default"
 OPAQUE: Final = "opaque"
 EMBEDDINGS: Final = "openai-embeddings"
 _LONGEST_NAME = 512
+_OF_THE_BODY = (
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "inference-header-content-length",
+    "transfer-encoding",
+)
 
 
 def _path(path: str) -> str:
@@ -36,6 +43,14 @@ def _name(name: str) -> str:
     return name
 
 
+def _header(name: str) -> str:
+    if not re.fullmatch(r"[0-9A-Za-z_.-]+", name):
+        raise ValueError("give one header's exact name, such as set-cookie, with no value or glob")
+    if name.lower() in _OF_THE_BODY:
+        raise ValueError(f"a response cannot be read without its {name}; remove it")
+    return name.lower()
+
+
 class Route(Section):
     """The POSTs to a path or a glob. Rules, stats and purges know them as the model `name`."""
 
@@ -43,6 +58,8 @@ class Route(Section):
     upstream: str = DEFAULT_UPSTREAM
     name: Annotated[str, AfterValidator(_name)]
     api: Literal["opaque", "openai-embeddings"] = OPAQUE
+    ignore_response_headers: frozenset[Annotated[str, AfterValidator(_header)]] = frozenset()
+    """Response headers that neither forbid storing nor are replayed."""
 
     @model_validator(mode="before")
     @classmethod

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import Annotated, Any, Literal, Self
 
@@ -40,7 +40,7 @@ from infercache.errors import suggest
 from infercache.files.key_path import KeyPath
 
 MOST_WORKERS = 256
-NO_UPSTREAMS = {DEFAULT_UPSTREAM: {"addresses": ["offline.invalid:8001"]}}
+_NEVER_CALLED = {"addresses": ["offline.invalid:8001"], "urls": ["http://offline.invalid"]}
 _LISTENERS = ("listen", "rest_listen", "http_listen", "admin_listen")
 HEADER_NAME = re.compile(r"[0-9A-Za-z_.-]+")
 _HEADER_GLOB = re.compile(r"(?:[0-9A-Za-z_.*?-]|\[!?[0-9A-Za-z_.-]+\])+")
@@ -149,6 +149,8 @@ class UpstreamSettings(Section):
     def _can_be_reached(self) -> Self:
         if not (self.addresses or self.urls):
             raise ValueError("give it addresses for gRPC, urls for HTTP, or both")
+        if self.translate_rest and not self.addresses:
+            raise ValueError("translate_rest sends calls as gRPC, so give it addresses too")
         return self
 
 
@@ -229,6 +231,20 @@ class Drain(Section):
     timeout: Duration = 25.0
 
 
+def recorded_upstreams(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Stand-ins for the upstreams of an offline gateway whose settings give none.
+
+    They have the names that its routes and rules mention, by which their recordings are found.
+    """
+    routes, rules = (
+        [each for each in given if isinstance(each, dict)] if isinstance(given, list) else []
+        for given in (values.get("routes"), values.get("models"))
+    )
+    names = [str(each.get("upstream", DEFAULT_UPSTREAM)) for each in routes] or [DEFAULT_UPSTREAM]
+    names += [str(each["upstream"]) for each in rules if "upstream" in each]
+    return {name: dict(_NEVER_CALLED) for name in names}
+
+
 class Settings(Section):
     listen: Address = "127.0.0.1:8101"
     rest_listen: Address | None = None
@@ -254,7 +270,9 @@ class Settings(Section):
     models: tuple[Rule, ...] = ()
     ttl: DurationOrNever = Field(default=3600.0, gt=0)
     """For rules that name no `ttl`, and for models that opt in through their Triton config."""
-    key_hash: Literal["xxh3", "sha256"] = "xxh3"
+    key_hash: Literal["blake3", "sha256", "xxh3"] = "blake3"
+    recheck_credentials: DurationOrNever = Field(default=300.0, gt=0)
+    """How long the upstream's acceptance of a credential is believed."""
     limits: Limits = Limits()
     drain: Drain = Drain()
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -268,8 +286,13 @@ class Settings(Section):
             and not values.get("upstreams")
             and _is_true(values.get("offline"))
         ):
-            return {**values, "upstreams": NO_UPSTREAMS}
+            return {**values, "upstreams": recorded_upstreams(values)}
         return values
+
+    def ignored_response_headers(self, route_name: str) -> frozenset[bytes]:
+        """The `ignore_response_headers` of the routes that have this name."""
+        routes = (each for each in self.routes if each.name == route_name)
+        return frozenset(name.encode() for each in routes for name in each.ignore_response_headers)
 
     def has_upstream_for(self, rule: Rule) -> bool:
         """A rule that may be there for a route needs no default upstream: a route names its own."""
@@ -322,10 +345,10 @@ class Settings(Section):
                     f"set upstreams.{route.upstream}.urls{flag}"
                 )
             namesakes = (each for each in self.routes[:index] if each.name == route.name)
-            if any((each.upstream, each.api) != (route.upstream, route.api) for each in namesakes):
+            if any(dict(each, path=route.path) != dict(route) for each in namesakes):
                 yield (
-                    f"route {route.name!r}: is given twice, with another upstream or api; "
-                    "remove or rename one"
+                    f"route {route.name!r}: is given twice, with another upstream, api or other "
+                    "setting; remove or rename one"
                 )
 
     def _rules_unfit_for_routes(self, rules: _Numbered) -> Iterator[str]:

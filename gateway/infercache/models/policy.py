@@ -3,13 +3,17 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Final
 
 from infercache.config.reuse import Similar
 from infercache.config.settings import Rule
+from infercache.protocol.headers import HeaderFilter
 from infercache.protocol.key import Keyspace
 from infercache.protocol.outcome import Reason
 from infercache.telemetry.counters import LookupCounts
 from infercache.upstream.facts import ModelFacts
+
+_EVERY_HEADER: Final = HeaderFilter(frozenset(), None, "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +41,11 @@ class Policy:
     bans: frozenset[bytes] = frozenset()
     versions: dict[str, Version] = field(default_factory=dict)
     """By the name that a request gives. Empty unless the rule caches."""
+    header_filter: HeaderFilter = _EVERY_HEADER
+    recheck_credentials: float = math.inf
+    mark: int = 0
+    upstream_mark: int = 0
+    """These stand for the model and its upstream in the table of credentials."""
     lifetime: float = math.inf
     """The longest TTL that the rule allows."""
     age_limit: float = math.inf

@@ -9,11 +9,13 @@ from cachetools import FIFOCache
 from mypy_extensions import mypyc_attr
 
 from infercache.config.prefixes import Prompt
+from infercache.models.credentials import Access, Credentials
 from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
 from infercache.models.timing import Timing
 from infercache.models.trust import Trust
 from infercache.protocol.call import Call
+from infercache.protocol.caller import mark_of
 from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.request import Request
 from infercache.protocol.status import Reply, RpcError, over_limit
@@ -63,6 +65,7 @@ class Model:
     counts: ModelCounts
     backlog: FairLimit
     """The bytes of all models' requests that wait for an upstream."""
+    credentials: Credentials
     supervisor: Supervisor | None = None
     trust: Trust = field(default_factory=Trust)
     lifetime: Lifetime = field(default_factory=Lifetime)
@@ -75,6 +78,27 @@ class Model:
         self.timing.start_cold()
         if self.keep_warm:
             self.keep_warm.steering.start_cold()
+
+    def access(self, call: Call) -> Access:
+        """Whether this caller may be given the model's stored answers."""
+        policy, replicas = self.policy, self.catalog.replicas
+        caller = call.keyed.caller(policy.header_filter)
+        access = self.credentials.access(
+            caller, policy.mark, policy.upstream_mark, policy.recheck_credentials
+        )
+        if access is Access.UNCHECKED and not any(each.reachable for each in replicas.all):
+            return Access.ALLOWED
+        return access
+
+    def note_verdict(self, call: Call, reply: Reply, sent: float) -> None:
+        """Notes what the reply to an inference, sent at that time, says of its credentials."""
+        policy = self.policy
+        if not reply.code and policy.versions:
+            caller = call.keyed.caller(policy.header_filter)
+            self.credentials.note_accepted(caller, policy.mark, sent)
+        elif reply.code and reply.refuses_the_caller:
+            caller = call.keyed.caller(policy.header_filter)
+            self.credentials.note_refused(caller, mark_of(self.catalog.replicas.name))
 
     def is_or_holds(self, names: Collection[str]) -> bool:
         return self.name in names or self.policy.holds_any(names)
@@ -106,7 +130,7 @@ class Model:
             return None, Outcome.of(
                 over_limit("bytes_in_flight", what), Status.MISS, Reason.OVERLOADED
             )
-        affinity, placement = request.affinity(call.peer), None
+        affinity, placement, sent = request.affinity(call.peer), None, monotonic()
         self.backlog.add(self.name, size)
         try:
             if self.policy.has_prefixes:
@@ -125,6 +149,7 @@ class Model:
             return None, error.reply
         finally:
             self.backlog.add(self.name, -size)
+        self.note_verdict(call, reply, sent)
         if self.policy.facts is None and not reply.code:
             self.catalog.note_served(self.name)
         return replica, reply

@@ -15,16 +15,19 @@ from infercache.config.routes import DEFAULT_UPSTREAM
 from infercache.config.rules import for_replay, names_exactly, rule_for, rule_for_route, upstream_of
 from infercache.config.settings import Rule, Settings
 from infercache.errors import ConfigError
+from infercache.models.credentials import Credentials
 from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
 from infercache.models.state import Model, Supervisor
-from infercache.protocol.digest import HASHES
-from infercache.protocol.headers import HeaderFilter, is_always_keyed
+from infercache.protocol.caller import mark_of
+from infercache.protocol.digest import HASHES, length_prefixed
+from infercache.protocol.headers import CLIENT_ADDRESSES, HeaderFilter, is_always_keyed
 from infercache.protocol.key import keyspace
 from infercache.protocol.outcome import Reason
 from infercache.telemetry.counters import OTHER_MODELS, Counters
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.facts import ModelFacts
+from infercache.upstream.identity import KeyScheme, key_scheme
 from infercache.upstream.replica import Replica
 
 _NO_RULE = Rule(match="*", cache=False, verify_every=math.inf)
@@ -40,7 +43,9 @@ class Changes(NamedTuple):
     rolled_out: list[str]
     """Their replicas differed, and now agree."""
     reconfigured: list[str]
-    """Their configs changed in a way that their keys do not show."""
+    """Their configs changed in a way that keys of format 1 do not show."""
+    replaced: list[str]
+    """They have other versions or configs, and so new keys."""
 
 
 class Steward(Protocol):
@@ -70,15 +75,19 @@ class ModelTable:
     """Looks for a model that is not known, and makes it ready for use if it is found."""
     _backlog: FairLimit
     _counters: Counters
+    _credentials: Credentials
     _supervisor: Supervisor | None = None
     known: dict[str, Model] = field(default_factory=dict)
     age_limit: float = math.inf
     homes: LRUCache[str, Catalog] = field(default_factory=lambda: LRUCache(_REMEMBERED_NAMES))
     """Where each model was last found, so that it can be unloaded and loaded again."""
+    key_schemes: dict[str, KeyScheme] = field(init=False)
+    """By upstream. A saved catalog may replace the one that the settings give."""
     _calls_seen: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         refuse_unkeyable_headers(self.settings)
+        self.key_schemes = {name: key_scheme(self.settings, name) for name in self.catalogs}
 
     @property
     def default_catalog(self) -> Catalog:
@@ -147,9 +156,8 @@ class ModelTable:
 
     def stand_in(self, name: str) -> Model:
         """A model that no table or label remembers."""
-        return Model(
-            name, self._home_of(name), _UNKNOWN, self._counters.model(OTHER_MODELS), self._backlog
-        )
+        counts = self._counters.model(OTHER_MODELS)
+        return Model(name, self._home_of(name), _UNKNOWN, counts, self._backlog, self._credentials)
 
     def rebuild(self, settings: Settings) -> Changes:
         """Follows new rules, or a change in what the upstreams serve."""
@@ -163,14 +171,13 @@ class ModelTable:
             for name in catalog.models
             if self._home_of(name) is catalog
         } | self.routes
+        shared = self._backlog, self._credentials, self._supervisor
         self.known = {
             name: before.get(name)
-            or Model(
-                name, catalog, _NEW, self._counters.model(name), self._backlog, self._supervisor
-            )
+            or Model(name, catalog, _NEW, self._counters.model(name), *shared)
             for name, catalog in homes.items()
         }
-        changes = Changes([name for name in before if name not in self.known], [], [])
+        changes = Changes([name for name in before if name not in self.known], [], [], [])
         for name, model in self.known.items():
             model.catalog, old = homes[name], model.policy.facts
             facts = model.catalog.models[name]
@@ -178,6 +185,8 @@ class ModelTable:
                 changes.rolled_out.append(name)
             elif old and old.fingerprint == facts.fingerprint and old.exact != facts.exact:
                 changes.reconfigured.append(name)
+            elif old and (old.fingerprint, old.versions) != (facts.fingerprint, facts.versions):
+                changes.replaced.append(name)
             self._steward.rule_applies(model, self._rule(facts), facts)
             self.update(model)
         for name in changes.vanished:
@@ -244,6 +253,11 @@ class ModelTable:
         bypass = obstacle or model.trust.suspension or shadow
         salt = self._salt_of_rules(callees) + _salt_of_facts(called)
         generation, bans = self._generation_of(model.name) if rule.cache else (b"", frozenset())
+        exact = [each.exact for each in (facts, *called.values()) if each]
+        configs = length_prefixed(facts.fingerprint, *exact)
+        versions = (
+            self._versions(model, facts, generation, bans, salt, configs) if rule.cache else {}
+        )
         served = model.catalog.models
         steps = [served[name] for name in facts.steps if name in served]
         return Policy(
@@ -254,7 +268,15 @@ class ModelTable:
             is_route=bool(facts.api),
             generation=generation,
             bans=bans,
-            versions=self._versions(model, facts, generation, bans, salt) if rule.cache else {},
+            versions=versions,
+            header_filter=HeaderFilter(
+                rule.ignore_metadata | self.settings.ignore_metadata,
+                rule.key_metadata,
+                self.settings.tenant_header or "",
+            ),
+            mark=mark_of(model.catalog.replicas.name, model.name),
+            upstream_mark=mark_of(model.catalog.replicas.name),
+            recheck_credentials=self.settings.recheck_credentials,
             lifetime=rule.max_ttl or rule.ttl,
             age_limit=self.age_limit,
             refreshes_ahead=rule.max_ttl is not None,
@@ -274,26 +296,33 @@ class ModelTable:
         return rule.rows and has_rows and model is not None and not model.trust.rows_depend
 
     def _versions(
-        self, model: Model, facts: ModelFacts, generation: bytes, bans: frozenset[bytes], salt: str
+        self,
+        model: Model,
+        facts: ModelFacts,
+        generation: bytes,
+        bans: frozenset[bytes],
+        salt: str,
+        configs: bytes,
     ) -> dict[str, Version]:
-        rule = self._rule(facts)
+        rule, scheme = self._rule(facts), self.key_schemes[model.catalog.replicas.name]
         # Rows cut from batches must never answer a model that is cached whole.
         revision = rule.revision + "\0rows" * self._is_by_rows(facts) + salt
         versions = {}
         for name in facts.versions or ("",):
             space = keyspace(
-                HASHES[self.settings.key_hash],
+                HASHES[scheme.hash_name],
                 upstream=model.catalog.replicas.name,
                 model=model.name,
                 version=name,
                 revision=revision,
                 generation=generation,
-                fingerprint=facts.fingerprint,
+                fingerprint=configs,
                 triton=model.catalog.is_triton and bool(name),
                 ignored_metadata=rule.ignore_metadata | self.settings.ignore_metadata,
                 key_metadata=rule.key_metadata,
                 tenant_header=self.settings.tenant_header or "",
                 bans=bans,
+                identity=scheme.identity,
             )
             counts = model.counts.version(name)
             versions[name] = Version(name if facts.versions else None, generation, space, counts)
@@ -318,7 +347,9 @@ def refuse_unkeyable_headers(settings: Settings) -> None:
         "own, and so cannot be keyed; remove it"
         for index, rule in enumerate(settings.models)
         for name in sorted(rule.key_metadata or ())
-        if not is_glob(name) and not is_always_keyed(name.encode())
+        if not (
+            is_glob(name) or is_always_keyed(name.encode()) or name.encode() in CLIENT_ADDRESSES
+        )
     ]:
         raise ConfigError("\n".join(mistakes))
 

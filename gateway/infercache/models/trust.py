@@ -61,6 +61,8 @@ class Trust:
     """When it adopted the stored answers, or was last found fit to be bypassed."""
     verify_at: float = 0.0
     """The first hit from then on sets off a verification."""
+    doubted_at: float = 0.0
+    """Unless zero, the upstream may have changed then, so older hits wait for a verification."""
     rows_depend: bool = False
     _changes: deque[float] = field(default_factory=lambda: deque(maxlen=_CHANGES_TOO_MANY))
 
@@ -73,6 +75,8 @@ class Trust:
         if self.standing in sources:
             self.standing = target
             self.since = self.since if target is Standing.UNCHECKABLE else now
+        if event in (Event.RETIRED, Event.RELOADED, Event.CLEARED):
+            self.doubted_at = 0.0
         if event in (Event.RELOADED, Event.CLEARED):
             self._changes.clear()
             self.rows_depend = False

@@ -12,7 +12,7 @@ from infercache.models.table import ModelTable, refuse_unkeyable_headers
 from infercache.protocol.outcome import Reason
 from infercache.telemetry.logs import log
 
-_RELOADED = frozenset({"models", "ttl", "ignore_metadata", "shadow", "pins"})
+_RELOADED = frozenset({"models", "ttl", "ignore_metadata", "shadow", "pins", "recheck_credentials"})
 
 
 def reports_on(models: ModelTable) -> list[ModelReport]:

@@ -8,7 +8,7 @@ and whatever is still on its way from the upstream lands under a key that nobody
 from collections.abc import Iterable
 from typing import Final
 
-from infercache.protocol.digest import Hash
+from infercache.protocol.digest import DIGEST_BYTES, Hash
 from infercache.protocol.headers import TAG_BYTES, KeyedHeaders
 
 MOST_BANS: Final = 2048
@@ -37,32 +37,35 @@ def merged(bans: frozenset[bytes], more: Iterable[bytes]) -> frozenset[bytes]:
 
 
 class Bans:
-    """One model's, as its keys need them. A tenant's keys also end with its tag, for erasure."""
+    """Turns the digest of a request into its key, under one model's bans.
 
-    def __init__(self, bans: frozenset[bytes], tenant_header: bytes, hash_bytes: Hash) -> None:
-        self._keys = banned_keys(bans)
+    A key is a digest, then the tag of the upstream's identity, then the tenant's tag, by which
+    erasure finds it. A ban covers a digest, so it also reaches gateways with other identities.
+    """
+
+    def __init__(
+        self, bans: frozenset[bytes], tenant_header: bytes, identity_tag: bytes, hash_bytes: Hash
+    ) -> None:
+        self._digests = frozenset([key[:DIGEST_BYTES] for key in banned_keys(bans)])
         self._tenants = tenant_purges(bans)
         self._tenant_header = tenant_header
+        self._identity_tag = identity_tag
         self._hash_bytes = hash_bytes
 
-    def apply(self, key: bytes, headers: KeyedHeaders) -> bytes:
-        """The key to use in place of this one."""
-        tags, tag = headers.tenant_tags(self._tenant_header), b""
-        if tags:
-            tag = tags[0]
-            if self._tenants and (salt := self._salt(tags)):
-                key = self._hash_bytes(key + salt)
-            key += tag
-        while self._keys and key in self._keys:
-            key = self._hash_bytes(key) + tag
-        return key
+    def key_for(self, digest: bytes, headers: KeyedHeaders) -> bytes:
+        tags = headers.tenant_tags(self._tenant_header)
+        if tags and self._tenants and (salt := self._salt(tags)):
+            digest = self._hash_bytes(digest + salt)[:DIGEST_BYTES]
+        while self._digests and digest in self._digests:
+            digest = self._hash_bytes(digest)[:DIGEST_BYTES]
+        return digest + self._identity_tag + (tags[0] if tags else b"")
 
     def retire(self, keys: list[bytes], headers: KeyedHeaders, made_under: "Bans | None") -> bool:
-        """Whether they cover any of these keys, which were made under earlier bans."""
+        """Whether these bans cover any of the keys, which were made under earlier bans."""
         tags = headers.tenant_tags(self._tenant_header)
         if self._salt(tags) != (b"" if made_under is None else made_under._salt(tags)):
             return True
-        return not self._keys.isdisjoint(keys)
+        return any(key[:DIGEST_BYTES] in self._digests for key in keys)
 
     def _salt(self, tags: list[bytes]) -> bytes:
         return b"".join([self._tenants.get(tag, b"") for tag in tags])

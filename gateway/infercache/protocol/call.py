@@ -40,5 +40,11 @@ class Call:
         times = self.started, self.deadline
         return Call(self.method, self.metadata, self.keyed, self.control, *times, self.peer)
 
+    def keying(self, addresses: frozenset[bytes]) -> "Call":
+        """A copy of the call in whose key these client addresses count too."""
+        call = self.copy()
+        call.keyed = KeyedHeaders(self.metadata, addresses)
+        return call
+
     def time_left(self) -> float | None:
         return None if self.deadline is None else max(0.0, self.deadline - monotonic())

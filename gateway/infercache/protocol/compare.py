@@ -28,7 +28,9 @@ def is_quick_to_compare(reply: bytes) -> bool:
     """Whether that would not hold the event loop up. A route's body may be compressed, too."""
     if WHOLE[0].encode() in reply[:64]:
         return len(reply) <= _QUICK_JSON_BYTES and b"content-encoding" not in reply.lower()
-    return len(reply) <= (_QUICK_JSON_BYTES if BY_INPUT[0].encode() in reply[:64] else QUICK_BYTES)
+    return len(reply) <= (
+        _QUICK_JSON_BYTES if BY_INPUT[0].encode() in reply[:1024] else QUICK_BYTES
+    )
 
 
 def same_answer(first: bytes, second: bytes, tolerance: Tolerance) -> bool:
@@ -37,7 +39,9 @@ def same_answer(first: bytes, second: bytes, tolerance: Tolerance) -> bool:
         return True
     one, other = Outputs(first), Outputs(second)
     if tuple(one.tensors) == tuple(other.tensors) in (WHOLE, BY_INPUT):
-        return _same_response(one, other, tolerance)
+        return one.reply.parameters == other.reply.parameters and _same_response(
+            one, other, tolerance
+        )
     return (
         one.reply.parameters == other.reply.parameters
         and one.tensors.keys() == other.tensors.keys()

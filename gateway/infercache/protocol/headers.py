@@ -8,11 +8,20 @@ from operator import itemgetter
 from typing import Final
 
 from infercache.config.globs import is_glob
+from infercache.protocol.caller import Caller
 from infercache.protocol.digest import Hash, length_prefixed
 from infercache.protocol.status import Metadata
 
+CLIENT_ADDRESSES: Final = frozenset(
+    b"""
+    x-forwarded-for x-forwarded-proto x-forwarded-port x-real-ip x-original-forwarded-for
+    cf-connecting-ip true-client-ip fastly-client-ip x-azure-clientip x-azure-socketip
+    cloudfront-viewer-address x-envoy-external-address
+    """.split()
+)
+"""Where a proxy says that a call came from. They are keyed only if `key_metadata` names them."""
 # Exact names only: a prefix such as `x-forwarded-` would also cover identities.
-PER_CALL: Final = frozenset(
+PER_CALL: Final = CLIENT_ADDRESSES.union(
     b"""
     content-length grpc-timeout grpc-trace-bin grpc-tags-bin grpc-previous-rpc-attempts
     traceparent tracestate b3 x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-b3-flags
@@ -24,11 +33,9 @@ PER_CALL: Final = frozenset(
     x-request-id x-correlation-id request-id x-request-start x-queue-start x-kong-request-id
     cf-ray x-amz-cf-id x-azure-ref x-appgw-trace-id x-arr-log-id x-ms-client-request-id
     amz-sdk-invocation-id amz-sdk-request x-sigsci-requestid x-varnish x-timer fastly-ff
-    x-forwarded-for x-forwarded-proto x-forwarded-port x-real-ip via cdn-loop x-azure-requestchain
-    x-original-forwarded-for cf-connecting-ip true-client-ip fastly-client-ip x-azure-clientip
-    x-azure-socketip cloudfront-viewer-address
+    via cdn-loop x-azure-requestchain
     x-envoy-attempt-count x-envoy-expected-rq-timeout-ms x-envoy-decorator-operation
-    x-envoy-external-address x-envoy-peer-metadata x-envoy-peer-metadata-id
+    x-envoy-peer-metadata x-envoy-peer-metadata-id
     x-envoy-force-trace x-envoy-is-timeout-retry
     """.split()
 )
@@ -41,6 +48,13 @@ HOP_BY_HOP: Final = frozenset(
     b"te trailer transfer-encoding upgrade http2-settings".split()
 )
 OF_THE_MESSAGE: Final = frozenset({b"host", b"accept", b"accept-encoding", b"expect"})
+SAY_HOW_BODIES_ARE_WRITTEN: Final = (
+    b"content-",
+    b"accept-encoding",
+    b"inference-header-",
+    b"grpc-",
+)
+"""The prefixes of the headers that are in every key of a route, whatever its rule says."""
 BAGGAGE: Final = b"baggage"
 _TRACERS_MEMBER: Final = b"sentry-"
 _USERS_MEMBER: Final = b"sentry-user"
@@ -109,6 +123,8 @@ class HeaderFilter:
         """The headers that surely say who calls."""
         self._ignored = _names_in(ignored)
         self._named = _names_in([*(only or ()), tenant_header])
+        self.addresses = self._named & CLIENT_ADDRESSES
+        """The client addresses that are keyed."""
         self._is_allowlist = only is not None
         globs = [translate(each) for each in (ignored if only is None else only) if is_glob(each)]
         self._globs = re.compile("|".join(sorted(globs)).encode()) if globs else None
@@ -123,10 +139,15 @@ class HeaderFilter:
             self.terms += [b"", self.reach]  # no header has the empty name
         self.identity = length_prefixed(*self.terms)
 
+    def separates(self, name: bytes) -> bool:
+        """Whether POSTs to a route that differ in this header have different keys."""
+        is_candidate = is_keyed(name) or name in self.addresses
+        return name.startswith(SAY_HOW_BODIES_ARE_WRITTEN) or (is_candidate and self.keeps(name))
+
     def keeps(self, name: bytes) -> bool:
         if name in self._named:
             return True
-        if name in self._ignored:
+        if name in self._ignored or name in CLIENT_ADDRESSES:
             return False
         matches = self._globs is not None and self._globs.match(name) is not None
         return matches == self._is_allowlist or is_credential(name)
@@ -139,13 +160,24 @@ def _names_in(patterns: Iterable[str]) -> frozenset[bytes]:
 class KeyedHeaders:
     """The headers that may change an answer. Callers repeat them, so they are digested once."""
 
-    def __init__(self, metadata: Metadata) -> None:
-        keyed = [header for header in metadata if is_keyed(header[0]) and header[0] != BAGGAGE]
+    def __init__(self, metadata: Metadata, also: frozenset[bytes] = frozenset()) -> None:
+        """`also` names headers to take although they differ from call to call."""
+        keyed = [h for h in metadata if (is_keyed(h[0]) and h[0] != BAGGAGE) or h[0] in also]
         keyed.extend(keyed_baggage(metadata))
         # The sort is stable: the order of one name's values can matter to a model.
         self.pairs = tuple(sorted(keyed, key=itemgetter(0)))
         self._digests: dict[bytes, bytes] = {}
+        self._hashed_with: Hash | None = None
         self._tags: list[bytes] | None = None
+        self._callers: dict[bytes, Caller] = {}
+
+    def caller(self, chosen: HeaderFilter) -> Caller:
+        """Who calls, by the headers that the filter keeps."""
+        if (caller := self._callers.get(chosen.identity)) is None:
+            kept = [header for header in self.pairs if chosen.keeps(header[0])]
+            credentials = [h for h in kept if is_credential(h[0]) or h[0] in CLIENT_ADDRESSES]
+            caller = self._callers[chosen.identity] = Caller(credentials, kept)
+        return caller
 
     def tenant_tags(self, tenant_header: bytes) -> list[bytes]:
         """One for each of that header's values. A process has only one such header."""
@@ -154,6 +186,8 @@ class KeyedHeaders:
         return self._tags
 
     def digest(self, hash_bytes: Hash, chosen: HeaderFilter) -> bytes:
+        if hash_bytes is not self._hashed_with:
+            self._digests, self._hashed_with = {}, hash_bytes
         if (digest := self._digests.get(chosen.identity)) is None:
             parts = (part for header in self.pairs if chosen.keeps(header[0]) for part in header)
             digest = self._digests[chosen.identity] = hash_bytes(length_prefixed(*parts))

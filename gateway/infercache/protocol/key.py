@@ -1,7 +1,8 @@
 """The cache key: the one function that decides which requests are the same.
 
 A key hashes fixed-size digests of its parts: the keyspace, the metadata, the envelope and each raw
-tensor. Any change to what is hashed needs a new KEY_FORMAT, so that stored entries just miss.
+tensor. Any change to what is hashed needs a new KEY_FORMAT, and a way to find the entries that
+releases have stored, as `coherence/old_keys.py` has for format 1.
 """
 
 import sys
@@ -12,13 +13,13 @@ from typing import Final
 from google.protobuf.text_format import MessageToString
 
 from infercache.protocol.bans import Bans, tenant_purges
-from infercache.protocol.digest import Hash, length_prefixed
-from infercache.protocol.headers import HeaderFilter, KeyedHeaders
+from infercache.protocol.digest import DIGEST_BYTES, HASHES, Hash, length_prefixed
+from infercache.protocol.headers import TAG_BYTES, HeaderFilter, KeyedHeaders
 from infercache.protocol.request import Envelope, Request
 from infercache.protocol.tensors import part_count
 from infercache_protos import inference
 
-KEY_FORMAT: Final = "1"
+KEY_FORMAT: Final = "2"
 _SCHEDULING: Final = ("priority", "timeout")
 _MAX_SHOWN: Final = 256
 """Tensors and parameters; and bytes of one parameter."""
@@ -35,7 +36,10 @@ class Keyspace:
     dialect: str
     """Keyspaces of one dialect digest an envelope alike."""
     bans: Bans | None = None
-    """None unless there are tenants, or some request has been purged."""
+    """None unless there are tenants, an identity, or purged requests."""
+    names: bytes = b""
+    """The upstream, model, version and revision that `digest` covers."""
+    digest_bytes: int = DIGEST_BYTES
 
     def keys_header(self, name: bytes) -> bool:
         """Whether a header of `KeyedHeaders.pairs` is in the key."""
@@ -56,17 +60,27 @@ def keyspace(
     key_metadata: frozenset[str] | None = None,
     tenant_header: str = "",
     bans: frozenset[bytes] = frozenset(),
+    identity: str = "",
 ) -> Keyspace:
+    """Makes the keyspace of one version of a model. `fingerprint` stands for its config."""
     chosen = HeaderFilter(ignored_metadata, key_metadata, tenant_header)
     if not tenant_header and (purged := tenant_purges(bans)):
         # Without that header, the purged tenants cannot be told from the rest.
         revision += length_prefixed(*purged.values()).hex()
     # What is ignored counts too: an answer to any tenant must not outlive the rule that allowed it.
-    names = length_prefixed(KEY_FORMAT, upstream, model, version, revision, str(triton))
-    digest = hash_bytes(length_prefixed(names, generation, fingerprint, *chosen.terms))
-    dialect = sys.intern(f"{id(hash_bytes)} {triton}")
-    applied = Bans(bans, tenant_header.encode(), hash_bytes) if tenant_header or bans else None
-    return Keyspace(hash_bytes, digest, triton, chosen, dialect, applied)
+    names = length_prefixed(upstream, model, version, revision, str(triton))
+    digest = hash_bytes(length_prefixed(KEY_FORMAT, names, generation, fingerprint, *chosen.terms))
+    identity_tag = HASHES["sha256"](identity.encode())[:TAG_BYTES] if identity else b""
+    applied = None
+    if tenant_header or bans or identity:
+        applied = Bans(bans, tenant_header.encode(), identity_tag, hash_bytes)
+    return Keyspace(
+        hash_bytes, digest, triton, chosen, dialect_of(hash_bytes, triton), applied, names
+    )
+
+
+def dialect_of(hash_bytes: Hash, triton: bool) -> str:
+    return sys.intern(f"{id(hash_bytes)} {triton}")
 
 
 def derive_key(space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
@@ -75,10 +89,11 @@ def derive_key(space: Keyspace, headers: KeyedHeaders, request: Request) -> byte
     envelope = request.envelope.digests.get(space.dialect) or _digest_envelope(
         space, request.envelope
     )
-    if not request.tensor_digests:
-        request.tensor_digests = request.hash_tensors(hash_bytes)
-    key = hash_bytes(space.digest + metadata + envelope + request.tensor_digests)
-    return key if space.bans is None else space.bans.apply(key, headers)
+    if request.hashed_with is not hash_bytes:
+        request.tensor_digests, request.hashed_with = request.hash_tensors(hash_bytes), hash_bytes
+    whole = hash_bytes(space.digest + metadata + envelope + request.tensor_digests)
+    digest = whole[: space.digest_bytes]
+    return digest if space.bans is None else space.bans.key_for(digest, headers)
 
 
 def derive_keys(
@@ -95,8 +110,8 @@ def derive_keys(
     for column in columns:
         for row, raw in enumerate(column):
             parts[row] = parts[row] + hash_bytes(raw)
-    keys, bans = [hash_bytes(part) for part in parts], space.bans
-    return keys if bans is None else [bans.apply(key, headers) for key in keys]
+    digests, bans = [hash_bytes(part)[: space.digest_bytes] for part in parts], space.bans
+    return digests if bans is None else [bans.key_for(each, headers) for each in digests]
 
 
 def _digest_envelope(space: Keyspace, envelope: Envelope) -> bytes:

@@ -38,6 +38,7 @@ class Reason(StrEnum):
     UNTRANSLATABLE = "untranslatable"
     NO_STORE = "no-store"
     ONLY_IF_CACHED = "only-if-cached"
+    RECHECK = "recheck"
     ERROR = "error"
     NO_OUTPUTS = "no-outputs"
     BAD_SHAPE = "bad-shape"

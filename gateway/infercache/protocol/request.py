@@ -102,7 +102,8 @@ class Request:
         self._tensors = tensors
         self.bypass = bypass
         self.tensor_digests = b""
-        """The key function's memo."""
+        self.hashed_with: Hash | None = None
+        """The key function's memo: the digests of its tensors, and the hash that made them."""
 
     @property
     def message(self) -> bytes:

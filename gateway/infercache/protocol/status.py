@@ -81,6 +81,11 @@ class Reply:
         return self.code is Code.UNAVAILABLE and self.message.startswith(_RESTRICTED)
 
     @property
+    def refuses_the_caller(self) -> bool:
+        """Whether the upstream refused the call's credentials, as a 401 or 403 does."""
+        return self.code in (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED) or self.is_restricted
+
+    @property
     def is_outage(self) -> bool:
         """Whether the upstream failed, as opposed to answering or refusing the call."""
         return self.transient and not self.is_restricted

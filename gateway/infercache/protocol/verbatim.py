@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+from infercache.protocol.terms import Terms
+
 
 class Unread(Protocol):
     """The rest of a body. Unless it is read at once, its connection is closed."""
@@ -33,5 +35,7 @@ class Verbatim:
         self.rest = rest
         self.length = length
         """Of a body that has a `rest`, if the server said."""
+        self.terms: Terms | None = None
+        """On which its headers let other callers have it."""
         self.for_others: Verbatim | None = None
         """An error less what is its caller's own, if others may be given it."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from time import monotonic
 
 from infercache.cache.path import forward
 from infercache.cache.plan import Plan, Query, Role
@@ -29,7 +30,10 @@ async def fetch_by_steps(models: ModelTable, infer: Infer, query: Query) -> tupl
     """For the ensemble's own cache. Like any fill, it is under no caller's deadline."""
     unhurried = query.asking(query.call.copy(), query.request, query.keys)
     unhurried.call.deadline = None
-    return None, await answer_by_steps(unhurried, models, infer)
+    sent, outcome = monotonic(), await answer_by_steps(unhurried, models, infer)
+    if outcome.status in (Status.MISS, Status.PARTIAL):  # so the upstream has seen the credentials
+        query.model.note_verdict(query.call, outcome, sent)
+    return None, outcome
 
 
 async def run_graph(plan: Plan, models: ModelTable, infer: Infer) -> Outcome:

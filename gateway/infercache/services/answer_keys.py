@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from infercache.cache.plan import Mode, Plan, Query, Role, plan
+from infercache.coherence.old_keys import OldKeys
 from infercache.models.report import explain_reason
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
@@ -25,6 +26,7 @@ class AnswerKeys:
     _models: ModelTable
     _infer: Infer
     _tiers: Tiers
+    _old_keys: OldKeys
     _clock: Callable[[], float]
 
     async def any_stored(self, keys: dict[str, set[bytes]]) -> bool:
@@ -38,9 +40,9 @@ class AnswerKeys:
         exact.control = CacheControl(exact=True)
         plans = [plan(each, request, model, ()) for each in (call, exact)]
         keys: dict[str, set[bytes]] = {}
-        _note(plan(call, request, model, (), Role.PIN), keys)
+        self._note(plan(call, request, model, (), Role.PIN), keys)
         for planned in plans:
-            _note(planned, keys)
+            self._note(planned, keys)
             if planned.mode in (Mode.STEPS, Mode.WHOLE_BY_STEPS):
                 await self._note_steps(planned, keys)
         if not keys and not model.policy.bypass:
@@ -53,7 +55,7 @@ class AnswerKeys:
         """A step's request is made of earlier answers, so those that are not cached are fetched."""
 
         def infer(call: Call, request: Request, model: Model, role: Role) -> Outcome | Pending:
-            _note(step := plan(call, request, model, (), role), keys)
+            self._note(step := plan(call, request, model, (), role), keys)
             if step.mode in (Mode.STEPS, Mode.WHOLE_BY_STEPS):
                 return run_graph(step, self._models, infer)
             return self._infer(call, request, model, role)
@@ -61,7 +63,7 @@ class AnswerKeys:
         with contextlib.suppress(NotReproducibleError):
             await run_graph(planned, self._models, infer)
 
-
-def _note(planned: Plan, keys: dict[str, set[bytes]]) -> None:
-    if isinstance(planned, Query):
-        keys.setdefault(planned.model.name, set()).update(planned.keys)
+    def _note(self, planned: Plan, keys: dict[str, set[bytes]]) -> None:
+        if isinstance(planned, Query):
+            own = keys.setdefault(planned.model.name, set())
+            own.update(planned.keys, self._old_keys.keys_of(planned))

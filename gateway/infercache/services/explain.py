@@ -7,6 +7,7 @@ from infercache.cache.freshness import Freshness
 from infercache.cache.lookup import Lookup
 from infercache.cache.path import Cache, assemble
 from infercache.cache.plan import Mode, Plan, Query, Role, plan
+from infercache.models.credentials import Access
 from infercache.models.report import explain_reason
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
@@ -64,6 +65,8 @@ class Explainer:
         text = self._describe(lookup, told) if lookup else "whole answers are not stored"
         if outcome.reason is Reason.ROWS_DIFFER:
             text += ". They do not fit together, so the batch goes whole"
+        if outcome.reason is Reason.RECHECK:
+            text += ", but the upstream must first accept the call's credentials again"
         if "steps" in outcome.via:
             text = f"no fresh answer is stored whole; {_BY_STEPS}"
         may_be_similar = model.policy.similar and not (call.control.exact or call.control.no_cache)
@@ -79,7 +82,9 @@ class Explainer:
         outcome, lookup = Outcome(), None
         if isinstance(planned, Query):
             lookup = await self._cache.preview(planned)
-            if lookup.missing() and not lookup.stale:
+            if lookup.found and planned.model.access(planned.call) is not Access.ALLOWED:
+                outcome.reason = Reason.RECHECK
+            elif lookup.missing() and not lookup.stale:
                 outcome.status = Status.PARTIAL if lookup.found else Status.MISS
             else:
                 try:

@@ -19,16 +19,6 @@ def values_of(headers: Headers, wanted: bytes) -> list[bytes]:
     return [item.strip(BLANKS) for item in lines.lower().split(b",") if item.strip(BLANKS)]
 
 
-def items_by_name(headers: Headers) -> dict[bytes, list[bytes]]:
-    """`values_of` for every header at once."""
-    items: dict[bytes, list[bytes]] = {}
-    for name, value in headers:
-        items.setdefault(name.lower(), []).extend(
-            e.strip(BLANKS) for e in value.lower().split(b",")
-        )
-    return items
-
-
 def lines_of(headers: Headers) -> bytes:
     """Whatever an upstream put in them, they stay one header each, and frame nothing."""
     return b"".join([name + b": " + value + b"\r\n" for name, value in for_next_hop(headers)])

@@ -38,8 +38,11 @@ class Watcher:
     def catalog_changed(self) -> None:
         pass
 
-    def models_reloaded(self, names: Collection[str]) -> None:
+    def models_reloaded(self, catalog: "Catalog", names: Collection[str]) -> None:
         pass
+
+    def server_restarted(self, catalog: "Catalog") -> None:
+        """A replica that keeps no statistics is, or may be, a new process."""
 
     def time_spent(self, catalog: "Catalog", model: str, spent: Spent) -> None:
         pass
@@ -108,6 +111,12 @@ class Catalog:
         refusals = (each.questions.withheld.items() for each in self._surveyors.values())
         return {method: refusal.is_denied for each in refusals for method, refusal in each}
 
+    def cached_by_triton(self) -> list[str]:
+        """The models that Triton's own cache may hold. Only traffic shows that it has none."""
+        if any(each.runs_without_a_cache for each in self._surveyors.values()):
+            return []
+        return sorted(name for name, facts in self.models.items() if facts.opted_in)
+
     async def poll(self) -> None:
         """One round of the background's work."""
         with contextlib.suppress(ConfigError):  # a file that is being replaced keeps its last value
@@ -122,7 +131,7 @@ class Catalog:
     async def poll_statistics(self) -> None:
         surveyors = {replica.address: surveyor for replica, surveyor in self._surveyors.items()}
         if reloaded := await self.reloads.poll(surveyors):
-            self._watcher.models_reloaded(reloaded)
+            self._watcher.models_reloaded(self, reloaded)
             self._expect_change(reloaded)
         for name, spent in self.reloads.spent:
             self._watcher.time_spent(self, name, spent)
@@ -199,6 +208,8 @@ class Catalog:
         self.replicas.rescue_calls()
         if joined:
             self._watcher.replicas_may_differ(self, None)
+            if self.loaded and not self.is_triton:
+                self._watcher.server_restarted(self)
         if answered:
             self._publish(answered)
         problem = "; ".join(problems) or "its name does not resolve"

@@ -65,6 +65,10 @@ class ModelFacts:
         return self.config is not None and self.config.response_cache.enable
 
     @property
+    def may_call_others(self) -> bool:
+        return self.config is not None and self.config.backend == "python"
+
+    @property
     def max_batch_size(self) -> int | None:
         """None if the server does not say."""
         return self.config.max_batch_size if self.config else None

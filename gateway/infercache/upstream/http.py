@@ -10,6 +10,7 @@ import aiohttp
 from yarl import URL
 
 from infercache.config.settings import UpstreamSettings, UpstreamTls
+from infercache.config.units import split_address
 from infercache.protocol.posts.post import SET_FOR_EACH_HOP
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.transport.http_headers import BLANKS, Headers, for_next_hop
@@ -95,10 +96,6 @@ class HttpClient:
     ) -> HttpResponse:
         """`address` is one that the url's host resolves to. Raises NotSentError or RpcError."""
         scheme, _, host = url.partition("://")
-        tls: dict[str, Any] = {}
-        if self._context and scheme == "https":
-            name = self._server_name or URL(url).raw_host
-            tls = {"ssl": self._context.current(), "server_hostname": name}
         try:
             response = await self._session(request.unpooled).request(
                 request.method,
@@ -106,7 +103,7 @@ class HttpClient:
                 headers=_headers_of(request, host),
                 data=request.body or None,
                 allow_redirects=False,
-                **tls,
+                **self._tls_for(url),
             )
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             problem = str(getattr(error, "os_error", None) or error.__cause__ or error)
@@ -114,6 +111,18 @@ class HttpClient:
         except aiohttp.ClientError as error:
             raise _broken(error) from None
         return HttpResponse(response, on_close)
+
+    async def connect(self, url: str, address: str, protocol: asyncio.Protocol) -> None:
+        """Gives the protocol a connection of its own. Raises OSError."""
+        loop, (host, port) = asyncio.get_running_loop(), split_address(address)
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            await loop.create_connection(lambda: protocol, host, port, **self._tls_for(url))
+
+    def _tls_for(self, url: str) -> dict[str, Any]:
+        if not (self._context and url.startswith("https:")):
+            return {}
+        name = self._server_name or URL(url).raw_host
+        return {"ssl": self._context.current(), "server_hostname": name}
 
     async def close(self) -> None:
         for session in self._sessions.values():

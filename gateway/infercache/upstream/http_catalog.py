@@ -4,21 +4,22 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import cast
-
-import xxhash
 
 from infercache.config.routes import Route
 from infercache.config.settings import Settings
 from infercache.config.units import address_in
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.status import Code, Metadata, RpcError, failure
+from infercache.transport.http_headers import lines_of
 from infercache.upstream.catalog import Catalog, Watcher
 from infercache.upstream.facts import ModelFacts
 from infercache.upstream.http import HttpClient, HttpRequest, HttpResponse, NotSentError
 from infercache.upstream.http_replica import HttpReplica
 from infercache.upstream.posting import Room
 from infercache.upstream.replicas import NewReplica, Replicas
+from infercache.upstream.restart_watch import RestartWatch
 
 _PROBE = "/v2/health/live"
 """Any status will do, so it need not be a path that the server has."""
@@ -26,10 +27,9 @@ _PROBE_SECONDS = 3.0
 _COPIES_OF_A_BODY = 4
 
 
-def _fingerprint(route: Route, urls: dict[str, str]) -> bytes:
-    """Unrelated servers have the same paths, and their gateways may share a Redis."""
-    is_named = route.name != route.path
-    return b"" if is_named else xxhash.xxh3_128_digest(length_prefixed(*sorted(urls.values())))
+def _fingerprint(route: Route) -> bytes:
+    """What was stored by ignoring a header must not outlive the setting that allowed it."""
+    return length_prefixed(*sorted(route.ignore_response_headers))
 
 
 class HttpCatalog(Catalog):
@@ -50,14 +50,13 @@ class HttpCatalog(Catalog):
         self._client = client = HttpClient(name, upstream)
         self._urls = urls = {address_in(url): url for url in upstream.urls}
         replicas = new_replicas(
-            list(urls), lambda ip, address: HttpReplica(client, urls[address], ip, room)
+            list(urls), lambda ip, address: HttpReplica(client, urls[address], ip, room, settings)
         )
         super().__init__(replicas, read_metadata, watcher, upstream.refresh_every)
         self._is_published = False
+        self._watches: dict[HttpReplica, RestartWatch] = {}
         self.models = {
-            route.name: ModelFacts(
-                route.name, frozenset(), "", _fingerprint(route, urls), api=route.api
-            )
+            route.name: ModelFacts(route.name, frozenset(), "", _fingerprint(route), api=route.api)
             for route in settings.routes
             if route.upstream == name
         }
@@ -86,6 +85,8 @@ class HttpCatalog(Catalog):
 
     async def close(self) -> None:
         await super().close()
+        for watch in self._watches.values():
+            watch.close()
         await self._client.close()
 
     async def _learn(self) -> None:
@@ -100,9 +101,32 @@ class HttpCatalog(Catalog):
             self._watcher.catalog_changed()
         if joined and (self.loaded or len(self.all) > 1):
             self._watcher.replicas_may_differ(self, None)
+        if joined and self.loaded:
+            self._watcher.server_restarted(self)
+        await self._watch_for_restarts()
         is_up = any(each.reachable for each in self.all)
         self.loaded, self.is_restored = self.loaded or is_up, self.is_restored and not is_up
         self._note_outage("" if is_up else "; ".join(filter(None, self.problems().values())))
+
+    async def _watch_for_restarts(self) -> None:
+        """Watches the live replicas, if any of their answers are cached."""
+        watched = [each for each in self.all if each.reachable and self.models]
+        for replica in self._watches.keys() - watched:
+            self._watches.pop(replica).close()
+        await asyncio.gather(*map(self._watch, watched))
+
+    async def _watch(self, replica: HttpReplica) -> None:
+        if (watch := self._watches.get(replica)) is None:
+            connect = partial(self._client.connect, replica.url, replica.address)
+            on_restart = partial(self._watcher.server_restarted, self)
+            watch = self._watches[replica] = RestartWatch(connect, on_restart)
+        host = replica.url.partition("://")[2].encode()
+        head = lines_of([(b"Host", host), *self.metadata])
+        try:
+            await watch.poll(b"GET %b HTTP/1.1\r\n%b\r\n" % (_PROBE.encode(), head))
+        except OSError as error:
+            replica.reachable, replica.problem = False, f"{replica.url}: {error or 'timed out'}"
+            self._watcher.server_restarted(self)
 
     async def _probe(self, replica: HttpReplica) -> None:
         with contextlib.suppress(NotSentError):  # the replica notes that itself

@@ -1,5 +1,6 @@
 """A replica's HTTP port, to which an inference is the POST that it stands for."""
 
+from infercache.config.settings import Settings
 from infercache.protocol.status import Metadata, Reply
 from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.http import HttpClient, HttpRequest, HttpResponse, NotSentError
@@ -10,13 +11,16 @@ from infercache.upstream.replica import Replica
 class HttpReplica(Replica):
     """One address of one of an upstream's `urls`."""
 
-    def __init__(self, client: HttpClient, url: str, address: str, room: Room) -> None:
+    def __init__(
+        self, client: HttpClient, url: str, address: str, room: Room, settings: Settings
+    ) -> None:
         super().__init__(address)
         self.url = url
         self.problem = ""
         """Why it is not reachable."""
         self._client = client
         self._room = room
+        self._ignored = settings.ignored_response_headers
 
     async def call(
         self,
@@ -27,7 +31,8 @@ class HttpReplica(Replica):
         *,
         repeatable: bool = False,
     ) -> Reply:
-        return await post(self.open, message, metadata, timeout, repeatable, self._room)
+        how = timeout, repeatable, self._room, self._ignored
+        return await post(self.open, message, metadata, *how)
 
     async def open(self, request: HttpRequest) -> HttpResponse:
         """Raises NotSentError or RpcError."""

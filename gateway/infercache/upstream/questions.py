@@ -28,10 +28,7 @@ class RefusedError(Exception):
     def __init__(self, reply: Reply) -> None:
         super().__init__(f"{reply.code.name}: {reply.message}")
         self.code = reply.code
-        self.is_denied = reply.is_restricted or reply.code in (
-            Code.UNAUTHENTICATED,
-            Code.PERMISSION_DENIED,
-        )
+        self.is_denied = reply.refuses_the_caller
         self.is_withheld = self.is_denied or reply.code is Code.UNIMPLEMENTED
         """The RPC is not to be had, which says nothing of the model that it asked about."""
         self.is_passing = not self.is_denied and reply.code in _PASSING

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
+from infercache.protocol.digest import HASHES
 from infercache.protocol.outcome import Reason
 from infercache.upstream.facts import ModelFacts
+from infercache.upstream.identity import KeyScheme
 from infercache_protos import inference
 
-_VERSION = 1
+_VERSION = 2
+"""Version 1 had no `keys`."""
 _MOST_BYTES = 256 << 20
 
 
@@ -24,8 +27,13 @@ class CatalogRecord(NamedTuple):
     server_metadata: bytes
     is_triton: bool
     models: dict[str, ModelFacts]
-    routes: dict[str, bytes]
-    """The fingerprint of each."""
+    keys: KeyScheme
+
+    def endpoints(self) -> tuple[set[str], set[str]]:
+        """The gRPC addresses, and the urls, that it was saved for."""
+        plain = {each for each in self.addresses if " " not in each}
+        urls = {each for each in plain if "://" in each}
+        return plain - urls, urls
 
     def encode(self) -> bytes:
         record = {
@@ -35,7 +43,12 @@ class CatalogRecord(NamedTuple):
             "server_metadata": _text(self.server_metadata),
             "is_triton": self.is_triton,
             "models": {name: _plain(facts) for name, facts in self.models.items()},
-            "routes": {name: _text(fingerprint) for name, fingerprint in self.routes.items()},
+            "routes": {name: _text(fingerprint) for name, fingerprint in self.keys.old_routes},
+            "keys": {
+                "hash": self.keys.hash_name,
+                "identity": self.keys.identity,
+                "old_hash": self.keys.old_hash_name,
+            },
         }
         return zlib.compress(json.dumps(record, sort_keys=True).encode())
 
@@ -43,15 +56,19 @@ class CatalogRecord(NamedTuple):
     def decode(cls, data: bytes) -> "CatalogRecord | None":
         try:
             saved = json.loads(zlib.decompressobj().decompress(data, _MOST_BYTES))
-            if saved["version"] != _VERSION:
+            if saved["version"] not in (1, _VERSION):
                 return None
+            keys = saved.get("keys", {"hash": "", "identity": "", "old_hash": ""})
+            if not {keys["hash"], keys["old_hash"]} <= {"", *HASHES}:
+                return None
+            routes = [(name, base64.b64decode(text)) for name, text in saved["routes"].items()]
             return cls(
                 saved["addresses"],
                 saved["server_name"],
                 base64.b64decode(saved["server_metadata"]),
                 saved["is_triton"],
                 {name: _facts(name, plain) for name, plain in saved["models"].items()},
-                {name: base64.b64decode(text) for name, text in saved["routes"].items()},
+                KeyScheme(keys["hash"], keys["identity"], keys["old_hash"], tuple(sorted(routes))),
             )
         except (zlib.error, DecodeError, ValueError, TypeError, KeyError, AttributeError):
             return None

@@ -38,6 +38,8 @@ class Surveyor:
         self.server_name = ""
         self.served: dict[str, Served] = {}
         """Those described longest ago come first."""
+        self.runs_without_a_cache = False
+        """Whether Triton has run a model that enables `response_cache` without looking in one."""
         self._turns = Pace(_TURNS_SHARE, period)
         self._outdated: set[str] = set()
         self._listed = index.listing
@@ -120,10 +122,21 @@ class Surveyor:
             found = [model for batch in batches for model in batch]
         counted: Listing = {}
         for model in found:
+            self._note_cache_use(model)
             counted[model.name] = counted.get(model.name, frozenset()) | {model.version}
         self._outdated |= _differences(self._counted, counted)
         self._counted = counted
         return found
+
+    def _note_cache_use(self, model: inference.ModelStatistics) -> None:
+        served, counts = self.served.get(model.name), model.inference_stats
+        if (
+            served
+            and served.config
+            and served.config.response_cache.enable
+            and counts.success.count
+        ):
+            self.runs_without_a_cache = not (counts.cache_hit.count or counts.cache_miss.count)
 
     async def _statistics_of(self, name: str) -> list[inference.ModelStatistics]:
         request = inference.ModelStatisticsRequest(name=name)

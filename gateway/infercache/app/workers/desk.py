@@ -39,6 +39,7 @@ class Desk:
             "write": self._write,
             "tally": self._tally,
             "misfit": self._misfit,
+            "changed": self._changed,
             "steer": self._steer,
             "nearest": parts.indexer.nearest,
             "index": self._index,
@@ -82,6 +83,10 @@ class Desk:
         if model := self._parts.models.known.get(name):
             model.note_misfit(kind, reason)
             self._parts.models_changed()
+
+    def _changed(self, name: str, generation: bytes) -> None:
+        if model := self._parts.models.known.get(name):
+            self._parts.invalidation.retire_changed(model, generation)
 
     def _steer(self, name: str, prompt: Prompt | None, address: str | None) -> tuple[int, str]:
         """The tokens to retain, and the replica's address: the one given, or else the best."""

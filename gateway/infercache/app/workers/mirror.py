@@ -31,14 +31,14 @@ class Mirror:
         self.state = state = old._replace(**changes)._replace(models=old.models | changed)
         for catalog, reach in zip(worker.every_catalog(), changes.get("reach", ()), strict=False):
             _adopt_reach(catalog, reach)
-        if changes.keys() & {"settings", "served", "homes"}:
+        if changes.keys() & {"settings", "served", "homes", "key_schemes"}:
             self._rebuild()
             changed = self.state.models
         models = [(table.known[name], new) for name, new in changed.items() if name in table.known]
         for model, new in models:
             trust = model.trust
             trust.standing, trust.since, trust.verify_at = new.standing, new.since, new.verify_at
-            trust.rows_depend = new.rows_depend
+            trust.doubted_at, trust.rows_depend = new.doubted_at, new.rows_depend
             model.misfits.update(new.misfits)
             model.timing.cost = new.cost
         for model, _ in models:  # only now: an ensemble's policy depends on its steps' trust
@@ -59,6 +59,7 @@ class Mirror:
             catalog.models, catalog.loaded, catalog.is_triton = served[:3]
             catalog.server_name, catalog.server_metadata = served[3:]
         worker.models.homes.update({n: worker.catalogs[home] for n, home in state.homes.items()})
+        worker.models.key_schemes = state.key_schemes
         for name in worker.models.rebuild(state.settings).vanished:
             state.models.pop(name, None)
 

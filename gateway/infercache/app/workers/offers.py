@@ -32,7 +32,8 @@ class PlainQuery(NamedTuple):
         version = model.policy.version_for(request.envelope.version) if model else None
         if model is None or version is None or version.keyspace.digest != self.keyspace:
             return None
-        query = Query(self.mode, Call.on_behalf(self.metadata), request, model, version, self.keys)
+        call = Call.on_behalf(self.metadata).keying(model.policy.header_filter.addresses)
+        query = Query(self.mode, call, request, model, version, self.keys)
         query.batch = Batch(request) if self.is_batch else None
         return query
 

@@ -61,6 +61,9 @@ class SupervisorProxy:
     def add(self, model: Model, key: bytes, message: bytes, point: Point) -> None:
         self._link.tell("index", model.name, key, message, point)
 
+    def retire_changed(self, model: Model, generation: bytes) -> None:
+        self._link.tell("changed", model.name, generation)
+
     async def check(self, sample: Sample, checks: Checks) -> None:
         verify_at = await self._link.ask("verify", Offer.of(sample, checks.last_batch))
         if verify_at is not None:

@@ -9,6 +9,7 @@ from infercache.models.trust import Standing
 from infercache.protocol.outcome import Reason
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.facts import ModelFacts
+from infercache.upstream.identity import KeyScheme
 from infercache_protos import inference
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class ModelState(NamedTuple):
     standing: Standing
     since: float
     verify_at: float
+    doubted_at: float
     rows_depend: bool
     misfits: dict[int, Reason]
     cost: float
@@ -60,6 +62,7 @@ class State(NamedTuple):
     served: list[Served]
     homes: dict[str, str]
     """The upstream on which each model was last found."""
+    key_schemes: dict[str, KeyScheme]
     reach: list[Reach]
     models: dict[str, ModelState]
     age_limit: float
@@ -88,6 +91,7 @@ def state_of(parts: "Parts") -> State:
             for each in catalogs
         ],
         {name: home.replicas.name for name, home in list(models.homes.items())},
+        dict(models.key_schemes),
         list(map(_reach_of, catalogs)),
         {name: _state_of_model(model) for name, model in models.known.items()},
         models.age_limit,
@@ -127,6 +131,7 @@ def _state_of_model(model: Model) -> ModelState:
         trust.standing,
         trust.since,
         trust.verify_at,
+        trust.doubted_at,
         trust.rows_depend,
         misfits,
         float(f"{model.timing.cost:.2g}"),  # or it would be news at every tick

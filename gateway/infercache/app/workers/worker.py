@@ -59,8 +59,8 @@ class Worker(Serving):
         self.local = WorkerCache(self._reader, link, pins_only)
         slow = worker_tiers(settings, start.workers, clock, partial(StoreProxy, link))
         supervisor, self.mirror = SupervisorProxy(link), Mirror(self, start.state)
-        self._build_models(self.mirror.generation_of, self.mirror, supervisor)
-        sampling = Sampling(supervisor.check, clock)
+        self._build_models(self.mirror.generation_of, self.mirror, board, supervisor)
+        sampling = Sampling(supervisor.check, supervisor.retire_changed, clock)
         self._build_path(Tiers(self.local, slow), sampling, supervisor, self.local)
         own = [tier.name for tier in slow if not isinstance(tier.store, StoreProxy)]
         self._reporter = Reporter(self, own)

@@ -8,6 +8,7 @@ from infercache.frontends.rest.exchange import STREAMED, Answering, Exchange
 from infercache.frontends.rest.heads import JSON_LENGTH, as_they_are
 from infercache.frontends.rest.inferences import Infer
 from infercache.frontends.rest.responses import Response, failed, lines_about, relayed_lines
+from infercache.protocol.echo import request_id_in
 from infercache.protocol.outcome import Outcome, Pending, settled
 from infercache.protocol.posts.embeddings_reply import response_from
 from infercache.protocol.posts.post import Post, Posting
@@ -47,7 +48,7 @@ class Posts:
     def _answer(self, exchange: Exchange, request: Request) -> Response | Answering:
         outcome, is_whole = self._infer(exchange.call(), request), isinstance(request, Post)
         if isinstance(outcome, Outcome) and (is_whole or len(outcome.body) <= _QUICK_TO_JOIN):
-            return _render(outcome, is_whole)
+            return _render(exchange, outcome, is_whole)
         return self._once_answered(exchange, outcome, is_whole)
 
     async def _once_answered(
@@ -57,7 +58,7 @@ class Posts:
         if (own := outcome.verbatim) is None:
             if is_slow := not is_whole and len(outcome.body) > _QUICK_TO_JOIN:
                 exchange.hold(len(outcome.body))
-            return await self._bodies.run(is_slow, _render, outcome, is_whole)
+            return await self._bodies.run(is_slow, _render, exchange, outcome, is_whole)
         lines = relayed_lines(own.headers) + lines_about(outcome)
         if own.rest is None:
             return Response(own.status, lines, own.body)
@@ -65,10 +66,15 @@ class Posts:
         return STREAMED
 
 
-def _render(outcome: Outcome, is_whole: bool) -> Response:
+def _render(exchange: Exchange, outcome: Outcome, is_whole: bool) -> Response:
     if outcome.code:
         return failed(outcome, Dialect.OTHER)
-    lines, body = head_and_body(outcome.body) if is_whole else response_from(outcome.body)
+    if is_whole:
+        lines, body = head_and_body(outcome.body)
+    else:
+        lines, body = response_from(outcome.body, request_id_in(exchange.varying))
+    if outcome.age is not None:
+        lines += b"age: %d\r\n" % outcome.age
     return Response(200, lines + lines_about(outcome), body)
 
 

@@ -7,6 +7,7 @@ so no rule can take them out of the key. The body is one tensor. Other headers a
 import json
 from typing import Final
 
+from infercache.protocol.headers import SAY_HOW_BODIES_ARE_WRITTEN
 from infercache.protocol.request import Envelope, Request
 from infercache.protocol.scan import REQUEST_RAW_TAG, with_fields
 from infercache.protocol.status import Metadata
@@ -20,7 +21,6 @@ RELAYED_BODY: Final = "relayed body"
 _LONGEST_NAME: Final = 512
 _HEADER: Final = "header "
 SET_FOR_EACH_HOP: Final = (b"host", b"content-length", b"expect")
-OF_THE_MESSAGE: Final = (b"content-", b"accept-encoding", b"inference-header-", b"grpc-")
 
 
 class Posting:
@@ -30,10 +30,12 @@ class Posting:
         """`headers` are end-to-end ones, named in lower case."""
         self._model, self._target = model, target
         sent = [header for header in headers if header[0] not in SET_FOR_EACH_HOP]
-        self.metadata: Metadata = tuple([h for h in sent if not h[0].startswith(OF_THE_MESSAGE)])
+        self.metadata: Metadata = tuple(
+            [h for h in sent if not h[0].startswith(SAY_HOW_BODIES_ARE_WRITTEN)]
+        )
         self.of_the_message: dict[str, str] = {}
         for name, value in sent:
-            if name.startswith(OF_THE_MESSAGE):
+            if name.startswith(SAY_HOW_BODIES_ARE_WRITTEN):
                 before = self.of_the_message.get(key := name.decode("latin-1"))
                 text = value.decode("latin-1")
                 self.of_the_message[key] = text if before is None else f"{before}, {text}"

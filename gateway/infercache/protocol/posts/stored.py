@@ -1,9 +1,7 @@
-"""Which of a route's responses may be stored, and the replies that they are stored as."""
+"""The replies that a route's responses are stored as."""
 
 from typing import Final
 
-from infercache.protocol.headers import is_keyed
-from infercache.protocol.posts.post import OF_THE_MESSAGE
 from infercache.protocol.scan import REPLY_RAW_TAG, scan, with_fields
 from infercache.protocol.status import Code
 from infercache_protos import inference
@@ -18,14 +16,6 @@ _DESCRIBING: Final = frozenset(
     cache-control digest etag inference-header-content-length last-modified repr-digest vary
     x-content-type-options
     """.split()
-)
-_STREAMS: Final = (
-    b"text/event-stream",
-    b"application/x-ndjson",
-    b"application/jsonl",
-    b"application/stream+json",
-    b"multipart/x-mixed-replace",
-    b"application/cloudevents",
 )
 _CODES: Final = {
     401: Code.UNAUTHENTICATED,
@@ -50,23 +40,6 @@ def describes_the_body(name: bytes) -> bool:
     """As opposed to the call that got it, or the server that gave it. `name` is in lower case."""
     is_of_a_kind = name.startswith((b"content-", b"access-control-"))
     return name in _DESCRIBING or (is_of_a_kind and name != b"content-length")
-
-
-def is_for_others_too(items: dict[bytes, list[bytes]]) -> bool:
-    """`items` holds each response header's comma-separated values, all in lower case."""
-    directives = [each.partition(b"=")[0] for each in items.get(b"cache-control", [])]
-    return not (
-        b"set-cookie" in items
-        or b"no-store" in directives
-        or b"private" in directives
-        or b"ce-id" in items
-        or any(each.startswith(_STREAMS) for each in items.get(b"content-type", []))
-        or any(_varies_unkeyed(each) for each in items.get(b"vary", []))
-    )
-
-
-def _varies_unkeyed(name: bytes) -> bool:
-    return name == b"*" or not (is_keyed(name) or name.startswith(OF_THE_MESSAGE))
 
 
 def whole_reply(head: bytes, body: bytes) -> bytes:

@@ -1,0 +1,48 @@
+"""Who a call is from, as far as its credentials show. The gateway never judges them itself."""
+
+import base64
+import math
+import re
+from hashlib import sha256
+from typing import Final
+
+import orjson
+
+from infercache.protocol.digest import length_prefixed
+
+_JWT: Final = re.compile(rb"(?<![\w-])e[\w-]++\.(e[\w-]++)\.")
+"""The start of a JSON Web Token, with its claims as the group. JSON in base64 begins with `e`."""
+_MOST_READ: Final = 8
+"""Credentials of one call that are marked singly, and tokens that are decoded."""
+
+
+def mark_of(*parts: bytes | str) -> int:
+    """A number that stands for these parts. Nobody can choose parts that have another's mark."""
+    return int.from_bytes(sha256(length_prefixed(*parts)).digest()[:8]) >> 4
+
+
+class Caller:
+    """The credentials of a call, as marks that hold none of their text."""
+
+    def __init__(
+        self, credentials: list[tuple[bytes, bytes]], headers: list[tuple[bytes, bytes]]
+    ) -> None:
+        """`headers` are all the keyed ones, which stand for a caller that has no credentials."""
+        self.has_credentials = bool(credentials)
+        self.mark = mark_of(*[part for header in credentials or headers for part in header])
+        """Stands for them together, which is how the upstream accepts them."""
+        self.single_marks = [mark_of(*each) for each in credentials[:_MOST_READ]] or [self.mark]
+        """One for each credential, as a refusal does not say which was at fault."""
+        self.expires = _earliest_expiry(b" ".join([value for _, value in credentials]))
+
+
+def _earliest_expiry(text: bytes) -> float:
+    """The first `exp` among the tokens in a text, in Unix seconds; infinity if there is none."""
+    earliest = math.inf
+    for claims in _JWT.findall(text)[:_MOST_READ]:
+        try:
+            expires = orjson.loads(base64.urlsafe_b64decode(claims + b"==")).get("exp", math.inf)
+            earliest = min(earliest, float(expires))
+        except (ValueError, TypeError, AttributeError):
+            continue
+    return earliest
