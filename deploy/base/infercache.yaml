@@ -10,7 +10,8 @@ workers: auto                    # as many as the container's CPU limit
 upstreams:
   default:
     addresses: ["triton:8001"]   # a headless Service, so that each replica is seen
-    # urls: ["http://triton:8000"]   # for REST paths that have no RPC here, such as a model's config
+    # The same servers' HTTP port, for REST calls. Change it whenever you change the addresses.
+    urls: ["http://triton:8000"]
 
 # Name the models whose answers may be reused, as in [{match: "embed-*", ttl: 12h}].
 # With no rule, only those whose Triton config enables response_cache are cached.

@@ -207,6 +207,12 @@ spec:
             secretKeyRef:
               name: infercache
               key: admin-token
+        - name: POD_NAMESPACE
+          valueFrom:
+            fieldRef:
+              fieldPath: metadata.namespace
+        - name: INFERCACHE_UPSTREAMS_DEFAULT_IDENTITY
+          value: $(POD_NAMESPACE)/triton:8001,http://triton:8000
         ports:
         - name: grpc
           containerPort: 8101

@@ -17,7 +17,8 @@ config:
   upstreams:
     default:
       addresses: ["triton:8001"]   # a headless Service, so that each replica is seen
-      # urls: ["http://triton:8000"]   # for REST paths that have no RPC here, such as a model's config
+      # The same servers' HTTP port, for REST calls. Change it whenever you change the addresses.
+      # urls: ["http://triton:8000"]   # the default, while the addresses are those above
 
   # Name the models whose answers may be reused, as in [{match: "embed-*", ttl: 12h}].
   # With no rule, only those whose Triton config enables response_cache are cached.
@@ -105,3 +106,4 @@ kserve:
   inferenceService: my-model
   model: my-model                  # the name, or a glob, of the models to cache
   port: 9000                       # the runtime's own gRPC port: a headless Service maps no ports
+  httpPort: 8080                   # and its own HTTP port

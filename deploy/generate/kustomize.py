@@ -35,9 +35,10 @@ def files() -> dict[str, str]:
 
 
 def _settings():
-    """Cut from the text, to keep its comments."""
+    """Cut from the text, to keep its comments. The `urls` that the chart adds is one of them."""
     values = (CHART / "values.yaml").read_text()
-    return textwrap.dedent(re.search(r"(?ms)^config:\n(.*?)\n(?=^\S)", values)[1])
+    config = textwrap.dedent(re.search(r"(?ms)^config:\n(.*?)\n(?=^\S)", values)[1])
+    return re.sub(r"# (urls: \S+).*", r"\1", config)
 
 
 def _objects(*features):
@@ -62,11 +63,17 @@ def _patch(old, new):
             patch[key] = [
                 {"name": item["name"]} | _patch(before.get(item["name"], {}), item)
                 for item in value
-                if item not in old[key]
+                if item not in old[key] or _is_cited(item, value, old[key])
             ]
         else:
             patch[key] = value
     return patch
+
+
+def _is_cited(variable, new, old):
+    """kustomize puts a patch's items first, and `$(NAME)` needs NAME to come before it."""
+    changed = (item for item in new if item not in old)
+    return any(f"$({variable['name']})" in item.get("value", "") for item in changed)
 
 
 def _dump(objects):

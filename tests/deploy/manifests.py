@@ -42,19 +42,26 @@ def _in_image(arguments, environment, **rest):
     return {"command": entrypoint + arguments, "env": defaults | environment, **rest}
 
 
+def variables_of(container, secrets, namespace="inference"):
+    """A container's variables as the kubelet sets them: `$(NAME)` reads only earlier ones."""
+    variables = {}
+    for variable in container["env"]:
+        source = variable.get("valueFrom", {})
+        if reference := source.get("secretKeyRef"):
+            value = secrets[reference["name"], reference["key"]]
+        elif source:
+            value = {"metadata.namespace": namespace}[source["fieldRef"]["fieldPath"]]
+        else:
+            value = re.sub(r"\$\((\w+)\)", lambda m: variables.get(m[1], m[0]), variable["value"])
+        variables[variable["name"]] = value
+    return variables
+
+
 def _environment(target, container):
     """Only the keys that the init container fills have values, or else the user's own."""
     inits = pod_of(target).get("initContainers")
     secret, *keys = named(inits, "fill-secret")["args"] if inits else ("my-secret", "admin-token")
-    values = {(secret, key): f"random-{key}" for key in keys}
-
-    def value(variable):
-        if "value" in variable:
-            return variable["value"]
-        reference = variable["valueFrom"]["secretKeyRef"]
-        return values[reference["name"], reference["key"]]
-
-    return {variable["name"]: value(variable) for variable in container["env"]}
+    return variables_of(container, {(secret, key): f"random-{key}" for key in keys})
 
 
 def _redis_arguments(target):

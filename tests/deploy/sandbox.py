@@ -29,6 +29,7 @@ from loadtest.testbed.process import (
     http_get,
     http_ok,
 )
+from tests.rest.http_server import HttpServer
 from tests.stores.patience import PATIENT_WITH_REDIS
 from tests.support.harness import AsyncClient, request_for
 from tests.support.rest_calls import ask
@@ -36,6 +37,7 @@ from tests.support.scripted import ScriptedModel, ScriptedUpstream
 
 UNSHARE = ("unshare", "--map-root-user", "--net", "--mount")
 UPSTREAMS = {"triton": "127.0.0.1:8001", "kserve": "127.0.0.1:9000"}
+HTTP_PORTS = {"triton": "8000", "kserve": "8080"}
 MODEL = "my-model"
 FIXED_PORTS = [
     "8100",
@@ -45,7 +47,9 @@ FIXED_PORTS = [
     "7101",
     "7102",
     "7103",
+    "8000",
     "8001",
+    "8080",
     "9000",
     "6379",
     "11211",
@@ -62,6 +66,7 @@ def run_containers(containers, scratch):
     hosts = sorted({host for container in containers.values() for host in container["hosts"]})
     servers = {name: str(install(name)) for name in ("redis", "memcached")}
     plan = {"containers": containers, "upstreams": UPSTREAMS, "servers": servers}
+    plan["http_ports"] = HTTP_PORTS
     try:
         run(*UNSHARE, "mount", "--bind", etc, "/etc")
     except InstallError as error:
@@ -121,7 +126,7 @@ def _observe(container, servers, call):
         path = f"/v2/models/{MODEL}/infer"
         over_rest = purged = checked = None
         if "rest" in addresses:
-            over_rest = ask(addresses["rest"], "POST", path, {"inputs": [tensor]}).status
+            over_rest = ask(addresses["rest"], "POST", path, {"inputs": [tensor]}).document
         if container.get("commands"):
             checked = run(program, "check", env=gateway.env)
             purged = run(program, "purge", MODEL, "--admin", addresses["admin"], env=gateway.env)
@@ -151,6 +156,8 @@ async def _observe_all(plan):
             upstream = ScriptedUpstream(kind=kind, port=int(address.split(":")[1]))
             upstream.models = {MODEL: ScriptedModel(config={"response_cache": {"enable": True}})}
             await stack.enter_async_context(upstream)
+            http = await stack.enter_async_context(HttpServer(port=int(plan["http_ports"][kind])))
+            http.answer(text=json.dumps({"server": kind}))
         return {
             name: await asyncio.to_thread(_observe, container, plan["servers"], call)
             for name, container in plan["containers"].items()

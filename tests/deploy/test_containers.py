@@ -26,7 +26,11 @@ def seen(tmp_path_factory):
 @pytest.mark.parametrize("name", [*RUN, "compose"])
 def test_a_container_answers_its_probes_and_caches(seen, name):
     assert seen[name]["statuses"][:2] == ["miss", "hit"]
-    assert seen[name]["over_rest"] == "hit"
+
+
+@pytest.mark.parametrize("name", [*RUN, "compose"])
+def test_a_rest_inference_reaches_the_servers_http_port(seen, name):
+    assert seen[name]["over_rest"] == {"server": "kserve" if name == "kserve" else "triton"}
 
 
 def test_monitoring_leaves_the_container_as_it_is():

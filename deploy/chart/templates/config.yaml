@@ -3,4 +3,4 @@ kind: ConfigMap
 metadata:
   name: infercache-config
 data:
-  infercache.yaml: {{ toYaml .Values.config | printf "%s\n" | toJson }}
+  infercache.yaml: {{ include "infercache.settings" . | printf "%s\n" | toJson }}

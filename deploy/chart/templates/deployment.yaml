@@ -30,7 +30,7 @@ spec:
     metadata:
       labels: {{ merge (dict "app.kubernetes.io/name" "infercache") .Values.podLabels | toJson }}
       {{- /* The checksum rolls the pods when the settings change. */}}
-      {{- $own := dict "kubectl.kubernetes.io/default-container" "gateway" "checksum/config" (toJson $config | sha256sum) }}
+      {{- $own := dict "kubectl.kubernetes.io/default-container" "gateway" "checksum/config" (include "infercache.settings" . | sha256sum) }}
       annotations: {{ merge $own .Values.podAnnotations | toJson }}
     spec:
       serviceAccountName: infercache
@@ -89,11 +89,8 @@ spec:
             {{- if .Values.memcached.enabled }}
             - {name: INFERCACHE_CACHES_MEMCACHED_NODES, value: {{ include "infercache.memcachedNodes" . | quote }}}
             {{- end }}
-            {{- if $sidecar }}
-            - {name: INFERCACHE_UPSTREAM, value: "127.0.0.1:8001"}
-            {{- end }}
+            {{- include "infercache.upstreams" . | trim | nindent 12 }}
             {{- if .Values.kserve.enabled }}
-            - {name: INFERCACHE_UPSTREAM, value: "infercache-predictors:{{ int .Values.kserve.port }}"}
             - {name: INFERCACHE_MODEL, value: {{ toJson .Values.kserve.model }}}
             {{- end }}
             {{- range .Values.extraEnv }}

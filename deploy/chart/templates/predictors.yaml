@@ -12,4 +12,5 @@ spec:
     component: predictor
   ports:
     - {name: grpc, port: {{ int .Values.kserve.port }}, appProtocol: kubernetes.io/h2c}
+    - {name: rest, port: {{ int .Values.kserve.httpPort }}, appProtocol: http}
 {{- end }}

@@ -12,3 +12,6 @@ spec:
   - name: grpc
     port: 9000
     appProtocol: kubernetes.io/h2c
+  - name: rest
+    port: 8080
+    appProtocol: http

@@ -60,6 +60,11 @@ spec:
         env:
         - name: INFERCACHE_UPSTREAM
           value: 127.0.0.1:8001
+        - name: INFERCACHE_HTTP_UPSTREAM
+          value: http://127.0.0.1:8000
+        - name: POD_NAMESPACE
+        - name: INFERCACHE_UPSTREAMS_DEFAULT_IDENTITY
+          value: $(POD_NAMESPACE)/sidecar,triton-models,tritonserver:24.10-py3
       volumes:
       - name: models
         persistentVolumeClaim:
