@@ -102,7 +102,11 @@ def _values():
             resources=RESOURCES,
         ),
         kserve=section(
-            enabled=SWITCH, inferenceService=NAME, model=text(r"[^\s,$]+"), port=whole(1, 65535), httpPort=whole(1, 65535),
+            enabled=SWITCH,
+            inferenceService=NAME,
+            model=text(r"[^\s,$]+"),
+            port=whole(1, 65535),
+            httpPort=whole(1, 65535),
         ),
     )
 

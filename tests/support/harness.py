@@ -165,9 +165,10 @@ class Harness(Internals):
             **settings,
         }
         # A scenario that runs over both ports needs them to share one cache, on any kind of server.
-        translated = {"translate_rest": True} if self.over_rest and not self.over_routes else {}
+        translates = self.over_rest and not self.over_routes
         settings["upstreams"] = {
-            name: {"refresh_every": "1d", **translated, **upstream}
+            name: {"refresh_every": "1d", "translate_rest": translates and "addresses" in upstream}
+            | upstream
             for name, upstream in settings["upstreams"].items()
         }
         if self.over_routes:
