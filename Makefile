@@ -21,8 +21,8 @@ demo-lowest: | $(BIN)/uv
 
 # Tests wait on servers much of the time, so four at once pay even on two cores.
 test: .venv/.dev compile
-	$(BIN)/python -m loadtest.testbed.install triton mlserver kserve grpcurl perf_analyzer redis kustomize \
-		helm promtool memcached mosec llama gguf haproxy
+	$(BIN)/python -m loadtest.testbed.install triton mlserver mlserver-sklearn kserve grpcurl perf_analyzer \
+		redis kustomize helm promtool memcached mosec llama gguf haproxy
 	@$(BIN)/python -m compileall -q gateway backends protos loadtest
 	$(BIN)/pytest --numprocesses 4 --ignore tests/test_packaging.py \
 		--ignore tests/deploy/test_cluster.py $(ARGS)

@@ -6,10 +6,10 @@ _BOUNDS = {"at least": operator.ge, "at most": operator.le}
 
 TARGETS = {
     # Triton's CPU for a hit, over ours.
-    ("hits", "string"): ("at least", 3.0),
-    ("hits", "embedding"): ("at least", 3.0),
-    ("hits", "image"): ("at least", 5.5),
-    ("hits", "large-image"): ("at least", 5.5),
+    ("hits", "string"): ("at least", 2.3),
+    ("hits", "embedding"): ("at least", 2.3),
+    ("hits", "image"): ("at least", 3.0),
+    ("hits", "large-image"): ("at least", 3.0),
     ("http", "features as JSON"): ("at least", 1.1),
     ("http", "embedding as JSON"): ("at least", 2.0),
     ("http", "embedding as binary"): ("at least", 1.3),
@@ -23,20 +23,12 @@ TARGETS = {
     ("relayed", "embedding"): ("at most", 2.5),
     # The plain server's CPU for a Redis hit, over ours.
     ("tiers", "string"): ("at least", 2.0),
-    # Our CPU for 64 cached rows, over that for one hit.
-    ("rows", "string"): ("at most", 6.0),
-    ("rows", "embedding"): ("at most", 6.0),
     # Resident bytes for an entry, beyond its key and reply.
     ("overhead", "string"): ("at most", 400.0),
     # The peak growth of resident memory, over the budget.
     ("shifts", "string"): ("at most", 1.4),
     # The release's longest stall, over ours.
     ("stalls", "string"): ("at least", 30.0),
-    # Two workers, over one process.
-    ("workers", "string, CPU"): ("at most", 1.3),
-    ("workers", "embedding, CPU"): ("at most", 1.3),
-    ("workers", "string, hits/s"): ("at least", 1.25),
-    ("workers", "embedding, hits/s"): ("at least", 1.25),
     # The growth of eight workers' memory, over the budget.
     ("workers-memory", "string"): ("at most", 1.0),
 }

@@ -59,3 +59,10 @@ async def test_a_reply_that_quotes_the_requests_id_is_not_stored(harness, upstre
 async def test_an_id_that_is_also_an_input_may_be_quoted(harness):
     request = request_for(b"document-12345", id="document-12345")
     assert [(await harness.infer(request)).status for _ in range(2)] == ["miss", "hit"]
+
+
+async def test_a_call_that_names_two_tenants_is_not_stored(upstream):
+    """Its key could hold only one's tag, so an erasure of the other would leave its answer."""
+    async with Harness(upstream, tenant_header="x-org") as harness:
+        results = [await harness.infer(metadata=[("x-org", "a"), ("x-org", "b")]) for _ in range(2)]
+    assert [(each.status, each.reason) for each in results] == [("miss", "uncacheable")] * 2

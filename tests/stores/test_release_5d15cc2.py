@@ -200,7 +200,6 @@ async def test_a_purge_of_every_model_retires_every_old_answer(store, servers):
         await assert_computed_again(harness, servers, script.STORED)
 
 
-@only_on("disk", "disk-sha256", "redis")
 @pytest.mark.parametrize("which", NEW_PURGES)
 async def test_an_erasure_removes_the_bytes_of_old_answers_and_no_others(store, servers, which):
     erased = NEW_PURGES[which]
@@ -214,7 +213,6 @@ async def test_an_erasure_removes_the_bytes_of_old_answers_and_no_others(store, 
         await assert_not_cached(harness, erased)
 
 
-@only_on("disk", "disk-sha256", "redis")
 async def test_an_erasure_removes_what_a_purge_of_the_release_left(store, servers):
     left = answers_to(script.OF_TENANT_A_PURGED + script.OF_TENANT_A_RENEWED, script.PURGED_WEIGHTS)
     assert store.holding(left)
@@ -223,7 +221,6 @@ async def test_an_erasure_removes_what_a_purge_of_the_release_left(store, server
         assert store.holding(left) == []
 
 
-@only_on("disk", "disk-sha256", "redis")
 async def test_an_erasure_of_every_model_removes_every_old_answer(store, servers):
     texts = answers_to(RECORDED) + answers_to(script.PURGED, script.PURGED_WEIGHTS)
     async with gateway_on(store) as harness:

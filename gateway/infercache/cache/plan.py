@@ -104,6 +104,9 @@ class Query(Plan):
         terms = None if reply.verbatim is None else reply.verbatim.terms
         if terms is not None and not terms.fit(self.version.keyspace.header_filter):
             return False
+        bans = self.version.keyspace.bans
+        if bans is not None and bans.has_several_tenants(self.call.keyed):
+            return False
         return not quotes_the_call(body, self.call, self.request)
 
     def asking(self, call: Call, request: Request, keys: list[bytes]) -> "Query":

@@ -67,6 +67,7 @@ async def _check(
 ) -> "tuple[list[ModelReport], list[str], list[str], list[tuple[str, str, str]]]":
     """With warnings, what cannot be seen, and each url's upstream, the url and why it is silent."""
     from infercache.app import Gateway
+    from infercache.frontends.rest.delivery import rest_notes
     from infercache.models.hazards import hazards
     from infercache.models.report import blind_spots
     from infercache.models.validation import unmatched
@@ -76,6 +77,7 @@ async def _check(
     gateway = Gateway(settings.model_copy(update={"workers": 1}))  # it may be for another machine
     reports = await gateway.check()
     unseen = [note for each in gateway.catalogs.values() for note in blind_spots(each)]
+    unseen += rest_notes(gateway.models)
     over_http = gateway.http_catalogs.items()
     urls = [(name, *url) for name, each in over_http for url in each.problems().items()]
     warnings, unsure = unmatched(gateway.models)

@@ -138,7 +138,7 @@ class UpstreamSettings(Section):
     identity: Identity | None = None
     """Gateways on one Redis or Memcached share answers only if this is the same."""
     translate_rest: bool = False
-    """Whether KServe REST calls go to `addresses` as gRPC, in place of to `urls` as they came."""
+    """Whether KServe REST inferences go to `addresses` as gRPC. Without `urls`, loads do too."""
     refresh_every: Duration = Field(default=1.0, gt=0)
     tls: UpstreamTls | None = None
     metadata: dict[MetadataKey, SecretStr] = Field(default_factory=dict)

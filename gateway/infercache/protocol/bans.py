@@ -60,6 +60,10 @@ class Bans:
             digest = self._hash_bytes(digest)[:DIGEST_BYTES]
         return digest + self._identity_tag + (tags[0] if tags else b"")
 
+    def has_several_tenants(self, headers: KeyedHeaders) -> bool:
+        """A key holds only one tenant's tag, so the erasure of another would miss its answer."""
+        return len(set(headers.tenant_tags(self._tenant_header))) > 1
+
     def retire(self, keys: list[bytes], headers: KeyedHeaders, made_under: "Bans | None") -> bool:
         """Whether these bans cover any of the keys, which were made under earlier bans."""
         tags = headers.tenant_tags(self._tenant_header)

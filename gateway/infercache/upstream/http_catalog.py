@@ -76,6 +76,8 @@ class HttpCatalog(Catalog):
         """To the replica that `Replicas.pick` gives, or else any that takes a connection."""
         first, problems = self.replicas.pick(affinity), []
         for replica in sorted(self.all, key=lambda each: (each is not first, not each.reachable)):
+            if affinity is not None:
+                self.replicas.place(affinity, replica)
             try:
                 return await replica.open(request)
             except NotSentError as error:
