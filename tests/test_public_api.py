@@ -12,20 +12,14 @@ import pytest
 
 import infercache
 from infercache.app import Gateway, ModelReport
-from infercache.config.errors import ConfigError
 from infercache.config.settings import Settings
-from infercache.listeners.grpcio import GrpcioListener
+from infercache.errors import ConfigError
+from infercache.frontends.grpc.grpcio.server import GrpcioListener
 from loadtest.testbed.process import free_address, http_ok
 from tests.support.harness import AsyncClient, FakeClock, Harness
 from tests.support.scripted import ScriptedUpstream
 
-RELEASED = [
-    "infercache.app.Gateway",
-    "infercache.app.ModelReport",
-    "infercache.config.errors.ConfigError",
-    "infercache.config.settings.Settings",
-    "infercache.listeners.grpcio.GrpcioListener",
-]
+RELEASED = ["infercache.Gateway", "infercache.Settings", "infercache.ConfigError"]
 
 
 def settings_for(address, **settings):

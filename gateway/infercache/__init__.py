@@ -1,17 +1,14 @@
-"""A caching gateway for the KServe v2 protocol.
+"""A caching gateway for model servers.
 
-The public API is these names, at these paths. Everything else may change in any release.
+The public API is these names. Everything else may change in any release.
 
-    infercache.start_gateway                      runs a gateway for the length of a `with` block
+    infercache.start_gateway    runs a gateway for the length of a `with` block
+    infercache.Gateway          checks, starts, reloads and drains a gateway
+    infercache.Settings         the configuration that a gateway is built from
+    infercache.ConfigError      what an operator must fix before it can run
     infercache.__version__
-    infercache.app.Gateway                        checks, starts, reloads and drains a gateway
-    infercache.app.ModelReport                    what `Gateway.check` says of each model
-    infercache.config.settings.Settings           the configuration that a gateway is built from
-    infercache.config.errors.ConfigError          what an operator must fix before it can run
-    infercache.listeners.grpcio.GrpcioListener    the listener built on grpcio's server
 
-`Gateway`, `Settings` and `ConfigError` are at the top of the package too. Each is imported when it
-is first used, so that a command loads only what it needs.
+Each is imported when it is first used, so that a command loads only what it needs.
 """
 
 from importlib import import_module

@@ -11,7 +11,7 @@ from infercache.frontends.grpc.headers import HeaderReader
 from infercache.frontends.grpc.nghttp2.server import Nghttp2Listener
 from infercache.frontends.sockets import address_of, bind
 from infercache.protocol.status import Reply
-from infercache.services.routes import Routes
+from infercache.services.handlers import RpcHandlers
 from infercache.transport.methods import MODEL_INFER, inference_method
 from infercache.upstream.dialer import Dialer
 from infercache.upstream.grpc_replica import GrpcReplica
@@ -33,7 +33,7 @@ class SizedUpstream:
             inference_method(name): lambda _call, _message, body=body: Reply(body)
             for name, body in standard_replies(MODEL, 0).items()
         }
-        routes = Routes(unary | {MODEL_INFER: self._infer})
+        routes = RpcHandlers(unary | {MODEL_INFER: self._infer})
         self.listener = Nghttp2Listener(routes, HeaderReader(), Limits(), None)
 
     def _infer(self, _call, message):

@@ -13,7 +13,7 @@ import click
 import grpc
 
 from infercache.cli.admin_options import with_headers
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
 from loadtest import plot
 from loadtest.payloads import PAYLOADS
 from loadtest.report import InvalidRun

@@ -4,7 +4,7 @@ import random
 import secrets
 from itertools import cycle, islice
 
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
 from infercache.files.request_stream import read_requests
 from infercache_protos import inference
 

@@ -7,7 +7,7 @@ import json
 import grpc
 import pytest
 
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
 from infercache.services.admin_calls import ADMIN_SERVICE, admin_token
 from infercache_protos import admin
 from loadtest.testbed.install import install, run

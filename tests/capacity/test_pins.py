@@ -8,8 +8,8 @@ import grpc
 import pytest
 from google.protobuf.json_format import MessageToJson
 
-from infercache.config.errors import ConfigError
 from infercache.config.settings import PinSettings
+from infercache.errors import ConfigError
 from infercache_protos import admin
 from loadtest.testbed.redis import Redis
 from tests.capacity.calls import ask, cached, listing, pin, requests, send, tended

@@ -10,7 +10,7 @@ import pytest
 from google.protobuf.json_format import MessageToDict
 
 from infercache.cli import fleet, stats
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
 from infercache.files.json_text import opened
 from infercache.files.request_stream import read_requests
 from infercache_protos import admin, inference

@@ -8,8 +8,8 @@ from importlib.metadata import version
 import pytest
 
 from infercache.cli.reload import Reloader
-from infercache.config.errors import ConfigError
 from infercache.demo.server import ModelServer
+from infercache.errors import ConfigError
 from infercache_compiled import mode
 from loadtest.testbed.process import GatewayProcess, free_address, run_infercache
 from tests.support.harness import Harness

@@ -2,7 +2,7 @@
 
 import pytest
 
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
 from infercache.files.request_file import read_request
 
 TEXT = """{

@@ -5,9 +5,9 @@ import math
 
 import pytest
 
-from infercache.config.errors import ConfigError
 from infercache.config.loader import load_settings
 from infercache.config.rules import hidden_rules, names_exactly, rule_for
+from infercache.errors import ConfigError
 
 UPSTREAM = "upstreams: {default: {addresses: [triton:8001]}}\n"
 NO_TOKEN = (

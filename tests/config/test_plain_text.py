@@ -2,9 +2,9 @@
 
 import pytest
 
-from infercache.config.errors import ConfigError
 from infercache.config.prefixes import Prompt, read_prefix
 from infercache.config.secrets import read_secret
+from infercache.errors import ConfigError
 
 PROMPT = "You serve a café.\n\nBe brief."
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
 from tests.rest.clients import Rest
 from tests.rest.http_server import HttpServer
 from tests.reuse import test_rows, test_similar, test_together

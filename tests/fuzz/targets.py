@@ -7,12 +7,12 @@ import zlib
 import hpack
 from google.protobuf.message import DecodeError
 
-from infercache.protocol.bulk import is_cheap_to_parse, without_tensors
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import HeaderFilter, KeyedHeaders
 from infercache.protocol.key import Keyspace, derive_key
-from infercache.protocol.pieces import Outline
-from infercache.protocol.request import read_pieces, read_request
+from infercache.protocol.kserve.bulk import is_cheap_to_parse, without_tensors
+from infercache.protocol.kserve.pieces import IncrementalScan
+from infercache.protocol.kserve.request import read_pieces, read_request
 from infercache.protocol.status import RpcError
 from infercache.transport.framing import Deframer
 from infercache.transport.header_repair import BadHeadersError, HeaderRepair
@@ -31,7 +31,7 @@ def key_of(request, triton):
 
 
 def read_in_pieces(pieces):
-    outline = Outline(lambda _opening: HASH)
+    outline = IncrementalScan(lambda _opening: HASH)
     for piece in pieces:
         outline.feed(piece)
     return read_pieces(pieces, outline)

@@ -29,7 +29,7 @@ def test_a_seeded_slice_finds_nothing(target, tmp_path, pytestconfig):
 
     guided = fuzz()
     assert "infercache: interpreted" in guided
-    assert "Instrumenting infercache.protocol.scan" in guided
+    assert "Instrumenting infercache.protocol.kserve.scan" in guided
     assert "NEW" in guided
     if mode() == "compiled":
         assert "infercache: compiled" in fuzz("--compiled")

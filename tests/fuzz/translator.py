@@ -6,11 +6,11 @@ import struct
 import numpy as np
 
 from infercache.protocol.digest import HASHES
-from infercache.protocol.request import read_request
-from infercache.protocol.rest.dialect import Dialect, UntranslatableError
-from infercache.protocol.rest.infer_reply import write_infer
-from infercache.protocol.rest.infer_request import read_infer
-from infercache.protocol.tensors import DATATYPES
+from infercache.protocol.kserve.request import read_request
+from infercache.protocol.kserve.rest.dialect import Dialect, UntranslatableError
+from infercache.protocol.kserve.rest.infer_reply import write_infer
+from infercache.protocol.kserve.rest.infer_request import read_infer
+from infercache.protocol.kserve.tensors import DATATYPES
 from infercache_protos import inference
 from tests.support.rest_json import echoed, one_input
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from infercache.protocol.request import read_request
+from infercache.protocol.kserve.request import read_request
 from infercache_protos import inference
 
 

@@ -4,16 +4,16 @@ import numpy as np
 import pytest
 
 from infercache.config.reuse import Normalize, Tolerance
-from infercache.protocol.columns import BatchTooLargeError
-from infercache.protocol.compare import same_answer
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import describe_parts, keyspace
-from infercache.protocol.normalize import TooLargeToNormalizeError, normalized
-from infercache.protocol.request import read_request
-from infercache.protocol.response import inspect_reply
-from infercache.protocol.rows import Batch, join_replies
-from infercache.protocol.tensors import add_packed
+from infercache.protocol.kserve.columns import BatchTooLargeError
+from infercache.protocol.kserve.compare import same_answer
+from infercache.protocol.kserve.normalize import TooLargeToNormalizeError, normalized
+from infercache.protocol.kserve.request import read_request
+from infercache.protocol.kserve.response import inspect_reply
+from infercache.protocol.kserve.rows import Batch, join_replies
+from infercache.protocol.kserve.tensors import add_packed
 from infercache.upstream.prefixes.prompt import prompt_of
 from infercache_protos import inference
 from loadtest.testbed.calls import infer_request

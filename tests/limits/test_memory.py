@@ -9,7 +9,7 @@ from pathlib import Path
 import grpc
 import pytest
 
-from infercache.protocol.scan import delimited
+from infercache.protocol.kserve.scan import delimited
 from infercache.protocol.status import Code
 from infercache.transport.methods import MODEL_INFER
 from loadtest.testbed.process import GatewayProcess

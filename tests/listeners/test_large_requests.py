@@ -7,8 +7,8 @@ import tracemalloc
 import pytest
 
 from infercache.protocol.digest import HASHES
-from infercache.protocol.pieces import Outline
-from infercache.protocol.request import read_pieces, read_request
+from infercache.protocol.kserve.pieces import IncrementalScan
+from infercache.protocol.kserve.request import read_pieces, read_request
 from infercache.transport.methods import MODEL_INFER
 from tests.support.harness import Harness, request_for
 from tests.support.raw_h2 import RawClient, frame
@@ -67,7 +67,7 @@ async def test_one_that_waits_for_the_upstream_is_held_once(upstream, rule):
 
 @pytest.mark.parametrize("guess", [None, *HASHES.values()])
 def test_a_wrong_guess_at_the_hash_changes_no_digest(guess):
-    message, outline = of_three_tensors(b"abc"), Outline(lambda _opening: guess)
+    message, outline = of_three_tensors(b"abc"), IncrementalScan(lambda _opening: guess)
     pieces = [message[:50], message[50:]]
     for piece in pieces:
         outline.feed(piece)

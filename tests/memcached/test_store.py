@@ -9,8 +9,8 @@ from math import inf
 import pytest
 
 from infercache.app.stores import Stores
-from infercache.config.errors import ConfigError
 from infercache.config.loader import load_settings
+from infercache.errors import ConfigError
 from infercache_backends.memcached.node import MemcachedOptions
 from infercache_backends.memcached.store import MemcachedStore
 from infercache_backends.store import StoreError

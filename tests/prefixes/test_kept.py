@@ -5,9 +5,9 @@ import itertools
 import pytest
 import yaml
 
-from infercache.config.errors import ConfigError
 from infercache.config.loader import load_settings
 from infercache.config.prefixes import Prefixes, Prompt
+from infercache.errors import ConfigError
 from infercache.upstream.prefixes.kept import KeptPrefixes
 from tests.prefixes.prompts import system
 

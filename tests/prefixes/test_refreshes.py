@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from infercache.config.prefixes import Prompt
-from infercache.protocol.request import read_request
+from infercache.protocol.kserve.request import read_request
 from infercache.upstream.prefixes.messages import with_retention
 from infercache_protos import inference
 from loadtest.testbed.calls import infer_request

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from infercache.config.reuse import Tolerance
-from infercache.protocol.compare import is_quick_to_compare, same_answer
+from infercache.protocol.kserve.compare import is_quick_to_compare, same_answer
 from infercache.protocol.posts.stored import whole_reply
 from infercache_protos import inference
 

@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infercache.frontends.grpc.headers import HeaderReader
-from infercache.frontends.rest.heads import HeadReader
+from infercache.frontends.http.heads import HeadReader
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import PER_CALL, KeyedHeaders
 from infercache.protocol.key import derive_key, keyspace
-from infercache.protocol.request import read_request
+from infercache.protocol.kserve.request import read_request
 from infercache_protos import inference
 from tests.support.harness import request_for
 

@@ -5,10 +5,10 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infercache.protocol.kserve.rows import Batch, join_replies, split_reply
 from infercache.protocol.posts.embeddings_reply import reply_by_input, response_from
 from infercache.protocol.posts.embeddings_request import body_for, inputs_of, read_embeddings
 from infercache.protocol.posts.post import Posting
-from infercache.protocol.rows import Batch, join_replies, split_reply
 
 numbers = st.floats(allow_nan=False, allow_infinity=False) | st.integers(-(2**63), 2**63 - 1)
 words = st.text(st.characters(codec="utf-8", min_codepoint=1))

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infercache.protocol.response import inspect_reply, with_id
+from infercache.protocol.kserve.response import inspect_reply, with_id
 from infercache_protos import inference
 
 Response = inference.ModelInferResponse

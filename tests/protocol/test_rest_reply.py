@@ -7,11 +7,11 @@ import struct
 import numpy as np
 import pytest
 
-from infercache.protocol.rest import messages
-from infercache.protocol.rest.dialect import Dialect, UntranslatableError
-from infercache.protocol.rest.errors import write_error
-from infercache.protocol.rest.infer_reply import Form, write_infer
-from infercache.protocol.rest.infer_request import read_infer
+from infercache.protocol.kserve.rest import messages
+from infercache.protocol.kserve.rest.dialect import Dialect, UntranslatableError
+from infercache.protocol.kserve.rest.errors import write_error
+from infercache.protocol.kserve.rest.infer_reply import Form, write_infer
+from infercache.protocol.kserve.rest.infer_request import read_infer
 from infercache.protocol.status import Code
 from infercache_protos import inference
 from tests.support.rest_json import one_input

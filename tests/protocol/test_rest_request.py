@@ -16,11 +16,11 @@ from tritonclient.utils import np_to_triton_dtype
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import derive_key, keyspace
+from infercache.protocol.kserve.request import read_request
+from infercache.protocol.kserve.rest.dialect import Dialect, UntranslatableError
+from infercache.protocol.kserve.rest.infer_reply import write_infer
+from infercache.protocol.kserve.rest.infer_request import read_infer
 from infercache.protocol.outcome import Reason
-from infercache.protocol.request import read_request
-from infercache.protocol.rest.dialect import Dialect, UntranslatableError
-from infercache.protocol.rest.infer_reply import write_infer
-from infercache.protocol.rest.infer_request import read_infer
 from infercache_protos import inference
 from tests.support.rest_json import echoed, one_input
 

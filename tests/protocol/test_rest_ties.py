@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infercache.protocol.request import read_request
-from infercache.protocol.rest.ties import IN_DOUBT, NO_TIES, Ties, ties_of
+from infercache.protocol.kserve.request import read_request
+from infercache.protocol.kserve.rest.ties import IN_DOUBT, NO_TIES, Ties, ties_of
 from loadtest.testbed.calls import set_parameters
 from tests.support.harness import request_for
 

@@ -5,8 +5,8 @@ from google.protobuf.message import DecodeError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infercache.protocol.request import read_request
-from infercache.protocol.scan import REQUEST_RAW_TAG, UnscannableError, scan
+from infercache.protocol.kserve.request import read_request
+from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, UnscannableError, scan
 from infercache_protos import inference
 from tests.support.harness import request_for
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import pytest
 import trustme
 
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
 from infercache_backends.redis.client import RedisOptions, connect
 from loadtest.testbed.process import free_address, free_port, run_infercache
 from loadtest.testbed.redis import Cluster, Redis, Sentinel

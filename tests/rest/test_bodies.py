@@ -5,7 +5,7 @@ import contextlib
 import threading
 import weakref
 
-from infercache.frontends.rest.bodies import Bodies
+from infercache.frontends.http.bodies import Bodies
 from tests.support.scripted import until
 
 

@@ -4,7 +4,7 @@ import gzip
 
 import pytest
 
-from infercache.frontends.rest.delivery import rest_notes
+from infercache.frontends.http.delivery import rest_notes
 from tests.rest.clients import binary_for, body_for, message
 from tests.support.scripted import ScriptedModel, ScriptedUpstream
 

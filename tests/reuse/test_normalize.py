@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from infercache.config.reuse import Normalize
-from infercache.protocol.normalize import normalized
-from infercache.protocol.request import read_request
+from infercache.protocol.kserve.normalize import normalized
+from infercache.protocol.kserve.request import read_request
 from infercache_protos import inference
 from loadtest.testbed.calls import infer_request
 from tests.support.harness import Harness, either_encoding

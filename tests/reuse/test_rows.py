@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infercache.protocol.columns import UnsplittableError
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import derive_key, keyspace
-from infercache.protocol.request import read_request
-from infercache.protocol.rows import Batch, join_replies, split_reply
-from infercache.protocol.tensors import pack_elements
+from infercache.protocol.kserve.columns import UnsplittableError
+from infercache.protocol.kserve.request import read_request
+from infercache.protocol.kserve.rows import Batch, join_replies, split_reply
+from infercache.protocol.kserve.tensors import pack_elements
 from infercache_protos import admin, inference
 from tests.capacity.calls import ask, pin
 from tests.stores.patience import patient_disk  # noqa: F401

@@ -8,7 +8,7 @@ import random
 import numpy as np
 import pytest
 
-from infercache.protocol.tensors import DATATYPES, pack_elements, raw_from_typed
+from infercache.protocol.kserve.tensors import DATATYPES, pack_elements, raw_from_typed
 from infercache_protos import inference
 from loadtest.testbed.calls import infer_request
 from loadtest.testbed.process import run_infercache

@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
-from infercache.config.errors import ConfigError
 from infercache.config.secrets import upstream_metadata
 from infercache.config.settings import UpstreamSettings
+from infercache.errors import ConfigError
 from loadtest.testbed.process import free_address, run_infercache
 from tests.support.harness import Harness
 

@@ -9,7 +9,7 @@ import pytest
 from structlog.testing import capture_logs
 from tritonclient.grpc import service_pb2_grpc
 
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
 from infercache.services.admin_calls import ADMIN_SERVICE
 from infercache.transport.methods import inference_method
 from infercache_protos import inference

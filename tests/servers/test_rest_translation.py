@@ -5,10 +5,10 @@ import json
 import pytest
 import requests
 
-from infercache.protocol.rest import messages
-from infercache.protocol.rest.dialect import Dialect
-from infercache.protocol.rest.infer_reply import write_infer
-from infercache.protocol.rest.infer_request import read_infer
+from infercache.protocol.kserve.rest import messages
+from infercache.protocol.kserve.rest.dialect import Dialect
+from infercache.protocol.kserve.rest.infer_reply import write_infer
+from infercache.protocol.kserve.rest.infer_request import read_infer
 from tests.support.rest_json import one_input
 
 pytestmark = pytest.mark.parametrize("kind", ["mlserver"])

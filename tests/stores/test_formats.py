@@ -16,7 +16,7 @@ from infercache.coherence.old_keys import old_keyspace
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import derive_key, keyspace
-from infercache.protocol.request import read_request
+from infercache.protocol.kserve.request import read_request
 from infercache.upstream.facts import Served, derive_facts, describe_config
 from infercache.upstream.resets import Reading
 from infercache_backends import frame, generations

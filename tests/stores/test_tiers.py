@@ -6,7 +6,7 @@ import grpc
 import pytest
 from structlog.testing import capture_logs
 
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
 from tests.stores.patience import TIMEOUTS
 from tests.support.harness import Harness
 from tests.support.scripted import Gate, Step, until

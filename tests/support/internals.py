@@ -71,9 +71,9 @@ class Internals:
     def hand_connections_to(self, number):
         """New connections go to this worker from now on."""
         workers = self.gateway.workers
-        door = next(each.door for each in workers.ready() if each.number == number)
+        handoff = next(each.handoff for each in workers.ready() if each.number == number)
         for each in workers.ready():
-            each.door.connections = lambda _port, busy=each.door is not door: busy
+            each.handoff.connections = lambda _port, busy=each.handoff is not handoff: busy
 
     # Listener
 
@@ -97,7 +97,7 @@ class Internals:
             connection._unread_since -= seconds
 
     def remembered_rest_heads(self):
-        return list(self.rest_listener.openings.known)
+        return list(self.rest_listener.head_cache.known)
 
     def rest_connections(self):
         return list(self.rest_listener._connections)

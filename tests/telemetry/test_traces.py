@@ -13,7 +13,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as otl
 from opentelemetry.sdk import environment_variables
 from structlog.testing import capture_logs
 
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
 from infercache.telemetry.metrics import Metrics
 from infercache.telemetry.trace_export import TraceExport
 from infercache.transport.methods import MODEL_INFER, inference_method

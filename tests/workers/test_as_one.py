@@ -11,8 +11,8 @@ import pytest
 from infercache.app import Gateway
 from infercache.app.workers.desk import Desk
 from infercache.app.workers.launch import ChildProcess
-from infercache.board import Board, board_bytes
-from infercache.config.errors import ConfigError
+from infercache.errors import ConfigError
+from infercache.shared_counters import SharedCounters, counters_bytes
 from infercache.transport.methods import MODEL_INFER
 from tests.security.certificates import Authority, TlsClient
 from tests.support.harness import Harness, request_for
@@ -195,8 +195,8 @@ async def test_a_miss_with_a_deadline_does_not_wait_out_a_slow_supervisor(upstre
 
 
 def test_sequences_do_not_displace_each_other():
-    memory = mmap.mmap(-1, board_bytes(2))
-    one, other = (Board(memory, 2, number).placements for number in range(2))
+    memory = mmap.mmap(-1, counters_bytes(2))
+    one, other = (SharedCounters(memory, 2, number).placements for number in range(2))
     addresses, names = ["a:1", "b:1", "c:1"], [b"%d" % number for number in range(30_000)]
     for shift in range(2):
         for number, name in enumerate(names):

@@ -4,8 +4,8 @@ import pytest
 
 from infercache.app.workers import memory
 from infercache.capacity.machine import Memory, usable_cpus
-from infercache.config.errors import ConfigError
 from infercache.config.loader import load_settings
+from infercache.errors import ConfigError
 
 GIB = 1 << 30
 V1 = {"cpu/cpu.cfs_period_us": "100000"}

@@ -19,8 +19,8 @@ from infercache.config.settings import Settings
 from infercache.errors import ConfigError
 from infercache.frontends.sockets import address_of, bind
 from infercache.models.report import ModelReport
-from infercache.models.validation import reports_on, validate, with_new_rules
 from infercache.services.admin_calls import admin_token
+from infercache.services.validation import reports_on, validate, with_new_rules
 from infercache.telemetry.counters import Counters
 from infercache.telemetry.logs import log
 from infercache.upstream.replicas import Resolver, resolve_by_dns

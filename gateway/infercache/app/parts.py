@@ -16,7 +16,7 @@ from infercache.coherence.invalidation import Invalidation
 from infercache.coherence.persistence import Persistence
 from infercache.coherence.verification import Verifier
 from infercache.config.settings import Settings
-from infercache.models.steward import ModelSteward
+from infercache.models.upkeep import ModelUpkeep
 from infercache.reuse.neighbours import Indexer, Neighbours
 from infercache.telemetry.activity import Activity
 from infercache.telemetry.background import Background
@@ -49,10 +49,10 @@ class Parts(Serving):
         self.sizing = Sizing(local, settings.caches.local, ghosts)
 
         self.generations = generations = Generations(clock, has_store=bool(stores.slowest))
-        steward = ModelSteward(
+        upkeep = ModelUpkeep(
             local, self.refreshes, self.models_changed, self.sweeper.note_bans, clock
         )
-        self._build_models(generations.of, steward, shared.boards[0] if shared else None)
+        self._build_models(generations.of, upkeep, shared.counters[0] if shared else None)
         models = self.models
         self.invalidation = invalidation = Invalidation(models, generations, clock)
         self.persistence = None

@@ -9,7 +9,7 @@ from infercache.frontends.listener import Listener
 from infercache.frontends.ops import HttpListener
 from infercache.services import instruments
 from infercache.services.admin import Admin
-from infercache.services.admin_calls import ADMIN_SERVICE, AdminRoutes
+from infercache.services.admin_calls import ADMIN_SERVICE, AdminMethods
 from infercache.services.admin_capacity import AdminCapacity
 from infercache.services.admin_prefixes import AdminPrefixes
 from infercache.services.answer_keys import AnswerKeys
@@ -35,7 +35,7 @@ def http_listener(parts: Parts, metrics: Metrics) -> HttpListener:
 
 
 def admin_listener(parts: Parts, token: Callable[[], str]) -> Listener:
-    admin, models = AdminRoutes(token, parts.settle), parts.models
+    admin, models = AdminMethods(token, parts.settle), parts.models
     explainer = Explainer(models, parts.local, parts.cache, parts.clock)
     overview, routes = _overview_of(parts), parts.settings.routes
     for service in (
@@ -45,8 +45,8 @@ def admin_listener(parts: Parts, token: Callable[[], str]) -> Listener:
         AdminPrefixes(models),
     ):
         service.add_to(admin)
-    Reflection([ADMIN_SERVICE]).add_to(admin.routes)
-    return parts.grpc_listener(admin.routes)
+    Reflection([ADMIN_SERVICE]).add_to(admin.methods)
+    return parts.grpc_listener(admin.methods)
 
 
 def metrics_of(parts: Parts, workers: "Workers | None") -> Metrics:

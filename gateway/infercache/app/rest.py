@@ -3,27 +3,27 @@
 from functools import partial
 
 from infercache.app.serving import Serving
-from infercache.frontends.rest.bodies import Bodies
-from infercache.frontends.rest.connection import Handlers
-from infercache.frontends.rest.delivery import Deliveries
-from infercache.frontends.rest.inferences import Inferences
-from infercache.frontends.rest.posts import Posts
-from infercache.frontends.rest.relay import HttpRelay, send_load
-from infercache.frontends.rest.rpcs import Rpcs
-from infercache.frontends.rest.server import RestListener
-from infercache.frontends.rest.targets import Kind
-from infercache.services.routes import Routes
+from infercache.frontends.http.bodies import Bodies
+from infercache.frontends.http.connection import Handlers
+from infercache.frontends.http.delivery import Deliveries
+from infercache.frontends.http.inferences import Inferences
+from infercache.frontends.http.posts import Posts
+from infercache.frontends.http.relay import HttpRelay, send_load
+from infercache.frontends.http.rpcs import Rpcs
+from infercache.frontends.http.server import RestListener
+from infercache.frontends.http.targets import Kind
+from infercache.services.handlers import RpcHandlers
 
 
 class RestPort:
     """The listener, and what only it uses."""
 
-    def __init__(self, parts: Serving, routes: Routes) -> None:
+    def __init__(self, parts: Serving, routes: RpcHandlers) -> None:
         settings, models, tracing = parts.settings, parts.models, parts.tracing
         self._bodies = bodies = Bodies(settings.limits.message_size)
         infer = tracing.unary(parts.inference.infer, "http") if tracing else parts.inference.infer
         post = tracing.unary(parts.inference.post, "http") if tracing else parts.inference.post
-        routes = tracing.routes(routes, "http") if tracing else routes
+        routes = tracing.methods(routes, "http") if tracing else routes
         relay = HttpRelay(
             models,
             parts.http_catalogs,

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from infercache.board import Board
 from infercache.cache.fill import Filler, Landing, Receipts
 from infercache.cache.flight import Flights
 from infercache.cache.path import Cache
@@ -22,10 +21,11 @@ from infercache.frontends.listener import Listener
 from infercache.models.credentials import Credentials
 from infercache.models.fair_limit import FairLimit
 from infercache.models.state import Supervisor
-from infercache.models.table import ModelTable, Steward
+from infercache.models.table import ModelTable, Upkeep
 from infercache.protocol.headers import is_always_keyed
 from infercache.reuse.neighbours import NeighbourIndex
 from infercache.reuse.similar import Similarity
+from infercache.services.handlers import InPieces, RpcHandlers
 from infercache.services.health import HEALTH_SERVICE, Health
 from infercache.services.index import MergedIndex
 from infercache.services.inference import Inference
@@ -34,7 +34,7 @@ from infercache.services.recorded import Recorded
 from infercache.services.reflection import Reflection
 from infercache.services.relay import Relay
 from infercache.services.repository import Repository, send_load
-from infercache.services.routes import InPieces, Routes
+from infercache.shared_counters import SharedCounters
 from infercache.telemetry.activity import InFlight
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
@@ -64,7 +64,7 @@ class Serving(Watcher):
         settings: Settings,
         clock: Callable[[], float],
         resolver: Resolver,
-        board: Board | None = None,
+        board: SharedCounters | None = None,
     ) -> None:
         if settings.tenant_header and not is_always_keyed(settings.tenant_header.encode()):
             raise ConfigError(
@@ -116,10 +116,12 @@ class Serving(Watcher):
         held = sum(each.bytes_in_flight for each in self.listeners)
         return InFlight(calls, held, len(self.flights))
 
-    def grpc_listener(self, routes: Routes, board: Board | None = None) -> Listener:
+    def grpc_listener(self, routes: RpcHandlers, board: SharedCounters | None = None) -> Listener:
         settings, gauges = self.settings, board.ports[0] if board else None
         if settings.listener == "grpcio":
-            from infercache.listeners.grpcio import GrpcioListener  # grpc is slow to import
+            from infercache.frontends.grpc.grpcio.server import (
+                GrpcioListener,
+            )  # grpc is slow to import
 
             return GrpcioListener(routes, self.headers, settings.limits, settings.tls, gauges)
         return Nghttp2Listener(routes, self.headers, settings.limits, settings.tls, gauges)
@@ -152,8 +154,8 @@ class Serving(Watcher):
     def _build_models(
         self,
         generation_of: Callable[[str], tuple[bytes, frozenset[bytes]]],
-        steward: Steward,
-        shared: Board | None,
+        upkeep: Upkeep,
+        shared: SharedCounters | None,
         supervisor: Supervisor | None = None,
     ) -> None:
         gauge = self.board.backlog if self.board else None
@@ -162,7 +164,7 @@ class Serving(Watcher):
             self.catalogs,
             self.http_catalogs,
             generation_of,
-            steward,
+            upkeep,
             self.discover,
             FairLimit(self.settings.limits.bytes_in_flight, self._count_models, gauge),
             self.counters,
@@ -195,7 +197,7 @@ class Serving(Watcher):
         )
 
         routes = self._inference_routes()
-        self.listener = self.grpc_listener(tracing.routes(routes) if tracing else routes, board)
+        self.listener = self.grpc_listener(tracing.methods(routes) if tracing else routes, board)
         self.listeners = [self.listener]
         """Those that clients call: gRPC's, and then REST's."""
         self.rest = None
@@ -205,10 +207,10 @@ class Serving(Watcher):
             self.rest = RestPort(self, routes)
             self.listeners.append(self.rest.listener)
 
-    def _inference_routes(self) -> Routes:
-        routes, relay = Routes({MODEL_INFER: self.inference.model_infer}), Relay(self.models)
+    def _inference_routes(self) -> RpcHandlers:
+        routes, relay = RpcHandlers({MODEL_INFER: self.inference.model_infer}), Relay(self.models)
         routes.in_pieces[MODEL_INFER] = InPieces(
-            self.inference.new_outline, self.inference.model_infer_pieces
+            self.inference.new_scan, self.inference.model_infer_pieces
         )
         for service in (
             relay,

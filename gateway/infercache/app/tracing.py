@@ -19,9 +19,9 @@ from infercache.cache.plan import Plan, Query
 from infercache.protocol.call import Call
 from infercache.protocol.outcome import Outcome, Pending
 from infercache.protocol.status import Code, Metadata, Reply, RpcError
+from infercache.services.handlers import RpcHandlers
 from infercache.services.health import HEALTH_SERVICE
 from infercache.services.inference import Inference
-from infercache.services.routes import Routes
 from infercache.telemetry.trace_export import TraceExport
 from infercache.transport.labels import labels_of
 from infercache.transport.methods import MODEL_INFER
@@ -53,8 +53,8 @@ class Tracing:
         self.cache = partial(_TracedCache, tracer)
         self.inference = partial(_TracedInference, tracer)
 
-    def routes(self, plain: Routes, system: str = "grpc") -> Routes:
-        """The same routes, with a span for each call but health checks."""
+    def methods(self, plain: RpcHandlers, system: str = "grpc") -> RpcHandlers:
+        """The same methods, with a span for each call but health checks."""
 
         def traced(handlers: dict[str, Any], wrap: Any) -> dict[str, Any]:
             return {
@@ -63,7 +63,7 @@ class Tracing:
             }
 
         unary, streams = traced(plain.unary, self.unary), traced(plain.streams, self.stream)
-        return Routes(unary, streams, self.stream(plain.fallback, system))
+        return RpcHandlers(unary, streams, self.stream(plain.fallback, system))
 
     def unary(self, handler: Any, system: str) -> Any:
         """A handler of a call and its request, with a span. `system` is how the call came."""

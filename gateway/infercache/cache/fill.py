@@ -11,9 +11,9 @@ from infercache.cache.header_watch import HeaderWatch
 from infercache.cache.lookup import Lookup
 from infercache.cache.plan import Mode, Query
 from infercache.protocol.cache_control import CacheControl
-from infercache.protocol.columns import UnsplittableError
+from infercache.protocol.kserve.columns import UnsplittableError
+from infercache.protocol.kserve.rows import split_reply
 from infercache.protocol.outcome import Outcome, Reason, Status
-from infercache.protocol.rows import split_reply
 from infercache.protocol.status import Code, Reply, failure
 from infercache.protocol.verbatim import Verbatim
 from infercache.upstream.calls import refuses_headers

@@ -11,12 +11,12 @@ from collections.abc import Callable, Coroutine, Sequence
 from time import monotonic
 from typing import Any, Final, Generic, TypeVar
 
-from infercache.board import Gauge
 from infercache.config.settings import Limits
 from infercache.eager import EagerTask, all_ended
 from infercache.models.fair_limit import FairLimit
 from infercache.models.state import Model
 from infercache.protocol.status import Reply, over_limit
+from infercache.shared_counters import Gauge
 from infercache.telemetry.logs import log
 
 T = TypeVar("T")

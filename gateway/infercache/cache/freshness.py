@@ -8,7 +8,7 @@ from infercache.cache.plan import Query
 from infercache.config.settings import Rule
 from infercache.models.state import Model
 from infercache.protocol.cache_control import CacheControl
-from infercache.protocol.compare import is_quick_to_compare, same_answer
+from infercache.protocol.kserve.compare import is_quick_to_compare, same_answer
 from infercache.protocol.outcome import Outcome
 from infercache.protocol.status import Reply
 from infercache_backends.entry import Entry

@@ -18,11 +18,11 @@ from infercache.cache.freshness import Freshness, is_near_expiry, judge
 from infercache.cache.lookup import Lookup
 from infercache.cache.plan import Mode, Plan, Query
 from infercache.models.credentials import Access
-from infercache.protocol.columns import BatchTooLargeError, UnsplittableError
-from infercache.protocol.compare import answers_agree
+from infercache.protocol.kserve.columns import BatchTooLargeError, UnsplittableError
+from infercache.protocol.kserve.compare import answers_agree
+from infercache.protocol.kserve.response import with_id
+from infercache.protocol.kserve.rows import join_replies
 from infercache.protocol.outcome import Outcome, Pending, Reason, Status
-from infercache.protocol.response import with_id
-from infercache.protocol.rows import join_replies
 from infercache.telemetry.logs import log
 from infercache_backends.entry import Entry
 from infercache_backends.tiers.stack import LOCAL, Found, Tiers

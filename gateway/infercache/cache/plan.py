@@ -11,15 +11,15 @@ from xxhash import xxh3_64_intdigest
 from infercache.models.policy import Policy, Version
 from infercache.models.state import Model
 from infercache.protocol.call import Call
-from infercache.protocol.columns import BatchTooLargeError, UnsplittableError
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.echo import quotes_the_call
 from infercache.protocol.key import derive_key
-from infercache.protocol.normalize import TooLargeToNormalizeError, normalized
+from infercache.protocol.kserve.columns import BatchTooLargeError, UnsplittableError
+from infercache.protocol.kserve.normalize import TooLargeToNormalizeError, normalized
+from infercache.protocol.kserve.request import InferRequest, read_request
+from infercache.protocol.kserve.response import storable
+from infercache.protocol.kserve.rows import Batch
 from infercache.protocol.outcome import Reason
-from infercache.protocol.request import Request, read_request
-from infercache.protocol.response import storable
-from infercache.protocol.rows import Batch
 from infercache.protocol.status import Reply
 
 
@@ -50,7 +50,7 @@ class Plan:
     """Why it is bypassed, or is not normalised or answered by rows as the rule asks."""
     via: tuple[str, ...] = ()
 
-    def __init__(self, mode: Mode, call: Call, request: Request, model: Model) -> None:
+    def __init__(self, mode: Mode, call: Call, request: InferRequest, model: Model) -> None:
         self.mode = mode
         self.call = call
         self.request = request
@@ -68,7 +68,7 @@ class Query(Plan):
         self,
         mode: Mode,
         call: Call,
-        request: Request,
+        request: InferRequest,
         model: Model,
         version: Version,
         keys: list[bytes],
@@ -109,7 +109,7 @@ class Query(Plan):
             return False
         return not quotes_the_call(body, self.call, self.request)
 
-    def asking(self, call: Call, request: Request, keys: list[bytes]) -> "Query":
+    def asking(self, call: Call, request: InferRequest, keys: list[bytes]) -> "Query":
         """A query like this one, for a request that is not to be cut into rows."""
         query = Query(self.mode, call, request, self.model, self.version, keys)
         query.reason, query.via = self.reason, self.via
@@ -136,7 +136,11 @@ class Query(Plan):
 
 
 def plan(
-    call: Call, request: Request, model: Model, pinned: Container[bytes], role: Role = Role.CLIENT
+    call: Call,
+    request: InferRequest,
+    model: Model,
+    pinned: Container[bytes],
+    role: Role = Role.CLIENT,
 ) -> Plan:
     """`pinned` holds the keys of the pinned requests."""
     policy = model.policy
@@ -175,7 +179,7 @@ def plan(
     return planned
 
 
-def _reusing(call: Call, request: Request, model: Model, by_steps: bool) -> Plan:
+def _reusing(call: Call, request: InferRequest, model: Model, by_steps: bool) -> Plan:
     policy = model.policy
     # What is put together from rows must not be stored as an ensemble's exact answer.
     if by_steps and (policy.bypass or policy.has_step_by_rows):
@@ -190,7 +194,7 @@ def _reusing(call: Call, request: Request, model: Model, by_steps: bool) -> Plan
     return whole
 
 
-def _whole(call: Call, request: Request, model: Model, bypass: Reason | None) -> Plan:
+def _whole(call: Call, request: InferRequest, model: Model, bypass: Reason | None) -> Plan:
     shadowed = bypass is Reason.SHADOW and not (request.bypass or call.control.bypass)
     if bypass is not None and not shadowed:
         return _bypass(call, request, model, bypass)
@@ -203,13 +207,13 @@ def _whole(call: Call, request: Request, model: Model, bypass: Reason | None) ->
     return query
 
 
-def _bypass(call: Call, request: Request, model: Model, reason: Reason) -> Plan:
+def _bypass(call: Call, request: InferRequest, model: Model, reason: Reason) -> Plan:
     planned = Plan(Mode.BYPASS, call, request, model)
     planned.reason = reason
     return planned
 
 
-def _by_rows(call: Call, request: Request, model: Model) -> Plan:
+def _by_rows(call: Call, request: InferRequest, model: Model) -> Plan:
     facts, rows = model.policy.facts, request.envelope.first_dimension
     version = model.policy.version_for(request.envelope.version)
     if version is None or facts is None:
@@ -239,7 +243,7 @@ def _by_rows(call: Call, request: Request, model: Model) -> Plan:
     return _bypass(call, request, model, reason)
 
 
-def _unsplit(call: Call, request: Request, model: Model) -> Plan:
+def _unsplit(call: Call, request: InferRequest, model: Model) -> Plan:
     """A batch that is too large to cut is cached whole."""
     whole = _whole(call, request, model, None)
     whole.reason = Reason.BATCH_TOO_LARGE
@@ -253,7 +257,7 @@ def _runs_by_steps(policy: Policy, role: Role) -> bool:
     return bool(wanted and facts and facts.steps and not facts.obstacle)
 
 
-def _kind_of(request: Request, version: Version, rows: int = 0) -> int:
+def _kind_of(request: InferRequest, version: Version, rows: int = 0) -> int:
     """A caller that asks only for the outputs that are batches still gets rows."""
     outputs = [out.name.encode() for out in request.envelope.parsed.outputs]
     return xxh3_64_intdigest(length_prefixed(version.keyspace.digest, *outputs), rows.bit_length())

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Final
 
 from infercache.cache.plan import Query
-from infercache.protocol.columns import UnsplittableError
+from infercache.protocol.kserve.columns import UnsplittableError
+from infercache.protocol.kserve.rows import Batch, split_reply
 from infercache.protocol.outcome import Outcome, Reason, Status
-from infercache.protocol.rows import Batch, split_reply
 from infercache.telemetry.trace import ROW_BIT, Trace
 
 _LARGEST_TO_CUT: Final = 1 << 20

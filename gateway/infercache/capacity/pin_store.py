@@ -7,7 +7,7 @@ from pathlib import Path
 
 from infercache.capacity.pinned_request import Pin
 from infercache.capacity.pinning import Pins, PinState
-from infercache.protocol.request import read_request
+from infercache.protocol.kserve.request import read_request
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.telemetry.logs import log
 from infercache_backends.store import Records, StoreError

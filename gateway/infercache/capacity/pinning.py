@@ -17,8 +17,8 @@ from infercache.models.report import explain_reason
 from infercache.models.table import ModelTable
 from infercache.protocol.cache_control import CacheControl
 from infercache.protocol.call import Call
+from infercache.protocol.kserve.request import InferRequest, read_request
 from infercache.protocol.outcome import Reason
-from infercache.protocol.request import Request, read_request
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
@@ -39,7 +39,7 @@ class PinState:
     """A pin, and how keeping its answer is going."""
 
     pin: Pin
-    request: Request
+    request: InferRequest
     call: Call | None = None
     key: bytes | None = None
     size: int = 0

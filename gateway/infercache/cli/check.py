@@ -67,11 +67,11 @@ async def _check(
 ) -> "tuple[list[ModelReport], list[str], list[str], list[tuple[str, str, str]]]":
     """With warnings, what cannot be seen, and each url's upstream, the url and why it is silent."""
     from infercache.app import Gateway
-    from infercache.frontends.rest.delivery import rest_notes
-    from infercache.models.hazards import hazards
+    from infercache.frontends.http.delivery import rest_notes
     from infercache.models.report import blind_spots
-    from infercache.models.validation import unmatched
     from infercache.services.admin_calls import admin_token
+    from infercache.services.hazards import hazards
+    from infercache.services.validation import unmatched
 
     admin_token(settings, _as_bound(settings.admin_listen))
     gateway = Gateway(settings.model_copy(update={"workers": 1}))  # it may be for another machine

@@ -77,7 +77,7 @@ gateway_options = all_of(
         "--http-upstream",
         metavar="URL",
         multiple=True,
-        help="Its HTTP address, for routes and what is not translated. Repeat it for replicas.",
+        help="Its HTTP address, for REST calls and routes. Repeat it for replicas.",
     ),
     click.option(
         "--route",

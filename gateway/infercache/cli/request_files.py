@@ -14,7 +14,7 @@ from infercache.files.body_file import bodies_in, read_body
 from infercache.files.json_text import parse_json, read_all, read_text, shown_name
 from infercache.files.request_file import origin_of, parse_request, request_from
 from infercache.files.request_stream import read_requests
-from infercache.protocol.rest.dialect import Dialect, UntranslatableError
+from infercache.protocol.kserve.rest.dialect import Dialect, UntranslatableError
 from infercache_protos import admin, inference
 
 _GRPC_FORM = re.compile(r'"(contents|raw_input_contents|rawInputContents)"\s*:')
@@ -63,7 +63,7 @@ class RequestReader:
     def parse(self, name: str, text: str, line: int = 0) -> inference.ModelInferRequest:
         if self.model is None:
             return parse_request(name, text, line)
-        from infercache.protocol.rest.infer_request import read_infer  # it loads numpy
+        from infercache.protocol.kserve.rest.infer_request import read_infer  # it loads numpy
 
         parse_json(name, text, line or 1)  # its errors give the line
         # The server's kind is not known here, so what Triton refuses is read as others read it.

@@ -19,13 +19,13 @@ from infercache.config.settings import Settings
 from infercache.models.state import Lifetime
 from infercache.models.table import ModelTable
 from infercache.protocol.bans import banned_keys, tenant_purges
-from infercache.protocol.compare import Outputs, answers_agree
 from infercache.protocol.digest import HASHES, Hash, length_prefixed
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import Keyspace, derive_key, dialect_of
+from infercache.protocol.kserve.compare import Outputs, answers_agree
+from infercache.protocol.kserve.response import storable
 from infercache.protocol.posts.embeddings_reply import with_traits
 from infercache.protocol.posts.stored import WHOLE, head_and_body
-from infercache.protocol.response import storable
 from infercache.protocol.terms import terms_of
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log

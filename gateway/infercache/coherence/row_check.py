@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Iterable
 
 from infercache.cache.plan import Query
-from infercache.protocol.columns import BatchTooLargeError, UnsplittableError
-from infercache.protocol.compare import answers_agree
-from infercache.protocol.response import storable
-from infercache.protocol.rows import Batch, split_reply
+from infercache.protocol.kserve.columns import BatchTooLargeError, UnsplittableError
+from infercache.protocol.kserve.compare import answers_agree
+from infercache.protocol.kserve.response import storable
+from infercache.protocol.kserve.rows import Batch, split_reply
 
 _ROWS_ASKED_ALONE = 4
 _TIMEOUT_SECONDS = 60.0

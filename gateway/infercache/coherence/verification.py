@@ -15,8 +15,8 @@ from infercache.coherence.stragglers import without_stragglers
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.models.trust import Event, Standing
-from infercache.protocol.compare import answers_agree
-from infercache.protocol.response import storable
+from infercache.protocol.kserve.compare import answers_agree
+from infercache.protocol.kserve.response import storable
 from infercache.telemetry.logs import log
 from infercache.upstream.replica import Replica
 

@@ -9,8 +9,8 @@ from typing import Any
 import grpc
 
 from infercache.demo.encoder import DIMENSIONS, Encoder
-from infercache.frontends.rest.delivery import DEMO_SERVER
-from infercache.protocol.tensors import element_count, element_offsets
+from infercache.frontends.http.delivery import DEMO_SERVER
+from infercache.protocol.kserve.tensors import element_count, element_offsets
 from infercache_protos import inference
 
 SERVICE = "inference.GRPCInferenceService"

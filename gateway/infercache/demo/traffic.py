@@ -12,7 +12,7 @@ import grpc
 from google.protobuf.json_format import MessageToDict
 
 from infercache.demo.server import INPUT, MODEL, SERVICE
-from infercache.protocol.tensors import pack_elements
+from infercache.protocol.kserve.tensors import pack_elements
 from infercache_protos import inference
 
 DIRECT = "direct"

@@ -8,12 +8,12 @@ import time
 from abc import abstractmethod
 from typing import Protocol
 
-from infercache.board import PortGauges
 from infercache.config.settings import Limits
 from infercache.eager import all_ended
 from infercache.frontends.budget import Account
 from infercache.frontends.listener import SPARE_CONNECTIONS, Listener
 from infercache.protocol.status import Reply, over_limit
+from infercache.shared_counters import PortGauges
 from infercache.telemetry.background import Background
 
 _PATROL_SECONDS = 0.5

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from infercache.board import Gauge
 from infercache.protocol.status import RpcError, over_limit
+from infercache.shared_counters import Gauge
 
 
 @dataclass(slots=True)

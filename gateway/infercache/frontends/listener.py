@@ -4,9 +4,9 @@ import socket
 from abc import ABC, abstractmethod
 from typing import Any
 
-from infercache.board import PortGauges
 from infercache.config.settings import Limits
 from infercache.frontends.budget import Account, ByteBudget
+from infercache.shared_counters import PortGauges
 
 SPARE_CONNECTIONS = 128
 """Past the limit, this many are kept long enough to be told so. The rest are just closed."""

@@ -10,8 +10,8 @@ from enum import Enum, auto
 from time import monotonic_ns
 from typing import Final
 
-from infercache.board import CREDENTIAL_WORDS
 from infercache.protocol.caller import Caller
+from infercache.shared_counters import CREDENTIAL_WORDS
 
 _SLOT_WORDS: Final = 3
 """A slot holds a mark, when it was noted on the monotonic clock, and when on the gateway's."""

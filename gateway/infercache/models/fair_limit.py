@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from infercache.board import Gauge
+from infercache.shared_counters import Gauge
 
 _TIMES_WHAT_IS_LEFT: Final = 3
 

@@ -16,8 +16,8 @@ from infercache.models.timing import Timing
 from infercache.models.trust import Trust
 from infercache.protocol.call import Call
 from infercache.protocol.caller import mark_of
+from infercache.protocol.kserve.request import InferRequest
 from infercache.protocol.outcome import Outcome, Reason, Status
-from infercache.protocol.request import Request
 from infercache.protocol.status import Reply, RpcError, over_limit
 from infercache.telemetry.counters import ModelCounts
 from infercache.upstream.catalog import Catalog
@@ -104,7 +104,7 @@ class Model:
         return self.name in names or self.policy.holds_any(names)
 
     async def steer(
-        self, request: Request, affinity: bytes | None, to: Replica | None = None
+        self, request: InferRequest, affinity: bytes | None, to: Replica | None = None
     ) -> tuple[bytes, Placement | None]:
         """What to send upstream for a request, and how to place it, unless it goes `to` one."""
         facts, prefixes = self.policy.facts, self.policy.rule.prefixes
@@ -122,7 +122,7 @@ class Model:
         return request.message, placement
 
     async def infer(
-        self, call: Call, request: Request, *, is_fill: bool = False
+        self, call: Call, request: InferRequest, *, is_fill: bool = False
     ) -> tuple[Replica | None, Reply]:
         """Asks the upstream. A fill is under no caller's deadline, and is safe to send twice."""
         if not self.backlog.admits(self.name, size := request.size):

@@ -48,7 +48,7 @@ class Changes(NamedTuple):
     """They have other versions or configs, and so new keys."""
 
 
-class Steward(Protocol):
+class Upkeep(Protocol):
     """Does what follows from a change in the table, beside the change itself."""
 
     def rule_applies(self, model: Model, rule: Rule, facts: ModelFacts) -> None:
@@ -70,7 +70,7 @@ class ModelTable:
     """For those that have `urls`."""
     _generation_of: Callable[[str], tuple[bytes, frozenset[bytes]]]
     """A model's token, and its bans."""
-    _steward: Steward
+    _upkeep: Upkeep
     _discover: Callable[[str], Awaitable[None]]
     """Looks for a model that is not known, and makes it ready for use if it is found."""
     _backlog: FairLimit
@@ -187,11 +187,11 @@ class ModelTable:
                 changes.reconfigured.append(name)
             elif old and (old.fingerprint, old.versions) != (facts.fingerprint, facts.versions):
                 changes.replaced.append(name)
-            self._steward.rule_applies(model, self._rule(facts), facts)
+            self._upkeep.rule_applies(model, self._rule(facts), facts)
             self.update(model)
         for name in changes.vanished:
             before[name].policy = _UNKNOWN
-            self._steward.model_vanished(name)
+            self._upkeep.model_vanished(name)
         return changes
 
     def update(self, model: Model) -> None:
@@ -199,7 +199,7 @@ class ModelTable:
         if self.known.get(model.name) is not model:
             return
         old, model.policy = model.policy, self._policy(model, model.catalog.models[model.name])
-        self._steward.policy_changed(model, old)
+        self._upkeep.policy_changed(model, old)
 
     def limit_age(self, seconds: float) -> None:
         if seconds != self.age_limit:

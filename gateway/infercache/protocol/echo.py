@@ -10,7 +10,7 @@ from typing import Final
 
 from infercache.protocol.call import Call
 from infercache.protocol.headers import PER_CALL, is_keyed
-from infercache.protocol.request import Request
+from infercache.protocol.kserve.request import InferRequest
 from infercache.protocol.status import Metadata
 
 TELLING_BYTES: Final = 8
@@ -32,7 +32,7 @@ def unkeyed_values(metadata: Metadata) -> list[bytes]:
     return values
 
 
-def quotes_the_call(body: bytes, call: Call, request: Request) -> bool:
+def quotes_the_call(body: bytes, call: Call, request: InferRequest) -> bool:
     """Whether a reply holds the call's `id` or a per-call header, other than from its inputs."""
     values = unkeyed_values(call.metadata) if call.metadata else []
     values.append(request.id)
@@ -42,7 +42,7 @@ def quotes_the_call(body: bytes, call: Call, request: Request) -> bool:
     return False
 
 
-def _is_an_input(value: bytes, request: Request) -> bool:
+def _is_an_input(value: bytes, request: InferRequest) -> bool:
     return request.message.count(value) > request.id.count(value)
 
 

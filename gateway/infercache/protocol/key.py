@@ -15,8 +15,8 @@ from google.protobuf.text_format import MessageToString
 from infercache.protocol.bans import Bans, tenant_purges
 from infercache.protocol.digest import DIGEST_BYTES, HASHES, Hash, length_prefixed
 from infercache.protocol.headers import TAG_BYTES, HeaderFilter, KeyedHeaders
-from infercache.protocol.request import Envelope, Request
-from infercache.protocol.tensors import part_count
+from infercache.protocol.kserve.request import Envelope, InferRequest
+from infercache.protocol.kserve.tensors import part_count
 from infercache_protos import inference
 
 KEY_FORMAT: Final = "2"
@@ -83,7 +83,7 @@ def dialect_of(hash_bytes: Hash, triton: bool) -> str:
     return sys.intern(f"{id(hash_bytes)} {triton}")
 
 
-def derive_key(space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
+def derive_key(space: Keyspace, headers: KeyedHeaders, request: InferRequest) -> bytes:
     hash_bytes = space.hash_bytes
     metadata = headers.digest(hash_bytes, space.header_filter)
     envelope = request.envelope.digests.get(space.dialect) or _digest_envelope(
@@ -141,7 +141,7 @@ def _only_schedules(name: str, value: inference.InferParameter) -> bool:
 
 
 def describe_parts(
-    space: Keyspace, headers: KeyedHeaders, request: Request
+    space: Keyspace, headers: KeyedHeaders, request: InferRequest
 ) -> list[tuple[str, str]]:
     """The call's share of the key, for people. Contents and metadata are shown as digests."""
 

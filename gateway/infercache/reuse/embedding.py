@@ -8,19 +8,19 @@ from numpy.typing import NDArray
 from infercache.cache.plan import Query, Role
 from infercache.config.reuse import Similar
 from infercache.models.table import ModelTable
-from infercache.protocol.compare import Outputs
 from infercache.protocol.digest import length_prefixed
-from infercache.protocol.outcome import settled
-from infercache.protocol.request import Request, read_request
-from infercache.protocol.response import inspect_reply
-from infercache.protocol.scan import REQUEST_RAW_TAG, with_fields
-from infercache.protocol.tensors import (
+from infercache.protocol.kserve.compare import Outputs
+from infercache.protocol.kserve.request import InferRequest, read_request
+from infercache.protocol.kserve.response import inspect_reply
+from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, with_fields
+from infercache.protocol.kserve.tensors import (
     DATATYPES,
     element_count,
     raw_if_lossless,
     to_array,
     too_many_integers,
 )
+from infercache.protocol.outcome import settled
 from infercache.reuse.steps import Infer
 from infercache.upstream.facts import ModelFacts
 from infercache_protos import inference
@@ -65,7 +65,9 @@ async def embed(
     return vector, length_prefixed(space, *names)
 
 
-def _request_to(embedder: ModelFacts, request: Request, how: Similar, index: int) -> Request:
+def _request_to(
+    embedder: ModelFacts, request: InferRequest, how: Similar, index: int
+) -> InferRequest:
     """Unless told, the input keeps its name, or takes that of the model's only input."""
     config, tensor = embedder.config, request.envelope.parsed.inputs[index]
     only = config.input[0].name if config and len(config.input) == 1 else None

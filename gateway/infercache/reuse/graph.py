@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from infercache.protocol.outcome import Reason
-from infercache.protocol.request import Request
-from infercache.protocol.scan import REPLY_RAW_TAG, REQUEST_RAW_TAG, scan, with_fields
-from infercache.protocol.tensors import (
+from infercache.protocol.kserve.request import InferRequest
+from infercache.protocol.kserve.scan import REPLY_RAW_TAG, REQUEST_RAW_TAG, scan, with_fields
+from infercache.protocol.kserve.tensors import (
     DATATYPES,
     datatype_of,
     element_count,
@@ -16,6 +15,7 @@ from infercache.protocol.tensors import (
     too_many_integers,
     too_many_strings,
 )
+from infercache.protocol.outcome import Reason
 from infercache_protos import inference
 
 Step = inference.ModelEnsembling.Step
@@ -51,7 +51,7 @@ class Tensor:
 class Graph:
     """One request's run through an ensemble. Raises NotReproducibleError if anything is unusual."""
 
-    def __init__(self, config: inference.ModelConfig, request: Request) -> None:
+    def __init__(self, config: inference.ModelConfig, request: InferRequest) -> None:
         self._config = config
         self._request = request
         parsed = request.envelope.parsed

@@ -15,10 +15,10 @@ from infercache.cache.plan import Query
 from infercache.config.reuse import Similar, Tolerance
 from infercache.models.state import Lifetime, Model
 from infercache.models.table import ModelTable
-from infercache.protocol.compare import same_answer, same_argmax
 from infercache.protocol.key import derive_key
+from infercache.protocol.kserve.compare import same_answer, same_argmax
+from infercache.protocol.kserve.request import InferRequest, read_request
 from infercache.protocol.outcome import Outcome, Reason, Status
-from infercache.protocol.request import Request, read_request
 from infercache.reuse.embedding import embed
 from infercache.reuse.neighbours import LARGEST_KEPT, NeighbourIndex, Point
 from infercache.reuse.steps import Infer
@@ -155,11 +155,11 @@ class Similarity:
         return known[digest + space, how]
 
 
-def _without(request: Request, index: int) -> Request:
+def _without(request: InferRequest, index: int) -> InferRequest:
     """The request with that input's contents blanked: all that must be equal."""
     if request.tensors:
         tensors = [b"" if at == index else raw for at, raw in enumerate(request.tensors)]
-        return Request(b"", request.envelope, b"", tensors, None)
+        return InferRequest(b"", request.envelope, b"", tensors, None)
     blanked = inference.ModelInferRequest()
     blanked.CopyFrom(request.envelope.parsed)
     blanked.inputs[index].ClearField("contents")

@@ -9,12 +9,12 @@ from infercache.cache.plan import Plan, Query, Role
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
+from infercache.protocol.kserve.request import InferRequest, read_request
+from infercache.protocol.kserve.response import inspect_reply, with_id
 from infercache.protocol.outcome import Outcome, Pending, Reason, Status, settled
-from infercache.protocol.request import Request, read_request
-from infercache.protocol.response import inspect_reply, with_id
 from infercache.reuse.graph import Graph, NotReproducibleError, Step
 
-Infer = Callable[[Call, Request, Model, Role], Outcome | Pending]
+Infer = Callable[[Call, InferRequest, Model, Role], Outcome | Pending]
 """Plans and answers a request that the gateway makes on a caller's behalf."""
 
 

@@ -8,7 +8,7 @@ from infercache.config.rules import rule_for
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.outcome import Reason
-from infercache.services.admin_calls import AdminRoutes, no_such_model, read_call
+from infercache.services.admin_calls import AdminMethods, no_such_model, read_call
 from infercache.services.explain import Explainer
 from infercache.services.overview import Overview, costly_headers
 from infercache.telemetry.counters import Totals
@@ -23,10 +23,10 @@ class Admin:
     _explainer: Explainer
     _adviser: Adviser
 
-    def add_to(self, routes: AdminRoutes) -> None:
-        routes.add("Stats", admin.StatsRequest, self._read_stats)
-        routes.add("Explain", admin.ExplainRequest, self._explain)
-        routes.add("Advise", admin.AdviseRequest, self._advise)
+    def add_to(self, methods: AdminMethods) -> None:
+        methods.add("Stats", admin.StatsRequest, self._read_stats)
+        methods.add("Explain", admin.ExplainRequest, self._explain)
+        methods.add("Advise", admin.AdviseRequest, self._advise)
 
     async def _read_stats(self, _request: admin.StatsRequest) -> admin.StatsResponse:
         await self._totals()

@@ -14,10 +14,10 @@ from infercache.config.settings import Settings
 from infercache.config.units import split_address
 from infercache.errors import ConfigError, suggest
 from infercache.protocol.call import Call
+from infercache.protocol.kserve.request import InferRequest, read_request
 from infercache.protocol.posts.reading import post_on_behalf
-from infercache.protocol.request import Request, read_request
 from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
-from infercache.services.routes import Routes, parse
+from infercache.services.handlers import RpcHandlers, parse
 from infercache.transport.metadata import header_as_sent
 from infercache_protos import admin
 
@@ -43,13 +43,13 @@ def admin_token(settings: Settings, bound_address: str) -> Callable[[], str]:
     return current
 
 
-class AdminRoutes:
-    """The admin port's routes. Each checks the token, and names the gateway in its reply."""
+class AdminMethods:
+    """The admin port's methods. Each checks the token, and names the gateway in its reply."""
 
     def __init__(self, token: Callable[[], str], settle: Callable[[], Awaitable[None]]) -> None:
         """`settle` returns once every worker knows what a call has changed."""
         self._settle = settle
-        self.routes = Routes()
+        self.methods = RpcHandlers()
         self._token = token
         self._trailers = ((GATEWAY_ID.encode(), uuid.uuid4().hex.encode()),)
 
@@ -64,7 +64,7 @@ class AdminRoutes:
             await self._settle()
             return Reply(response.SerializeToString(), trailers=self._trailers)
 
-        self.routes.unary[f"/{ADMIN_SERVICE}/{name}"] = handle
+        self.methods.unary[f"/{ADMIN_SERVICE}/{name}"] = handle
 
     def _authenticate(self, call: Call) -> None:
         scheme, _, given = dict(call.metadata).get(b"authorization", b"").partition(b" ")
@@ -75,7 +75,7 @@ class AdminRoutes:
             raise RpcError(failure(Code.UNAUTHENTICATED, problem))
 
 
-def read_call(call: admin.ClientCall, routes: Sequence[Route]) -> tuple[Metadata, Request]:
+def read_call(call: admin.ClientCall, routes: Sequence[Route]) -> tuple[Metadata, InferRequest]:
     """Raises RpcError if it is not of the kind that its model takes."""
     headers = tuple(header_as_sent(header.name, header.value) for header in call.metadata)
     if call.HasField("post"):

@@ -12,7 +12,7 @@ from infercache.config.routes import Route
 from infercache.protocol.call import Call
 from infercache.protocol.outcome import Status, settled
 from infercache.protocol.status import Code, RpcError, failure
-from infercache.services.admin_calls import AdminRoutes, read_call
+from infercache.services.admin_calls import AdminMethods, read_call
 from infercache.services.inference import Inference
 from infercache_backends.store import LocalCapacity
 from infercache_protos import admin, inference
@@ -26,7 +26,7 @@ class AdminCapacity:
     _inference: Inference
     _routes: Sequence[Route]
 
-    def add_to(self, routes: AdminRoutes) -> None:
+    def add_to(self, routes: AdminMethods) -> None:
         routes.add("Pin", admin.PinRequest, self._pin)
         routes.add("Unpin", admin.UnpinRequest, self._unpin)
         routes.add("ListPins", admin.ListPinsRequest, self._list_pins)

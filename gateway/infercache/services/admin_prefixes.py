@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from infercache.config.prefixes import Prompt
 from infercache.models.table import ModelTable
+from infercache.protocol.kserve.tensors import datatype_of
 from infercache.protocol.status import Code, RpcError, failure
-from infercache.protocol.tensors import datatype_of
-from infercache.services.admin_calls import AdminRoutes, no_such_model
+from infercache.services.admin_calls import AdminMethods, no_such_model
 from infercache.upstream.prefixes.keep_warm import KeepWarm
 from infercache.upstream.prefixes.kept import Prefix
 from infercache.upstream.prefixes.steering import Steering
@@ -19,10 +19,10 @@ class AdminPrefixes:
 
     _models: ModelTable
 
-    def add_to(self, routes: AdminRoutes) -> None:
-        routes.add("ListPrefixes", admin.ListPrefixesRequest, self._list)
-        routes.add("PinPrefix", admin.PrefixRequest, self._pin)
-        routes.add("UnpinPrefix", admin.PrefixRequest, self._unpin)
+    def add_to(self, methods: AdminMethods) -> None:
+        methods.add("ListPrefixes", admin.ListPrefixesRequest, self._list)
+        methods.add("PinPrefix", admin.PrefixRequest, self._pin)
+        methods.add("UnpinPrefix", admin.PrefixRequest, self._unpin)
 
     async def _list(self, _request: admin.ListPrefixesRequest) -> admin.ListPrefixesResponse:
         return admin.ListPrefixesResponse(

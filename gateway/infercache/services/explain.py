@@ -12,10 +12,10 @@ from infercache.models.report import explain_reason
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
-from infercache.protocol.columns import BatchTooLargeError, UnsplittableError
 from infercache.protocol.key import describe_parts
+from infercache.protocol.kserve.columns import BatchTooLargeError, UnsplittableError
+from infercache.protocol.kserve.request import InferRequest
 from infercache.protocol.outcome import Outcome, Reason, Status
-from infercache.protocol.request import Request
 from infercache.reuse.graph import NotReproducibleError
 from infercache.reuse.steps import combined, run_graph
 from infercache_backends.store import LocalCache
@@ -49,7 +49,7 @@ class Explainer:
     _cache: Cache
     _clock: Callable[[], float]
 
-    async def explain(self, call: Call, request: Request) -> admin.ExplainResponse:
+    async def explain(self, call: Call, request: InferRequest) -> admin.ExplainResponse:
         model = await self._models.look_up(request.envelope.model_name)
         planned = plan(call, request, model, self._local.pinned)
         outcome, lookup = await self._foresee(planned)
@@ -105,7 +105,7 @@ class Explainer:
         """Runs the graph as far as the cache holds its steps' answers."""
         steps: list[Outcome] = []
 
-        async def foresee(call: Call, request: Request, model: Model, role: Role) -> Outcome:
+        async def foresee(call: Call, request: InferRequest, model: Model, role: Role) -> Outcome:
             outcome, _ = await self._foresee(plan(call, request, model, self._local.pinned, role))
             steps.append(outcome)
             return outcome

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Reply, failure
-from infercache.services.routes import Routes, Stream, parse
+from infercache.services.handlers import RpcHandlers, Stream, parse
 from infercache.transport.methods import INFERENCE_SERVICE
 from infercache_protos import health
 
@@ -37,9 +37,9 @@ class Health:
         self.ready, self.draining = False, True
         self._announce()
 
-    def add_to(self, routes: Routes) -> None:
-        routes.unary[f"/{HEALTH_SERVICE}/Check"] = self._check
-        routes.streams[f"/{HEALTH_SERVICE}/Watch"] = self._watch
+    def add_to(self, methods: RpcHandlers) -> None:
+        methods.unary[f"/{HEALTH_SERVICE}/Check"] = self._check
+        methods.streams[f"/{HEALTH_SERVICE}/Watch"] = self._watch
 
     def _announce(self) -> None:
         self._changed.set()

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Reply, RpcError, failure
-from infercache.services.routes import Routes
+from infercache.services.handlers import RpcHandlers
 from infercache.transport.methods import inference_method
 from infercache.upstream.catalog import Catalog
 from infercache_protos import inference
@@ -22,9 +22,9 @@ class MergedIndex:
 
     _models: ModelTable
 
-    def add_to(self, routes: Routes) -> None:
+    def add_to(self, methods: RpcHandlers) -> None:
         if len(self._models.catalogs) > 1:
-            routes.unary[inference_method("RepositoryIndex")] = self._index
+            methods.unary[inference_method("RepositoryIndex")] = self._index
 
     async def _index(self, call: Call, message: bytes) -> Reply:
         default = self._models.default_catalog

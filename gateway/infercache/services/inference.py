@@ -12,10 +12,10 @@ from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.digest import HASHES, Hash
+from infercache.protocol.kserve.pieces import IncrementalScan
+from infercache.protocol.kserve.request import InferRequest, read_pieces, read_request
+from infercache.protocol.kserve.response import with_parameters
 from infercache.protocol.outcome import Outcome, Pending, Reason, Status, settled
-from infercache.protocol.pieces import Outline
-from infercache.protocol.request import Request, read_pieces, read_request
-from infercache.protocol.response import with_parameters
 from infercache.reuse.similar import Similarity
 from infercache.reuse.steps import answer_by_steps, fetch_by_steps
 from infercache.transport.labels import labels_of
@@ -46,26 +46,28 @@ class Inference:
     def model_infer(self, call: Call, message: bytes) -> Outcome | Pending:
         return self.infer(call, read_request(message))
 
-    def new_outline(self) -> Outline:
-        return Outline(self._hash_ahead)
+    def new_scan(self) -> IncrementalScan:
+        return IncrementalScan(self._hash_ahead)
 
     def model_infer_pieces(
-        self, call: Call, pieces: list[bytes], outline: Outline
+        self, call: Call, pieces: list[bytes], outline: IncrementalScan
     ) -> Outcome | Pending:
         return self.infer(call, read_pieces(pieces, outline))
 
-    def infer(self, call: Call, request: Request) -> Outcome | Pending:
+    def infer(self, call: Call, request: InferRequest) -> Outcome | Pending:
         model = self._models.known.get(request.envelope.model_name)
         if model is None or model.policy.is_route:
             return self._once_found(call, request)
         return self.answer(call, request, model, Role.CLIENT)
 
-    def post(self, call: Call, request: Request) -> Outcome | Pending:
+    def post(self, call: Call, request: InferRequest) -> Outcome | Pending:
         """A POST to a route. No other inference reaches one, whatever model it names."""
         model = self._models.known[request.envelope.model_name]
         return self.answer(call, request, model, Role.CLIENT)
 
-    def answer(self, call: Call, request: Request, model: Model, role: Role) -> Outcome | Pending:
+    def answer(
+        self, call: Call, request: InferRequest, model: Model, role: Role
+    ) -> Outcome | Pending:
         started = monotonic()
         planned = plan(call, request, model, self._pinned, role)
         outcome = self.carry_out(planned)
@@ -89,7 +91,7 @@ class Inference:
             return None
         return self._hash if model.policy.bypass in (None, Reason.SHADOW) else None
 
-    async def _once_found(self, call: Call, request: Request) -> Outcome:
+    async def _once_found(self, call: Call, request: InferRequest) -> Outcome:
         try:
             model = await self._models.look_up(request.envelope.model_name)
         except BaseException:

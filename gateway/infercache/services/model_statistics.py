@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from infercache.protocol.call import Call
 from infercache.protocol.status import Reply
-from infercache.services.routes import Routes
+from infercache.services.handlers import RpcHandlers
 from infercache.telemetry.counters import Counters, Totals
 from infercache.transport.methods import inference_method
 from infercache_protos import inference
@@ -22,8 +22,8 @@ class ModelStatistics:
     _relay: Callable[[Call, bytes], Awaitable[Reply]]
     _totals: Totals
 
-    def add_to(self, routes: Routes) -> None:
-        routes.unary[inference_method("ModelStatistics")] = self._with_hits
+    def add_to(self, methods: RpcHandlers) -> None:
+        methods.unary[inference_method("ModelStatistics")] = self._with_hits
 
     async def _with_hits(self, call: Call, message: bytes) -> Reply:
         reply = await self._relay(call, message)

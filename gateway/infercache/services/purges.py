@@ -13,7 +13,7 @@ from infercache.protocol.bans import banned_keys
 from infercache.protocol.call import Call
 from infercache.protocol.headers import tenant_tag
 from infercache.protocol.status import Code, RpcError, failure
-from infercache.services.admin_calls import AdminRoutes, no_such_model, read_call
+from infercache.services.admin_calls import AdminMethods, no_such_model, read_call
 from infercache.services.answer_keys import AnswerKeys
 from infercache.services.eraser import Eraser
 from infercache.telemetry.background import Background
@@ -32,9 +32,9 @@ class Purges:
     _eraser: Eraser
     _background: Background
 
-    def add_to(self, routes: AdminRoutes) -> None:
-        routes.add("Purge", admin.PurgeRequest, self._purge)
-        routes.add("GetErasure", admin.GetErasureRequest, self._eraser.read_progress)
+    def add_to(self, methods: AdminMethods) -> None:
+        methods.add("Purge", admin.PurgeRequest, self._purge)
+        methods.add("GetErasure", admin.GetErasureRequest, self._eraser.read_progress)
 
     async def _purge(self, request: admin.PurgeRequest) -> admin.PurgeResponse:
         """Half of one would be worse than either, so it goes on if its caller leaves."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Reply, RpcError, failure
-from infercache.services.routes import Routes, parse
+from infercache.services.handlers import RpcHandlers, parse
 from infercache.transport.methods import inference_method
 from infercache.upstream.facts import ModelFacts
 from infercache_protos import inference
@@ -17,11 +17,11 @@ class Recorded:
 
     _models: ModelTable
 
-    def add_to(self, routes: Routes) -> None:
+    def add_to(self, methods: RpcHandlers) -> None:
         live = inference.ServerLiveResponse(live=True).SerializeToString()
         ready = inference.ServerReadyResponse(ready=True).SerializeToString()
-        routes.unary[inference_method("ServerLive")] = lambda _call, _message: Reply(live)
-        routes.unary[inference_method("ServerReady")] = lambda _call, _message: Reply(ready)
+        methods.unary[inference_method("ServerLive")] = lambda _call, _message: Reply(live)
+        methods.unary[inference_method("ServerReady")] = lambda _call, _message: Reply(ready)
         for name, handler in (
             ("ServerMetadata", self._server_metadata),
             ("RepositoryIndex", self._index),
@@ -29,7 +29,7 @@ class Recorded:
             ("ModelMetadata", self._model_metadata),
             ("ModelConfig", self._model_config),
         ):
-            routes.unary[inference_method(name)] = handler
+            methods.unary[inference_method(name)] = handler
 
     def _server_metadata(self, _call: Call, _message: bytes) -> Reply:
         return Reply(self._models.default_catalog.server_metadata)

@@ -6,7 +6,7 @@ from google.protobuf.descriptor import FileDescriptor
 
 from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Reply
-from infercache.services.routes import Routes, Stream, parse
+from infercache.services.handlers import RpcHandlers, Stream, parse
 from infercache_protos import reflection
 from infercache_protos.pool import REFLECTED
 
@@ -18,9 +18,9 @@ class Reflection:
     def __init__(self, services: Sequence[str]) -> None:
         self._services = [*services, *_SERVICES]
 
-    def add_to(self, routes: Routes) -> None:
+    def add_to(self, methods: RpcHandlers) -> None:
         for service in _SERVICES:
-            routes.streams[f"/{service}/ServerReflectionInfo"] = self._serve
+            methods.streams[f"/{service}/ServerReflectionInfo"] = self._serve
 
     async def _serve(self, _call: Call, stream: Stream) -> Reply:
         while (message := await stream.receive()) is not None:

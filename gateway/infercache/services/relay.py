@@ -8,9 +8,9 @@ from google.protobuf.message import DecodeError
 
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
-from infercache.protocol.request import read_request
+from infercache.protocol.kserve.request import read_request
 from infercache.protocol.status import Code, Reply, RpcError, failure
-from infercache.services.routes import Routes, Stream
+from infercache.services.handlers import RpcHandlers, Stream
 from infercache.transport.methods import MODEL_STREAM_INFER, inference_method
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Placement, Replicas
@@ -23,7 +23,7 @@ _TRIES_IF_REFUSED = 3
 
 
 @dataclass
-class _Route:
+class _Destination:
     """Where a stream goes."""
 
     replicas: Replicas
@@ -47,13 +47,13 @@ class Relay:
 
     _models: ModelTable
 
-    def add_to(self, routes: Routes) -> None:
+    def add_to(self, methods: RpcHandlers) -> None:
         for name in _ABOUT_ONE_MODEL:
-            routes.unary[inference_method(name)] = self.about_one_model
+            methods.unary[inference_method(name)] = self.about_one_model
         for name in _ABOUT_THE_SERVER:
-            routes.unary[inference_method(name)] = self._ask
-        routes.streams[MODEL_STREAM_INFER] = self._stream_infer
-        routes.fallback = self._server_wide
+            methods.unary[inference_method(name)] = self._ask
+        methods.streams[MODEL_STREAM_INFER] = self._stream_infer
+        methods.fallback = self._server_wide
 
     async def about_one_model(self, call: Call, message: bytes) -> Reply:
         name = ""
@@ -76,9 +76,9 @@ class Relay:
         return reply
 
     async def _server_wide(self, call: Call, client: Stream) -> Reply:
-        """Routes by client, so that the shared memory it registers is where its inferences go."""
-        route = _Route(self._models.default_catalog.replicas, call.peer.encode())
-        return await _pipe(call, client, _received(client), route)
+        """Keeps each client on one replica, which holds the shared memory that it registers."""
+        destination = _Destination(self._models.default_catalog.replicas, call.peer.encode())
+        return await _pipe(call, client, _received(client), destination)
 
     async def _stream_infer(self, call: Call, client: Stream) -> Reply:
         """A stream goes where its first request would, and stays there."""
@@ -86,25 +86,25 @@ class Relay:
         one_place = len(self._models.catalogs) == 1 and len(replicas.all) == 1
         steered = any(rule.prefixes for rule in self._models.settings.models)
         if (one_place and not steered) or (first := await client.receive()) is None:
-            return await _pipe(call, client, _received(client), _Route(replicas))
+            return await _pipe(call, client, _received(client), _Destination(replicas))
         request = read_request(first)
         name = request.envelope.model_name
         replicas = self._models.catalog_for(name).replicas
-        route = _Route(replicas, request.affinity(call.peer))
+        destination = _Destination(replicas, request.affinity(call.peer))
         if steered:
             model = await self._models.look_up(name)
-            first, route.placement = await model.steer(request, route.affinity)
-        requests = self._following(first, client, route)
+            first, destination.placement = await model.steer(request, destination.affinity)
+        requests = self._following(first, client, destination)
         del first, request  # a stream can last for days
-        return await _pipe(call, client, requests, route)
+        return await _pipe(call, client, requests, destination)
 
     async def _following(
-        self, message: bytes, client: Stream, route: _Route
+        self, message: bytes, client: Stream, destination: _Destination
     ) -> AsyncIterator[bytes]:
         """Later requests follow the first, and what is known of sequences and prefixes says so."""
         yield message
         async for message in _received(client):
-            replicas, replica = route.replicas, route.replica
+            replicas, replica = destination.replicas, destination.replica
             assert replica is not None
             request = read_request(message)
             name = request.envelope.model_name
@@ -125,12 +125,14 @@ async def _received(client: Stream) -> AsyncIterator[bytes]:
         yield message
 
 
-async def _pipe(call: Call, client: Stream, requests: AsyncIterator[bytes], route: _Route) -> Reply:
+async def _pipe(
+    call: Call, client: Stream, requests: AsyncIterator[bytes], destination: _Destination
+) -> Reply:
     """Each direction holds one message at a time, so a slow reader slows the writer."""
     tries = _TRIES_IF_REFUSED
     with contextlib.closing(Resender(requests)) as sender:
         while True:
-            replica = await route.connect()
+            replica = await destination.connect()
             with await replica.stream(call.method, call.metadata, call.time_left()) as upstream:
                 sender.send_to(upstream)
                 initial = await upstream.initial_metadata()

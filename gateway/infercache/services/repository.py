@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
-from infercache.services.routes import Routes
+from infercache.services.handlers import RpcHandlers
 from infercache.telemetry.background import Background
 from infercache.transport.methods import INFERENCE_SERVICE
 from infercache.upstream.calls import never_started
@@ -38,10 +38,10 @@ class Repository:
     _send: SendLoad
     _background: Background
 
-    def add_to(self, routes: Routes) -> None:
+    def add_to(self, methods: RpcHandlers) -> None:
         for service in _SERVICES:
             for method in ("RepositoryModelLoad", "RepositoryModelUnload"):
-                routes.unary[f"/{service}/{method}"] = self._load_or_unload
+                methods.unary[f"/{service}/{method}"] = self._load_or_unload
 
     async def _load_or_unload(self, call: Call, message: bytes) -> Reply:
         async def send() -> Reply:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from infercache.protocol.echo import may_quote, request_id_in
+from infercache.protocol.kserve.request import read_request
 from infercache.protocol.posts.embeddings_reply import reply_by_input
 from infercache.protocol.posts.embeddings_request import (
     TEXT,
@@ -21,7 +22,6 @@ from infercache.protocol.posts.stored import (
     describes_the_body,
     whole_reply,
 )
-from infercache.protocol.request import read_request
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
 from infercache.protocol.terms import terms_of
 from infercache.protocol.verbatim import Verbatim

@@ -9,9 +9,9 @@ from typing import Final, NamedTuple
 import xxhash
 from cachetools import LRUCache
 
-from infercache.board import Placements
 from infercache.config.units import join_address, split_address
 from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
+from infercache.shared_counters import Placements
 from infercache.telemetry.logs import log
 from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import Lost

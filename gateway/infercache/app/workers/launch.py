@@ -11,7 +11,7 @@ class Descriptors(NamedTuple):
     """All that a worker inherits."""
 
     channel: int
-    door: int
+    handoff: int
     """The socket over which it is handed connections."""
     cache: int
     board: int

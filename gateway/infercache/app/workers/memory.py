@@ -4,12 +4,12 @@ import mmap
 import os
 import sys
 
-from infercache.board import Board, board_bytes
 from infercache.capacity.machine import read_memory, usable_cpus
 from infercache.config.caches import MIB
 from infercache.config.settings import MOST_WORKERS, Settings
 from infercache.config.units import format_size
 from infercache.errors import ConfigError
+from infercache.shared_counters import SharedCounters, counters_bytes
 from infercache_backends.shared.arena import shared_file
 from infercache_backends.shared.writer import SharedContents
 
@@ -51,16 +51,16 @@ class SharedMemory:
         self.workers = workers
         try:
             self.contents = SharedContents(shared_file())
-            self.board_descriptor = shared_file(board_bytes(workers))
-            memory = mmap.mmap(self.board_descriptor, 0)
+            self.counters_descriptor = shared_file(counters_bytes(workers))
+            memory = mmap.mmap(self.counters_descriptor, 0)
         except OSError as error:
             raise ConfigError(
                 f"workers: cannot make the shared memory that they need ({error.strerror}); lift "
                 "the limits on file size and address space (ulimit -f and -v, LimitFSIZE, "
                 "LimitAS), allow memfd_create, or set workers to 1"
             ) from None
-        self.boards = [Board(memory, workers, number) for number in range(workers)]
+        self.counters = [SharedCounters(memory, workers, number) for number in range(workers)]
 
     def close(self) -> None:
         self.contents.close()
-        os.close(self.board_descriptor)
+        os.close(self.counters_descriptor)

@@ -63,7 +63,7 @@ class Mirror:
         for name in worker.models.rebuild(state.settings).vanished:
             state.models.pop(name, None)
 
-    # As the table's Steward, it leaves everything to the supervisor's.
+    # As the table's Upkeep, it leaves everything to the supervisor's.
 
     def rule_applies(self, model: Model, rule: Rule, facts: ModelFacts) -> None:
         pass

@@ -6,8 +6,8 @@ from infercache.cache.plan import Mode, Query
 from infercache.coherence.samples import Sample
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
-from infercache.protocol.request import read_request
-from infercache.protocol.rows import Batch
+from infercache.protocol.kserve.request import read_request
+from infercache.protocol.kserve.rows import Batch
 from infercache.protocol.status import Metadata
 
 

@@ -14,7 +14,7 @@ from infercache.app.parts import Parts
 from infercache.app.tuning import Heap
 from infercache.app.workers.channel import Channel
 from infercache.app.workers.desk import Desk
-from infercache.app.workers.doors import Door, hand_out
+from infercache.app.workers.handoff import Handoff, hand_out
 from infercache.app.workers.launch import Descriptors, Launch, Process
 from infercache.app.workers.memory import SharedMemory
 from infercache.app.workers.reports import Reports
@@ -50,7 +50,7 @@ class _Worker:
     number: int
     process: Process
     channel: Channel
-    door: Door
+    handoff: Handoff
     is_informed: bool = False
     ready_at: float | None = None
     has_hung: bool = False
@@ -114,7 +114,7 @@ class Workers:
             raise self._failure
         for number, port in enumerate(bound):
             if handed[number]:
-                self._accepting.spawn(hand_out(number, port, self._doors))
+                self._accepting.spawn(hand_out(number, port, self._handoffs))
 
     def publish(self) -> None:
         """Sends the workers what has changed."""
@@ -188,13 +188,13 @@ class Workers:
             await asyncio.sleep(min(failures * _BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS))
 
     async def _launch_one(self, number: int) -> _Worker:
-        memory, door = self._memory, Door(self._memory.boards[number])
+        memory, handoff = self._memory, Handoff(self._memory.counters[number])
         near, far = socket.socketpair()
-        with far, door.far_end:
-            shared = memory.contents.descriptor, memory.board_descriptor
-            process = self._launch(Descriptors(far.fileno(), door.far_end.fileno(), *shared))
+        with far, handoff.far_end:
+            shared = memory.contents.descriptor, memory.counters_descriptor
+            process = self._launch(Descriptors(far.fileno(), handoff.far_end.fileno(), *shared))
         channel = Channel(self._desk.handlers, self._answering)
-        worker = self._running[number] = _Worker(number, process, channel, door)
+        worker = self._running[number] = _Worker(number, process, channel, handoff)
         await channel.open(near)
         return worker
 
@@ -225,9 +225,9 @@ class Workers:
     async def _end(self, worker: _Worker) -> int:
         status = await worker.process.end()
         worker.channel.close()
-        worker.door.close()
+        worker.handoff.close()
         del self._running[worker.number]
-        self._memory.boards[worker.number].clear()
+        self._memory.counters[worker.number].clear()
         self._reports.forget(worker.number)
         return status
 
@@ -278,8 +278,8 @@ class Workers:
         most = _PATIENCE_SECONDS / TICK_SECONDS
         return [each for each in self.ready() if each.channel.silence <= most]
 
-    def _doors(self) -> list[Door]:
-        return [each.door for each in self._heard() or self.ready()]
+    def _handoffs(self) -> list[Handoff]:
+        return [each.handoff for each in self._heard() or self.ready()]
 
 
 def _in_words(status: int) -> str:

@@ -14,7 +14,7 @@ from infercache.app.serving import Errand, Serving
 from infercache.app.stores import close_tiers, worker_tiers
 from infercache.app.tuning import Heap
 from infercache.app.workers.channel import Channel
-from infercache.app.workers.doors import receive_connections
+from infercache.app.workers.handoff import receive_connections
 from infercache.app.workers.launch import Descriptors
 from infercache.app.workers.link import Link
 from infercache.app.workers.local_cache import WorkerCache
@@ -23,11 +23,11 @@ from infercache.app.workers.offers import Offer
 from infercache.app.workers.proxies import StoreProxy, SupervisorProxy
 from infercache.app.workers.reports import Report, Reporter
 from infercache.app.workers.state import TICK_SECONDS, Start
-from infercache.board import Board
 from infercache.coherence.generation_sync import UNCONFIRMED_SECONDS
 from infercache.coherence.sampling import Sampling
 from infercache.errors import ConfigError
 from infercache.frontends.accepting import AcceptingListener
+from infercache.shared_counters import SharedCounters
 from infercache.telemetry import transfer
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
@@ -49,11 +49,11 @@ class Worker(Serving):
         clock: Callable[[], float] = time.time,
     ) -> None:
         settings = start.state.settings
-        board = Board(mmap.mmap(descriptors.board, 0), start.workers, start.number)
+        board = SharedCounters(mmap.mmap(descriptors.board, 0), start.workers, start.number)
         os.close(descriptors.board)
         super().__init__(settings, clock, resolve_by_dns, board)
         self._link, self._addresses, self._heap = link, start.addresses, Heap()
-        self._door = socket.socket(fileno=descriptors.door)
+        self._handoff = socket.socket(fileno=descriptors.handoff)
         self._reader = SharedReader(descriptors.cache)
         pins_only = LOCAL not in settings.caches.tiers_in_use(settings.tiers)
         self.local = WorkerCache(self._reader, link, pins_only)
@@ -69,19 +69,19 @@ class Worker(Serving):
     async def start(self) -> None:
         for listener, address in zip(self.listeners, self._addresses, strict=True):
             await listener.join(address)
-        self._door.setblocking(False)
-        asyncio.get_running_loop().add_reader(self._door.fileno(), self._take_connections)
+        self._handoff.setblocking(False)
+        asyncio.get_running_loop().add_reader(self._handoff.fileno(), self._take_connections)
         self.chores.every(TICK_SECONDS, self._tick)
         for tier in self.tiers.slow:
             self.chores.every(_RETRY_SECONDS, tier.try_breakers)
 
     async def drain(self) -> Report:
         self._take_connections()
-        asyncio.get_running_loop().remove_reader(self._door.fileno())
+        asyncio.get_running_loop().remove_reader(self._handoff.fileno())
         async with contextlib.AsyncExitStack() as closing:  # in the reverse of this order
             if self.tracing:
                 closing.push_async_callback(self.tracing.export.close)
-            closing.callback(self._door.close)
+            closing.callback(self._handoff.close)
             closing.callback(self._reader.close)
             closing.push_async_callback(self._close_upstreams)
             closing.push_async_callback(close_tiers, self.tiers.slow)
@@ -112,7 +112,7 @@ class Worker(Serving):
         return counters
 
     def _take_connections(self) -> None:
-        for port, accepted in receive_connections(self._door):
+        for port, accepted in receive_connections(self._handoff):
             listener = self.listeners[port]
             assert isinstance(listener, AcceptingListener)
             if accepted:

@@ -11,8 +11,8 @@ from time import monotonic
 
 from infercache.capacity.advice.simulation import Findings, Job, Misses, ModelSettings
 from infercache.config.caches import LocalSettings
-from infercache.models.steward import quota_of
 from infercache.models.table import ModelTable
+from infercache.models.upkeep import quota_of
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import AskedCounts, Counters

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from infercache.protocol.tensors import unpack_elements
+from infercache.protocol.kserve.tensors import unpack_elements
 
 Close = Callable[[bytes, bytes], bool]
 """Compares two raw FP64 tensors of one length."""

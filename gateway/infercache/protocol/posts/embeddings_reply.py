@@ -7,10 +7,10 @@ from typing import Any
 import orjson
 import simdjson
 
-from infercache.protocol.compare import Outputs
+from infercache.protocol.kserve.compare import Outputs
+from infercache.protocol.kserve.scan import REPLY_RAW_TAG, with_fields
+from infercache.protocol.kserve.tensors import pack_elements, unpack_elements
 from infercache.protocol.posts.stored import BY_INPUT
-from infercache.protocol.scan import REPLY_RAW_TAG, with_fields
-from infercache.protocol.tensors import pack_elements, unpack_elements
 from infercache_protos import inference
 
 _MAX_REST_BYTES = 4096

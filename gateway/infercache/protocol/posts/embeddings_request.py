@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
+from infercache.protocol.kserve.request import InferRequest, read_request
+from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, with_fields
+from infercache.protocol.kserve.tensors import pack_elements, unpack_elements
 from infercache.protocol.posts.post import Embeddings, Post, Posting
-from infercache.protocol.request import Request, read_request
-from infercache.protocol.scan import REQUEST_RAW_TAG, with_fields
-from infercache.protocol.tensors import pack_elements, unpack_elements
 from infercache_protos import inference
 
 TEXT, TOKENS = "text", "tokens"
@@ -15,7 +15,7 @@ _MAX_BODY_BYTES = 2 << 20
 """The parser holds the interpreter for as long as it runs, even in a thread."""
 
 
-def read_embeddings(posting: Posting, body: bytes) -> Request:
+def read_embeddings(posting: Posting, body: bytes) -> InferRequest:
     """A body that some server might read in another way is left whole."""
     headers = dict(posting.of_the_message)
     charset = headers.get("content-type", "").lower().partition("charset=")[2].strip('"')

@@ -8,8 +8,8 @@ import json
 from typing import Final
 
 from infercache.protocol.headers import SAY_HOW_BODIES_ARE_WRITTEN
-from infercache.protocol.request import Envelope, Request
-from infercache.protocol.scan import REQUEST_RAW_TAG, with_fields
+from infercache.protocol.kserve.request import Envelope, InferRequest
+from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, with_fields
 from infercache.protocol.status import Metadata
 from infercache_protos import inference
 
@@ -51,9 +51,9 @@ class Posting:
             request.parameters[_HEADER + name].string_param = value
         return request
 
-    def relayed(self, body: bytes) -> Request:
+    def relayed(self, body: bytes) -> InferRequest:
         message = with_fields(self._with_input(RELAYED_BODY), REQUEST_RAW_TAG, [body])
-        return Request(message, self.envelope, b"", [body], None)
+        return InferRequest(message, self.envelope, b"", [body], None)
 
     def _with_input(self, name: str) -> bytes:
         request = self.opening(self.of_the_message)
@@ -61,7 +61,7 @@ class Posting:
         return request.SerializeToString(deterministic=True)
 
 
-class Post(Request):
+class Post(InferRequest):
     """One whose body is never parsed. A hit builds no message from it."""
 
     def __init__(self, posting: Posting, body: bytes) -> None:
@@ -75,14 +75,14 @@ class Post(Request):
     def message(self) -> bytes:
         return with_fields(self._posting.serialized, REQUEST_RAW_TAG, self._tensors)
 
-    def relayed(self) -> Request:
+    def relayed(self) -> InferRequest:
         return self._posting.relayed(self._body)
 
 
-class Embeddings(Request):
+class Embeddings(InferRequest):
     """A batch of inputs, and the body that it was read from, which goes upstream if they all do."""
 
-    def __init__(self, batch: Request, posting: Posting, body: bytes) -> None:
+    def __init__(self, batch: InferRequest, posting: Posting, body: bytes) -> None:
         super().__init__(batch.message, batch.envelope, b"", batch.tensors, batch.bypass)
         self._posting = posting
         self._body = body
@@ -90,7 +90,7 @@ class Embeddings(Request):
     def outgoing(self) -> bytes:
         return with_fields(self.message, REQUEST_RAW_TAG, [self._body])
 
-    def relayed(self) -> Request:
+    def relayed(self) -> InferRequest:
         return self._posting.relayed(self._body)
 
 

@@ -5,21 +5,21 @@ from collections.abc import Sequence
 from infercache.config.globs import is_glob
 from infercache.config.routes import EMBEDDINGS, Route, route_for
 from infercache.errors import suggest
+from infercache.protocol.kserve.request import InferRequest
 from infercache.protocol.posts.embeddings_request import read_embeddings
 from infercache.protocol.posts.post import Post, Posting
-from infercache.protocol.request import Request
 from infercache.protocol.status import Code, Metadata, RpcError, failure
 
 _USUAL = ((b"content-type", b"application/json"), (b"accept", b"*/*"))
 
 
-def read_post(route: Route, posting: Posting, body: bytes) -> Request:
+def read_post(route: Route, posting: Posting, body: bytes) -> InferRequest:
     return read_embeddings(posting, body) if route.api == EMBEDDINGS else Post(posting, body)
 
 
 def post_on_behalf(
     routes: Sequence[Route], target: str, headers: Metadata, body: bytes
-) -> tuple[Metadata, Request]:
+) -> tuple[Metadata, InferRequest]:
     """The call that an operator describes. `target` is a path, or the name of a route that has one.
 
     The usual headers are added, unless they are given; an empty value takes one out.

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from infercache.protocol.scan import REPLY_RAW_TAG, scan, with_fields
+from infercache.protocol.kserve.scan import REPLY_RAW_TAG, scan, with_fields
 from infercache.protocol.status import Code
 from infercache_protos import inference
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from infercache.config.prefixes import Prefixes, Prompt
-from infercache.protocol.request import Request
-from infercache.protocol.tensors import DATATYPES, datatype_of, pack_elements
+from infercache.protocol.kserve.request import InferRequest
+from infercache.protocol.kserve.tensors import DATATYPES, datatype_of, pack_elements
 from infercache.upstream.prefixes.prompt import TOKEN_DATATYPES
 from infercache_protos.inference import ModelConfig, ModelInferRequest
 
@@ -47,7 +47,7 @@ def refresh_request(
     return request.SerializeToString()
 
 
-def with_retention(request: Request, config: ModelConfig, tokens: int) -> bytes:
+def with_retention(request: InferRequest, config: ModelConfig, tokens: int) -> bytes:
     """Top priority for the first `tokens`, if the model takes hints and the caller gave none."""
     extra = ModelInferRequest()
     for name, values in _hints(request.envelope.parsed, config, tokens).items():

@@ -3,8 +3,8 @@
 import numpy as np
 
 from infercache.config.prefixes import Prompt
-from infercache.protocol.request import Request
-from infercache.protocol.tensors import (
+from infercache.protocol.kserve.request import InferRequest
+from infercache.protocol.kserve.tensors import (
     DATATYPES,
     element_count,
     raw_from_typed,
@@ -17,7 +17,7 @@ _MAX_BYTES = 4 << 20
 """Of text, or of token ids at four bytes each."""
 
 
-def prompt_of(request: Request, input_name: str) -> Prompt | None:
+def prompt_of(request: InferRequest, input_name: str) -> Prompt | None:
     """The prompt in an input, or in its first row. None if that is absent, malformed or huge."""
     inputs = request.envelope.parsed.inputs
     index = next((i for i, tensor in enumerate(inputs) if tensor.name == input_name), None)

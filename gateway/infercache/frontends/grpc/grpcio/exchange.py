@@ -13,7 +13,7 @@ from infercache.frontends.grpc import refusals
 from infercache.frontends.grpc.grpcio.metadata import to_grpcio
 from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Metadata, Reply, RpcError, over_limit
-from infercache.services.routes import UnaryHandler
+from infercache.services.handlers import UnaryHandler
 from infercache.transport.inbox import charge_for_replies
 from infercache.transport.labels import labels_of
 

@@ -7,7 +7,6 @@ from functools import partial
 
 import grpc
 
-from infercache.board import PortGauges
 from infercache.config.settings import Limits, ListenerTls
 from infercache.errors import ConfigError
 from infercache.frontends.budget import Account
@@ -20,7 +19,8 @@ from infercache.frontends.listener import SPARE_CONNECTIONS, Listener
 from infercache.frontends.sockets import address_of
 from infercache.protocol.call import Call
 from infercache.protocol.status import Reply, RpcError, over_limit
-from infercache.services.routes import Routes
+from infercache.services.handlers import RpcHandlers
+from infercache.shared_counters import PortGauges
 from infercache_backends.tasks import cancel_all
 
 _INT_MAX = (1 << 31) - 1
@@ -59,14 +59,14 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
 
     def __init__(
         self,
-        routes: Routes,
+        methods: RpcHandlers,
         heads: HeaderReader,
         limits: Limits,
         tls: ListenerTls | None,
         gauges: PortGauges | None = None,
     ) -> None:
         super().__init__(limits, gauges)
-        self.routes, self.headers = routes, heads
+        self.methods, self.headers = methods, heads
         self._credentials = server_credentials(tls) if tls else None
         self._connections: dict[str, Usage] = {}
         """Those with a call open: grpcio shows no others."""
@@ -162,10 +162,10 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
             raise RpcError(over_limit("connections", what))
 
     async def _handle(self, call: Call, exchange: Exchange) -> Reply:
-        routes, path = self.routes, call.method
+        methods, path = self.methods, call.method
         try:
-            if path in routes.unary:
-                return await exchange.answer(call, routes.unary[path])
-            return await routes.streams.get(path, routes.fallback)(call, exchange)
+            if path in methods.unary:
+                return await exchange.answer(call, methods.unary[path])
+            return await methods.streams.get(path, methods.fallback)(call, exchange)
         except Exception as error:
             return reply_to_exception(call, error)

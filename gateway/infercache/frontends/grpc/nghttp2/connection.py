@@ -44,7 +44,7 @@ class Connection(Endpoint):
         self.exchanges: dict[int, Exchange] = {}
         self.handlers = listener.handlers
         self._listener = listener
-        self.routes = listener.routes
+        self.methods = listener.methods
         self.account = Account(listener.budget)
         self._max_streams = limits.streams_per_connection
         self._headers = listener.headers
@@ -222,7 +222,7 @@ class Connection(Endpoint):
         """Whether the call may take the short path."""
         return (
             call.repeated.is_grpc
-            and call.method in self.routes.unary
+            and call.method in self.methods.unary
             and call.header_size <= self._max_metadata
             and len(self.exchanges) + opened < self._max_streams
             and self._queued <= WRITE_BATCH
@@ -240,10 +240,10 @@ class Connection(Endpoint):
             exchange = self.exchanges[stream_id] = Exchange(self, stream_id, call)
             exchange.client_done = end
             exchange.finish(refusal)
-        elif call.method in self.routes.unary:
+        elif call.method in self.methods.unary:
             exchange = self._unary(stream_id, call)
         else:
-            handler = self.routes.streams.get(call.method, self.routes.fallback)
+            handler = self.methods.streams.get(call.method, self.methods.fallback)
             exchange = self.exchanges[stream_id] = StreamExchange(self, stream_id, call, handler)
         if end:
             exchange.on_data([b""], True)
@@ -265,7 +265,7 @@ class Connection(Endpoint):
         except ngh2.NGH2Error:
             return  # the client closed the connection later in the same read
         try:
-            reply = self.routes.unary[call.method](call, data[PREFIX_BYTES:])
+            reply = self.methods.unary[call.method](call, data[PREFIX_BYTES:])
         except Exception as error:
             reply = reply_to_exception(call, error)
         if isinstance(reply, Reply) and not (reply.code or reply.initial or reply.trailers):

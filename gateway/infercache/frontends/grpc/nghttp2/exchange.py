@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Final
 from infercache.eager import EagerTask
 from infercache.frontends.grpc import refusals
 from infercache.frontends.grpc.headers import GrpcCall
-from infercache.protocol.pieces import Outline, size_of_all
+from infercache.protocol.kserve.pieces import IncrementalScan, size_of_all
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
-from infercache.services.routes import StreamHandler
+from infercache.services.handlers import StreamHandler
 from infercache.transport.endpoint import COPY_BELOW
 from infercache.transport.framing import Deframer, plain_length
 from infercache.transport.grpc_headers import NOT_GRPC, PLAIN_RESPONSE, RESPONSE, trailers_of
@@ -141,7 +141,7 @@ class UnaryExchange(Exchange):
 
     _pieces: list[bytes] | None = None
     _deframer: Deframer | None = None
-    _outline: Outline | None = None
+    _outline: IncrementalScan | None = None
 
     @property
     def waiting_since(self) -> float | None:
@@ -191,18 +191,18 @@ class UnaryExchange(Exchange):
 
     def _deframer_for(self, opening: bytes) -> Deframer:
         deframer = self._new_deframer()
-        in_pieces = self._connection.routes.in_pieces.get(self._call.method)
+        in_pieces = self._connection.methods.in_pieces.get(self._call.method)
         if in_pieces is not None and plain_length(opening) >= _OUTLINE_FROM:
-            self._outline = in_pieces.new_outline()
+            self._outline = in_pieces.new_scan()
             deframer.on_piece = self._outline.feed
         return deframer
 
     def _serve(self, pieces: list[bytes]) -> Reply | Coroutine[Any, Any, Reply]:
-        routes, call = self._connection.routes, self._call
+        methods, call = self._connection.methods, self._call
         self._pieces = None  # or a request that is joined would be held twice, and charged once
         if self._outline is None:
-            return routes.unary[call.method](call, b"".join(pieces))
-        return routes.in_pieces[call.method].handler(call, pieces, self._outline)
+            return methods.unary[call.method](call, b"".join(pieces))
+        return methods.in_pieces[call.method].handler(call, pieces, self._outline)
 
     def _complete(self, reply: Reply) -> None:
         sendable = not reply.initial or self._client_takes(reply.initial)

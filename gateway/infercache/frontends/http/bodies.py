@@ -1,0 +1,73 @@
+"""Work on whole bodies, done in a thread where it would hold the loop up."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, Final, TypeVar
+
+from infercache.frontends.http.encodings import can_inflate, deflate, inflate
+from infercache.frontends.http.exchange import Exchange
+from infercache.frontends.http.responses import HttpError, Response
+from infercache.protocol.kserve.rest.dialect import UntranslatableError
+from infercache.protocol.status import over_limit
+
+COMPRESS_FROM: Final = 1024
+_QUICK_TO_INFLATE: Final = 128 << 10
+_QUICK_TO_DEFLATE: Final = 32 << 10
+_THREADS: Final = 2
+
+_T = TypeVar("_T")
+
+
+def _do(job: list[Callable[[], _T]]) -> _T:
+    return job[0]()
+
+
+class Bodies:
+    """Its threads are its own, so that DNS and the disk never queue behind large requests."""
+
+    def __init__(self, max_size: int) -> None:
+        self._max_size = max_size
+        self._threads = ThreadPoolExecutor(_THREADS, "rest")
+
+    async def run(self, is_slow: bool, work: Callable[..., _T], *arguments: Any) -> _T:
+        if not is_slow:
+            return work(*arguments)
+        # The pool keeps a cancelled job until its turn comes, and must not keep the body with it.
+        job: list[Callable[[], _T]] = [partial(work, *arguments)]
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, _do, job)
+        finally:
+            job.clear()
+
+    async def plain(self, exchange: Exchange) -> bytes:
+        """The request's body, decompressed."""
+        body, encoding, limit = exchange.body(), exchange.head.encoding, self._max_size
+        if not encoding:
+            return body
+        if not can_inflate(encoding):
+            name = encoding[:100].decode("latin-1")
+            raise UntranslatableError(f"Content-Encoding {name!r} is not gzip or deflate")
+        plain = None
+        if len(body) <= _QUICK_TO_INFLATE:
+            plain = inflate(body, encoding, min(limit, _QUICK_TO_INFLATE))
+        if plain is None:
+            plain = await self.run(True, inflate, body, encoding, limit)
+        if plain is None:
+            what = f"the body is over {limit} bytes once decompressed"
+            raise HttpError(413, over_limit("message_size", what))
+        exchange.hold(len(plain))
+        return plain
+
+    async def encoded(self, response: Response, encoding: bytes) -> Response:
+        """The response as its caller would rather have it, if that is worth the time."""
+        body = response.body
+        if not encoding or len(body) < COMPRESS_FROM:
+            return response
+        body = await self.run(len(body) > _QUICK_TO_DEFLATE, deflate, body, encoding)
+        lines = b"%bcontent-encoding: %b\r\nvary: accept-encoding\r\n" % (response.lines, encoding)
+        return Response(response.status, lines, body)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,362 @@
+"""One client's connection: turns its bytes into requests, and answers them in order."""
+
+import random
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Final
+
+import httptools
+import numpy as np
+
+from infercache.frontends.budget import Account
+from infercache.frontends.grpc.refusals import GAVE_WAY, too_slow
+from infercache.frontends.http.exchange import Answering, Exchange
+from infercache.frontends.http.head_cache import MAX_CACHED_HEAD_BYTES
+from infercache.frontends.http.heads import VARYING, Head
+from infercache.frontends.http.responses import HttpError, Response, refusal, response_to_exception
+from infercache.frontends.http.targets import Kind
+from infercache.frontends.http.wire import LINGER_SECONDS, Wire
+from infercache.frontends.listener import AGE_JITTER
+from infercache.protocol.status import Reply, RpcError, over_limit
+from infercache.transport.header_limits import FIELD_OVERHEAD
+from infercache.transport.http_headers import Headers
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from infercache.frontends.http.server import RestListener
+
+Handlers = dict[Kind, Callable[[Exchange], Response | Answering]]
+
+_READ_BUFFER: Final = 64 << 10
+"""It also bounds how many pipelined requests can wait, as the parser cannot stop in a read."""
+_ROOM: Final = 1 << 20
+_UPLOAD_BACKLOG: Final = 256 << 10
+_UNREADABLE: Final = Head(b"GET", b"/", [], ())
+
+
+@lru_cache(maxsize=8)
+def _read_buffer(_thread: int) -> memoryview:
+    """One for all of a thread's connections: each read is consumed before the next begins."""
+    return memoryview(bytearray(_READ_BUFFER))
+
+
+class Connection(Wire):
+    """Serves one client's requests. A hit is answered in the read that completes it."""
+
+    def __init__(self, listener: "RestListener") -> None:
+        super().__init__(Account(listener.budget))
+        self.handlers = listener.handlers
+        self.leaving = False
+        """Whether the next response is the last."""
+        self._listener = listener
+        self._limits = limits = listener.limits
+        self._serve: Handlers = listener.serve
+        self._heads, self._head_cache = listener.heads, listener.head_cache
+        self._max_head, self._max_body = limits.metadata_size, limits.message_size
+        self._buffer = _read_buffer(threading.get_ident())
+        self._parser: Any = httptools.HttpRequestParser(self)
+        self._exchanges: list[Exchange] = []
+        self._receiving: Exchange | None = None
+        """The last of them, while its body comes."""
+        self._url = b""
+        self._repeated: Headers = []
+        self._varying: Headers = []
+        self._head_size = self._unparsed = 0
+        self._usual: Head | None = None
+        self._heads_differ = False
+        """Whether the last head had a request id or the like, so that the next will be new too."""
+        self._sending_since = 0.0
+        """Since when a request has been half sent; 0 if none is."""
+        self._idle_since = self.now
+        self._too_old_at = self.now + limits.connection_age * random.uniform(*AGE_JITTER)
+        self._refusal: Response | None = None
+        self._reading = True
+        self._deaf = self._sent_away = self._advancing = False
+        self._room: memoryview | None = None
+        """The unfilled end of a large body's latest piece, which the socket is read into."""
+
+    def connection_made(self, transport: "asyncio.BaseTransport") -> None:
+        super().connection_made(transport)
+        self._listener.admit(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._parser = None  # it refers to this connection
+        self._listener.forget(self)
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer if self._room is None or self._deaf else self._room
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.now = monotonic()
+        if self._deaf:
+            return
+        if self._room is not None:
+            self._room = self._room[nbytes:]
+        elif self._sending_since or self._exchanges or self._refusal or self._heads_differ:
+            self._parse(self._buffer[:nbytes])
+        else:
+            self._read_afresh(nbytes)
+        if self._receiving is not None and not self._room:
+            self._bypass_parser(self._receiving)
+        self._advance()
+        if self._exchanges:
+            try:
+                self.account.check()
+            except RpcError as error:
+                self._shed(response_to_exception(error))
+
+    # The parser's callbacks. They only gather: requests are served once it has returned.
+
+    def on_message_begin(self) -> None:
+        self._sending_since = self.now
+
+    def on_url(self, part: bytes) -> None:
+        self._url += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self._receiving is None:  # or it is a trailer, which must not pass for a header
+            self._head_size += len(name) + len(value) + FIELD_OVERHEAD
+            if self._head_size <= self._max_head:
+                (self._varying if name.lower() in VARYING else self._repeated).append((name, value))
+
+    def on_headers_complete(self) -> None:
+        url, repeated, varying, size = self._url, self._repeated, self._varying, self._head_size
+        self._url, self._repeated, self._varying = b"", [], []
+        self._head_size = self._unparsed = 0
+        if self._receiving is not None or self._deaf:
+            return
+        if size + len(url) > self._max_head:
+            self._refuse(self._head_too_large())
+            return
+        parser = self._parser
+        head = self._heads.read(parser.get_method(), url, repeated, varying, self._usual)
+        self._usual = head
+        exchange = self._receiving = Exchange(self, head, varying)
+        self._heads_differ = exchange.has_own_metadata
+        if self._exchanges:
+            exchange.charge_for_waiting()
+        self._exchanges.append(exchange)
+        exchange.keep_alive = parser.should_keep_alive()
+        exchange.is_http_1_0 = parser.get_http_version() != "1.1"
+        if why := self._reason_to_refuse(exchange):
+            self._refuse(why)
+        elif head.transfer_encoding or exchange.length > _READ_BUFFER:
+            target = head.target
+            # Only a POST: the HTTP client may send any other again, and needs its body for that.
+            is_post = target.method == "POST"
+            exchange.streams = is_post and target.kind is Kind.OTHER and not target.is_control
+
+    def on_body(self, piece: bytes) -> None:
+        self._unparsed = 0
+        if (exchange := self._receiving) is None:
+            return
+        exchange.add(piece)
+        if exchange.received > self._max_body:
+            self._refuse(self._body_too_large())
+        elif exchange.streams:
+            self._sending_since = self.now
+
+    def on_message_complete(self) -> None:
+        if (exchange := self._receiving) is not None and not self._parser.should_upgrade():
+            self._receiving, self._sending_since, self._unparsed = None, 0.0, 0
+            exchange.end()
+
+    def _read_afresh(self, size: int) -> None:
+        """A read between requests, which is mostly one whole request with a head seen before."""
+        buffer = self._buffer
+        start = buffer[: min(size, MAX_CACHED_HEAD_BYTES)].tobytes()
+        end = start.find(b"\r\n\r\n") + 4
+        sent = start[:end]
+        opening = self._head_cache.known.get(sent)
+        if opening is not None and opening.length == size - end:
+            exchange = Exchange(self, opening.head, [])
+            exchange.varying, exchange.length = opening.varying, opening.length
+            exchange.json_length = opening.json_length
+            exchange.add(start[end:] if size == len(start) else buffer[end:size].tobytes())
+            exchange.end()
+            self._exchanges.append(exchange)
+            return
+        self._parse(buffer[:size])
+        # The parser took the read for one request and no more, so that is where its head ended.
+        if end > 4 and len(self._exchanges) == 1 and not self._sending_since:
+            exchange = self._exchanges[0]
+            if exchange.complete and exchange.length == size - end:
+                self._head_cache.learn(sent, exchange)
+
+    def _parse(self, data: memoryview) -> None:
+        self._unparsed += len(data)
+        while not self._deaf:
+            try:
+                self._parser.feed_data(data)
+                if self._unparsed > self._max_head + _READ_BUFFER:  # it keeps a line till its end
+                    self._refuse(self._head_too_large())
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                data = data[upgrade.args[0] :]
+                self._decline_upgrade()
+            except httptools.HttpParserCallbackError as error:
+                self._refuse(response_to_exception(error))
+            except httptools.HttpParserError as error:
+                self._refuse(HttpError(400, f"the request is not HTTP/1.1 ({error})").response)
+
+    def _bypass_parser(self, exchange: Exchange) -> None:
+        """The rest of a large body of known length is only counted, which saves copying it."""
+        missing = exchange.length - exchange.received
+        if missing > 0 and exchange.received > _READ_BUFFER // 2 and not exchange.streams:
+            self._room = np.empty(min(missing, _ROOM), "u1").data
+            exchange.add(self._room)
+        elif self._room is not None:
+            self._room, self._parser = None, httptools.HttpRequestParser(self)
+            self.on_message_complete()
+
+    def _decline_upgrade(self) -> None:
+        """The parser skips such a request's body, so a new one is told how that is framed."""
+        if (exchange := self._receiving) is not None:
+            framing = b"content-length: %d" % exchange.length
+            if exchange.head.transfer_encoding:
+                framing = b"transfer-encoding: chunked"
+            self._parser = httptools.HttpRequestParser(self)
+            self._parser.feed_data(b"POST / HTTP/1.1\r\n%b\r\n\r\n" % framing)
+
+    def _reason_to_refuse(self, exchange: Exchange) -> Response | None:
+        head = exchange.head
+        if exchange.length > self._max_body:
+            return self._body_too_large()
+        if head.transfer_encoding and (
+            head.transfer_encoding != b"chunked" or exchange.is_http_1_0
+        ):
+            return HttpError(400, "Transfer-Encoding must be chunked, in HTTP/1.1").response
+        if not head.target.path or head.target.method == "CONNECT":
+            return HttpError(400, "the request's target must be a path, in ASCII").response
+        return self._refusal
+
+    def _head_too_large(self) -> Response:
+        what = f"the path and headers are over {self._max_head} bytes"
+        return refusal(431, over_limit("metadata_size", what))
+
+    def _body_too_large(self) -> Response:
+        return refusal(413, over_limit("message_size", f"the body is over {self._max_body} bytes"))
+
+    def _refuse(self, response: Response) -> None:
+        """Ends the request that is coming in. Nothing after it is read."""
+        if not self._deaf:
+            if self._receiving is None:
+                self._exchanges.append(Exchange(self, _UNREADABLE, []))
+            self._condemn_last(response)
+
+    def _shed(self, response: Response) -> None:
+        """Frees all that waits behind the first request, or that one if it is alone."""
+        while len(self._exchanges) > 2:
+            self._exchanges.pop().close()
+        self._condemn_last(response)
+        self._advance()
+
+    def _condemn_last(self, response: Response) -> None:
+        exchange = self._exchanges[-1]
+        exchange.close()
+        exchange.refusal, exchange.keep_alive = response, False
+        self._deaf, self._receiving, self._sending_since = True, None, 0.0
+
+    def _advance(self) -> None:
+        """Serves the requests that are next, until one has to wait."""
+        if self._advancing:  # a task has ended as soon as it started
+            return
+        exchanges, self._advancing = self._exchanges, True
+        while exchanges and not self.paused:
+            exchange = exchanges[0]
+            if exchange.task is not None:
+                break
+            if exchange.refusal is not None:
+                self._finish(exchange, exchange.refusal)
+                continue
+            if not exchange.complete:
+                if exchange.head.expects_continue and not exchange.continued:
+                    exchange.continued = True
+                    if not exchange.is_http_1_0:
+                        self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                if not exchange.streams:
+                    break
+            try:
+                response = self._serve[exchange.head.target.kind](exchange)
+            except Exception as error:
+                response = response_to_exception(error)
+            if isinstance(response, Response):
+                self._finish(exchange, response)
+            else:
+                exchange.start(response)
+        self._advancing = False
+        if exchanges or not self._reading:
+            self.regulate()
+
+    def answered(self, exchange: Exchange, response: Response) -> None:
+        self._finish(exchange, response)
+        self._idle_since = monotonic()
+        self._advance()
+
+    def _finish(self, exchange: Exchange, response: Response) -> None:
+        del self._exchanges[0]
+        exchange.respond(response)
+        exchange.close()
+        if not exchange.keep_alive:
+            self.hang_up(not exchange.complete or bool(self._exchanges or self._sending_since))
+
+    def regulate(self) -> None:
+        """Reads on behind a request that is being served only to see its client leave."""
+        exchanges = self._exchanges
+        wanted = len(exchanges) < 2
+        if wanted and exchanges:
+            first = exchanges[0]
+            is_ahead = first.streams and not first.complete and first.held > _UPLOAD_BACKLOG
+            wanted = not is_ahead and (first.task is not None or not self.paused)
+        if wanted != self._reading and not (self.closed or self.transport.is_closing()):
+            self._reading = wanted
+            if wanted:
+                self._sending_since = monotonic() if self._sending_since else 0.0
+                self.transport.resume_reading()
+            else:
+                self.transport.pause_reading()
+
+    def on_writable(self) -> None:
+        self._advance()
+
+    def end_requests(self) -> None:
+        self._deaf, self._receiving = True, None
+        while self._exchanges:
+            self._exchanges.pop().close()
+
+    # What the listener asks of it.
+
+    def refuse_calls(self, reply: Reply) -> None:
+        self._refusal = refusal(503, reply)
+        self.go_away()
+
+    def go_away(self) -> None:
+        """HTTP/1.1 can say so only in a response, so a busy client is given a moment to ask."""
+        self.leaving = self._sent_away = True
+
+    def give_way(self) -> None:
+        """Frees what waits for the client: its unread response, or requests not yet begun."""
+        if self.paused:
+            self.abort("the client stopped reading")
+        elif self._receiving is not None or len(self._exchanges) > 1:
+            self._shed(refusal(429, GAVE_WAY))
+
+    def enforce_time_limits(self, now: float) -> None:
+        limits = self._limits
+        if self.closed or self.paused:
+            self.enforce_reading(now, limits.transfer_time)
+            return
+        self.leaving = self.leaving or now > self._too_old_at
+        if self._sending_since:
+            patience = LINGER_SECONDS if self._refusal else limits.transfer_time
+            if self._reading and now - self._sending_since > patience:
+                self._refuse(self._refusal or refusal(408, too_slow(limits)))
+                self._advance()
+        elif not self._exchanges:
+            idle = now - max(self.quiet_since, self._idle_since)
+            if idle > (LINGER_SECONDS if self._sent_away else limits.idle_time):
+                self.hang_up(False)

@@ -1,0 +1,210 @@
+"""One request and its response: the body as it comes in, the call, and what is sent back."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, Final
+
+from infercache.eager import EagerTask
+from infercache.frontends.http.heads import JSON_LENGTH, Head, add_metadata
+from infercache.frontends.http.responses import (
+    HttpError,
+    Response,
+    response_to_exception,
+    status_line,
+)
+from infercache.protocol.call import Call
+from infercache.transport.http_headers import BLANKS, Headers
+
+if TYPE_CHECKING:
+    from infercache.frontends.http.connection import Connection
+
+Answering = Coroutine[Any, Any, Response]
+
+STREAMED: Final = Response(0, b"", b"")
+"""What a handler returns once it has sent its response piece by piece."""
+_SHUTTING_DOWN: Final = HttpError(503, "the gateway is shutting down")
+_SMALL_PIECE: Final = 1024
+_CHECKED_FROM: Final = 16 << 10
+_MAX_DIGITS: Final = 18
+_OBJECT_BYTES: Final = 1536
+_HEAD_GROWTH: Final = 8
+
+
+class Exchange:
+    """What a handler is given. Its bytes are charged to the connection until it is closed."""
+
+    def __init__(self, connection: "Connection", head: Head, varying: Headers) -> None:
+        self._connection = connection
+        self.head = head
+        self.varying = varying
+        """The headers that are not in `head`."""
+        self.flaw = head.flaw
+        """Why the headers cannot be translated, if they cannot."""
+        self.length = 0
+        """Content-Length, which the parser has checked."""
+        self.json_length: int | None = None
+        self.keep_alive = True
+        self.is_http_1_0 = False
+        self.streams = False
+        """Whether its handler starts before the body has come."""
+        self.continued = self.complete = self.responding = self.has_own_metadata = False
+        self.refusal: Response | None = None
+        self.received = self.held = self._overhead = 0
+        self.task: EagerTask[Response] | None = None
+        self._pieces: list[bytes | memoryview] = []
+        self._arrival: asyncio.Future[None] | None = None
+        self._chunked = self._closed = False
+        self._metadata = head.metadata
+        for name, value in varying:
+            self._read_varying(name, value)
+
+    def _read_varying(self, sent: bytes, value: bytes) -> None:
+        name = sent.lower()
+        if name == b"content-length":
+            if len(value) > _MAX_DIGITS:  # `int` refuses thousands of digits, even of zeros
+                value = value.lstrip(b"0").strip(BLANKS) or b"0"
+            self.length = int(value)
+        elif name != JSON_LENGTH and self.head.target.route is not None:
+            self._metadata += ((name, value.strip(BLANKS)),)
+            self.has_own_metadata = True
+        elif name != JSON_LENGTH:
+            metadata: Headers = []
+            self.flaw = add_metadata(metadata, [(name, value)]) or self.flaw
+            self._metadata += tuple(metadata)
+            self.has_own_metadata = True
+        elif self.json_length is None and len(value) < _MAX_DIGITS and value.strip().isdigit():
+            self.json_length = int(value)
+        else:
+            self.flaw = "Inference-Header-Content-Length must be one whole number"
+
+    def call(self) -> Call:
+        head, connection = self.head, self._connection
+        now, peer = connection.now, connection.peer
+        return Call(head.rpc_path, self._metadata, head.keyed, head.control, now, None, peer)
+
+    def add(self, piece: bytes | memoryview) -> None:
+        """A view may be filled later, so long as that is before `end`."""
+        pieces, size = self._pieces, len(piece)
+        # Merged, or a body sent in tiny chunks would take many times its size.
+        if isinstance(piece, bytes) and pieces and size + len(pieces[-1]) < _SMALL_PIECE:
+            pieces[-1] = b"".join((pieces[-1], piece))
+        else:
+            pieces.append(piece)
+        self.received += size
+        self.charge(size)
+        self._wake()
+
+    def end(self) -> None:
+        self.complete = True
+        self._wake()
+
+    def body(self) -> bytes:
+        """All that has come and has not been taken by `receive`, still compressed."""
+        pieces = self._pieces
+        if len(pieces) == 1 and isinstance(only := pieces[0], bytes):
+            return only
+        body = b"".join(pieces)
+        self._pieces = [body]
+        return body
+
+    async def receive(self) -> bytes:
+        """Takes the next part of the body, which is empty after the last."""
+        while not (self._pieces or self.complete):
+            self._arrival = asyncio.get_running_loop().create_future()
+            await self._arrival
+        if self._closed:  # not an empty part, which a relay would pass on as the body's end
+            raise asyncio.CancelledError
+        part = self.body()
+        self._pieces = []
+        self.charge(-len(part))
+        self._connection.regulate()
+        return part
+
+    def charge(self, size: int) -> None:
+        self.held += size
+        self._connection.account.add(size)
+
+    def charge_for_waiting(self) -> None:
+        """A pipelined request of a few bytes takes far more as objects."""
+        self._overhead = _OBJECT_BYTES + _HEAD_GROWTH * self.head.size
+        self._connection.account.add(self._overhead)
+
+    def hold(self, size: int) -> None:
+        """Charges what a handler has made of the body. Raises RpcError if that is too much."""
+        if not self._closed:
+            self._connection.account.check(size)
+            self.charge(size)
+
+    def start(self, handling: Answering) -> None:
+        task = self.task = EagerTask(handling, asyncio.get_running_loop())
+        self._connection.handlers.add(task)
+        task.start(self._on_end)
+
+    def close(self) -> None:
+        """Lets go of all that it holds: it is answered, or its client is gone."""
+        if self._closed:
+            return
+        self._connection.account.add(-self.held - self._overhead)
+        self.held = 0
+        self._pieces, self._closed = [], True
+        if self.task is not None:
+            self.task.cancel()
+            self.task = None
+
+    def respond(self, response: Response) -> None:
+        """Sends a whole response, or ends one that was sent piece by piece."""
+        connection = self._connection
+        if self.responding:
+            if response is not STREAMED:  # only a broken connection says that it is cut short
+                connection.abort("the response broke off")
+            elif self._chunked:
+                connection.write(b"0\r\n\r\n")
+            return
+        self.close()
+        if len(response.body) >= _CHECKED_FROM:
+            try:
+                connection.account.check(len(response.body))
+            except Exception as error:
+                response = response_to_exception(error)
+        body = response.body
+        head = self._head(response.status, response.lines, b"content-length: %d\r\n" % len(body))
+        connection.write(head, b"" if self.head.method == b"HEAD" else body)
+
+    def send_head(self, status: int, lines: bytes, length: int | None) -> None:
+        """Begins a response whose body follows through `send`."""
+        framing = b""
+        if length is not None:
+            framing = b"" if status == 204 else b"content-length: %d\r\n" % length
+        elif self.is_http_1_0:
+            self.keep_alive = False
+        elif status not in (204, 304) and self.head.method != b"HEAD":
+            self._chunked, framing = True, b"transfer-encoding: chunked\r\n"
+        self.responding = True
+        self._connection.write(self._head(status, lines, framing))
+
+    async def send(self, part: bytes) -> None:
+        """Waits while the client is not reading."""
+        if self.task is None:
+            raise asyncio.CancelledError
+        if part:
+            self._connection.write(b"%x\r\n%b\r\n" % (len(part), part) if self._chunked else part)
+            await self._connection.drained()
+
+    def _head(self, status: int, lines: bytes, framing: bytes) -> bytes:
+        # What is left of a body that was not read must never be taken for a request.
+        if not (self.keep_alive and self.complete) or self._connection.leaving:
+            self.keep_alive, ending = False, b"connection: close\r\n\r\n"
+        else:
+            ending = b"connection: keep-alive\r\n\r\n" if self.is_http_1_0 else b"\r\n"
+        return b"".join([status_line(status), lines, framing, ending])
+
+    def _wake(self) -> None:
+        if self._arrival is not None and not self._arrival.done():
+            self._arrival.set_result(None)
+
+    def _on_end(self, task: EagerTask[Response]) -> None:
+        self._connection.handlers.discard(task)
+        if self.task is not None:
+            self.task = None
+            response = task.result or response_to_exception(task.error or _SHUTTING_DOWN)
+            self._connection.answered(self, response)

@@ -1,0 +1,139 @@
+"""Reads a request's line and headers: which are HTTP's own, and which make the Call."""
+
+import re
+from collections.abc import Sequence
+from typing import Final
+
+from infercache.config.routes import Route
+from infercache.frontends.http.encodings import preferred_encoding
+from infercache.frontends.http.targets import Target
+from infercache.protocol.cache_control import cache_control_of
+from infercache.protocol.headers import (
+    BAGGAGE,
+    OF_THE_MESSAGE,
+    PER_CALL,
+    KeyedHeaders,
+    is_traced,
+    keyed_baggage,
+)
+from infercache.protocol.posts.post import Posting
+from infercache.protocol.status import Metadata
+from infercache.transport.header_limits import size_of
+from infercache.transport.http_headers import BLANKS, Headers, for_next_hop, values_of
+from infercache.transport.methods import inference_method
+
+JSON_LENGTH: Final = b"inference-header-content-length"
+VARYING: Final = PER_CALL | {JSON_LENGTH}
+"""The headers that a client does not repeat from request to request."""
+_OF_THE_MESSAGE: Final = OF_THE_MESSAGE | {JSON_LENGTH}
+_RESERVED: Final = (b"content-", b"grpc-")
+_GRPC_NAME: Final = re.compile(rb"[0-9a-z_.-]+")
+_GRPC_TEXT: Final = re.compile(rb"[ -~]*")
+_BASE64: Final = re.compile(rb"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2,3})?")
+_MEMO_BYTES: Final = 1 << 20
+_HEAD_OVERHEAD: Final = 1024
+
+
+def is_metadata(name: bytes) -> bool:
+    """Whether a header, named in lower case, means the same over HTTP and over gRPC."""
+    return name not in _OF_THE_MESSAGE and not name.startswith(_RESERVED)
+
+
+def add_metadata(metadata: Headers, headers: Headers) -> str:
+    """Adds headers as a gRPC client would send them. Returns why one cannot be, if so."""
+    flaw = ""
+    for sent, text in headers:
+        name, value = sent.lower(), text.strip(BLANKS)
+        if not is_metadata(name):
+            continue
+        is_binary = name.endswith(b"-bin")
+        value = value.rstrip(b"=") if is_binary else value
+        if _GRPC_NAME.fullmatch(name) and (_BASE64 if is_binary else _GRPC_TEXT).fullmatch(value):
+            metadata.append((name, value))
+        else:
+            flaw = f"gRPC cannot carry the header {name[:100].decode('latin-1')!r} as it is"
+    return flaw
+
+
+def as_they_are(headers: Headers) -> Metadata:
+    """The headers that go on to a route, with their names in lower case."""
+    return tuple([(name.lower(), value.strip(BLANKS)) for name, value in for_next_hop(headers)])
+
+
+class Head:
+    """What the request line and the headers that a client repeats say."""
+
+    def __init__(
+        self,
+        method: bytes,
+        url: bytes,
+        headers: Headers,
+        routes: Sequence[Route],
+        baggage: Metadata = (),
+    ) -> None:
+        """`baggage` is the keyed part of a traced client's, which is then not in `headers`."""
+        self.method, self.url, self.headers = method, url, headers
+        self.has_baggage_apart = bool(baggage)
+        self.size = len(url) + size_of(tuple(headers) + baggage)
+        self.target = Target(method.decode(), url, routes)
+        self.rpc_path = inference_method(self.target.rpc)
+        self.transfer_encoding = b",".join(values_of(headers, b"transfer-encoding"))
+        self.expects_continue = b"100-continue" in values_of(headers, b"expect")
+        encodings = values_of(headers, b"content-encoding")
+        self.encoding = b",".join([each for each in encodings if each != b"identity"])
+        self.reply_encoding = preferred_encoding(values_of(headers, b"accept-encoding"))
+        self.flaw = ""
+        """Why the headers cannot be translated, if they cannot."""
+        self.posting: Posting | None = None
+        if (route := self.target.route) is None:
+            metadata: Headers = []
+            self.flaw = add_metadata(metadata, for_next_hop(headers))
+            self.metadata: Metadata = tuple(metadata)
+        else:
+            self.rpc_path = f"/POST {route.path}"
+            self.posting = Posting(route.name, self.target.path, as_they_are(headers))
+            self.metadata = self.posting.metadata
+        self.keyed = KeyedHeaders(self.metadata + baggage)
+        self.control = cache_control_of(self.metadata)
+
+
+class HeadReader:
+    """Reads each head once."""
+
+    def __init__(self, routes: Sequence[Route]) -> None:
+        self._routes = routes
+        self._memo: dict[tuple[bytes, bytes, Metadata, Metadata], Head] = {}
+        self._memo_bytes = 0
+
+    def read(
+        self, method: bytes, url: bytes, headers: Headers, varying: Headers, usual: Head | None
+    ) -> Head:
+        """`usual` is what the same client sent last time, which is quicker to compare.
+
+        Traced `baggage` is added to `varying`: all of its lines, so that they keep their order.
+        """
+        if (
+            usual
+            and url == usual.url
+            and method == usual.method
+            and headers == usual.headers
+            and not usual.has_baggage_apart
+        ):
+            return usual
+        if (known := self._memo.get((method, url, tuple(headers), ()))) is not None:
+            return known
+        lines = [header for header in headers if header[0].lower() == BAGGAGE]
+        baggage: Metadata = ()
+        if any(is_traced(value) for _, value in lines):
+            varying.extend(lines)
+            headers = [header for header in headers if header[0].lower() != BAGGAGE]
+            baggage = keyed_baggage([(BAGGAGE, value.strip(BLANKS)) for _, value in lines])
+        key = method, url, tuple(headers), baggage
+        if (head := self._memo.get(key)) is None:
+            head = Head(method, url, headers, self._routes, baggage)
+            if self._memo_bytes > _MEMO_BYTES:
+                self._memo.clear()
+                self._memo_bytes = 0
+            self._memo_bytes += head.size + _HEAD_OVERHEAD
+            self._memo[key] = head
+        return head

@@ -1,0 +1,152 @@
+"""Serves a REST inference: by the relay, or as the ModelInfer call that it stands for."""
+
+from collections.abc import Callable
+from typing import Final
+
+from infercache.frontends.http.bodies import COMPRESS_FROM, Bodies
+from infercache.frontends.http.delivery import Deliveries, Delivery, remedy
+from infercache.frontends.http.exchange import Answering, Exchange
+from infercache.frontends.http.responses import JSON, HttpError, Response, failed, lines_about
+from infercache.models.state import Model
+from infercache.models.table import ModelTable
+from infercache.protocol.call import Call
+from infercache.protocol.digest import HASHES
+from infercache.protocol.kserve.request import InferRequest
+from infercache.protocol.kserve.rest.dialect import Dialect, UntranslatableError
+from infercache.protocol.kserve.rest.errors import error_body
+from infercache.protocol.kserve.rest.infer_reply import Form, write_infer
+from infercache.protocol.kserve.rest.infer_request import (
+    THREAD_ABOVE_BYTES,
+    RestRequest,
+    read_infer,
+)
+from infercache.protocol.outcome import Outcome, Pending, settled
+from infercache.upstream.catalog import Catalog
+
+Infer = Callable[[Call, InferRequest], Outcome | Pending]
+Relayed = Callable[[Exchange], Answering]
+Untranslated = Callable[[Exchange, str], Answering]
+"""Serves a request that cannot be translated, for the reason given."""
+
+_BINARY: Final = b"content-type: application/octet-stream\r\ninference-header-content-length: "
+
+
+def dialect_of(catalog: Catalog) -> Dialect:
+    return Dialect.TRITON if catalog.is_triton else Dialect.OTHER
+
+
+class Inferences:
+    """Relays a request, or else translates it, has it answered, and translates the outcome."""
+
+    def __init__(
+        self,
+        models: ModelTable,
+        deliveries: Deliveries,
+        infer: Infer,
+        relayed: Relayed,
+        untranslated: Untranslated,
+        bodies: Bodies,
+    ) -> None:
+        self._models = models
+        self._deliveries = deliveries
+        self._infer = infer
+        self._relayed = relayed
+        self._untranslated = untranslated
+        self._bodies = bodies
+        self._hash = HASHES[models.settings.key_hash]
+
+    def serve(self, exchange: Exchange) -> Response | Answering:
+        head = exchange.head
+        model = self._models.known.get(head.target.model)
+        is_slow = bool(head.encoding) or _is_slow_to_read(exchange, exchange.received)
+        if model is None or model.policy.is_route or is_slow:
+            return self._serve_slowly(exchange)
+        if self._delivery(model.catalog, model) is not Delivery.TRANSLATED:
+            return self._serve_slowly(exchange)
+        try:
+            read = self._read(exchange, exchange.body(), model.catalog)
+        except UntranslatableError as error:
+            return self._untranslated(exchange, str(error))
+        outcome = self._infer(exchange.call(), read.request)
+        if not isinstance(outcome, Outcome) or _is_slow_to_write(outcome, read.form):
+            return self._once_answered(exchange, outcome, read.form)
+        response = _render(outcome, read.form)
+        if head.reply_encoding and len(response.body) >= COMPRESS_FROM:
+            return self._bodies.encoded(response, head.reply_encoding)
+        return response
+
+    def _delivery(self, catalog: Catalog, model: Model | None) -> Delivery:
+        needs_tensors = model is not None and model.policy.reuses and bool(model.policy.rule.cache)
+        return self._deliveries.of_inference(catalog, needs_tensors)
+
+    def _read(self, exchange: Exchange, body: bytes, catalog: Catalog) -> RestRequest:
+        if exchange.flaw:
+            raise UntranslatableError(exchange.flaw)
+        target, length = exchange.head.target, exchange.json_length
+        facts = catalog.models.get(target.model) if length == 0 else None
+        config, dialect = facts.config if facts else None, dialect_of(catalog)
+        return read_infer(body, length, target.model, target.version, dialect, config, self._hash)
+
+    async def _serve_slowly(self, exchange: Exchange) -> Response:
+        models, name = self._models, exchange.head.target.model
+        catalog = models.catalog_for(name)
+        delivery = self._delivery(catalog, models.served(name))
+        is_settled = delivery is Delivery.TRANSLATED and catalog.loaded
+        if not is_settled or len(models.catalogs) > 1 or exchange.json_length == 0:
+            await models.look_up(name)  # where it goes, and how it is read, depend on the model
+            catalog = models.catalog_for(name)
+            delivery = self._delivery(catalog, models.served(name))
+        if delivery is Delivery.RELAYED:
+            return await self._relayed(exchange)
+        if delivery is not Delivery.TRANSLATED:
+            raise _refusal(delivery, catalog)
+        try:
+            body = await self._bodies.plain(exchange)
+            is_slow = _is_slow_to_read(exchange, len(body))
+            read = await self._bodies.run(is_slow, self._read, exchange, body, catalog)
+        except UntranslatableError as error:
+            why = str(error)
+        else:
+            outcome = self._infer(exchange.call(), read.request)
+            return await self._once_answered(exchange, outcome, read.form)
+        return await self._untranslated(exchange, why)
+
+    async def _once_answered(
+        self, exchange: Exchange, answer: Outcome | Pending, form: Form
+    ) -> Response:
+        outcome = await settled(answer)
+        if is_slow := _is_slow_to_write(outcome, form):
+            exchange.hold(len(outcome.body))
+        response = await self._bodies.run(is_slow, _render, outcome, form)
+        return await self._bodies.encoded(response, exchange.head.reply_encoding)
+
+
+def _refusal(delivery: Delivery, catalog: Catalog) -> HttpError:
+    upstream = f"upstream {catalog.replicas.name!r}"
+    if delivery is Delivery.UNDECIDED:
+        return HttpError(503, f"{upstream} has not answered yet ({catalog.problem or 'starting'})")
+    why = f"{upstream} is not Triton, so its models may read REST inferences differently as gRPC"
+    return HttpError(501, f"{why}; {remedy(catalog)}")
+
+
+def _is_slow_to_read(exchange: Exchange, size: int) -> bool:
+    length = exchange.json_length
+    return (size if length is None else length) > THREAD_ABOVE_BYTES
+
+
+def _is_slow_to_write(outcome: Outcome, form: Form) -> bool:
+    is_large = len(outcome.body) > THREAD_ABOVE_BYTES
+    return is_large and (not form.binary or bool(form.exceptions))
+
+
+def _render(outcome: Outcome, form: Form) -> Response:
+    if outcome.code:
+        return failed(outcome, form.dialect)
+    lines = lines_about(outcome)
+    try:
+        body, json_length = write_infer(outcome.body, form)
+    except UntranslatableError as error:
+        return Response(400, JSON + lines, error_body(f"infercache: {error}"))
+    if json_length is None:
+        return Response(200, JSON + lines, body)
+    return Response(200, b"%b%d\r\n%b" % (_BINARY, json_length, lines), body)

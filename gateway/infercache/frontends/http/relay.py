@@ -1,0 +1,222 @@
+"""Passes requests to an upstream's `urls` as they came, streaming both ways."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+
+from infercache.cache.count import count
+from infercache.cache.fill import NOT_CACHED
+from infercache.cache.plan import Mode, Plan, Role
+from infercache.frontends.http.bodies import Bodies
+from infercache.frontends.http.delivery import urls_setting
+from infercache.frontends.http.exchange import STREAMED, Exchange
+from infercache.frontends.http.pairing import align
+from infercache.frontends.http.responses import (
+    HttpError,
+    Response,
+    failed,
+    lines_about,
+    relayed_lines,
+)
+from infercache.frontends.http.targets import Kind, Target
+from infercache.models.table import ModelTable
+from infercache.protocol.call import Call
+from infercache.protocol.kserve.request import read_request
+from infercache.protocol.kserve.rest.dialect import Dialect, UntranslatableError
+from infercache.protocol.kserve.rest.infer_request import THREAD_ABOVE_BYTES
+from infercache.protocol.kserve.rest.ties import IN_DOUBT, Ties, ties_of
+from infercache.protocol.outcome import Outcome, Reason, Status
+from infercache.protocol.status import Code, Reply, RpcError, failure
+from infercache.services.model_statistics import json_with_hits
+from infercache.services.repository import ENDING, NOT_EXPLICIT, AfterLoad
+from infercache.telemetry.background import Background
+from infercache.telemetry.counters import Totals
+from infercache.upstream.catalog import Catalog
+from infercache.upstream.http import HttpRequest, NotSentError
+from infercache.upstream.http_catalog import HttpCatalog
+from infercache.upstream.http_replica import HttpReplica
+
+Pass = Callable[[Call, Exchange], Awaitable[Reply]]
+
+_BYPASSED = Outcome(b"", Status.BYPASS, Reason.UNTRANSLATABLE)
+_TRACE_CONTEXT = (b"traceparent", b"tracestate")
+_NOT_ATTEMPTED = (401, 403, 404, 405, 501)
+_MAX_CONTROL_REPLY = 1 << 20
+_MAX_STATISTICS = 1 << 20
+"""Longer ones pass without the gateway's hits."""
+
+Whole = tuple[int, bytes, bytes]
+"""A response's status, header lines and body."""
+
+
+@dataclass
+class HttpRelay:
+    """Sends a request to a replica, and its response back. Nothing that passes here is cached."""
+
+    _models: ModelTable
+    _upstreams: Mapping[str, HttpCatalog]
+    """Those that have `urls`."""
+    _send_load: Callable[[str, HttpRequest], Awaitable[Whole | None]]
+    _background: Background
+    _traced: Callable[[Pass], Pass]
+    _totals: Totals
+    _bodies: Bodies
+
+    def _reaches(self, target: Target) -> bool:
+        return self._catalog(target).replicas.name in self._upstreams
+
+    async def untranslated(self, exchange: Exchange, why: str) -> Response:
+        """Relays a request that was to be translated, but cannot be for the reason given."""
+        target = exchange.head.target
+        if not self._reaches(target):
+            raise HttpError(400, f"{why}; to pass such requests on uncached, {self._fix(target)}")
+        return await self.serve(exchange)
+
+    async def serve(self, exchange: Exchange) -> Response:
+        target = exchange.head.target
+        if not self._reaches(target):
+            what = f"{target.method} {target.path.partition('?')[0][:200]}"
+            raise HttpError(501, f"{what} is not translated; to relay it, {self._fix(target)}")
+        call = exchange.call()
+        call.method = "/relay"
+        try:
+            if target.kind is Kind.INFERENCE and call.control.only_if_cached:
+                return failed(
+                    Outcome.of(NOT_CACHED, Status.BYPASS, _BYPASSED.reason), Dialect.OTHER
+                )
+            await self._traced(self._pass)(call, exchange)
+        except RpcError as error:
+            return failed(error.reply, Dialect.OTHER)
+        finally:
+            if target.kind is Kind.INFERENCE:
+                self._count(call, target.model)
+        return STREAMED
+
+    def _count(self, call: Call, name: str) -> None:
+        model = self._models.served(name) or self._models.stand_in(name)
+        count(Plan(Mode.BYPASS, call, read_request(b""), model), _BYPASSED, Role.CLIENT, True)
+
+    def _catalog(self, target: Target) -> Catalog:
+        models = self._models
+        return models.catalog_for(target.model) if target.model else models.default_catalog
+
+    def _fix(self, target: Target) -> str:
+        return f"set {urls_setting(self._catalog(target))}"
+
+    async def _affinity(self, call: Call, exchange: Exchange) -> bytes | None:
+        """Returns what keeps a request to one replica, or None if the least busy will do."""
+        target = exchange.head.target
+        if target.kind is Kind.INFERENCE:
+            return (await self._ties(exchange)).affinity(call.peer)
+        is_generation = target.kind is Kind.OTHER and target.model and target.method == "POST"
+        # Statistics and shared memory belong to one replica, so a client keeps to one.
+        return None if is_generation else call.peer.encode()
+
+    async def _ties(self, exchange: Exchange) -> Ties:
+        try:
+            body = await self._bodies.plain(exchange)
+        except (UntranslatableError, HttpError):  # the server may read it, or words the refusal
+            return IN_DOUBT
+        length = exchange.json_length
+        is_slow = (len(body) if length is None else length) > THREAD_ABOVE_BYTES
+        return await self._bodies.run(is_slow, ties_of, body, length)
+
+    async def _pass(self, call: Call, exchange: Exchange) -> Reply:
+        target = exchange.head.target
+        catalog = self._catalog(target)
+        upstream = self._upstreams[catalog.replicas.name]
+        request = _request_of(call, exchange)
+        if target.is_control:
+            # A server finishes a load that its caller gave up on, so the gateway does too.
+            sending = self._background.spawn(self._control(target.model, request))
+            status, lines, body = await asyncio.shield(sending)
+            exchange.send_head(status, lines, len(body))
+            await exchange.send(body)
+            return Reply()
+        if (affinity := await self._affinity(call, exchange)) is not None:
+            align(affinity, catalog.replicas, upstream.replicas)
+        with closing(await upstream.send(request, affinity)) as response:
+            lines = relayed_lines(response.headers)
+            if target.kind is Kind.INFERENCE:
+                lines += lines_about(_BYPASSED)
+            if target.is_statistics and 0 < (response.length or 0) <= _MAX_STATISTICS:
+                parts = []
+                while part := await response.read():
+                    parts.append(part)
+                body = json_with_hits(await self._totals(), b"".join(parts))
+                exchange.send_head(response.status, lines, len(body))
+                await exchange.send(body)
+                return Reply()
+            exchange.send_head(response.status, lines, response.length)
+            while part := await response.read():
+                await exchange.send(part)
+        return Reply()
+
+    async def _control(self, model: str, request: HttpRequest) -> Whole:
+        return await self._send_load(model, request) or _whole(failed(ENDING, Dialect.OTHER))
+
+
+async def send_load(
+    models: ModelTable,
+    upstreams: Mapping[str, HttpCatalog],
+    after_load: AfterLoad,
+    model: str,
+    request: HttpRequest,
+) -> Whole:
+    """A load or unload goes to every replica, and retires the model's answers."""
+    catalog = models.catalog_for(model) if model else models.default_catalog
+    upstream = upstreams[catalog.replicas.name]
+    try:
+        usable = upstream.replicas.usable()
+    except RpcError as error:  # no name resolves
+        return _whole(failed(error.reply, Dialect.OTHER))
+    replicas = upstream.all
+    results = await asyncio.gather(*(_ask(replica, request) for replica in replicas))
+    if any(attempted for attempted, _ in results):
+        await after_load(catalog, model)
+    # A replica that was down may be back, so it was asked. As over gRPC, it fails no load if not.
+    responses = [
+        response
+        for replica, (attempted, response) in zip(replicas, results, strict=True)
+        if attempted or replica in usable
+    ]
+    return _whole(max(responses, key=lambda each: each.status))
+
+
+def _whole(response: Response) -> Whole:
+    return response.status, response.lines, response.body
+
+
+async def _ask(replica: HttpReplica, request: HttpRequest) -> tuple[bool, Response]:
+    """With whether the server may have acted on it: even a failed load can replace the model."""
+    try:
+        with closing(await replica.open(request)) as response:
+            body = b""
+            while part := await response.read():
+                if len(body := body + part) > _MAX_CONTROL_REPLY:
+                    raise RpcError(failure(Code.INTERNAL, "the upstream's response is too long"))
+    except NotSentError as error:
+        return False, failed(failure(Code.UNAVAILABLE, str(error)), Dialect.OTHER)
+    except RpcError as error:
+        return True, failed(error.reply, Dialect.OTHER)
+    turned_away = response.status in _NOT_ATTEMPTED or NOT_EXPLICIT.encode() in body
+    return not turned_away, Response(response.status, relayed_lines(response.headers), body)
+
+
+def _request_of(call: Call, exchange: Exchange) -> HttpRequest:
+    head = exchange.head
+    headers = head.headers + exchange.varying
+    if call.metadata != exchange.call().metadata:  # the gateway's own span is now the parent
+        headers = [header for header in headers if header[0].lower() not in _TRACE_CONTEXT]
+        headers += [header for header in call.metadata if header[0] in _TRACE_CONTEXT]
+    method, path = head.target.method, head.target.path
+    if exchange.complete:
+        return HttpRequest(method, path, headers, exchange.body())
+    length = None if head.transfer_encoding else exchange.length
+    return HttpRequest(method, path, headers, _received(exchange), length)
+
+
+async def _received(exchange: Exchange) -> AsyncIterator[bytes]:
+    while part := await exchange.receive():
+        yield part

@@ -1,0 +1,31 @@
+"""The REST port."""
+
+from collections.abc import Sequence
+
+from infercache.config.routes import Route
+from infercache.config.settings import Limits, ListenerTls
+from infercache.frontends.accepting import AcceptingListener
+from infercache.frontends.http.connection import Connection, Handlers
+from infercache.frontends.http.head_cache import HeadCache
+from infercache.frontends.http.heads import HeadReader
+from infercache.shared_counters import PortGauges
+from infercache.transport.tls import HTTP_1, server_context
+
+
+class RestListener(AcceptingListener):
+    """Serves each kind of request with its handler, over HTTP/1.1."""
+
+    def __init__(
+        self,
+        serve: Handlers,
+        routes: Sequence[Route],
+        limits: Limits,
+        tls: ListenerTls | None,
+        gauges: PortGauges | None,
+    ) -> None:
+        super().__init__(limits, server_context(tls, HTTP_1) if tls else None, gauges)
+        self.serve = serve
+        self.heads, self.head_cache = HeadReader(routes), HeadCache()
+
+    def new_connection(self) -> Connection:
+        return Connection(self)

@@ -1,0 +1,151 @@
+"""Whether two replies are the same answer, allowing for noise in their floats."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from infercache.config.reuse import Tolerance
+from infercache.protocol.kserve.scan import REPLY_RAW_TAG, scan
+from infercache.protocol.kserve.tensors import raw_from_typed, to_array
+from infercache.protocol.posts.compare import same_body, same_items
+from infercache.protocol.posts.stored import BY_INPUT, WHOLE
+from infercache_protos import inference
+
+QUICK_BYTES = 4 << 20
+_QUICK_JSON_BYTES = 128 << 10
+_BYTES_AT_ONCE = 1 << 17
+_DEFAULT_TOLERANCES = {
+    "FP64": (1e-3, 1e-4),
+    "FP32": (1e-3, 1e-4),
+    "FP16": (1e-2, 1e-3),
+    "BF16": (5e-2, 1e-2),
+}
+
+
+def is_quick_to_compare(reply: bytes) -> bool:
+    """Whether that would not hold the event loop up. A route's body may be compressed, too."""
+    if WHOLE[0].encode() in reply[:64]:
+        return len(reply) <= _QUICK_JSON_BYTES and b"content-encoding" not in reply.lower()
+    return len(reply) <= (
+        _QUICK_JSON_BYTES if BY_INPUT[0].encode() in reply[:1024] else QUICK_BYTES
+    )
+
+
+def same_answer(first: bytes, second: bytes, tolerance: Tolerance) -> bool:
+    """Whether two replies agree within the tolerance. Both must have passed `inspect_reply`."""
+    if first == second:
+        return True
+    one, other = Outputs(first), Outputs(second)
+    if tuple(one.tensors) == tuple(other.tensors) in (WHOLE, BY_INPUT):
+        return one.reply.parameters == other.reply.parameters and _same_response(
+            one, other, tolerance
+        )
+    return (
+        one.reply.parameters == other.reply.parameters
+        and one.tensors.keys() == other.tensors.keys()
+        and all(_same_output(one, other, name, tolerance) for name in one.tensors)
+    )
+
+
+async def answers_agree(first: bytes, second: bytes, tolerance: Tolerance) -> bool:
+    """`same_answer`, in a thread if the replies are large."""
+    if is_quick_to_compare(first) and is_quick_to_compare(second):
+        return same_answer(first, second, tolerance)
+    return await asyncio.to_thread(same_answer, first, second, tolerance)
+
+
+def same_argmax(first: bytes, second: bytes) -> bool:
+    """Whether float outputs peak alike along their last axis, and the others are equal."""
+    if first == second or max(len(first), len(second)) > QUICK_BYTES:
+        return first == second
+
+    def peak_alike(name: str) -> bool:
+        output, twin = one.tensors[name], other.tensors[name]
+        if (output.datatype, output.shape) != (twin.datatype, twin.shape):
+            return False
+        if output.datatype not in _DEFAULT_TOLERANCES or not output.shape or output.shape[-1] < 2:
+            return _equal(one, other, name)
+        scores = (to_array(output.datatype, each.raw(name)) for each in (one, other))
+        return np.array_equal(*(each.reshape(-1, output.shape[-1]).argmax(1) for each in scores))
+
+    one, other = Outputs(first), Outputs(second)
+    return one.tensors.keys() == other.tensors.keys() and all(map(peak_alike, one.tensors))
+
+
+class Outputs:
+    """A reply's outputs by name. It must have passed `inspect_reply`."""
+
+    def __init__(self, body: bytes) -> None:
+        envelope, _, raw = scan(body, REPLY_RAW_TAG)
+        self.reply = inference.ModelInferResponse.FromString(envelope)
+        self.tensors = {output.name: output for output in self.reply.outputs}
+        self.is_typed = not raw
+        self._raw = {out.name: data for out, data in zip(self.reply.outputs, raw, strict=False)}
+
+    def raw(self, name: str) -> bytes | memoryview:
+        output = self.tensors[name]
+        return (
+            raw_from_typed(output.datatype, output.contents) if self.is_typed else self._raw[name]
+        )
+
+
+def _equal(one: Outputs, other: Outputs, name: str) -> bool:
+    if one.is_typed and other.is_typed:  # making integers raw takes a Python object for each
+        first, second = (each.tensors[name].contents.SerializeToString() for each in (one, other))
+        return first == second
+    raw, other_raw = one.raw(name), other.raw(name)
+    return len(raw) == len(other_raw) and not any(_differing_parts(raw, other_raw))
+
+
+def _differing_parts(
+    one: bytes | memoryview, other: bytes | memoryview
+) -> Iterator[tuple[bytes, bytes]]:
+    for start in range(0, len(one), _BYTES_AT_ONCE):
+        part, other_part = (bytes(raw[start : start + _BYTES_AT_ONCE]) for raw in (one, other))
+        if part != other_part:
+            yield part, other_part
+
+
+def _same_output(one: Outputs, other: Outputs, name: str, tolerance: Tolerance) -> bool:
+    output, twin = one.tensors[name], other.tensors[name]
+    datatype = output.datatype
+    if (datatype, output.shape, output.parameters) != (twin.datatype, twin.shape, twin.parameters):
+        return False
+    if datatype not in _DEFAULT_TOLERANCES:
+        return _equal(one, other, name)
+    return _all_close(datatype, _bounds(datatype, tolerance), one.raw(name), other.raw(name))
+
+
+def _same_response(one: Outputs, other: Outputs, tolerance: Tolerance) -> bool:
+    """JSON names no precision. Embedding servers mostly compute in FP16."""
+    is_whole = WHOLE[1] in one.tensors
+    name = WHOLE[1] if is_whole else BY_INPUT[0]
+    close = partial(_all_close, "FP64", _bounds("FP32" if is_whole else "FP16", tolerance))
+    first, second, shape = bytes(one.raw(name)), bytes(other.raw(name)), one.tensors[name].shape
+    if is_whole:
+        return same_body(first, second, close)
+    return shape == other.tensors[name].shape and same_items(first, second, sum(shape), close)
+
+
+def _bounds(datatype: str, tolerance: Tolerance) -> tuple[float, float]:
+    rtol, atol = _DEFAULT_TOLERANCES[datatype]
+    rtol = rtol if tolerance.rtol is None else tolerance.rtol
+    return rtol, atol if tolerance.atol is None else tolerance.atol
+
+
+def _all_close(
+    datatype: str, bounds: tuple[float, float], one: bytes | memoryview, other: bytes | memoryview
+) -> bool:
+    with np.errstate(all="ignore"):
+        return all(_close(datatype, *parts, *bounds) for parts in _differing_parts(one, other))
+
+
+def _close(datatype: str, first: bytes, second: bytes, rtol: float, atol: float) -> bool:
+    """`np.allclose` with NaNs equal, in a fraction of its time."""
+    wide = "f8" if datatype == "FP64" else "f4"
+    one, other = (to_array(datatype, raw).astype(wide, copy=False) for raw in (first, second))
+    gap = np.abs(one - other)
+    close = (gap <= atol + rtol * np.abs(other)) & (gap < np.inf)
+    return bool(close.all() or (close | (one == other) | (np.isnan(one) & np.isnan(other))).all())

@@ -1,0 +1,92 @@
+"""Reads a large request as its pieces arrive, and hashes its raw tensors without joining them."""
+
+from collections.abc import Callable
+from typing import Any, Final
+
+from infercache.protocol.digest import Hash, new_hasher
+from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, long_length
+
+_MAX_FIELDS: Final = 64
+_MAX_OUTLINE: Final = 16 << 10
+_LONGEST_HEADER: Final = 6
+_EMPTY_TENSOR: Final = bytes((REQUEST_RAW_TAG, 0))
+
+
+def size_of_all(pieces: list[bytes]) -> int:
+    size = 0
+    for piece in pieces:
+        size += len(piece)
+    return size
+
+
+class IncrementalScan:
+    """A request with its raw tensors emptied, and their digests.
+
+    A piece is hashed while the processor's cache still holds it. The outline is given up unless
+    the request is a few fields, mostly raw tensors; `scan` judges all else about it.
+    """
+
+    def __init__(self, choose_hash: Callable[[bytes], Hash | None]) -> None:
+        """`choose_hash` gets the outline up to its first tensor. None gives it up."""
+        self.message = b""
+        self.size = 0
+        """Of the request itself."""
+        self.hash: Hash | None = None
+        self.digests = b""
+        self._choose_hash = choose_hash
+        self._is_given_up = False
+        self._fields = 0
+        self._header = b""
+        self._missing = 0
+        """Bytes that the current field lacks."""
+        self._hasher: Any = None
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self._is_given_up or self._header or self._missing)
+
+    def feed(self, piece: bytes) -> None:
+        position, size = 0, len(piece)
+        self.size += size
+        while position < size and not self._is_given_up:
+            end = min(size, position + (self._missing or 1))
+            if not self._missing:
+                self._add_to_header(piece[position:end])
+            elif self._hasher is None:
+                self._missing -= end - position
+                self.message += piece[position:end]
+            else:
+                self._hash(piece if end - position == size else memoryview(piece)[position:end])
+            position = end
+
+    def _add_to_header(self, byte: bytes) -> None:
+        header = self._header = self._header + byte
+        if len(header) < 2 or byte[0] > 0x7F:
+            self._is_given_up = len(header) == _LONGEST_HEADER
+            return
+        self._header, self._missing = b"", long_length(header, 1)[0]
+        self._fields += 1
+        if self._fields > _MAX_FIELDS:
+            self._is_given_up = True
+        elif header[0] == REQUEST_RAW_TAG:
+            self._begin_tensor()
+        else:
+            self.message += header
+            self._is_given_up = len(self.message) + self._missing > _MAX_OUTLINE
+
+    def _begin_tensor(self) -> None:
+        self.message += _EMPTY_TENSOR
+        self.hash = self.hash or self._choose_hash(self.message)
+        if self.hash is None:
+            self._is_given_up = True
+        elif self._missing:
+            self._hasher = new_hasher(self.hash)
+        else:
+            self.digests += self.hash(b"")
+
+    def _hash(self, part: bytes | memoryview) -> None:
+        self._hasher.update(part)
+        self._missing -= len(part)
+        if not self._missing:
+            self.digests += self._hasher.digest()
+            self._hasher = None

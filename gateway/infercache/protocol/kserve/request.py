@@ -1,0 +1,199 @@
+"""Reads a ModelInfer request: which model it is for, and whether it may be cached at all."""
+
+from functools import lru_cache
+from typing import Final
+
+from google.protobuf.message import DecodeError
+
+from infercache.protocol.digest import Hash
+from infercache.protocol.kserve.bulk import (
+    MAX_PARTS,
+    SMALL_BYTES,
+    is_cheap_to_parse,
+    without_tensors,
+)
+from infercache.protocol.kserve.columns import Cutter
+from infercache.protocol.kserve.pieces import IncrementalScan
+from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, UnscannableError, scan
+from infercache.protocol.outcome import Reason
+from infercache_protos import inference
+
+_SEQUENCE_PARAMETERS: Final = ("sequence_id", "sequence_start", "sequence_end")
+_MEMO_ENTRIES: Final = 1024
+_MEMO_ENVELOPE_BYTES: Final = 2048
+
+
+class Envelope:
+    """A request less its `id` and raw tensors. Callers repeat it, so it is parsed once."""
+
+    def __init__(self, serialized: bytes) -> None:
+        self.bypass: Reason | None = None
+        if not is_cheap_to_parse(serialized):
+            serialized, self.bypass = without_tensors(serialized), Reason.TOO_LARGE
+        try:
+            self.parsed = inference.ModelInferRequest.FromString(serialized)
+        except DecodeError:
+            self.parsed = inference.ModelInferRequest()
+            self.bypass = Reason.INVALID_REQUEST
+        if len(self.parsed.inputs) + len(self.parsed.outputs) > MAX_PARTS:
+            del self.parsed.inputs[:], self.parsed.outputs[:]
+            self.bypass = Reason.TOO_LARGE
+        self.model_name = self.parsed.model_name
+        self.version = self.parsed.model_version
+        self.sequence = _sequence_of(self.parsed)
+        self.shared_memory = any(
+            "shared_memory_region" in tensor.parameters
+            for tensors in (self.parsed.inputs, self.parsed.outputs)
+            for tensor in tensors
+        )
+        self.bypass = self.bypass or self._reason_to_bypass()
+        inputs = self.parsed.inputs
+        typed = any(each.HasField("contents") and each.contents.ListFields() for each in inputs)
+        self.raw_inputs = 0 if typed else len(inputs)
+        """How many raw tensors go with it."""
+        shape = list(inputs[0].shape[:2]) if inputs else []
+        is_batch = len(shape) > 1 or (len(shape) == 1 and inputs[0].datatype == "BYTES")
+        self.first_dimension: int = shape[0] if shape else 0
+        self.rows = self.first_dimension if is_batch else 0
+        """How many it seems to have. A plain vector has none."""
+        self.of_one_row: Envelope | None = None
+        """A memo of `Batch`, as is `cutter`."""
+        self.cutter: Cutter | None = None
+        self.model_behind: str | None = None
+        """The memo of the function of that name, for a POST."""
+        self.digests: dict[str, bytes] = {}
+        """The key function's memo."""
+
+    def _reason_to_bypass(self) -> Reason | None:
+        request = self.parsed
+        if self.sequence is not None:
+            return Reason.SEQUENCE
+        if self.shared_memory:
+            return Reason.SHARED_MEMORY
+        size = request.ByteSize()
+        request.DiscardUnknownFields()
+        if request.ByteSize() != size:
+            return Reason.UNKNOWN_FIELD
+        if len({tensor.name for tensor in request.inputs}) != len(request.inputs):
+            return Reason.INVALID_REQUEST
+        return None
+
+
+_known_envelope = lru_cache(_MEMO_ENTRIES)(Envelope)
+
+
+def _sequence_of(request: inference.ModelInferRequest) -> bytes | None:
+    if not any(name in request.parameters for name in _SEQUENCE_PARAMETERS):
+        return None
+    sequence_id = request.parameters.get("sequence_id")
+    return b"" if sequence_id is None else sequence_id.SerializeToString()
+
+
+class InferRequest:
+    """A ModelInfer request, split at its top-level fields."""
+
+    def __init__(
+        self,
+        message: bytes,
+        envelope: Envelope,
+        request_id: bytes,
+        tensors: list[bytes | memoryview],
+        bypass: Reason | None,
+    ) -> None:
+        self._message = message
+        self.size = len(message)
+        self.envelope = envelope
+        self.id = request_id
+        self._tensors = tensors
+        self.bypass = bypass
+        self.tensor_digests = b""
+        self.hashed_with: Hash | None = None
+        """The key function's memo: the digests of its tensors, and the hash that made them."""
+
+    @property
+    def message(self) -> bytes:
+        return self._message
+
+    @property
+    def tensors(self) -> list[bytes | memoryview]:
+        return self._tensors
+
+    def hash_tensors(self, hash_bytes: Hash) -> bytes:
+        digests = b""
+        for tensor in self._tensors:
+            digests = digests + hash_bytes(tensor)
+        return digests
+
+    def outgoing(self) -> bytes:
+        """What is sent upstream when this very request is."""
+        return self.message
+
+    def relayed(self) -> "InferRequest":
+        """The request to send if its reply is only to be passed on."""
+        return self
+
+    def affinity(self, peer: str) -> bytes | None:
+        """What ties it to one replica: its client's shared memory, or its sequence."""
+        return peer.encode() if self.envelope.shared_memory else self.envelope.sequence
+
+
+class _Unjoined(InferRequest):
+    """A large request, still in the pieces that it came in. A hit never joins them."""
+
+    def __init__(
+        self, outlined: InferRequest, pieces: list[bytes], outline: IncrementalScan
+    ) -> None:
+        super().__init__(b"", outlined.envelope, outlined.id, [], None)
+        self.size = outline.size
+        self._pieces = pieces
+        self._outline = outline
+
+    @property
+    def message(self) -> bytes:
+        self._join()
+        return self._message
+
+    @property
+    def tensors(self) -> list[bytes | memoryview]:
+        self._join()
+        return self._tensors
+
+    def hash_tensors(self, hash_bytes: Hash) -> bytes:
+        if hash_bytes is self._outline.hash:
+            return self._outline.digests
+        self._join()
+        return super().hash_tensors(hash_bytes)
+
+    def _join(self) -> None:
+        if self._pieces:
+            self._message = b"".join(self._pieces)
+            self._tensors = scan(self._message, REQUEST_RAW_TAG)[2]
+            self._pieces.clear()
+
+
+def read_pieces(pieces: list[bytes], outline: IncrementalScan) -> InferRequest:
+    """As `read_request` would read them, were they joined. It takes the list over."""
+    if outline.is_whole and not (outlined := read_request(outline.message)).bypass:
+        return _Unjoined(outlined, pieces, outline)
+    return read_request(b"".join(pieces))
+
+
+def read_request(message: bytes) -> InferRequest:
+    try:
+        serialized, request_id, tensors = scan(message, REQUEST_RAW_TAG)
+    except UnscannableError as error:
+        return _read_unscannable(message, error)
+    is_small = len(serialized) <= _MEMO_ENVELOPE_BYTES
+    envelope = _known_envelope(serialized) if is_small else Envelope(serialized)
+    if tensors and len(tensors) != envelope.raw_inputs:
+        bypass = envelope.bypass or Reason.INVALID_REQUEST
+        return InferRequest(message, envelope, request_id, tensors, bypass)
+    return InferRequest(message, envelope, request_id, tensors, envelope.bypass)
+
+
+def _read_unscannable(message: bytes, error: UnscannableError) -> InferRequest:
+    """Such a request is forwarded, so all that matters is where to, and the reason."""
+    # Parsing the rest could take many times its size, were it millions of tiny fields.
+    envelope = Envelope(message if len(message) <= SMALL_BYTES else error.envelope)
+    fallback = Reason.UNKNOWN_FIELD if error.unknown_field else Reason.INVALID_REQUEST
+    return InferRequest(message, envelope, b"", [], envelope.bypass or fallback)

@@ -1,0 +1,61 @@
+"""What a service offers a listener, and what a listener offers a streaming service."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from google.protobuf.message import DecodeError, Message
+
+from infercache.protocol.call import Call
+from infercache.protocol.kserve.pieces import IncrementalScan
+from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
+
+M = TypeVar("M", bound=Message)
+
+
+class Stream(Protocol):
+    """The client's side of a streaming call, on either listener."""
+
+    async def receive(self) -> bytes | None:
+        """The client's next message, or None after its last."""
+
+    async def send_initial(self, metadata: Metadata) -> None: ...
+
+    async def send(self, message: bytes) -> None:
+        """Waits while the client is not reading."""
+
+
+UnaryHandler = Callable[[Call, bytes], Reply | Coroutine[Any, Any, Reply]]
+"""Returns the reply itself when it need not wait. It may raise RpcError."""
+StreamHandler = Callable[[Call, Stream], Awaitable[Reply]]
+
+
+@dataclass(frozen=True, slots=True)
+class InPieces:
+    """Handles a large message without joining it. Its outline is fed each piece as it arrives."""
+
+    new_scan: Callable[[], IncrementalScan]
+    handler: Callable[[Call, list[bytes], IncrementalScan], Reply | Coroutine[Any, Any, Reply]]
+
+
+async def unimplemented(call: Call, _stream: Stream) -> Reply:
+    return failure(Code.UNIMPLEMENTED, f"this port has no method {call.method!r}")
+
+
+@dataclass(slots=True)
+class RpcHandlers:
+    """A port's handlers, by the method's path."""
+
+    unary: dict[str, UnaryHandler] = field(default_factory=dict)
+    streams: dict[str, StreamHandler] = field(default_factory=dict)
+    fallback: StreamHandler = unimplemented
+    in_pieces: dict[str, InPieces] = field(default_factory=dict)
+    """For the unary methods that can do without joining a large message."""
+
+
+def parse(message_type: type[M], message: bytes) -> M:
+    try:
+        return message_type.FromString(message)
+    except DecodeError:
+        problem = f"the request is not a valid {message_type.DESCRIPTOR.name}"
+        raise RpcError(failure(Code.INVALID_ARGUMENT, problem)) from None
