@@ -27,7 +27,7 @@ def test_any_unicode_is_read(tmp_path, encoding, newline):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"shape"', '"name": "y", "shape"', ": inputs[0].name: is given twice"),
+        ('"shape"', '"name": "y", "shape"', ':1: the key "name" is given twice'),
         (
             '"inputs"',
             '"modelName": "b", "inputs"',
@@ -38,7 +38,7 @@ def test_any_unicode_is_read(tmp_path, encoding, newline):
         ("[1, 2]", "[1,\n2.5]", ": inputs[0].shape[1]: must be a whole number"),
         ("[1, 2]", "[[1, 2]]", "flatten the list"),
         ("[1, 2]", "2", ": inputs[0].shape: must be a list"),
-        ('{"k": ', '{"k": {}, "k": ', ": parameters.k: is given twice"),
+        ('{"k": ', '{"k": {}, "k": ', ':1: the key "k" is given twice'),
         ("aGk=", "hi, there!!", ": rawInputContents[0]: must be base64"),
         ('{"int64_param": 3}', "3", ": parameters.k: must be one InferParameter"),
         ("[1, 2]", "[1, 2,]", ":5: is not valid JSON; "),

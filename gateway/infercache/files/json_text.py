@@ -7,23 +7,18 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import BinaryIO
 
 from infercache.errors import ConfigError
+from infercache.files.json_keys import RepeatedKeyError, unique_keys
 
 LARGEST_TEXT = 512 << 20
-REPEATED = object()
-"""The value of a key that an object gives twice. Left to the parser, the last would win."""
-
-
-def _marking_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    fields: dict[str, object] = {}
-    for key, value in pairs:
-        fields[key] = REPEATED if key in fields else value
-    return fields
 
 
 def parse_json(name: str, content: str, first_line: int = 1) -> object:
     """One value, which starts on `first_line` of the file `name`. Raises ConfigError."""
     try:
-        return json.loads(content, object_pairs_hook=_marking_repeats)
+        return json.loads(content, object_pairs_hook=unique_keys)
+    except RepeatedKeyError as error:
+        line = first_line
+        problem = f"the key {json.dumps(error.key)} is given twice in one object; remove one"
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         problem = f"is not valid JSON; {error.msg}: column {error.colno}"

@@ -5,13 +5,12 @@ Either could change the key unnoticed, so each field is checked first.
 """
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf import json_format, message_factory
 
 from infercache.errors import ConfigError, suggest
-from infercache.files.json_text import REPEATED, parse_json, read_text, shown_name
+from infercache.files.json_text import parse_json, read_text, shown_name
 from infercache.files.key_path import KeyPath, dotted
 from infercache_protos import inference
 
@@ -56,19 +55,12 @@ def _error(path: KeyPath, problem: str) -> json_format.ParseError:
     return json_format.ParseError(f"{dotted(path)}: {problem}" if path else problem)
 
 
-def _items(value: dict[str, Any], path: KeyPath) -> Iterator[tuple[str, object]]:
-    for key, item in value.items():
-        if item is REPEATED:
-            raise _error((*path, key), "is given twice; remove one")
-        yield key, item
-
-
 def _checked_message(value: object, kind: Any, path: KeyPath) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise _error(path, f"must be one {kind.name}, written as {{...}}")
     known = {name: field for field in kind.fields for name in (field.name, field.json_name)}
     given: dict[object, str] = {}
-    for key, item in _items(value, path):
+    for key, item in value.items():
         at = (*path, key)
         if (field := known.get(key)) is None:
             if key == "data" and "contents" in known:
@@ -87,7 +79,7 @@ def _check_field(value: object, field: Any, path: KeyPath) -> None:
     if kind and kind.GetOptions().map_entry:
         if not isinstance(value, dict):
             raise _error(path, 'must be written as {"name": {...}}')
-        for key, item in _items(value, path):
+        for key, item in value.items():
             _checked_message(item, kind.fields_by_name["value"].message_type, (*path, key))
         return
     empty = message_factory.GetMessageClass(field.containing_type)

@@ -4,13 +4,14 @@ import json
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
+from infercache.files.json_keys import RepeatedKeyError, unique_keys
 from infercache.protocol.kserve.rest.dialect import UntranslatableError
 
 MAX_DEPTH: Final = 64
 _TOO_DEEP: Final = f"the JSON is nested more than {MAX_DEPTH} deep"
 _MAX_VALUES: Final = 1 << 13
 _MAX_COMMAS: Final = 1 << 17
-"""Counted first, since millions of values would each become an object before they were refused."""
+"""Commas are counted first, or millions of values would become objects before the refusal."""
 _TOO_MANY: Final = "the JSON has too many values outside the inputs' data"
 _MAX_SHOWN: Final = 60
 _KINDS: Final[dict[type, str]] = {
@@ -31,15 +32,20 @@ def _refuse_constant(token: str) -> object:
 def read_object(
     text: bytes, constant: Callable[[str], object] = _refuse_constant
 ) -> dict[str, Any]:
-    """`constant` gives the value of each bare NaN or Infinity."""
+    """Parses a JSON object of bounded size and depth. Raises UntranslatableError.
+
+    `constant` gives the value of each bare NaN or Infinity.
+    """
     if text.count(b",") > _MAX_COMMAS:
         raise UntranslatableError(_TOO_MANY)
     try:
         document = json.loads(
-            text.decode("utf-8-sig"), object_pairs_hook=_without_repeats, parse_constant=constant
+            text.decode("utf-8-sig"), object_pairs_hook=unique_keys, parse_constant=constant
         )
     except UntranslatableError:
         raise
+    except RepeatedKeyError as error:
+        raise UntranslatableError(f"the key {shown(error.key)} is repeated") from None
     except RecursionError:
         raise UntranslatableError(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
@@ -53,18 +59,8 @@ def read_object(
     return expect(document, dict, "the body")
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Triton takes a repeated key's first value, and most servers its last."""
-    members: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in members:
-            raise UntranslatableError(f"the key {shown(key)} is repeated")
-        members[key] = value
-    return members
-
-
 def _count_values(value: object, depth: int, room: int) -> int:
-    """Checks the depth and the size. Returns the room that is left."""
+    """Checks a value's depth, and that it holds at most `room` values. Returns the room left."""
     if not room:
         raise UntranslatableError(_TOO_MANY)
     room -= 1
@@ -77,13 +73,14 @@ def _count_values(value: object, depth: int, room: int) -> int:
 
 
 def expect(value: object, kind: type[_T], field: str) -> _T:
+    """Returns `value` if its type is exactly `kind`, and otherwise raises UntranslatableError."""
     if type(value) is not kind:
         raise UntranslatableError(f"{field} must be {_KINDS[kind]}")
     return value
 
 
 def text_of(value: object, field: str) -> str:
-    """A string that protobuf can carry."""
+    """Returns `value` if it is a string that protobuf can carry, or raises UntranslatableError."""
     text = expect(value, str, field)
     try:
         text.encode()
@@ -93,6 +90,6 @@ def text_of(value: object, field: str) -> str:
 
 
 def shown(value: object) -> str:
-    """A caller's value, fit for an error's text."""
+    """Formats a caller's value as short JSON, for an error's text."""
     text = json.dumps(value)
     return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "..."
