@@ -43,7 +43,7 @@ lint: .venv/.dev
 
 bench: .venv/.dev compile
 	$(BIN)/python -m loadtest.testbed.install triton redis haproxy nginx nghttp2
-	$(BIN)/python -m loadtest.bench $(ARGS)
+	$(BIN)/python -m loadtest.benchmarks.bench $(ARGS)
 
 protos: .venv/.dev
 	$(BIN)/python protos/generate.py

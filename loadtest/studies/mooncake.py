@@ -69,7 +69,9 @@ def replay(trace, place):
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m loadtest.mooncake", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m loadtest.studies.mooncake", description=__doc__
+    )
     parser.add_argument("file", type=Path, help="the trace, as .jsonl or .jsonl.gz")
     path = parser.parse_args().file
     try:

@@ -63,7 +63,7 @@ def lru_hits(trace, capacity):
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m loadtest.replay", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m loadtest.studies.replay", description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of TRACE.csv.gz, with columns key,size")
     parser.add_argument(
         "--workers",

@@ -40,7 +40,7 @@ COST: Final = 6
 
 LARGEST_INT: Final = (1 << 31) - 1
 ENTRY_OVERHEAD: Final = 160
-"""Resident bytes an entry takes beside its key and body; `loadtest.footprint` measures it."""
+"""Resident bytes of an entry beside its key and body; see `loadtest.benchmarks.footprint`."""
 
 
 def new_rows() -> Table:

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 from infercache_backends.vectors.index import Vector, VectorIndex
 
 VECTOR_OVERHEAD = 1100
-"""Resident bytes a vector takes beside its elements; `loadtest.index_turnover` measures it."""
+"""Resident bytes of a vector beside its elements; see `loadtest.studies.index_turnover`."""
 PARTITION_OVERHEAD = 1200
 _MAX_PARTITIONS = 4096
 _MAX_BACKLOG = 512

@@ -4,9 +4,9 @@ import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from loadtest.llama.adapter import MODEL, adapter_for, completion_request
+from loadtest.llama.engine import TIMEOUT, LlamaServer
 from loadtest.report import InvalidRun, expect
-from loadtest.studies.llama.adapter import MODEL, adapter_for, completion_request
-from loadtest.studies.llama.engine import TIMEOUT, LlamaServer
 from loadtest.testbed.calls import Client
 from loadtest.testbed.process import GatewayProcess, wait_until
 

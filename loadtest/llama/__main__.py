@@ -6,10 +6,10 @@ gateway's help, or if the burst evicts none.
 
 import click
 
+from loadtest.llama.engine import SLOTS
+from loadtest.llama.fleet import REPLICAS, cold_fleet
+from loadtest.llama.prompts import Prompts
 from loadtest.report import exit_on_missed, print_table
-from loadtest.studies.llama.engine import SLOTS
-from loadtest.studies.llama.fleet import REPLICAS, cold_fleet
-from loadtest.studies.llama.prompts import Prompts
 from loadtest.testbed.install import InstallError
 
 TARGET = 0.9
@@ -32,9 +32,9 @@ def measure(mode, seed, uses):
         if mode == KEEP_WARM:
             fleet.wait_for_refreshes(REPLICAS * len(prompts.pins))
         fleet.send_in_turn(prompts.pinned())
-        opening = fleet.tally()
+        warm_up = fleet.tally()
         fleet.send_in_turn(prompts.mixed(uses))
-        yield mode, fleet.tally(), opening.computed
+        yield mode, fleet.tally(), warm_up.computed
         if mode == KEEP_WARM:
             fleet.send_at_once(prompts.unrelated(BURST) + prompts.pinned())
             yield IN_BURST, fleet.tally(), 0
