@@ -116,9 +116,6 @@ def _lines(request: admin.PurgeRequest, reply: admin.PurgeResponse) -> Iterator[
         yield f"all the answers of {', '.join(reply.whole_models)} were retired, as {why}"
     if not request.erase:
         return
-    if not reply.HasField("erasure"):
-        yield "nothing was erased: this gateway is too old to"
-        return
     erased = [f"{count} from {tier}" for tier, count in sorted(reply.erasure.entries.items())]
     yield f"erased {', '.join(erased)}" + f", and {reply.erasure.pins} pins" * bool(
         reply.erasure.pins
