@@ -7,12 +7,18 @@ from math import inf
 from time import monotonic
 from typing import Final, cast
 
-import ngh2
-from ngh2 import Setting
-
 from infercache.config.settings import Limits
 from infercache.transport.framing import prefix_of
 from infercache.transport.header_repair import BadHeadersError
+from infercache.transport.http2 import (
+    ErrorCode,
+    Event,
+    Http2Connection,
+    Http2Error,
+    Role,
+    Setting,
+    new_connection,
+)
 
 COPY_BELOW: Final = 16384
 """A smaller message is joined to its prefix; a larger one is queued as it is."""
@@ -27,8 +33,6 @@ _MAX_FRAME: Final = 128 << 10
 _STREAM_BACKLOG: Final = 64 << 10
 _TICK: Final = 0.001
 """A timer may ring this much early."""
-_RESETS: Final = (1_000_000, 100_000)
-"""Burst and rate. Every deadline that expires is a reset, and must not close the connection."""
 
 
 @lru_cache(maxsize=8)
@@ -42,7 +46,7 @@ class Endpoint(asyncio.BufferedProtocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, role: ngh2.Role, limits: Limits, settings: dict[Setting, int]) -> None:
+    def __init__(self, role: Role, limits: Limits, settings: dict[Setting, int]) -> None:
         self.limits = limits
         self.loop = asyncio.get_running_loop()
         self.now = monotonic()
@@ -52,17 +56,7 @@ class Endpoint(asyncio.BufferedProtocol):
         """Up to this much is written in one piece: that saves a copy, but it may sit unread."""
         self.max_peer_headers = (1 << 32) - 1
         """The largest header list that the peer says it takes."""
-        # HTTP/2's own limits close the connection, so they are looser than ours, which fail a call.
-        configuration = ngh2.Configuration(
-            auto_window_update=False,
-            stream_reset_rate_limit=_RESETS,
-            glitch_rate_limit=_RESETS,
-            max_inbound_header_list_size=16 * limits.metadata_size,
-            max_inbound_header_count=limits.metadata_size,
-            max_send_header_block_length=32 * limits.metadata_size,
-            max_continuations=8 + limits.metadata_size // 1024,
-        )
-        self.h2 = ngh2.Connection(role, configuration)
+        self.h2 = new_connection(role, limits.metadata_size)
         sizes = {Setting.INITIAL_WINDOW_SIZE: _STREAM_WINDOW, Setting.MAX_FRAME_SIZE: _MAX_FRAME}
         self.h2.initiate_connection(settings | sizes)
         self.h2.set_local_window_size(_CONNECTION_WINDOW)
@@ -75,7 +69,7 @@ class Endpoint(asyncio.BufferedProtocol):
     def receive(self, data: memoryview) -> None:
         self.h2.receive_data(data)
 
-    def on_events(self, events: list[ngh2.Event]) -> None:
+    def on_events(self, events: list[Event]) -> None:
         raise NotImplementedError
 
     def on_settings(self) -> None:
@@ -108,7 +102,7 @@ class Endpoint(asyncio.BufferedProtocol):
         self.now = monotonic()
         try:
             self.receive(self._buffer[:nbytes])
-        except (ngh2.NGH2Error, BadHeadersError) as error:
+        except (Http2Error, BadHeadersError) as error:
             self.abort(f"HTTP/2 error: {error}")
         else:
             self._pump()
@@ -139,13 +133,13 @@ class Endpoint(asyncio.BufferedProtocol):
             self._alarm_at = deadline
             self._alarm = self.loop.call_later(deadline - monotonic() + _TICK, self._ring)
 
-    def __enter__(self) -> ngh2.Connection:
+    def __enter__(self) -> Http2Connection:
         """What is queued in a `with` goes out in this turn of the loop, if its stream is open."""
         return self.h2
 
     def __exit__(self, _type: object, error: object, _traceback: object) -> bool:
         self.pump_soon()
-        return error is not None and isinstance(error, ngh2.NGH2Error)
+        return error is not None and isinstance(error, Http2Error)
 
     def queue_message(self, stream_id: int, message: bytes, end: bool = False) -> None:
         prefix = prefix_of(message)
@@ -159,7 +153,7 @@ class Endpoint(asyncio.BufferedProtocol):
         with self as h2:
             h2.acknowledge_received_data(size, stream_id)
 
-    def reset(self, stream_id: int, code: ngh2.ErrorCode) -> None:
+    def reset(self, stream_id: int, code: ErrorCode) -> None:
         with self as h2:
             h2.reset_stream(stream_id, code)
 
@@ -209,7 +203,7 @@ class Endpoint(asyncio.BufferedProtocol):
                 return False
             limit = None if self.h2.queued_body_size() <= self.write_whole else WRITE_BATCH
             data: bytes = self.h2.data_to_send(limit)
-        except ngh2.NGH2Error as error:
+        except Http2Error as error:
             self.abort(f"HTTP/2 error: {error}")
             return False
         if data:

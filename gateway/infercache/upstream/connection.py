@@ -4,21 +4,26 @@ from copy import copy
 from math import inf
 from typing import Final
 
-import ngh2
-from ngh2 import ErrorCode, Setting
-
 from infercache.config.settings import Limits
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
 from infercache.transport.endpoint import MAX_STALLED_STREAMS, Endpoint
-from infercache.transport.events import (
-    DATA_RECEIVED,
-    RESPONSE_RECEIVED,
-    STREAM_CLOSED,
-    TRAILERS_RECEIVED,
-)
 from infercache.transport.grpc_headers import reply_from
 from infercache.transport.header_limits import size_of
 from infercache.transport.header_repair import BadHeadersError, HeaderRepair
+from infercache.transport.http2 import (
+    CONNECTION_CLOSED,
+    DATA_RECEIVED,
+    RESPONSE_RECEIVED,
+    SETTINGS_RECEIVED,
+    STREAM_CLOSED,
+    TRAILERS_RECEIVED,
+    ErrorCode,
+    Event,
+    Http2Error,
+    Role,
+    Setting,
+    StreamClosed,
+)
 from infercache.upstream.calls import (
     UnaryCall,
     UpstreamCall,
@@ -40,7 +45,7 @@ class UpstreamConnection(Endpoint):
     """Carries calls. It never pings, as Triton hangs up on that: polls find dead replicas."""
 
     def __init__(self, address: str, limits: Limits) -> None:
-        super().__init__(ngh2.Role.CLIENT, limits, {Setting.ENABLE_PUSH: 0})
+        super().__init__(Role.CLIENT, limits, {Setting.ENABLE_PUSH: 0})
         self.write_whole = 4 << 20
         self.greeted = self.loop.create_future()
         """Done once the server has sent its settings; holds the problem if it hung up first."""
@@ -90,13 +95,13 @@ class UpstreamConnection(Endpoint):
     def receive(self, data: memoryview) -> None:
         try:
             self.h2.receive_data(self._repair.feed(data.tobytes()))
-        except (ngh2.NGH2Error, BadHeadersError) as error:
+        except (Http2Error, BadHeadersError) as error:
             if isinstance(error, BadHeadersError):
                 self.h2.receive_data(error.sound)
             self.on_events(self.h2.events())  # replies that came whole before it still count
             raise
 
-    def on_events(self, events: list[ngh2.Event]) -> None:
+    def on_events(self, events: list[Event]) -> None:
         calls = self._calls
         for event in events:
             if type(event) is DATA_RECEIVED:
@@ -115,9 +120,9 @@ class UpstreamConnection(Endpoint):
             elif type(event) is STREAM_CLOSED:
                 if (call := calls.pop(event.stream_id, None)) and not call.ended.done():
                     call.end(self._why_closed(event))
-            elif type(event) is ngh2.SettingsReceived:
+            elif type(event) is SETTINGS_RECEIVED:
                 self.on_settings()
-            elif type(event) is ngh2.ConnectionClosed:
+            elif type(event) is CONNECTION_CLOSED:
                 self.shut(event.debug_data.decode(errors="replace") or "the server went away")
                 self.transport.close()
 
@@ -155,7 +160,7 @@ class UpstreamConnection(Endpoint):
         stream_id: int = self.h2.send_request(headers)
         return stream_id
 
-    def _why_closed(self, event: ngh2.StreamClosed) -> Reply:
+    def _why_closed(self, event: StreamClosed) -> Reply:
         if event.error_code == ErrorCode.REFUSED_STREAM:
             return lost(f"{self._address} is not taking calls", sent=False)
         why = event.local_error or f"HTTP/2 error {event.error_code}"

@@ -5,9 +5,6 @@ import random
 import time
 from typing import TYPE_CHECKING, Final
 
-import ngh2
-from ngh2 import ErrorCode, Setting
-
 from infercache.frontends.budget import Account
 from infercache.frontends.grpc.headers import GrpcCall, RepeatedHeaders
 from infercache.frontends.grpc.nghttp2.exchange import Exchange, StreamExchange, UnaryExchange
@@ -21,9 +18,22 @@ from infercache.frontends.listener import AGE_JITTER
 from infercache.frontends.wrong_port import answer_on_grpc_port, is_http_1
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.transport.endpoint import COPY_BELOW, WRITE_BATCH, Endpoint
-from infercache.transport.events import DATA_RECEIVED, REQUEST_RECEIVED, STREAM_CLOSED
 from infercache.transport.framing import PREFIX_BYTES, is_one_message, prefix_of
 from infercache.transport.grpc_headers import PLAIN_RESPONSE, STATUS_OK
+from infercache.transport.http2 import (
+    CONNECTION_CLOSED,
+    DATA_RECEIVED,
+    PING_ACKNOWLEDGED,
+    REQUEST_RECEIVED,
+    SETTINGS_RECEIVED,
+    STREAM_CLOSED,
+    TRAILERS_RECEIVED,
+    ErrorCode,
+    Event,
+    Http2Error,
+    Role,
+    Setting,
+)
 from infercache.transport.labels import labels_of
 
 if TYPE_CHECKING:
@@ -40,7 +50,7 @@ class Connection(Endpoint):
         limits = listener.limits
         # Twice ours, so that a call past the limit is told why instead of being queued.
         streams = min(2 * limits.streams_per_connection, 1 << 30)
-        super().__init__(ngh2.Role.SERVER, limits, {Setting.MAX_CONCURRENT_STREAMS: streams})
+        super().__init__(Role.SERVER, limits, {Setting.MAX_CONCURRENT_STREAMS: streams})
         self.exchanges: dict[int, Exchange] = {}
         self.handlers = listener.handlers
         self._listener = listener
@@ -90,7 +100,7 @@ class Connection(Endpoint):
             self.muted = False
             self.h2.receive_data(data)
 
-    def on_events(self, events: list[ngh2.Event]) -> None:
+    def on_events(self, events: list[Event]) -> None:
         exchanges = self.exchanges
         # Unary calls whose headers came in this read. Most end in it too, and need no Exchange.
         opened: dict[int, GrpcCall] = {}
@@ -262,7 +272,7 @@ class Connection(Endpoint):
         h2 = self.h2
         try:
             h2.acknowledge_received_data(len(data), stream_id)
-        except ngh2.NGH2Error:
+        except Http2Error:
             return  # the client closed the connection later in the same read
         try:
             reply = self.methods.unary[call.method](call, data[PREFIX_BYTES:])
@@ -275,7 +285,7 @@ class Connection(Endpoint):
                     h2.send_response(stream_id, PLAIN_RESPONSE)
                     h2.send_data(stream_id, prefix_of(body) + body)
                     h2.send_trailers(stream_id, STATUS_OK + labels_of(reply))
-                except ngh2.NGH2Error:
+                except Http2Error:
                     pass  # the client reset it later in the same read
                 return
         self._unary(stream_id, call).answer_with(reply, len(data))
@@ -299,15 +309,15 @@ class Connection(Endpoint):
             return error.reply
         return self._refusal
 
-    def _on_rare_event(self, event: ngh2.Event) -> None:
-        if type(event) is ngh2.TrailersReceived:
+    def _on_rare_event(self, event: Event) -> None:
+        if type(event) is TRAILERS_RECEIVED:
             if exchange := self.exchanges.get(event.stream_id):
                 exchange.on_data([b""], True)
-        elif type(event) is ngh2.PingAcknowledged and event.opaque_data == _GOAWAY_PING:
+        elif type(event) is PING_ACKNOWLEDGED and event.opaque_data == _GOAWAY_PING:
             self._send_final_goaway()
-        elif type(event) is ngh2.SettingsReceived:
+        elif type(event) is SETTINGS_RECEIVED:
             self.on_settings()
-        elif type(event) is ngh2.ConnectionClosed:
+        elif type(event) is CONNECTION_CLOSED:
             self._hang_up()
 
     def _hang_up(self) -> None:
