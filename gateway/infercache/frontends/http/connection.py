@@ -16,6 +16,7 @@ from infercache.frontends.http.exchange import Answering, Exchange
 from infercache.frontends.http.head_cache import MAX_CACHED_HEAD_BYTES
 from infercache.frontends.http.heads import VARYING, Head
 from infercache.frontends.http.responses import HttpError, Response, refusal, response_to_exception
+from infercache.frontends.http.states import ConnectionState, InputState, RequestState
 from infercache.frontends.http.targets import Kind
 from infercache.frontends.http.wire import LINGER_SECONDS, Wire
 from infercache.frontends.listener import AGE_JITTER
@@ -49,8 +50,6 @@ class Connection(Wire):
     def __init__(self, listener: "RestListener") -> None:
         super().__init__(Account(listener.budget))
         self.handlers = listener.handlers
-        self.leaving = False
-        """Whether the next response is the last."""
         self._listener = listener
         self._limits = limits = listener.limits
         self._serve: Handlers = listener.serve
@@ -66,15 +65,15 @@ class Connection(Wire):
         self._varying: Headers = []
         self._head_size = self._unparsed = 0
         self._usual: Head | None = None
-        self._heads_differ = False
-        """Whether the last head had a request id or the like, so that the next will be new too."""
+        self._input = InputState.MATCHING
         self._sending_since = 0.0
         """Since when a request has been half sent; 0 if none is."""
         self._idle_since = self.now
         self._too_old_at = self.now + limits.connection_age * random.uniform(*AGE_JITTER)
         self._refusal: Response | None = None
         self._reading = True
-        self._deaf = self._sent_away = self._advancing = False
+        """False while the socket is not read, to slow the client down."""
+        self._advancing = False
         self._room: memoryview | None = None
         """The unfilled end of a large body's latest piece, which the socket is read into."""
 
@@ -88,15 +87,22 @@ class Connection(Wire):
         self._listener.forget(self)
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self._buffer if self._room is None or self._deaf else self._room
+        if self._room is None or self._input is InputState.DISCARDING:
+            return self._buffer
+        return self._room
 
     def buffer_updated(self, nbytes: int) -> None:
         self.now = monotonic()
-        if self._deaf:
+        if self._input is InputState.DISCARDING:
             return
         if self._room is not None:
             self._room = self._room[nbytes:]
-        elif self._sending_since or self._exchanges or self._refusal or self._heads_differ:
+        elif (
+            self._input is InputState.PARSING
+            or self._sending_since
+            or self._exchanges
+            or self._refusal
+        ):
             self._parse(self._buffer[:nbytes])
         else:
             self._read_afresh(nbytes)
@@ -127,7 +133,7 @@ class Connection(Wire):
         url, repeated, varying, size = self._url, self._repeated, self._varying, self._head_size
         self._url, self._repeated, self._varying = b"", [], []
         self._head_size = self._unparsed = 0
-        if self._receiving is not None or self._deaf:
+        if self._receiving is not None or self._input is InputState.DISCARDING:
             return
         if size + len(url) > self._max_head:
             self._refuse(self._head_too_large())
@@ -136,7 +142,7 @@ class Connection(Wire):
         head = self._heads.read(parser.get_method(), url, repeated, varying, self._usual)
         self._usual = head
         exchange = self._receiving = Exchange(self, head, varying)
-        self._heads_differ = exchange.has_own_metadata
+        self._input = InputState.PARSING if exchange.has_own_metadata else InputState.MATCHING
         if self._exchanges:
             exchange.charge_for_waiting()
         self._exchanges.append(exchange)
@@ -147,8 +153,8 @@ class Connection(Wire):
         elif head.transfer_encoding or exchange.length > _READ_BUFFER:
             target = head.target
             # Only a POST: the HTTP client may send any other again, and needs its body for that.
-            is_post = target.method == "POST"
-            exchange.streams = is_post and target.kind is Kind.OTHER and not target.is_control
+            if target.method == "POST" and target.kind is Kind.OTHER and not target.is_control:
+                exchange.request_state = RequestState.STREAMING
 
     def on_body(self, piece: bytes) -> None:
         self._unparsed = 0
@@ -157,7 +163,7 @@ class Connection(Wire):
         exchange.add(piece)
         if exchange.received > self._max_body:
             self._refuse(self._body_too_large())
-        elif exchange.streams:
+        elif exchange.request_state is RequestState.STREAMING:
             self._sending_since = self.now
 
     def on_message_complete(self) -> None:
@@ -171,11 +177,11 @@ class Connection(Wire):
         start = buffer[: min(size, MAX_CACHED_HEAD_BYTES)].tobytes()
         end = start.find(b"\r\n\r\n") + 4
         sent = start[:end]
-        opening = self._head_cache.known.get(sent)
-        if opening is not None and opening.length == size - end:
-            exchange = Exchange(self, opening.head, [])
-            exchange.varying, exchange.length = opening.varying, opening.length
-            exchange.json_length = opening.json_length
+        parsed = self._head_cache.known.get(sent)
+        if parsed is not None and parsed.length == size - end:
+            exchange = Exchange(self, parsed.head, [])
+            exchange.varying, exchange.length = parsed.varying, parsed.length
+            exchange.json_length = parsed.json_length
             exchange.add(start[end:] if size == len(start) else buffer[end:size].tobytes())
             exchange.end()
             self._exchanges.append(exchange)
@@ -184,12 +190,12 @@ class Connection(Wire):
         # The parser took the read for one request and no more, so that is where its head ended.
         if end > 4 and len(self._exchanges) == 1 and not self._sending_since:
             exchange = self._exchanges[0]
-            if exchange.complete and exchange.length == size - end:
+            if exchange.request_state is RequestState.COMPLETE and exchange.length == size - end:
                 self._head_cache.learn(sent, exchange)
 
     def _parse(self, data: memoryview) -> None:
         self._unparsed += len(data)
-        while not self._deaf:
+        while self._input is not InputState.DISCARDING:
             try:
                 self._parser.feed_data(data)
                 if self._unparsed > self._max_head + _READ_BUFFER:  # it keeps a line till its end
@@ -206,7 +212,8 @@ class Connection(Wire):
     def _bypass_parser(self, exchange: Exchange) -> None:
         """The rest of a large body of known length is only counted, which saves copying it."""
         missing = exchange.length - exchange.received
-        if missing > 0 and exchange.received > _READ_BUFFER // 2 and not exchange.streams:
+        is_buffered = exchange.request_state is not RequestState.STREAMING
+        if missing > 0 and exchange.received > _READ_BUFFER // 2 and is_buffered:
             self._room = np.empty(min(missing, _ROOM), "u1").data
             exchange.add(self._room)
         elif self._room is not None:
@@ -243,7 +250,7 @@ class Connection(Wire):
 
     def _refuse(self, response: Response) -> None:
         """Ends the request that is coming in. Nothing after it is read."""
-        if not self._deaf:
+        if self._input is not InputState.DISCARDING:
             if self._receiving is None:
                 self._exchanges.append(Exchange(self, _UNREADABLE, []))
             self._condemn_last(response)
@@ -259,7 +266,7 @@ class Connection(Wire):
         exchange = self._exchanges[-1]
         exchange.close()
         exchange.refusal, exchange.keep_alive = response, False
-        self._deaf, self._receiving, self._sending_since = True, None, 0.0
+        self._input, self._receiving, self._sending_since = InputState.DISCARDING, None, 0.0
 
     def _advance(self) -> None:
         """Serves the requests that are next, until one has to wait."""
@@ -273,12 +280,13 @@ class Connection(Wire):
             if exchange.refusal is not None:
                 self._finish(exchange, exchange.refusal)
                 continue
-            if not exchange.complete:
-                if exchange.head.expects_continue and not exchange.continued:
-                    exchange.continued = True
-                    if not exchange.is_http_1_0:
-                        self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-                if not exchange.streams:
+            if exchange.request_state is RequestState.BUFFERING:
+                break
+            if exchange.request_state is not RequestState.COMPLETE:
+                if exchange.head.expects_continue and not exchange.is_http_1_0:
+                    self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                if exchange.request_state is RequestState.OPENED:
+                    exchange.request_state = RequestState.BUFFERING
                     break
             try:
                 response = self._serve[exchange.head.target.kind](exchange)
@@ -302,7 +310,8 @@ class Connection(Wire):
         exchange.respond(response)
         exchange.close()
         if not exchange.keep_alive:
-            self.hang_up(not exchange.complete or bool(self._exchanges or self._sending_since))
+            is_unread = exchange.request_state is RequestState.ABANDONED
+            self.hang_up(is_unread or bool(self._exchanges or self._sending_since))
 
     def regulate(self) -> None:
         """Reads on behind a request that is being served only to see its client leave."""
@@ -310,7 +319,9 @@ class Connection(Wire):
         wanted = len(exchanges) < 2
         if wanted and exchanges:
             first = exchanges[0]
-            is_ahead = first.streams and not first.complete and first.held > _UPLOAD_BACKLOG
+            is_ahead = (
+                first.request_state is RequestState.STREAMING and first.held > _UPLOAD_BACKLOG
+            )
             wanted = not is_ahead and (first.task is not None or not self.paused)
         if wanted != self._reading and not (self.closed or self.transport.is_closing()):
             self._reading = wanted
@@ -324,7 +335,7 @@ class Connection(Wire):
         self._advance()
 
     def end_requests(self) -> None:
-        self._deaf, self._receiving = True, None
+        self._input, self._receiving = InputState.DISCARDING, None
         while self._exchanges:
             self._exchanges.pop().close()
 
@@ -336,7 +347,8 @@ class Connection(Wire):
 
     def go_away(self) -> None:
         """HTTP/1.1 can say so only in a response, so a busy client is given a moment to ask."""
-        self.leaving = self._sent_away = True
+        if not self.closed:
+            self.state = ConnectionState.DRAINING
 
     def give_way(self) -> None:
         """Frees what waits for the client: its unread response, or requests not yet begun."""
@@ -350,7 +362,8 @@ class Connection(Wire):
         if self.closed or self.paused:
             self.enforce_reading(now, limits.transfer_time)
             return
-        self.leaving = self.leaving or now > self._too_old_at
+        if self.state is ConnectionState.OPEN and now > self._too_old_at:
+            self.state = ConnectionState.EXPIRED
         if self._sending_since:
             patience = LINGER_SECONDS if self._refusal else limits.transfer_time
             if self._reading and now - self._sending_since > patience:
@@ -358,5 +371,6 @@ class Connection(Wire):
                 self._advance()
         elif not self._exchanges:
             idle = now - max(self.quiet_since, self._idle_since)
-            if idle > (LINGER_SECONDS if self._sent_away else limits.idle_time):
+            is_draining = self.state is ConnectionState.DRAINING
+            if idle > (LINGER_SECONDS if is_draining else limits.idle_time):
                 self.hang_up(False)

@@ -12,6 +12,7 @@ from infercache.frontends.http.responses import (
     response_to_exception,
     status_line,
 )
+from infercache.frontends.http.states import ConnectionState, RequestState, ResponseState
 from infercache.protocol.call import Call
 from infercache.transport.http_headers import BLANKS, Headers
 
@@ -45,18 +46,24 @@ class Exchange:
         self.json_length: int | None = None
         self.keep_alive = True
         self.is_http_1_0 = False
-        self.streams = False
-        """Whether its handler starts before the body has come."""
-        self.continued = self.complete = self.responding = self.has_own_metadata = False
+        self.has_own_metadata = False
+        """Whether it has a header that is new for each call, such as a request id."""
+        self.request_state = RequestState.OPENED
+        self._response_state = ResponseState.UNSENT
         self.refusal: Response | None = None
         self.received = self.held = self._overhead = 0
         self.task: EagerTask[Response] | None = None
         self._pieces: list[bytes | memoryview] = []
         self._arrival: asyncio.Future[None] | None = None
-        self._chunked = self._closed = False
         self._metadata = head.metadata
         for name, value in varying:
             self._read_varying(name, value)
+
+    @property
+    def complete(self) -> bool:
+        """Whether the whole of the request's body has come."""
+        state = self.request_state
+        return state is RequestState.COMPLETE or state is RequestState.RELEASED
 
     def _read_varying(self, sent: bytes, value: bytes) -> None:
         name = sent.lower()
@@ -95,7 +102,7 @@ class Exchange:
         self._wake()
 
     def end(self) -> None:
-        self.complete = True
+        self.request_state = RequestState.COMPLETE
         self._wake()
 
     def body(self) -> bytes:
@@ -112,7 +119,9 @@ class Exchange:
         while not (self._pieces or self.complete):
             self._arrival = asyncio.get_running_loop().create_future()
             await self._arrival
-        if self._closed:  # not an empty part, which a relay would pass on as the body's end
+        # Not an empty part, which a relay would pass on as the body's end.
+        state = self.request_state
+        if state is RequestState.RELEASED or state is RequestState.ABANDONED:
             raise asyncio.CancelledError
         part = self.body()
         self._pieces = []
@@ -131,7 +140,8 @@ class Exchange:
 
     def hold(self, size: int) -> None:
         """Charges what a handler has made of the body. Raises RpcError if that is too much."""
-        if not self._closed:
+        state = self.request_state
+        if state is not RequestState.RELEASED and state is not RequestState.ABANDONED:
             self._connection.account.check(size)
             self.charge(size)
 
@@ -142,11 +152,14 @@ class Exchange:
 
     def close(self) -> None:
         """Lets go of all that it holds: it is answered, or its client is gone."""
-        if self._closed:
+        state = self.request_state
+        if state is RequestState.RELEASED or state is RequestState.ABANDONED:
             return
+        is_complete = state is RequestState.COMPLETE
+        self.request_state = RequestState.RELEASED if is_complete else RequestState.ABANDONED
         self._connection.account.add(-self.held - self._overhead)
         self.held = 0
-        self._pieces, self._closed = [], True
+        self._pieces = []
         if self.task is not None:
             self.task.cancel()
             self.task = None
@@ -154,10 +167,10 @@ class Exchange:
     def respond(self, response: Response) -> None:
         """Sends a whole response, or ends one that was sent piece by piece."""
         connection = self._connection
-        if self.responding:
+        if self._response_state is not ResponseState.UNSENT:
             if response is not STREAMED:  # only a broken connection says that it is cut short
                 connection.abort("the response broke off")
-            elif self._chunked:
+            elif self._response_state is ResponseState.CHUNKED:
                 connection.write(b"0\r\n\r\n")
             return
         self.close()
@@ -172,14 +185,13 @@ class Exchange:
 
     def send_head(self, status: int, lines: bytes, length: int | None) -> None:
         """Begins a response whose body follows through `send`."""
-        framing = b""
+        self._response_state, framing = ResponseState.UNCHUNKED, b""
         if length is not None:
             framing = b"" if status == 204 else b"content-length: %d\r\n" % length
         elif self.is_http_1_0:
             self.keep_alive = False
         elif status not in (204, 304) and self.head.method != b"HEAD":
-            self._chunked, framing = True, b"transfer-encoding: chunked\r\n"
-        self.responding = True
+            self._response_state, framing = ResponseState.CHUNKED, b"transfer-encoding: chunked\r\n"
         self._connection.write(self._head(status, lines, framing))
 
     async def send(self, part: bytes) -> None:
@@ -187,12 +199,15 @@ class Exchange:
         if self.task is None:
             raise asyncio.CancelledError
         if part:
-            self._connection.write(b"%x\r\n%b\r\n" % (len(part), part) if self._chunked else part)
+            is_chunked = self._response_state is ResponseState.CHUNKED
+            self._connection.write(b"%x\r\n%b\r\n" % (len(part), part) if is_chunked else part)
             await self._connection.drained()
 
     def _head(self, status: int, lines: bytes, framing: bytes) -> bytes:
         # What is left of a body that was not read must never be taken for a request.
-        if not (self.keep_alive and self.complete) or self._connection.leaving:
+        state = self.request_state
+        is_read = state is RequestState.RELEASED or state is RequestState.COMPLETE
+        if not (self.keep_alive and is_read and self._connection.state is ConnectionState.OPEN):
             self.keep_alive, ending = False, b"connection: close\r\n\r\n"
         else:
             ending = b"connection: keep-alive\r\n\r\n" if self.is_http_1_0 else b"\r\n"

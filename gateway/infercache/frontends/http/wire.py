@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Final, cast
 
 from infercache.frontends.budget import Account
+from infercache.frontends.http.states import ConnectionState
 
 LINGER_SECONDS: Final = 1.0
 _WRITE_BATCH: Final = 256 << 10
@@ -22,12 +23,18 @@ class Wire(asyncio.BufferedProtocol):
         self.now = monotonic()
         """When the client last sent anything."""
         self.peer = ""
-        self.paused = self.closed = False
+        self.state = ConnectionState.OPEN
+        self.paused = False
+        """Whether the socket is full, so that writes are queued."""
         self._unsent: deque[memoryview] = deque()
         self._charged = self._unread = 0
         self._read_at = self._closed_at = self.now
-        self._lingers = False
         self._writable: asyncio.Future[None] | None = None
+
+    @property
+    def closed(self) -> bool:
+        """Whether the connection has stopped serving requests."""
+        return self.state is ConnectionState.LINGERING or self.state is ConnectionState.CLOSING
 
     def on_writable(self) -> None:
         raise NotImplementedError
@@ -57,7 +64,10 @@ class Wire(asyncio.BufferedProtocol):
         asyncio.get_running_loop().call_soon(self._resume)
 
     def write(self, head: bytes, body: bytes = b"") -> None:
-        if self.closed or self.transport.is_closing():
+        # `closed` is spelt out, which saves every hit a call.
+        if self.state is ConnectionState.LINGERING or self.state is ConnectionState.CLOSING:
+            return
+        if self.transport.is_closing():
             return
         if len(body) < _JOIN_BELOW and not self.paused:
             self.transport.write(head + body)
@@ -73,8 +83,7 @@ class Wire(asyncio.BufferedProtocol):
 
     def hang_up(self, linger: bool) -> None:
         """Closes once all is written. To `linger` is to let the client finish sending first."""
-        self._lingers = linger
-        self._shut()
+        self._shut(ConnectionState.LINGERING if linger else ConnectionState.CLOSING)
         self._flush()
 
     def abort(self, problem: str) -> None:
@@ -92,11 +101,11 @@ class Wire(asyncio.BufferedProtocol):
         if unread < self._unread:  # the client is slow, but it reads
             self._read_at = now
         self._unread = unread
-        if self.paused or unread or not self._lingers:
+        if self.paused or unread or self.state is not ConnectionState.LINGERING:
             if now - self._read_at > patience:
                 self.abort("the client stopped reading")
         elif now - self.quiet_since > LINGER_SECONDS or now - self._closed_at > patience:
-            self._lingers = False
+            self.state = ConnectionState.CLOSING
             self._flush()
 
     def _resume(self) -> None:
@@ -120,22 +129,22 @@ class Wire(asyncio.BufferedProtocol):
         if unsent:
             return
         self._charge(-self._charged)
-        if self.closed and not self._lingers:
+        if self.state is ConnectionState.CLOSING:
             transport.close()
-        elif self.closed and not transport.is_closing():
+        elif self.state is ConnectionState.LINGERING and not transport.is_closing():
             # Closing with input unread would send a TCP reset, which can discard the response.
             transport.resume_reading()
             if transport.can_write_eof():
                 transport.write_eof()
 
-    def _shut(self) -> None:
-        if not self.closed:
-            self.closed = True
+    def _shut(self, state: ConnectionState) -> None:
+        was_closed, self.state = self.closed, state
+        if not was_closed:
             self._read_at = self._closed_at = monotonic()
             self.end_requests()
 
     def _drop(self) -> None:
-        self._shut()
+        self._shut(ConnectionState.CLOSING)
         self._unsent.clear()
         self._charge(-self._charged)
 
