@@ -16,7 +16,10 @@ T = TypeVar("T")
 
 
 class EagerTask(Generic[T]):
-    """It ends with a `result`, an `error`, or neither if it was cancelled."""
+    """Runs a coroutine as a task whose first step is taken inside `start`.
+
+    The task ends with a `result`, an `error`, or neither if it was cancelled.
+    """
 
     result: T | None = None
     error: Exception | None = None
@@ -32,7 +35,10 @@ class EagerTask(Generic[T]):
         self._on_end: list[Callable[[EagerTask[T]], None]] = []
 
     def start(self, on_end: Callable[["EagerTask[T]"], None]) -> None:
-        """`on_end` may be called before this returns."""
+        """Runs the coroutine until it first waits, and calls `on_end` when it has ended.
+
+        `on_end` may be called before this returns.
+        """
         self._on_end.append(on_end)
         if (starter := current_task(self._loop)) is None:
             self._context.run(self._step)
@@ -44,7 +50,7 @@ class EagerTask(Generic[T]):
             _enter_task(self._loop, starter)
 
     def ended(self) -> asyncio.Future[None]:
-        """For a task that is still running."""
+        """Returns a future that is done when the task ends. The task must still be running."""
         future: asyncio.Future[None] = self._loop.create_future()
         self._on_end.append(lambda _: None if future.done() else future.set_result(None))
         return future
@@ -69,6 +75,7 @@ class EagerTask(Generic[T]):
         return self._loop
 
     def _step(self, _finished: object = None) -> None:
+        """Runs the coroutine to its next wait, or to its end and the `on_end` callbacks."""
         this: Any = self
         must_cancel, self._must_cancel, self._awaited = self._must_cancel, False, None
         _enter_task(self._loop, this)
@@ -91,6 +98,7 @@ class EagerTask(Generic[T]):
             self._on_end.pop()(self)
 
     def _wait_for(self, future: Any) -> None:
+        """Schedules the next step for when the future that the coroutine awaits is done."""
         if future is None:  # it only yields its turn
             self._loop.call_soon(self._step, context=self._context)
             return
@@ -102,4 +110,5 @@ class EagerTask(Generic[T]):
 
 
 async def all_ended(tasks: Iterable[EagerTask[Any]]) -> None:
+    """Waits until every task has ended. All of them must still be running."""
     await asyncio.gather(*[task.ended() for task in tasks])

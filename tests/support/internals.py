@@ -120,7 +120,7 @@ class Internals:
         return list(self.listener._spares)
 
     def stop_enforcing_time_limits(self):
-        for task in self.listener._patrol._tasks:
+        for task in self.listener._background._tasks:
             task.cancel()
 
     def change_limit(self, **limits):

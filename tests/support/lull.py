@@ -13,14 +13,14 @@ from tests.support.scripted import until
 
 def wait_for_callers(listener, callers):
     """Each makes one call at a time, so once that many calls are held, none is on its way."""
-    lull = listener._lull
+    lull = listener._wait_for_quiet
 
     async def once_all_are_held():
         not_held = set(listener.handlers)
         await until(lambda: len(listener.handlers - not_held) == callers)
         await lull()
 
-    listener._lull = once_all_are_held
+    listener._wait_for_quiet = once_all_are_held
 
 
 def main():

@@ -78,18 +78,19 @@ def with_fleet(command: Command, wait: str = "10s") -> Command:
 
 
 def with_patient_fleet(command: Command) -> Command:
-    """As `with_fleet`, for a command that waits for a model."""
+    """Works as `with_fleet` does, with a long timeout for a command that waits for a model."""
     return with_fleet(command, wait="5m")
 
 
 def with_id(name: str, listing: str) -> Decorator:
+    """Adds --id, passed as `name`, for an id that the command `listing` shows."""
     purpose = f"As `infercache {listing}` shows it."
     return single_option("--id", name, type=utf8_text, metavar="ID", help=purpose)
 
 
 def _header(text: str) -> admin.ClientCall.Header:
-    """The type of -H. No message quotes the text: it may be a credential."""
-    name, value = _named(text, "-H: write KEY:VALUE, as in -H 'x-tenant: blue'")
+    """Parses the value of -H. No message quotes the text, as it may be a credential."""
+    name, value = _split_header(text, "-H: write KEY:VALUE, as in -H 'x-tenant: blue'")
     if not fits_a_header(value):
         raise ConfigError(f"-H {name}: must be one line of ASCII; a -bin key takes base64")
     if name.endswith("-bin") and not _BASE64.fullmatch(value):
@@ -100,8 +101,9 @@ def _header(text: str) -> admin.ClientCall.Header:
 def _header_files(
     _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
 ) -> dict[str, str]:
+    """Parses the values of --header-file into a path for each header."""
     usage = "--header-file: write KEY:PATH, with the file's absolute path on the gateway"
-    files = dict(_named(text, usage) for text in texts)
+    files = dict(_split_header(text, usage) for text in texts)
     if not all(path.startswith("/") for path in files.values()):
         raise ConfigError(usage)
     if len(files) < len(texts):
@@ -109,7 +111,8 @@ def _header_files(
     return files
 
 
-def _named(text: str, usage: str) -> tuple[str, str]:
+def _split_header(text: str, usage: str) -> tuple[str, str]:
+    """Splits KEY:VALUE, with the key in lower case. Raises ConfigError with `usage`."""
     name, colon, value = (part.strip() for part in text.partition(":"))
     if not colon or not HEADER_NAME.fullmatch(name):
         raise ConfigError(usage)
@@ -136,7 +139,8 @@ with_header_files = click.option(
 )
 
 
-def carrying(headers: Headers, call: admin.ClientCall) -> admin.ClientCall:
+def add_headers(headers: Headers, call: admin.ClientCall) -> admin.ClientCall:
+    """Adds the headers to a call, and returns the call."""
     call.metadata.extend(headers)
     return call
 
@@ -149,12 +153,13 @@ def with_call(command: Command) -> Command:
     @with_headers
     @functools.wraps(command)
     def run(file: str, reader: RequestReader, headers: Headers, **rest: Any) -> None:
-        command(call=carrying(headers, reader.read(file)), **rest)
+        command(call=add_headers(headers, reader.read(file)), **rest)
 
     return run
 
 
 def _token(file: Path | None) -> str | None:
+    """Reads the admin token from --token-file, or else from the environment."""
     if file is not None:
         token: str | None = read_secret(file, "--token-file")
     else:
@@ -169,6 +174,7 @@ def _token(file: Path | None) -> str | None:
 
 
 def _tls(flags: dict[str, Any]) -> UpstreamTls:
+    """Checks the --tls flags and their files, and returns them as settings."""
     if (flags["cert_file"] is None) != (flags["key_file"] is None):
         raise ConfigError("--tls-cert-file and --tls-key-file go together; give both or neither")
     tls = UpstreamTls(**flags)

@@ -38,6 +38,7 @@ def advise(fleet: Fleet, model: str | None, as_json: bool) -> None:
 
 
 def _merged(replies: Sequence[admin.AdviseResponse], is_of_all: bool) -> Advice:
+    """Combines the gateways' replies into one report, with the settings to suggest."""
     by_name = defaultdict(list)
     for reply in replies:
         for model in reply.models:
@@ -55,6 +56,7 @@ def _merged(replies: Sequence[admin.AdviseResponse], is_of_all: bool) -> Advice:
 
 
 def _merged_model(models: Sequence[admin.ModelAdvice]) -> Advice:
+    """Combines one model's figures from each gateway, weighting hit ratios by lookups."""
     lookups = sum(model.lookups for model in models)
 
     def mean(points: Sequence[admin.AdvicePoint]) -> dict[str, float]:
@@ -86,41 +88,46 @@ def _merged_model(models: Sequence[admin.ModelAdvice]) -> Advice:
     }
 
 
-def _least(points: Sequence[Advice]) -> Advice:
-    """The first that is about as good as any."""
+def _knee_of(points: Sequence[Advice]) -> Advice:
+    """Returns the first point on a curve whose hit ratio is close to the best."""
     best = max(point["hit_ratio"] for point in points)
     return next(point for point in points if point["hit_ratio"] >= best - _CLOSE_ENOUGH)
 
 
-def _now(advice: Advice, model: Advice) -> float:
+def _current_hit_ratio(advice: Advice, model: Advice) -> float:
+    """Returns a model's hit ratio at the cache's current size."""
     sizes = [point for point in model["by_size"] if point["size"] <= advice["size"]]
     return float((sizes or model["by_size"][:1])[-1]["hit_ratio"])
 
 
 def _match_for(name: str, model: Advice) -> str:
-    """A route is named after its path, which may be a glob."""
+    """Returns the `match` for a model's rule. A name is escaped, as a route's may be a glob."""
     return name if model["rule"] == name else glob.escape(name)
 
 
 def _settings(advice: Advice, is_of_all: bool) -> Advice:
-    """For the models that have been seen enough. A TTL is only ever raised."""
+    """Suggests settings for the models that have had enough lookups. A TTL is only ever raised."""
     models = {name: model for name, model in advice["models"].items() if model["is_enough"]}
     rules = []
     for name, model in advice["models"].items():
         ignored = sorted({*model["ignore_metadata"], *model["headers"]})
         rule: Advice = {"ignore_metadata": ignored} if model["headers"] else {}
-        ttl = _least(model["by_ttl"])["ttl"]
+        ttl = _knee_of(model["by_ttl"])["ttl"]
         if name in models and model["ttl"] and ttl > model["ttl"]:
             rule["ttl"] = f"{ttl:g}s"
             if model["max_ttl"] and ttl > model["max_ttl"]:
                 rule["max_ttl"] = rule["ttl"]
         rows = model["rows"]
-        if name in models and rows and rows["hit_ratio"] >= _now(advice, model) + _ROWS_MUST_ADD:
+        if (
+            name in models
+            and rows
+            and rows["hit_ratio"] >= _current_hit_ratio(advice, model) + _ROWS_MUST_ADD
+        ):
             rule["rows"] = True
         rules += [{"match": _match_for(name, model), **rule}] if rule else []
     settings: Advice = {"models": rules} if rules else {}
     if models and advice["has_local_tier"]:
-        size = max(_least(model["by_size"])["size"] for model in models.values())
+        size = max(_knee_of(model["by_size"])["size"] for model in models.values())
         # The sizes were tried under today's rules, and each new rule keeps more.
         if size <= advice["size"]:
             size = _size_for_all(advice) if is_of_all and not rules else advice["size"]
@@ -130,8 +137,8 @@ def _settings(advice: Advice, is_of_all: bool) -> Advice:
 
 
 def _size_for_all(advice: Advice) -> int:
-    """Today's or less. It must hold the reserves, and suit the models that are seldom called."""
-    size = max(_least(model["by_size"])["size"] for model in advice["models"].values())
+    """Returns the least size, up to the current size, that suits every model and the reserves."""
+    size = max(_knee_of(model["by_size"])["size"] for model in advice["models"].values())
     while size < advice["reserved"]:
         size *= 2
     return int(min(size, advice["size"]))
@@ -174,7 +181,7 @@ def _print(advice: Advice) -> None:
 
 
 def _notes_on_rules(advice: Advice) -> Iterator[str]:
-    """Only the first rule that matches applies, and it takes nothing from the others."""
+    """Says where each suggested rule must go, as only the first rule that matches applies."""
     advised = {rule["match"] for rule in advice["settings"].get("models", ())}
     for name, model in advice["models"].items():
         if (match := _match_for(name, model)) not in advised:
@@ -189,7 +196,7 @@ def _notes_on_rules(advice: Advice) -> Iterator[str]:
 
 
 def _print_curve(points: Sequence[Advice], axis: str, now: float | None, sure_from: int) -> None:
-    """Up to where it has become flat, and the setting in force."""
+    """Prints hit ratios by size or TTL, up to where they level off, and at the current setting."""
     show = format_size if axis == "size" else format_duration
     flat = next(p[axis] for p in points if p["hit_ratio"] == points[-1]["hit_ratio"])
     rows = [

@@ -54,5 +54,6 @@ def resize(fleet: Fleet, size: str) -> None:
 
 
 def _resized(reply: admin.ResizeResponse) -> str:
+    """Describes what a gateway's resize did."""
     now = "auto" if reply.auto else format_size(reply.bytes)
     return f"resized from {format_size(reply.previous_bytes)} to {now}"

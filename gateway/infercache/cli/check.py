@@ -65,7 +65,11 @@ def check(strict: bool, **flags: Any) -> None:
 async def _check(
     settings: Settings,
 ) -> "tuple[list[ModelReport], list[str], list[str], list[tuple[str, str, str]]]":
-    """With warnings, what cannot be seen, and each url's upstream, the url and why it is silent."""
+    """Asks the upstreams what they serve, without listening.
+
+    Returns the models' reports, warnings, notes on what could not be checked, and for each url its
+    upstream, the url and any problem in reaching it.
+    """
     from infercache.app import Gateway
     from infercache.frontends.http.delivery import rest_notes
     from infercache.models.report import blind_spots
@@ -85,12 +89,12 @@ async def _check(
 
 
 def _is_in_doubt(report: "ModelReport") -> bool:
-    """A cached model needs no explanation, unless part of its rule cannot be followed."""
+    """Whether a model is cached, but part of its rule cannot be followed."""
     return report.cached and bool(report.explanation) and not report.refused
 
 
 def _as_bound(address: str) -> str:
-    """The IP address that listening would take. An unknown name is not taken for loopback."""
+    """Resolves a listening address to its IP address. An unknown name counts as every address."""
     host, port = split_address(address)
     try:
         return address if ":" in host else join_address(socket.gethostbyname(host), port)
@@ -99,6 +103,7 @@ def _as_bound(address: str) -> str:
 
 
 def _row(report: "ModelReport") -> list[str]:
+    """Formats a model's report as a row of the table."""
     verdict = "refused" if report.refused else "cached" if report.cached else "bypassed"
     why = ": ".join(filter(None, [report.reason, "" if report.refused else report.explanation]))
     return [report.name, report.upstream, ", ".join(report.versions) or "-", verdict, why]

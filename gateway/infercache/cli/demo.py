@@ -66,5 +66,6 @@ async def _demo(keep: bool, listen: str, rest_listen: str, http_listen: str) -> 
 
 
 def _row(route: str, seconds: list[float], direct: float) -> list[str]:
+    """Formats one kind of call as a row: its count, median latency and speed-up."""
     typical = median(seconds)
     return [route, str(len(seconds)), f"{typical * 1e3:.2f} ms", f"{direct / typical:.1f}x"]

@@ -27,12 +27,12 @@ _TOKEN_HINT = "give the gateway's token with --token-file or INFERCACHE_ADMIN_TO
 
 @dataclass(frozen=True)
 class Attempt(Generic[M]):
-    """What came of calling one address."""
+    """The result of calling one address: a reply, or a problem."""
 
     address: str
     reply: M | None = None
     gateway: str = ""
-    """The same for every address of one gateway."""
+    """The gateway's id, which is the same at each of its addresses."""
     problem: str = ""
     unreachable: bool = False
 
@@ -50,13 +50,14 @@ class Link:
 
 
 def resolve(host: str) -> list[str]:
+    """Returns every IP address of a host."""
     found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return [str(info[4][0]) for info in found]
 
 
 @dataclass(frozen=True)
 class Fleet:
-    """The gateways that `ports`, each a HOST:PORT, stand for."""
+    """The gateways behind `ports`, each of which is a HOST:PORT that may have many addresses."""
 
     ports: Sequence[str]
     timeout: float
@@ -66,7 +67,10 @@ class Fleet:
     def ask(
         self, method: str, request: Message, kind: type[M], show: Callable[[dict[str, M]], None]
     ) -> dict[str, M]:
-        """Gives `show` the replies by address, if any came; then raises if a gateway failed."""
+        """Calls every gateway, and passes `show` the replies by address, if any came.
+
+        Returns the replies, or raises ClickException after showing them if a gateway failed.
+        """
         attempts = self.call_all(method, request, kind)
         gateways: dict[str, tuple[str, M]] = {}
         for attempt in attempts:
@@ -78,7 +82,7 @@ class Fleet:
             say(f"Reached {len(replies)} {noun}: {', '.join(replies)}", err=True)
         resolved, unresolved = self._resolved
         failed = list(unresolved)
-        # One HOST's answers excuse no other's silence.
+        # A silent address is excused only by replies from other addresses of the same HOST.
         groups = [[a for a in attempts if a.address in each] for each in resolved.values()]
         for attempt in attempts:
             if attempt.reply is not None:
@@ -93,6 +97,8 @@ class Fleet:
         return replies
 
     def call_all(self, method: str, request: Message, kind: type[M]) -> list[Attempt[M]]:
+        """Makes one admin call to every address, in parallel."""
+
         def call_once(address: str) -> Attempt[M]:
             with self.connect(address) as link:
                 return self.call(link, method, request, kind)
@@ -103,7 +109,7 @@ class Fleet:
     def tell(
         self, method: str, request: Message, kind: type[M], line: Callable[[M], str]
     ) -> list[M]:
-        """As `ask`, for a command that prints one line for each gateway."""
+        """Works as `ask` does, and prints one `line` for each gateway's reply."""
 
         def show(replies: dict[str, M]) -> None:
             for address, reply in replies.items():
@@ -113,7 +119,7 @@ class Fleet:
 
     @cached_property
     def _resolved(self) -> tuple[dict[str, list[str]], list[str]]:
-        """The addresses of each of `ports`, and what is wrong with those that have none."""
+        """The addresses of each of `ports`, and an error for each that does not resolve."""
         addresses, problems = {}, []
         for given in self.ports:
             host, port = split_address(given)
@@ -153,6 +159,7 @@ class Fleet:
             yield Link(address, channel)
 
     def call(self, link: Link, method: str, request: Message, kind: type[M]) -> Attempt[M]:
+        """Makes one admin call. A failure is returned as the attempt's problem."""
         import grpc
 
         from infercache.services.admin_calls import ADMIN_SERVICE, GATEWAY_ID
@@ -175,6 +182,7 @@ class Fleet:
         return Attempt(address, kind.FromString(body), next(ids, address))
 
     def _describe(self, code: str, details: str) -> str:
+        """Rewords a gRPC error to say which flag to check."""
         match code:
             case "UNAUTHENTICATED":
                 return f"the token is {'wrong' if self.token else 'missing'}; {_TOKEN_HINT}"
@@ -190,7 +198,10 @@ class Fleet:
 
 
 def _is_second_address(failed: Attempt[M], attempts: Sequence[Attempt[M]]) -> bool:
-    """Whether its whole IP family is silent, while as many gateways answer in the other."""
+    """Whether a silent address is likely another address of a gateway that did answer.
+
+    That is so if its whole IP family is silent, while as many gateways answer in the other.
+    """
     family = [attempt for attempt in attempts if attempt.is_ipv6 == failed.is_ipv6]
     answered = sum(not attempt.unreachable for attempt in attempts)
     return all(attempt.unreachable for attempt in family) and answered >= len(family)

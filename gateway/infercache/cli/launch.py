@@ -4,6 +4,7 @@ from infercache.cli.signals import end_on_sigterm
 
 
 def launch() -> None:
+    """Handles SIGTERM, and only then imports and runs the command line."""
     end_on_sigterm()
     from infercache.cli.main import main
 

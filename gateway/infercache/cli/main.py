@@ -21,6 +21,8 @@ from infercache_compiled import mode
 
 
 class _Refusal(click.ClickException):
+    """An error that click prints before it exits with status 2."""
+
     exit_code = 2
 
 

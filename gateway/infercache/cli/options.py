@@ -14,16 +14,18 @@ Decorator = Callable[[Command], Command]
 
 
 def default_of(setting: str) -> str:
+    """Returns a top-level setting's default, as text."""
     return str(Settings.model_fields[setting].default)
 
 
 def host_and_port(value: str) -> str:
+    """Checks that an argument is HOST:PORT, as a click type."""
     split_address(value)  # click reports its ValueError
     return value
 
 
 def address_option(flag: str, setting: str, purpose: str) -> Decorator:
-    """A flag for an address, which defaults to that of `setting` and is passed under its name."""
+    """Declares an address flag, which defaults to `setting` and is passed under its name."""
     return click.option(
         flag,
         setting,
@@ -36,7 +38,7 @@ def address_option(flag: str, setting: str, purpose: str) -> Decorator:
 
 
 def utf8_text(argument: str) -> str:
-    """The type of an argument that goes into a message: protobuf takes no other bytes."""
+    """Checks that an argument is valid UTF-8, which protobuf requires, as a click type."""
     try:
         argument.encode()
     except UnicodeEncodeError:
@@ -45,7 +47,7 @@ def utf8_text(argument: str) -> str:
 
 
 def single_option(*names: str, **attributes: Any) -> Decorator:
-    """A flag that names what to act on. Repeated, it is refused: click would keep only the last."""
+    """Declares a flag that is refused if repeated, where click would keep only the last."""
 
     def the_one(_context: click.Context, _option: click.Parameter, values: tuple[Any, ...]) -> Any:
         if len(values) > 1:
@@ -56,12 +58,15 @@ def single_option(*names: str, **attributes: Any) -> Decorator:
 
 
 def all_of(*options: Decorator) -> Decorator:
-    """Several options as one decorator. The help lists them in this order."""
+    """Combines several options into one decorator. The help lists them in this order."""
     return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 def _setting(name: str, metavar: str, purpose: str) -> Decorator:
-    """A flag for a top-level setting. A default filled in by click would beat the file."""
+    """Declares the flag of a top-level setting.
+
+    Its default is only shown in the help, as a default filled in by click would override the file.
+    """
     flag = "--" + name.replace("_", "-")
     return click.option(flag, metavar=metavar, help=f"{purpose}  [default: {default_of(name)}]")
 

@@ -5,7 +5,7 @@ from google.protobuf.message import Message
 
 from infercache.cli.admin_options import (
     Headers,
-    carrying,
+    add_headers,
     with_call,
     with_fleet,
     with_header_files,
@@ -35,6 +35,7 @@ def pin(fleet: Fleet, call: admin.ClientCall, header_files: dict[str, str]) -> N
 
 
 def _pinned(reply: admin.PinResponse) -> str:
+    """Describes the pin that a gateway has made."""
     what = f"{reply.pin.id} ({reply.pin.model}, {format_size(reply.pin.bytes)})"
     return f"pinned {what}; {reply.keeping}"
 
@@ -63,7 +64,7 @@ def unpin(
     ):
         raise click.UsageError("give either a FILE, with its headers, or --id")
     if file:
-        call = carrying(headers, reader.read(file))
+        call = add_headers(headers, reader.read(file))
         request = admin.UnpinRequest(pin=admin.PinRequest(call=call, metadata_files=header_files))
     else:
         request = admin.UnpinRequest(id=pin_id)
@@ -72,7 +73,7 @@ def unpin(
 
 
 def unpinned(fleet: Fleet, method: str, request: Message, if_absent: str) -> bool:
-    """Prints what each gateway did, and says whether any had the pin."""
+    """Asks every gateway to unpin, and prints what each did. Returns whether any had the pin."""
 
     def line(reply: admin.UnpinResponse) -> str:
         return f"{'unpinned' if reply.found else if_absent} {reply.id}"

@@ -65,6 +65,7 @@ def pin(fleet: Fleet, model: str, text: str | None, file: Path | None) -> None:
 
 
 def _pinned(prefix: admin.PrefixInfo) -> str:
+    """Describes the prefix that a gateway has pinned."""
     return f"pinned {prefix.id} ({prefix.model}, {_length(prefix)})"
 
 
@@ -84,6 +85,7 @@ def unpin(
 
 
 def _prompt(text: str | None, file: Path | None) -> Prompt:
+    """Reads the prefix that --text or --file gives."""
     try:
         return read_prefix(file, "--file") if file else Prompt.prefix(text or "")
     except ValueError as error:

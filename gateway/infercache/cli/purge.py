@@ -8,7 +8,7 @@ from dataclasses import replace
 import click
 from click.core import ParameterSource
 
-from infercache.cli.admin_options import Headers, carrying, with_fleet, with_headers
+from infercache.cli.admin_options import Headers, add_headers, with_fleet, with_headers
 from infercache.cli.fleet import Fleet
 from infercache.cli.options import single_option, utf8_text
 from infercache.cli.output import ProgressBars, as_lines, say
@@ -59,7 +59,7 @@ def purge(
     if model and file is not None:
         route = route or (model if _is_route(fleet, model) else None)
         reader = RequestReader(None, model_version or "", route)
-        request.call.CopyFrom(carrying(headers, reader.read_for(model, file)))
+        request.call.CopyFrom(add_headers(headers, reader.read_for(model, file)))
     source = click.get_current_context().get_parameter_source("timeout")
     patient = replace(fleet, timeout=_ERASE_SECONDS) if source is ParameterSource.DEFAULT else fleet
 
@@ -86,6 +86,7 @@ def purge(
 
 
 def _is_route(fleet: Fleet, model: str) -> bool:
+    """Whether MODEL is a route, by its leading slash or by what the gateways report."""
     attempts = fleet.call_all("Stats", admin.StatsRequest(), admin.StatsResponse)
     models = (each for attempt in attempts if attempt.reply for each in attempt.reply.models)
     return model.startswith("/") or any(each.is_route and each.name == model for each in models)
@@ -94,7 +95,8 @@ def _is_route(fleet: Fleet, model: str) -> bool:
 def _held_the_answer(request: admin.PurgeRequest, reply: admin.PurgeResponse) -> bool:
     """Whether the gateway found the answer or its pin, or retired all of the model's answers.
 
-    It does the last when it cannot make the request's key, and so cannot look for the answer.
+    A gateway retires them all when it cannot make the request's key, and so cannot look for the
+    answer.
     """
     return reply.was_stored or reply.erasure.pins > 0 or request.model in reply.whole_models
 
@@ -104,6 +106,7 @@ def _is_erased(reply: admin.PurgeResponse) -> bool:
 
 
 def _lines(request: admin.PurgeRequest, reply: admin.PurgeResponse) -> Iterator[str]:
+    """Describes what one gateway purged and erased."""
     models = ", ".join(reply.models) or "nothing: it has no models"
     if request.tenant and reply.models:
         yield f"purged tenant {request.tenant!r} from {models}"
@@ -125,7 +128,7 @@ def _lines(request: admin.PurgeRequest, reply: admin.PurgeResponse) -> Iterator[
 
 @contextlib.contextmanager
 def _progress_of(fleet: Fleet) -> Iterator[None]:
-    """On a terminal, a bar for each tier that a gateway is erasing."""
+    """Shows a progress bar, on a terminal, for each tier that a gateway is erasing."""
     bars, done = ProgressBars(), threading.Event()
 
     def follow() -> None:

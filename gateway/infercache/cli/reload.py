@@ -18,7 +18,7 @@ _POLL_SECONDS = 1.0
 
 
 class FileWatch:
-    """Notices a file's new versions. It goes by content: a swapped symlink may be no newer."""
+    """Notices a file's new versions by their content, as a swapped symlink may be no newer."""
 
     def __init__(self, file: Path, loaded: bytes) -> None:
         self.file = file
@@ -26,9 +26,10 @@ class FileWatch:
         self._last_seen: bytes | str = loaded
 
     def new_content(self, at_once: bool = False) -> bytes | None:
-        """Gives each version, or raises its ConfigError, once; `at_once` does so regardless.
+        """Returns the file's content if it is a new version, and otherwise None.
 
-        A version must be seen twice running, since half a file can be valid and lack a rule.
+        A version must be seen twice running, since half a file can be valid and lack a rule. A bad
+        version raises ConfigError, once. With `at_once`, the current version always counts as new.
         """
         seen: bytes | str
         try:
@@ -60,10 +61,11 @@ class Reloader:
         self.settings = load_settings(flags, environ, content)
 
     def ask(self) -> None:
-        """Reloads without waiting for a change."""
+        """Requests a reload, whether or not the file has changed."""
         self._asked.set()
 
     async def run(self, adopt: Callable[[Settings], None]) -> None:
+        """Polls the file until cancelled, and passes each new version's settings to `adopt`."""
         _warn_of_hidden_rules(self.settings)
         while True:
             with contextlib.suppress(TimeoutError):
@@ -75,6 +77,7 @@ class Reloader:
                 log.exception("rules not reloaded")
 
     async def poll(self, adopt: Callable[[Settings], None]) -> None:
+        """Reloads once, if the file has changed or a reload was requested. Errors are logged."""
         asked = self._asked.is_set()
         self._asked.clear()
         if self._watch is None:

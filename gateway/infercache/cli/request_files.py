@@ -23,20 +23,24 @@ _REST_FORM = re.compile(r'"data"\s*:')
 
 @dataclass(frozen=True)
 class RequestReader:
-    """With no `model` or `route`, it reads the JSON that grpcurl takes. Raises ConfigError."""
+    """Reads files of requests into admin calls. Its methods raise ConfigError.
+
+    A file holds REST bodies for `model`, bodies for `route`, or with neither the JSON that grpcurl
+    takes.
+    """
 
     model: str | None
     version: str
     route: str | None = None
 
     def read(self, file: str) -> admin.ClientCall:
-        """The call, as yet with no headers."""
+        """Reads a file of one request into a call that has no headers yet."""
         if self.route is None:
             return admin.ClientCall(request=self.parse(shown_name(file), read_text(file)))
         return self._post(read_body(file))
 
     def read_for(self, model: str, file: str) -> admin.ClientCall:
-        """As `read`, where the model is known and the file's form is not."""
+        """Reads one request to `model`, and tells by its fields whether it is REST or gRPC."""
         if self.route is not None:
             return self.read(file)
         name, text = shown_name(file), read_text(file)
@@ -49,7 +53,7 @@ class RequestReader:
     def read_many(
         self, name: str, stream: BinaryIO
     ) -> Iterator[tuple[int, admin.ClientCall | str]]:
-        """Each record's line, and its call or why it has none."""
+        """Yields each record's line, with its call or with the reason why it has none."""
         if self.route is not None:
             for line, body in bodies_in(read_all(name, stream)):
                 yield line, f"{name}:{line}: is not JSON" if body is None else self._post(body)
@@ -61,6 +65,7 @@ class RequestReader:
         return admin.ClientCall(post=admin.ClientCall.Post(route=self.route, body=body))
 
     def parse(self, name: str, text: str, line: int = 0) -> inference.ModelInferRequest:
+        """Parses one request: a REST body if `model` is set, and otherwise grpcurl's JSON."""
         if self.model is None:
             return parse_request(name, text, line)
         from infercache.protocol.kserve.rest.infer_request import read_infer  # it loads numpy

@@ -1,4 +1,4 @@
-"""Turns the signals that ask a process to stop into a call, or into its end."""
+"""Handles the signals that ask a process to stop, by draining it or by ending it at once."""
 
 import asyncio
 import os
@@ -9,12 +9,12 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def end_on_sigterm() -> None:
-    """Until `on_stop_signal`, there is nothing to drain."""
+    """Makes SIGTERM end the process at once, for the time before there is anything to drain."""
     signal.signal(signal.SIGTERM, _end)
 
 
 def on_stop_signal(stop: Callable[[], None]) -> None:
-    """The first SIGINT or SIGTERM calls `stop`; a second one ends the process at once."""
+    """Makes the first SIGINT or SIGTERM call `stop`, and a second end the process at once."""
     loop = asyncio.get_running_loop()
 
     def handle() -> None:
@@ -28,7 +28,10 @@ def on_stop_signal(stop: Callable[[], None]) -> None:
 
 
 def _end(number: int, _frame: object) -> None:
-    """A signal's default action, which the kernel withholds from a container's first process."""
+    """Ends the process as the signal's default action would.
+
+    The kernel withholds that action from a container's first process, hence the explicit exit.
+    """
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
     os._exit(128 + number)

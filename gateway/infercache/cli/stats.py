@@ -1,4 +1,4 @@
-"""`infercache stats`: what the calls have come to, as tables or as JSON."""
+"""`infercache stats`: prints the gateways' hits, misses and savings, as tables or as JSON."""
 
 import json
 from collections import Counter, defaultdict
@@ -76,11 +76,13 @@ def _print_tables(replies: Replies) -> None:
 
 
 def _rows_row(group: Sequence[admin.ModelStats]) -> list[str]:
+    """Formats the table row of a model that is cached by rows, summed over the gateways."""
     rows, hit = sum(model.rows for model in group), sum(model.rows_hit for model in group)
     return [group[0].name, str(rows), str(hit), _ratio(hit, rows)]
 
 
 def _model_row(group: Sequence[admin.ModelStats]) -> list[str]:
+    """Formats the table row of a model's calls, summed over the gateways."""
     calls: Counter[str] = Counter()
     for model in group:
         calls.update(dict(model.calls_by_status))
@@ -97,6 +99,7 @@ def _model_row(group: Sequence[admin.ModelStats]) -> list[str]:
 
 
 def _shadow_row(group: Sequence[admin.ModelStats]) -> list[str]:
+    """Formats the table row of a model under `cache: shadow`, summed over the gateways."""
     lookups = sum(model.shadow.lookups for model in group)
     hits = sum(model.shadow.hits for model in group)
     saved = format_duration(sum(model.shadow.seconds_saved for model in group))

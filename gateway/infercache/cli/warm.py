@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import click
 
-from infercache.cli.admin_options import Headers, carrying, with_headers, with_patient_fleet
+from infercache.cli.admin_options import Headers, add_headers, with_headers, with_patient_fleet
 from infercache.cli.fleet import Fleet, Link
 from infercache.cli.output import ProgressBars, say
 from infercache.cli.request_files import RequestReader, with_reader
@@ -72,6 +72,7 @@ class _Warming:
         self._bar = self._progress.add_bar("warming", self._size)
 
     def run(self, addresses: Iterable[str]) -> None:
+        """Sends every record to the gateways at these addresses, and prints a summary."""
         try:
             # The links close first, so that Ctrl-C does not wait for the calls in flight.
             with self._progress, ThreadPoolExecutor(self._concurrency) as pool, ExitStack() as ends:
@@ -84,6 +85,7 @@ class _Warming:
             raise ConfigError(f"{self._name}: holds no requests")
 
     def _send_all(self, pool: ThreadPoolExecutor, links: Sequence[Link]) -> None:
+        """Sends the records as they are read, with a bounded number in flight."""
         in_flight: set[Future[Verdict]] = set()
         try:
             for line, call in self._reader.read_many(self._name, self._stream):
@@ -97,9 +99,10 @@ class _Warming:
         self._count(in_flight)
 
     def _send(self, links: Sequence[Link], line: int, call: admin.ClientCall | str) -> Verdict:
+        """Sends one record to each gateway in turn, and returns what came of it."""
         if isinstance(call, str):
             return _FAILED, [call]
-        call = carrying(self._headers, call)
+        call = add_headers(self._headers, call)
         verdict, problems = _CACHED, []
         # In turn, so that gateways with a shared tier find the first one's answer there.
         for link in links:
@@ -112,6 +115,7 @@ class _Warming:
         return _FAILED if problems else verdict, problems
 
     def _count(self, calls: Iterable[Future[Verdict]]) -> None:
+        """Waits for these calls, counts their results, and updates the progress bar."""
         for call in calls:
             verdict, problems = call.result()
             self.tally[verdict] += 1
@@ -126,6 +130,7 @@ class _Warming:
 
 
 def _problem_of(reply: admin.WarmResponse) -> str:
+    """Says why a warming call left no answer in the cache, or returns an empty string."""
     if reply.error or reply.reason in ("", Reason.SHADOW):
         return reply.error
     return f"not cached ({reply.reason})"

@@ -34,6 +34,7 @@ TierName = Literal["local", "disk", "memcached", "redis"]
 
 
 def at_least(smallest: int, value: object) -> int:
+    """Parses a size, and raises ValueError if it is under `smallest`."""
     if (size := parse_size(value)) < smallest:
         raise ValueError(
             f"{size} bytes is too small to be useful; give at least {format_size(smallest)}"
@@ -46,12 +47,15 @@ def _local_size(value: object) -> int | str:
 
 
 def _milliseconds_or_duration(value: object) -> float:
-    """A bare number is milliseconds, as in Triton."""
+    """Parses a duration, where a bare number is milliseconds, as in Triton."""
     return parse_duration(f"{value}ms" if str(value).isdigit() else value)
 
 
 def _host(host: str) -> str:
-    """Takes a bare host only: later messages name it, and a URL may hold a password."""
+    """Checks that a host is a bare name or IP address.
+
+    Later messages quote the host, so a URL, which may hold a password, is refused.
+    """
     try:
         return host and split_address(join_address(host.strip("[]"), _REDIS_PORT))[0]
     except ValueError:
@@ -64,6 +68,8 @@ Timeout = Annotated[float, BeforeValidator(_milliseconds_or_duration)]
 
 
 class LocalSettings(Section):
+    """The settings of the cache in memory."""
+
     size: Annotated[int | Literal["auto"], PlainValidator(_local_size)] = 256 * MIB
     min_size: Annotated[int, BeforeValidator(lambda v: at_least(SMALLEST_LOCAL, v))] = 64 * MIB
     max_memory_share: float = Field(default=0.5, gt=0, le=0.9)
@@ -72,6 +78,8 @@ class LocalSettings(Section):
 
 
 class DiskSettings(Section):
+    """The settings of the cache on disk."""
+
     path: Location
     size: Annotated[int, BeforeValidator(lambda v: at_least(_SMALLEST_DISK, v))] = 10240 * MIB
     max_entry_share: float = Field(default=0.25, gt=0, le=0.5)
@@ -95,6 +103,7 @@ class ServerTls(Section):
     sni: str | None = None
 
     def check_tls(self, is_enabled: bool) -> None:
+        """Raises ValueError if the TLS settings are incomplete, or are given while TLS is off."""
         if (self.cert is None) != (self.key is None):
             raise ValueError("cert and key go together; give both or neither")
         given = [name for name in ("cert", "cacert", "cacert_dir", "sni") if getattr(self, name)]
@@ -103,13 +112,15 @@ class ServerTls(Section):
 
 
 class MemcachedSettings(ServerTls):
+    """The settings of the cache in Memcached."""
+
     host: Annotated[str, AfterValidator(_host)] | None = None
     port: int = Field(default=11211, gt=0, lt=1 << 16)
     nodes: tuple[RemoteAddress, ...] = ()
     prefix: Annotated[str, AfterValidator(_key_prefix)] = "infercache:"
     connect_timeout: Timeout = 0.0
     socket_timeout: Timeout = 0.0
-    """For both, zero asks for the default."""
+    """For both timeouts, zero asks for the default."""
     pool_size: int = Field(default=8, gt=0)
     write_queue: Size = Field(default=64 * MIB, gt=0)
 
@@ -129,6 +140,8 @@ class MemcachedSettings(ServerTls):
 
 
 class RedisSettings(ServerTls):
+    """The settings of the cache in Redis: one server, a cluster, or Sentinel."""
+
     host: Annotated[str, AfterValidator(_host)] | None = None
     port: int | None = Field(default=None, gt=0, lt=1 << 16)
     url: SecretStr | None = None
@@ -145,7 +158,7 @@ class RedisSettings(ServerTls):
     connect_timeout: Timeout = 0.0
     socket_timeout: Timeout = 0.0
     wait_timeout: Timeout = 0.0
-    """For all three, zero asks for the default: no call can wait for ever."""
+    """For all three timeouts, zero asks for the default: no call can wait for ever."""
     pool_size: int = Field(default=8, gt=0)
     write_queue: Size = Field(default=64 * MIB, gt=0)
 
@@ -172,7 +185,10 @@ class RedisSettings(ServerTls):
         return self
 
     def with_url_applied(self) -> Self:
-        """These settings, with the URL's parts in place of their own. No error quotes the URL."""
+        """Returns these settings with `url` split into host, port and the rest.
+
+        No error quotes the URL, as it may hold a password.
+        """
         if self.url is None:
             return self
         try:
@@ -200,13 +216,18 @@ class RedisSettings(ServerTls):
 
 
 class CacheSettings(Section):
+    """The settings of every cache that is configured."""
+
     local: LocalSettings = LocalSettings()
     disk: DiskSettings | None = None
     memcached: MemcachedSettings | None = None
     redis: RedisSettings | None = None
 
     def tiers_in_use(self, tiers: tuple[TierName, ...]) -> tuple[TierName, ...]:
-        """Raises ValueError unless `tiers` and the configured caches make sense together."""
+        """Returns the tiers to use, fastest first: `tiers`, or else the one configured cache.
+
+        Raises ValueError if `tiers` and the configured caches do not fit together.
+        """
         names: tuple[TierName, ...] = get_args(TierName)
         configured = tuple(n for n in names if n in self.model_fields_set and getattr(self, n))
         if not tiers and len(configured) > 1:

@@ -34,15 +34,19 @@ _PROBLEMS = {
 
 
 class Draft:
-    """Collects each source's settings. The later wins: sections merge, the rest is replaced."""
+    """Collects the settings from each source in turn.
+
+    A later source wins: sections are merged, and any other value is replaced.
+    """
 
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}
         self.origins: dict[KeyPath, str] = {}
         self.mistakes: dict[KeyPath, str] = {}
-        """Those found in reading, to be reported with the rest."""
+        """The mistakes found in reading, to be reported with the rest."""
 
     def put(self, path: KeyPath, value: object, origin: str) -> None:
+        """Sets the value at `path`, and records the `origin` that errors will name."""
         section: dict[Any, Any] = self.values
         for depth, key in enumerate(path[:-1], start=1):
             self.origins.setdefault(path[:depth], origin)
@@ -58,14 +62,14 @@ class Draft:
         self.origins[path] = origin
 
     def append(self, key: str, item: object, origin: str) -> None:
-        """Adds to a top-level list."""
+        """Adds an item to a top-level list."""
         if not isinstance(items := self.values.setdefault(key, []), list):
             raise self._error((key,), _LIST)
         self.origins[key, len(items)] = origin
         items.append(item)
 
     def validate(self) -> Settings:
-        """Raises one ConfigError, with a line for each mistake."""
+        """Returns the settings, or raises one ConfigError with a line for each mistake."""
         errors: list[ErrorDetails] = []
         try:
             settings = Settings.model_validate(self.values)
@@ -89,7 +93,7 @@ class Draft:
     def _is_an_effect(
         self, error: ErrorDetails, places: set[KeyPath], unknown: list[KeyPath]
     ) -> bool:
-        """Whether it only follows from another mistake, and will go with that one."""
+        """Whether an error only follows from another mistake, and so need not be shown."""
         path = error["loc"]
         if (*path, "[key]") in places:  # and to name its place could show a secret
             return True
@@ -104,21 +108,25 @@ class Draft:
         return path in self.mistakes and error["input"] is None
 
     def _conflicts_beside(self, places: set[KeyPath]) -> list[ErrorDetails]:
-        """Pydantic compares no settings once one is invalid, so it is shown the others alone."""
-        unsound = {at[:2] if at[0] == "models" else at[:1] for at in places}
-        values = {key: value for key, value in self.values.items() if (key,) not in unsound}
+        """Finds the conflicts between valid settings, when the settings at `places` are invalid.
+
+        Pydantic compares no settings once any is invalid, so the rest are validated again alone.
+        """
+        invalid_paths = {at[:2] if at[0] == "models" else at[:1] for at in places}
+        values = {key: value for key, value in self.values.items() if (key,) not in invalid_paths}
         values.setdefault("upstreams", recorded_upstreams({}))
         values["models"] = [
-            {"match": "*"} if ("models", at) in unsound else rule
+            {"match": "*"} if ("models", at) in invalid_paths else rule
             for at, rule in enumerate(values.get("models", ()))
         ]
         try:
-            Settings.model_validate(values, context=unsound)
+            Settings.model_validate(values, context=invalid_paths)
         except ValidationError as invalid:
             return [error for error in invalid.errors() if not error["loc"]]
         return []
 
     def _explain(self, error: ErrorDetails) -> ConfigError:
+        """Rewords one of pydantic's errors, with the setting's place and origin."""
         path = error["loc"]
         if path == ("upstreams",) and error["type"] in ("missing", "too_short"):
             return ConfigError(_NO_UPSTREAM)
@@ -133,6 +141,7 @@ class Draft:
         return self._error(path, describe(error))
 
     def _unknown_key(self, path: KeyPath) -> ConfigError:
+        """Words the error for an unknown key, with a guess at what was meant."""
         key = _start_of(path[-1])
         siblings = schema.keys_at(path[:-1])
         homes = [dotted(at).replace("[0]", "[]") for at in schema.walk(["NAME"]) if at[-1] == key]
@@ -152,24 +161,31 @@ class Draft:
         return ConfigError(f"{self._origin(path)}{dotted(path)}: {problem}" if path else problem)
 
     def _origin(self, path: KeyPath) -> str:
+        """Returns a message's prefix that says where a setting, or its section, came from."""
         while path and path not in self.origins:
             path = path[:-1]
         return f"{self.origins[path]}: " if path else ""
 
 
 def _start_of(key: str | int) -> str:
-    """In `{password:abc}` the value has become part of the key, and must not be shown."""
+    """Returns a key up to its first separator.
+
+    In `{password:abc}` the value has become part of the key, and must not be shown.
+    """
     return re.split(r"[:=\s]", str(key), maxsplit=1)[0]
 
 
 def _meant_by(unknown: KeyPath) -> KeyPath:
-    """The setting that an unknown key is most likely a slip for, or else that key."""
+    """Returns the setting that an unknown key most likely misspells, or else that key."""
     near = nearest(_start_of(unknown[-1]), schema.keys_at(unknown[:-1]))
     return (*unknown[:-1], near or unknown[-1])
 
 
 def describe(error: ErrorDetails) -> str:
-    """What is wrong with a value. Only our own validators quote one, as it may be a secret."""
+    """Says what is wrong with a value.
+
+    Only the gateway's own validators may quote the value, as it may be a secret.
+    """
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])
     return _PROBLEMS.get(error["type"]) or error["msg"].replace("Input should", "must")

@@ -23,13 +23,16 @@ def variable_name(path: KeyPath) -> str:
 
 
 def variables(upstream_names: Iterable[str]) -> dict[str, KeyPath]:
-    """The setting behind each variable, sections before their keys. A list is set as a whole."""
+    """Maps each variable's name to its setting, sections before their keys.
+
+    A list is set as a whole, so its items have no variables.
+    """
     paths = schema.walk(dict.fromkeys([DEFAULT_UPSTREAM, *upstream_names]))
     return {variable_name(path): path for path in paths if 0 not in path}
 
 
 def our_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables meant for us. An empty one counts as unset."""
+    """Returns the INFERCACHE_* variables that are settings. An empty variable counts as unset."""
     return {
         name.replace("__", "_"): value.strip()
         for name, value in environ.items()
@@ -66,7 +69,7 @@ def apply(draft: Draft, given: Mapping[str, str], shorthands: Collection[str]) -
 
 
 def read_value(text: str, path: KeyPath, name: str) -> object:
-    """A setting given as one string: a list is comma-separated, and a section is YAML."""
+    """Reads a setting that is given as one string: a list has commas, and a section is YAML."""
     if schema.is_list(path):
         # An IPv6 address also opens with a bracket, but ends with its port.
         as_yaml = schema.keys_at((*path, 0)) or (text.startswith("[") and text.endswith("]"))

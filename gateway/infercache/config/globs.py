@@ -11,7 +11,7 @@ def is_glob(text: str) -> bool:
 
 
 def covers(wide: str, narrow: str) -> bool:
-    """Whether all that `narrow` matches is surely matched by `wide`."""
+    """Whether the glob `wide` surely matches all that the glob `narrow` does."""
     if not is_glob(narrow):
         return fnmatchcase(narrow, wide)
     # Only a star can stand for another glob's wildcards.

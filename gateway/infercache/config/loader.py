@@ -27,6 +27,7 @@ SHORTHANDS: dict[str, Callable[[str], Any]] = {
 
 
 def config_file(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Path | None:
+    """Returns the file that --config or INFERCACHE_CONFIG names, if either does."""
     name = flags.get("config")
     if name is None:
         name = environment.our_variables(environ).get(_variable("config"))
@@ -36,8 +37,9 @@ def config_file(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Path | 
 def load_settings(
     flags: Mapping[str, Any], environ: Mapping[str, str], content: bytes | None = None
 ) -> Settings:
-    """`flags` holds text by flag name, as in `http_listen`; a repeatable flag holds a sequence.
+    """Merges and validates the settings from all three sources. Raises ConfigError.
 
+    `flags` holds text by flag name, as in `http_listen`; a repeatable flag holds a sequence.
     `content` is the configuration file, if it has been read already.
     """
     flags = {name: value for name, value in flags.items() if value not in (None, ())}
@@ -79,6 +81,7 @@ def _variable(name: str) -> str:
 
 
 def _apply_flags(draft: Draft, flags: Mapping[str, Any], origin: Callable[[str], str]) -> None:
+    """Puts flags in the draft, with shorthands expanded into the settings that they stand for."""
     for name in flags.keys() - SHORTHANDS.keys():
         draft.put((name,), environment.read_value(flags[name], (name,), origin(name)), origin(name))
     if "upstream" in flags:
@@ -101,7 +104,10 @@ def _apply_flags(draft: Draft, flags: Mapping[str, Any], origin: Callable[[str],
 
 
 def _parse_cache_config(arguments: Sequence[str], origin: str) -> dict[str, dict[str, str]]:
-    """Triton's TYPE,KEY=VALUE[,KEY=VALUE]... No message quotes a value: it may be a password."""
+    """Parses Triton's TYPE,KEY=VALUE[,KEY=VALUE]... into each cache's settings.
+
+    No message quotes a value, as it may be a password.
+    """
     caches: dict[str, dict[str, str]] = {}
     for argument in arguments:
         kind, *pairs = (part.strip() for part in argument.split(","))

@@ -17,7 +17,7 @@ from infercache.files.json_text import parse_json
 from infercache.files.request_file import read_request
 
 TOKEN_BYTES = 4
-"""What a token id takes, and about what a token of text does."""
+"""The bytes of a token id, and roughly those of a token of text."""
 LONGEST_PREFIX = 1 << 20
 MOST_PREFIXES = 256
 
@@ -31,7 +31,7 @@ class Prompt:
 
     @classmethod
     def prefix(cls, value: str | Sequence[int]) -> "Prompt":
-        """A prefix from its text or token ids. Raises ValueError."""
+        """Makes a prefix from its text or its token ids. Raises ValueError."""
         try:
             data = (
                 value.encode() if isinstance(value, str) else struct.pack(f"<{len(value)}i", *value)
@@ -48,16 +48,17 @@ class Prompt:
 
     @property
     def id(self) -> str:
+        """A short hash that names the prompt without showing it."""
         return xxhash.xxh3_64_hexdigest(self.data, seed=self.is_text)
 
     @property
     def tokens(self) -> int:
-        """Its length in tokens; for text, an estimate."""
+        """The prompt's length in tokens, which for text is an estimate."""
         return -(-len(self.data) // TOKEN_BYTES)
 
     @property
     def token_ids(self) -> tuple[int, ...]:
-        """Not for text."""
+        """The prompt's token ids. The prompt must not be text."""
         return struct.unpack(f"<{self.tokens}i", self.data)
 
     def starts_with(self, prefix: "Prompt") -> bool:
@@ -65,7 +66,10 @@ class Prompt:
 
 
 def read_prefix(path: Path, setting: str = "file") -> Prompt:
-    """A .json file holds a list of token ids. Any other is text, less its last line end."""
+    """Reads a prefix from a file. Raises ValueError.
+
+    A .json file holds a list of token ids. Any other file is text, less its last line end.
+    """
     try:
         text = read_text(path, setting)
     except ConfigError as error:
@@ -88,6 +92,7 @@ def _token_ids(path: Path, value: object) -> list[int]:
 
 
 def _prefix(value: object) -> Prompt:
+    """Reads one item of `keep`: text, a list of token ids, or `{file: PATH}`."""
     match value:
         case Prompt():
             return value
@@ -103,6 +108,7 @@ def _prefix(value: object) -> Prompt:
 
 
 def _template(value: object) -> bytes:
+    """Reads the request file that `template` names, and returns the request serialized."""
     if isinstance(value, bytes):
         return value
     try:
@@ -117,7 +123,7 @@ class Prefixes(Section):
     input: str = Field(min_length=1)
     keep: tuple[Annotated[Prompt, PlainValidator(_prefix)], ...] = ()
     max: int | None = Field(default=None, ge=0, le=MOST_PREFIXES)
-    """Without it, only pins are kept."""
+    """How many prefixes are kept warm. If this is unset, only pinned prefixes are."""
     when_full: Literal["evict", "keep"] | None = None
     min_tokens: int = Field(default=16, gt=0)
     affinity: bool = True
@@ -131,6 +137,7 @@ class Prefixes(Section):
 
     @property
     def most_pins(self) -> int:
+        """How many prefixes may be pinned."""
         return MOST_PREFIXES if self.max is None else self.max
 
     @model_validator(mode="after")

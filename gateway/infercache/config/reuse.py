@@ -9,6 +9,7 @@ from infercache.config.section import Section
 
 
 def _text_step(name: object) -> object:
+    """Turns the other spellings of a text step's name into its usual spelling."""
     if not isinstance(name, str):
         return name
     name = name.lower().replace("-", "_").replace(" ", "_")
@@ -28,12 +29,12 @@ class Tolerance(Section):
 
 
 class Normalize(Section):
-    """How inputs are evened out, so that near twins share a key."""
+    """How inputs are normalised, so that nearly equal requests share a key."""
 
     text: frozenset[TextStep] = frozenset()
     round: int | None = Field(default=None, ge=0, le=15)
     inputs: frozenset[str] = frozenset()
-    """Empty for all."""
+    """The inputs to normalise. Empty means all of them."""
 
     @model_validator(mode="after")
     def _does_something(self) -> Self:
@@ -43,7 +44,7 @@ class Normalize(Section):
 
 
 class Similar(Section):
-    """When a request may be given its neighbour's answer."""
+    """When a request may be given the answer to a similar request."""
 
     input: str = Field(min_length=1)
     metric: Literal["cosine", "l2"] = "cosine"

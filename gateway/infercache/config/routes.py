@@ -24,6 +24,7 @@ _OF_THE_BODY = (
 
 
 def _path(path: str) -> str:
+    """Checks a route's path or glob, and raises ValueError if no request could match it."""
     if not path.startswith("/"):  # not quoted: a URL may hold a password
         raise ValueError("must be a path that starts with /, as in /inference, with no host")
     if not re.fullmatch(r"[!-~]+", path):
@@ -37,6 +38,7 @@ def _path(path: str) -> str:
 
 
 def _name(name: str) -> str:
+    """Checks that a route's name is short and printable."""
     is_plain = name.isprintable() and unicodedata.is_normalized("NFKC", name)
     if not (is_plain and 0 < len(name) <= _LONGEST_NAME and name == name.strip()):
         raise ValueError("must be a short, plain name, such as clip")
@@ -44,6 +46,7 @@ def _name(name: str) -> str:
 
 
 def _header(name: str) -> str:
+    """Checks the name of a response header to ignore, and returns it in lower case."""
     if not re.fullmatch(r"[0-9A-Za-z_.-]+", name):
         raise ValueError("give one header's exact name, such as set-cookie, with no value or glob")
     if name.lower() in _OF_THE_BODY:
@@ -52,7 +55,7 @@ def _header(name: str) -> str:
 
 
 class Route(Section):
-    """The POSTs to a path or a glob. Rules, stats and purges know them as the model `name`."""
+    """A path or glob whose POSTs are cached. Rules, stats and purges call it the model `name`."""
 
     path: Annotated[str, AfterValidator(_path)]
     upstream: str = DEFAULT_UPSTREAM
@@ -68,6 +71,6 @@ class Route(Section):
 
 
 def route_for(routes: Iterable[Route], target: str) -> Route | None:
-    """The first route that a request's path matches. `target` may have a query."""
+    """Returns the first route that a request's path matches. `target` may have a query."""
     path = target.partition("?")[0]
     return next((each for each in routes if fnmatchcase(path, each.path)), None)

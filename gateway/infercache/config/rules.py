@@ -10,7 +10,7 @@ from infercache.config.settings import Rule, Settings, inapplicable_to
 
 
 def rule_for(settings: Settings, model_name: str) -> Rule | None:
-    """The first rule that matches, with the top-level `ttl` if it has none of its own."""
+    """Returns the first rule that matches a model, with the top-level `ttl` as its default."""
     for rule in settings.models:
         if fnmatchcase(model_name, rule.match):
             if "ttl" in rule.model_fields_set:
@@ -20,7 +20,10 @@ def rule_for(settings: Settings, model_name: str) -> Rule | None:
 
 
 def rule_for_route(settings: Settings, name: str, api: str) -> Rule:
-    """Listing a route opts it in, and embeddings are cached by rows unless a rule says not."""
+    """Returns a route's rule, less the settings that do not apply to its API.
+
+    A route is cached even if no rule matches it, and embeddings by rows unless a rule says not.
+    """
     rule = rule_for(settings, name) or Rule(match="*", ttl=settings.ttl)
     changes = {key: Rule.model_fields[key].default for key in inapplicable_to(api)}
     if api == EMBEDDINGS and "rows" not in rule.model_fields_set:
@@ -29,7 +32,7 @@ def rule_for_route(settings: Settings, name: str, api: str) -> Rule:
 
 
 def for_replay(rule: Rule) -> Rule:
-    """The rule of an offline gateway: nothing expires, and nothing is asked of the upstream."""
+    """Adapts a rule to an offline gateway: nothing expires, and the upstream is never asked."""
     never = {"ttl": math.inf, "max_ttl": None, "verify_every": math.inf, "prefixes": None}
     return rule.model_copy(update={**never, "cache": bool(rule.cache)})
 
@@ -40,15 +43,16 @@ def names_exactly(rule: Rule) -> bool:
 
 
 def upstream_of(rule: Rule | None) -> str | None:
-    """The upstream that a rule names. With none, a model goes where it is served."""
+    """Returns the upstream that a rule names. With none, a model goes where it is served."""
     return rule.upstream if rule and "upstream" in rule.model_fields_set else None
 
 
 def rules_with(rules: Iterable[Rule], globs: Iterable[str]) -> tuple[Rule, ...]:
-    """The rules, with one more that caches each `--model` glob.
+    """Returns the rules with a new rule that caches each `--model` glob.
 
-    It goes before the first rule that covers it, and takes that rule's other settings; or else
-    last. So `--model '*'` neither undoes a narrower `cache: false` nor drops a `revision`.
+    A new rule goes before the first rule that covers its glob, and takes that rule's other
+    settings; or else it goes last. So `--model '*'` neither undoes a narrower `cache: false` nor
+    drops a `revision`.
     """
     merged = list(rules)
     for glob in globs:
@@ -63,7 +67,7 @@ def rules_with(rules: Iterable[Rule], globs: Iterable[str]) -> tuple[Rule, ...]:
 
 
 def hidden_rules(settings: Settings) -> list[str]:
-    """A warning for each rule or route that is never reached: it may say `cache: false`."""
+    """Returns a warning for each rule or route that an earlier glob keeps from applying."""
     paths = [route.path for route in settings.routes]
     return [
         f"the route {path} never applies, as {first} comes first"

@@ -11,7 +11,7 @@ from infercache.files.key_path import KeyPath
 
 
 def keys_at(path: KeyPath) -> list[str]:
-    """The keys of the section at this path; none if it is not a section."""
+    """Returns the keys of the section at this path, or none if there is no section there."""
     return list(_fields(_type_at(path)))
 
 
@@ -25,7 +25,10 @@ def is_named_map(path: KeyPath) -> bool:
 
 
 def walk(names: Iterable[str], path: KeyPath = ()) -> Iterator[KeyPath]:
-    """Every setting and section below a path. `names` stand in for those of named sections."""
+    """Yields the path of every setting and section below `path`.
+
+    `names` stand in for the names that an operator chooses, as under `upstreams`.
+    """
     names = tuple(names)
     if is_list(path):
         yield from walk(names, (*path, 0))
@@ -36,6 +39,7 @@ def walk(names: Iterable[str], path: KeyPath = ()) -> Iterator[KeyPath]:
 
 
 def _type_at(path: KeyPath) -> Any:
+    """Returns the type of the setting at this path, or None if there is no such setting."""
     kind: Any = Settings
     for part in path:
         if get_origin(kind) is dict:
@@ -49,13 +53,14 @@ def _type_at(path: KeyPath) -> Any:
 
 
 def _fields(kind: Any) -> dict[str, Any]:
+    """Maps a section's keys to their types. Any other type has no keys."""
     if isinstance(kind, type) and issubclass(kind, BaseModel):
         return {name: field.annotation for name, field in kind.model_fields.items()}
     return {}
 
 
 def _bare(kind: Any) -> Any:
-    """A type without its validators and its `| None`."""
+    """Strips a type of its validators and its `| None`."""
     if get_origin(kind) is Annotated:
         return _bare(get_args(kind)[0])
     if get_origin(kind) in (Union, UnionType):

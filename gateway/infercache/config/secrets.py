@@ -15,11 +15,12 @@ if TYPE_CHECKING:
 
 
 def fits_a_header(value: str) -> bool:
-    """Whether it is one line of ASCII."""
+    """Whether a value is one line of printable ASCII, as a header's must be."""
     return value.isascii() and value.isprintable()
 
 
 def read_file(path: Path, setting: str) -> bytes:
+    """Reads the file that `setting` names. Raises ConfigError if it is unreadable or empty."""
     try:
         content = path.read_bytes()
     except OSError as error:
@@ -38,12 +39,12 @@ def read_text(path: Path, setting: str) -> str:
 
 
 def read_secret(path: Path, setting: str) -> str:
-    """Without the line end or byte-order mark that editors and `echo` add."""
+    """Reads a secret, without the line end or byte order mark that editors and `echo` add."""
     return read_text(path, setting).strip()
 
 
 def secret_from(value: SecretStr | None, path: Path | None, setting: str) -> str | None:
-    """`setting` holds the text, and `setting`_file the path."""
+    """Returns the secret that is given as text in `setting`, or as a path in `setting`_file."""
     if value is not None and path is not None:
         raise ConfigError(f"{setting} and {setting}_file are both set; remove one")
     if path is not None:
@@ -54,7 +55,10 @@ def secret_from(value: SecretStr | None, path: Path | None, setting: str) -> str
 def rotating_secret(
     value: SecretStr | None, path: Path | None, setting: str
 ) -> str | Callable[[], str] | None:
-    """As `secret_from`, but for a file a function that reads it anew, or gives its last text."""
+    """Returns a secret that is given as text, or for a file a function that reads it anew.
+
+    While the file is unreadable, the function gives the last secret that it read.
+    """
     last = secret_from(value, path, setting) or ""
     if path is None:
         return last or None
@@ -69,7 +73,10 @@ def rotating_secret(
 
 
 def upstream_metadata(name: str, upstream: "UpstreamSettings") -> tuple[tuple[bytes, bytes], ...]:
-    """The headers of the gateway's own calls. Files are read anew, as tokens are rotated."""
+    """Returns the headers for the gateway's own calls to an upstream.
+
+    Files are read anew each time, as tokens are rotated.
+    """
     values = {key: value.get_secret_value() for key, value in upstream.metadata.items()}
     for key, path in upstream.metadata_files.items():
         values[key] = read_secret(path, f"upstreams.{name}.metadata_files.{key}")

@@ -47,18 +47,21 @@ _HEADER_GLOB = re.compile(r"(?:[0-9A-Za-z_.*?-]|\[!?[0-9A-Za-z_.-]+\])+")
 
 
 def _metadata_key(key: str) -> str:
+    """Checks one header's exact name, and returns it in lower case."""
     if not HEADER_NAME.fullmatch(key):
         raise ValueError("give one header's exact name, such as x-session, with no value or glob")
     return key.lower()
 
 
 def _metadata_glob(glob: str) -> str:
+    """Checks a glob of header names, and returns it in lower case."""
     if not _HEADER_GLOB.fullmatch(glob):
         raise ValueError("give one header's name or a glob, such as x-envoy-*, with no value")
     return glob.lower()
 
 
 def _model_glob(glob: str) -> str:
+    """Checks a rule's `match`, and raises ValueError if no model could match it."""
     # Stray quotes, commas and placeholders would leave a rule silently matching nothing.
     if not glob or glob != glob.strip() or re.search("[,'\"$\u2018\u2019\u201c\u201d]", glob):
         raise ValueError(f"{glob!r} can match no model; give one name or glob, such as embed-*")
@@ -90,6 +93,7 @@ def _is_true(value: object) -> bool:
 
 
 def _revision(revision: str) -> str:
+    """Refuses a value that holds an unexpanded $VARIABLE."""
     if re.search(r"\$[{(]|(?<!\w)\$[A-Za-z_]", revision):
         raise ValueError("a $VARIABLE is not expanded, so it would never change; write the value")
     return revision
@@ -113,12 +117,16 @@ ModelName = Annotated[str, AfterValidator(_model_name)]
 
 
 class ListenerTls(Section):
+    """The files with which the gateway serves TLS."""
+
     cert_file: Location
     key_file: Location
     client_ca_file: Location | None = None
 
 
 class UpstreamTls(Section):
+    """How a server is called over TLS."""
+
     enabled: bool = True
     ca_file: Location | None = None
     cert_file: Location | None = None
@@ -133,6 +141,8 @@ class UpstreamTls(Section):
 
 
 class UpstreamSettings(Section):
+    """Where one model server's replicas are, and how the gateway calls them."""
+
     addresses: tuple[RemoteAddress, ...] = ()
     urls: tuple[Url, ...] = ()
     identity: Identity | None = None
@@ -142,7 +152,7 @@ class UpstreamSettings(Section):
     refresh_every: Duration = Field(default=1.0, gt=0)
     tls: UpstreamTls | None = None
     metadata: dict[MetadataKey, SecretStr] = Field(default_factory=dict)
-    """For the gateway's own calls only, as is `metadata_files`."""
+    """Headers for the gateway's own calls only. `metadata_files` reads more from files."""
     metadata_files: dict[MetadataKey, Location] = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -192,7 +202,7 @@ _Numbered = list[tuple[int, Rule]]
 
 
 def inapplicable_to(api: str) -> tuple[str, ...]:
-    """A rule's settings that need tensors which such a route does not have."""
+    """Lists the settings of a rule that need tensors which this API's routes do not have."""
     unparsed = ("rows", "normalize") if api == OPAQUE else ()
     return ("steps", "similar", "prefixes", "status_in_parameters", *unparsed)
 
@@ -227,12 +237,12 @@ class Drain(Section):
     """How long a gateway that is told to stop goes on serving."""
 
     delay: Duration = 0.0
-    """Still serving but not ready, while balancers learn of it."""
+    """How long the gateway serves on while not ready, so that balancers learn of the drain."""
     timeout: Duration = 25.0
 
 
 def recorded_upstreams(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Stand-ins for the upstreams of an offline gateway whose settings give none.
+    """Makes placeholder upstreams for an offline gateway whose settings give none.
 
     They have the names that its routes and rules mention, by which their recordings are found.
     """
@@ -246,6 +256,8 @@ def recorded_upstreams(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Settings(Section):
+    """All of a gateway's settings."""
+
     listen: Address = "127.0.0.1:8101"
     rest_listen: Address | None = None
     http_listen: Address = "127.0.0.1:8102"
@@ -264,12 +276,12 @@ class Settings(Section):
     """As `cache: shadow` on each model that would be cached; or with no rules, on every model."""
     tenant_header: MetadataKey | None = None
     ignore_metadata: frozenset[MetadataGlob] = frozenset()
-    """For every model, beside its rule's own."""
+    """Headers left out of every model's keys, beside those that its rule leaves out."""
     pins: tuple[PinSettings, ...] = ()
     pin_secrets_dir: Location | None = None
     models: tuple[Rule, ...] = ()
     ttl: DurationOrNever = Field(default=3600.0, gt=0)
-    """For rules that name no `ttl`, and for models that opt in through their Triton config."""
+    """The TTL of rules that name none, and of models that opt in through their Triton config."""
     key_hash: Literal["blake3", "sha256", "xxh3"] = "blake3"
     recheck_credentials: DurationOrNever = Field(default=300.0, gt=0)
     """How long the upstream's acceptance of a credential is believed."""
@@ -290,20 +302,26 @@ class Settings(Section):
         return values
 
     def ignored_response_headers(self, route_name: str) -> frozenset[bytes]:
-        """The `ignore_response_headers` of the routes that have this name."""
+        """Returns the `ignore_response_headers` of the routes that have this name."""
         routes = (each for each in self.routes if each.name == route_name)
         return frozenset(name.encode() for each in routes for name in each.ignore_response_headers)
 
     def has_upstream_for(self, rule: Rule) -> bool:
-        """A rule that may be there for a route needs no default upstream: a route names its own."""
+        """Whether the upstream that a rule needs exists.
+
+        A rule that may be meant for a route needs no default upstream, as a route names its own.
+        """
         may_be_a_routes = bool(self.routes) and "upstream" not in rule.model_fields_set
         return may_be_a_routes or rule.upstream in self.upstreams
 
     @model_validator(mode="after")
-    def _keys_agree(self, info: ValidationInfo) -> Self:
-        """The context may hold the places of stand-ins for mistakes, which nothing is held to."""
-        unsound: set[KeyPath] = info.context or set()
-        rules = [(at, rule) for at, rule in enumerate(self.models) if ("models", at) not in unsound]
+    def _has_no_conflicts(self, info: ValidationInfo) -> Self:
+        """Raises ValueError with a line for each conflict between settings.
+
+        The context may hold the paths of invalid settings. Checks that need those are skipped.
+        """
+        invalid: set[KeyPath] = info.context or set()
+        rules = [(at, rule) for at, rule in enumerate(self.models) if ("models", at) not in invalid]
         checks = (
             (self._unknown_upstreams(rules), ("upstreams", "routes")),
             (self._unserved_routes(), ("upstreams",)),
@@ -317,13 +335,14 @@ class Settings(Section):
         if conflicts := [
             conflict
             for found, needs in checks
-            if unsound.isdisjoint((key,) for key in needs)
+            if invalid.isdisjoint((key,) for key in needs)
             for conflict in found
         ]:
             raise ValueError("\n".join(conflicts))
         return self
 
     def _unknown_upstreams(self, rules: _Numbered) -> Iterator[str]:
+        """Reports the rules that name an upstream which does not exist."""
         for index, rule in rules:
             if not self.has_upstream_for(rule):
                 yield (
@@ -332,6 +351,7 @@ class Settings(Section):
                 )
 
     def _unserved_routes(self) -> Iterator[str]:
+        """Reports the routes that have no HTTP upstream, or that clash with a namesake."""
         for index, route in enumerate(self.routes):
             if (upstream := self.upstreams.get(route.upstream)) is None:
                 yield (
@@ -352,6 +372,7 @@ class Settings(Section):
                 )
 
     def _rules_unfit_for_routes(self, rules: _Numbered) -> Iterator[str]:
+        """Reports the rules that misname a route, or give it a setting that cannot apply."""
         routes = {route.name: route for route in self.routes}
         for index, rule in rules:
             if (route := routes.get(rule.match)) is None:
@@ -371,6 +392,7 @@ class Settings(Section):
                 )
 
     def _unfit_caches(self, rules: _Numbered) -> Iterator[str]:
+        """Reports what the tiers cannot provide: reserves, a recording, or similar answers."""
         local = self.caches.local
         size = local.min_size if local.size == "auto" else local.size
         if (reserved := sum(rule.reserve for _, rule in rules)) > size:
@@ -393,22 +415,26 @@ class Settings(Section):
                 yield f"models[{index}].similar: it needs the local tier; add it to tiers"
 
     def _short_max_ttls(self, rules: _Numbered) -> Iterator[str]:
+        """Reports the rules whose `max_ttl` is shorter than their `ttl`."""
         for index, rule in rules:
             ttl = rule.ttl if "ttl" in rule.model_fields_set else self.ttl
             if rule.max_ttl is not None and rule.max_ttl < ttl:
                 yield f"models[{index}].max_ttl: it is shorter than the ttl; raise it"
 
     def _offline_shadow(self) -> Iterator[str]:
+        """Reports `offline` and `shadow` being set together."""
         if self.offline and self.shadow:
             yield "shadow: it forwards every call, and offline forwards none; remove one"
 
     def _shared_addresses(self) -> Iterator[str]:
+        """Reports the listeners that have the same address."""
         for one, other in combinations(_LISTENERS, 2):
             address = getattr(self, one)
             if address and address == getattr(self, other) and split_address(address)[1]:
                 yield f"{one} and {other} are both {address}; change one port"
 
     def _loops(self) -> Iterator[str]:
+        """Reports the upstream addresses that lead back to the gateway itself."""
         for name, upstream in self.upstreams.items():
             for address in upstream.addresses:
                 if reaches(address, self.listen):

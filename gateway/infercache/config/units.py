@@ -1,4 +1,4 @@
-"""Addresses, paths, sizes and durations, read as people type them. An ambiguous one is refused."""
+"""Parses addresses, paths, sizes and durations as people type them, and refuses ambiguous text."""
 
 import ipaddress
 import math
@@ -30,7 +30,7 @@ _LONGEST_DURATION = 100 * 365 * 86400
 
 
 def split_address(address: str) -> tuple[str, int]:
-    """The host, without an IPv6 address's brackets, and the port of HOST:PORT."""
+    """Splits HOST:PORT into the host, without IPv6's brackets, and the port. Raises ValueError."""
     # A URL or a user name may hold a credential, so these two messages do not quote the value.
     if "@" in address:
         raise ValueError("an address takes no user name or password; write HOST:PORT")
@@ -70,7 +70,7 @@ def reaches(address: str, listen: str) -> bool:
 
 
 def parse_path(value: object) -> Path:
-    """A path, with ~ expanded. Left to pathlib, an empty one would be the working directory."""
+    """Parses a path, and expands ~. An empty path is refused, as pathlib would read it as `.`."""
     if not isinstance(value, str | Path) or not value or "\0" in str(value):
         raise ValueError("must be a path, such as /etc/infercache/name")
     if "${" in str(value):
@@ -82,7 +82,10 @@ def parse_path(value: object) -> Path:
 
 
 def parse_size(value: object) -> int:
-    """Bytes. KiB and Ki are powers of 1024, kB and KB powers of 1000; a bare K is refused."""
+    """Parses a size into bytes. Raises ValueError.
+
+    KiB and Ki are powers of 1024, and kB and KB are powers of 1000. A bare K is refused.
+    """
     text = str(value).strip()
     match = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])(i?))?(b|bytes?)?", text, re.IGNORECASE)
     if not match:
@@ -107,7 +110,7 @@ def parse_size(value: object) -> int:
 
 
 def format_size(size: int) -> str:
-    """A size for people, such as 256MiB or 1.5KiB, in a form that parse_size reads."""
+    """Formats a size for people, such as 256MiB or 1.5KiB, in a form that parse_size reads."""
     power = min(max(size.bit_length() - 1, 0) // 10, len(_PREFIXES))
     if not power:
         return f"{size}B"
@@ -115,7 +118,10 @@ def format_size(size: int) -> str:
 
 
 def parse_duration(value: object) -> float:
-    """Seconds. Text needs a unit; a number, which only Python code can pass, is seconds."""
+    """Parses a duration into seconds. Raises ValueError.
+
+    Text needs a unit. A number, which only Python code can pass, is seconds.
+    """
     if isinstance(value, int | float) and not isinstance(value, bool):
         if not 0 <= value < math.inf:
             raise ValueError(f"{value} is not a duration; give zero or more seconds")
@@ -140,7 +146,7 @@ def parse_duration(value: object) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """A duration for people, such as 1.5m or 20ms, in a form that parse_duration reads."""
+    """Formats a duration for people, such as 1.5m or 20ms, in a form that parse_duration reads."""
     for unit, length in (("h", 3600), ("m", 60), ("s", 1)):
         if seconds >= length:
             return f"{seconds / length:.1f}".removesuffix(".0") + unit
@@ -148,6 +154,7 @@ def format_duration(seconds: float) -> str:
 
 
 def parse_duration_or_never(value: object) -> float:
+    """Parses a duration into seconds, where `never` is infinity."""
     if value == math.inf or str(value).strip().lower() == "never":
         return math.inf
     try:
@@ -167,14 +174,14 @@ def _require_port(address: str) -> str:
 
 
 def address_in(url: str) -> str:
-    """The HOST:PORT that a URL dials."""
+    """Returns the HOST:PORT that a URL dials."""
     parts = urlsplit(url)
     usual = 443 if parts.scheme == "https" else 80
     return join_address(parts.hostname or "", usual if parts.port is None else parts.port)
 
 
 def _parse_url(value: object) -> str:
-    """No message quotes the value: it may hold a password."""
+    """Checks an upstream's URL. No message quotes the URL, as it may hold a password."""
     url = str(value).strip().removesuffix("/")
     try:
         if not re.fullmatch(r"https?://[^/?#@\s]+", url):

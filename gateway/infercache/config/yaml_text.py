@@ -26,9 +26,9 @@ _QUOTED_INPUT = re.compile(r""", but .*|^'.*|(?<=[a-z]{4})(?<!expected) (['"]).*
 def read_file(
     file: Path, content: bytes | None = None
 ) -> tuple[dict[str, Any], dict[KeyPath, str], dict[KeyPath, str]]:
-    """A file's settings, the FILE:LINE of each, and the mistakes that did not stop the reading.
+    """Returns a file's settings, the FILE:LINE of each, and the mistakes that were read past.
 
-    `content` is the file, if already read.
+    `content` is the file, if it has been read already.
     """
     reader = _Reader(str(file))
     values = reader.read(decode(file, read_bytes(file) if content is None else content), ())
@@ -38,7 +38,7 @@ def read_file(
 
 
 def read_value(text: str, path: KeyPath, origin: str) -> object:
-    """One setting that is written as YAML outside a file."""
+    """Reads one setting that is written as YAML in a flag or a variable."""
     reader = _Reader(origin)
     value = reader.read(text, path)
     if reader.mistakes:
@@ -47,6 +47,7 @@ def read_value(text: str, path: KeyPath, origin: str) -> object:
 
 
 def read_bytes(file: Path) -> bytes:
+    """Reads the configuration file. Raises ConfigError if it is unreadable or too large."""
     try:
         with file.open("rb") as stream:
             content = stream.read(_LARGEST_FILE + 1)
@@ -67,6 +68,7 @@ class _Reader:
         self._values_left = _MOST_VALUES
 
     def read(self, text: str, path: KeyPath) -> object:
+        """Reads a YAML document as the value of the setting at `path`. Raises ConfigError."""
         try:
             documents = [
                 node
@@ -89,6 +91,7 @@ class _Reader:
             raise ConfigError(f"{self._source}: nests too deeply, or in itself") from None
 
     def _value(self, node: yaml.Node, path: KeyPath) -> object:
+        """Converts a node into a dict, a list or a string, as the setting at `path` needs."""
         self._values_left -= 1
         if self._values_left < 0:
             raise self._error(node, f"expands to over {_MOST_VALUES} values; use fewer aliases")
@@ -111,13 +114,14 @@ class _Reader:
         return None
 
     def _text(self, node: yaml.Node) -> str:
-        """JSON escapes some characters as two surrogates, which PyYAML leaves apart."""
+        """Returns a scalar's text, joining the surrogate pairs that PyYAML leaves apart."""
         try:
             return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeError:
             raise self._error(node, _BAD_ESCAPE) from None
 
     def _mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, object]:
+        """Converts a mapping into a dict, applying `<<` merges and noting repeated keys."""
         own: dict[str, object] = {}
         inherited: dict[str, object] = {}
         lines: dict[str, int] = {}
@@ -140,7 +144,7 @@ class _Reader:
         return inherited | own
 
     def _syntax_error(self, error: yaml.MarkedYAMLError) -> ConfigError:
-        """PyYAML's place and cause, less all that it quotes, which may be a password."""
+        """Rewords PyYAML's error without the input that it quotes, which may be a password."""
         mark = error.problem_mark or error.context_mark
         if error.context_mark and not (error.context or "").startswith("while parsing a block"):
             mark = error.context_mark  # Where the unclosed quote or bracket opens.
@@ -153,6 +157,7 @@ class _Reader:
         return f"{self._source}:{node.start_mark.line + 1}"
 
     def _note(self, node: yaml.Node, path: KeyPath, problem: str) -> None:
+        """Records a mistake that does not stop the reading."""
         self.mistakes.setdefault(path, f"{self._place(node)}: {dotted(path)}: {problem}")
 
     def _error(self, node: yaml.Node, problem: str) -> ConfigError:

@@ -15,6 +15,8 @@ Floats = NDArray[np.float32]
 
 
 class Encoder:
+    """A transformer encoder with fixed random weights."""
+
     def __init__(self) -> None:
         random = np.random.default_rng(0)
 
@@ -30,7 +32,7 @@ class Encoder:
         self._head = weights(_WIDTH, DIMENSIONS)
 
     def encode(self, text: bytes) -> Floats:
-        """A unit vector for the text's first 64 bytes."""
+        """Returns a unit vector for the text's first 64 bytes."""
         tokens = np.frombuffer(text[:_TOKENS].ljust(_TOKENS, b"\0"), np.uint8)
         state = _normalize(self._bytes[tokens] + self._positions)
         for attention, widen, narrow in self._layers:
@@ -44,5 +46,6 @@ class Encoder:
 
 
 def _normalize(state: Floats) -> Floats:
+    """Applies layer normalisation to each token's vector."""
     centred = state - state.mean(axis=1, keepdims=True)
     return np.asarray(centred / (centred.std(axis=1, keepdims=True) + 1e-5), np.float32)

@@ -72,6 +72,8 @@ class ModelServer:
 
 
 def _handler(name: str, answer: Answer) -> "grpc.RpcMethodHandler[Any, Any]":
+    """Wraps an answering function as grpcio's handler for the RPC of this name."""
+
     async def handle(request: Any, context: "grpc.aio.ServicerContext[Any, Any]") -> Any:
         try:
             return await answer(request)
@@ -86,6 +88,8 @@ def _handler(name: str, answer: Answer) -> "grpc.RpcMethodHandler[Any, Any]":
 
 
 def _always(reply: object) -> Answer:
+    """Makes an answering function that gives the same reply to every request."""
+
     async def answer(_request: object) -> object:
         return reply
 
@@ -114,6 +118,7 @@ def _require_model(name: str, model_version: str) -> None:
 
 
 def _texts(request: inference.ModelInferRequest) -> list[bytes]:
+    """Returns the strings in a request's one input, or refuses a malformed request."""
     if [(tensor.name, tensor.datatype) for tensor in request.inputs] != [(INPUT, "BYTES")]:
         raise _invalid(f"{MODEL} takes one input, {INPUT}, of datatype BYTES")
     if any(output.name != OUTPUT for output in request.outputs):
@@ -130,6 +135,7 @@ def _texts(request: inference.ModelInferRequest) -> list[bytes]:
 
 
 def _split_raw(raw: bytes, count: int) -> list[bytes]:
+    """Splits a raw BYTES tensor into its `count` strings."""
     if (offsets := element_offsets(raw, count)) is None:
         raise _invalid(f"{INPUT}'s raw contents must be n whole strings, for shape [n]")
     return [raw[start + 4 : end] for start, end in pairwise(offsets)]  # each after its length

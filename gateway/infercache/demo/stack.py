@@ -18,6 +18,7 @@ _RULES = f"[{{match: {MODEL}, verify_every: never}}]"
 async def running_stack(
     listen: str, rest_listen: str, http_listen: str
 ) -> AsyncIterator[tuple[ModelServer, Gateway]]:
+    """Runs the model server and a gateway for as long as the block lasts."""
     async with AsyncExitStack() as stack:
         server = ModelServer()
         await server.start()
@@ -34,7 +35,7 @@ async def running_stack(
 
 
 async def _start_gateway(upstream: str, wanted: dict[str, str]) -> Gateway:
-    """An address that is taken gives way to a free port. Only binding it can tell."""
+    """Starts a gateway on the wanted addresses, with a free port for any that is taken."""
     addresses: dict[str, str] = {}
     for setting, address in wanted.items():
         addresses[setting] = _on_any_port(address) if address in addresses.values() else address

@@ -1,4 +1,4 @@
-"""The demonstration's calls: a skewed mix through the gateway, held against direct answers."""
+"""Sends the demonstration's calls through the gateway, and checks them against direct answers."""
 
 import json
 import random
@@ -38,6 +38,7 @@ class Measured:
 
 
 async def send_traffic(server_address: str, gateway_address: str) -> Measured:
+    """Sends a skewed mix of queries through the gateway, and each new query directly too."""
     measured = Measured()
     expected: dict[str, inference.ModelInferResponse] = {}
     # As in a search log, the query of rank n comes 1/n as often as the most popular.
@@ -57,6 +58,7 @@ async def send_traffic(server_address: str, gateway_address: str) -> Measured:
 
 
 def grpcurl_line(gateway_address: str) -> str:
+    """Returns a grpcurl command that calls the model through the gateway."""
     request = _request("")
     request.inputs[0].contents.bytes_contents.append(b"hello")
     data = json.dumps(MessageToDict(request, preserving_proto_field_name=True))
@@ -66,6 +68,7 @@ def grpcurl_line(gateway_address: str) -> str:
 
 
 def curl_line(rest_address: str) -> str:
+    """Returns a curl command that calls the model through the gateway."""
     tensor = {"name": INPUT, "datatype": "BYTES", "shape": [1], "data": ["hello"]}
     url = f"http://{rest_address}/v2/models/{MODEL}/infer"
     return shlex.join(["curl", "-i", url, "-d", json.dumps({"inputs": [tensor]})])
@@ -84,7 +87,7 @@ def _request(request_id: str) -> inference.ModelInferRequest:
 async def _infer(
     channel: grpc.aio.Channel, query: str, request_id: str
 ) -> tuple[inference.ModelInferResponse, str, float]:
-    """The reply, its infercache-status, and the seconds it took."""
+    """Makes one call. Returns the reply, its infercache-status, and the seconds it took."""
     request = _request(request_id)
     request.raw_input_contents.append(pack_elements([query.encode()]))
     method = channel.unary_unary(

@@ -1,4 +1,7 @@
-"""Reads the bodies that are posted to routes. A body's bytes are its key, so few are changed."""
+"""Reads the bodies that are posted to routes.
+
+A body's bytes make its key, so they are changed only to undo what an editor adds.
+"""
 
 import codecs
 import json
@@ -8,14 +11,15 @@ from infercache.files.json_text import read_bytes
 
 
 def read_body(name: str) -> bytes:
-    """`name` is a path, or - for standard input. Raises ConfigError."""
+    """Reads one body from a path, or from standard input for `-`. Raises ConfigError."""
     return _as_sent(read_bytes(name))
 
 
 def bodies_in(content: bytes) -> Iterator[tuple[int, bytes | None]]:
-    """Each with its line: one a line in JSON Lines, and in any other file just one.
+    """Yields each body in a file, with its line number.
 
-    None stands for a line that is not JSON.
+    JSON Lines holds a body on each line, and any other file is one body. None stands for a line
+    that is not JSON.
     """
     sent = _as_sent(content)
     lines = [line.removeprefix(codecs.BOM_UTF8) for line in _in_utf8(content).splitlines()]
@@ -27,12 +31,13 @@ def bodies_in(content: bytes) -> Iterator[tuple[int, bytes | None]]:
 
 
 def _as_sent(content: bytes) -> bytes:
-    """JSON loses what an editor adds: another encoding, a byte order mark, one final line break."""
+    """Strips what an editor adds to JSON: an encoding, a byte order mark, a last line break."""
     text = _in_utf8(content)
     return text.removesuffix(b"\n").removesuffix(b"\r") if _is_json(text) else content
 
 
 def _in_utf8(content: bytes) -> bytes:
+    """Re-encodes UTF-16 or UTF-32 text as UTF-8. Content that is not text is left as it is."""
     try:
         return content.decode(json.detect_encoding(content)).encode()
     except UnicodeError:

@@ -13,7 +13,7 @@ LARGEST_TEXT = 512 << 20
 
 
 def parse_json(name: str, content: str, first_line: int = 1) -> object:
-    """One value, which starts on `first_line` of the file `name`. Raises ConfigError."""
+    """Parses a JSON value that starts on `first_line` of the file `name`. Raises ConfigError."""
     try:
         return json.loads(content, object_pairs_hook=unique_keys)
     except RepeatedKeyError as error:
@@ -28,12 +28,13 @@ def parse_json(name: str, content: str, first_line: int = 1) -> object:
 
 
 def shown_name(name: str) -> str:
+    """Returns the name by which messages call a file."""
     return "standard input" if name == "-" else name
 
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """A failure to read is a ConfigError."""
+    """Turns an OSError in the block into a ConfigError that names the file."""
     try:
         yield
     except OSError as error:
@@ -41,7 +42,7 @@ def reading(name: str) -> Iterator[None]:
 
 
 def opened(name: str) -> AbstractContextManager[BinaryIO]:
-    """`name` is a path, or - for standard input. Raises ConfigError."""
+    """Opens a path for reading bytes, or standard input for `-`. Raises ConfigError."""
     with reading(name):
         return nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb")
 
@@ -52,6 +53,7 @@ def read_bytes(name: str) -> bytes:
 
 
 def read_all(name: str, stream: BinaryIO) -> bytes:
+    """Reads a stream to its end. Raises ConfigError if the content is empty or too large."""
     with reading(name):
         content = stream.read(LARGEST_TEXT + 1)
     name = shown_name(name)
@@ -63,6 +65,7 @@ def read_all(name: str, stream: BinaryIO) -> bytes:
 
 
 def read_text(name: str) -> str:
+    """Reads a file as UTF-8, UTF-16 or UTF-32 text, as JSON allows. Raises ConfigError."""
     content, name = read_bytes(name), shown_name(name)
     try:
         return content.decode(json.detect_encoding(content))

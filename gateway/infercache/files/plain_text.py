@@ -10,7 +10,10 @@ _LINE_END = re.compile(r"\r\n?")
 
 
 def decode(file: Path, content: bytes) -> str:
-    """UTF-8, or UTF-16 with a byte order mark, with every line end as LF. No error quotes it."""
+    """Decodes UTF-8, or UTF-16 with a byte order mark, and turns every line end into LF.
+
+    Raises ConfigError, which never quotes the content, as that may be a secret.
+    """
     utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = content.decode("utf-16" if utf16 else "utf-8-sig")

@@ -22,21 +22,25 @@ _REST_FORM = (
 
 
 def read_request(name: str) -> inference.ModelInferRequest:
-    """`name` is a path, or - for standard input. Raises ConfigError."""
+    """Reads one request from a path, or from standard input for `-`. Raises ConfigError."""
     return parse_request(shown_name(name), read_text(name))
 
 
 def parse_request(name: str, text: str, line: int = 0) -> inference.ModelInferRequest:
-    """`line` is where the text starts, in a file of many requests. Raises ConfigError."""
+    """Parses one request from JSON text. Raises ConfigError.
+
+    `line` is where the text starts, in a file of many requests.
+    """
     return request_from(origin_of(name, line), parse_json(name, text, line or 1))
 
 
 def origin_of(name: str, line: int) -> str:
+    """Names a request's place for a message, as FILE or FILE:LINE."""
     return f"{name}:{line}" if line else name
 
 
 def request_from(origin: str, value: object, model: str = "") -> inference.ModelInferRequest:
-    """The request that parsed JSON stands for, to `model` unless it names one.
+    """Builds the request that parsed JSON stands for, sent to `model` unless it names a model.
 
     Raises ConfigError, which starts with `origin`.
     """
@@ -56,6 +60,7 @@ def _error(path: KeyPath, problem: str) -> json_format.ParseError:
 
 
 def _checked_message(value: object, kind: Any, path: KeyPath) -> dict[str, Any]:
+    """Returns `value` if it is a valid message of the type `kind`, or raises ParseError."""
     if not isinstance(value, dict):
         raise _error(path, f"must be one {kind.name}, written as {{...}}")
     known = {name: field for field in kind.fields for name in (field.name, field.json_name)}
@@ -75,6 +80,7 @@ def _checked_message(value: object, kind: Any, path: KeyPath) -> dict[str, Any]:
 
 
 def _check_field(value: object, field: Any, path: KeyPath) -> None:
+    """Raises ParseError, naming the place, unless `value` is valid for a protobuf field."""
     kind = field.message_type
     if kind and kind.GetOptions().map_entry:
         if not isinstance(value, dict):
@@ -106,12 +112,14 @@ def _check_field(value: object, field: Any, path: KeyPath) -> None:
 
 
 def _is_misread(value: object, field: Any) -> bool:
+    """Whether protobuf would accept the value but change it, as it does with bad base64."""
     if field.type == field.TYPE_BYTES:
         return not (isinstance(value, str) and _BASE64.fullmatch(re.sub("[\r\n]", "", value)))
     return isinstance(value, bool) and field.type != field.TYPE_BOOL
 
 
 def _expected(field: Any) -> str:
+    """Describes the values that a field takes, for an error's text."""
     return {
         field.TYPE_BYTES: "base64 text",
         field.TYPE_STRING: "text in double quotes",

@@ -32,7 +32,10 @@ class Record(NamedTuple):
 
 
 def read_requests(name: str, stream: BinaryIO, parse: Parse = parse_request) -> Iterator[Record]:
-    """A bad record is yielded as one. Raises ConfigError if the file cannot be read on."""
+    """Yields a record for each request in a file. A bad request's record holds its problem.
+
+    Raises ConfigError if the rest of the file cannot be read.
+    """
     lines, ahead = tee(_lines(name, stream))
     head = list(islice(filter(str.strip, ahead), _LINES_TO_JUDGE_BY))
     del ahead  # or it would keep every line
@@ -47,6 +50,7 @@ def read_requests(name: str, stream: BinaryIO, parse: Parse = parse_request) -> 
 
 
 def _record(name: str, line: int, text: str, parse: Parse) -> Record:
+    """Parses one request's text into a record, which holds the problem if the text is bad."""
     if _UNDECODED.search(text):
         return Record(line, None, f"{name}:{line}: is not UTF-8 text; save it as UTF-8")
     try:
@@ -56,6 +60,7 @@ def _record(name: str, line: int, text: str, parse: Parse) -> Record:
 
 
 def _lines(name: str, stream: BinaryIO) -> Iterator[str]:
+    """Yields a stream's lines as text, in whichever Unicode encoding it starts with."""
     with reading(name):
         buffered = io.BufferedReader(stream)  # type: ignore[type-var]
         encoding = json.detect_encoding(buffered.peek(4)[:4])
@@ -71,7 +76,7 @@ def _lines(name: str, stream: BinaryIO) -> Iterator[str]:
 
 
 def _values(name: str, lines: Iterator[str]) -> Iterator[tuple[int, str]]:
-    """The items of an array, or values that follow one another, each with its first line."""
+    """Yields the text of each array item or consecutive JSON value, with its first line."""
     line, open_arrays = 1, 0
     for text in lines:
         end = 0

@@ -16,28 +16,37 @@ from infercache.protocol.status import Reply, over_limit
 from infercache.shared_counters import PortGauges
 from infercache.telemetry.background import Background
 
-_PATROL_SECONDS = 0.5
+_CHECK_SECONDS = 0.5
 _STALLED_SECONDS = 1.0
 _SEARCH_SECONDS = 0.1
 
 
 class Connection(Protocol):
-    """One client's connection, which calls `admit` when it is made and `forget` when it is lost."""
+    """What a listener needs of a client's connection, whichever protocol it speaks.
+
+    A connection calls the listener's `admit` when it is made, and `forget` when it is lost.
+    """
 
     account: Account
 
     @property
-    def quiet_since(self) -> float: ...
+    def quiet_since(self) -> float:
+        """When the client last sent anything, or made room in a full socket."""
 
-    def refuse_calls(self, reply: Reply) -> None: ...
+    def refuse_calls(self, reply: Reply) -> None:
+        """Answers new calls with `reply`, and soon closes the connection."""
 
-    def go_away(self) -> None: ...
+    def go_away(self) -> None:
+        """Asks the client to move to another connection, and lets its calls finish."""
 
-    def give_way(self) -> None: ...
+    def give_way(self) -> None:
+        """Frees the bytes that wait for the client, by failing the calls that hold them."""
 
-    def abort(self, problem: str) -> None: ...
+    def abort(self, problem: str) -> None:
+        """Closes the connection at once."""
 
-    def enforce_time_limits(self, now: float) -> None: ...
+    def enforce_time_limits(self, now: float) -> None:
+        """Ends the calls, or the connection, that have stalled, idled or grown too old."""
 
 
 class AcceptingListener(Listener):
@@ -52,7 +61,7 @@ class AcceptingListener(Listener):
         self._connections: set[Connection] = set()
         self._spares: set[Connection] = set()
         self._emptied = asyncio.Event()
-        self._patrol = Background()
+        self._background = Background()
         self._draining = False
         self._other_workers = Account(self.budget)
         self._no_room_until = 0.0
@@ -60,21 +69,22 @@ class AcceptingListener(Listener):
         """The last search for room failed for this much, and is not repeated at once."""
 
     @abstractmethod
-    def new_connection(self) -> asyncio.BaseProtocol: ...
+    def new_connection(self) -> asyncio.BaseProtocol:
+        """Makes the protocol object for a connection that has been accepted."""
 
     async def start(self, bound: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         self._server = await loop.create_server(
             self.new_connection, sock=bound, backlog=1024, ssl=self._tls
         )
-        self._patrol.every(_PATROL_SECONDS, self._patrol_once)
+        self._background.every(_CHECK_SECONDS, self._check_limits)
 
     async def join(self, address: str) -> None:
-        self._patrol.every(_PATROL_SECONDS, self._patrol_once)
+        self._background.every(_CHECK_SECONDS, self._check_limits)
 
     def adopt(self, accepted: socket.socket) -> None:
         """Serves a connection that the supervisor has accepted."""
-        self._patrol.spawn(self._adopt(accepted))
+        self._background.spawn(self._adopt(accepted))
 
     async def _adopt(self, accepted: socket.socket) -> None:
         try:
@@ -100,10 +110,11 @@ class AcceptingListener(Listener):
                     await self._emptied.wait()
         for connection in [*self._connections, *self._spares]:
             connection.abort("the drain ran out of time")
-        await self._patrol.close()
+        await self._background.close()
         await all_ended(self.handlers)
 
     def admit(self, connection: Connection) -> None:
+        """Registers a new connection. Past the limit, the connection is refused or closed."""
         if len(self._connections) + self.connections_elsewhere() < self.limits.connections:
             self._connections.add(connection)
             self.note_connections(len(self._connections))
@@ -117,6 +128,7 @@ class AcceptingListener(Listener):
             connection.abort("too many connections")
 
     def forget(self, connection: Connection) -> None:
+        """Unregisters a connection that has closed."""
         self._connections.discard(connection)
         self._spares.discard(connection)
         self.note_connections(len(self._connections))
@@ -124,7 +136,10 @@ class AcceptingListener(Listener):
             self._emptied.set()
 
     def make_room(self, asker: Account, size: int) -> None:
-        """The largest give way first. A client's equals do so only if they have stalled."""
+        """Has other connections free their bytes, largest first, until `size` more fit.
+
+        A connection that holds under twice what the asker would is spared, unless it has stalled.
+        """
         now, wanted = time.monotonic(), asker.held + size
         if now < self._no_room_until and wanted >= self._no_room_for:
             return
@@ -147,7 +162,8 @@ class AcceptingListener(Listener):
         for connection in [*self._connections, *self._spares]:
             connection.enforce_time_limits(now)
 
-    async def _patrol_once(self) -> None:
+    async def _check_limits(self) -> None:
+        """Enforces the time limits, and frees bytes that another worker has asked for."""
         self.enforce_time_limits(now := time.monotonic())
         if not self.gauges:
             return
@@ -155,5 +171,5 @@ class AcceptingListener(Listener):
         wanted = self.gauges.bytes_wanted
         if (size := wanted.elsewhere()) and not self.budget.has_room(size):
             self.make_room(self._other_workers, size)
-        if now > self._no_room_until + 2 * _PATROL_SECONDS:
+        if now > self._no_room_until + 2 * _CHECK_SECONDS:
             wanted.add(-wanted.own())

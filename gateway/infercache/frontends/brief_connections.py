@@ -10,7 +10,10 @@ _MAX_SECONDS = 30.0
 
 
 class BriefConnections:
-    """A protocol factory. When it is full the oldest connection goes, so a probe always gets in."""
+    """A protocol factory that limits how many connections are open, and for how long.
+
+    At the limit the oldest connection is dropped, so that a probe always gets in.
+    """
 
     def __init__(self, serve: Callable[[], asyncio.Protocol]) -> None:
         self._serve = serve
@@ -20,6 +23,7 @@ class BriefConnections:
         return _Metered(self._serve(), self)
 
     def admit(self, transport: asyncio.Transport) -> None:
+        """Registers a new connection, and starts the timer that will drop it."""
         if len(self._open) >= _MAX_CONNECTIONS:
             self.drop(next(iter(self._open)))
         loop = asyncio.get_running_loop()
@@ -35,7 +39,7 @@ class BriefConnections:
 
 
 class _Metered(asyncio.Protocol):
-    """Passes one connection on to the HTTP server, until it has sent too much."""
+    """Passes a connection's events to the HTTP server, and drops a client that sends too much."""
 
     _transport: asyncio.Transport
 

@@ -9,13 +9,13 @@ from infercache.shared_counters import Gauge
 
 @dataclass(slots=True)
 class ByteBudget:
-    """What all of a listener's connections hold, and may."""
+    """Counts the bytes that all of a listener's connections hold, against their limit."""
 
     limit: int
     make_room: Callable[["Account", int], None]
     """Frees what it can for an account that needs this much more."""
     gauge: Gauge | None = None
-    """With one, the limit is for all workers together."""
+    """If there is a gauge, the limit is for all workers together."""
     used: int = 0
 
     def has_room(self, size: int) -> bool:
@@ -25,19 +25,23 @@ class ByteBudget:
 
 @dataclass(slots=True)
 class Account:
-    """One connection's part of a budget: at most half, so that it starves no other."""
+    """Counts one connection's part of a budget.
+
+    A connection may hold at most half, so that it cannot starve the others.
+    """
 
     budget: ByteBudget
     held: int = 0
 
     def add(self, size: int) -> None:
+        """Charges `size` bytes, or refunds them if it is negative. No limit is checked."""
         self.held += size
         self.budget.used += size
         if size and self.budget.gauge is not None:
             self.budget.gauge.add(size)
 
     def check(self, more: int = 0) -> None:
-        """Raises RpcError if what is held, and `more`, is too much."""
+        """Raises RpcError unless `more` bytes fit beside those held, if need be by making room."""
         budget = self.budget
         limit = budget.limit
         if self.held + more > limit // 2:

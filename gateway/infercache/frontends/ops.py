@@ -19,7 +19,7 @@ _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """Keeps malformed requests out of the log: their errors quote them, credentials and all."""
+    """Filters malformed requests out of the log, as their errors may quote credentials."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
@@ -36,7 +36,7 @@ async def _one_request(request: web.Request, handler: Handler) -> web.StreamResp
 
 
 class HttpListener:
-    """Serves the routes below, for operators and their tools."""
+    """Serves the status page, `/metrics`, `/livez` and `/readyz`."""
 
     def __init__(self, health: Health, metrics: Metrics, page: StatusPage, totals: Totals) -> None:
         self._totals = totals
@@ -76,6 +76,7 @@ class HttpListener:
         return web.Response(body=page, headers={"Content-Type": _PROMETHEUS_TEXT})
 
     async def _misdirected(self, _request: web.Request) -> web.Response:
+        """Tells a REST client that it has called the wrong port."""
         body = advice("metrics, probes and the status page")
         return web.Response(status=404, body=body, content_type="application/json")
 

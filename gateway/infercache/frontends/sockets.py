@@ -20,6 +20,7 @@ class CannotListenError(ConfigError):
 
 
 def bind(address: str, setting: str) -> socket.socket:
+    """Returns a socket that listens on HOST:PORT. Raises CannotListenError, naming `setting`."""
     host, port = split_address(address)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:

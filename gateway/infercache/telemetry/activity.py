@@ -1,4 +1,4 @@
-"""What the request path is doing: in this process, and in its workers by their last reports."""
+"""Sums the calls in flight and the tiers' figures, over this process and its workers' reports."""
 
 from collections.abc import Callable, Iterable, Sequence
 from operator import add
@@ -8,6 +8,8 @@ from infercache_backends.tiers.slow import SlowTier, TierCounts, TierLevels
 
 
 class InFlight(NamedTuple):
+    """How many calls, bytes and fills are in flight."""
+
     calls: int = 0
     bytes: int = 0
     fills: int = 0
@@ -42,15 +44,17 @@ class Activity:
         levels: dict[str, TierLevels],
         counted: dict[str, TierCounts],
     ) -> None:
-        """`counted` is since the worker's last report."""
+        """Records a worker's report. `counted` is what it has counted since its last report."""
         self._in_flight[worker], self._levels[worker] = in_flight, levels
         for name, more in counted.items():
             self._counted[name] = TierCounts(*map(add, self._counted[name], more))
 
     def forget(self, worker: int) -> None:
+        """Drops the levels of a worker that has ended. Its counts stay in the totals."""
         self._in_flight.pop(worker, None)
         self._levels.pop(worker, None)
 
 
 def _sums(rows: Iterable[Iterable[int]]) -> list[int]:
+    """Adds up rows of numbers, column by column."""
     return [sum(column) for column in zip(*rows, strict=True)]

@@ -17,13 +17,14 @@ class Background:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Starts a task, and keeps it until it ends."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._finished)
         return task
 
     def every(self, seconds: float, work: Callable[[], Awaitable[object]]) -> None:
-        """Repeats `work`, with a pause before each round. One that fails does not stop the next."""
+        """Repeats `work`, with a pause before each round. A failed round does not stop the next."""
 
         async def repeat() -> None:
             while True:
@@ -36,7 +37,7 @@ class Background:
         self.spawn(repeat())
 
     async def settle(self) -> None:
-        """Waits for what was spawned. Work that repeats never ends, so keep it elsewhere."""
+        """Waits for every task to end. It never returns if `every` was used on this set."""
         while self._tasks:
             await asyncio.wait(self._tasks)
 

@@ -31,7 +31,7 @@ class LookupCounts:
     insert_seconds: float = 0.0
     answers_saved: int = 0
     seconds_saved: float = 0.0
-    """By the costs that they were stored with."""
+    """The sum of the costs that the saved answers were stored with."""
 
 
 @dataclass(slots=True)
@@ -46,7 +46,7 @@ class ShadowCounts:
 
 @dataclass(slots=True)
 class SimilarCounts:
-    """Searches for similar answers, by request, or under `rows` by row."""
+    """Counts the searches for similar answers: by request, or under `rows` by row."""
 
     lookups: int = 0
     unusable: int = 0
@@ -58,11 +58,11 @@ class SimilarCounts:
 
 @dataclass(slots=True)
 class AskedCounts:
-    """The lookups that the trace is a sample of."""
+    """Counts all of a model's lookups, of which the trace holds a sample."""
 
     answers: int = 0
     rows: int = 0
-    """In batches that are cached whole."""
+    """The rows in batches that are cached whole."""
 
 
 @dataclass(slots=True)
@@ -70,7 +70,7 @@ class ModelCounts:
     """All that is counted of one model."""
 
     number: int = 0
-    """Stands for it in this process's trace."""
+    """The number that stands for the model in this process's trace."""
     calls: defaultdict[Label, int] = field(default_factory=lambda: defaultdict(int))
     durations: defaultdict[Label, Durations] = field(default_factory=lambda: defaultdict(Durations))
     versions: dict[str, LookupCounts] = field(default_factory=dict)
@@ -89,12 +89,14 @@ class ModelCounts:
     would_save: Savings = field(default_factory=Savings)
 
     def price(self, cost: float, is_final: bool) -> None:
+        """Updates the model time saved, given the `cost` of one answer in seconds."""
         versions, shadow = self.versions.values(), self.shadow
         answers = sum(each.answers_saved for each in versions)
         self.saved.price(answers, sum(each.seconds_saved for each in versions), cost, is_final)
         self.would_save.price(shadow.hits, shadow.seconds_saved, cost, is_final)
 
     def note_header_misses(self, names: tuple[str, ...], misses: int) -> None:
+        """Counts misses that were due only to these headers, for a bounded number of sets."""
         if names in self.header_misses or len(self.header_misses) < _MAX_HEADER_SETS:
             self.header_misses[names] += misses
 
@@ -105,6 +107,7 @@ class ModelCounts:
         return calls
 
     def version(self, version: str) -> LookupCounts:
+        """Returns a version's counts. Versions past the limit share one label."""
         if version not in self.versions and len(self.versions) >= _MAX_VERSIONS:
             version = OTHER_MODELS
         return self.versions.setdefault(version, LookupCounts())
@@ -117,11 +120,13 @@ class Counters:
         self.models: dict[str, ModelCounts] = {}
 
     def model(self, name: str) -> ModelCounts:
+        """Returns a model's counts. Models past the limit share one label."""
         if name not in self.models and len(self.models) >= _MAX_MODELS:
             name = OTHER_MODELS
         return self.models.setdefault(name, ModelCounts(len(self.models)))
 
     def lookups(self) -> list[tuple[str, str, LookupCounts]]:
+        """Lists the lookup counts of every model and version."""
         return [
             (name, version, counts)
             for name, model in self.models.items()

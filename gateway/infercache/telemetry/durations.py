@@ -13,7 +13,7 @@ BOUNDS: Final[list[float]] = [
 
 @dataclass(slots=True)
 class Durations:
-    """Counts calls by duration. One that was not timed is taken to be like the last sample."""
+    """Counts calls by duration. A call that was not timed is counted as the last sample was."""
 
     _buckets: list[int] = field(default_factory=lambda: [0] * (len(BOUNDS) + 1))
     _count: int = 0
@@ -21,6 +21,7 @@ class Durations:
     _last_sample: float = 0.0
 
     def add(self, seconds: float, calls: int = 1) -> None:
+        """Counts `calls` calls that each took `seconds`."""
         bucket = 0
         for bound in BOUNDS:  # compiled, this is quicker than `bisect`
             if seconds <= bound:
@@ -31,27 +32,32 @@ class Durations:
         self._seconds += seconds * calls
 
     def sample(self, seconds: float, counted: int) -> None:
-        """`counted` is the number of calls so far, this one included."""
+        """Records a timed call, whose duration then stands for it and the untimed calls after it.
+
+        `counted` is the number of calls so far, this call included.
+        """
         self.catch_up(counted - 1)
         self._last_sample = seconds
 
     def catch_up(self, counted: int) -> None:
+        """Counts the untimed calls at the last sample's duration, up to `counted` calls in all."""
         self.add(self._last_sample, counted - self._count)
 
     def take(self) -> tuple[list[int], float]:
-        """Returns its buckets and seconds, and starts again from nothing."""
+        """Returns the buckets and the total seconds, and resets both to zero."""
         taken = self._buckets, self._seconds
         self._buckets, self._count, self._seconds = [0] * len(self._buckets), 0, 0.0
         return taken
 
     def absorb(self, buckets: list[int], seconds: float) -> None:
+        """Adds the buckets and seconds that `take` returned in another process."""
         self._buckets = [own + more for own, more in zip(self._buckets, buckets, strict=True)]
         self._count += sum(buckets)
         self._seconds += seconds
 
     @staticmethod
     def merged(parts: Iterable["Durations"]) -> tuple[list[int], float]:
-        """The calls at or under each bound and then all calls, and their seconds."""
+        """Sums histograms into cumulative buckets, ending with all calls, and total seconds."""
         parts = list(parts)
         buckets = map(sum, zip(*(part._buckets for part in parts), strict=True))
         return list(accumulate(buckets)), sum(part._seconds for part in parts)

@@ -45,7 +45,7 @@ class RateLimit:
 
 
 class LibraryLog(logging.Handler):
-    """Gives what libraries log our format and our rate limit."""
+    """Passes other libraries' warnings to the gateway's log, with its format and rate limit."""
 
     def __init__(self, event: str) -> None:
         super().__init__(logging.WARNING)
@@ -58,7 +58,7 @@ class LibraryLog(logging.Handler):
 
 
 def _make_printable(_logger: WrappedLogger, _level: str, event: EventDict) -> EventDict:
-    """Escapes the two parts that the console shows as they are. It shows the others by `repr`."""
+    """Escapes an event's text and traceback, the only parts that the console shows raw."""
     event["event"] = printable(str(event["event"]))
     if traceback := event.get("exception"):
         # An exception's message may quote a server. Indented, none of it can pass for a log line.
@@ -67,7 +67,10 @@ def _make_printable(_logger: WrappedLogger, _level: str, event: EventDict) -> Ev
 
 
 def configure_logging(level: str, log_format: str, **context: object) -> None:
-    """`auto` is readable text on a terminal and JSON lines elsewhere. Every line has `context`."""
+    """Sets the log's level and format, and adds `context` to every line.
+
+    The format `auto` is readable text on a terminal, and JSON lines elsewhere.
+    """
     rendering: list[Processor] = [structlog.processors.JSONRenderer()]
     if log_format == "console" or (log_format == "auto" and sys.stderr.isatty()):
         console = structlog.dev.ConsoleRenderer(

@@ -24,16 +24,16 @@ from infercache.telemetry.durations import BOUNDS, Durations
 Series = Iterable[tuple[float, Mapping[str, str]]]
 Reading = Callable[[], float | Series]
 DurationReading = Callable[[], Mapping[tuple[str, ...], Iterable[Durations]]]
-"""By the labels' values."""
+"""Gives the durations of each series, by the values of its labels."""
 
 _MAX_SERIES = 100_000  # the counters bound their own labels
 
 
 class Metrics:
-    """Instruments, rendered as Prometheus text.
+    """Holds the instruments, and renders them as Prometheus text.
 
-    Each has a registry and a provider of its own. A provider collects all that it has at once,
-    which with many models would hold up the calls.
+    Each instrument has its own registry and provider. A provider collects all of its instruments at
+    once, which with many models would hold up the calls.
     """
 
     def __init__(self) -> None:
@@ -43,20 +43,24 @@ class Metrics:
         ProcessCollector(registry=self._new_registry())
 
     def counter(self, name: str, description: str, read: Reading) -> None:
-        """Prometheus shows it with `_total` appended."""
+        """Registers a counter that `read` supplies. Prometheus shows it with `_total` appended."""
         self._new_meter().create_observable_counter(name, [_observer(read)], "", description)
 
     def gauge(self, name: str, description: str, read: Reading) -> None:
+        """Registers a gauge that `read` supplies."""
         self._new_meter().create_observable_gauge(name, [_observer(read)], "", description)
 
     def histogram(
         self, name: str, description: str, labels: tuple[str, ...], read: DurationReading
     ) -> None:
-        """Straight to Prometheus: OpenTelemetry has no histogram that is read when scraped."""
+        """Registers a histogram that `read` supplies.
+
+        It goes straight to Prometheus, as OpenTelemetry has no histogram that is read when scraped.
+        """
         self._histograms.append(_Histogram(name, description, labels, read))
 
     async def render(self) -> bytes:
-        """The loop gets a turn after each piece."""
+        """Renders every instrument, and gives the loop a turn after each piece."""
         pieces = []
         histograms = (piece for histogram in self._histograms for piece in histogram.pieces())
         for piece in chain(map(generate_latest, self._registries), histograms):
@@ -93,6 +97,8 @@ class Metrics:
 
 @dataclass(eq=False)
 class _Family(Collector):
+    """Wraps one metric family as a collector, which is what `generate_latest` takes."""
+
     family: HistogramMetricFamily
 
     def collect(self) -> list[HistogramMetricFamily]:
@@ -101,13 +107,15 @@ class _Family(Collector):
 
 @dataclass
 class _Histogram:
+    """A histogram of durations that is read when scraped."""
+
     name: str
     description: str
     labels: tuple[str, ...]
     read: DurationReading
 
     def pieces(self) -> Iterator[bytes]:
-        """The heading, and then the lines of one series at a time."""
+        """Yields the Prometheus text: the heading, and then one series at a time."""
         yield (heading := generate_latest(_Family(self._family())))
         bounds = [*map(str, BOUNDS), "+Inf"]
         for values, parts in self.read().items():
@@ -121,6 +129,8 @@ class _Histogram:
 
 
 def _observer(read: Reading) -> Callable[[CallbackOptions], list[Observation]]:
+    """Wraps a reading as an OpenTelemetry callback."""
+
     def observe(_options: CallbackOptions) -> list[Observation]:
         reading = read()
         if isinstance(reading, int | float):

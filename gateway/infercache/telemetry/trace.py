@@ -11,7 +11,7 @@ from mypy_extensions import i32, i64
 
 TRACE_LENGTH: Final = 1 << 18
 LEVELS: Final = 10
-"""At the last, one key in 2 ** LEVELS is sampled."""
+"""How often the sample can be halved. After that, one key in 2 ** LEVELS is sampled."""
 MODEL_BITS: Final = 12
 """A mark is, from the top: the key's sampling bits, more of the key, a bit for a row, the model."""
 ROW_BIT: Final = 1 << MODEL_BITS
@@ -23,7 +23,7 @@ Lookups = tuple[list[int], list[int], list[float]]
 
 
 class Trace:
-    """Its memory is taken at once, so that a gateway's does not creep."""
+    """A fixed-size sample of lookups. Its memory is taken at the start, so that it never grows."""
 
     def __init__(self, length: int) -> None:
         self.level: i64 = 0
@@ -37,7 +37,10 @@ class Trace:
         return self.count == len(self._marks)
 
     def mark(self, key: bytes, model: i64) -> i64:
-        """Negative if the key is not sampled. `model` may have the ROW_BIT."""
+        """Packs a key's bits and a model's number into a mark, or returns -1 if not sampled.
+
+        `model` may have the ROW_BIT.
+        """
         mark: i64 = 0
         for at in range(1, 7):
             mark = mark << 8 | key[at]
@@ -45,6 +48,7 @@ class Trace:
         return mark if self._takes(mark) else -1
 
     def add(self, mark: i64, size: i64, when: float) -> None:
+        """Records a lookup if its key is sampled, and halves the sample first if it is full."""
         while self.is_full and self.level < LEVELS:
             self._halve()
         if not self.is_full and self._takes(mark):
@@ -53,21 +57,24 @@ class Trace:
             self.count += 1
 
     def lookups(self, start: int = 0, stop: int = TRACE_LENGTH) -> Lookups:
+        """Returns the lookups that are recorded from position `start` to `stop`."""
         places = range(start, min(stop, self.count))
         marks: list[int] = [self._marks[at] for at in places]
         sizes: list[int] = [self._sizes[at] for at in places]
         return marks, sizes, [self._times[at] for at in places]
 
     def absorb(self, lookups: Lookups, models: list[int]) -> None:
-        """Another process's, whose number for each model is its place in `models`."""
+        """Adds another process's lookups. `models` maps its model numbers to this process's."""
         marks, sizes, times = lookups
         for at, mark in enumerate(marks):
             self.add(mark & -ROW_BIT | models[mark & ROW_BIT - 1], sizes[at], times[at])
 
     def _takes(self, mark: i64) -> bool:
+        """Whether a mark's key is sampled at the current level."""
         return not mark >> _SAMPLING_SHIFT + LEVELS - self.level
 
     def _halve(self) -> None:
+        """Halves the sampling rate, and drops the lookups that are no longer sampled."""
         self.level += 1
         kept: i64 = 0
         for at in range(self.count):

@@ -29,7 +29,7 @@ class TraceExport:
     """Owns the tracer, and the thread that sends its spans."""
 
     def __init__(self) -> None:
-        """Raises ConfigError, naming the variable, if one is wrong."""
+        """Sets the exporters up. Raises ConfigError, naming any variable that is wrong."""
         sdk_log = logging.getLogger("opentelemetry")
         sdk_log.handlers, sdk_log.propagate = [LibraryLog("tracing has a problem")], False
         logging.getLogger("opentelemetry.util.re").addFilter(_without_values)
@@ -43,6 +43,7 @@ class TraceExport:
         self.tracer = self._provider.get_tracer("infercache")
 
     async def close(self) -> None:
+        """Sends the last spans, and waits for that for a bounded time."""
         # A daemon, so that a collector that hangs cannot keep the process alive.
         flushing = threading.Thread(target=self._provider.shutdown, daemon=True)
         flushing.start()
@@ -52,7 +53,7 @@ class TraceExport:
 
 
 def _option(suffix: str) -> tuple[str, str]:
-    """The variable in force, and its value."""
+    """Returns the name and value of an OTLP variable, preferring its form for traces."""
     name = f"OTEL_EXPORTER_OTLP_TRACES_{suffix}"
     if not os.environ.get(name):
         name = f"OTEL_EXPORTER_OTLP_{suffix}"
@@ -69,6 +70,7 @@ def _provider() -> TracerProvider:
 
 
 def _exporters() -> list[SpanExporter]:
+    """Makes the exporters that OTEL_TRACES_EXPORTER lists; by default, OTLP."""
     makers: dict[str, Callable[[], SpanExporter]] = {
         "otlp": _otlp_exporter,
         "console": lambda: ConsoleSpanExporter(out=sys.stdout),
@@ -83,6 +85,7 @@ def _exporters() -> list[SpanExporter]:
 
 
 def _otlp_exporter() -> SpanExporter:
+    """Makes the OTLP exporter for the protocol that is set, or that the endpoint implies."""
     endpoint_variable, endpoint = _option("ENDPOINT")
     variable, protocol = _option("PROTOCOL")
     if not protocol:

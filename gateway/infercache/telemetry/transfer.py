@@ -1,4 +1,4 @@
-"""Moves a worker's counts to its supervisor, which adds them up, so that none ever goes back."""
+"""Moves a worker's counts to its supervisor, so that no total falls when a worker ends."""
 
 from dataclasses import asdict, fields
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ class Transfer(NamedTuple):
     """What was counted of one model since the last transfer."""
 
     calls: dict[Label, tuple[list[int], float]]
-    """How long they took, which also says how many they were."""
+    """The histogram of the calls' durations, which also gives their number."""
     versions: dict[str, _Numbers]
     rows: tuple[int, int]
     similar: _Numbers
@@ -24,12 +24,12 @@ class Transfer(NamedTuple):
 
 
 def take(counters: Counters) -> dict[str, Transfer]:
-    """Those of the models that have any. They start again from zero."""
+    """Returns the counts of the models that have any, and resets those counts to zero."""
     return {name: _take(counts) for name, counts in counters.models.items() if _has_any(counts)}
 
 
 def copy_lookups(counters: Counters) -> dict[str, Transfer]:
-    """Only what is counted for each version. Nothing starts again."""
+    """Returns the lookup counts of each model's versions, and resets nothing."""
     return {
         name: Transfer(
             {}, {v: asdict(each) for v, each in counts.versions.items()}, (0, 0), {}, {}, {}, {}
@@ -39,6 +39,7 @@ def copy_lookups(counters: Counters) -> dict[str, Transfer]:
 
 
 def absorb(counters: Counters, transfers: dict[str, Transfer]) -> None:
+    """Adds transferred counts to this process's counters."""
     for name, transfer in transfers.items():
         counts = counters.model(name)
         for label, (buckets, seconds) in transfer.calls.items():
@@ -63,6 +64,7 @@ def _has_any(counts: ModelCounts) -> bool:
 
 
 def _take(counts: ModelCounts) -> Transfer:
+    """Returns one model's counts, and resets them to zero."""
     calls = {}
     for label, counted in counts.calls.items():
         counts.durations[label].catch_up(counted)
@@ -79,6 +81,7 @@ def _take(counts: ModelCounts) -> Transfer:
 
 
 def _take_numbers(counts: Any) -> _Numbers:
+    """Returns a dataclass's fields, and resets those that are counts to zero."""
     numbers = {each.name: getattr(counts, each.name) for each in fields(counts)}
     for name, number in numbers.items():
         if name not in _LEVELS:
@@ -87,6 +90,7 @@ def _take_numbers(counts: Any) -> _Numbers:
 
 
 def _add(counts: object, numbers: _Numbers) -> None:
+    """Adds transferred numbers to a dataclass's counts, and overwrites its levels."""
     if any(number for name, number in numbers.items() if name not in _LEVELS):
         for name, number in numbers.items():
             setattr(counts, name, number if name in _LEVELS else getattr(counts, name) + number)

@@ -29,7 +29,7 @@ _CONNECTION_WINDOW: Final = (1 << 31) - 1
 MAX_STALLED_STREAMS: Final = _CONNECTION_WINDOW // 2 // _STREAM_WINDOW
 """libnghttp2 reopens a window once half of it is taken: more than these could keep it shut."""
 _MAX_FRAME: Final = 128 << 10
-"""Smaller ones mean more events; larger ones span reads, and ngh2 then copies them thrice."""
+"""Smaller frames mean more events; larger frames span reads, and are then copied three times."""
 _STREAM_BACKLOG: Final = 64 << 10
 _TICK: Final = 0.001
 """A timer may ring this much early."""
@@ -37,12 +37,18 @@ _TICK: Final = 0.001
 
 @lru_cache(maxsize=8)
 def _read_buffer(_thread: int) -> memoryview:
-    """One for all of a thread's connections: each read is consumed before the next begins."""
+    """Returns the read buffer that all of a thread's connections share.
+
+    Sharing is safe because each read is consumed before the next begins.
+    """
     return memoryview(bytearray(_READ_BUFFER))
 
 
 class Endpoint(asyncio.BufferedProtocol):
-    """Pumps one connection. Subclasses acknowledge DATA by hand, so a reader can slow a writer."""
+    """Moves one connection's bytes between its socket and the HTTP/2 engine.
+
+    Subclasses handle the events. They acknowledge DATA by hand, so that a reader can slow a writer.
+    """
 
     transport: asyncio.Transport
 
@@ -51,7 +57,9 @@ class Endpoint(asyncio.BufferedProtocol):
         self.loop = asyncio.get_running_loop()
         self.now = monotonic()
         """When the peer last sent anything."""
-        self.paused = self.closed = self.muted = False
+        self.paused = self.closed = False
+        self.muted = False
+        """Whether frames are held back, so that nothing is written."""
         self.write_whole = 2 * WRITE_BATCH
         """Up to this much is written in one piece: that saves a copy, but it may sit unread."""
         self.max_peer_headers = (1 << 32) - 1
@@ -67,22 +75,26 @@ class Endpoint(asyncio.BufferedProtocol):
         self._alarm_at = inf
 
     def receive(self, data: memoryview) -> None:
+        """Feeds bytes from the socket to the engine."""
         self.h2.receive_data(data)
 
     def on_events(self, events: list[Event]) -> None:
+        """Handles the events that the engine has made of the peer's frames."""
         raise NotImplementedError
 
     def on_settings(self) -> None:
+        """Takes note of the peer's new SETTINGS."""
         self.max_peer_headers = self.h2.remote_settings[Setting.MAX_HEADER_LIST_SIZE]
 
     def on_flushed(self) -> None:
-        """All that can be written has been."""
+        """Runs when all that can be written has been. Subclasses may override it."""
 
     def expire_calls(self, now: float) -> None:
         """Ends the calls whose deadlines have passed, and has the others watched again."""
         raise NotImplementedError
 
     def end_calls(self, problem: str) -> None:
+        """Ends every open call, because the connection has closed for the reason given."""
         raise NotImplementedError
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -115,6 +127,7 @@ class Endpoint(asyncio.BufferedProtocol):
         self.pump_soon()
 
     def shut(self, problem: str) -> None:
+        """Marks the connection closed and ends its calls, but leaves the socket open."""
         if not self.closed:
             self.closed, self.now = True, monotonic()
             self.end_calls(problem)
@@ -122,19 +135,26 @@ class Endpoint(asyncio.BufferedProtocol):
                 self._alarm.cancel()
 
     def abort(self, problem: str) -> None:
+        """Ends the connection's calls, and closes its socket without writing what is queued."""
         self.shut(problem)
         self.transport.abort()
 
     def watch(self, deadline: float) -> None:
-        """One timer serves all of a connection's calls, as few of them ever need it."""
+        """Arranges for `expire_calls` to run by `deadline`.
+
+        One timer serves all of a connection's calls, as few of them ever reach their deadline.
+        """
         if deadline < self._alarm_at and not self.closed:
             if self._alarm is not None:
                 self._alarm.cancel()
             self._alarm_at = deadline
-            self._alarm = self.loop.call_later(deadline - monotonic() + _TICK, self._ring)
+            self._alarm = self.loop.call_later(deadline - monotonic() + _TICK, self._on_alarm)
 
     def __enter__(self) -> Http2Connection:
-        """What is queued in a `with` goes out in this turn of the loop, if its stream is open."""
+        """Gives the engine to a `with` block, whose frames go out in this turn of the loop.
+
+        The engine's errors are suppressed in the block, as the peer may have closed the stream.
+        """
         return self.h2
 
     def __exit__(self, _type: object, error: object, _traceback: object) -> bool:
@@ -142,6 +162,7 @@ class Endpoint(asyncio.BufferedProtocol):
         return error is not None and isinstance(error, Http2Error)
 
     def queue_message(self, stream_id: int, message: bytes, end: bool = False) -> None:
+        """Queues one gRPC message, with its prefix, on a stream."""
         prefix = prefix_of(message)
         if len(message) < COPY_BELOW:
             self.h2.send_data(stream_id, prefix + message, end_stream=end)
@@ -150,6 +171,7 @@ class Endpoint(asyncio.BufferedProtocol):
             self.h2.send_data(stream_id, message, end_stream=end)
 
     def acknowledge(self, stream_id: int, size: int) -> None:
+        """Reopens the flow-control windows by `size` bytes that a stream's reader has taken."""
         with self as h2:
             h2.acknowledge_received_data(size, stream_id)
 
@@ -167,12 +189,13 @@ class Endpoint(asyncio.BufferedProtocol):
                 del self._blocked[stream_id]
 
     def pump_soon(self) -> None:
+        """Schedules a write of the queued frames, unless a write is already due."""
         self._unsent = True
         if not self._pump_due:
             self._pump_due = True
             self.loop.call_soon(self._pump)
 
-    def _ring(self) -> None:
+    def _on_alarm(self) -> None:
         self._alarm, self._alarm_at = None, inf
         self.expire_calls(monotonic())
 
@@ -195,7 +218,7 @@ class Endpoint(asyncio.BufferedProtocol):
                 blocked.set_result(None)
 
     def _write(self) -> bool:
-        """True if there may be more to write."""
+        """Writes one batch of queued frames to the socket. Returns whether there may be more."""
         if self.paused or self.closed or self.muted or self.transport.is_closing():
             return False
         try:

@@ -15,29 +15,36 @@ _SMALL_CHUNK: Final = 1024
 
 
 def prefix_of(message: bytes) -> bytes:
+    """Returns the five bytes that go before an uncompressed message."""
     return len(message).to_bytes(PREFIX_BYTES, "big")  # the flag is the top byte, and is 0
 
 
 def plain_length(data: bytes) -> int:
-    """Of the message that it starts with; -1 if that is compressed, or its prefix is cut short."""
+    """Returns the length of the message that `data` starts with.
+
+    Returns -1 if the message is compressed, or if its prefix is cut short.
+    """
     if len(data) < PREFIX_BYTES or data[0]:
         return -1
     return data[1] << 24 | data[2] << 16 | data[3] << 8 | data[4]
 
 
 def is_one_message(data: bytes, limit: int) -> bool:
-    """Whether it is a whole message that is not compressed, and nothing else."""
+    """Whether `data` is exactly one uncompressed message, of at most `limit` bytes."""
     length = plain_length(data)
     return 0 <= length <= limit and length == len(data) - PREFIX_BYTES
 
 
 class Deframer:
-    """Turns the DATA of one stream into messages. Nothing is allocated on a length's word alone."""
+    """Turns the DATA of one stream into messages.
+
+    Memory is taken only as bytes arrive, and never for the length that a prefix claims.
+    """
 
     def __init__(self, encoding: bytes, max_message_size: int) -> None:
         self.encoding = encoding
         self.on_piece: Callable[[bytes], None] | None = None
-        """Is shown each piece of a message as it arrives."""
+        """If set, it is called with each piece of a message as it arrives."""
         self._limit = max_message_size
         self._prefix = b""
         self._compressed = False
@@ -46,16 +53,17 @@ class Deframer:
 
     @property
     def mid_message(self) -> bool:
+        """Whether a message has begun to arrive and has not ended."""
         return self._missing >= 0 or bool(self._prefix)
 
     def feed(self, data: bytes) -> list[tuple[bool, bytes]]:
-        """The messages that `data` completes, each with whether it needs `inflate`."""
+        """Returns the messages that `data` completes, each after whether it needs `inflate`."""
         if not self.mid_message and is_one_message(data, self._limit):
             return [(False, data[PREFIX_BYTES:])]
         return [(compressed, b"".join(pieces)) for compressed, pieces in self.feed_pieces(data)]
 
     def feed_pieces(self, data: bytes) -> list[tuple[bool, list[bytes]]]:
-        """As `feed`, but each message is left in the pieces that it came in."""
+        """Works as `feed` does, but leaves each message in the pieces that it came in."""
         size = len(data)
         if size < self._missing:
             self._keep(data)
@@ -79,6 +87,7 @@ class Deframer:
         return messages
 
     def inflate(self, compressed: bytes) -> bytes:
+        """Decompresses a message. Raises RpcError if it is malformed or too large."""
         inflater = zlib.decompressobj(_WINDOW_BITS[self.encoding])
         try:
             message = inflater.decompress(compressed, self._limit + 1)
@@ -92,6 +101,7 @@ class Deframer:
         return message
 
     def _begin_message(self) -> None:
+        """Reads a complete prefix. Raises RpcError if its flag or its length is not allowed."""
         flag, length = PREFIX.unpack(self._prefix)
         if flag > 1:
             raise _malformed(f"a message starts with the flag {flag}, which gRPC does not define")
@@ -106,6 +116,7 @@ class Deframer:
         self._prefix, self._compressed, self._missing = b"", bool(flag), length
 
     def _keep(self, chunk: bytes) -> None:
+        """Adds a chunk to the message that is arriving."""
         # Merged, or a message sent in tiny frames would take many times its size.
         if len(chunk) < _SMALL_CHUNK and self._chunks and len(self._chunks[-1]) < _SMALL_CHUNK:
             self._chunks[-1] += chunk

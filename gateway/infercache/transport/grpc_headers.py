@@ -35,19 +35,24 @@ _ZERO: Final = 0x30
 _MAX_TIMEOUT_DIGITS: Final = 99_999_999
 
 
-def opening_headers(origin: Metadata, path: str) -> Metadata:
-    """Those that every call of a method starts with. `origin` is the scheme and the authority."""
+def method_headers(origin: Metadata, path: str) -> Metadata:
+    """Returns the headers that start every call of a method.
+
+    `origin` is the scheme and the authority.
+    """
     return (*_POST, *origin, (b":path", path.encode("latin-1")), (b"te", b"trailers"), *_GRPC)
 
 
-def request_headers(opening: Metadata, metadata: Metadata, timeout: float | None) -> Metadata:
-    headers = opening + end_to_end(metadata) if metadata else opening
+def request_headers(of_method: Metadata, metadata: Metadata, timeout: float | None) -> Metadata:
+    """Returns one call's headers: those of its method, its metadata and its timeout."""
+    headers = of_method + end_to_end(metadata) if metadata else of_method
     if timeout is not None:
         headers += ((b"grpc-timeout", encode_timeout(timeout)),)
     return headers
 
 
 def encode_timeout(seconds: float) -> bytes:
+    """Formats a `grpc-timeout` value, in the finest unit that fits gRPC's eight digits."""
     for unit, per_second in _TIMEOUT_UNITS:
         if (count := math.ceil(seconds * per_second)) <= _MAX_TIMEOUT_DIGITS:
             return str(max(count, 1)).encode() + unit
@@ -55,7 +60,7 @@ def encode_timeout(seconds: float) -> bytes:
 
 
 def decode_timeout(value: bytes) -> float | None:
-    """Seconds; None if it is malformed."""
+    """Reads a `grpc-timeout` value as seconds. Returns None if it is malformed."""
     digits: i64 = len(value) - 1
     count: i64 = 0
     if not 0 < digits <= 8:
@@ -70,6 +75,7 @@ def decode_timeout(value: bytes) -> float | None:
 
 
 def trailers_of(reply: Reply) -> Metadata:
+    """Returns the trailers that end a call: its status, its metadata and the cache's labels."""
     status = STATUS_OK if reply.code is Code.OK else ((b"grpc-status", b"%d" % reply.code),)
     if reply.message:
         text = quote(reply.message, safe=_UNESCAPED, errors="replace")
@@ -80,7 +86,7 @@ def trailers_of(reply: Reply) -> Metadata:
 
 
 def reply_from(trailers: Metadata) -> Reply:
-    """The status in the block that ends a stream, which may be a proxy's plain HTTP error."""
+    """Reads the status from the headers that end a stream, which may be a proxy's HTTP error."""
     if trailers == STATUS_OK:
         return Reply()
     named = dict(trailers)

@@ -21,7 +21,7 @@ _TOO_LARGE: Final[Metadata] = (
 
 
 def size_of(headers: Metadata) -> int:
-    """As SETTINGS_MAX_HEADER_LIST_SIZE counts it."""
+    """Returns the size of a header block, as SETTINGS_MAX_HEADER_LIST_SIZE counts it."""
     size = 0
     for name, value in headers:
         size += len(name) + len(value) + FIELD_OVERHEAD
@@ -29,6 +29,7 @@ def size_of(headers: Metadata) -> int:
 
 
 def fits(headers: Metadata, limit: int) -> bool:
+    """Whether a header block is within `limit`, with no field too long for libnghttp2."""
     size = size_of(headers)
     return size <= limit and (
         size <= LONGEST_FIELD or max(map(len, chain.from_iterable(headers))) <= LONGEST_FIELD
@@ -36,7 +37,10 @@ def fits(headers: Metadata, limit: int) -> bool:
 
 
 def fitted(headers: Metadata, limit: int) -> Metadata:
-    """A reply's block as it is; or with its error shortened; or else one that fails the call."""
+    """Makes a reply's header block fit `limit`, by shortening its error text if need be.
+
+    If that is not enough, returns a block that fails the call.
+    """
     if fits(headers, limit):
         return headers
     shortened = tuple(
@@ -50,5 +54,5 @@ def fitted(headers: Metadata, limit: int) -> Metadata:
 
 
 def _cut(text: bytes, length: int) -> bytes:
-    """Percent-encoded text, cut between characters."""
+    """Shortens percent-encoded text between two characters, and marks the cut."""
     return text if len(text) <= length else _LAST_ESCAPES.sub(b"", text[:length]) + _CUT_MARK

@@ -32,10 +32,10 @@ _LEAST_DECODED: Final = 16 * LONGEST_FIELD
 
 
 class BadHeadersError(ValueError):
-    """The connection cannot go on."""
+    """A header block cannot be decoded or is too large, so the connection must close."""
 
-    sound: bytes = b""
-    """The frames that came before the trouble."""
+    intact: bytes = b""
+    """The frames that came before the bad block, and can still be read."""
 
 
 class HeaderRepair:
@@ -56,7 +56,7 @@ class HeaderRepair:
         """Blocks that only refer to the table mean the same until another block changes it."""
 
     def feed(self, data: bytes) -> bytes:
-        """The same stream of frames, as far as it can be passed on yet."""
+        """Takes bytes from the socket, and returns as much of the repaired stream as is ready."""
         if self._held:
             data, self._held = self._held + data, b""
         repaired: list[bytes] = []
@@ -74,7 +74,7 @@ class HeaderRepair:
                         passed = end
                 position = end
         except BadHeadersError as error:
-            error.sound = b"".join([*repaired, data[passed:position]])
+            error.intact = b"".join([*repaired, data[passed:position]])
             raise
         self._passing, self._held = max(0, position - size), data[position:]
         if repaired or self._held:
@@ -82,7 +82,7 @@ class HeaderRepair:
         return data
 
     def _on_fragment(self, data: bytes, position: int, end: int) -> bytes | None:
-        """What goes in place of one frame; None if it can go as it is."""
+        """Returns the frames that replace a HEADERS or CONTINUATION frame, or None to keep it."""
         flags, payload = data[position + 4], data[position + _FRAME_HEADER_BYTES : end]
         if data[position + 3] == _HEADERS:
             self._end_stream = flags & _END_STREAM
@@ -102,6 +102,7 @@ class HeaderRepair:
         return _frames(literals, self._end_stream, data[position + 5 : position + 9])
 
     def _repaired(self, block: bytes) -> bytes:
+        """Decodes a header block, repairs its values, and encodes it again as plain literals."""
         try:
             if len(block) > LONGEST_FIELD:
                 block, self._rewrites = without_long_fields(block), True
@@ -109,9 +110,11 @@ class HeaderRepair:
         except hpack.HPACKError as error:
             raise BadHeadersError(f"a header block does not decode ({error})") from None
         sent = tuple(headers)
-        sound = fitted(tuple([(n, _trimmed(n, value)) for n, value in sent]), self._max_passed_on)
-        self._rewrites = self._rewrites or sound != sent
-        literals = b"".join([_literal(name, value) for name, value in sound])
+        repaired = fitted(
+            tuple([(n, _trimmed(n, value)) for n, value in sent]), self._max_passed_on
+        )
+        self._rewrites = self._rewrites or repaired != sent
+        literals = b"".join([_literal(name, value) for name, value in repaired])
         only_refers = min(block, default=0) >= _INDEXED
         if not only_refers or len(self._known) >= _MOST_KNOWN:
             self._known.clear()
@@ -121,18 +124,21 @@ class HeaderRepair:
 
 
 def _trimmed(name: bytes, value: bytes) -> bytes:
+    """Removes the spaces around a header's value, or percent-encodes those of `grpc-message`."""
     if value == value.strip():
         return value
     return value.replace(b" ", b"%20") if name == b"grpc-message" else value.strip()
 
 
 def _literal(name: bytes, value: bytes) -> bytes:
+    """Encodes one header as an HPACK literal that is not added to the table."""
     return b"".join(
         (b"\0", encode_integer(len(name), 7), name, encode_integer(len(value), 7), value)
     )
 
 
 def _frames(block: bytes, end_stream: int, stream_id: bytes) -> bytes:
+    """Splits a header block into a HEADERS frame and any CONTINUATION frames."""
     frames = b""
     kind, flags = _HEADERS, end_stream
     while True:

@@ -14,18 +14,21 @@ _CONTROL: Final = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 def values_of(headers: Headers, wanted: bytes) -> list[bytes]:
-    """The items of a header that is a list, from all of its lines, in lower case."""
+    """Returns the items of a comma-separated header, from all of its lines, in lower case."""
     lines = b",".join([value for name, value in headers if name.lower() == wanted])
     return [item.strip(BLANKS) for item in lines.lower().split(b",") if item.strip(BLANKS)]
 
 
 def lines_of(headers: Headers) -> bytes:
-    """Whatever an upstream put in them, they stay one header each, and frame nothing."""
+    """Writes the end-to-end headers as HTTP/1.1 lines.
+
+    Whatever an upstream put in a header, it cannot add a line or change the framing.
+    """
     return b"".join([name + b": " + value + b"\r\n" for name, value in for_next_hop(headers)])
 
 
 def for_next_hop(headers: Headers) -> Headers:
-    """Less those that are about one connection, and any that could break out of its line."""
+    """Drops the hop-by-hop headers, and any header that could break out of its line."""
     dropped = HOP_BY_HOP.union(values_of(headers, b"connection"))
     return [
         (name, value)

@@ -33,7 +33,7 @@ class Inbox:
     _id: int
     deframer: Deframer
     _charge: Callable[[int], None]
-    """Is told of each change in the bytes held, and may raise RpcError."""
+    """Called with each change in the bytes held. It may raise RpcError."""
     half_sent_since: float | None = None
     _chunks: deque[bytes] = field(default_factory=deque)
     _messages: deque[tuple[bool, bytes]] = field(default_factory=deque)
@@ -44,16 +44,21 @@ class Inbox:
     """The last message stays charged: its reader holds it until the next one comes."""
 
     def push(self, chunks: list[bytes]) -> None:
+        """Adds DATA that has arrived, and charges for it. The charge may raise RpcError."""
         self._chunks += chunks
         self._arrived.set()
         self._charge(sum(map(len, chunks)) + len(chunks) * _CHUNK_OVERHEAD)
 
     def end(self, *, whole: bool) -> None:
-        """`whole` says that the sender ended of its own accord, so no message may be cut short."""
+        """Marks the end of the stream.
+
+        `whole` says that the sender ended normally, so that a message cut short is an error.
+        """
         self._ended, self._whole = True, whole
         self._arrived.set()
 
     def discard(self) -> None:
+        """Drops all that is unread, and ends the stream for its reader."""
         self._messages.clear()
         while self._chunks:  # the connection's window is owed these
             self._endpoint.acknowledge(self._id, len(self._chunks.pop()))
@@ -61,7 +66,10 @@ class Inbox:
         self._charge = _charge_nobody  # or its owner and it would wait for the cycle collector
 
     async def receive(self) -> bytes | None:
-        """None after the last message. Raises RpcError if the framing is broken."""
+        """Waits for the next message. Returns None after the last.
+
+        Raises RpcError if the framing is broken.
+        """
         while not self._messages:
             if self._chunks:
                 self._take_chunk()
@@ -84,6 +92,7 @@ class Inbox:
         return message
 
     def _take_chunk(self) -> None:
+        """Acknowledges the oldest chunk of DATA, and passes it to the deframer."""
         chunk = self._chunks.popleft()
         self._endpoint.acknowledge(self._id, len(chunk))
         self._charge(-_CHUNK_OVERHEAD)

@@ -13,7 +13,7 @@ _LABELS: Final = frozenset(_PREFIX + name for name in _NAMES)
 
 
 def labels_of(reply: Reply) -> Metadata:
-    """The trailers that label a reply. Only the outcome of an inference has any."""
+    """Returns the trailers that say what the cache did. Only an inference's outcome has any."""
     if not isinstance(reply, Outcome):
         return ()
     via = ",".join(reply.via) if reply.via else ""
@@ -23,6 +23,7 @@ def labels_of(reply: Reply) -> Metadata:
 
 @lru_cache(maxsize=4096)
 def _labels(*values: object) -> Metadata:
+    """Pairs the values with the labels' names, and leaves out the empty values."""
     return tuple(
         (_PREFIX + name, str(value).encode())
         for name, value in zip(_NAMES, values, strict=True)
@@ -35,7 +36,10 @@ def is_label(name: bytes) -> bool:
 
 
 def without_labels(reply: Reply) -> Reply:
-    """The reply of an upstream that may be another gateway. If it is not exact, it says so."""
+    """Strips the labels from the reply of an upstream that is another gateway.
+
+    If they say that the answer is not exact, returns an Outcome that says so too.
+    """
     labels = {name[len(_PREFIX) :]: value for name, value in reply.trailers if name in _LABELS}
     if not labels:
         return reply

@@ -1,7 +1,7 @@
-"""Stands in for the outsize strings in an HPACK block, so that decoding it takes little time.
+"""Replaces the oversized strings in an HPACK block, so that decoding the block is quick.
 
-A stand-in starts as the string did, and is still outsize. So it empties the dynamic table just as
-the string would have, and `fitted` still cuts or refuses it.
+A replacement starts as the string did, and is still oversized. So it empties the dynamic table just
+as the string would have, and `fitted` still cuts or refuses it.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ _MOST_FIELDS = 4096
 
 
 def without_long_fields(block: bytes) -> bytes:
-    """Raises HPACKError if the block is malformed."""
+    """Returns the block with each oversized string replaced. Raises HPACKError if malformed."""
     view, pieces = memoryview(block), []
     copied = position = 0
     for _ in range(_MOST_FIELDS):
@@ -45,7 +45,7 @@ def without_long_fields(block: bytes) -> bytes:
 
 
 def _decoded_start(coded: bytes) -> bytes:
-    """Huffman code that was cut anywhere: drops bits until it ends with a whole symbol."""
+    """Decodes Huffman code that was cut anywhere, by dropping bits until a symbol ends it."""
     number = int.from_bytes(coded, "big")
     for dropped in range(_LONGEST_CODE_BITS):
         padded = (number | (1 << dropped) - 1).to_bytes(len(coded), "big")

@@ -1,4 +1,4 @@
-"""Which headers travel on through the gateway."""
+"""Which of a gRPC call's headers travel on through the gateway."""
 
 from typing import Final
 
@@ -11,10 +11,11 @@ _ONE_HOP: Final = frozenset(
 
 
 def end_to_end(metadata: Metadata) -> Metadata:
+    """Drops the headers that belong to one hop: HTTP/2's own, and gRPC's own."""
     return tuple([header for header in metadata if header[0] not in _ONE_HOP])
 
 
 def header_as_sent(name: str, value: str) -> tuple[bytes, bytes]:
-    """A header as gRPC clients send it: in lower case, and a binary value without its padding."""
+    """Encodes a header as gRPC clients do: its name in lower case, and base64 unpadded."""
     name = name.lower()
     return name.encode(), (value.rstrip("=") if name.endswith("-bin") else value).encode()

@@ -4,6 +4,7 @@ INFERENCE_SERVICE = "inference.GRPCInferenceService"
 
 
 def inference_method(name: str) -> str:
+    """Returns the path of the inference service's RPC of this name."""
     return f"/{INFERENCE_SERVICE}/{name}"
 
 

@@ -24,16 +24,17 @@ _HANDSHAKE_HINTS = {
 
 
 class Renewed(Generic[T]):
-    """What `build` makes of a section's files, made again whenever one of them changes."""
+    """Holds what `build` makes of some TLS files, and builds it again when a file changes."""
 
     def __init__(self, tls: Iterable[tuple[str, object]], build: Callable[[], T]) -> None:
-        """Raises ConfigError if the files are unfit now. Later, the last good ones are kept."""
+        """Builds the first value. Raises ConfigError if the files are unusable."""
         self._paths = [value for _, value in tls if isinstance(value, Path)]
         self._build = build
         self._stamps = [_stamp(path) for path in self._paths]
         self._built = build()
 
     def current(self) -> T:
+        """Returns the value for the files as they are now, or else the last good value."""
         if (stamps := [_stamp(path) for path in self._paths]) != self._stamps:
             self._stamps = stamps
             try:
@@ -46,6 +47,7 @@ class Renewed(Generic[T]):
 
 
 def _stamp(path: Path) -> tuple[int, int, int] | None:
+    """Returns what changes when a file does: its inode, change time and size."""
     try:
         status = path.stat()
     except OSError:
@@ -67,7 +69,7 @@ class _ReportingConnection(ssl.SSLObject):
 
 
 def server_context(tls: ListenerTls, protocol: str = HTTP_2) -> ssl.SSLContext:
-    """A listener's context, in which each handshake uses the files as they are then."""
+    """Makes a listener's TLS context, in which each handshake uses the current files."""
     renewed = Renewed(tls, partial(_server_context, tls, protocol))
 
     def use_current(connection: ssl.SSLObject | ssl.SSLSocket, *_: object) -> None:
@@ -80,6 +82,7 @@ def server_context(tls: ListenerTls, protocol: str = HTTP_2) -> ssl.SSLContext:
 
 
 def _server_context(tls: ListenerTls, protocol: str) -> ssl.SSLContext:
+    """Makes a listener's TLS context from the files as they are now."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     _load_identity(context, tls.cert_file, tls.key_file, "tls")
     if tls.client_ca_file is not None:
@@ -93,6 +96,7 @@ def _server_context(tls: ListenerTls, protocol: str) -> ssl.SSLContext:
 
 
 def client_context(tls: UpstreamTls, setting: str, protocol: str = HTTP_2) -> ssl.SSLContext:
+    """Makes the TLS context for calling a server. `setting` names the section in errors."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if tls.ca_file is None:
         context.load_default_certs()
@@ -105,6 +109,7 @@ def client_context(tls: UpstreamTls, setting: str, protocol: str = HTTP_2) -> ss
 
 
 def trust(context: ssl.SSLContext, path: Path, setting: str) -> None:
+    """Adds the certificate authorities in a PEM file to a context. Raises ConfigError."""
     read_file(path, setting)
     try:
         context.load_verify_locations(path)
@@ -113,6 +118,7 @@ def trust(context: ssl.SSLContext, path: Path, setting: str) -> None:
 
 
 def _load_identity(context: ssl.SSLContext, cert: Path, key: Path, setting: str) -> None:
+    """Loads a certificate and its key into a context. Raises ConfigError."""
     read_file(cert, f"{setting}.cert_file")
     read_file(key, f"{setting}.key_file")
     try:

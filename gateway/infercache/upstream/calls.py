@@ -16,19 +16,21 @@ _METADATA_REFUSED: Final = "received metadata size exceeds"
 
 
 class Lost(Reply):
-    """The call failed with its connection, and not by any word of the server's."""
+    """The failure of a call whose connection broke or refused it, with no server's status."""
 
     sent: bool = True
     """False if the server cannot have started on it."""
 
 
 def lost(problem: str, *, sent: bool) -> Lost:
+    """Makes a Lost reply. `sent` says whether the server may have started on the call."""
     reply = Lost(code=Code.UNAVAILABLE, message=f"infercache: {problem}")
     reply.sent = sent
     return reply
 
 
 def headers_too_large(size: int, limit: int) -> Reply:
+    """Makes the failure for headers over the upstream's limit, worded as gRPC's servers do."""
     what = f"{_METADATA_REFUSED} the upstream's limit ({size} vs. {limit} bytes)"
     return failure(Code.RESOURCE_EXHAUSTED, what)
 
@@ -59,6 +61,7 @@ class UpstreamCall:
         self._deframer = Deframer(b"identity", endpoint.limits.message_size)
 
     def on_headers(self, headers: Metadata, end: bool) -> None:
+        """Takes the response's headers, which end the call if they hold a status or an error."""
         for name, value in headers:
             if name == b"grpc-encoding":
                 self._deframer.encoding = value
@@ -72,7 +75,7 @@ class UpstreamCall:
         raise NotImplementedError
 
     def end(self, reply: Reply) -> None:
-        """Only the first ending counts."""
+        """Ends the call with this reply, unless the call has already ended."""
         if not self.ended.done():
             self.ended.set_result(reply)
 
@@ -127,15 +130,19 @@ class UpstreamStream(UpstreamCall):
 
     @property
     def refused(self) -> bool:
-        """Whether the server turned it away unread, as it does one that crosses its GOAWAY."""
+        """Whether the server refused the stream unread, as it does when a GOAWAY crosses it."""
         return self.ended.done() and isinstance(end := self.ended.result(), Lost) and not end.sent
 
     def queue(self, message: bytes) -> None:
+        """Queues a message without waiting for the upstream to read it."""
         with self._endpoint:
             self._endpoint.queue_message(self.stream_id, message)
 
     async def send(self, message: bytes) -> bool:
-        """Waits while the upstream is not reading. False once it has ended the call."""
+        """Sends a message, and waits while the upstream is not reading.
+
+        Returns False, having sent nothing, if the upstream has ended the call.
+        """
         if self.ended.done():
             return False
         self.queue(message)
@@ -143,9 +150,11 @@ class UpstreamStream(UpstreamCall):
         return True
 
     def done_sending(self) -> None:
+        """Tells the upstream that no more messages will come."""
         with self._endpoint as h2:
             h2.end_stream(self.stream_id)
 
     async def initial_metadata(self) -> Metadata:
+        """Waits for the response's headers, and returns their metadata."""
         await self._answered.wait()
         return self._initial

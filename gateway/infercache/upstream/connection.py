@@ -42,7 +42,10 @@ _CALL_OVERHEAD: Final = 1024
 
 
 class UpstreamConnection(Endpoint):
-    """Carries calls. It never pings, as Triton hangs up on that: polls find dead replicas."""
+    """Carries gRPC calls to one replica.
+
+    The connection never pings, as Triton hangs up on frequent pings. Polls find dead replicas.
+    """
 
     def __init__(self, address: str, limits: Limits) -> None:
         super().__init__(Role.CLIENT, limits, {Setting.ENABLE_PUSH: 0})
@@ -61,6 +64,7 @@ class UpstreamConnection(Endpoint):
 
     @property
     def has_room(self) -> bool:
+        """Whether another call may be opened on this connection."""
         if self.closed or self._stranded > _MAX_STRANDED:
             return False
         if len(self._streams) >= MAX_STALLED_STREAMS:
@@ -68,6 +72,7 @@ class UpstreamConnection(Endpoint):
         return len(self._calls) < self._max_calls and self.h2.can_send_request
 
     def call(self, headers: Metadata, message: bytes, deadline: float = inf) -> UnaryCall:
+        """Starts a unary call with its one message."""
         call = UnaryCall(self, self._send_headers(headers))
         self._calls[call.stream_id], call.deadline = call, deadline
         self.queue_message(call.stream_id, message, True)
@@ -75,13 +80,14 @@ class UpstreamConnection(Endpoint):
         return call
 
     def stream(self, headers: Metadata) -> UpstreamStream:
+        """Starts a streaming call, with no message yet."""
         stream = UpstreamStream(self, self._send_headers(headers))
         self._calls[stream.stream_id] = stream
         self._streams.add(stream.stream_id)
         return stream
 
     def release(self, call: UpstreamCall) -> None:
-        """Cancels the call upstream, unless both sides have ended it."""
+        """Forgets a call, and cancels it upstream unless both sides have ended it."""
         self._streams.discard(call.stream_id)
         if self._calls.pop(call.stream_id, None) is not None:
             if self.paused:
@@ -97,7 +103,7 @@ class UpstreamConnection(Endpoint):
             self.h2.receive_data(self._repair.feed(data.tobytes()))
         except (Http2Error, BadHeadersError) as error:
             if isinstance(error, BadHeadersError):
-                self.h2.receive_data(error.sound)
+                self.h2.receive_data(error.intact)
             self.on_events(self.h2.events())  # replies that came whole before it still count
             raise
 
@@ -153,7 +159,10 @@ class UpstreamConnection(Endpoint):
             self._calls.popitem()[1].end(lost(what, sent=True))
 
     def _send_headers(self, headers: Metadata) -> int:
-        """Raises RpcError for headers that the server would refuse, maybe with other calls."""
+        """Opens a stream with these headers, and returns its id.
+
+        Raises RpcError for headers that are too large, as the server might close the connection.
+        """
         if (size := size_of(headers)) > self.max_peer_headers:
             raise RpcError(headers_too_large(size, self.max_peer_headers))
         self.pump_soon()
@@ -161,6 +170,7 @@ class UpstreamConnection(Endpoint):
         return stream_id
 
     def _why_closed(self, event: StreamClosed) -> Reply:
+        """Returns the failure for a stream that was reset before its status came."""
         if event.error_code == ErrorCode.REFUSED_STREAM:
             return lost(f"{self._address} is not taking calls", sent=False)
         why = event.local_error or f"HTTP/2 error {event.error_code}"

@@ -20,7 +20,7 @@ class Dialer:
     """Connects with one upstream's TLS settings, and says what to change when that fails."""
 
     def __init__(self, name: str, upstream: UpstreamSettings, limits: Limits) -> None:
-        """Raises ConfigError if a file that the settings name is unfit."""
+        """Reads the upstream's TLS files. Raises ConfigError if a file is unusable."""
         self._limits = limits
         tls = upstream.tls if upstream.tls and upstream.tls.enabled else None
         self._setting = f"upstreams.{name}.tls"
@@ -28,12 +28,15 @@ class Dialer:
         self._server_name = tls.server_name if tls else None
 
     def origin(self, authority: str) -> Metadata:
-        """The headers that name the server. Proxies route on `authority`, the configured name."""
+        """Returns the `:scheme` and `:authority` headers.
+
+        `authority` is the configured name and not a resolved address, because proxies route on it.
+        """
         scheme = b"https" if self._context else b"http"
         return (b":scheme", scheme), (b":authority", authority.encode())
 
     async def dial(self, address: str, authority: str) -> UpstreamConnection:
-        """Raises OSError unless the server has answered in HTTP/2."""
+        """Opens a connection to one replica. Raises OSError unless the server answers in HTTP/2."""
         try:
             return await self._open(address, authority)
         except ssl.SSLCertVerificationError as error:
@@ -46,6 +49,7 @@ class Dialer:
             raise ConnectionError(f"{problem}; {self._hint()}") from None
 
     def _hint(self) -> str:
+        """Says which TLS setting to check after a failed handshake."""
         if self._context is None:
             return f"if it uses TLS, set {self._setting}"
         return (
@@ -54,6 +58,7 @@ class Dialer:
         )
 
     async def _open(self, address: str, authority: str) -> UpstreamConnection:
+        """Connects, and waits for the server's SETTINGS."""
         host, port = split_address(address)
         name = (self._server_name or split_address(authority)[0]) if self._context else None
         async with asyncio.timeout(_CONNECT_SECONDS):
@@ -75,6 +80,7 @@ class Dialer:
 
 
 def _detect_dead_peer(connected: socket.socket) -> None:
+    """Turns on TCP keepalive and its timeouts, where the system has them."""
     connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name, value in _DEAD_PEER_OPTIONS.items():
         if hasattr(socket, name):

@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Final
 
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
-from infercache.transport.grpc_headers import opening_headers, request_headers
+from infercache.transport.grpc_headers import method_headers, request_headers
 from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import Lost, UpstreamStream, lost
 from infercache.upstream.connection import UpstreamConnection
@@ -29,7 +29,7 @@ class GrpcReplica(Replica):
         self._authority = authority
         self._dialer = dialer
         self._origin = dialer.origin(authority)
-        self._to_infer = opening_headers(self._origin, MODEL_INFER)
+        self._to_infer = method_headers(self._origin, MODEL_INFER)
         self._connections: list[UpstreamConnection] = []
         self._dialing: asyncio.Task[str] | None = None
 
@@ -107,7 +107,7 @@ class GrpcReplica(Replica):
         return connection
 
     def _opening(self, method: str) -> Metadata:
-        return self._to_infer if method == MODEL_INFER else opening_headers(self._origin, method)
+        return self._to_infer if method == MODEL_INFER else method_headers(self._origin, method)
 
     def _with_room(self) -> UpstreamConnection | None:
         for connection in self._connections:

@@ -1,4 +1,4 @@
-"""Makes a Call of a gRPC request's headers, and leaves gRPC's own behind."""
+"""Reads a gRPC request's headers into a Call, and drops the headers that are gRPC's own."""
 
 from typing import Final
 
@@ -15,10 +15,13 @@ _PER_TRACED_CALL: Final = PER_CALL | {BAGGAGE}
 
 
 class RepeatedHeaders:
-    """What the headers that a client repeats from call to call say."""
+    """The parsed form of the headers that a client repeats from call to call."""
 
     def __init__(self, headers: Metadata, baggage: Metadata | None) -> None:
-        """`baggage` is the keyed part of a traced client's, which is then not in `headers`."""
+        """Parses the headers. `baggage` is the keyed part of a traced client's baggage.
+
+        When `baggage` is given, `headers` has no baggage header.
+        """
         named = dict(headers)
         self.size = size_of(headers)
         self.method = named.get(b":path", b"").decode("latin-1")
@@ -32,7 +35,7 @@ class RepeatedHeaders:
         self._per_call = PER_CALL if baggage is None else _PER_TRACED_CALL
 
     def extra_in(self, headers: Metadata) -> list[tuple[bytes, bytes]] | None:
-        """The per-call headers, if all the others are just these."""
+        """Returns the per-call headers in `headers`, or None if the rest differ from these."""
         extra, matched = [], 0
         for name, value in headers:
             if matched < len(self._headers):
@@ -58,7 +61,7 @@ class GrpcCall(Call):
 
 
 class HeaderReader:
-    """Reads each set of repeated headers once."""
+    """Makes calls from headers, and caches the parsed form of the headers that repeat."""
 
     def __init__(self) -> None:
         # Emptied when full: cachetools' bookkeeping would cost each hit more than this saves.
@@ -68,7 +71,11 @@ class HeaderReader:
     def read(
         self, headers: Metadata, now: float, peer: str, usual: RepeatedHeaders | None = None
     ) -> GrpcCall:
-        """`usual` is what the same client repeated last time, which is quicker to compare."""
+        """Makes the call that a request's headers describe.
+
+        `usual` is what the same client repeated last time. Comparing with it is quicker than a
+        lookup.
+        """
         if usual is None or (own := usual.extra_in(headers)) is None:
             own = [header for header in headers if header[0] in PER_CALL]
             key = tuple([header for header in headers if header[0] not in PER_CALL])
@@ -93,6 +100,7 @@ class HeaderReader:
         return call
 
     def _remember(self, headers: Metadata, baggage: Metadata | None) -> RepeatedHeaders:
+        """Parses repeated headers, and caches the result."""
         repeated = RepeatedHeaders(headers, baggage)
         size = repeated.size + size_of(baggage or ())
         self._memo_bytes += size

@@ -17,7 +17,7 @@ GAVE_WAY: Final = over_limit(
 
 
 def check_new_call(limits: Limits, metadata_size: int, others_open: int, account: Account) -> None:
-    """Raises RpcError if it is past a limit."""
+    """Raises RpcError if a new call is past the limit on metadata, open calls or bytes."""
     if metadata_size > limits.metadata_size:
         what = f"{metadata_size} bytes of metadata are over {limits.metadata_size}"
         raise RpcError(over_limit("metadata_size", what))
@@ -28,6 +28,7 @@ def check_new_call(limits: Limits, metadata_size: int, others_open: int, account
 
 
 def reply_to_exception(call: Call, error: Exception) -> Reply:
+    """Returns the reply for an error that a handler raised. An unexpected error is logged."""
     if isinstance(error, RpcError):
         return error.reply
     log.error("call failed unexpectedly", method=call.method[:200], exc_info=error)
@@ -35,12 +36,16 @@ def reply_to_exception(call: Call, error: Exception) -> Reply:
 
 
 def too_slow(limits: Limits) -> Reply:
+    """Returns the refusal for a client that has run past `limits.transfer_time`."""
     what = f"a message was left half sent or unread for {limits.transfer_time:g} s"
     return over_limit("transfer_time", what)
 
 
 def undelivered(reply: Reply, why: Reply) -> Reply:
-    """The refusal to send in place of a reply. It keeps the trailers, and what the cache did."""
+    """Returns the refusal that replaces a reply which cannot be sent.
+
+    The refusal keeps the reply's trailers, and its account of what the cache did.
+    """
     refusal = copy(reply)
     refusal.body, refusal.initial, refusal.code, refusal.message = b"", (), why.code, why.message
     return refusal

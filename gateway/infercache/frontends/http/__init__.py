@@ -1,1 +1,1 @@
-"""The KServe v2 REST protocol, over HTTP/1.1."""
+"""The HTTP/1.1 front end, which serves KServe's REST protocol and routes."""

@@ -1,4 +1,4 @@
-"""Work on whole bodies, done in a thread where it would hold the loop up."""
+"""Compresses, decompresses and parses whole bodies, in a thread if that would stall the loop."""
 
 import asyncio
 from collections.abc import Callable
@@ -21,17 +21,19 @@ _T = TypeVar("_T")
 
 
 def _do(job: list[Callable[[], _T]]) -> _T:
+    """Runs the job that a list holds. The list lets a cancelled caller take the job back."""
     return job[0]()
 
 
 class Bodies:
-    """Its threads are its own, so that DNS and the disk never queue behind large requests."""
+    """Runs slow work on bodies in its own threads, so that DNS and the disk never wait for it."""
 
     def __init__(self, max_size: int) -> None:
         self._max_size = max_size
         self._threads = ThreadPoolExecutor(_THREADS, "rest")
 
     async def run(self, is_slow: bool, work: Callable[..., _T], *arguments: Any) -> _T:
+        """Calls `work`: in a thread if `is_slow`, and otherwise at once."""
         if not is_slow:
             return work(*arguments)
         # The pool keeps a cancelled job until its turn comes, and must not keep the body with it.
@@ -42,7 +44,7 @@ class Bodies:
             job.clear()
 
     async def plain(self, exchange: Exchange) -> bytes:
-        """The request's body, decompressed."""
+        """Returns the request's body, decompressed. Raises HttpError or UntranslatableError."""
         body, encoding, limit = exchange.body(), exchange.head.encoding, self._max_size
         if not encoding:
             return body
@@ -61,7 +63,7 @@ class Bodies:
         return plain
 
     async def encoded(self, response: Response, encoding: bytes) -> Response:
-        """The response as its caller would rather have it, if that is worth the time."""
+        """Compresses a response with `encoding`, unless there is none or the body is small."""
         body = response.body
         if not encoding or len(body) < COMPRESS_FROM:
             return response

@@ -32,20 +32,26 @@ if TYPE_CHECKING:
 Handlers = dict[Kind, Callable[[Exchange], Response | Answering]]
 
 _READ_BUFFER: Final = 64 << 10
-"""It also bounds how many pipelined requests can wait, as the parser cannot stop in a read."""
-_ROOM: Final = 1 << 20
+"""The size of a read. It bounds the pipelined requests that wait, as the parser cannot stop."""
+_BODY_PIECE: Final = 1 << 20
 _UPLOAD_BACKLOG: Final = 256 << 10
 _UNREADABLE: Final = Head(b"GET", b"/", [], ())
 
 
 @lru_cache(maxsize=8)
 def _read_buffer(_thread: int) -> memoryview:
-    """One for all of a thread's connections: each read is consumed before the next begins."""
+    """Returns the read buffer that all of a thread's connections share.
+
+    Sharing is safe because each read is consumed before the next begins.
+    """
     return memoryview(bytearray(_READ_BUFFER))
 
 
 class Connection(Wire):
-    """Serves one client's requests. A hit is answered in the read that completes it."""
+    """Serves one client's requests. `states.py` has its states.
+
+    A hit is answered in the read that completes its request.
+    """
 
     def __init__(self, listener: "RestListener") -> None:
         super().__init__(Account(listener.budget))
@@ -59,7 +65,7 @@ class Connection(Wire):
         self._parser: Any = httptools.HttpRequestParser(self)
         self._exchanges: list[Exchange] = []
         self._receiving: Exchange | None = None
-        """The last of them, while its body comes."""
+        """The last exchange, while its body is still coming."""
         self._url = b""
         self._repeated: Headers = []
         self._varying: Headers = []
@@ -74,7 +80,7 @@ class Connection(Wire):
         self._reading = True
         """False while the socket is not read, to slow the client down."""
         self._advancing = False
-        self._room: memoryview | None = None
+        self._unfilled: memoryview | None = None
         """The unfilled end of a large body's latest piece, which the socket is read into."""
 
     def connection_made(self, transport: "asyncio.BaseTransport") -> None:
@@ -87,16 +93,16 @@ class Connection(Wire):
         self._listener.forget(self)
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        if self._room is None or self._input is InputState.DISCARDING:
+        if self._unfilled is None or self._input is InputState.DISCARDING:
             return self._buffer
-        return self._room
+        return self._unfilled
 
     def buffer_updated(self, nbytes: int) -> None:
         self.now = monotonic()
         if self._input is InputState.DISCARDING:
             return
-        if self._room is not None:
-            self._room = self._room[nbytes:]
+        if self._unfilled is not None:
+            self._unfilled = self._unfilled[nbytes:]
         elif (
             self._input is InputState.PARSING
             or self._sending_since
@@ -105,8 +111,8 @@ class Connection(Wire):
         ):
             self._parse(self._buffer[:nbytes])
         else:
-            self._read_afresh(nbytes)
-        if self._receiving is not None and not self._room:
+            self._read_new_request(nbytes)
+        if self._receiving is not None and not self._unfilled:
             self._bypass_parser(self._receiving)
         self._advance()
         if self._exchanges:
@@ -171,8 +177,11 @@ class Connection(Wire):
             self._receiving, self._sending_since, self._unparsed = None, 0.0, 0
             exchange.end()
 
-    def _read_afresh(self, size: int) -> None:
-        """A read between requests, which is mostly one whole request with a head seen before."""
+    def _read_new_request(self, size: int) -> None:
+        """Handles a read between requests, skipping the parser if it can.
+
+        Such a read is mostly one whole request, with a head that is in the head cache.
+        """
         buffer = self._buffer
         start = buffer[: min(size, MAX_CACHED_HEAD_BYTES)].tobytes()
         end = start.find(b"\r\n\r\n") + 4
@@ -194,6 +203,7 @@ class Connection(Wire):
                 self._head_cache.learn(sent, exchange)
 
     def _parse(self, data: memoryview) -> None:
+        """Feeds bytes to the parser, and refuses a request that is malformed."""
         self._unparsed += len(data)
         while self._input is not InputState.DISCARDING:
             try:
@@ -210,18 +220,24 @@ class Connection(Wire):
                 self._refuse(HttpError(400, f"the request is not HTTP/1.1 ({error})").response)
 
     def _bypass_parser(self, exchange: Exchange) -> None:
-        """The rest of a large body of known length is only counted, which saves copying it."""
+        """Has the rest of a large body of known length read straight into its own memory.
+
+        The parser would only count those bytes, and copy them.
+        """
         missing = exchange.length - exchange.received
         is_buffered = exchange.request_state is not RequestState.STREAMING
         if missing > 0 and exchange.received > _READ_BUFFER // 2 and is_buffered:
-            self._room = np.empty(min(missing, _ROOM), "u1").data
-            exchange.add(self._room)
-        elif self._room is not None:
-            self._room, self._parser = None, httptools.HttpRequestParser(self)
+            self._unfilled = np.empty(min(missing, _BODY_PIECE), "u1").data
+            exchange.add(self._unfilled)
+        elif self._unfilled is not None:
+            self._unfilled, self._parser = None, httptools.HttpRequestParser(self)
             self.on_message_complete()
 
     def _decline_upgrade(self) -> None:
-        """The parser skips such a request's body, so a new one is told how that is framed."""
+        """Goes on in HTTP/1.1 after a request that asks for an upgrade.
+
+        The parser skips such a request's body, so a new parser is told how the body is framed.
+        """
         if (exchange := self._receiving) is not None:
             framing = b"content-length: %d" % exchange.length
             if exchange.head.transfer_encoding:
@@ -249,27 +265,31 @@ class Connection(Wire):
         return refusal(413, over_limit("message_size", f"the body is over {self._max_body} bytes"))
 
     def _refuse(self, response: Response) -> None:
-        """Ends the request that is coming in. Nothing after it is read."""
+        """Answers the request that is coming in with an error, and reads nothing after it."""
         if self._input is not InputState.DISCARDING:
             if self._receiving is None:
                 self._exchanges.append(Exchange(self, _UNREADABLE, []))
-            self._condemn_last(response)
+            self._refuse_last(response)
 
     def _shed(self, response: Response) -> None:
-        """Frees all that waits behind the first request, or that one if it is alone."""
+        """Frees the requests that wait behind the first, or the first if it is alone.
+
+        The earliest request that is freed is answered with `response`.
+        """
         while len(self._exchanges) > 2:
             self._exchanges.pop().close()
-        self._condemn_last(response)
+        self._refuse_last(response)
         self._advance()
 
-    def _condemn_last(self, response: Response) -> None:
+    def _refuse_last(self, response: Response) -> None:
+        """Frees the last request, and makes `response` its answer and the connection's last."""
         exchange = self._exchanges[-1]
         exchange.close()
         exchange.refusal, exchange.keep_alive = response, False
         self._input, self._receiving, self._sending_since = InputState.DISCARDING, None, 0.0
 
     def _advance(self) -> None:
-        """Serves the requests that are next, until one has to wait."""
+        """Serves the queued requests in order, until a request has to wait."""
         if self._advancing:  # a task has ended as soon as it started
             return
         exchanges, self._advancing = self._exchanges, True
@@ -301,11 +321,13 @@ class Connection(Wire):
             self.regulate()
 
     def answered(self, exchange: Exchange, response: Response) -> None:
+        """Sends the response that a handler's task has returned, and serves the next request."""
         self._finish(exchange, response)
         self._idle_since = monotonic()
         self._advance()
 
     def _finish(self, exchange: Exchange, response: Response) -> None:
+        """Sends the first request's response, and closes the connection if that was its last."""
         del self._exchanges[0]
         exchange.respond(response)
         exchange.close()
@@ -314,7 +336,10 @@ class Connection(Wire):
             self.hang_up(is_unread or bool(self._exchanges or self._sending_since))
 
     def regulate(self) -> None:
-        """Reads on behind a request that is being served only to see its client leave."""
+        """Pauses or resumes reading, so that a client cannot run far ahead of its responses.
+
+        While one request is being served, reading goes on in order to notice the client leaving.
+        """
         exchanges = self._exchanges
         wanted = len(exchanges) < 2
         if wanted and exchanges:
@@ -339,14 +364,17 @@ class Connection(Wire):
         while self._exchanges:
             self._exchanges.pop().close()
 
-    # What the listener asks of it.
+    # The methods that the listener calls.
 
     def refuse_calls(self, reply: Reply) -> None:
         self._refusal = refusal(503, reply)
         self.go_away()
 
     def go_away(self) -> None:
-        """HTTP/1.1 can say so only in a response, so a busy client is given a moment to ask."""
+        """Makes the next response the last.
+
+        HTTP/1.1 can say so only in a response, so an idle client is given a moment to ask.
+        """
         if not self.closed:
             self.state = ConnectionState.DRAINING
 

@@ -1,4 +1,4 @@
-"""gzip and deflate, both ways."""
+"""Decompresses requests and compresses responses, with gzip or deflate."""
 
 import re
 import zlib
@@ -12,7 +12,7 @@ _FASTEST: Final = 1
 
 
 def preferred_encoding(accepted: list[bytes]) -> bytes:
-    """The best of Accept-Encoding's items that the gateway writes; empty for none."""
+    """Picks gzip or deflate by the weights in Accept-Encoding. Empty means no compression."""
     best, best_weight = b"", 0.0
     for item in accepted:
         if (found := _WEIGHED.fullmatch(item)) and (weight := float(found[2] or 1)) > best_weight:
@@ -25,7 +25,7 @@ def can_inflate(encoding: bytes) -> bool:
 
 
 def inflate(body: bytes, encoding: bytes, limit: int) -> bytes | None:
-    """None if it comes to more than `limit`. Raises HttpError if it is malformed."""
+    """Decompresses a body. Returns None if it is over `limit`. Raises HttpError if malformed."""
     inflater = zlib.decompressobj(_WINDOW_BITS[encoding])
     try:
         plain = inflater.decompress(body, limit + 1)

@@ -32,7 +32,10 @@ _HEAD_GROWTH: Final = 8
 
 
 class Exchange:
-    """What a handler is given. Its bytes are charged to the connection until it is closed."""
+    """One request and its response, as a handler sees them. `states.py` has its states.
+
+    The exchange's bytes are charged to the connection until the exchange is closed.
+    """
 
     def __init__(self, connection: "Connection", head: Head, varying: Headers) -> None:
         self._connection = connection
@@ -66,6 +69,7 @@ class Exchange:
         return state is RequestState.COMPLETE or state is RequestState.RELEASED
 
     def _read_varying(self, sent: bytes, value: bytes) -> None:
+        """Reads one per-call header: a length, or metadata for the call."""
         name = sent.lower()
         if name == b"content-length":
             if len(value) > _MAX_DIGITS:  # `int` refuses thousands of digits, even of zeros
@@ -85,12 +89,13 @@ class Exchange:
             self.flaw = "Inference-Header-Content-Length must be one whole number"
 
     def call(self) -> Call:
+        """Makes the Call that the request's headers describe."""
         head, connection = self.head, self._connection
         now, peer = connection.now, connection.peer
         return Call(head.rpc_path, self._metadata, head.keyed, head.control, now, None, peer)
 
     def add(self, piece: bytes | memoryview) -> None:
-        """A view may be filled later, so long as that is before `end`."""
+        """Appends a piece of the request's body. A view may be filled later, but before `end`."""
         pieces, size = self._pieces, len(piece)
         # Merged, or a body sent in tiny chunks would take many times its size.
         if isinstance(piece, bytes) and pieces and size + len(pieces[-1]) < _SMALL_PIECE:
@@ -102,11 +107,12 @@ class Exchange:
         self._wake()
 
     def end(self) -> None:
+        """Marks the request's body as complete."""
         self.request_state = RequestState.COMPLETE
         self._wake()
 
     def body(self) -> bytes:
-        """All that has come and has not been taken by `receive`, still compressed."""
+        """Returns the body that has come and that `receive` has not taken, still compressed."""
         pieces = self._pieces
         if len(pieces) == 1 and isinstance(only := pieces[0], bytes):
             return only
@@ -130,11 +136,12 @@ class Exchange:
         return part
 
     def charge(self, size: int) -> None:
+        """Charges `size` bytes to the connection, or refunds them if it is negative."""
         self.held += size
         self._connection.account.add(size)
 
     def charge_for_waiting(self) -> None:
-        """A pipelined request of a few bytes takes far more as objects."""
+        """Charges for a pipelined request's objects, which take far more than its bytes."""
         self._overhead = _OBJECT_BYTES + _HEAD_GROWTH * self.head.size
         self._connection.account.add(self._overhead)
 
@@ -146,12 +153,13 @@ class Exchange:
             self.charge(size)
 
     def start(self, handling: Answering) -> None:
+        """Runs a handler as a task, whose response will be passed to the connection."""
         task = self.task = EagerTask(handling, asyncio.get_running_loop())
         self._connection.handlers.add(task)
         task.start(self._on_end)
 
     def close(self) -> None:
-        """Lets go of all that it holds: it is answered, or its client is gone."""
+        """Frees the body and cancels the handler, as the request is answered or its client gone."""
         state = self.request_state
         if state is RequestState.RELEASED or state is RequestState.ABANDONED:
             return
@@ -195,7 +203,7 @@ class Exchange:
         self._connection.write(self._head(status, lines, framing))
 
     async def send(self, part: bytes) -> None:
-        """Waits while the client is not reading."""
+        """Sends a part of the response's body, and waits while the client is not reading."""
         if self.task is None:
             raise asyncio.CancelledError
         if part:
@@ -204,6 +212,7 @@ class Exchange:
             await self._connection.drained()
 
     def _head(self, status: int, lines: bytes, framing: bytes) -> bytes:
+        """Builds the response's head, and decides whether the connection stays open after it."""
         # What is left of a body that was not read must never be taken for a request.
         state = self.request_state
         is_read = state is RequestState.RELEASED or state is RequestState.COMPLETE
@@ -214,6 +223,7 @@ class Exchange:
         return b"".join([status_line(status), lines, framing, ending])
 
     def _wake(self) -> None:
+        """Wakes a handler that waits in `receive`."""
         if self._arrival is not None and not self._arrival.done():
             self._arrival.set_result(None)
 

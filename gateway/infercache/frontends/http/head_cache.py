@@ -1,4 +1,4 @@
-"""Remembers what the parser made of a head's exact bytes, so that it need not read them again."""
+"""Caches parsed request heads by their exact bytes, so that a repeated head skips the parser."""
 
 from typing import Final
 
@@ -9,7 +9,7 @@ _ENTRIES: Final = 2048
 
 
 class ParsedHead:
-    """A request less its body: one with a Content-Length, on a connection that stays open."""
+    """The parsed head of a request that has a Content-Length and keeps its connection open."""
 
     def __init__(self, exchange: Exchange) -> None:
         self.head = exchange.head
@@ -19,13 +19,16 @@ class ParsedHead:
 
 
 class HeadCache:
-    """By the bytes of the request line and headers."""
+    """Maps the bytes of a request line and headers to their parsed form."""
 
     def __init__(self) -> None:
         self.known: dict[bytes, ParsedHead] = {}
 
     def learn(self, sent: bytes, exchange: Exchange) -> None:
-        """Keeps only a head that says nothing but lengths beside what its client repeats."""
+        """Caches an exchange's head under the bytes that were `sent`, if it can come again.
+
+        The only per-call headers that such a head may have are lengths.
+        """
         if exchange.head.size > MAX_CACHED_HEAD_BYTES:  # many tiny headers take far more once read
             return
         is_plain = exchange.keep_alive and not (exchange.is_http_1_0 or exchange.flaw)

@@ -10,7 +10,7 @@ from infercache.upstream.replicas import Replicas
 
 
 def align(affinity: bytes, over_grpc: Replicas, over_http: Replicas) -> None:
-    """Places `affinity` on the two ports of one server, where they can be told to be one's."""
+    """Sends `affinity` to the gRPC and HTTP ports of the same server, if they can be paired."""
     if not (over_grpc.all and over_http.all):
         return
     # gRPC leads: it is polled, so it knows better whether a server still holds its state.

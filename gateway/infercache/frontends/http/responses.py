@@ -35,15 +35,18 @@ class HttpError(Exception):
 
 
 def refusal(status: int, why: Reply) -> Response:
+    """Makes a JSON error response with this status and the reply's message."""
     return Response(status, JSON, error_body(why.message))
 
 
 def failed(reply: Reply, dialect: Dialect) -> Response:
+    """Makes the error response for a failed reply, as a server of this dialect would."""
     status, body = write_error(reply.code, reply.message, dialect)
     return Response(status, JSON + lines_about(reply), body)
 
 
 def response_to_exception(error: Exception) -> Response:
+    """Returns the response for an error that a handler raised. An unexpected error is logged."""
     if isinstance(error, HttpError):
         return error.response
     if isinstance(error, RpcError):
@@ -59,11 +62,12 @@ def status_line(status: int) -> bytes:
 
 
 def relayed_lines(headers: Headers) -> bytes:
+    """Writes an upstream's end-to-end headers as lines, less Content-Length."""
     return lines_of([header for header in headers if header[0].lower() != b"content-length"])
 
 
 def lines_about(reply: Reply) -> bytes:
-    """What the cache did, and the upstream's own metadata."""
+    """Writes the header lines that say what the cache did, and the upstream's own metadata."""
     labels: bytes = _label_lines(labels_of(reply))
     if not (reply.initial or reply.trailers):
         return labels

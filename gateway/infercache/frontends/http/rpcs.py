@@ -1,4 +1,4 @@
-"""Serves the protocol's other paths: by the relay, or through the handlers of their RPCs."""
+"""Serves KServe's REST paths other than inference, by the relay or through their RPCs' handlers."""
 
 from dataclasses import dataclass
 
@@ -31,6 +31,7 @@ class Rpcs:
     _bodies: Bodies
 
     async def serve(self, exchange: Exchange) -> Response:
+        """Relays a request, or translates it into its RPC and translates the reply back."""
         target, models = exchange.head.target, self._models
         catalog = models.catalog_for(target.model) if target.model else models.default_catalog
         decide = self._deliveries.of_load if target.is_control else self._deliveries.of_question
@@ -58,6 +59,7 @@ class Rpcs:
 
 
 def _request(target: Target, body: bytes, server: str) -> bytes:
+    """Translates a REST request into its RPC's serialized message."""
     if target.is_control:
         return messages.control_request(body, target.model, server)
     if target.rpc == "RepositoryIndex":
@@ -66,6 +68,7 @@ def _request(target: Target, body: bytes, server: str) -> bytes:
 
 
 def _response(target: Target, reply: Reply, dialect: Dialect) -> Response:
+    """Translates an RPC's reply into its REST response."""
     if reply.code:
         response = failed(reply, dialect)
         if target.rpc == "ModelReady" and dialect is Dialect.TRITON and not reply.is_restricted:
@@ -86,7 +89,10 @@ def _response(target: Target, reply: Reply, dialect: Dialect) -> Response:
 
 
 def _verdict(target: Target, is_so: bool, dialect: Dialect) -> bytes:
-    """Triton says it by the status. KServe's client reads it from the body."""
+    """Returns the body that answers a health check, a load or an unload.
+
+    Triton answers by the status alone, while KServe's client reads the answer from the body.
+    """
     if dialect is Dialect.TRITON:
         return error_body("Model version not ready") if target.model and not is_so else b""
     word = target.path.partition("?")[0].rpartition("/")[2]

@@ -43,12 +43,12 @@ class Kind(IntEnum):
 
 
 class Target:
-    """A request line, read."""
+    """A parsed request line: its path, and the model, RPC or route that the path names."""
 
     def __init__(self, method: str, url: bytes, routes: Sequence[Route]) -> None:
         self.method = method
         self.path = _origin_form(url)
-        """With its query, and never with a host. Empty if there is no such path."""
+        """The path and its query, never with a host. Empty if the target has no such path."""
         self.rpc = self.model = self.version = ""
         path = self.path.partition("?")[0]
         # As the most lenient server would read it, so that no spelling of a load goes unseen.
@@ -64,7 +64,7 @@ class Target:
                 self.version = unquote(parts.get("version", ""))
                 break
         self.is_control = control is not None or self.rpc.startswith("RepositoryModel")
-        """Whether it loads or unloads `model`."""
+        """Whether the request loads or unloads `model`."""
         self.is_statistics = method == "GET" and _STATISTICS.fullmatch(path) is not None
         is_inference = self.rpc == "ModelInfer"
         self.kind = Kind.INFERENCE if is_inference else Kind.RPC if self.rpc else Kind.OTHER
@@ -75,6 +75,7 @@ class Target:
 
 
 def _origin_form(url: bytes) -> str:
+    """Returns a request target's path and query, or an empty string if it has no ASCII path."""
     url = url.partition(b"#")[0]  # the relay would not send it, so it must not hide a route
     if not url.startswith(b"/"):
         try:

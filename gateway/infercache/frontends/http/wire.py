@@ -14,7 +14,7 @@ _JOIN_BELOW: Final = 32 << 10
 
 
 class Wire(asyncio.BufferedProtocol):
-    """What waits to be written is charged to the account."""
+    """The writing side of a client's connection. Bytes that wait are charged to the account."""
 
     transport: asyncio.Transport
 
@@ -37,9 +37,11 @@ class Wire(asyncio.BufferedProtocol):
         return self.state is ConnectionState.LINGERING or self.state is ConnectionState.CLOSING
 
     def on_writable(self) -> None:
+        """Runs when a socket that was full can be written to again."""
         raise NotImplementedError
 
     def end_requests(self) -> None:
+        """Drops every request, because the connection has closed."""
         raise NotImplementedError
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -51,7 +53,10 @@ class Wire(asyncio.BufferedProtocol):
         self._drop()
 
     def eof_received(self) -> bool:
-        """A client that is done sending has given up on its call, but is sent what is ready."""
+        """Closes the connection once what is ready has been written.
+
+        A client that has finished sending is taken to have given up on its unanswered requests.
+        """
         self.hang_up(False)
         return self.transport.can_write_eof()
 
@@ -64,6 +69,7 @@ class Wire(asyncio.BufferedProtocol):
         asyncio.get_running_loop().call_soon(self._resume)
 
     def write(self, head: bytes, body: bytes = b"") -> None:
+        """Writes to the socket, and queues what must wait. Does nothing once closed."""
         # `closed` is spelt out, which saves every hit a call.
         if self.state is ConnectionState.LINGERING or self.state is ConnectionState.CLOSING:
             return
@@ -77,6 +83,7 @@ class Wire(asyncio.BufferedProtocol):
         self._flush()
 
     async def drained(self) -> None:
+        """Waits while the socket is full."""
         if self.paused:
             self._writable = asyncio.get_running_loop().create_future()
             await self._writable
@@ -87,6 +94,7 @@ class Wire(asyncio.BufferedProtocol):
         self._flush()
 
     def abort(self, problem: str) -> None:
+        """Closes the socket at once, and drops what is queued."""
         self._drop()
         self.transport.abort()
 
@@ -96,7 +104,7 @@ class Wire(asyncio.BufferedProtocol):
         return max(self.now, self._read_at)
 
     def enforce_reading(self, now: float, patience: float) -> None:
-        """Ends a connection that is paused or closed, if its client keeps it waiting."""
+        """Ends a paused or closed connection whose client keeps it waiting too long."""
         unread = self.transport.get_write_buffer_size()
         if unread < self._unread:  # the client is slow, but it reads
             self._read_at = now
@@ -109,6 +117,7 @@ class Wire(asyncio.BufferedProtocol):
             self._flush()
 
     def _resume(self) -> None:
+        """Writes what was queued, and wakes the sender if the socket still has room."""
         self.paused, self._read_at = False, monotonic()
         self._flush()
         if not self.paused:
@@ -117,7 +126,10 @@ class Wire(asyncio.BufferedProtocol):
             self.on_writable()
 
     def _flush(self) -> None:
-        """In batches, as TLS hides how much of one large write is still unread."""
+        """Writes what is queued until the socket is full, and then finishes any close.
+
+        It writes in batches, as TLS hides how much of one large write is still unread.
+        """
         transport, unsent = self.transport, self._unsent
         if transport.is_closing():
             return
@@ -138,12 +150,14 @@ class Wire(asyncio.BufferedProtocol):
                 transport.write_eof()
 
     def _shut(self, state: ConnectionState) -> None:
+        """Moves to a closed state, and drops the requests if the connection was not yet closed."""
         was_closed, self.state = self.closed, state
         if not was_closed:
             self._read_at = self._closed_at = monotonic()
             self.end_requests()
 
     def _drop(self) -> None:
+        """Marks the connection closed, and frees what was queued for writing."""
         self._shut(ConnectionState.CLOSING)
         self._unsent.clear()
         self._charge(-self._charged)

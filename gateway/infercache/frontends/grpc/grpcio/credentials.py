@@ -10,7 +10,7 @@ from infercache.transport.tls import Renewed, server_context
 
 
 def server_credentials(tls: ListenerTls) -> grpc.ServerCredentials:
-    """Credentials that follow the files: grpcio asks for them before each handshake."""
+    """Makes credentials that follow changes to the TLS files, checked at each handshake."""
     renewed = Renewed(tls, partial(_configuration, tls))
     in_use = renewed.current()
 
@@ -27,6 +27,7 @@ def server_credentials(tls: ListenerTls) -> grpc.ServerCredentials:
 
 
 def _configuration(tls: ListenerTls) -> grpc.ServerCertificateConfiguration:
+    """Reads the TLS files into grpcio's form. Raises ConfigError."""
     server_context(tls)  # for its errors: grpcio does not say what is wrong with a file
     identity = read_file(tls.key_file, "tls.key_file"), read_file(tls.cert_file, "tls.cert_file")
     ca = read_file(tls.client_ca_file, "tls.client_ca_file") if tls.client_ca_file else None

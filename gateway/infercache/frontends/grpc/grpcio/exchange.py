@@ -32,7 +32,10 @@ class Usage:
     """Bytes of replies that are being written."""
 
     def check_reply(self, size: int) -> None:
-        """Unread replies may pile up only while they leave as much free for other connections."""
+        """Raises RpcError unless the connection may queue another reply of `size` bytes.
+
+        Unread replies may pile up only while they leave as much free for other connections.
+        """
         self.account.check(size)
         if self.unread and not self.account.budget.has_room(self.unread + 2 * size):
             what = "this connection's unread replies hold more than is left for others"
@@ -54,6 +57,7 @@ class Exchange:
         self._writing: asyncio.Task[bool] | None = None
 
     async def answer(self, call: Call, handler: UnaryHandler) -> Reply:
+        """Serves a unary call: reads its message, runs the handler, and sends the reply's body."""
         self._unary = True
         try:
             async with asyncio.timeout(self._limits.transfer_time):
@@ -77,6 +81,7 @@ class Exchange:
         return reply
 
     async def receive(self) -> bytes | None:
+        """Waits for the client's next message. Returns None after the last."""
         self._hold_request(0)
         if (message := await self._read()) is None:
             # grpcio reports a cancelled call as a clean end, and cancels this task just after.
@@ -91,6 +96,7 @@ class Exchange:
         return message
 
     async def send_initial(self, metadata: Metadata) -> None:
+        """Sends the initial metadata, unless there is none or the response has begun."""
         if metadata and not self._responded:
             await self._write(self._context.send_initial_metadata(to_grpcio(metadata)))
 
@@ -101,6 +107,7 @@ class Exchange:
         self._hold_reply(0)
 
     async def finish(self, reply: Reply) -> None:
+        """Sets the call's status and trailers, once any write in progress has ended."""
         if self._writing is not None and not self._writing.done():
             self._stop_reading()
             await asyncio.wait([self._writing])
@@ -110,6 +117,7 @@ class Exchange:
         self._context.set_trailing_metadata(to_grpcio(reply.trailers + labels_of(reply)))
 
     def close(self) -> None:
+        """Refunds all that the call is charged for, and cancels any write in progress."""
         self._stop_reading()
         self._hold_reply(0)
         if self._writing is not None:
@@ -118,25 +126,30 @@ class Exchange:
         self._task = self._writing = None
 
     def _stop_reading(self) -> None:
-        """Writes off what was received, from the client or from an upstream."""
+        """Refunds what was received, from the client or from an upstream, and takes no more."""
         self._hold_request(0)
         self._charge_for_replies(-self._unread_replies)
         self._closed = True
 
     async def _write(self, write: Awaitable[None]) -> None:
-        """A stream's write outlives an overrun, and stays charged until `finish` has seen it out.
+        """Waits for a write to the client. Raises CancelledError if the client has gone.
 
-        Were it cancelled, grpcio would keep its message all the same, and could send no status.
+        A stream's write is shielded from an overrun, and stays charged until `finish` has awaited
+        it. If it were cancelled, grpcio would keep its message all the same, and could send no
+        status.
         """
         self._responded = True
-        writing = _arrives(write)
+        writing = _is_written(write)
         if not self._unary:
             self._writing = asyncio.create_task(writing)
         if not await (writing if self._writing is None else asyncio.shield(self._writing)):
             raise asyncio.CancelledError
 
     def _charge_for_replies(self, size: int) -> None:
-        """Ends the call itself: the handler may be stuck sending to a client that does not read."""
+        """Charges for bytes that the call's upstream streams hold, and cancels it past the limit.
+
+        The handler cannot be left to fail: it may be stuck sending to a client that does not read.
+        """
         if self._closed:
             return
         self._unread_replies += size
@@ -158,19 +171,21 @@ class Exchange:
         return message if isinstance(message, bytes) else None
 
     def _hold_request(self, size: int) -> None:
+        """Sets the charge for the current request message to `size`. Raises RpcError."""
         if size:
             self._account.check(size)
         self._account.add(size - self._request_size)
         self._request_size = size
 
     def _hold_reply(self, size: int) -> None:
+        """Sets the charge for the reply that is being written to `size`."""
         self._account.add(size - self._unwritten)
         self._usage.unread += size - self._unwritten
         self._unwritten = size
 
 
-async def _arrives(write: Awaitable[None]) -> bool:
-    """False if the client has gone."""
+async def _is_written(write: Awaitable[None]) -> bool:
+    """Awaits a write, and returns False if the client has gone."""
     try:
         await write
     except grpc.aio.BaseError:

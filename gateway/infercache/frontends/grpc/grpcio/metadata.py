@@ -20,7 +20,7 @@ _TEXT_VALUE = re.compile(rb"[ -~]*")
 def request_headers(
     path: str, metadata: Iterable[tuple[str, str | bytes]], time_left: float | None
 ) -> Metadata:
-    """The headers as the client sent them: grpcio has read some, and taken them out."""
+    """Rebuilds the headers that the client sent, including those that grpcio has taken out."""
     headers = [(b":path", path.encode()), (b"content-type", b"application/grpc")]
     for name, value in metadata:
         if isinstance(value, bytes):
@@ -37,7 +37,7 @@ def request_headers(
 
 
 def to_grpcio(metadata: Metadata) -> GrpcMetadata:
-    """Reply headers for grpcio, less those that gRPC forbids: they would fail the whole call."""
+    """Converts reply headers for grpcio. Those that gRPC forbids are left out, to save the call."""
     converted: list[tuple[str, str | bytes]] = []
     for name, value in end_to_end(metadata):
         values = _values(name, value)
@@ -48,11 +48,12 @@ def to_grpcio(metadata: Metadata) -> GrpcMetadata:
 
 
 def host_of(peer: str) -> str:
-    """grpcio names a peer as `ipv4:127.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
+    """Returns the IP address in a grpcio peer: `ipv4:127.0.0.1:5000` or `ipv6:%5B::1%5D:5000`."""
     return unquote(peer).partition(":")[2].rpartition(":")[0].strip("[]")
 
 
 def _values(name: bytes, value: bytes) -> list[str | bytes]:
+    """Returns a header's values as grpcio takes them, or none if gRPC forbids the header."""
     if not _NAME.fullmatch(name):
         return []
     if not name.endswith(b"-bin"):

@@ -26,13 +26,16 @@ from infercache_backends.tasks import cancel_all
 _INT_MAX = (1 << 31) - 1
 _SPARE_MESSAGE_BYTES = 16 << 20
 _MAX_PENDING_CALLS = 100_000
-_GLANCE_SECONDS = 0.02
-_LULL_SECONDS = 0.1
+_FIRST_WAIT_SECONDS = 0.02
+_QUIET_SECONDS = 0.1
 _MAX_HOLD_SECONDS = 0.5
 
 
 def _options(limits: Limits, shares_port: bool) -> list[tuple[str, int]]:
-    """grpcio's limits lie above ours, so that a call past one of ours is told its name."""
+    """Returns the options for grpcio's server.
+
+    grpcio's limits are set above the gateway's, so that a refusal can name the gateway's setting.
+    """
     options = {
         "grpc.so_reuseport": shares_port,
         "grpc.max_receive_message_length": limits.message_size + _SPARE_MESSAGE_BYTES,
@@ -69,7 +72,7 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
         self.methods, self.headers = methods, heads
         self._credentials = server_credentials(tls) if tls else None
         self._connections: dict[str, Usage] = {}
-        """Those with a call open: grpcio shows no others."""
+        """The connections that have a call open, by peer. grpcio shows no others."""
         self._hold: asyncio.Event | None = None
 
     async def start(self, bound: socket.socket) -> None:
@@ -79,7 +82,10 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
         await self._listen(address)
 
     async def join(self, address: str) -> None:
-        """Nor can it be handed a connection, so each worker binds, and the kernel shares them."""
+        """Binds the port beside the other workers, so that the kernel shares the connections.
+
+        grpcio cannot be handed a connection that the supervisor has accepted.
+        """
         self._server = grpc.aio.server(handlers=[self], options=_options(self.limits, True))
         await self._listen(address)
 
@@ -98,27 +104,29 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
         # grpcio cancels the calls that cross its GOAWAY, and cannot send one without stopping.
         # So new calls are held until their clients, waiting for them, fall silent.
         self._hold = asyncio.Event()
-        await self._lull()
-        asyncio.get_running_loop().call_later(_LULL_SECONDS, self._hold.set)
+        await self._wait_for_quiet()
+        asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._hold.set)
         await self._server.stop(timeout)
         await cancel_all(self.handlers)
 
     def make_room(self, asker: Account, size: int) -> None:
-        """grpcio gives no unread reply back, so `Usage.check_reply` keeps room free instead."""
+        """Does nothing, as grpcio cannot drop an unread reply. `Usage.check_reply` keeps room."""
 
-    async def _lull(self) -> None:
+    async def _wait_for_quiet(self) -> None:
+        """Waits, for a bounded time, until no call is starting or ending."""
         give_up = time.monotonic() + _MAX_HOLD_SECONDS
-        await asyncio.sleep(_GLANCE_SECONDS)
+        await asyncio.sleep(_FIRST_WAIT_SECONDS)
         before: set[asyncio.Task[None]] = set()
         while self.handlers != before and time.monotonic() < give_up:
             before = set(self.handlers)
-            await asyncio.sleep(_LULL_SECONDS)
+            await asyncio.sleep(_QUIET_SECONDS)
 
     def service(self, details: grpc.HandlerCallDetails) -> "grpc.RpcMethodHandler[bytes, bytes]":
-        """Every RPC is served as a bidirectional one: they all look alike on the wire."""
+        """Gives grpcio a bidirectional handler for any RPC, as all kinds look alike on the wire."""
         return grpc.stream_stream_rpc_method_handler(partial(self._serve, details.method))
 
     async def _serve(self, path: str, _requests: object, context: Context) -> None:
+        """Serves one call from its headers to its status, and counts it against its connection."""
         task, peer = asyncio.current_task(), context.peer()
         assert task is not None
         self.handlers.add(task)
@@ -154,6 +162,7 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
                 self.note_connections(len(self._connections))
 
     def _admit(self, metadata_size: int, usage: Usage) -> None:
+        """Raises RpcError if a new call, or its connection, is past a limit."""
         limits = self.limits
         check_new_call(limits, metadata_size, usage.calls - 1, usage.account)
         connections = len(self._connections) + self.connections_elsewhere()
@@ -162,6 +171,7 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
             raise RpcError(over_limit("connections", what))
 
     async def _handle(self, call: Call, exchange: Exchange) -> Reply:
+        """Runs the handler of the call's method, and turns its errors into a reply."""
         methods, path = self.methods, call.method
         try:
             if path in methods.unary:

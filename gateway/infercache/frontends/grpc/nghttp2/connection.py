@@ -125,7 +125,7 @@ class Connection(Endpoint):
                 self._called = True
                 call = self._headers.read(event.headers, self.now, self._peer, self._usual)
                 self._usual = call.repeated
-                if not event.end_stream and self._admit(call, len(opened)):
+                if not event.end_stream and self._can_skip_exchange(call, len(opened)):
                     opened[event.stream_id] = call
                 else:
                     self._open_exchange(event.stream_id, call, len(opened), event.end_stream)
@@ -136,6 +136,7 @@ class Connection(Endpoint):
             self._keep_open(opened, unended)
 
     def on_flushed(self) -> None:
+        """Updates the charge for queued replies, and sends the resets that waited for them."""
         self._note_queued(self.h2.queued_body_size())
         if not self._to_reset or self.paused:
             return
@@ -156,7 +157,7 @@ class Connection(Endpoint):
         self._note_queued(0)
 
     def refuse_calls(self, reply: Reply) -> None:
-        """Refuses calls for a moment, then sends the client away: it may find room next time."""
+        """Refuses calls for a moment, then sends GOAWAY, so that the client tries again."""
         self._refusal, self._too_old_at = reply, self.now + _LINGER_SECONDS
 
     def go_away(self) -> None:
@@ -191,6 +192,7 @@ class Connection(Endpoint):
             self.go_away()
 
     def _enforce_transfer_time(self, now: float) -> None:
+        """Ends the calls whose client has left a message half sent or unread for too long."""
         limits = self.limits
         for stream_id, exchange in list(self.exchanges.items()):
             if (since := exchange.waiting_since) is None or now - since <= limits.transfer_time:
@@ -221,15 +223,16 @@ class Connection(Endpoint):
                 exchange.finish(GAVE_WAY)
 
     def reset_once_sent(self, stream_id: int) -> None:
-        """Tells a client that is still sending to stop. A reset now would overtake the status."""
+        """Resets a stream after its status has gone out, to stop a client that is still sending."""
         self._to_reset.add(stream_id)
 
     def admit_output(self, size: int) -> None:
+        """Charges for a reply that is about to be queued. Raises RpcError if it does not fit."""
         self.account.check(size)
         self._note_queued(self._queued + size)
 
-    def _admit(self, call: GrpcCall, opened: int) -> bool:
-        """Whether the call may take the short path."""
+    def _can_skip_exchange(self, call: GrpcCall, opened: int) -> bool:
+        """Whether a call is unary and within every limit, so that it may go without an Exchange."""
         return (
             call.repeated.is_grpc
             and call.method in self.methods.unary
@@ -245,6 +248,7 @@ class Connection(Endpoint):
             exchange.close()
 
     def _open_exchange(self, stream_id: int, call: GrpcCall, opened: int, end: bool) -> None:
+        """Makes the exchange that refuses a new call, or serves it as unary or as a stream."""
         exchange: Exchange
         if refusal := self._reason_to_refuse(call, len(self.exchanges) + opened):
             exchange = self.exchanges[stream_id] = Exchange(self, stream_id, call)
@@ -265,7 +269,10 @@ class Connection(Endpoint):
             self.acknowledge(stream_id, sum(map(len, chunks)))
 
     def _on_first_data(self, stream_id: int, call: GrpcCall, data: bytes, end: bool) -> None:
-        """Where a small hit is answered: one whole, plain message in, and a whole reply out."""
+        """Serves a unary call whose first DATA came in the same read as its headers.
+
+        A small hit is answered here. A call that needs anything more is given an Exchange.
+        """
         if not (end and is_one_message(data, self._max_message)):
             self._unary(stream_id, call).on_data([data], end)
             return
@@ -291,10 +298,12 @@ class Connection(Endpoint):
         self._unary(stream_id, call).answer_with(reply, len(data))
 
     def _unary(self, stream_id: int, call: GrpcCall) -> UnaryExchange:
+        """Makes and registers the exchange of a unary call."""
         exchange = self.exchanges[stream_id] = UnaryExchange(self, stream_id, call)
         return exchange
 
     def _keep_open(self, opened: dict[int, GrpcCall], unended: dict[int, list[bytes]]) -> None:
+        """Gives exchanges to the calls that did not end in this read, and passes on their DATA."""
         while opened:
             self._unary(*opened.popitem())
         while unended:
@@ -321,6 +330,7 @@ class Connection(Endpoint):
             self._hang_up()
 
     def _hang_up(self) -> None:
+        """Ends the calls, and closes the sending side of the socket."""
         self.shut("the connection was closed")
         # Closing with input unread would send a TCP reset, which can discard our replies.
         if self.transport.can_write_eof() and not self.transport.is_closing():
@@ -335,5 +345,6 @@ class Connection(Endpoint):
                 h2.send_goaway()
 
     def _note_queued(self, queued: int) -> None:
+        """Sets the charge for the replies that libnghttp2 still holds to `queued` bytes."""
         self.account.add(queued - self._queued)
         self._queued = queued

@@ -21,12 +21,12 @@ if TYPE_CHECKING:
     from infercache.frontends.grpc.nghttp2.connection import Connection
 
 _SHUTTING_DOWN: Final = failure(Code.UNAVAILABLE, "the gateway is shutting down")
-_OUTLINE_FROM: Final = 64 << 10
-"""A smaller message is quicker to join."""
+_SCAN_FROM: Final = 64 << 10
+"""A message of this size is scanned as it arrives. A smaller message is quicker to join."""
 
 
 class Exchange:
-    """One call on a connection. On its own it only refuses; its subclasses serve."""
+    """One call on a connection. This base class only refuses a call; its subclasses serve calls."""
 
     finished = False
     client_done = False
@@ -47,10 +47,11 @@ class Exchange:
         return self._finished_at if self.finished else None
 
     def on_data(self, chunks: list[bytes], end: bool) -> None:
+        """Takes DATA from the client. `end` says that the client has finished sending."""
         self._connection.acknowledge(self._id, size_of_all(chunks))
 
     def finish(self, reply: Reply) -> None:
-        """Sends the status. Only the first one counts."""
+        """Sends the call's status and closes the call, unless it has already finished."""
         if self.finished:
             return
         if reply.initial and not self._responded and not self._client_takes(reply.initial):
@@ -68,6 +69,7 @@ class Exchange:
         self.close()
 
     def enforce_deadline(self, now: float) -> None:
+        """Fails the call if its deadline has passed, and otherwise has it watched again."""
         if self._task is None or (deadline := self._call.deadline) is None:
             return
         if deadline <= now:
@@ -76,7 +78,7 @@ class Exchange:
             self._connection.watch(deadline)
 
     def close(self) -> None:
-        """Lets go of all that the call holds: it is over, or its stream is gone."""
+        """Cancels the handler and refunds the call's bytes, as the call or its stream has ended."""
         self.finished, self._finished_at = True, monotonic()
         self._charge(-self._held)
         if self._task is not None:
@@ -84,6 +86,7 @@ class Exchange:
             self._task = None
 
     def _start(self, handling: Coroutine[Any, Any, Reply]) -> None:
+        """Runs a handler as a task, whose reply will complete the call."""
         task = self._task = EagerTask(handling, self._connection.loop)
         self._connection.handlers.add(task)
         if self._call.deadline is not None:
@@ -99,18 +102,22 @@ class Exchange:
             self._complete(task.result or _SHUTTING_DOWN)
 
     def _complete(self, reply: Reply) -> None:
+        """Sends the handler's reply to the client."""
         self.finish(reply)
 
-    def _status(self, opening: Metadata, reply: Reply) -> Metadata:
-        headers = opening + trailers_of(reply)
+    def _status(self, leading: Metadata, reply: Reply) -> Metadata:
+        """Returns `leading` and the reply's trailers, cut to the size that the client takes."""
+        headers = leading + trailers_of(reply)
         if reply.message or reply.trailers:
             return fitted(headers, self._connection.max_peer_headers)
         return headers
 
     def _client_takes(self, initial: Metadata) -> bool:
+        """Whether response headers with this metadata are within the client's limit."""
         return fits(RESPONSE + initial, self._connection.max_peer_headers)
 
     def _respond(self, initial: Metadata) -> None:
+        """Sends the response headers, unless they have been sent."""
         if not self._responded:
             self._responded = True
             is_plain = self._call.repeated.encoding == b"identity" and not initial
@@ -126,7 +133,10 @@ class Exchange:
             self._connection.queue_message(self._id, message)
 
     def _charge(self, size: int) -> None:
-        """Raises RpcError if that is too much. The charge stands until it is given back."""
+        """Charges `size` bytes to the connection, or refunds them if it is negative.
+
+        Raises RpcError past a limit. The charge stands even then, until it is refunded.
+        """
         self._held += size
         self._connection.account.add(size)
         if size > 0:
@@ -141,7 +151,7 @@ class UnaryExchange(Exchange):
 
     _pieces: list[bytes] | None = None
     _deframer: Deframer | None = None
-    _outline: IncrementalScan | None = None
+    _scan: IncrementalScan | None = None
 
     @property
     def waiting_since(self) -> float | None:
@@ -173,6 +183,7 @@ class UnaryExchange(Exchange):
             self.finish(refusals.reply_to_exception(self._call, error))
 
     def answer_with(self, reply: Reply | Coroutine[Any, Any, Reply], request_size: int) -> None:
+        """Sends a handler's reply, or starts the coroutine that will give the reply."""
         self.client_done = True
         if isinstance(reply, Reply):
             self._complete(reply)
@@ -187,22 +198,24 @@ class UnaryExchange(Exchange):
 
     def close(self) -> None:
         super().close()
-        self._pieces = self._deframer = self._outline = None
+        self._pieces = self._deframer = self._scan = None
 
-    def _deframer_for(self, opening: bytes) -> Deframer:
+    def _deframer_for(self, first_chunk: bytes) -> Deframer:
+        """Makes the call's deframer, which also scans a large request as its pieces arrive."""
         deframer = self._new_deframer()
         in_pieces = self._connection.methods.in_pieces.get(self._call.method)
-        if in_pieces is not None and plain_length(opening) >= _OUTLINE_FROM:
-            self._outline = in_pieces.new_scan()
-            deframer.on_piece = self._outline.feed
+        if in_pieces is not None and plain_length(first_chunk) >= _SCAN_FROM:
+            self._scan = in_pieces.new_scan()
+            deframer.on_piece = self._scan.feed
         return deframer
 
     def _serve(self, pieces: list[bytes]) -> Reply | Coroutine[Any, Any, Reply]:
+        """Calls the method's handler with the whole request."""
         methods, call = self._connection.methods, self._call
         self._pieces = None  # or a request that is joined would be held twice, and charged once
-        if self._outline is None:
+        if self._scan is None:
             return methods.unary[call.method](call, b"".join(pieces))
-        return methods.in_pieces[call.method].handler(call, pieces, self._outline)
+        return methods.in_pieces[call.method].handler(call, pieces, self._scan)
 
     def _complete(self, reply: Reply) -> None:
         sendable = not reply.initial or self._client_takes(reply.initial)
@@ -229,7 +242,7 @@ class StreamExchange(Exchange):
 
     @property
     def waiting_since(self) -> float | None:
-        """Between messages, a stream may be silent for as long as it likes."""
+        """Since when a message has been half sent or unread. Silence has no limit."""
         return super().waiting_since or self._sending_since or self._inbox.half_sent_since
 
     def on_data(self, chunks: list[bytes], end: bool) -> None:
@@ -249,6 +262,7 @@ class StreamExchange(Exchange):
         self._inbox.discard()
 
     async def receive(self) -> bytes | None:
+        """Waits for the client's next message. Returns None after the last."""
         try:
             message = await self._inbox.receive()
         except RpcError as error:
@@ -266,6 +280,7 @@ class StreamExchange(Exchange):
                 self._respond(metadata)
 
     async def send(self, message: bytes) -> None:
+        """Sends a message, and waits while the client is not reading."""
         if self.finished:
             raise asyncio.CancelledError
         self._send_message((), message)
@@ -278,7 +293,10 @@ class StreamExchange(Exchange):
         return await handler(self._call, self)
 
     def _charge_for_replies(self, size: int) -> None:
-        """Ends the call itself: the handler may be stuck sending to a client that does not read."""
+        """Charges for bytes that the call's upstream streams hold, and ends it past the limit.
+
+        The handler cannot be left to fail: it may be stuck sending to a client that does not read.
+        """
         if not self.finished:
             try:
                 self._charge(size)
