@@ -1,4 +1,4 @@
-"""Stores of bytes. They know no gRPC and no tensors."""
+"""The stores that hold cached answers as bytes. They know nothing of gRPC or tensors."""
 
 import infercache_compiled
 

@@ -1,4 +1,4 @@
-"""What every store holds."""
+"""Defines `Entry`, the unit that every store holds."""
 
 from dataclasses import dataclass
 
@@ -14,20 +14,23 @@ class Entry:
 
     key: bytes
     group: str
-    """What the entry is counted and swept under: the gateway uses the model's name."""
+    """The name that the entry is counted and swept under. The gateway uses the model's name."""
     generation: bytes
-    """Entries of a group's earlier generations are dead, and wait only to be swept."""
+    """The group's generation when the entry was made. Entries of earlier ones are dead."""
     body: bytes
     created: float
     fresh_until: float
     keep_until: float
-    """When the store may no longer return it; at or after `fresh_until`, and possibly infinite."""
+    """When stores stop returning the entry: at or after `fresh_until`, and possibly infinite."""
     cost: float
-    """Seconds that computing it again would take."""
+    """The seconds that computing the answer again would take."""
     attached: int
-    """Bytes that are held elsewhere in memory for as long as this is. They are never stored."""
+    """The bytes held elsewhere in memory for this entry, such as a vector.
 
-    # Every hit makes one, and the compiler would leave a generated constructor interpreted.
+    They are never stored.
+    """
+
+    # Every hit makes an Entry, and the compiler would leave a generated constructor interpreted.
     def __init__(
         self,
         key: bytes,
@@ -51,7 +54,7 @@ class Entry:
         self.attached = attached
 
     def fields(self) -> Fields:
-        """From which another process can make it again."""
+        """Returns the arguments from which another process can rebuild the entry."""
         return (
             self.key,
             self.group,
@@ -65,5 +68,5 @@ class Entry:
 
     @property
     def size(self) -> int:
-        """In bytes, less what a store spends on keeping it."""
+        """The entry's size in bytes, without the overhead of the store that holds it."""
         return len(self.key) + len(self.body) + self.attached

@@ -1,46 +1,52 @@
-"""Which entries a store is to remove for good, and how it reports on that."""
+"""Describes which entries a store must remove for good, and how far the store has got."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-_STEM_BYTES = 16
+_KEY_PREFIX_BYTES = 16
 """The keys of one request begin with the same bytes, whatever their upstream's identity."""
 
 
 @dataclass(frozen=True)
 class Erasure:
-    """The entries of `groups` that are retired or have one of `keys`; or else those with `tag`."""
+    """Selects the entries to erase.
+
+    With a `tag`, these are the entries of `groups` whose keys end with the tag. Without, they are
+    the entries of `groups` that are retired or match one of `keys`.
+    """
 
     groups: frozenset[str] | None
-    """None stands for all."""
+    """The groups to erase from, or None for all groups."""
     live: Mapping[str, bytes] = field(default_factory=dict)
-    """The generation of each group that is not retired."""
+    """The current generation of each group. Entries of any other generation are retired."""
     keys: frozenset[bytes] = frozenset()
-    """An entry has one of these if the first 16 bytes of its key are the same."""
+    """Keys to erase. An entry matches if the first 16 bytes of its key are the same."""
     tag: bytes = b""
-    """What their keys end with."""
+    """The suffix of the keys to erase."""
 
     def may_cover(self, key: bytes) -> bool:
+        """Whether an entry with this key could be selected, judging by the key alone."""
         return key.endswith(self.tag)
 
     def covers(self, key: bytes, group: str, generation: bytes) -> bool:
+        """Whether this entry is to be erased."""
         if self.groups is not None and group not in self.groups:
             return False
         if self.tag:
             return key.endswith(self.tag)
-        return key[:_STEM_BYTES] in self._stems or generation != self.live.get(group)
+        return key[:_KEY_PREFIX_BYTES] in self._key_prefixes or generation != self.live.get(group)
 
     @cached_property
-    def _stems(self) -> frozenset[bytes]:
-        return frozenset(key[:_STEM_BYTES] for key in self.keys)
+    def _key_prefixes(self) -> frozenset[bytes]:
+        return frozenset(key[:_KEY_PREFIX_BYTES] for key in self.keys)
 
 
 @dataclass
 class Progress:
-    """Of one store, in entries."""
+    """Counts the entries that an erasure has checked and erased in one store."""
 
     checked: int = 0
     total: int = 0
-    """An estimate, or zero if the store cannot tell."""
+    """An estimate of the entries to check, or zero if the store cannot tell."""
     erased: int = 0

@@ -1,4 +1,7 @@
-"""The bytes of a stored entry. docs/formats.md describes them; a change needs a new version."""
+"""Serialises an entry as a frame: the bytes that the disk, Redis and Memcached tiers store. docs/formats.md describes the format.
+
+A change to it needs a new version.
+"""
 
 import struct
 
@@ -11,9 +14,11 @@ _VERSION = 1
 _HEADER = struct.Struct("<3sB4d3H")  # then the key, the group, the generation and the body
 _CHECKSUM_BYTES = 16
 LONGEST_HEAD = 2560
+"""How much of a frame `owner_in` needs: the header, the key, the group and the generation."""
 
 
 def encode(entry: Entry) -> bytes:
+    """Returns the entry's frame, which ends with a checksum."""
     names = entry.key, entry.group.encode(), entry.generation
     times = entry.created, entry.fresh_until, entry.keep_until, entry.cost
     head = b"".join((_HEADER.pack(_MAGIC, _VERSION, *times, *map(len, names)), *names))
@@ -23,7 +28,10 @@ def encode(entry: Entry) -> bytes:
 
 
 def owner_in(head: bytes) -> tuple[str, bytes] | None:
-    """The group and the generation, from a frame's first LONGEST_HEAD bytes. It checks nothing."""
+    """Returns the group and the generation that a frame names, or None if it is no frame.
+
+    `head` is the frame's first LONGEST_HEAD bytes, so the checksum is not checked.
+    """
     if len(head) < _HEADER.size or not head.startswith(_MAGIC + bytes([_VERSION])):
         return None
     *_, key_size, group_size, generation_size = _HEADER.unpack_from(head)
@@ -32,7 +40,10 @@ def owner_in(head: bytes) -> tuple[str, bytes] | None:
 
 
 def decode(frame: bytes, key: bytes) -> Entry | None:
-    """None unless it is whole, of a known version, and was written for this key."""
+    """Returns the entry in a frame.
+
+    Returns None if the frame is damaged, has an unknown version, or was written for another key.
+    """
     end = len(frame) - _CHECKSUM_BYTES
     if end < _HEADER.size or xxhash.xxh3_128_digest(memoryview(frame)[:end]) != frame[end:]:
         return None

@@ -13,7 +13,7 @@ _USE_VERSION = 1
 
 
 class RecordedGenerations:
-    """The GenerationStore of the disk and of Redis."""
+    """A GenerationStore on top of Records, as used by the disk and Redis tiers."""
 
     def __init__(self, records: Records) -> None:
         self.name = records.name
@@ -36,7 +36,7 @@ class RecordedGenerations:
             await self.erase(others)
 
     async def erase_unused(self, in_use: Collection[str], now: float) -> None:
-        """Notes that these are in use, and erases those that no gateway has used for a month."""
+        """Marks `in_use` as used now, and erases generations that no gateway used for a month."""
         stored, uses = await self._records.read(TABLE), await self._records.read(USES_TABLE)
         others = stored.keys() - set(in_use)
         ages = {name: age for name in others if (age := _age(uses.get(name), now)) is not None}
@@ -45,7 +45,7 @@ class RecordedGenerations:
             await self.erase(unused)
         if orphans := uses.keys() - (stored.keys() - unused):
             await self._records.erase(USES_TABLE, orphans)
-        # One that has no note yet, as an older release leaves them, is counted from now.
+        # An older release recorded no uses, so a generation without one is counted from now.
         if noted := stored.keys() - ages.keys():
             use = _USE.pack(_USE_VERSION, now)
             await self._records.write(USES_TABLE, dict.fromkeys(noted, use))
@@ -55,6 +55,7 @@ class RecordedGenerations:
 
 
 def _age(use: bytes | None, now: float) -> float | None:
+    """Returns the seconds since a recorded use, or None if the record is absent or unreadable."""
     if use is None or len(use) != _USE.size or use[0] != _USE_VERSION:
         return None
     return now - float(_USE.unpack(use)[1])

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import mean
 
 from infercache_backends.memory.eviction import Gdsf
-from infercache_backends.memory.rows import new_rows
+from infercache_backends.memory.slots import new_slots
 from infercache_backends.memory.store import MAX_ENTRY_SHARE
 from loadtest.report import exit_on_missed, print_table
 from loadtest.studies.replay_live import live_hits
@@ -30,11 +30,11 @@ def read_trace(path):
 
 def gdsf_hits(trace, capacity):
     """Admits as the memory store does, but with no overhead per entry and equal costs."""
-    rows, slots, sizes, used, hits = new_rows(), {}, {}, 0, 0
-    policy = Gdsf(rows)
+    table, slots, sizes, used, hits = new_slots(), {}, {}, 0, 0
+    policy = Gdsf(table)
     for key, size in trace:
         if key not in slots:
-            slots[key] = rows.append()
+            slots[key] = table.append()
         if (slot := slots[key]) in sizes:
             policy.touch(slot)
             hits += 1

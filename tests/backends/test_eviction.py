@@ -5,23 +5,23 @@ import random
 import pytest
 
 from infercache_backends.memory.eviction import MAX_MOVES, Gdsf
-from infercache_backends.memory.rows import new_rows
+from infercache_backends.memory.slots import new_slots
 
 
 @pytest.fixture
-def rows():
-    return new_rows()
+def slots():
+    return new_slots()
 
 
 @pytest.fixture
-def policy(rows):
-    return Gdsf(rows)
+def policy(slots):
+    return Gdsf(slots)
 
 
 @pytest.fixture
-def add(rows, policy):
+def add(slots, policy):
     def add(size=1, cost=1.0):
-        policy.add(slot := rows.append(), size, cost)
+        policy.add(slot := slots.append(), size, cost)
         return slot
 
     return add

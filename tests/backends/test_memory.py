@@ -10,8 +10,8 @@ import pytest
 
 from infercache_backends.entry import Entry
 from infercache_backends.memory.eviction import Gdsf
-from infercache_backends.memory.rows import LARGEST_INT, new_rows
 from infercache_backends.memory.slabs import LARGEST_PACKED
+from infercache_backends.memory.slots import LARGEST_INT, new_slots
 from infercache_backends.memory.store import MemoryStore
 from infercache_backends.store import Admission
 
@@ -125,7 +125,7 @@ def test_senseless_limits_are_refused(arguments, named):
 
 def test_the_store_evicts_exactly_as_the_policy_alone_does():
     rng = random.Random(0)
-    store, policy, items = MemoryStore(20 * WEIGHT), Gdsf(rows := new_rows()), {}
+    store, policy, items = MemoryStore(20 * WEIGHT), Gdsf(slots := new_slots()), {}
     for _ in range(5000):
         number = int(rng.expovariate(1 / 20))
         assert (store.get(key(number), 0) is not None) == (number in items)
@@ -136,7 +136,7 @@ def test_the_store_evicts_exactly_as_the_policy_alone_does():
         if len(items) == 20:
             policy.evict(victim := policy.victim())
             items = {other: item for other, item in items.items() if item != victim}
-        items[number] = rows.append()
+        items[number] = slots.append()
         policy.add(items[number], WEIGHT, 1.0)
 
 

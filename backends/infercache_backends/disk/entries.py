@@ -1,4 +1,4 @@
-"""The file of entries: least recently used go first, and the file never outgrows its size."""
+"""The SQLite file of entries, which evicts the least recently used to stay within its size."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from infercache_backends.erasure import Erasure, Progress
 from infercache_backends.store import Occupancy
 
 _VERSION = 1
-# Frames are apart, because updating any column of a row rewrites all of it.
+# Frames have their own table, because updating any column of a row rewrites all of it.
 _SCHEMA = """
 CREATE TABLE entries (
     id INTEGER PRIMARY KEY, key BLOB NOT NULL UNIQUE, grp TEXT NOT NULL, generation BLOB NOT NULL,
@@ -29,7 +29,7 @@ _SPARE_PAGES = 16
 _SWEEP_ROWS = 500
 _MAX_TOUCHES = 10_000
 _BYTES_PER_JOURNALLED_ROW = 8 * PAGE_SIZE
-"""Changing a row dirties a page of each table and index, and each goes into the journal."""
+"""The journal space for changing one SQL row, which dirties a page of each table and index."""
 
 
 class EntryFile:
@@ -45,7 +45,7 @@ class EntryFile:
         self._touched: FIFOCache[bytes, float] = FIFOCache(_MAX_TOUCHES)
 
     def resize(self, size: int) -> None:
-        """Sets the most that the file may take, and shrinks it to that. Comes before any use."""
+        """Sets the file's largest size, and shrinks it to that. Must be called before any use."""
         if size // PAGE_SIZE == self._pages:
             return
         self._pages = size // PAGE_SIZE
@@ -94,6 +94,7 @@ class EntryFile:
             self._put(batch, size, now)
 
     def tidy(self, generations: Mapping[str, bytes], now: float) -> None:
+        """Writes the pending times of use, and deletes a bounded number of dead entries."""
         self._record_uses()
         left = _SWEEP_ROWS
         conditions = [("keep_until <= ?", (now,))] + [
@@ -106,7 +107,10 @@ class EntryFile:
                 left -= dropped
 
     def erase_some(self, erasure: Erasure, after: int, progress: Progress) -> int:
-        """Of the next rows after this id. Returns the last that it saw, or 0 if there is none."""
+        """Erases what the erasure covers among the next few entries after the id `after`.
+
+        Returns the last id that was checked, or 0 if no entry is left.
+        """
         query = "SELECT id, key, grp, generation FROM entries WHERE id > ? ORDER BY id LIMIT ?"
         with self.file.transaction() as database:
             rows = database.execute(query, (after, _SWEEP_ROWS)).fetchall()
@@ -124,13 +128,14 @@ class EntryFile:
         return Occupancy(self._count or 0, used, self._pages * PAGE_SIZE, self._evictions)
 
     def _put(self, entries: list[Entry], size: int, now: float) -> None:
+        """Replaces or inserts one batch of entries, after making room for `size` bytes."""
         if size > self._pages * PAGE_SIZE:
             raise FullError(f"{self.file.path}: the records leave no room for {size} bytes")
         # Pages are freed in transactions of their own: one that is reused at once is journalled.
         with self.file.transaction() as database:
             keys = [(entry.key,) for entry in entries]
             replaced = database.executemany("DELETE FROM entries WHERE key = ?", keys).rowcount
-        self._counted(-replaced)
+        self._adjust_count(-replaced)
         self._make_room(size + size // 100)
         try:
             self._insert(entries, now)
@@ -146,9 +151,10 @@ class EntryFile:
                 added = database.execute("INSERT INTO entries VALUES (NULL, ?, ?, ?, ?, ?)", row)
                 framed = added.lastrowid, frame.encode(entry)
                 database.execute("INSERT INTO frames VALUES (?, ?)", framed)
-        self._counted(len(latest))
+        self._adjust_count(len(latest))
 
     def _make_room(self, size: int) -> None:
+        """Evicts the least recently used entries until `size` more bytes fit."""
         most = self._pages - size // PAGE_SIZE - _SPARE_PAGES
         while True:
             used = self.file.bytes_in_use() // PAGE_SIZE
@@ -161,13 +167,15 @@ class EntryFile:
             self._evictions += dropped
 
     def _drop(self, which: str, values: Sequence[object], most: int = _SWEEP_ROWS) -> int:
+        """Deletes at most `most` entries that the SQL clause `which` selects. Returns how many."""
         rows = f"SELECT id FROM entries {which} LIMIT {min(most, self._rows_at_once)}"
         with self.file.transaction() as database:
             dropped = database.execute(f"DELETE FROM entries WHERE id IN ({rows})", values).rowcount
-        self._counted(-dropped)
+        self._adjust_count(-dropped)
         return dropped
 
     def _record_uses(self) -> None:
+        """Writes the times at which entries were last read, which lookups only note in memory."""
         touched = [(when, key) for key, when in self._touched.items()]
         self._touched.clear()
         for start in range(0, len(touched), self._rows_at_once):
@@ -175,6 +183,6 @@ class EntryFile:
                 batch = touched[start : start + self._rows_at_once]
                 database.executemany("UPDATE entries SET used = ? WHERE key = ?", batch)
 
-    def _counted(self, change: int) -> None:
+    def _adjust_count(self, change: int) -> None:
         if self._count is not None:
             self._count += change

@@ -1,4 +1,4 @@
-"""The folder of a disk store, which one process holds at a time."""
+"""Locks the folder of a disk store, so that one process uses it at a time."""
 
 import contextlib
 import fcntl
@@ -10,7 +10,7 @@ from infercache_backends.store import StoreError
 
 
 class InUseError(StoreError):
-    """Another process has the folder."""
+    """Another process has locked the folder."""
 
 
 class Folder:
@@ -25,7 +25,7 @@ class Folder:
         self._claiming = threading.Lock()
 
     def claim(self) -> None:
-        """Raises StoreError unless the folder is there, and ours."""
+        """Creates and locks the folder, unless that is done. Raises StoreError if it cannot."""
         lock = self.lock_file
         with self._claiming:
             if self._released:
@@ -48,7 +48,7 @@ class Folder:
                 raise StoreError(f"cannot use the folder {self.path}: {error.strerror}") from None
 
     def release(self) -> None:
-        """For good. It does not wait for a thread that hangs on the disk."""
+        """Unlocks the folder for good, without waiting for a thread that hangs on the disk."""
         self._released = True
         self._unlock()
 

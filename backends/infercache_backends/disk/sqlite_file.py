@@ -1,4 +1,7 @@
-"""One SQLite file with a format version. A corrupt one is made anew, unless it is a recording."""
+"""Wraps one SQLite file with a format version.
+
+A corrupt file is replaced by an empty one, unless it is a recording.
+"""
 
 import contextlib
 import sqlite3
@@ -52,15 +55,16 @@ class SqliteFile:
     _version: int
     _schema: str
     pragmas: str
-    """Run on each new connection."""
+    """The statements to run on each new connection."""
     _on_discard: Callable[[], None] = lambda: None
     is_recording: bool = False
-    """A recording cannot be made again, so its file is never created or emptied."""
+    """Whether the file is a recording, which is irreplaceable and so never created or emptied."""
     _database: sqlite3.Connection | None = None
     _inode: int = 0
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Yields the connection in a transaction, and turns SQLite's errors into StoreErrors."""
         try:
             database = self._database or self._connect()
             with database:
@@ -78,13 +82,17 @@ class SqliteFile:
             raise (FullError if is_full else StoreError)(f"{self.path}: {error}") from None
 
     def bytes_in_use(self) -> int:
+        """Returns the size of the pages that hold data, leaving out free pages."""
         query = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
         with self.transaction() as database:
             pages: int = database.execute(query).fetchone()[0]
         return pages * PAGE_SIZE
 
     def shrink(self, size: int, pages_at_once: int) -> None:
-        """Gives free pages back, a few at a time because those that move are journalled."""
+        """Gives free pages back until the file fits in `size`, or has no free page.
+
+        It works a few pages at a time, because those that move are journalled.
+        """
         while self.size() > size:
             with self.transaction() as database:
                 if not database.execute("PRAGMA freelist_count").fetchone()[0]:
@@ -92,7 +100,7 @@ class SqliteFile:
                 database.executescript(f"PRAGMA incremental_vacuum({pages_at_once})")
 
     def rewrite(self) -> None:
-        """Puts a copy of its rows in its place, as what was deleted lingers in its pages."""
+        """Replaces the file with a fresh copy, because deleted data lingers in its pages."""
         self.drop_half_made_copy()
         try:
             with self.transaction() as database:
@@ -105,6 +113,7 @@ class SqliteFile:
             self.drop_half_made_copy()
 
     def drop_half_made_copy(self) -> None:
+        """Deletes what an interrupted `rewrite` has left behind."""
         for path in (self._copy, self._copy.with_name(f"{self._copy.name}-journal")):
             with contextlib.suppress(OSError):
                 path.unlink()
@@ -124,6 +133,7 @@ class SqliteFile:
             return 0
 
     def discard(self) -> None:
+        """Deletes the file, so that it starts again empty. Raises StoreError for a recording."""
         if self.is_recording:
             raise StoreError(f"the disk is full, and {self.path} is a recording; free some room")
         self.close()
@@ -133,7 +143,11 @@ class SqliteFile:
         self._on_discard()
 
     def close_if_deleted(self) -> bool:
-        """Whether it was. The next transaction makes it anew, unless it is a recording."""
+        """Closes the connection if the file was deleted or replaced.
+
+        Returns whether it was. The next transaction creates the file again, unless it is a
+        recording.
+        """
         if self._database is None or self._inode == self._inode_now():
             return False
         self.close()
@@ -164,6 +178,7 @@ class SqliteFile:
         return version
 
     def _connect(self) -> sqlite3.Connection:
+        """Opens the file, and creates the schema if the file is new."""
         if self.is_recording and not self.size():  # SQLite would start a new database there
             raise damage_error(self.path, "it is missing or empty")
         self.drop_half_made_copy()

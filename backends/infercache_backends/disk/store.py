@@ -55,7 +55,7 @@ class DiskStore:
         *,
         is_recording: bool = False,
     ) -> None:
-        """`report` is told of each file that was found corrupt or deleted.
+        """Prepares the store. `report` is told of each file that is found corrupt or deleted.
 
         A cache gives up entries to stay within its size, or to recover from damage. A recording
         cannot be made again, so with `is_recording` the size is ignored, and damage is an error.
@@ -90,6 +90,7 @@ class DiskStore:
         return self._records.path
 
     async def open(self) -> None:
+        """Locks the folder, and fits a cache to its size or checks a recording for damage."""
         if self._is_recording:
             await asyncio.get_running_loop().run_in_executor(self._entry_thread, self._inspect)
         self._lock.claim()
@@ -104,7 +105,7 @@ class DiskStore:
             await self._on_records(lambda: self._select("", None), None)
             await self._on_records(self._shrink_records, None)
         with contextlib.suppress(CorruptError, FullError):
-            await self._on_entries(self._share_budget, None)
+            await self._on_entries(self._divide_budget, None)
         await self.tidy({}, 0.0)
 
     def _inspect(self) -> None:
@@ -138,12 +139,16 @@ class DiskStore:
         await self._on_entries(lambda: self._entries.put_many(entries, now))
 
     async def tidy(self, generations: Mapping[str, bytes], now: float) -> None:
+        """Deletes some dead entries, and updates `occupancy`."""
         with contextlib.suppress(CorruptError, FullError):
             await self._on_entries(lambda: self._entries.tidy(generations, now))
             self.occupancy = await self._on_entries(self._entries.occupancy)
 
     async def erase_entries(self, erasure: Erasure, progress: Progress) -> None:
-        """If there is no room to write the rest anew, all the entries of a cache go."""
+        """Deletes the entries, and rewrites both files so that none of their bytes remain.
+
+        If there is no room to rewrite the entries of a cache, all of them are deleted.
+        """
         self._refuse_if_damaged()
         progress.total, last = self.occupancy.entries, 0
         try:
@@ -172,21 +177,26 @@ class DiskStore:
             await self._change("DELETE FROM records WHERE tbl = ? AND name = ?", rows)
             with contextlib.suppress(StoreError):  # they are erased all the same
                 await self._on_records(self._shrink_records)
-                await self._on_entries(self._share_budget)
+                await self._on_entries(self._divide_budget)
 
     async def incarnation(self, table: str) -> bytes:
+        """Returns a constant, because the records on disk never go back in time."""
         return b""
 
     async def _insert(self, on_conflict: str, table: str, values: Mapping[str, bytes]) -> None:
+        """Writes records, after taking the room for them from the entries."""
         rows = [(table, *row) for row in values.items()]
         async with self._changing:
             with contextlib.suppress(CorruptError, FullError):  # the write may succeed all the same
                 needed = await self._on_records(lambda: self._room_needed(table, values))
-                await self._on_entries(lambda: self._share_budget(needed))
+                await self._on_entries(lambda: self._divide_budget(needed))
             await self._change(f"INSERT OR {on_conflict} INTO records VALUES (?, ?, ?)", rows)
 
     def _room_needed(self, table: str, values: Mapping[str, bytes]) -> int:
-        """Pins can be large. They take their room from the entries, up to half of the budget."""
+        """Returns the bytes that the file of records needs in order to take these values.
+
+        Pins can be large. Raises StoreError if new records would take over half of the budget.
+        """
         incoming = sum(len(name) + len(value) + _RECORD_OVERHEAD for name, value in values.items())
         needed = self._records.bytes_in_use() + 2 * incoming  # once more in the journal
         is_too_much = needed > self._size // 2 and not self._is_recording
@@ -196,7 +206,8 @@ class DiskStore:
             )
         return needed
 
-    def _share_budget(self, records_need: int = 0) -> None:
+    def _divide_budget(self, records_need: int = 0) -> None:
+        """Resizes the file of entries to what the records and the journal leave of the budget."""
         if self._is_recording:
             return
         spare = self._spare
@@ -212,6 +223,8 @@ class DiskStore:
         return rows if names is None else {name: rows[name] for name in names if name in rows}
 
     async def _change(self, statement: str, rows: Sequence[Sequence[object]]) -> None:
+        """Runs a statement that changes records. On a full disk, discards the entries for room."""
+
         def change() -> None:
             with self._records.transaction() as database:
                 database.executemany(statement, rows)
@@ -229,23 +242,29 @@ class DiskStore:
             raise DamagedError(self._damage)
 
     async def _on_entries(self, work: Callable[[], T], seconds: float | None = _WRITE_SECONDS) -> T:
+        """Runs `work` on the thread that owns the file of entries."""
         return await self._run(
-            self._entry_thread, lambda: self._using(self._entries.file, work), seconds
+            self._entry_thread, lambda: self._with_live_file(self._entries.file, work), seconds
         )
 
     async def _on_records(self, work: Callable[[], T], seconds: float | None = _WRITE_SECONDS) -> T:
+        """Runs `work` on the thread that owns the file of records."""
         return await self._run(
-            self._record_thread, lambda: self._using(self._records, work), seconds
+            self._record_thread, lambda: self._with_live_file(self._records, work), seconds
         )
 
-    def _using(self, file: SqliteFile, work: Callable[[], T]) -> T:
-        """SQLite would go on reading a deleted file, which no restart could find."""
+    def _with_live_file(self, file: SqliteFile, work: Callable[[], T]) -> T:
+        """Runs `work`, after making sure that the file still exists and the folder is locked.
+
+        SQLite would otherwise go on using a deleted file, which no restart could find.
+        """
         if file.close_if_deleted():
             self._report(f"{file.path} was deleted")
         self._lock.claim()
         return work()
 
     async def _run(self, thread: Executor, work: Callable[[], T], seconds: float | None) -> T:
+        """Runs `work` on a thread under a timeout, and reports any damage that it meets."""
         if self._closed:
             raise StoreError(f"{self._folder} is closed")
         try:

@@ -20,7 +20,10 @@ class NoAnswerError(StoreError):
 
 
 class Identity(NamedTuple):
-    """What tells one server from another. It is empty for a server too full to store one."""
+    """Tells one Memcached server from another.
+
+    It is empty if the server is too full to store it.
+    """
 
     token: bytes = b""
     """Random bytes, which the first gateway to connect has stored in the server."""
@@ -29,11 +32,14 @@ class Identity(NamedTuple):
 
 
 class Connection:
-    """A connection that is closed unless each exchange ends, so no reply reaches a later caller."""
+    """A connection to one server.
+
+    It is closed if an exchange is cut short, so that no reply reaches a later caller.
+    """
 
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.identity = Identity()
-        """That of the server at the other end, when it was last asked."""
+        """The identity of the server at the other end, when it was last asked."""
         self.opened_at = time.monotonic()
         self._reader = reader
         self._writer = writer
@@ -79,7 +85,7 @@ def as_no_answer() -> Iterator[None]:
 
 
 def store_command(verb: bytes, key: bytes, value: bytes, seconds: int = 0) -> bytes:
-    """`verb` is `set` or `add`. With no `seconds`, it stays until it is evicted."""
+    """Builds a `set` or `add` command. With no `seconds`, the item stays until it is evicted."""
     return b"%b %b 0 %d %d\r\n%b\r\n" % (verb, key, seconds, len(value), value)
 
 
@@ -105,7 +111,7 @@ async def read_value(reader: asyncio.StreamReader, words: Sequence[bytes]) -> by
 
 
 def unexpected(line: bytes) -> Exception:
-    """Returns the error to raise for a reply that the command does not have when it works."""
+    """Returns the error to raise for a reply line that does not report success."""
     if not line.startswith((b"ERROR", b"CLIENT_ERROR", b"SERVER_ERROR")):
         return ValueError()
     return RefusedError(line[:200].decode(errors="replace"))

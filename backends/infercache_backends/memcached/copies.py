@@ -1,4 +1,4 @@
-"""Generations and notes in Memcached, which may drop any value, and bring an old one back.
+"""Replicates generations and notes in Memcached, which may drop a value or bring an old one back.
 
 Each is copied to every node. A write needs half of the nodes and a conclusive read more than half,
 so the two always meet. Copies that disagree count as none: for a generation, that is a purge.
@@ -20,21 +20,28 @@ from infercache_backends.store import Reading, StoreError
 T = TypeVar("T")
 
 _PAUSES = (0.05, 0.1)
-"""Before reading again what disagrees: a write reaches the nodes at slightly different times."""
+"""The waits before rereading copies that disagree, as a write reaches nodes at different times."""
 _GENERATIONS = "generations"
 _ID_BYTES = 32
 _MOST_LISTED = 16384
 
 
-class _Found(NamedTuple):
+class _Comparison(NamedTuple):
+    """The result of reading some keys from every node, and comparing the copies."""
+
     agreed: dict[bytes, bytes]
     incomplete: set[bytes]
+    """The agreed keys that some node lacks."""
     disputed: set[bytes]
     is_conclusive: bool
+    """Whether more than half of the nodes answered."""
 
 
 class Copies:
-    """The Notes of a set of nodes. One that has failed is passed over until it answers again."""
+    """Implements Notes by copying each value to every node.
+
+    A node that has failed is skipped until it answers again.
+    """
 
     name = "memcached"
 
@@ -43,7 +50,7 @@ class Copies:
         self._prefix = prefix
 
     def key(self, table: str, name: str) -> bytes:
-        """Hashed, as a key may hold no space, and only 250 bytes."""
+        """Returns a note's Memcached key. The name is hashed, as keys are short and spaceless."""
         return f"{self._prefix}{table}:{xxhash.xxh3_128_hexdigest(name.encode())}".encode()
 
     async def read(self, table: str, names: Sequence[str]) -> dict[str, bytes]:
@@ -56,8 +63,11 @@ class Copies:
         items = ((self.key(table, name), value) for name, value in values.items())
         await self.change([store_command(b"set", *item) for item in items], is_purge=is_purge)
 
-    async def find(self, keys: Sequence[bytes], *, by_majority: bool = False) -> _Found:
-        """With `by_majority`, a value that some node lacks is disputed unless most hold it."""
+    async def find(self, keys: Sequence[bytes], *, by_majority: bool = False) -> _Comparison:
+        """Reads the keys from every node, and again after a pause if their copies disagree.
+
+        With `by_majority`, a value that some node lacks is disputed unless most nodes hold it.
+        """
         for pause in _PAUSES:
             if not (found := await self._find(keys, by_majority)).disputed:
                 return found
@@ -72,7 +82,7 @@ class Copies:
 
         async def change_on(node: Node) -> None:
             if is_purge:
-                await node.survey()
+                await node.check_single_server()
             await node.change(commands)
 
         done = await self.on_each(change_on)
@@ -82,16 +92,22 @@ class Copies:
             raise StoreError("; ".join(problems))
 
     async def create(self, values: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
-        """The first node that answers decides between rivals, and the others copy it."""
-        first, *_ = self._answering()
+        """Stores the values whose keys are absent, and returns what each key holds now.
+
+        The first node that answers decides between competing gateways, and the other nodes copy it.
+        """
+        first, *_ = self._nodes_to_ask()
         await first.change([store_command(b"add", *item) for item in values.items()])
         held = {**values, **await first.get(list(values))}
         await self.change([store_command(b"add", *item) for item in held.items()])
         return held
 
     async def on_each(self, work: Callable[[Node], Awaitable[T]]) -> list[T]:
-        """The results of the nodes that answer. Raises StoreError if none does."""
-        nodes, results, problems = self._answering(), [], []
+        """Runs `work` on the nodes at once, and returns the results of those that answer.
+
+        Raises StoreError if none does.
+        """
+        nodes, results, problems = self._nodes_to_ask(), [], []
         outcomes = await asyncio.gather(*map(work, nodes), return_exceptions=True)
         for node, outcome in zip(nodes, outcomes, strict=True):
             if isinstance(outcome, StoreError):
@@ -104,9 +120,10 @@ class Copies:
             raise StoreError("; ".join(problems))
         return results
 
-    async def _find(self, keys: Sequence[bytes], by_majority: bool) -> _Found:
+    async def _find(self, keys: Sequence[bytes], by_majority: bool) -> _Comparison:
+        """Reads the keys from every node once, and compares the copies."""
         answers = await self.on_each(lambda node: node.get(keys))
-        found = _Found({}, set(), set(), 2 * len(answers) > len(self._nodes))
+        found = _Comparison({}, set(), set(), 2 * len(answers) > len(self._nodes))
         for key in set().union(*answers):
             copies = [answer[key] for answer in answers if key in answer]
             may_be_deleted = len(copies) < len(answers) and 2 * len(copies) <= len(self._nodes)
@@ -118,7 +135,8 @@ class Copies:
                 found.incomplete.add(key)
         return found
 
-    def _answering(self) -> Sequence[Node]:
+    def _nodes_to_ask(self) -> Sequence[Node]:
+        """Returns the nodes that are up, and probes the others. If none is up, returns all."""
         if not (up := [node for node in self._nodes if node.is_up]):
             return self._nodes
         for node in self._nodes:
@@ -127,7 +145,10 @@ class Copies:
 
 
 class CopiedGenerations:
-    """A GenerationStore. Listing a node is slow, so one more item lists the generations' keys."""
+    """A GenerationStore on top of Copies.
+
+    Listing a node's items is slow, so one more item lists the generations' keys.
+    """
 
     name = "memcached"
 
@@ -136,6 +157,7 @@ class CopiedGenerations:
         self._list_key = copies.key(f"{_GENERATIONS}-list", "")
 
     async def read(self, names: Sequence[str]) -> Reading:
+        """Reads the generations, and deletes those whose copies disagree."""
         keys = {self._key(name): name for name in names}
         found = await self._copies.find(list(keys), by_majority=True)
         with contextlib.suppress(StoreError):  # the next read tries again
@@ -165,16 +187,17 @@ class CopiedGenerations:
         await self._copies.change([delete_command(start + each) for each in others], is_purge=True)
 
     async def erase_unused(self, in_use: Collection[str], now: float) -> None:
-        """Memcached evicts them by itself."""
+        """Does nothing, because Memcached evicts unused generations by itself."""
 
     async def incarnation(self) -> bytes:
-        """A node that restarts comes back empty, which `read` shows."""
+        """Returns a constant, because a restarted node comes back empty, which `read` shows."""
         return b""
 
     def _key(self, name: str) -> bytes:
         return self._copies.key(_GENERATIONS, name)
 
     async def _lists(self) -> list[set[bytes]]:
+        """Returns each node's list of the generations that exist, as hashes of their names."""
         answers = await self._copies.on_each(lambda node: node.get([self._list_key]))
         listed = (answer.get(self._list_key, b"1").split() for answer in answers)
         return [
@@ -182,7 +205,10 @@ class CopiedGenerations:
         ]
 
     async def _keep_listed(self, ids: set[bytes]) -> None:
-        """Each gateway adds its own whenever they are missing, so a lost update lasts one poll."""
+        """Adds these ids to the list of generations, if any node's list lacks some.
+
+        Each gateway does this for its own ids on every poll, so a lost update lasts one poll.
+        """
         lists = await self._lists()
         if not all(ids <= each for each in lists):
             listed = every if len(every := ids.union(*lists)) <= _MOST_LISTED else ids

@@ -13,20 +13,23 @@ from infercache_backends.memcached.node import Node
 from infercache_backends.memcached.pieces import PIECES, PIECES_MARK, piece_names
 
 _ITEMS_PER_LISTING = 250_000
-"""Bounds our memory: a fuller node is listed several times, each for another share of its keys."""
+"""The most items held in memory at once.
+
+A fuller node is listed once for each share of its keys.
+"""
 _BATCH_FRAMES = 100
 _BATCH_BYTES = 4 << 20
 _NAME = re.compile(rb"(?P<key>(?:[0-9a-f]{2})+)(?::(?P<checksum>[0-9a-f]{32}):\d+)?")
-"""What follows the prefix in the name of an entry, or of a piece."""
+"""Matches what follows the prefix in the name of an entry, or of a piece."""
 
 
 @dataclass(slots=True)
 class _Frame:
-    """The items that hold one answer. An entry's own item, if it only names pieces, is apart."""
+    """The items that hold one answer. An item that only names pieces is a _Frame of its own."""
 
     key: bytes
     start: bytes
-    """The name of the item in which the frame begins, and which so says whose answer it is."""
+    """The name of the item that holds the frame's head, and so its group and generation."""
     names: list[bytes] = field(default_factory=list)
     item_bytes: int = 0
 
@@ -41,7 +44,7 @@ class NodeEraser:
     _progress: Progress
 
     async def run(self) -> None:
-        shares = (await self._node.figures()).get("curr_items", 0) // _ITEMS_PER_LISTING + 1
+        shares = (await self._node.stats()).get("curr_items", 0) // _ITEMS_PER_LISTING + 1
         for share in range(shares):
             for batch in _batches(await self._list(share, shares)):
                 await self._erase(batch)
@@ -66,6 +69,7 @@ class NodeEraser:
         return list(frames.values())
 
     async def _erase(self, batch: list[_Frame]) -> None:
+        """Reads the head of each frame, and deletes the items of those that the erasure covers."""
         size = sum(each.item_bytes for each in batch)
         values = await self._node.get([each.start for each in batch], size)
         doomed = []
@@ -83,6 +87,7 @@ class NodeEraser:
         await self._node.change([delete_command(name) for name in doomed])
 
     async def _first_piece(self, name: bytes, head: bytes) -> bytes | None:
+        """Fetches the first piece that the item `head` names, or returns None if that is gone."""
         if len(head) != PIECES.size:
             return None
         _, count, size, checksum = PIECES.unpack(head)
@@ -91,6 +96,7 @@ class NodeEraser:
 
 
 def _batches(frames: list[_Frame]) -> Iterator[list[_Frame]]:
+    """Splits frames into batches that are bounded in count and in bytes."""
     batch: list[_Frame] = []
     size = 0
     for each in frames:

@@ -29,7 +29,7 @@ from infercache_backends.memcached.connection import (
 from infercache_backends.store import StoreError
 
 _FORGET_SECONDS = 300.0
-"""A server to which no new connection has led for this long is no longer behind the address."""
+"""How long a server is believed to be behind an address after a new connection led to it."""
 _MOST_REMEMBERED = 64
 _CONFIRMATIONS = 2
 """How often differing tokens are read again. A flush between two reads also makes them differ."""
@@ -62,16 +62,16 @@ async def identify(connection: Connection, key: bytes, seconds: float) -> None:
     connection.identity = identity
 
 
-class Witnesses:
-    """Keeps the latest connection to each server that one address has led to, and compares them."""
+class ServerTracker:
+    """Tracks which servers one address leads to, by keeping the latest connection to each."""
 
     def __init__(
         self, identify: Callable[[Connection], Awaitable[None]], on_change: Callable[[], None]
     ) -> None:
-        """`on_change` is called when one server has taken the place of another."""
+        """Starts with no server known. `on_change` is called when a server replaces another."""
         self._identify = identify
         self._on_change = on_change
-        self._turn = asyncio.Lock()
+        self._comparing = asyncio.Lock()
         self._connections: list[Connection] = []
         self._arrived: list[Connection] = []
         self._current: Identity | None = None
@@ -81,6 +81,7 @@ class Witnesses:
 
     @property
     def sees_several(self) -> bool:
+        """Whether the address leads to several servers, or has lately gone back to an old one."""
         return self._disagree or time.monotonic() - self._returned_at < _FORGET_SECONDS
 
     def is_current(self, connection: Connection) -> bool:
@@ -93,7 +94,7 @@ class Witnesses:
 
     async def compare(self) -> None:
         """Decides which server is in use. Raises SeveralNodesError if there is more than one."""
-        async with self._turn:
+        async with self._comparing:
             self._connections = _latest_to_each([*self._connections, *self._arrived])
             self._arrived = []
             for _ in range(_CONFIRMATIONS):
@@ -111,10 +112,12 @@ class Witnesses:
             connection.close()
 
     async def _ask_again(self, connection: Connection) -> None:
+        """Reads the identity of a connection's server again."""
         with contextlib.suppress(StoreError), as_no_answer():  # a failure closes the connection
             await self._identify(connection)
 
     def _use(self, identity: Identity) -> None:
+        """Makes this the server in use, and notes whether it is new or a former one returning."""
         before, self._current = self._current, identity
         if before is None or before.token == identity.token:
             return

@@ -12,10 +12,10 @@ from infercache_backends.memcached.connection import Connection
 from infercache_backends.store import StoreError
 
 OnItem = Callable[[bytes, int], None]
-"""Told an item's name and its size in bytes."""
+"""A callback that takes an item's name and its size in bytes."""
 
 _SILENCE_SECONDS = 60.0
-"""The crawler sends nothing while it passes expired items, or waits for the table to grow."""
+"""How long the crawler may be silent, as it is while it skips expired items or awaits a resize."""
 _BUSY = (b"BUSY", b"ERROR locked")
 _LINES_AT_ONCE = 1000
 _SIZE = re.compile(rb" size=(\d+)")
@@ -43,6 +43,7 @@ async def list_items(connection: Connection, prefix: bytes, on_item: OnItem) -> 
 
 
 def _is_complete(last_line: bytes) -> bool:
+    """Whether a listing ended in full, and not as busy. Raises StoreError if it was refused."""
     if last_line == b"END" or last_line.startswith(_BUSY):
         return last_line == b"END"
     raise StoreError(

@@ -1,4 +1,4 @@
-"""One Memcached server and its pool of connections. A batch of commands takes one round trip."""
+"""The client of one Memcached server, with a pool. A batch of commands takes one round trip."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ from infercache_backends.memcached.connection import (
     read_value,
     unexpected,
 )
-from infercache_backends.memcached.identity import SeveralNodesError, Witnesses, identify
+from infercache_backends.memcached.identity import ServerTracker, SeveralNodesError, identify
 from infercache_backends.store import StoreError
 
 T = TypeVar("T")
@@ -30,17 +30,19 @@ _KEYS_PER_GET = 100
 _READ_BUFFER = 1 << 20
 _SLOWEST_BYTES_PER_SECOND = 20 << 20
 _DONE = (b"STORED", b"NOT_STORED", b"DELETED", b"NOT_FOUND")
-_SURVEY_CONNECTIONS = 16
-"""A balancer that picks one of two servers at random passes for one server once in 32,768 times."""
+_CHECK_CONNECTIONS = 16
+"""The connections that a check opens. Two servers picked at random pass once in 32,768 checks."""
 _WATCH_SECONDS = 5.0
 _WATCH_SECONDS_WHILE_SEVERAL = 1.0
 _BUSY_PAUSE_SECONDS = 0.2
 _MOST_BUSY_SECONDS = 1800.0
-"""A server has one crawler, for which every gateway that is erasing waits in turn."""
+"""How long to wait for a server's one crawler, which all gateways that are erasing share."""
 
 
 @dataclass(frozen=True)
 class MemcachedOptions:
+    """The addresses of the Memcached nodes, and how to connect to them."""
+
     nodes: Sequence[tuple[str, int]]
     prefix: str = "infercache:"
     connect_timeout: float = 1.0
@@ -49,11 +51,11 @@ class MemcachedOptions:
     tls: Callable[[], ssl.SSLContext] | None = None
     sni: str | None = None
     on_change: Callable[[str], None] = lambda _name: None
-    """Told the name of a node that has been restarted, flushed or replaced."""
+    """Called with the name of a node that has been restarted, flushed or replaced."""
 
 
 class Node:
-    """The server at one address. Every coroutine raises StoreError when it fails.
+    """The client of the server at one address. Every coroutine raises StoreError when it fails.
 
     While the address leads to several servers, the node counts as down.
     """
@@ -61,22 +63,23 @@ class Node:
     def __init__(self, host: str, port: int, options: MemcachedOptions) -> None:
         self.name = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         self.is_up = True
-        """Whether it answered when it was last asked."""
+        """Whether the server answered when it was last asked."""
         self._address = host, port
         self._options = options
-        self._turns = asyncio.Semaphore(options.pool_size)
+        self._pool_limit = asyncio.Semaphore(options.pool_size)
         self._idle: list[Connection] = []
         self._probe: asyncio.Task[None] | None = None
-        self._witnesses = Witnesses(self._identify, lambda: options.on_change(self.name))
+        self._tracker = ServerTracker(self._identify, lambda: options.on_change(self.name))
         self._watch: asyncio.Task[None] | None = None
         self._watched_at = time.monotonic()
 
     @property
     def is_several(self) -> bool:
-        """Whether its address has been seen to lead to several servers."""
-        return self._witnesses.sees_several
+        """Whether the node's address has been seen to lead to several servers."""
+        return self._tracker.sees_several
 
     async def get(self, keys: Sequence[bytes], expected_bytes: int = 0) -> dict[bytes, bytes]:
+        """Returns the values of the keys that exist. `expected_bytes` lengthens the timeout."""
         starts = range(0, len(keys), _KEYS_PER_GET)
         commands = [b"get %b\r\n" % b" ".join(keys[at : at + _KEYS_PER_GET]) for at in starts]
 
@@ -100,15 +103,15 @@ class Node:
         if commands:
             await self._exchange(commands, read, sum(map(len, commands)))
 
-    async def figures(self, kind: bytes = b"") -> dict[str, int]:
-        """The whole numbers among its statistics; none from a proxy that keeps none."""
+    async def stats(self, kind: bytes = b"") -> dict[str, int]:
+        """Returns the server's integer statistics. A proxy that refuses `stats` has none."""
 
         async def read(reader: asyncio.StreamReader) -> dict[str, int]:
-            figures = {}
+            stats = {}
             while words := await read_item(reader, b"STAT"):
                 if words[-1].isdigit():
-                    figures[words[0].decode()] = int(words[-1])
-            return figures
+                    stats[words[0].decode()] = int(words[-1])
+            return stats
 
         try:
             return await self._exchange([b"stats %b\r\n" % kind], read, 0)
@@ -125,13 +128,13 @@ class Node:
             await asyncio.sleep(_BUSY_PAUSE_SECONDS)
         raise StoreError(f"its crawler was busy for {_MOST_BUSY_SECONDS / 60:g} minutes")
 
-    async def survey(self) -> None:
+    async def check_single_server(self) -> None:
         """Makes sure, with many new connections, that the address leads to just one server."""
         with self._noting_failure():
-            await self._sample(_SURVEY_CONNECTIONS)
+            await self._sample(_CHECK_CONNECTIONS)
 
     def probe_if_down(self) -> None:
-        """Asks it something in the background, so that `is_up` shows when it is back."""
+        """Sends a request in the background, so that `is_up` shows when the server is back."""
 
         async def probe() -> None:
             with contextlib.suppress(StoreError):
@@ -144,7 +147,7 @@ class Node:
         for task in filter(None, (self._probe, self._watch)):
             task.cancel()
         self._drop_idle()
-        self._witnesses.close()
+        self._tracker.close()
 
     def _drop_idle(self) -> None:
         while self._idle:
@@ -152,6 +155,7 @@ class Node:
 
     @contextlib.contextmanager
     def _noting_failure(self) -> Iterator[None]:
+        """Marks the node as down if the block gets no answer, or meets several servers."""
         try:
             with as_no_answer():
                 yield
@@ -165,6 +169,10 @@ class Node:
         read: Callable[[asyncio.StreamReader], Awaitable[T]],
         size: int,
     ) -> T:
+        """Sends commands over a pooled connection, and returns what `read` makes of the replies.
+
+        The timeout allows for transferring `size` bytes.
+        """
         options = self._options
         seconds = options.socket_timeout + size / _SLOWEST_BYTES_PER_SECOND
 
@@ -176,10 +184,10 @@ class Node:
 
         self._watch_if_due()
         with self._noting_failure():
-            async with asyncio.timeout(options.connect_timeout + seconds), self._turns:
+            async with asyncio.timeout(options.connect_timeout + seconds), self._pool_limit:
                 if self.is_several:
                     raise SeveralNodesError
-                if self._idle and not self._witnesses.is_current(self._idle[-1]):
+                if self._idle and not self._tracker.is_current(self._idle[-1]):
                     self._drop_idle()
                 if self._idle:
                     try:
@@ -192,10 +200,10 @@ class Node:
         """Returns a new connection to the server that is in use."""
         for _ in range(3):
             connection = await self._open(self._address[0])
-            if self._witnesses.is_current(connection):
+            if self._tracker.is_current(connection):
                 return connection
-            self._witnesses.add(connection)
-            await self._witnesses.compare()
+            self._tracker.add(connection)
+            await self._tracker.compare()
         raise NoAnswerError("each new connection finds it restarted or flushed")
 
     async def _open(self, host: str) -> Connection:
@@ -239,12 +247,12 @@ class Node:
                 with as_no_answer():
                     # In turn, so that a fleet that purges at once stays within the server's limit.
                     for _ in range(math.ceil(count / len(hosts))):
-                        self._witnesses.add(await self._open(host))
+                        self._tracker.add(await self._open(host))
             except StoreError as error:
                 return error
             return None
 
         problems = list(filter(None, await asyncio.gather(*map(problem_with, hosts))))
-        await self._witnesses.compare()
+        await self._tracker.compare()
         if len(problems) == len(hosts):  # `localhost` may have an IPv6 address that nothing serves
             raise problems[0]

@@ -1,4 +1,4 @@
-"""How a frame over Memcached's item limit is kept: in pieces, under an item that names them."""
+"""Defines how a frame over Memcached's item limit is kept: in pieces, under an item naming them."""
 
 import struct
 
@@ -8,5 +8,8 @@ PIECES_MARK = b"ICP\x01"
 
 
 def piece_names(name: bytes, count: int, checksum: bytes) -> list[bytes]:
-    """The names hold the checksum, so the pieces of two answers to one request never mix."""
+    """Returns the names of a frame's pieces.
+
+    The names hold the checksum, so the pieces of two answers to one request never mix.
+    """
     return [b"%b:%b:%d" % (name, checksum.hex().encode(), number) for number in range(count)]

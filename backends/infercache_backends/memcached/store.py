@@ -1,4 +1,7 @@
-"""Entries in Memcached. A key always belongs to one node, so a lost node costs only its share."""
+"""Stores entries in Memcached.
+
+Each key belongs to one node, so a lost node costs only its share.
+"""
 
 import asyncio
 import contextlib
@@ -17,16 +20,16 @@ from infercache_backends.memcached.pieces import PIECES, PIECES_MARK, piece_name
 from infercache_backends.store import Occupancy, StoreError
 
 _LONGEST_LIFE_SECONDS = 30 * 86400
-"""Memcached takes a longer one for a date."""
+"""The longest expiry that is sent, because Memcached reads a larger number as a date."""
 _USUAL_ITEM_LIMIT, _USUAL_MEMORY = 1 << 20, 64 << 20
 _ITEM_OVERHEAD = 400
-"""Its limit covers the key and a header too."""
+"""The bytes allowed for an item's key and header, which count against Memcached's item limit."""
 _MAX_ENTRY_SHARE = 0.25
 _MOST_PIECES = 1 << 16
 
 
 class MemcachedStore:
-    """A Store. A frame over the item limit is kept in pieces, under an item that names them."""
+    """A Store on Memcached nodes. A frame over the item limit is kept in pieces."""
 
     name = "memcached"
 
@@ -39,16 +42,17 @@ class MemcachedStore:
         self._piece_bytes: dict[Node, int] = {}
 
     async def open(self) -> None:
-        """One node that works is enough: a gateway must be able to start while another is down.
+        """Checks the nodes, and raises StoreError unless at least one works.
 
-        An address that leads to several servers is a mistake in the settings, and so is refused.
+        One is enough, as a gateway must be able to start while a node is down. An address that
+        leads to several servers is a mistake in the settings, and so is refused.
         """
         probe = [store_command(b"set", self._prefix + b"probe", b"", 1)]
 
         async def problem_with(node: Node) -> str:
             try:
-                await node.survey()
-                await self._limit_of(node)
+                await node.check_single_server()
+                await self._item_limit_of(node)
                 with contextlib.suppress(StoreError):  # a full server only costs hits
                     await node.change(probe)
             except StoreError as error:
@@ -76,7 +80,7 @@ class MemcachedStore:
             for key in own:
                 value = values.get(self._name(key))
                 if value is not None and value.startswith(PIECES_MARK):
-                    value = await self._joined(node, key, value)
+                    value = await self._join_pieces(node, key, value)
                 entry = None if value is None else frame.decode(value, key)
                 self.damaged += value is not None and entry is None
                 if entry is not None and now < entry.keep_until:
@@ -86,7 +90,7 @@ class MemcachedStore:
     async def put_many(self, entries: Sequence[Entry], now: float) -> None:
         latest = {entry.key: entry for entry in entries}
         for node, keys in self._by_node(latest).items():
-            size = await self._limit_of(node)
+            size = await self._item_limit_of(node)
             commands = [each for key in keys for each in self._commands(latest[key], size, now)]
             try:
                 await node.change(commands)
@@ -95,19 +99,19 @@ class MemcachedStore:
                 raise
 
     async def tidy(self, generations: Mapping[str, bytes], now: float) -> None:
-        """Memcached expires and evicts by itself. Its figures are those of whole servers."""
-        asked = (node.figures() for node in self.nodes if node.is_up)
+        """Updates `occupancy`, which covers whole servers. Memcached expires entries by itself."""
+        asked = (node.stats() for node in self.nodes if node.is_up)
         results = await asyncio.gather(*asked, return_exceptions=True)
-        figures = [each for each in results if isinstance(each, dict)]
+        stats = [each for each in results if isinstance(each, dict)]
         names = ("curr_items", "bytes", "limit_maxbytes", "evictions")
-        self.occupancy = Occupancy(*(sum(each.get(name, 0) for each in figures) for name in names))
+        self.occupancy = Occupancy(*(sum(each.get(name, 0) for each in stats) for name in names))
 
     async def erase_entries(self, erasure: Erasure, progress: Progress) -> None:
         """Erases from every node that it can, and then raises StoreError naming the others."""
 
         async def problem_with(node: Node) -> str:
             try:
-                await node.survey()
+                await node.check_single_server()
                 await NodeEraser(node, self._prefix, erasure, progress).run()
             except StoreError as error:
                 return f"{node.name}: {error}"
@@ -118,20 +122,21 @@ class MemcachedStore:
         if any(problems):
             raise StoreError("; ".join(filter(None, problems)))
 
-    async def _limit_of(self, node: Node) -> int:
-        """The most bytes that one of its items can hold."""
+    async def _item_limit_of(self, node: Node) -> int:
+        """Returns the most bytes that one item can hold on this node."""
         if node not in self._piece_bytes:
-            settings = await node.figures(b"settings")
+            settings = await node.stats(b"settings")
             self.max_entry_size = int(settings.get("maxbytes", _USUAL_MEMORY) * _MAX_ENTRY_SHARE)
             limit = settings.get("item_size_max", _USUAL_ITEM_LIMIT)
             self._piece_bytes[node] = limit - _ITEM_OVERHEAD
         return self._piece_bytes[node]
 
     def _commands(self, entry: Entry, piece_bytes: int, now: float) -> list[bytes]:
+        """Builds the commands that store an entry, or that delete it if it has expired."""
         name, life = self._name(entry.key), entry.keep_until - now
         if life <= 0:
             return [delete_command(name)]
-        # A second more, as its clock moves a second at a time. The frame has the exact time.
+        # A second more, as Memcached's clock moves a second at a time. The frame has the exact time.
         seconds = math.ceil(min(life + 1, _LONGEST_LIFE_SECONDS))
         if len(framed := frame.encode(entry)) <= piece_bytes:
             return [store_command(b"set", name, framed, seconds)]
@@ -143,8 +148,12 @@ class MemcachedStore:
             for item in zip(names, [*pieces, head], strict=True)
         ]
 
-    async def _joined(self, node: Node, key: bytes, head: bytes) -> bytes | None:
-        """None if a piece has been evicted."""
+    async def _join_pieces(self, node: Node, key: bytes, head: bytes) -> bytes | None:
+        """Fetches and joins the pieces that the item `head` names.
+
+        Returns None if one is gone. A malformed `head` is returned as it is, so that it counts as a
+        damaged frame.
+        """
         if len(head) != PIECES.size or (fields := PIECES.unpack(head))[1] > _MOST_PIECES:
             return head
         _, count, size, checksum = fields
@@ -153,10 +162,11 @@ class MemcachedStore:
         return b"".join(pieces[name] for name in names) if pieces.keys() >= set(names) else None
 
     def _name(self, key: bytes) -> bytes:
+        """Returns the Memcached key of an entry."""
         return self._prefix + key.hex().encode()
 
     def _node_of(self, key: bytes) -> Node:
-        """By rendezvous hashing: a node that is added or removed moves only its own share."""
+        """Picks a key's node by rendezvous hashing, so a change of nodes moves few keys."""
         if len(self.nodes) == 1:
             return self.nodes[0]
         return max(self.nodes, key=lambda node: xxhash.xxh3_64_intdigest(key + node.name.encode()))

@@ -1,4 +1,4 @@
-"""Which entry to give up next: Greedy-Dual-Size-Frequency. It knows nothing of storage or time.
+"""Chooses the next entry to evict, by Greedy-Dual-Size-Frequency (GDSF).
 
 An entry's priority is the clock at its last use + frequency * cost / size. The lowest goes first,
 and the clock rises to it, so that what was popular long ago is overtaken in the end.
@@ -10,40 +10,41 @@ from typing import Final
 
 from mypy_extensions import i64
 
-from infercache_backends.memory.heap import Heap
-from infercache_backends.memory.rows import FREQUENCY, NONE, PLACE_BY_PRIORITY, PRIORITY, WORTH
+from infercache_backends.memory.heap import IndexedHeap
+from infercache_backends.memory.slots import FREQUENCY, NONE, PLACE_BY_PRIORITY, PRIORITY, WORTH
 from infercache_backends.memory.table import Table
 
 MIN_COST: Final = 1e-6
-"""A cost of zero would make frequency and size count for nothing."""
+"""The least cost that is used, as a cost of zero would make frequency and size irrelevant."""
 
 MAX_MOVES: Final = 256
-"""Bounds one eviction: after a long run of hits, every entry in the queue is out of place."""
+"""The most entries that one eviction moves. After many hits, all of them are out of place."""
 
 
 class Gdsf:
-    """Ranks slots. The owner decides when room is needed, and asks for victims."""
+    """Ranks slots for eviction. The store decides when room is needed, and asks for victims."""
 
-    def __init__(self, rows: Table) -> None:
+    def __init__(self, slots: Table) -> None:
         self.clock = 0.0
-        self.queue = Heap(rows, PLACE_BY_PRIORITY)
-        self._rows = rows
+        self.queue = IndexedHeap(slots, PLACE_BY_PRIORITY)
+        self._slots = slots
 
     def add(self, slot: i64, size: int, cost: float, frequency: float = 1.0) -> None:
-        self._rows.set_float(slot, WORTH, max(MIN_COST, cost) / size)
-        self.queue.push(slot, self._rate(slot, frequency))
+        self._slots.set_float(slot, WORTH, max(MIN_COST, cost) / size)
+        self.queue.push(slot, self._set_frequency(slot, frequency))
 
     def touch(self, slot: i64) -> None:
-        """Records a use."""
-        self._rate(slot, self._rows.get_float(slot, FREQUENCY) + 1)
+        """Records a use of the entry, which raises its priority."""
+        self._set_frequency(slot, self._slots.get_float(slot, FREQUENCY) + 1)
 
     def priority(self, slot: i64) -> float:
-        return self._rows.get_float(slot, PRIORITY)
+        return self._slots.get_float(slot, PRIORITY)
 
     def victim(self) -> i64:
-        """The slot of lowest priority, left in the queue; IndexError if there is none.
+        """Returns the slot of lowest priority, and leaves it queued.
 
-        If MAX_MOVES in a row are out of place, the lowest of those is taken instead.
+        If MAX_MOVES successive slots are out of place, the lowest of those is taken instead.
+        Raises IndexError if the queue is empty.
         """
         lowest: i64 = NONE
         for _ in range(MAX_MOVES):
@@ -58,13 +59,14 @@ class Gdsf:
         return lowest
 
     def evict(self, victim: i64) -> None:
-        """Removes what `victim()` has just given."""
+        """Removes the slot that `victim()` has just returned, and advances the clock."""
         # Never past an entry still queued: priorities must only rise.
         self.clock = max(self.clock, self.queue.first_rank)
         self.queue.remove(victim)
 
-    def _rate(self, slot: i64, frequency: float) -> float:
-        priority = self.clock + frequency * self._rows.get_float(slot, WORTH)
-        self._rows.set_float(slot, FREQUENCY, frequency)
-        self._rows.set_float(slot, PRIORITY, priority)
+    def _set_frequency(self, slot: i64, frequency: float) -> float:
+        """Sets a slot's frequency and the priority that follows from it. Returns the priority."""
+        priority = self.clock + frequency * self._slots.get_float(slot, WORTH)
+        self._slots.set_float(slot, FREQUENCY, frequency)
+        self._slots.set_float(slot, PRIORITY, priority)
         return priority

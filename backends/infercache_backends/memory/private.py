@@ -6,26 +6,26 @@ from mypy_extensions import i64
 from infercache_backends.entry import Entry
 from infercache_backends.memory.contents import Contents
 from infercache_backends.memory.key_table import KeyTable
-from infercache_backends.memory.rows import (
+from infercache_backends.memory.slabs import Slabs
+from infercache_backends.memory.slots import (
     ATTACHED,
     COST,
     CREATED,
     ENTRY_OVERHEAD,
     FRESH_UNTIL,
     KEEP_UNTIL,
-    new_rows,
+    new_slots,
 )
-from infercache_backends.memory.slabs import Slabs
 from infercache_backends.memory.trimming import Trimmer
 
 
 class PrivateContents(Contents):
-    """Times are fields of the row; keys and bodies are in slabs."""
+    """The Contents of a lone process: times in the slot's fields, and keys and bodies in slabs."""
 
     def __init__(self) -> None:
-        super().__init__(new_rows())
-        self._slabs = Slabs(self.rows)
-        self._keys = KeyTable(self.rows, self._slabs)
+        super().__init__(new_slots())
+        self._slabs = Slabs(self.slots)
+        self._keys = KeyTable(self.slots, self._slabs)
         self._trimmer = Trimmer()
 
     def weight(self, size: int, attached: int) -> int:
@@ -38,11 +38,11 @@ class PrivateContents(Contents):
         return self._keys.find_many(keys)
 
     def add(self, slot: i64, entry: Entry) -> None:
-        rows = self.rows
-        rows.set_float(slot, CREATED, entry.created)
-        rows.set_float(slot, FRESH_UNTIL, entry.fresh_until)
-        rows.set_float(slot, KEEP_UNTIL, entry.keep_until)
-        rows.set_float(slot, COST, entry.cost)
+        slots = self.slots
+        slots.set_float(slot, CREATED, entry.created)
+        slots.set_float(slot, FRESH_UNTIL, entry.fresh_until)
+        slots.set_float(slot, KEEP_UNTIL, entry.keep_until)
+        slots.set_float(slot, COST, entry.cost)
         self._slabs.add(slot, entry.key, entry.body)
         self._keys.add(slot, entry.key)
 
@@ -50,17 +50,17 @@ class PrivateContents(Contents):
         return self._slabs.key(slot)
 
     def read(self, slot: i64, key: bytes, group: str, generation: bytes) -> Entry:
-        rows = self.rows
+        slots = self.slots
         return Entry(
             key,
             group,
             generation,
             self._slabs.body(slot, key),
-            rows.get_float(slot, CREATED),
-            rows.get_float(slot, FRESH_UNTIL),
-            rows.get_float(slot, KEEP_UNTIL),
-            rows.get_float(slot, COST),
-            rows.get(slot, ATTACHED),
+            slots.get_float(slot, CREATED),
+            slots.get_float(slot, FRESH_UNTIL),
+            slots.get_float(slot, KEEP_UNTIL),
+            slots.get_float(slot, COST),
+            slots.get(slot, ATTACHED),
         )
 
     def remove(self, slot: i64) -> None:

@@ -1,4 +1,4 @@
-"""The in-process store: a byte budget, expiry, quotas, pins, and the sweeping of retired entries.
+"""The memory store, which applies a byte budget, expiry, quotas and pins to its entries.
 
 It is synchronous and belongs to one thread. No call walks the whole store.
 """
@@ -13,9 +13,10 @@ from infercache_backends.entry import Entry
 from infercache_backends.erasure import Erasure
 from infercache_backends.memory.cohorts import Cohorts
 from infercache_backends.memory.contents import Contents
-from infercache_backends.memory.heap import Heap
+from infercache_backends.memory.heap import IndexedHeap
 from infercache_backends.memory.private import PrivateContents
-from infercache_backends.memory.rows import (
+from infercache_backends.memory.shares import Share, Shares
+from infercache_backends.memory.slots import (
     ATTACHED,
     FREQUENCY,
     LARGEST_INT,
@@ -24,25 +25,26 @@ from infercache_backends.memory.rows import (
     PLACE_BY_PRIORITY,
     WEIGHT,
 )
-from infercache_backends.memory.shares import Share, Shares
 from infercache_backends.store import Admission, Occupancy, Quota, Usage
 
 MAX_ENTRY_SHARE: Final = 0.25
 USES_SHARED: Final = 8.0
-"""Readers of shared contents are told of no more uses than this."""
+"""The highest count of uses that is published to readers of shared contents."""
 _WASTE_PER_PUT: Final = 64
 
 
 class Turnover(Protocol):
-    """Told of each entry that is stored, and each that is evicted from among `entries` for room."""
+    """An observer of the entries that a store takes in and evicts."""
 
-    def stored(self, key: bytes) -> None: ...
+    def stored(self, key: bytes) -> None:
+        """Notes that an entry was stored under this key."""
 
-    def evicted(self, key: bytes, entries: int) -> None: ...
+    def evicted(self, key: bytes, entries: int) -> None:
+        """Notes that this key was evicted for room, which left `entries` in the store."""
 
 
 class MemoryStore:
-    """Entries by key, within `capacity` bytes. What it returns is equal to what was put.
+    """Holds entries by key, within `capacity` bytes.
 
     `used` and `len()` include dead and expired entries until they are swept. `evictions` counts
     only the live entries that were given up for room. `capacity` may be changed at any time:
@@ -60,7 +62,10 @@ class MemoryStore:
         on_detach: Callable[[bytes], None] | None = None,
         contents: Contents | None = None,
     ) -> None:
-        """`on_detach` is told the key of each entry with something `attached`, as it goes."""
+        """Makes an empty store.
+
+        `on_detach` is called with the key of each removed entry that has `attached` bytes.
+        """
         if capacity <= 0:
             raise ValueError(f"capacity must be a positive number of bytes, not {capacity}")
         if not 0 < max_entry_share <= 1:
@@ -70,7 +75,7 @@ class MemoryStore:
         self.capacity = capacity
         self.pins_only = pins_only
         self.max_pin_share = max_pin_share
-        """A pinned entry may be this large, even where another may not."""
+        """The share of the capacity that one pinned entry may take, if above the usual limit."""
         self.used = 0
         self.evictions = 0
         self._turnover = turnover
@@ -78,51 +83,55 @@ class MemoryStore:
         self._max_entry_share = max_entry_share
         self.pinned: set[bytes] = set()
         self._contents = contents or PrivateContents()
-        self._rows = rows = self._contents.rows
+        self._slots = slots = self._contents.slots
         self._vacant: i64 = NONE
-        """One row may be left empty, since a put mostly follows a removal."""
-        self._shares = Shares(rows)
-        self._cohorts = Cohorts(rows)
-        self._expiries = Heap(rows, PLACE_BY_EXPIRY)
+        """The one slot that is left empty, since a put usually follows a removal; or NONE."""
+        self._shares = Shares(slots)
+        self._cohorts = Cohorts(slots)
+        self._expiries = IndexedHeap(slots, PLACE_BY_EXPIRY)
 
     def __len__(self) -> int:
-        return self._rows.count - int(self._vacant != NONE)
+        return self._slots.count - int(self._vacant != NONE)
 
     @property
     def occupancy(self) -> Occupancy:
         return Occupancy(len(self), self.used, self.capacity, self.evictions)
 
     def weight(self, size: int, attached: int = 0) -> int:
+        """Returns what an entry whose key and body have this size counts for in the budget."""
         return self._contents.weight(size, attached)
 
     def get(self, key: bytes, now: float) -> Entry | None:
+        """Returns the entry and counts a use, or None if it is absent, retired or expired."""
         return self._read(self._contents.find(key), key, now, is_use=True)
 
     def get_many(self, keys: list[bytes], now: float) -> list[Entry | None]:
-        slots = self._contents.find_many(keys)
-        return [self._read(slots[at], key, now, is_use=True) for at, key in enumerate(keys)]
+        found = self._contents.find_many(keys)
+        return [self._read(found[at], key, now, is_use=True) for at, key in enumerate(keys)]
 
     def peek(self, key: bytes, now: float) -> Entry | None:
+        """Returns the entry as `get` does, without counting a use."""
         return self._read(self._contents.find(key), key, now, is_use=False)
 
     def uses(self, key: bytes) -> int:
+        """Returns how often the entry has been used, counting its put; or 0 if it is absent."""
         slot = self._contents.find(key)
-        return 0 if slot == NONE else int(self._rows.get_float(slot, FREQUENCY))
+        return 0 if slot == NONE else int(self._slots.get_float(slot, FREQUENCY))
 
     def count_uses(self, tags: Iterable[int]) -> None:
-        """Counts as `get` does the uses that readers of shared contents have reported."""
+        """Counts the uses that readers of shared contents have reported by tag."""
         for tag in tags:
             if (slot := self._contents.slot_tagged(tag)) != NONE:
                 self._cohorts.of(slot).share.policy.touch(slot)
-                if (uses := self._rows.get_float(slot, FREQUENCY)) <= USES_SHARED:
+                if (uses := self._slots.get_float(slot, FREQUENCY)) <= USES_SHARED:
                     self._contents.note_uses(slot, uses)
 
     def put(self, entry: Entry, now: float) -> Admission:
-        """Store an entry. One that it replaces hands on its frequency."""
+        """Stores an entry, evicting others for room. It inherits a replaced entry's frequency."""
         frequency = 1.0
         # Even if the new answer is refused, the one that it supersedes must go.
         if (superseded := self._contents.find(entry.key)) != NONE:
-            frequency = self._rows.get_float(superseded, FREQUENCY)
+            frequency = self._slots.get_float(superseded, FREQUENCY)
             self._drop(superseded)
         weight = self.weight(len(entry.key) + len(entry.body), entry.attached)
         pinned = entry.key in self.pinned
@@ -148,25 +157,25 @@ class MemoryStore:
             self._drop(slot)
 
     def pin(self, key: bytes) -> None:
-        """What is stored under this key, now or later, is never evicted and is under no quota."""
+        """Exempts what is stored under this key, now or later, from eviction and quotas."""
         self.pinned.add(key)
         if (slot := self._contents.find(key)) != NONE:
             self._unrank(slot)
 
     def unpin(self, key: bytes, now: float) -> None:
-        """Ends a pin. Its entry is offered to the store again, as any other would be."""
+        """Ends a pin, and offers its entry to the store again as an ordinary entry."""
         self.pinned.discard(key)
         if (entry := self.peek(key, now)) is not None:
             entry.attached = 0
             self.put(entry, now)
 
     def set_quota(self, group: str, quota: Quota) -> None:
-        """Giving a group its first quota, or taking it away, retires its entries."""
+        """Sets a group's quota. Adding or removing a quota retires the group's entries."""
         if self._shares.set_quota(group, quota):
             self.retire(group, None)
 
     def retire(self, group: str, live_generation: bytes | None) -> None:
-        """Mark dead what the group now holds of other generations, without visiting the entries.
+        """Marks the group's entries of other generations dead, without visiting them.
 
         A later put under an old generation is stored as usual: the caller's keys must include the
         generation, so that nothing asks for it.
@@ -174,7 +183,7 @@ class MemoryStore:
         self._cohorts.retire(group, live_generation)
 
     def sweep(self, now: float, limit: int) -> bool:
-        """Drop at most `limit` entries that are dead, expired or in excess. True if more remain."""
+        """Drops at most `limit` dead, expired or excess entries. Returns whether more remain."""
         for _ in range(limit):
             if not (self._drop_waste(now) or self._drop_excess()):
                 return False
@@ -182,16 +191,18 @@ class MemoryStore:
 
     @property
     def slots(self) -> int:
-        return self._rows.count
+        """The number of slots, which is the range that `erase` must cover."""
+        return self._slots.count
 
     def erase(self, erasure: Erasure, start: int, stop: int, before: float) -> int:
-        """Drops what it covers in these slots, if created `before`. Returns how many.
+        """Drops the entries in slots `start` to `stop` that the erasure covers. Returns how many.
 
-        An entry only ever moves to a lower slot, so a walk from the last one misses none.
+        Only entries created before `before` are dropped. An entry only ever moves to a lower slot,
+        so a walk down from the last slot misses none.
         """
         erased = 0
         for slot in range(stop - 1, start - 1, -1):
-            if slot >= self._rows.count or slot == self._vacant:
+            if slot >= self._slots.count or slot == self._vacant:
                 continue
             key, cohort = self._contents.key(slot), self._cohorts.of(slot)
             is_covered = erasure.covers(key, cohort.group, cohort.generation)
@@ -201,7 +212,7 @@ class MemoryStore:
         return erased
 
     def usage(self) -> dict[str, Usage]:
-        """What each group holds, leaving out retired generations."""
+        """Returns the entries and bytes of each group, leaving out retired generations."""
         return self._cohorts.usage()
 
     def _read(self, slot: i64, key: bytes, now: float, is_use: bool) -> Entry | None:
@@ -216,21 +227,25 @@ class MemoryStore:
         return entry
 
     def _new_slot(self, entry: Entry, weight: int, frequency: float) -> i64:
-        rows = self._rows
-        slot = rows.append() if self._vacant == NONE else self._vacant
+        """Takes a slot, writes the entry into it, and returns its index."""
+        slots = self._slots
+        slot = slots.append() if self._vacant == NONE else self._vacant
         self._vacant = NONE
-        rows.set_float(slot, FREQUENCY, frequency)
-        rows.set(slot, WEIGHT, weight)
-        rows.set(slot, ATTACHED, entry.attached)
-        rows.set(slot, PLACE_BY_PRIORITY, NONE)
-        rows.set(slot, PLACE_BY_EXPIRY, NONE)
+        slots.set_float(slot, FREQUENCY, frequency)
+        slots.set(slot, WEIGHT, weight)
+        slots.set(slot, ATTACHED, entry.attached)
+        slots.set(slot, PLACE_BY_PRIORITY, NONE)
+        slots.set(slot, PLACE_BY_EXPIRY, NONE)
         self._contents.add(slot, entry)
         if frequency > 1:
             self._contents.note_uses(slot, min(frequency, USES_SHARED))
         return slot
 
     def _make_room(self, share: Share | None, weight: int, now: float) -> Admission | None:
-        """Returns the refusal, if any. A pinned entry has no share."""
+        """Evicts until `weight` more bytes fit.
+
+        Returns None then, or else why they cannot. `share` is None for a pinned entry.
+        """
         if weight > LARGEST_INT:
             return Admission.TOO_LARGE
         if share is None:
@@ -242,7 +257,7 @@ class MemoryStore:
             return Admission.TOO_LARGE
         elif not self._fit_quota(share, weight, now):
             return Admission.FULL
-        # Never more than its own weight, so that a store that was just made smaller stalls no put.
+        # A put frees only its own weight, so that it does not stall after the store is shrunk.
         size = max(self.capacity, self.used) - weight
         while self.used > size:
             if self._drop_waste(now):
@@ -263,6 +278,7 @@ class MemoryStore:
         return None
 
     def _fit_quota(self, share: Share, weight: int, now: float) -> bool:
+        """Makes room for `weight` bytes within the share's quota. Returns whether it could."""
         most_entries = max(share.max_entries, float(share.entries)) - 1
         most_bytes = max(share.max_size, float(share.used)) - weight
         # Expired entries make room, but finding this group's among all must take bounded time.
@@ -279,17 +295,19 @@ class MemoryStore:
         return True
 
     def _admits(self, share: Share, weight: int) -> bool:
+        """Whether the share's quota allows an entry of this weight with no eviction."""
         if share.keep and share.used + weight > share.reserve:
             return share.has_room(weight) and self._shares.promised(share, weight) <= self.capacity
         return share.has_room(weight)
 
     def _excess(self) -> i64:
-        """The next to go because a limit was lowered, or NONE."""
+        """Returns the next slot to evict because a quota or the capacity was lowered, or NONE."""
         if (share := self._shares.over_quota()) is not None:
             return share.policy.victim()
         return self._shares.victim_regardless() if self.used > self.capacity else NONE
 
     def _drop_excess(self) -> bool:
+        """Evicts one entry that is over a lowered limit. Returns whether there was one."""
         if (victim := self._excess()) != NONE:
             self._evict(victim)
         return victim != NONE
@@ -297,16 +315,17 @@ class MemoryStore:
     def _evict(self, slot: i64) -> None:
         cohort = self._cohorts.of(slot)
         cohort.share.policy.evict(slot)
-        cohort.count_ranked(-1, -self._rows.get(slot, WEIGHT))
+        cohort.count_ranked(-1, -self._slots.get(slot, WEIGHT))
         self.evictions += cohort.live
         self._drop(slot)
 
     def _waste(self, now: float) -> i64:
-        """A dead or expired entry, or NONE."""
+        """Returns the slot of a dead or expired entry, or NONE."""
         dead = self._cohorts.any_dead()
         return self._first_expired(now) if dead == NONE else dead
 
     def _drop_waste(self, now: float) -> bool:
+        """Drops one dead or expired entry. Returns whether there was one."""
         if (slot := self._waste(now)) != NONE:
             self._drop(slot)
         return slot != NONE
@@ -316,14 +335,16 @@ class MemoryStore:
         return expiries.first if expiries.count and expiries.first_rank <= now else NONE
 
     def _unrank(self, slot: i64) -> None:
-        if self._rows.get(slot, PLACE_BY_PRIORITY) != NONE:
+        """Takes a slot out of the eviction queue and its share's counts, if it is in them."""
+        if self._slots.get(slot, PLACE_BY_PRIORITY) != NONE:
             cohort = self._cohorts.of(slot)
             cohort.share.policy.queue.remove(slot)
-            cohort.count_ranked(-1, -self._rows.get(slot, WEIGHT))
+            cohort.count_ranked(-1, -self._slots.get(slot, WEIGHT))
 
     def _drop(self, slot: i64) -> None:
-        weight = self._rows.get(slot, WEIGHT)
-        if self._rows.get(slot, ATTACHED) and self._on_detach is not None:
+        """Removes an entry from every part of the store."""
+        weight = self._slots.get(slot, WEIGHT)
+        if self._slots.get(slot, ATTACHED) and self._on_detach is not None:
             self._on_detach(self._contents.key(slot))
         self._unrank(slot)
         self._expiries.remove(slot)
@@ -334,17 +355,18 @@ class MemoryStore:
         self._contents.freed(weight, self.used, self.capacity)
 
     def _vacate(self, slot: i64) -> None:
-        """Of two empty rows, the later is filled from the end of the table."""
+        """Marks a slot empty. If two are then empty, the last slot moves into the later one."""
         if self._vacant == NONE:
             self._vacant = slot
             return
         later, self._vacant = max(slot, self._vacant), min(slot, self._vacant)
-        if (last := self._rows.count - 1) != later:
+        if (last := self._slots.count - 1) != later:
             self._move(last, later)
-        self._rows.pop()
+        self._slots.pop()
 
     def _move(self, source: i64, slot: i64) -> None:
-        self._rows.copy(source, slot)
+        """Moves an entry to another slot, and updates every reference to it."""
+        self._slots.copy(source, slot)
         self._contents.moved(source, slot)
         self._cohorts.moved(slot)
         self._expiries.moved(slot)

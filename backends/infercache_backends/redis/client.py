@@ -22,13 +22,15 @@ _READ_SIZE = 256 << 10
 
 
 Password = str | Callable[[], str] | None
-"""A function is asked at each login, so that the password can be rotated."""
+"""A password, or a function that is called at each login so that the password can be rotated."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RedisTls:
+    """The TLS settings for connections to Redis."""
+
     context: Callable[[], ssl.SSLContext]
-    """Asked for each connection, so that certificates can be renewed."""
+    """Called for each connection, so that certificates can be renewed."""
     sni: str | None = None
 
 
@@ -37,7 +39,7 @@ class RedisOptions:
     """How to reach Redis and log in."""
 
     nodes: Sequence[tuple[str, int]]
-    """The server; or the sentinels; or some of the cluster's nodes."""
+    """The address of the server, those of the sentinels, or those of some of a cluster's nodes."""
     cluster: bool = False
     sentinel_master: str | None = None
     sentinel_password: Password = field(default=None, repr=False)
@@ -52,6 +54,7 @@ class RedisOptions:
     wait_timeout: float = 0.5
 
     def without_passwords(self, text: str) -> str:
+        """Returns the text with each password masked, for a log."""
         for secret in map(_text_of, (self.password, self.sentinel_password)):
             text = text.replace(secret, "***") if secret else text
         return text
@@ -63,6 +66,8 @@ def _text_of(password: Password) -> str:
 
 @dataclass(frozen=True)
 class _Login(CredentialProvider):
+    """Gives redis-py the current user and password at each login."""
+
     user: str | None
     password: Password = field(repr=False)
 
@@ -72,6 +77,7 @@ class _Login(CredentialProvider):
 
 
 def _login(user: str | None, password: Password) -> dict[str, Any]:
+    """Returns redis-py's keyword arguments for logging in, or none without credentials."""
     return {"credential_provider": _Login(user, password)} if user or password else {}
 
 
@@ -83,7 +89,7 @@ class Clients:
     sentinels: Sequence[Redis] = ()
 
     async def reconnect(self) -> None:
-        """Leaves a demoted primary: new connections go wherever the address now leads."""
+        """Drops the connections to a demoted primary, so that new ones find its successor."""
         if not isinstance(self.data, RedisCluster):  # whose nodes redirect by themselves
             await self.data.connection_pool.update_active_connections_for_reconnect()
             await self.data.connection_pool.disconnect(inuse_connections=False)
@@ -94,7 +100,10 @@ class Clients:
 
 
 class _Sentinels(Sentinel):
-    """Finds the master by asking all at once: in turn, a lost sentinel uses up every deadline."""
+    """A Sentinel client that asks all sentinels at once for the master.
+
+    Asked in turn, one lost sentinel would use up every deadline.
+    """
 
     async def discover_master(self, service_name: str) -> tuple[str, int]:
         sentinels: Sequence[Any] = self.sentinels
@@ -166,7 +175,7 @@ def connect(options: RedisOptions) -> Clients:
 
 
 def _with_tls(base: type[Any], tls: RedisTls) -> type[Any]:
-    """A connection class with our TLS context: redis-py's settings take none, nor a name."""
+    """Returns a subclass of a connection class that uses our TLS context and server name. redis-py's own settings accept neither."""
 
     class Secured(base):  # type: ignore[misc]
         def _connection_arguments(self) -> Mapping[str, Any]:

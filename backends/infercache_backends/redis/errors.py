@@ -8,11 +8,12 @@ import ssl
 from redis.exceptions import InvalidResponse, RedisClusterException, RedisError
 
 _QUOTES_DATA = re.compile(r",? with args|(?<=found to execute)|Command(?=:| #)")
-"""Where Redis or redis-py begins to quote a command, which may hold tensors."""
+"""Matches where Redis or redis-py begins to quote a command, which may hold tensors."""
 _LONGEST = 300
 
 
 def describe(error: BaseException) -> str:
+    """Returns the root cause of a Redis error as one short line that is safe to log."""
     while isinstance(error, RedisClusterException) and error.__cause__:
         error = error.__cause__
     if isinstance(error, RedisError) and isinstance(error.__context__, OSError | UnicodeError):
@@ -21,6 +22,7 @@ def describe(error: BaseException) -> str:
 
 
 def _text_of(error: BaseException) -> str:
+    """Puts one error in words, according to its type."""
     match error:
         case TimeoutError():
             return "timed out"

@@ -26,7 +26,11 @@ from infercache_backends.redis.errors import describe
 from infercache_backends.store import Occupancy, StoreError
 
 LONGEST_LIFE_SECONDS = 30 * 86400
-"""Even under `ttl: never`: retired entries must go in the end, and `volatile-*` needs an expiry."""
+"""The longest expiry of an entry, even under `ttl: never`.
+
+Retired entries must go in the end, and Redis's `volatile-*` policies evict only keys that have an
+expiry.
+"""
 _SCAN_BATCH = 500
 _SCAN_SECONDS = 60.0
 _LARGEST_STRING = 500 << 20
@@ -100,7 +104,7 @@ class RedisStore:
             await self._call(self._entry_name(entries[0].key), put, seconds)
 
     async def tidy(self, generations: Mapping[str, bytes], now: float) -> None:
-        """Redis expires and evicts by itself. Its figures are the whole server's."""
+        """Updates `occupancy`, which covers the whole server. Redis expires entries by itself."""
         if self._options.cluster:
             primaries = self._clients.data.get_primaries()
             asked = (self._call(b"", partial(_info_of, {"target_nodes": n})) for n in primaries)
@@ -113,6 +117,7 @@ class RedisStore:
         self.occupancy = Occupancy(entries, *(sum(i.get(name, 0) for i in infos) for name in names))
 
     async def erase_entries(self, erasure: Erasure, progress: Progress) -> None:
+        """Scans the keys under the prefix, and deletes the entries that the erasure covers."""
         prefix = self._entry_prefix
         pattern = re.sub(rb"([\\*?\[\]])", rb"\\\1", prefix) + b"*"
         names = self._clients.data.scan_iter(match=pattern, count=_SCAN_BATCH)
@@ -135,8 +140,8 @@ class RedisStore:
     async def read(self, table: str, names: Sequence[str] | None = None) -> dict[str, bytes]:
         key = self._table(table)
         if names is None:
-            rows = await self._call(key, lambda redis: redis.hgetall(key))
-            return {name.decode(errors="replace"): value for name, value in rows.items()}
+            fields = await self._call(key, lambda redis: redis.hgetall(key))
+            return {name.decode(errors="replace"): value for name, value in fields.items()}
         values = await self._call(key, lambda redis: redis.hmget(key, names)) if names else []
         return {name: value for name, value in zip(names, values, strict=True) if value is not None}
 
@@ -162,7 +167,7 @@ class RedisStore:
         await self._call(key, lambda redis: redis.hdel(key, *names))
 
     async def incarnation(self, table: str) -> bytes:
-        """The server's run id, or nothing if this user may not run INFO."""
+        """Returns the server's run id, or empty bytes if this user may not run INFO."""
         key = self._table(table)
 
         async def run_id(redis: Any) -> bytes:
@@ -176,7 +181,7 @@ class RedisStore:
                 if str(error).startswith("BUSY"):  # it will tell, once its script has ended
                     raise
                 return b""
-            # A gateway that only reads meets no other sign, and a replica may miss purges.
+            # A replica may miss purges, and a gateway that only reads sees no other sign of one.
             if info.get("role") == "slave":
                 raise ReadOnlyError("READONLY this server has become a replica")
             return str(info.get("run_id", "")).encode()
@@ -190,10 +195,11 @@ class RedisStore:
         return self._entry_prefix + key.hex().encode()
 
     def _table(self, table: str) -> bytes:
+        """Returns the Redis key of the hash that holds a table of records."""
         return (self._options.prefix + table).encode()
 
     def _node_of(self, name: bytes) -> str:
-        """The address of the Cluster's node that holds this name, if that is known."""
+        """Returns the address of the Cluster node that holds this name, or "" if not known."""
         if self._options.cluster:
             with contextlib.suppress(SlotNotCoveredError):
                 return str(self._clients.data.get_node_from_key(name).name)
@@ -206,9 +212,10 @@ class RedisStore:
         extra_seconds: float = 0.0,
         retry: bool = True,
     ) -> Any:
-        """Gives `work` the client, under one deadline for all waits, retries and rediscovery.
+        """Runs `work` with the client, under one deadline for all waits, retries and rediscovery.
 
-        It takes its turn at the node that holds `name`, so that one that hangs holds up no other.
+        Calls queue separately for the node that holds `name`, so that a hung node holds up no
+        other. Every failure is raised as a StoreError.
         """
         options = self._options
         pool = self._pools.setdefault(self._node_of(name), asyncio.Semaphore(options.pool_size))
@@ -232,6 +239,7 @@ async def _info_of(where: Mapping[str, Any], redis: Any) -> Any:
 
 
 def _key_in(text: bytes) -> bytes:
+    """Decodes the hexadecimal key in an entry's name. Returns empty bytes if it is malformed."""
     try:
         return bytes.fromhex(text.decode())
     except ValueError:
@@ -239,7 +247,11 @@ def _key_in(text: bytes) -> bytes:
 
 
 async def _erase(erasure: Erasure, keys: Mapping[bytes, bytes], redis: Any) -> int:
-    """Deletes those of these names that it covers. A frame that cannot be read may be anyone's."""
+    """Deletes the entries that the erasure covers, and returns how many.
+
+    `keys` maps Redis names to entries' keys. An unreadable frame may be anyone's answer, so it is
+    deleted too.
+    """
     pipeline = redis.pipeline(transaction=False)
     for name in keys:
         pipeline.getrange(name, 0, frame.LONGEST_HEAD)

@@ -1,4 +1,4 @@
-"""One process's view of the shared file: words and bytes by address."""
+"""Maps the shared file into one process, and reads and writes its words and bytes by address."""
 
 import ctypes
 import mmap
@@ -27,7 +27,10 @@ _LIBC.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 def shared_file(size: int = FILE_BYTES) -> int:
-    """A descriptor of zeroed memory that has no name, and is gone with its last holder."""
+    """Creates a nameless file of zeroed memory, and returns its descriptor.
+
+    The file is freed when its last holder closes it.
+    """
     descriptor = os.memfd_create("infercache")
     try:
         os.fchmod(descriptor, 0o600)
@@ -39,7 +42,10 @@ def shared_file(size: int = FILE_BYTES) -> int:
 
 
 class Window:
-    """The start of one region, mapped. Python's own maps would each hold a descriptor."""
+    """A memory map of the start of one region.
+
+    It calls libc directly, because each of Python's own maps would hold a descriptor.
+    """
 
     def __init__(self, descriptor: int, region: i64, size: i64, protection: int) -> None:
         self.size = size
@@ -52,6 +58,7 @@ class Window:
         self.words = self.bytes.cast("q")
 
     def release_from(self, offset: i64) -> bool:
+        """Frees the pages from `offset` to the window's end. Returns whether the system did so."""
         result: int = _LIBC.madvise(self._start + offset, self.size - offset, mmap.MADV_REMOVE)
         return result == 0
 
@@ -62,7 +69,10 @@ class Window:
 
 
 class Arena:
-    """Maps each region when it is first used, and again when it has outgrown its window."""
+    """One process's view of the shared file.
+
+    Each region is mapped when it is first used, and again when it has outgrown its window.
+    """
 
     def __init__(self, descriptor: int, protection: int) -> None:
         self._descriptor = descriptor
@@ -72,7 +82,7 @@ class Arena:
         self._map(0, BUCKETS)
 
     def window(self, address: i64, size: i64) -> Window:
-        """One that holds these bytes. IndexError if they have never been written."""
+        """Returns a window that covers these bytes. Raises IndexError if none were written."""
         region, end = address >> REGION_BITS, (address & IN_REGION) + size
         window = self._windows[region]
         if window is not None and end <= window.size:
@@ -82,6 +92,7 @@ class Arena:
         return self._map(region, end)
 
     def word(self, address: i64) -> i64:
+        """Reads the 64-bit integer at an address."""
         word: i64 = self.window(address, WORD).words[(address & IN_REGION) >> 3]
         return word
 
@@ -97,7 +108,7 @@ class Arena:
         self.window(address, size).bytes[start : start + size] = data
 
     def copy(self, source: i64, target: i64, size: i64) -> None:
-        """To a lower address in the same region."""
+        """Copies `size` bytes to a lower address in the same region."""
         view, start, to = self.window(source, size).bytes, source & IN_REGION, target & IN_REGION
         view[to : to + size] = view[start : start + size]
 
@@ -124,6 +135,7 @@ class Arena:
             os.close(self._descriptor)
 
     def _map(self, region: i64, end: i64) -> Window:
+        """Maps a region at least up to offset `end`, in place of its smaller window."""
         size: i64 = _LEAST_WINDOW
         while size < end:
             size *= 2

@@ -19,7 +19,7 @@ from infercache_backends.shared.layout import (
 
 
 class Index:
-    """Chains cells by the hash in their tags. It has from one to two buckets for each."""
+    """Chains cells into buckets by the hash in their tags, with one to two buckets per cell."""
 
     def __init__(self, arena: Arena) -> None:
         self._arena = arena
@@ -29,6 +29,7 @@ class Index:
         self._resize(1, 0)
 
     def first(self, hashed: i64) -> i64:
+        """Returns the address of the first cell in a hash's bucket, or NOWHERE."""
         return self._arena.word(bucket_of(hashed, self._count, self._mask))
 
     def add(self, cell: i64) -> None:
@@ -58,6 +59,7 @@ class Index:
         self._arena.set_word(link, target)
 
     def _bucket(self, cell: i64) -> i64:
+        """Returns the address of the bucket that a cell belongs in."""
         return bucket_of(self._arena.word(cell + TAG) >> SLOT_BITS, self._count, self._mask)
 
     def _resize(self, count: i64, mask: i64) -> None:
@@ -72,11 +74,13 @@ class Index:
         self._arena.set_word(bucket, cell)
 
     def _take_chain(self, bucket: i64) -> i64:
+        """Empties a bucket, and returns the first cell of its chain."""
         first = self._arena.word(BUCKETS + WORD * bucket)
         self._arena.set_word(BUCKETS + WORD * bucket, NOWHERE)
         return first
 
     def _link_chain(self, cell: i64) -> None:
+        """Puts each cell of a chain into the bucket where it now belongs."""
         while cell != NOWHERE:
             following = self._arena.word(cell)
             self._link(cell)

@@ -1,4 +1,4 @@
-"""Where things lie in the shared file. It never outlives its gateway, so it has no version.
+"""Defines the layout of the shared file. The file never outlives its gateway, so has no version.
 
 The file is sparse, and cut into regions so far apart that none can grow into the next. Region 0
 holds the words below and then the buckets of a hash table. Each other region holds cells of one
@@ -21,7 +21,7 @@ NOWHERE: Final = 0
 
 # Addresses in region 0.
 CHANGES: Final = 1 * WORD
-"""Goes up as the writer begins a change and as it ends one, so it is odd in between."""
+"""A sequence lock: the writer increments it before and after a change, so it is odd during one."""
 BUCKET_COUNT: Final = 2 * WORD
 BUCKET_MASK: Final = 3 * WORD
 EXTENTS: Final = 4 * WORD
@@ -30,15 +30,15 @@ BUCKETS: Final = EXTENTS + REGIONS * WORD
 
 # Offsets in a cell. It starts with the address of the next cell in its bucket.
 TAG: Final = WORD
-"""The key's hash, above the slot of the entry's row."""
+"""The key's hash in the high bits, and the entry's slot in the low SLOT_BITS."""
 USES: Final = 2 * WORD
 CHECKSUM: Final = USES + 2
 FIELDS: Final = CHECKSUM + 8
-"""From here on a cell never changes, and is covered by the checksum."""
+"""The start of the part of a cell that never changes, and that the checksum covers."""
 HEADER: Final = struct.Struct("=HI4d")
 """The sizes of the key and the body; created, fresh_until, keep_until and cost."""
 KEY: Final = FIELDS + 38
-"""The body follows it."""
+"""The start of the key, which the body follows."""
 
 SLOT_BITS: Final = 31
 IN_SLOT: Final = (1 << SLOT_BITS) - 1
@@ -46,13 +46,16 @@ _IN_HASH: Final = (1 << 30) - 1
 
 
 def hash_of(key: bytes) -> i64:
-    """The same in every process, which Python's own is not."""
+    """Hashes a key to the same value in every process, which Python's own `hash` does not."""
     hashed: i64 = xxh32_intdigest(key)
     return hashed & _IN_HASH
 
 
 def bucket_of(hashed: i64, count: i64, mask: i64) -> i64:
-    """Its address. One that does not exist yet is part of the one that it will be split from."""
+    """Returns the address of a hash's bucket.
+
+    If that bucket does not exist yet, the hash is in the bucket that it will be split from.
+    """
     bucket = hashed & mask
     return BUCKETS + WORD * (bucket if bucket < count else bucket & mask >> 1)
 

@@ -26,21 +26,29 @@ from infercache_backends.shared.layout import (
 
 _TRIES: Final = 4
 _LONGEST_CHAIN: Final = 64
-"""Links that are read at different moments can seem to go round."""
+"""The most links that a search follows: links read at different moments can form a cycle."""
 
 
 class SharedReader:
-    """What it finds was in the store at some moment of the search. It may miss what is moving."""
+    """Reads entries from the shared file without a lock.
+
+    An entry that is found was in the store at some moment of the search. An entry that is being
+    moved may be missed.
+    """
 
     def __init__(self, descriptor: int) -> None:
         self.tag: i64 = 0
-        """By which the writer knows the entry that was last found."""
+        """The tag of the entry that was last found, by which its use is reported to the writer."""
         self.uses: i64 = 0
-        """How often that one has been used, as far as the writer has been told."""
+        """How often the entry that was last found has been used, as far as the writer knows."""
         self._arena = Arena(descriptor, mmap.PROT_READ)
 
     def find(self, key: bytes) -> Entry | None:
-        """Its group and generation are blank: a reader's keys imply them."""
+        """Returns the entry for a key, or None.
+
+        A miss is retried if the writer was at work. The entry's group and generation are blank,
+        because a reader's keys imply them.
+        """
         hashed = hash_of(key)
         if (entry := self._search(key, hashed)) is not None:
             return entry
@@ -55,6 +63,7 @@ class SharedReader:
         self._arena.close()
 
     def _search(self, key: bytes, hashed: i64) -> Entry | None:
+        """Walks the key's bucket once, and returns the entry if it is there and intact."""
         arena = self._arena
         try:
             cell = bucket_of(hashed, arena.word(BUCKET_COUNT), arena.word(BUCKET_MASK))
@@ -69,6 +78,7 @@ class SharedReader:
         return None
 
     def _read(self, cell: i64, key: bytes) -> Entry | None:
+        """Returns the entry in a cell, or None if the key differs or the checksum fails."""
         head = self._arena.read(cell, KEY + len(key))
         key_size, size, created, fresh_until, keep_until, cost = HEADER.unpack_from(head, FIELDS)
         if key_size != len(key) or not head.endswith(key):

@@ -8,7 +8,7 @@ from mypy_extensions import i64
 
 from infercache_backends.entry import Entry
 from infercache_backends.memory.contents import Contents
-from infercache_backends.memory.rows import (
+from infercache_backends.memory.slots import (
     ATTACHED,
     CELL,
     LARGEST_INT,
@@ -35,15 +35,15 @@ from infercache_backends.shared.layout import (
 )
 
 _OVERHEAD: Final = 128
-"""What an entry takes beside its cell: its row, its places in two heaps, and its buckets."""
+"""The bytes that an entry takes beside its cell: its slot, two places in heaps, and buckets."""
 _STEP_SHARE: Final = 32
-"""Each region's cells exceed the last's by this part, which is the most that one wastes."""
+"""Each region's cells exceed the last's by one part in this many, which bounds the waste."""
 _SPARE_BYTES: Final = 16 << 10
-"""A region keeps this much that it has freed, since a put mostly follows."""
+"""The freed bytes that a region keeps resident, since a put usually follows a removal."""
 
 
 def _cell_sizes() -> list[int]:
-    """By region."""
+    """Returns the size of each region's cells."""
     sizes = [0]
     while sizes[-1] <= LARGEST_INT:
         sizes.append(sizes[-1] + max(16, sizes[-1] // _STEP_SHARE & -16))
@@ -86,9 +86,9 @@ class SharedContents(Contents):
         return NONE
 
     def slot_tagged(self, tag: i64) -> i64:
-        """Of the entry that a reader found with this tag, unless it has gone or moved since."""
+        """Returns the slot of the entry with this tag, or NONE if it has gone or moved since."""
         slot = tag & IN_SLOT
-        if slot >= self.rows.count or self.rows.get(slot, SLAB) == NONE:
+        if slot >= self.slots.count or self.slots.get(slot, SLAB) == NONE:
             return NONE
         return slot if self._arena.word(self._cell(slot) + TAG) == tag else NONE
 
@@ -98,8 +98,8 @@ class SharedContents(Contents):
     def add(self, slot: i64, entry: Entry) -> None:
         key, body, arena = entry.key, entry.body, self._arena
         region = bisect_left(_CELL_SIZES, KEY + len(key) + len(body))
-        self.rows.set(slot, SLAB, region)
-        self.rows.set(slot, CELL, self._counts[region])
+        self.slots.set(slot, SLAB, region)
+        self.slots.set(slot, CELL, self._counts[region])
         self._counts[region] += 1
         self._resident[region] = max(self._resident[region], self._counts[region])
         cell = self._cell(slot)
@@ -122,13 +122,13 @@ class SharedContents(Contents):
         _, size, created, fresh_until, keep_until, cost = HEADER.unpack(fields)
         body, attached = (
             self._arena.read(cell + KEY + len(key), size),
-            self.rows.get(slot, ATTACHED),
+            self.slots.get(slot, ATTACHED),
         )
         return Entry(key, group, generation, body, created, fresh_until, keep_until, cost, attached)
 
     def remove(self, slot: i64) -> None:
-        rows, arena, cell = self.rows, self._arena, self._cell(slot)
-        region = rows.get(slot, SLAB)
+        slots, arena, cell = self.slots, self._arena, self._cell(slot)
+        region = slots.get(slot, SLAB)
         size, left = _CELL_SIZES[region], self._counts[region] - 1
         last: i64 = (region << REGION_BITS) + left * size
         self._counts[region] = left
@@ -137,9 +137,9 @@ class SharedContents(Contents):
         if cell != last:
             arena.copy(last, cell, size)
             self._index.redirect(last, cell)
-            rows.set(arena.word(cell + TAG) & IN_SLOT, CELL, rows.get(slot, CELL))
+            slots.set(arena.word(cell + TAG) & IN_SLOT, CELL, slots.get(slot, CELL))
         self._count_change()
-        rows.set(slot, SLAB, NONE)
+        slots.set(slot, SLAB, NONE)
         if (self._resident[region] - left) * size > _SPARE_BYTES:
             self._resident[region] = left
             if arena.release(last):  # only the part before the next page is left to zero
@@ -154,13 +154,15 @@ class SharedContents(Contents):
         self._arena.close()
 
     def _cell(self, slot: i64) -> i64:
-        region = self.rows.get(slot, SLAB)
-        return (region << REGION_BITS) + self.rows.get(slot, CELL) * _CELL_SIZES[region]
+        """Returns the address of a slot's cell."""
+        region = self.slots.get(slot, SLAB)
+        return (region << REGION_BITS) + self.slots.get(slot, CELL) * _CELL_SIZES[region]
 
     def _key_in(self, cell: i64) -> bytes:
         size: i64 = HEADER.unpack(self._arena.read(cell + FIELDS, KEY - FIELDS))[0]
         return self._arena.read(cell + KEY, size)
 
     def _count_change(self) -> None:
+        """Increments the sequence lock, so that readers can tell that a change overlapped them."""
         self._changes += 1
         self._arena.set_word(CHANGES, self._changes)

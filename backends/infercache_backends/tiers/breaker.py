@@ -13,14 +13,14 @@ class Breaker:
     """A circuit breaker: it opens after a run of failures, and closes at the first success."""
 
     _on_change: Callable[[str], None]
-    """Gets the problem when the breaker opens, and "" when it closes."""
+    """Called with the problem when the breaker opens, and with "" when it closes."""
     _clock: Callable[[], float] = time.monotonic
     is_open: bool = False
     _in_a_row: int = 0
     _retry_at: float = 0.0
 
     def retry_is_due(self) -> bool:
-        """True at most once a second while it is open."""
+        """Whether to try the store again now. True at most once a second, and only while open."""
         if not self.is_open or self._clock() < self._retry_at:
             return False
         self._retry_at = self._clock() + _RETRY_SECONDS
@@ -47,20 +47,22 @@ class Breakers:
     _on_change: Callable[[str], None]
     failures: int = 0
     _failing: dict[str, tuple[Breaker, bytes]] = field(default_factory=dict)
-    """With a key that the shard failed on."""
+    """Each failing shard's breaker, and a key that the shard failed on."""
 
     @property
     def is_open(self) -> bool:
-        """Whether any is."""
+        """Whether any shard's breaker is open."""
         return any(breaker.is_open for breaker, _ in self._failing.values())
 
     def stops(self, shard: str) -> bool:
+        """Whether this shard's breaker is open."""
         return shard in self._failing and self._failing[shard][0].is_open
 
     def retry_is_due(self, shard: str) -> bool:
         return shard in self._failing and self._failing[shard][0].retry_is_due()
 
     def failed_keys(self) -> dict[str, bytes]:
+        """Returns a key of each failing shard, with which the shard can be probed."""
         return {shard: key for shard, (_, key) in self._failing.items()}
 
     def succeeded(self, shard: str) -> None:

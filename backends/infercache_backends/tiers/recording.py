@@ -1,4 +1,4 @@
-"""A store as a recording: its entries never age, and nothing is added to it or swept from it."""
+"""Makes a store act as a recording, for a gateway that serves offline."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from infercache_backends.store import Store
 
 
 class Recording:
-    """A Store over another."""
+    """Wraps a Store so that its entries never expire, and none are added or swept."""
 
     def __init__(self, store: Store) -> None:
         self.name = store.name
@@ -30,7 +30,7 @@ class Recording:
         return self._store.shard_of(key)
 
     async def get_many(self, keys: Sequence[bytes], now: float) -> list[Entry | None]:
-        # One that was never fresh stands for a deletion.
+        # An entry that was never fresh stands for a deletion.
         return [
             replace(entry, fresh_until=inf, keep_until=inf)
             if entry is not None and entry.fresh_until > -inf

@@ -15,17 +15,17 @@ from infercache_backends.tiers.breaker import Breakers
 _QUEUED_OVERHEAD = 800
 """Bytes allowed for the objects that hold a queued entry."""
 _READ_BATCH = 256
-_LOOK_SECONDS = 0.01
+_POLL_SECONDS = 0.01
 _MAX_READS_WAITING = 16384
 _WRITE_BATCH_ENTRIES = 256
 _WRITE_BATCH_BYTES = 4 << 20
 
 Report = Callable[[str, str, str], None]
-"""Told the tier, "reads" or "writes", and the problem; or "" once they work again."""
+"""A callback that takes the tier's name, "reads" or "writes", and the problem ("" on recovery)."""
 
 
 class TierCounts(NamedTuple):
-    """What a tier has counted since it began."""
+    """A tier's counters since the gateway started."""
 
     lookups: int = 0
     hits: int = 0
@@ -36,7 +36,7 @@ class TierCounts(NamedTuple):
 
 
 class TierLevels(NamedTuple):
-    """How a tier stands now."""
+    """A tier's gauges: the size of its write queue, and whether its breakers are open."""
 
     queued_bytes: int = 0
     reads_stopped: int = 0
@@ -44,7 +44,10 @@ class TierLevels(NamedTuple):
 
 
 class SlowTier:
-    """A slow store as a tier. Reads and writes fail apart, as a full one can be read."""
+    """Wraps a slow store with batched reads, a write queue and circuit breakers.
+
+    Reads and writes have separate breakers, because a full store can still be read.
+    """
 
     def __init__(
         self, store: Store, queue_size: int, clock: Callable[[], float], report: Report
@@ -72,7 +75,10 @@ class SlowTier:
         return TierLevels(self.queued_bytes, self.reads.is_open, self.writes.is_open)
 
     def get(self, key: bytes) -> asyncio.Future[Entry | None]:
-        """The lookups of one turn of the loop go together. Cancelling one disturbs no other."""
+        """Starts a lookup, and returns a future of the entry, or of None on a miss or failure.
+
+        The lookups of one turn of the loop are sent as a batch. Cancelling one disturbs no other.
+        """
         self.lookups += 1
         loop = asyncio.get_running_loop()
         found: asyncio.Future[Entry | None] = loop.create_future()
@@ -90,12 +96,16 @@ class SlowTier:
         return found
 
     def _answer(self, waiter: asyncio.Future[Entry | None], entry: Entry | None) -> None:
+        """Completes a lookup's future, unless it was cancelled."""
         if not waiter.done():
             self.hits += entry is not None
             waiter.set_result(entry)
 
     def put(self, entry: Entry) -> Admission:
-        """Queues it. An entry larger than the whole queue goes when the queue is empty."""
+        """Queues an entry for writing, or drops it if the queue is full or the store failing.
+
+        An entry larger than the whole queue is accepted only when the queue is empty.
+        """
         if len(entry.body) > self.store.max_entry_size:
             return Admission.TOO_LARGE
         self._unqueue(entry.key)
@@ -110,30 +120,32 @@ class SlowTier:
         return Admission.STORED
 
     async def tidy(self, generations: Callable[[], Mapping[str, bytes]]) -> None:
+        """Retries failing shards, and then lets the store do its housekeeping if it can be read."""
         await self.try_breakers()
         if not self.reads.is_open:
             with contextlib.suppress(StoreError):  # reads and writes report what is wrong
                 await self.store.tidy(generations(), self._clock())
 
     async def try_breakers(self) -> None:
-        """Tries those that are open, so that no call waits on a dead store."""
+        """Probes the shards whose reads have stopped, so that no call has to wait to find out."""
         for breakers in (self.reads, self.writes):
             for shard, key in breakers.failed_keys().items():
-                if self.store.shard_of(key) != shard:  # another has taken over from it
+                if self.store.shard_of(key) != shard:  # another shard has taken over its keys
                     breakers.succeeded(shard)
         for shard, key in self.reads.failed_keys().items():
             if self.reads.retry_is_due(shard):
                 await self._read(shard, {key: []})
 
     async def flush(self) -> None:
+        """Waits until the write queue is empty."""
         while self._writer is not None:
             await asyncio.shield(self._writer)
 
     async def written(self) -> None:
-        """Waits for what is queued now. Unlike `flush`, it ends while more keeps coming."""
+        """Waits for the entries that are queued now. Unlike `flush`, it ignores later ones."""
         for key, entry in list(self._queue.items()):
             while self._queue.get(key) is entry:
-                await asyncio.sleep(_LOOK_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
 
     async def close(self) -> None:
         await cancel_all(self._tasks)
@@ -146,6 +158,7 @@ class SlowTier:
         return task
 
     def _send_reads(self) -> None:
+        """Sends the lookups gathered in this turn of the loop, in batches for each shard."""
         wanted, self._wanted = self._wanted, {}
         for shard, keys in self._by_shard(wanted).items():
             for start in range(0, len(keys), _READ_BATCH):
@@ -161,6 +174,7 @@ class SlowTier:
     async def _read(
         self, shard: str, batch: Mapping[bytes, list[asyncio.Future[Entry | None]]]
     ) -> None:
+        """Reads one batch from a shard, and completes its futures. A failure counts as misses."""
         entries: list[Entry | None] = [None] * len(batch)
         try:
             entries = await self.store.get_many(list(batch), self._clock())
@@ -174,6 +188,7 @@ class SlowTier:
                     self._answer(waiter, entry)
 
     async def _write_queue(self) -> None:
+        """Writes batches until the queue is empty."""
         try:
             while self._queue:
                 batch = {entry.key: entry for entry in self._next_batch()}

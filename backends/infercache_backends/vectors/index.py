@@ -1,4 +1,4 @@
-"""One set of vectors, and the search for the nearest. It is synchronous and belongs to one thread.
+"""Searches one set of vectors for the nearest. It is synchronous and belongs to one thread.
 
 A few vectors are scanned, which spares a graph's fixed cost. Many are in a usearch graph, which
 never gives memory back, so one that has shrunk is replaced, a few vectors at a time.
@@ -18,7 +18,7 @@ _LEAST_FULL = 0.6
 
 
 class VectorIndex:
-    """Vectors of one length, by label."""
+    """Holds vectors with the same number of dimensions, each under an integer label."""
 
     def __init__(self, metric: str, dimensions: int) -> None:
         self._cosine = metric == "cosine"
@@ -48,7 +48,10 @@ class VectorIndex:
             graph.remove(label, threads=1)
 
     def nearest(self, vector: Vector) -> tuple[int, float] | None:
-        """Its label and distance. The distance is worked out here: usearch's is approximate."""
+        """Returns the nearest vector's label and distance, or None if the index is empty.
+
+        The distance is computed here, because usearch's is approximate.
+        """
         vector = self._scaled(vector)
         candidates = dict(self._few)
         for graph in self._graphs():
@@ -62,7 +65,7 @@ class VectorIndex:
         return [*candidates][squares.argmin()], least / 2 if self._cosine else least**0.5
 
     def compact(self) -> bool:
-        """Does a little of the work of giving memory back. True if more remains."""
+        """Moves a few vectors out of a graph that has shrunk. Returns whether to call again."""
         if self._old_graph is None:
             if self._graph is None or len(self._graph) >= self._peak * _LEAST_FULL:
                 return False
@@ -79,4 +82,5 @@ class VectorIndex:
         return [graph for graph in (self._graph, self._old_graph) if graph is not None]
 
     def _scaled(self, vector: Vector) -> Vector:
+        """Normalises a vector to unit length if the metric is cosine."""
         return vector / np.linalg.norm(vector) if self._cosine else vector

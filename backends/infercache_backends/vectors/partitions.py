@@ -1,4 +1,4 @@
-"""Nearest neighbours by key, within partitions. The work is done on one thread of its own."""
+"""Finds nearest neighbours within partitions of vectors, on a thread of its own."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,10 @@ from typing import NamedTuple, TypeVar
 from infercache_backends.vectors.index import Vector, VectorIndex
 
 VECTOR_OVERHEAD = 1100
-"""Resident bytes of a vector beside its elements; see `loadtest.studies.index_turnover`."""
+"""The resident bytes that a vector takes beside its elements.
+
+`loadtest.studies.index_turnover` measures the figure.
+"""
 PARTITION_OVERHEAD = 1200
 _MAX_PARTITIONS = 4096
 _MAX_BACKLOG = 512
@@ -21,6 +24,8 @@ _Result = TypeVar("_Result")
 
 
 class Neighbour(NamedTuple):
+    """The key of the nearest vector, and its distance from the query."""
+
     key: bytes
     distance: float
 
@@ -31,16 +36,19 @@ class _Partition:
 
     dimensions: int
     index: VectorIndex
-    """Only the thread touches it."""
+    """The vectors. Only the index's thread touches them."""
     keys: dict[int, bytes] = field(default_factory=dict)
-    """By label. Only the loop changes it."""
+    """The key of each label. Only the event loop changes this."""
     removed: deque[int] = field(default_factory=deque)
     """Labels that the thread has yet to take out of the index."""
     compacting: bool = False
 
 
 class Vectors:
-    """Finds the key with the nearest vector. While its thread lags, it finds and takes nothing."""
+    """Finds the key with the nearest vector.
+
+    While its thread lags behind, searches find nothing and `has_room` is false.
+    """
 
     def __init__(self) -> None:
         self._partitions: dict[bytes, _Partition] = {}
@@ -53,11 +61,12 @@ class Vectors:
         return len(self._places)
 
     def weight(self, partition: bytes, vector: Vector) -> int:
-        """What adding it would take. The first in a partition pays for the partition."""
+        """Returns the bytes that adding a vector would take, including a new partition's."""
         first = partition not in self._partitions
         return vector.nbytes + VECTOR_OVERHEAD + PARTITION_OVERHEAD * first
 
     def has_room(self, partition: bytes) -> bool:
+        """Whether the number of partitions and the thread's backlog allow more work."""
         known = partition in self._partitions or len(self._partitions) < _MAX_PARTITIONS
         return known and self._submitted - self._done < _MAX_BACKLOG
 
@@ -100,19 +109,22 @@ class Vectors:
         self._thread.shutdown(cancel_futures=True)
 
     def _take_out(self, part: _Partition) -> None:
+        """Applies a partition's pending removals to its index, and starts compacting it."""
         while part.removed:
             part.index.remove(part.removed.popleft())
         if not part.compacting:
             self._compact(part)
 
     def _compact(self, part: _Partition) -> None:
-        """Each step goes to the back of the queue, so that searches go on meanwhile."""
+        """Does one step of compaction, and queues the next behind any waiting searches."""
         part.compacting = bool(part.keys) and part.index.compact()
         if part.compacting:
             with contextlib.suppress(RuntimeError):  # closed
                 self._thread.submit(self._compact, part)
 
     def _submit(self, work: Callable[[], _Result]) -> Future[_Result | None]:
+        """Queues work for the thread, and counts it in the backlog until it is done."""
+
         def run() -> _Result:
             try:
                 return work()
