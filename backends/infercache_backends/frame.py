@@ -1,6 +1,6 @@
-"""Serialises an entry as a frame: the bytes that the disk, Redis and Memcached tiers store. docs/formats.md describes the format.
+"""Serialises an entry as a frame: the bytes that the disk, Redis and Memcached tiers store.
 
-A change to it needs a new version.
+docs/formats.md describes the format. A change to it needs a new version.
 """
 
 import struct

@@ -136,7 +136,7 @@ class MemcachedStore:
         name, life = self._name(entry.key), entry.keep_until - now
         if life <= 0:
             return [delete_command(name)]
-        # A second more, as Memcached's clock moves a second at a time. The frame has the exact time.
+        # A second more, as Memcached's clock ticks in seconds. The frame has the exact time.
         seconds = math.ceil(min(life + 1, _LONGEST_LIFE_SECONDS))
         if len(framed := frame.encode(entry)) <= piece_bytes:
             return [store_command(b"set", name, framed, seconds)]

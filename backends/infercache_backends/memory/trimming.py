@@ -52,7 +52,7 @@ class Trimmer:
         self._arriving = size
 
     def freed(self, size: int, used: int, capacity: int) -> None:
-        """Notes that the store has freed `size` bytes and holds `used`, and trims if that is due."""
+        """Notes that the store has freed `size` bytes and holds `used`, and trims if due."""
         self._freed += size
         slack = min(max(capacity // _SLACK_SHARE, _LEAST_SLACK), _MOST_SLACK)
         if self._freed < slack // _LOOKS_PER_SLACK or _GLIBC is None:

@@ -175,7 +175,10 @@ def connect(options: RedisOptions) -> Clients:
 
 
 def _with_tls(base: type[Any], tls: RedisTls) -> type[Any]:
-    """Returns a subclass of a connection class that uses our TLS context and server name. redis-py's own settings accept neither."""
+    """Returns a subclass of a connection class that uses our TLS context and server name.
+
+    redis-py's own settings accept neither.
+    """
 
     class Secured(base):  # type: ignore[misc]
         def _connection_arguments(self) -> Mapping[str, Any]:

@@ -1,4 +1,4 @@
-"""The memory and the CPUs that this process may have, in its container or machine."""
+"""Reads how much memory and how many CPUs this process may use, in its container or machine."""
 
 import contextlib
 import os
@@ -13,31 +13,32 @@ _QUOTA_FILES = (("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_
 
 
 class Memory(NamedTuple):
-    """In bytes: the most that this process may have, and what is still free."""
+    """The most memory that this process may have, and how much is still free, in bytes."""
 
     limit: int
     available: int
 
 
 def read_memory(root: Path = Path("/")) -> Memory:
+    """Returns the tightest of the machine's and the cgroups' figures for memory."""
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     readings = [Memory(total, total)]
     with contextlib.suppress(OSError, KeyError, ValueError):
-        figures = _figures(root / "proc/meminfo")
-        readings = [Memory(figures["MemTotal:"] << 10, figures["MemAvailable:"] << 10)]
+        counters = _read_counters(root / "proc/meminfo")
+        readings = [Memory(counters["MemTotal:"] << 10, counters["MemAvailable:"] << 10)]
     for mount, limit_file, usage_file, reclaimable in _CGROUP_FILES:
         for folder in _own_cgroups(root, mount):
             with contextlib.suppress(OSError, ValueError):  # "max" is no number, and no limit
                 limit, usage = (
                     int((folder / name).read_text()) for name in (limit_file, usage_file)
                 )
-                usage -= _figures(folder / "memory.stat").get(reclaimable, 0)
+                usage -= _read_counters(folder / "memory.stat").get(reclaimable, 0)
                 readings.append(Memory(limit, limit - usage))
     return Memory(min(r.limit for r in readings), min(r.available for r in readings))
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
-    """Those that it may run on, or its cgroup's quota in whole CPUs if that is less."""
+    """Returns how many CPUs this process may run on, or its cgroup's quota if that is less."""
     counts = [len(os.sched_getaffinity(0))]
     for mount, files in _QUOTA_FILES:
         for folder in _own_cgroups(root, mount):
@@ -49,7 +50,10 @@ def usable_cpus(root: Path = Path("/")) -> int:
 
 
 def _own_cgroups(root: Path, controller: str) -> list[Path]:
-    """This process's group and those above it. In a container, the top one is its own."""
+    """Returns the folders of this process's cgroup and of those above it.
+
+    In a container, the top one is the process's own.
+    """
     mount = root / "sys/fs/cgroup" / controller
     folders = [mount]
     with contextlib.suppress(OSError):
@@ -61,6 +65,7 @@ def _own_cgroups(root: Path, controller: str) -> list[Path]:
     return folders
 
 
-def _figures(path: Path) -> dict[str, int]:
-    rows = (line.split() for line in path.read_text().splitlines())
-    return {row[0]: int(row[1]) for row in rows if len(row) > 1}
+def _read_counters(path: Path) -> dict[str, int]:
+    """Reads a file with a name and a number on each line, such as /proc/meminfo."""
+    lines = (line.split() for line in path.read_text().splitlines())
+    return {words[0]: int(words[1]) for words in lines if len(words) > 1}

@@ -12,21 +12,22 @@ from infercache_backends.store import LocalCapacity
 
 _GHOSTS = 32768
 _GROWTH, _SHRINKAGE = 1.25, 0.8
-_REGRET_TO_GROW = 0.02
-"""The share of stored answers that had been evicted shortly before."""
+_GHOST_HITS_TO_GROW = 0.02
+"""The share of puts that must be for lately evicted keys before the cache grows."""
 _SCARCE, _AMPLE = 0.1, 0.2
-"""Shares of the memory limit that are still available."""
+"""The shares of memory available below which the cache shrinks, and above which it may grow."""
 
 
 class Ghosts:
-    """Remembers keys that were lately evicted, and counts those that are stored again."""
+    """A ghost list: remembers lately evicted keys, and counts those that are stored again."""
 
     def __init__(self) -> None:
         self.is_watching = False
-        self.puts = self.regrets = 0
+        self.puts = self.ghost_hits = 0
         self._keys: OrderedDict[bytes, None] = OrderedDict()
 
     def watch(self, is_watching: bool) -> None:
+        """Turns the ghost list on or off, and empties it."""
         self.is_watching = is_watching
         self._keys.clear()
 
@@ -34,7 +35,7 @@ class Ghosts:
         self.puts += self.is_watching
         if key in self._keys:
             del self._keys[key]
-            self.regrets += 1
+            self.ghost_hits += 1
 
     def evicted(self, key: bytes, entries: int) -> None:
         if not self.is_watching:
@@ -47,7 +48,7 @@ class Ghosts:
 
 @dataclass
 class Sizing:
-    """Sets the budget, within what the machine has and what pins and reserves need."""
+    """Sets the local cache's budget, between what pins and reserves need and the machine has."""
 
     _local: LocalCapacity
     _settings: LocalSettings
@@ -62,7 +63,11 @@ class Sizing:
         return self._ghosts.is_watching
 
     def resize(self, size: int | None, committed: int) -> None:
-        """Sets a size (None: `auto`) or raises ValueError. Pins and reserves need `committed`."""
+        """Sets a fixed size, or `auto` if `size` is None.
+
+        `committed` is the bytes that pins and reserves need. Raises ValueError if the size is
+        impossible.
+        """
         if self._local.pins_only:
             raise ValueError("this gateway has no local tier; add it with --tiers")
         if size is not None:
@@ -80,6 +85,7 @@ class Sizing:
         self._ghosts.watch(size is None)
 
     def adjust(self, committed: int) -> None:
+        """Under `auto`, shrinks the cache if memory is scarce, or grows it to gain hits."""
         if not self.is_auto:
             return
         limit, available = self._memory()
@@ -89,13 +95,13 @@ class Sizing:
         if available < limit * _SCARCE:
             size, why = int(min(size, self._local.used) * _SHRINKAGE), "memory pressure"
         elif (
-            self._ghosts.regrets > self._ghosts.puts * _REGRET_TO_GROW
+            self._ghosts.ghost_hits > self._ghosts.puts * _GHOST_HITS_TO_GROW
             and available > limit * _AMPLE
         ):
             size = min(int(size * _GROWTH), size + available // 2)
             why = "evicted answers were asked for again"
         self._set(max(floor, min(ceiling, size)), why)
-        self._ghosts.puts = self._ghosts.regrets = 0
+        self._ghosts.puts = self._ghosts.ghost_hits = 0
 
     def _set(self, size: int, why: str) -> None:
         if size != self._local.capacity:

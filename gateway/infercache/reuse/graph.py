@@ -1,4 +1,4 @@
-"""An ensemble as a graph of steps, and the messages into and out of it, as Triton makes them."""
+"""Models an ensemble as a graph of steps, and builds its messages just as Triton would."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,11 +27,11 @@ _NO_SEQUENCE = {
 }
 _BUCKET_COUNTS = (13, 29, 59, 127)
 _MAX_PARAMETERS = 256
-"""Each step's request repeats them."""
+"""The most parameters in a request that is run by steps, as each step's request repeats them."""
 
 
 class NotReproducibleError(Exception):
-    """Only Triton can say what this call comes to, so it goes there whole."""
+    """The gateway cannot be sure to give Triton's answer by steps, so Triton must run the call."""
 
     def __init__(self, reason: Reason = Reason.STEPS_UNSUPPORTED) -> None:
         self.reason = reason
@@ -49,7 +49,10 @@ class Tensor:
 
 
 class Graph:
-    """One request's run through an ensemble. Raises NotReproducibleError if anything is unusual."""
+    """Tracks one request's run through an ensemble: the steps it needs, and the tensors so far.
+
+    The constructor and the methods raise NotReproducibleError if anything is unusual.
+    """
 
     def __init__(self, config: inference.ModelConfig, request: InferRequest) -> None:
         self._config = config
@@ -68,9 +71,11 @@ class Graph:
         self.steps = self._needed_steps()
 
     def is_ready(self, step: Step) -> bool:
+        """Whether all of a step's inputs have been computed."""
         return all(name in self.tensors for name in step.input_map.values())
 
     def request_for(self, step: Step, config: inference.ModelConfig) -> bytes:
+        """Builds the serialised request for a step. `config` is that of the step's model."""
         request = inference.ModelInferRequest(
             model_name=step.model_name,
             model_version="" if step.model_version == -1 else str(step.model_version),
@@ -88,6 +93,7 @@ class Graph:
         return with_fields(request.SerializeToString(deterministic=True), REQUEST_RAW_TAG, raw)
 
     def take(self, step: Step, config: inference.ModelConfig, body: bytes) -> None:
+        """Reads a step's serialised reply, and adds its outputs to the known tensors."""
         envelope, _, raw = scan(body, REPLY_RAW_TAG)
         reply = inference.ModelInferResponse.FromString(envelope)
         # Triton drops a step's other parameters, but hands these on to later steps and the caller.
@@ -103,7 +109,7 @@ class Graph:
                 self.tensors[step.output_map[output.name]] = tensor
 
     def reply(self, version: str) -> bytes:
-        """The ensemble's reply, less its `id`."""
+        """Builds the ensemble's serialised reply, without its `id`."""
         reply = inference.ModelInferResponse(model_name=self._config.name, model_version=version)
         raw = []
         for declared in self._outputs:
@@ -117,6 +123,7 @@ class Graph:
         return with_fields(reply.SerializeToString(deterministic=True), REPLY_RAW_TAG, raw)
 
     def _inputs_of(self, step: Step, config: inference.ModelConfig) -> dict[str, Tensor]:
+        """Returns a step's input tensors, under the names that its model gives them."""
         declared = {each.name: each for each in config.input}
         if any(name not in declared or declared[name].is_shape_tensor for name in step.input_map):
             raise NotReproducibleError
@@ -126,6 +133,7 @@ class Graph:
         }
 
     def _inputs(self) -> dict[str, Tensor]:
+        """Checks the request's inputs against the ensemble's config, and returns them by name."""
         given = self._request.envelope.parsed.inputs
         if too_many_strings(given) or too_many_integers(given):
             raise NotReproducibleError
@@ -163,7 +171,7 @@ class Graph:
             raise NotReproducibleError
 
     def _needed_steps(self) -> list[Step]:
-        """The steps that the requested outputs depend on, which are all that Triton runs."""
+        """Returns the steps that the requested outputs depend on. Triton runs no others."""
         steps: Sequence[Step] = list(self._config.ensemble_scheduling.step)
         makers: Mapping[str, int] = {
             name: index for index, step in enumerate(steps) for name in step.output_map.values()
@@ -187,13 +195,14 @@ class Graph:
 
 
 def _fits(dims: Sequence[int], shape: Sequence[int]) -> bool:
+    """Whether a shape matches declared dimensions, in which -1 stands for any size."""
     return len(dims) == len(shape) and all(
         want in (-1, got) for want, got in zip(dims, shape, strict=True)
     )
 
 
 def _rebatched(tensor: Tensor, dims: Sequence[int], taker: inference.ModelConfig) -> Tensor:
-    """Between a batched model and an unbatched one, Triton adds or drops a batch of one."""
+    """Adds or drops a batch of one, as Triton does between a batched and an unbatched model."""
     if taker.max_batch_size and not tensor.batch and _fits(dims, tensor.shape):
         return replace(tensor, shape=(1, *tensor.shape))
     if not taker.max_batch_size and tensor.batch == 1 and not _fits(dims, tensor.shape):
@@ -203,7 +212,10 @@ def _rebatched(tensor: Tensor, dims: Sequence[int], taker: inference.ModelConfig
 
 @lru_cache(maxsize=1024)
 def _reply_order(names: tuple[str, ...]) -> tuple[int, ...]:
-    """Triton lists outputs as libstdc++'s hash table holds them, filled in the config's order."""
+    """Returns the indexes of a config's outputs, in the order in which Triton's reply lists them.
+
+    That is the order of libstdc++'s hash table, when it is filled in the config's order.
+    """
     hashes = [_string_hash(name.encode()) for name in names]
     order: list[int] = []
     for buckets in _BUCKET_COUNTS:
@@ -218,7 +230,7 @@ def _reply_order(names: tuple[str, ...]) -> tuple[int, ...]:
 
 
 def _string_hash(data: bytes) -> int:
-    """MurmurHash64A, with libstdc++'s seed."""
+    """Hashes bytes as libstdc++'s `std::hash` does: MurmurHash64A, with its seed."""
     factor, mask = 0xC6A4A7935BD1E995, (1 << 64) - 1
     state = 0xC70F6907 ^ (len(data) * factor & mask)
     for start in range(0, len(data), 8):

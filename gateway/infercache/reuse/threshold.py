@@ -20,14 +20,17 @@ from infercache.config.reuse import Similar
 Floats = NDArray[np.float64]
 
 _STRICT_Z, _LOOSE_Z = 3.5, 1.28
-"""Standard errors. The strict one is large because many thresholds are tried, many times."""
+"""The widths of the two bounds, in standard errors.
+
+The strict one is large because many thresholds are tried, many times.
+"""
 _RECORDS = 16384
 _MIN_REFIT_GAP, _MAX_REFIT_GAP = 32, 128
 _NEWTON_STEPS = 10
 _RIDGE = 0.1 * np.eye(2)
 """Keeps the curve finite when no record is wrong, or when distance tells them apart exactly."""
 _STRATUM = 16
-"""Checked records that share one error rate."""
+"""How many checked records share one error rate."""
 _MIN_AUDIT_SHARE, _MAX_AUDIT_SHARE = 0.05, 0.6
 _NEAREST_AUDITED = 0.3
 _WRONG_ANSWERS_AUDITED = 6.0
@@ -38,7 +41,7 @@ _DRIFT_EVIDENCE = 6.0
 
 
 class Threshold:
-    """The farthest that one model's neighbours are served from, fixed or learned."""
+    """Holds the greatest distance at which one model's neighbours are served, fixed or learned."""
 
     def __init__(self, how: Similar, chance: random.Random | None = None) -> None:
         self._budget = how.max_error
@@ -46,11 +49,11 @@ class Threshold:
         self._chance = chance or random.Random()
         self._distances = np.zeros(_RECORDS)
         self._wrong = np.zeros(_RECORDS)
-        """1, 0, or NaN for a neighbour that was served unchecked."""
+        """For each record: 1 if the neighbour was wrong, 0 if right, and NaN if unchecked."""
         self._forget()
 
     def decide(self, distance: float, *, may_audit: bool) -> tuple[bool, bool]:
-        """Whether to serve the neighbour; and if not, whether that is only for an audit."""
+        """Returns whether to serve a neighbour at this distance, and whether to audit instead."""
         if not self.distance or distance > self.distance:
             return False, False
         # Wrong neighbours are mostly the farthest, so that is where an audit tells most.
@@ -63,7 +66,7 @@ class Threshold:
         return True, False
 
     def observe(self, distance: float, *, agreed: bool, audited: bool) -> None:
-        """Whether the neighbour of a request that went upstream would have been right."""
+        """Records whether the neighbour of a request that went upstream would have been right."""
         if self._budget is None:
             return
         if audited and self._has_drifted(agreed, self._budget):
@@ -71,6 +74,7 @@ class Threshold:
         self._record(distance, not agreed)
 
     def _forget(self) -> None:
+        """Drops all records, and returns to the starting threshold."""
         self._count = 0
         self._refit_at = _MIN_REFIT_GAP
         self._drift = 0.0
@@ -79,13 +83,17 @@ class Threshold:
         self._audit_share = _MIN_AUDIT_SHARE if is_fixed else _MAX_AUDIT_SHARE
 
     def _has_drifted(self, agreed: bool, budget: float) -> bool:
-        """A CUSUM test: old records would outweigh new ones for thousands of requests."""
+        """Adds an audit to a CUSUM test, and returns whether the error has risen past its budget.
+
+        Without the test, old records would outweigh new ones for thousands of requests.
+        """
         drifted = min(_DRIFT_RATIO * budget, (1 + budget) / 2)
         odds = (1 - drifted) / (1 - budget) if agreed else drifted / budget
         self._drift = max(0.0, self._drift + math.log(odds))
         return self._drift > _DRIFT_EVIDENCE
 
     def _record(self, distance: float, wrong: float) -> None:
+        """Adds a record in place of the oldest, and fits the threshold again when that is due."""
         if self._budget is None:
             return
         at = self._count % _RECORDS
@@ -96,6 +104,7 @@ class Threshold:
             self._refit(self._budget)
 
     def _refit(self, budget: float) -> None:
+        """Sets the threshold to the greatest distance whose error bound meets the budget."""
         self.distance, self._audit_share = 0.0, _MAX_AUDIT_SHARE
         order = np.argsort(self._distances[: self._count])
         distances, wrong = self._distances[order], self._wrong[order]
@@ -119,7 +128,7 @@ class Threshold:
 
 
 def _error_bounds(rates: Floats, sizes: Floats, distances: Floats) -> Floats:
-    """For each stratum, a bound on the error of all records up to its end."""
+    """Returns, for each stratum, an upper bound on the error rate of all records up to its end."""
     served = np.cumsum(sizes)
     rate = np.cumsum(rates * sizes) / served
     checks = served**2 / np.cumsum(sizes**2 / _STRATUM)  # what the uneven sample is worth
@@ -130,13 +139,17 @@ def _error_bounds(rates: Floats, sizes: Floats, distances: Floats) -> Floats:
 
 
 def _wilson_bound(rate: Floats, checks: Floats, z: float) -> Floats:
+    """Returns the upper end of the Wilson score interval for a rate seen in `checks` trials."""
     spread = z**2 / checks
     margin = np.sqrt(spread * rate * (1 - rate) + spread**2 / 4)
     return (rate + spread / 2 + margin) / (1 + spread)
 
 
 def _curve_bound(rates: Floats, sizes: Floats, distances: Floats) -> Floats:
-    """By logistic regression on log distance. It allows for chance among the answers served too."""
+    """Returns upper bounds on the error rate, from a logistic regression on log distance.
+
+    The bounds also allow for chance among the answers that are served.
+    """
     logs = np.log(distances + distances[len(distances) // 2] / 100 + 1e-30)
     features = np.column_stack([np.ones_like(logs), (logs - logs.mean()) / (logs.std() + 1e-6)])
     weights = np.zeros(2)

@@ -1,4 +1,4 @@
-"""One replica's RepositoryIndex, read seldom and in the background: it walks the storage."""
+"""Reads one replica's RepositoryIndex, seldom and in the background, as it walks the storage."""
 
 import asyncio
 from time import monotonic
@@ -9,28 +9,31 @@ from infercache.upstream.questions import Questions, RefusedError, UnreachableEr
 from infercache_protos import inference
 
 Listing = dict[str, frozenset[str]]
-"""The versions of each model; empty for one that has none."""
+"""The versions of each model by name. The set is empty for a model without versions."""
 
 _SHARE = 0.01
 _WAIT_SECONDS = 3.0
-_PATIENCE_SECONDS = 60.0
+_TIMEOUT_SECONDS = 60.0
 
 
 class Index:
-    """The last listing that a replica gave."""
+    """Keeps the last listing of ready models that a replica gave."""
 
     def __init__(self, questions: Questions, background: Background, period: float) -> None:
         self.listing: Listing | None = {}
-        """Empty until it has been read; None if the server will not give it."""
+        """The listing: empty until the index has been read, and None if the server refuses it."""
         self.pace = Pace(_SHARE, period)
         self.is_wanted = True
-        """There is reason to read it now, whatever its pace."""
+        """Whether to read the index at the next update, even if its pace says to wait."""
         self._questions = questions
         self._background = background
         self._reading: asyncio.Task[None] | None = None
 
     async def update(self, round_trip: float) -> None:
-        """Reads it if that is due. A slow one is not waited for, and shows in a later survey."""
+        """Reads the index if that is due.
+
+        A slow read is not waited for, and its listing shows in a later survey.
+        """
         if self._reading or not (self.is_wanted or self.pace.is_due):
             return
         waits = self.is_wanted or self.pace.cost < _WAIT_SECONDS
@@ -45,10 +48,11 @@ class Index:
             await asyncio.wait([self._reading])
 
     async def _read(self, round_trip: float) -> None:
+        """Calls RepositoryIndex, stores the listing, and records how long the server took."""
         request, began = inference.RepositoryIndexRequest(ready=True), monotonic()
         try:
             reply = await self._questions.ask(
-                request, inference.RepositoryIndexResponse, _PATIENCE_SECONDS
+                request, inference.RepositoryIndexResponse, _TIMEOUT_SECONDS
             )
         except UnreachableError:
             # Cheaper calls say whether the replica is down. If it is not, names are all there is.

@@ -1,4 +1,4 @@
-"""The gateway's own calls to one replica, and what their failures mean."""
+"""Makes the gateway's own calls to one replica, and classifies their failures."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from infercache_protos import inference
 M = TypeVar("M", bound=Message)
 
 TIMEOUT_SECONDS = 3.0
-_PASSING = (Code.UNAVAILABLE, Code.RESOURCE_EXHAUSTED)
+_TRANSIENT = (Code.UNAVAILABLE, Code.RESOURCE_EXHAUSTED)
 
 
 class UnreachableError(Exception):
@@ -30,13 +30,13 @@ class RefusedError(Exception):
         self.code = reply.code
         self.is_denied = reply.refuses_the_caller
         self.is_withheld = self.is_denied or reply.code is Code.UNIMPLEMENTED
-        """The RPC is not to be had, which says nothing of the model that it asked about."""
-        self.is_passing = not self.is_denied and reply.code in _PASSING
+        """Whether the RPC is denied or unimplemented, which says nothing about the model."""
+        self.is_transient = not self.is_denied and reply.code in _TRANSIENT
 
 
 @dataclass
 class Questions:
-    """Asks one replica, and remembers which RPCs it lacks or denies."""
+    """Calls one replica's metadata RPCs, and remembers which ones it lacks or denies."""
 
     replica: Replica
     _metadata: Callable[[], Metadata]
@@ -46,15 +46,16 @@ class Questions:
         self.server_metadata = b""
 
     def lacks(self, method: str) -> bool:
+        """Whether the server has answered UNIMPLEMENTED for this RPC."""
         return method in self.withheld and not self.withheld[method].is_denied
 
-    async def ask(self, request: Message, reply_type: type[M], patience: float = 0.0) -> M:
+    async def ask(self, request: Message, reply_type: type[M], timeout: float = 0.0) -> M:
         """Calls the RPC that the request is named for, unless the server is known to lack it."""
         method = request.DESCRIPTOR.name.removesuffix("Request")
         if self.lacks(method) and method != "ModelMetadata":  # which a mesh leaves to each model
             raise self.withheld[method].with_traceback(None)
         try:
-            answer = await self.call(request, reply_type, patience)
+            answer = await self.call(request, reply_type, timeout)
         except RefusedError as refusal:
             if refusal.is_withheld:
                 self.withheld[method] = refusal
@@ -62,10 +63,14 @@ class Questions:
         self.withheld.pop(method, None)
         return answer
 
-    async def call(self, request: Message, reply_type: type[M], patience: float = 0.0) -> M:
+    async def call(self, request: Message, reply_type: type[M], timeout: float = 0.0) -> M:
+        """Calls the RPC that the request is named for, and returns the parsed reply.
+
+        Raises UnreachableError if the replica seems down, and RefusedError for any other failure.
+        """
         method = request.DESCRIPTOR.name.removesuffix("Request")
         path, message = inference_method(method), request.SerializeToString()
-        timeout = patience or TIMEOUT_SECONDS
+        timeout = timeout or TIMEOUT_SECONDS
         reply = await self.replica.call(message, self._metadata(), timeout, path)
         unavailable = reply.code is Code.UNAVAILABLE and not reply.is_restricted
         # A proxy answers UNAVAILABLE for a server that is down; Triton for a model that is.
@@ -79,8 +84,12 @@ class Questions:
         except DecodeError:
             raise RefusedError(Reply(code=Code.INTERNAL, message="unreadable reply")) from None
 
-    async def greet(self) -> str:
-        """The server's name, if it gives one. It may be another server than before."""
+    async def identify_server(self) -> str:
+        """Returns the server's name, or "" if it has no ServerMetadata.
+
+        The RPCs that were withheld are forgotten, as this may be another server than before. Raises
+        UnreachableError, with a diagnosis, if the server cannot be used.
+        """
         self.withheld.clear()
         request = inference.ServerMetadataRequest()
         try:
@@ -104,7 +113,10 @@ class Questions:
         return metadata.name
 
     async def _has_inference_service(self) -> bool:
-        """The requests name no model, so any error but UNIMPLEMENTED is a yes."""
+        """Whether the server implements the inference service.
+
+        The probes name no model, so any error but UNIMPLEMENTED means that it does.
+        """
         for request in (inference.ModelMetadataRequest(), inference.ModelInferRequest()):
             try:
                 await self.ask(request, inference.ServerLiveResponse)

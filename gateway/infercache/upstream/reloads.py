@@ -1,4 +1,4 @@
-"""Polls the statistics of an upstream's replicas, to learn of reloads behind the gateway's back."""
+"""Polls the statistics of an upstream's replicas, to find reloads that bypassed the gateway."""
 
 import asyncio
 import time
@@ -12,7 +12,7 @@ from infercache.upstream.survey import Surveyor
 
 _DISTRUST_SECONDS = 3600.0
 _COUNTING_BACKENDS = ("", "onnxruntime", "openvino", "python", "pytorch", "tensorflow", "tensorrt")
-"""An ensemble names none."""
+"""The Triton backends that are known to report statistics. An ensemble's backend is ""."""
 
 
 class ReloadWatch:
@@ -20,20 +20,21 @@ class ReloadWatch:
 
     def __init__(self, upstream: str) -> None:
         self.detectors: dict[str, ResetDetector] = {}
-        """By replica's address. One outlives an outage, as a restart is a reload too."""
+        """The detector for each address. It outlives an outage, as a restart is a reload too."""
         self.spent: list[tuple[str, Spent]] = []
-        """What the last poll showed of each model's time, on each replica."""
+        """The compute time that the last poll found for each model, on each replica."""
         self._spending: dict[str, Spending] = {}
         self._upstream = upstream
         self._distrusted_until = 0.0
         self._warned_of_refusal = False
 
     def forget(self, models: Collection[str]) -> None:
+        """Keeps reloads of these models that the gateway already knows of from being reported."""
         for detector in self.detectors.values():
             detector.forget(models)
 
     async def poll(self, surveyors: Mapping[str, Surveyor]) -> set[str]:
-        """The models that some replica has reloaded."""
+        """Reads every replica's statistics, and returns the models that any has reloaded."""
         self.spent = []
         if time.monotonic() < self._distrusted_until:
             return set()
@@ -50,6 +51,7 @@ class ReloadWatch:
         return set().union(*found)
 
     async def _poll_one(self, surveyor: Surveyor) -> set[str]:
+        """Reads one replica's statistics, and returns the models that it has reloaded."""
         replica = surveyor.replica
         if not replica.reachable:
             return set()
@@ -79,6 +81,7 @@ class ReloadWatch:
         return self.detectors[replica.address].observe(readings, answered, custom)
 
     async def _warn_unless_exiting(self, surveyor: Surveyor, refusal: RefusedError) -> None:
+        """Warns once that statistics are refused, unless the replica is only shutting down."""
         try:
             await surveyor.confirm_running()
         except UnreachableError:

@@ -8,12 +8,15 @@ from infercache.transport.inbox import charge_for_replies
 from infercache.upstream.calls import UpstreamStream
 
 _MOST_KEPT = 1 << 20
-"""Beside the latest message, which is held and charged for anyway."""
+"""The most bytes kept for resending, beside the latest message, which is held anyway."""
 _MESSAGE_OVERHEAD = 64
 
 
 class Resender:
-    """Keeps a stream's first requests until the upstream answers, or they grow too many."""
+    """Sends a stream's requests upstream, and keeps the first ones so that they can be resent.
+
+    They are kept until the upstream answers, or until they grow too large.
+    """
 
     _upstream: UpstreamStream
 
@@ -24,20 +27,21 @@ class Resender:
         self._kept_size = 0
         self._charge = charge_for_replies.get()
         self._ending: Reply | None = None
-        """How the requests ended, once they have."""
-        self._moved = asyncio.Event()
+        """The status with which the caller's requests ended, or None while they go on."""
+        self._upstream_changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     def send_to(self, upstream: UpstreamStream) -> None:
-        """From the first request on."""
+        """Sends the requests to this upstream stream, starting again from the first."""
         self._upstream = upstream
         for message in self._kept:
             upstream.queue(message)
         self._pass_on_ending()
-        self._moved.set()
+        self._upstream_changed.set()
         self._task = self._task or asyncio.create_task(self._send_all())
 
     def forget(self) -> None:
+        """Frees the kept requests, after which the stream cannot be resent."""
         self._charge(-self._kept_size)
         self.can_resend, self._kept, self._kept_size = False, [], 0
 
@@ -48,11 +52,12 @@ class Resender:
             self._task = None
 
     async def _send_all(self) -> None:
+        """Forwards each request as it arrives, waiting for a new upstream if the last has ended."""
         try:
             async for message in self._requests:
                 while self._upstream.ended.done():
-                    self._moved.clear()
-                    await self._moved.wait()
+                    self._upstream_changed.clear()
+                    await self._upstream_changed.wait()
                 if self.can_resend:
                     self._keep(message)
                 await self._upstream.send(message)
@@ -63,6 +68,7 @@ class Resender:
         self._pass_on_ending()
 
     def _keep(self, message: bytes) -> None:
+        """Keeps a request for resending, or gives up on resending if too much is kept."""
         size = len(self._kept[-1]) + _MESSAGE_OVERHEAD if self._kept else 0
         if self._kept_size + size > _MOST_KEPT:
             self.forget()
@@ -72,6 +78,7 @@ class Resender:
             self._charge(size)
 
     def _pass_on_ending(self) -> None:
+        """Half-closes or fails the upstream stream, if the caller's requests have ended."""
         if self._ending is None:
             return
         if self._ending.code:

@@ -11,38 +11,39 @@ _FLAP_WINDOW_POLLS = 60
 
 
 class Reading(NamedTuple):
-    """The successful inferences of one version since it was loaded."""
+    """The count and the total time of one version's successful inferences since it was loaded."""
 
     successes: int
     ns: int
 
     def follows(self, earlier: "Reading") -> bool:
+        """Whether this reading has more successes than `earlier`, with no sign of a reset."""
         return self.successes > earlier.successes and self.ns >= earlier.ns
 
 
 class ResetDetector:
-    """Takes a count of successes that is lower than it must be for a reload."""
+    """Detects a reload as a count of successes that is lower than it must be."""
 
     def __init__(self) -> None:
         self.floors: dict[ModelVersion, int] = {}
-        """What each count must have reached by the next poll."""
+        """The least that each version's count must be at the next poll."""
         self.last: dict[ModelVersion, Reading] = {}
         self._silent: set[ModelVersion] = set()
-        """Their backends may keep no count, so a zero shows nothing until one has been seen."""
+        """The versions whose backends may keep no count, so that a zero is no sign of a reload."""
         self._before_drop: dict[ModelVersion, Reading] = {}
         self._flaps: dict[ModelVersion, deque[int]] = {}
         self._polls = 0
 
     @property
     def flapping(self) -> bool:
-        """The readings come from several servers in turn, as behind a per-call balancer."""
+        """Whether readings come from several servers in turn, as behind a per-call balancer."""
         return any(
             len(flaps) == _FLAPS_TO_DISTRUST and self._polls - flaps[0] <= _FLAP_WINDOW_POLLS
             for flaps in self._flaps.values()
         )
 
     def forget(self, models: Collection[str]) -> None:
-        """Their reload is known already."""
+        """Drops the expected counts of models whose reload is already known."""
         self.floors = {key: floor for key, floor in self.floors.items() if key[0] not in models}
 
     def observe(
@@ -51,7 +52,7 @@ class ResetDetector:
         answered: Mapping[ModelVersion, int],
         custom: Collection[str] = (),
     ) -> set[str]:
-        """The models that were reloaded or unloaded since the last poll.
+        """Takes a poll's readings, and returns the models reloaded or unloaded since the last.
 
         `answered` counts the OK replies to calls that began and ended between the two polls.
         Triton counts a call just after replying, so they are held against the next poll, not this.
@@ -82,7 +83,10 @@ class ResetDetector:
         return reset
 
     def _look_for_flap(self, key: ModelVersion, reading: Reading, dropped: bool) -> None:
-        """A reload seldom drops to anything but zero, and never returns to its old reading."""
+        """Records a flap if the reading looks like another server's, and not like a reload.
+
+        A reload seldom drops to anything but zero, and never returns to its old reading.
+        """
         returned = reading.successes > 0 and self._before_drop.get(key) == reading
         if returned:
             del self._before_drop[key]

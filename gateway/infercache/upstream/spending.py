@@ -7,16 +7,18 @@ from infercache_protos import inference
 
 
 class Spent(NamedTuple):
-    """What the statistics have gained for one model."""
+    """The compute time, calls and rows that one model's statistics gained between two polls."""
 
     seconds: float
     calls: int
     rows: int
     is_cold: bool
-    """Whether they include its first call since it was loaded."""
+    """Whether the figures include the model's first call since it was loaded."""
 
 
 class _Totals(NamedTuple):
+    """The cumulative statistics of one model version."""
+
     ns: int = 0
     calls: int = 0
     rows: int = 0
@@ -24,7 +26,7 @@ class _Totals(NamedTuple):
 
 
 class Spending:
-    """Follows one replica."""
+    """Tracks the compute time of each model on one replica, from poll to poll."""
 
     def __init__(self) -> None:
         self._last: dict[tuple[str, str], _Totals] | None = None
@@ -32,7 +34,10 @@ class Spending:
     def since_last(
         self, statistics: Iterable[inference.ModelStatistics]
     ) -> list[tuple[str, Spent]]:
-        """By model's name. Nothing the first time: who knows what made those figures."""
+        """Returns each model's name with what it has spent since the last statistics.
+
+        The first call returns nothing, because those totals cover unknown traffic.
+        """
         last, self._last = self._last, {(m.name, m.version): _totals_of(m) for m in statistics}
         found = []
         for key, now in self._last.items() if last is not None else ():

@@ -22,8 +22,8 @@ from infercache_protos import inference
 T = TypeVar("T")
 
 _AT_ONCE = 16
-"""Descriptions fetched together, and read again in one turn: a large catalog takes turns."""
-_TURNS_SHARE = 0.004
+"""How many models are described at once. A larger catalog is described again in rotation."""
+_ROTATION_SHARE = 0.004
 _ROUND_TRIPS_IN_A_TURN = 3
 _MAX_UNLISTED_MODELS = 4096
 
@@ -37,17 +37,17 @@ class Surveyor:
         self.index = index
         self.server_name = ""
         self.served: dict[str, Served] = {}
-        """Those described longest ago come first."""
+        """The description of each model by name, with those described longest ago first."""
         self.runs_without_a_cache = False
         """Whether Triton has run a model that enables `response_cache` without looking in one."""
-        self._turns = Pace(_TURNS_SHARE, period)
+        self._rotation = Pace(_ROTATION_SHARE, period)
         self._outdated: set[str] = set()
         self._listed = index.listing
         self._counted: Listing = {}
-        """What the last statistics covered."""
+        """The models and versions that the last statistics covered."""
         self._counted_by_name: set[str] = set()
         self._unlisted: set[str] = set()
-        """Ready, though the index lacks them even when it is read again."""
+        """The models that are ready, though the index lacks them even when it is read again."""
 
     @property
     def is_triton(self) -> bool:
@@ -55,23 +55,31 @@ class Surveyor:
 
     @property
     def is_behind_its_index(self) -> bool:
+        """Whether the index has a listing that no survey has used yet."""
         return self.index.listing is not self._listed
 
     def tick(self, busy: Collection[str]) -> None:
-        """A poll begins. Models in use take turns in each one, the rest as their cost allows."""
-        self._turns.tick()
+        """Begins a poll, and marks a batch of the `busy` models to be described again.
+
+        The other models are described again in rotation, as often as the cost allows.
+        """
+        self._rotation.tick()
         self.index.pace.tick()
         self._outdated.update([name for name in self.served if name in busy][:_AT_ONCE])
         self._counted_by_name.update(self.served.keys() & busy)
 
     def expect_change(self, names: Collection[str]) -> None:
+        """Marks these models to be described again in the next survey."""
         self._outdated.update(names)
-        self.index.is_wanted |= not self.is_triton  # which alone shows versions elsewhere
+        self.index.is_wanted |= not self.is_triton  # other servers show versions only there
 
     async def survey(self, wanted: Collection[str]) -> None:
-        """Updates `served`, or raises UnreachableError. `wanted` are asked about, listed or not."""
+        """Updates `served`, or raises UnreachableError.
+
+        The models in `wanted` are asked about even if the replica does not list them.
+        """
         if not self.replica.reachable:
-            await self._greet()
+            await self._start_over()
         round_trip = await self.confirm_running()
         await self._find_unlisted(wanted)
         await self.index.update(round_trip)
@@ -83,11 +91,11 @@ class Surveyor:
         served = dict(self.served)
         # Taken now: what is added during the survey must wait for the next.
         due, self._outdated = self._outdated, set()
-        if self._turns.is_due:
+        if self._rotation.is_due:
             turn, began = [name for name in served if name not in due][:_AT_ONCE], monotonic()
             await self._describe_into(served, turn)
             if turn:
-                self._turns.spent(monotonic() - began - _ROUND_TRIPS_IN_A_TURN * round_trip)
+                self._rotation.spent(monotonic() - began - _ROUND_TRIPS_IN_A_TURN * round_trip)
         asked: set[str] = set()
         while due := (due | _missing(served, wanted)) - asked:
             await self._describe_into(served, sorted(due))
@@ -97,14 +105,20 @@ class Surveyor:
         self.served = served
 
     async def confirm_running(self) -> float:
-        """The seconds of a round trip, or UnreachableError: also from a Triton that is exiting."""
+        """Calls ServerLive, and returns the seconds of the round trip.
+
+        Raises UnreachableError if the replica is down, or is a Triton that is exiting.
+        """
         began = monotonic()
         with contextlib.suppress(RefusedError):  # a refusal is a sign of life too
             await self.questions.call(inference.ServerLiveRequest(), inference.ServerLiveResponse)
         return monotonic() - began
 
     async def statistics(self) -> list[inference.ModelStatistics]:
-        """Triton's counts. They also show what is loaded, without a look at its storage."""
+        """Fetches Triton's statistics for each model version.
+
+        They also show what is loaded, without making Triton list its storage.
+        """
         try:
             found = await self._statistics_of("")
         except UnreachableError as error:
@@ -129,6 +143,7 @@ class Surveyor:
         return found
 
     def _note_cache_use(self, model: inference.ModelStatistics) -> None:
+        """Updates `runs_without_a_cache` from one model's statistics."""
         served, counts = self.served.get(model.name), model.inference_stats
         if (
             served
@@ -151,8 +166,9 @@ class Surveyor:
                 return []
             raise
 
-    async def _greet(self) -> None:
-        self.server_name = await self.questions.greet()
+    async def _start_over(self) -> None:
+        """Identifies a replica that is new or has come back, and marks all its models outdated."""
+        self.server_name = await self.questions.identify_server()
         with contextlib.suppress(RefusedError):
             await self.statistics()
         self._outdated.update(self.served, self._counted, self._listed or ())
@@ -161,7 +177,7 @@ class Surveyor:
         self._unlisted.clear()
 
     async def _find_unlisted(self, wanted: Collection[str]) -> None:
-        """Has the index read early for a model that has been loaded since it last was."""
+        """Asks for an early read of the index if a wanted model is ready, but not listed."""
         if self.is_triton or self._listed is None or self.index.is_wanted:
             return
         self._unlisted &= set(wanted)
@@ -172,13 +188,14 @@ class Surveyor:
                 self.index.is_wanted = True
 
     async def _describe_into(self, served: dict[str, Served], names: Sequence[str]) -> None:
+        """Describes these models again in `served`, and removes those that are not loaded."""
         for name, model in zip(names, await _in_batches(self._describe, names), strict=True):
             served.pop(name, None)
             if model is not None:
                 served[name] = model
 
     async def _describe(self, name: str) -> Served | None:
-        """None if it is not loaded."""
+        """Fetches a model's versions, metadata and config. Returns None if it is not loaded."""
         listed = (self._listed or {}).get(name)
         listed = self._counted.get(name, listed) if self.is_triton else listed
         # Triton's index omits models that were loaded from files in the request.
@@ -188,7 +205,7 @@ class Surveyor:
         try:
             model = await self._by_metadata(name)
         except RefusedError as refusal:
-            if refusal.is_passing and (ready or listed is not None) and name in self.served:
+            if refusal.is_transient and (ready or listed is not None) and name in self.served:
                 return self.served[name]
             if not ready and (listed is None or not refusal.is_withheld):
                 return None
@@ -198,7 +215,11 @@ class Surveyor:
         return await self._with_config(name, model)
 
     async def _loaded_versions(self, name: str, listed: frozenset[str] | None) -> frozenset[str]:
-        """Those that are ready. MLServer's index calls all on its disk ready if any one is."""
+        """Returns the versions of a model that are ready.
+
+        MLServer is asked about each, because its index calls all versions on its disk ready if any
+        one is.
+        """
         if self.server_name != "mlserver" or listed is None:
             return listed or frozenset()
         known = self.served[name].versions if name in self.served else frozenset()
@@ -208,15 +229,19 @@ class Surveyor:
         return frozenset([each for each in candidates if await self._is_ready(name, each)])
 
     async def _is_ready(self, name: str, version: str = "") -> bool | None:
-        """None if the server will not say."""
+        """Whether a model or a version is ready, or None if the server will not say."""
         request = inference.ModelReadyRequest(name=name, version=version)
         try:
             return (await self.questions.ask(request, inference.ModelReadyResponse)).ready
         except RefusedError as refusal:
-            return None if refusal.is_withheld or refusal.is_passing else False
+            return None if refusal.is_withheld or refusal.is_transient else False
 
     async def _with_config(self, name: str, model: Served) -> Served:
-        """A server with no such RPC has no decoupled or sequence models to hide."""
+        """Adds the model's config to its description, or clears the description if it is refused.
+
+        A server with no ModelConfig RPC has no decoupled or sequence models to hide, so there the
+        description stands.
+        """
         request = inference.ModelConfigRequest(name=name)
         try:
             config = (await self.questions.ask(request, inference.ModelConfigResponse)).config
@@ -227,6 +252,7 @@ class Surveyor:
         return replace(Served.by_config(model.versions, config), metadata=model.metadata)
 
     async def _by_metadata(self, name: str) -> Served:
+        """Describes a model from ModelMetadata alone."""
         request = inference.ModelMetadataRequest(name=name)
         metadata = await self.questions.ask(request, inference.ModelMetadataResponse)
         whole = metadata.SerializeToString(deterministic=True)
@@ -236,10 +262,12 @@ class Surveyor:
 
 
 def _differences(old: Listing, new: Listing) -> set[str]:
+    """Returns the models whose presence or versions differ between two listings."""
     return {name for name, _ in old.items() ^ new.items()}
 
 
 def _missing(served: dict[str, Served], wanted: Collection[str]) -> set[str]:
+    """Returns the wanted models and the steps of ensembles that have no description yet."""
     if len(served) >= _MAX_UNLISTED_MODELS:
         return set()
     configs = (model.config for model in served.values() if model.config)
@@ -248,6 +276,7 @@ def _missing(served: dict[str, Served], wanted: Collection[str]) -> set[str]:
 
 
 async def _in_batches(ask: Callable[[str], Awaitable[T]], names: Sequence[str]) -> list[T]:
+    """Calls `ask` for each name, a bounded number at once, and returns the results in order."""
     found: list[T] = []
     for start in range(0, len(names), _AT_ONCE):
         found += await asyncio.gather(*map(ask, names[start : start + _AT_ONCE]))

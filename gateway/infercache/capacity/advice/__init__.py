@@ -1,1 +1,1 @@
-"""What another size, another TTL or `rows` would gain, simulated from a sample of live lookups."""
+"""Estimates what another size, another TTL or `rows` would gain, from a sample of live lookups."""

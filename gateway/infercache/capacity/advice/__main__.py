@@ -1,4 +1,4 @@
-"""The process that runs one simulation."""
+"""The entry point of the child process that runs one simulation."""
 
 from infercache.capacity.advice.simulation import main
 

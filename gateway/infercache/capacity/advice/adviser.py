@@ -1,4 +1,4 @@
-"""Has the trace simulated when advice is wanted, and turns what is found into hit ratios."""
+"""Runs a simulation of the trace of lookups on demand, and turns its findings into hit ratios."""
 
 import asyncio
 import math
@@ -22,7 +22,7 @@ from infercache_protos import admin
 
 FEWEST_LOOKUPS = 1000
 _FEWEST_ENTRIES = 100
-"""A miniature that holds fewer says little of the cache that it stands for."""
+"""The fewest entries that a scaled-down store must hold to stand for the real cache."""
 _WINDOW_SECONDS = 86400.0
 _PIECE = 4096
 _LEAST_REST_SECONDS, _REST_PER_SECOND = 10.0, 20
@@ -31,7 +31,10 @@ _COMMAND = (sys.executable, "-P", "-m", "infercache.capacity.advice")
 
 @dataclass
 class Adviser:
-    """The trace starts again each day. Until the new one is of use, the last advice stands."""
+    """Gives advice on the cache's size, TTLs and `rows`, by simulating the trace of lookups.
+
+    The trace starts again each day. The last advice stands until the new trace is long enough.
+    """
 
     _trace: Trace
     _counters: Counters
@@ -44,20 +47,24 @@ class Adviser:
     _asked_before: dict[str, AskedCounts] = field(default_factory=dict)
     _began: float | None = None
     _running: asyncio.Task[admin.AdviseResponse | None] | None = None
-    _rested_at: float = 0.0
+    _next_refresh_at: float = 0.0
 
     async def advise(self) -> admin.AdviseResponse:
-        """Calls at the same time share one simulation."""
+        """Runs a simulation, and returns the advice. Concurrent calls share one simulation."""
         if (advice := await asyncio.shield(self._begin())) is None:
             raise RpcError(failure(Code.INTERNAL, "the simulation failed; see the gateway's log"))
         return advice
 
     def refresh_soon(self) -> None:
-        """For the status page, whose viewers must not keep a core busy."""
-        if self._trace.count >= FEWEST_LOOKUPS and monotonic() >= self._rested_at:
+        """Starts a simulation in the background, unless one ran lately or the trace is short.
+
+        The status page calls this, and its viewers must not keep a core busy.
+        """
+        if self._trace.count >= FEWEST_LOOKUPS and monotonic() >= self._next_refresh_at:
             self._begin()
 
     async def tend(self) -> None:
+        """Starts the trace again if it is full or a day old, after taking advice from it."""
         now = self._clock()
         self._began = now if self._began is None else self._began
         if self._trace.is_full or now - self._began >= _WINDOW_SECONDS:
@@ -69,19 +76,21 @@ class Adviser:
             self._asked_before = {n: replace(c.asked) for n, c in self._counters.models.items()}
 
     def _begin(self) -> asyncio.Task[admin.AdviseResponse | None]:
+        """Returns the running simulation's task, and starts one if there is none."""
         if self._running is None or self._running.done():
             self._running = self._background.spawn(self._run())
         return self._running
 
     async def _run(self) -> admin.AdviseResponse | None:
+        """Runs one simulation, and returns the advice that stands after it, or None on failure."""
         began = monotonic()
         try:
             job, asked = await self._job()
-            if (findings := await _in_a_process(job)) is None:
+            if (findings := await _simulate_in_child(job)) is None:
                 return None
         finally:
             rest = max(_LEAST_REST_SECONDS, _REST_PER_SECOND * (monotonic() - began))
-            self._rested_at = monotonic() + rest
+            self._next_refresh_at = monotonic() + rest
         advice = admin.AdviseResponse(
             size=job.size, seconds_observed=findings.seconds, sampled_share=job.share
         )
@@ -97,7 +106,11 @@ class Adviser:
         return self.latest
 
     def _supersedes_latest(self, advice: admin.AdviseResponse) -> bool:
-        """Traffic may never be as heavy again, so the last day's stands for half a day at most."""
+        """Whether new advice should replace the advice from an earlier trace.
+
+        It does if it rests on half as many lookups, or covers a new model. Traffic may never be as
+        heavy again, so it also does after half a day.
+        """
         if self._began is None or not self._asked_before:
             return True
         known = {model.name for model in self.latest.models}
@@ -108,7 +121,10 @@ class Adviser:
         )
 
     async def _job(self) -> tuple[Job, dict[str, AskedCounts]]:
-        """The trace is copied a piece at a time, and again if it was halved meanwhile."""
+        """Returns the simulation's input, and each model's lookups since the trace began.
+
+        The trace is copied a piece at a time, and again if it was halved meanwhile.
+        """
         trace, level = self._trace, -1
         pieces: list[Lookups] = []
         while trace.level != level:
@@ -131,11 +147,13 @@ class Adviser:
         return Job(pieces, 0.5**level, size, share, models), asked
 
     def _is_by_rows(self, name: str) -> bool:
+        """Whether the model is already cached by rows."""
         model = self._models.known.get(name)
         return bool(model and model.policy.by_rows and model.policy.bypass is None)
 
 
-async def _in_a_process(job: Job) -> Findings | None:
+async def _simulate_in_child(job: Job) -> Findings | None:
+    """Runs a simulation in a child process. Returns its findings, or None if it failed."""
     with subprocess.Popen(_COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
 
         def exchange() -> bytes:
@@ -153,27 +171,33 @@ def _lookups_in(advice: admin.AdviseResponse) -> int:
 
 
 def _describe(
-    told: admin.ModelAdvice, job: Job, findings: Findings, number: int, asked: AskedCounts
+    advice: admin.ModelAdvice, job: Job, findings: Findings, number: int, asked: AskedCounts
 ) -> None:
+    """Fills in one model's advice from the simulation's findings."""
+
     def ratio(misses: Misses, kind: int = number, lookups: int = asked.answers) -> float:
-        """Over all lookups, since one popular key in or out of the sample moves only its hits."""
+        """Returns the hit ratio that the sampled misses imply for all of the model's lookups.
+
+        Misses are scaled up, and not hits, because one popular key in or out of the sample moves
+        only the hits.
+        """
         return max(0.0, 1 - misses[kind] / job.share / lookups)
 
     model = job.models[number]
     every_answer = asked.answers * model.cost
-    told.lookups, told.ceiling = asked.answers, ratio(findings.ceiling)
-    told.is_enough = (
+    advice.lookups, advice.ceiling = asked.answers, ratio(findings.ceiling)
+    advice.is_enough = (
         asked.answers >= FEWEST_LOOKUPS and findings.sampled[number] >= FEWEST_LOOKUPS / 4
     )
-    told.ttl = model.ttl if math.isfinite(model.ttl) else 0.0
+    advice.ttl = model.ttl if math.isfinite(model.ttl) else 0.0
     for size, misses in findings.by_size.items():
-        told.by_size.add(
+        advice.by_size.add(
             size=size, hit_ratio=ratio(misses), seconds_saved=ratio(misses) * every_answer
         )
     for ttl, misses in findings.by_ttl.items():
-        told.by_ttl.add(
+        advice.by_ttl.add(
             ttl=ttl, hit_ratio=ratio(misses), seconds_saved=ratio(misses) * every_answer
         )
     if asked.rows and findings.sampled[number | ROW_BIT]:
-        told.rows.hit_ratio = ratio(findings.by_rows, number | ROW_BIT, asked.rows)
-        told.rows.seconds_saved = told.rows.hit_ratio * every_answer
+        advice.rows.hit_ratio = ratio(findings.by_rows, number | ROW_BIT, asked.rows)
+        advice.rows.seconds_saved = advice.rows.hit_ratio * every_answer

@@ -1,4 +1,4 @@
-"""Replays a trace through miniatures of the real memory store.
+"""Replays a trace through scaled-down copies of the real memory store.
 
 It takes seconds, so it runs in a process of its own: a pickled Job in, and its Findings out.
 """
@@ -24,35 +24,45 @@ _KEY_BYTES = 16
 _MOST_JITTER = 0.05
 
 Misses = Counter[int]
-"""Of the sampled lookups, by the low bits of their marks: the model, and the ROW_BIT."""
+"""Counts of sampled lookups by kind: the model's number, with ROW_BIT set for a row's lookup."""
 
 
 class ModelSettings(NamedTuple):
+    """What a simulation needs to know of one model."""
+
     ttl: float
     cost: float
     quota: Quota
 
 
 class Job(NamedTuple):
+    """The input of a simulation: the sampled lookups, and the cache's present settings."""
+
     pieces: list[Lookups]
     share: float
-    """Of the keys, that were sampled."""
+    """The share of all keys that were sampled."""
     size: int
     max_entry_share: float
     models: dict[int, ModelSettings]
 
 
 class Findings(NamedTuple):
+    """The output of a simulation: the misses under each setting that was tried."""
+
     by_size: dict[int, Misses]
     by_ttl: dict[float, Misses]
     ceiling: Misses
+    """The misses with unlimited room and no expiry."""
     by_rows: Misses
     sampled: Misses
+    """All the sampled lookups, whether they hit or missed."""
     seconds: float
     mean_size: float
 
 
 class _Lookup(NamedTuple):
+    """One sampled lookup, decoded from the trace."""
+
     when: float
     key: bytes
     kind: int
@@ -61,6 +71,7 @@ class _Lookup(NamedTuple):
 
 
 def simulate(job: Job) -> Findings:
+    """Replays the job's lookups under a range of sizes and TTLs, and by rows."""
     lookups = sorted(_lookups_of(job), key=lambda each: each.when)  # workers report in turn
     whole = [each for each in lookups if not each.kind & ROW_BIT]
     span = lookups[-1].when - lookups[0].when if lookups else 0.0
@@ -93,6 +104,7 @@ def simulate(job: Job) -> Findings:
 
 
 def _lookups_of(job: Job) -> Iterator[_Lookup]:
+    """Yields the lookups of the job's models. It empties `job.pieces`, to save memory."""
     keys: dict[int, bytes] = {}
     while job.pieces:
         for mark, size, when in zip(*job.pieces.pop(0), strict=True):
@@ -104,7 +116,11 @@ def _lookups_of(job: Job) -> Iterator[_Lookup]:
 
 
 def _misses(job: Job, lookups: list[_Lookup], size: int, ttl: float = 0.0) -> tuple[Misses, bool]:
-    """With whether it was ever short of room. With no `ttl`, each model has its own."""
+    """Replays lookups through a store that stands for a cache of `size` bytes.
+
+    Returns the misses, and whether the store was ever short of room. With no `ttl`, each model has
+    its own.
+    """
     store, misses = MemoryStore(max(1, int(size * job.share)), 1.0), Misses()
     for number, model in job.models.items() if size < sys.maxsize else ():
         quota, share = model.quota, job.share
@@ -125,5 +141,6 @@ def _misses(job: Job, lookups: list[_Lookup], size: int, ttl: float = 0.0) -> tu
 
 
 def main() -> None:
+    """Reads a pickled Job from standard input, and writes its Findings to standard output."""
     os.nice(5)  # at 19, a busy machine would starve it past the command's timeout
     pickle.dump(tuple(simulate(pickle.load(sys.stdin.buffer))), sys.stdout.buffer)

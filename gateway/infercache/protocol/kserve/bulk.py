@@ -1,4 +1,4 @@
-"""Judges the envelope of a request or a reply before it is parsed.
+"""Checks that the envelope of a request or a reply is cheap enough to parse.
 
 Parsed, a two-byte field can take a hundred bytes, and millions of them would stall the loop.
 """
@@ -10,17 +10,17 @@ import numpy as np
 from infercache.protocol.kserve.scan import long_length
 
 SMALL_BYTES: Final = 64 << 10
-"""Whatever so short a message holds, it is quick to parse."""
+"""The size up to which a message is quick to parse, whatever it holds."""
 MAX_PARTS: Final = 1024
-"""Tensors and parameters."""
+"""The most tensors and parameters in one message."""
 _MAX_REQUEST_BYTES: Final = 8 << 20
 MAX_REPLY_BYTES: Final = 32 << 20
-"""A reply is only parsed, whereas a request is serialised again for its key."""
+"""The largest envelope of a reply. A request's limit is lower, as it is serialised again."""
 _MAX_FIELDS: Final = 1 << 14
 _MAX_STRINGS: Final = 1 << 16
 _MAX_SHAPE_BYTES: Final = 1 << 16
 _MAX_INTEGERS: Final = 1 << 20
-"""Typed ones, each of which may take one byte on the wire and eight once parsed."""
+"""The most typed integers, each of which may take one byte on the wire and eight once parsed."""
 
 _FIRST_TENSOR_FIELD: Final = 5
 _STRING_TAG: Final = 8 << 3 | 2
@@ -37,6 +37,7 @@ _KINDS: Final[dict[int, dict[int, int]]] = {
 
 
 def is_cheap_to_parse(envelope: bytes, max_bytes: int = _MAX_REQUEST_BYTES) -> bool:
+    """Whether an envelope can be parsed without stalling the loop or taking much memory."""
     if len(envelope) <= SMALL_BYTES:
         return True
     try:
@@ -46,6 +47,7 @@ def is_cheap_to_parse(envelope: bytes, max_bytes: int = _MAX_REQUEST_BYTES) -> b
 
 
 def _is_within_bounds(envelope: bytes) -> bool:
+    """Whether the counts of an envelope's fields, strings and integers are within the limits."""
     fields = strings = parts = shape_bytes = 0
     integers: list[bytes] = []
     messages = [(_MESSAGE, 0, len(envelope))]
@@ -77,7 +79,10 @@ def _is_within_bounds(envelope: bytes) -> bool:
 
 
 def without_tensors(envelope: bytes) -> bytes:
-    """Enough to route by: the model and the parameters. The scanner has bounded their number."""
+    """Returns just the fields that routing needs: the model, its version and the parameters.
+
+    The scanner has already bounded the number of fields.
+    """
     kept: list[bytes] = []
     position, room = 0, SMALL_BYTES
     while position < len(envelope):
@@ -93,7 +98,7 @@ def without_tensors(envelope: bytes) -> bytes:
 
 
 def _span(message: bytes, position: int) -> tuple[int, int]:
-    """Where a field's value starts and ends. Raises IndexError at one that is unusual."""
+    """Returns where a field's value starts and ends. Raises IndexError for an unusual field."""
     wire_type, start = message[position] & 0x87, position + 1
     if wire_type == 2:
         length = message[start]

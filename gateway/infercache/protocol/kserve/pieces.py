@@ -7,7 +7,8 @@ from infercache.protocol.digest import Hash, new_hasher
 from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, long_length
 
 _MAX_FIELDS: Final = 64
-_MAX_OUTLINE: Final = 16 << 10
+_MAX_MESSAGE_BYTES: Final = 16 << 10
+"""The largest that a request may be once its raw tensors are emptied."""
 _LONGEST_HEADER: Final = 6
 _EMPTY_TENSOR: Final = bytes((REQUEST_RAW_TAG, 0))
 
@@ -20,17 +21,22 @@ def size_of_all(pieces: list[bytes]) -> int:
 
 
 class IncrementalScan:
-    """A request with its raw tensors emptied, and their digests.
+    """Scans a request piece by piece, into a copy with empty raw tensors and their digests.
 
-    A piece is hashed while the processor's cache still holds it. The outline is given up unless
-    the request is a few fields, mostly raw tensors; `scan` judges all else about it.
+    Each piece is hashed while the processor's cache still holds it. The scan is given up unless the
+    request is a few fields, mostly raw tensors. `scan` checks everything else about the request.
     """
 
     def __init__(self, choose_hash: Callable[[bytes], Hash | None]) -> None:
-        """`choose_hash` gets the outline up to its first tensor. None gives it up."""
+        """Starts a scan.
+
+        `choose_hash` gets the request up to its first tensor, and returns the hash for the tensors,
+        or None to give up.
+        """
         self.message = b""
+        """The request so far, with its raw tensors emptied."""
         self.size = 0
-        """Of the request itself."""
+        """The bytes of the real request so far."""
         self.hash: Hash | None = None
         self.digests = b""
         self._choose_hash = choose_hash
@@ -38,14 +44,16 @@ class IncrementalScan:
         self._fields = 0
         self._header = b""
         self._missing = 0
-        """Bytes that the current field lacks."""
+        """The bytes of the current field that have yet to arrive."""
         self._hasher: Any = None
 
     @property
     def is_whole(self) -> bool:
+        """Whether the scan has not been given up, and has stopped at the end of a field."""
         return not (self._is_given_up or self._header or self._missing)
 
     def feed(self, piece: bytes) -> None:
+        """Scans the next piece of the request."""
         position, size = 0, len(piece)
         self.size += size
         while position < size and not self._is_given_up:
@@ -60,6 +68,7 @@ class IncrementalScan:
             position = end
 
     def _add_to_header(self, byte: bytes) -> None:
+        """Adds a byte to the current field's tag and length, and begins the field if they end."""
         header = self._header = self._header + byte
         if len(header) < 2 or byte[0] > 0x7F:
             self._is_given_up = len(header) == _LONGEST_HEADER
@@ -72,9 +81,10 @@ class IncrementalScan:
             self._begin_tensor()
         else:
             self.message += header
-            self._is_given_up = len(self.message) + self._missing > _MAX_OUTLINE
+            self._is_given_up = len(self.message) + self._missing > _MAX_MESSAGE_BYTES
 
     def _begin_tensor(self) -> None:
+        """Adds an empty tensor to `message`, and starts hashing the real one."""
         self.message += _EMPTY_TENSOR
         self.hash = self.hash or self._choose_hash(self.message)
         if self.hash is None:
@@ -85,6 +95,7 @@ class IncrementalScan:
             self.digests += self.hash(b"")
 
     def _hash(self, part: bytes | memoryview) -> None:
+        """Hashes part of the current tensor, and appends the digest if the tensor ends there."""
         self._hasher.update(part)
         self._missing -= len(part)
         if not self._missing:

@@ -10,7 +10,7 @@ _MAX_FIELDS: Final = 8192
 _MAX_ID_BYTES: Final = 1 << 20
 _COPY_BELOW: Final = 4096  # where a copy is quicker than a view
 _MAX_INTERLEAVED: Final = 64 << 10
-"""No writer alternates tensors with a large envelope, which would be copied again and again."""
+"""The largest envelope that may alternate with tensors, since each turn copies it again."""
 
 
 class UnscannableError(ValueError):
@@ -18,7 +18,7 @@ class UnscannableError(ValueError):
 
     def __init__(self, envelope: bytes, unknown_field: bool) -> None:
         self.envelope = envelope
-        """As much of it as came before the trouble."""
+        """The part of the envelope that came before the fault."""
         self.unknown_field = unknown_field
 
 
@@ -51,7 +51,7 @@ def scan(message: bytes, raw_tag: int) -> tuple[bytes, bytes, list[bytes | memor
                     break
                 request_id = message[start:end]
                 if not request_id.isascii():
-                    request_id.decode()  # servers refuse one that is not UTF-8, so a hit must too
+                    request_id.decode()  # servers refuse a non-UTF-8 id, so a hit must too
             elif tag & 7 == 2 and 8 < tag < raw_tag:
                 position = end
                 continue
@@ -70,7 +70,7 @@ def scan(message: bytes, raw_tag: int) -> tuple[bytes, bytes, list[bytes | memor
 
 
 def long_length(message: bytes, position: int) -> tuple[int, int]:
-    """A length of up to five bytes, and where it ends."""
+    """Reads a varint length of up to five bytes. Returns it, and the position after it."""
     length = 0
     for shift in range(0, 35, 7):
         byte = message[position]
@@ -82,7 +82,7 @@ def long_length(message: bytes, position: int) -> tuple[int, int]:
 
 
 def delimited(tag: int, payload: bytes | memoryview) -> bytes:
-    """One length-delimited protobuf field."""
+    """Encodes one length-delimited protobuf field."""
     return field_header(tag, len(payload)) + payload
 
 
@@ -95,7 +95,7 @@ def with_fields(message: bytes, tag: int, payloads: Iterable[bytes | memoryview]
 
 
 def field_header(tag: int, length: int) -> bytes:
-    """What comes before a length-delimited field's payload."""
+    """Encodes the tag and the length that come before a field's payload."""
     if length <= 0x7F:
         return bytes((tag, length))
     header = [tag]

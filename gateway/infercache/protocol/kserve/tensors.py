@@ -1,4 +1,4 @@
-"""The protocol's datatypes, and how their elements are laid out."""
+"""Defines KServe's datatypes, and converts their elements between raw and typed form."""
 
 import struct
 from collections.abc import Iterable, Sequence, Sized
@@ -22,6 +22,8 @@ Tensor = (
 
 
 class Datatype(NamedTuple):
+    """How the elements of one datatype are held in raw bytes, in typed contents and in numpy."""
+
     width: int
     """Bytes per raw element, or 0 if each element has a length of its own."""
     contents: str
@@ -54,7 +56,7 @@ TYPED_FLOATS: Final = ("fp32_contents", "fp64_contents")
 
 
 def element_count(shape: Sequence[int]) -> int | None:
-    """How many elements a shape holds, or None if no tensor can have it."""
+    """Returns how many elements a shape holds, or None if no tensor can have the shape."""
     if len(shape) > _MAX_DIMENSIONS:
         return None
     count = 1
@@ -66,7 +68,10 @@ def element_count(shape: Sequence[int]) -> int | None:
 
 
 def element_offsets(raw: bytes | memoryview, count: int) -> list[int] | None:
-    """Where each element of a raw BYTES tensor starts, then its end. None unless it has `count`."""
+    """Returns where each element of a raw BYTES tensor starts, and then the tensor's end.
+
+    Returns None unless the tensor has exactly `count` elements.
+    """
     data, offsets, position = bytes(raw), [0], 0
     for _ in range(count):
         if (start := position + 4) > len(data):
@@ -78,17 +83,18 @@ def element_offsets(raw: bytes | memoryview, count: int) -> list[int] | None:
 
 
 def unpack_elements(raw: bytes | memoryview, count: int) -> list[bytes]:
-    """The elements of a raw BYTES tensor; none unless it has `count`."""
+    """Returns the elements of a raw BYTES tensor, or an empty list unless there are `count`."""
     data = bytes(raw)
     return [data[start + 4 : end] for start, end in pairwise(element_offsets(data, count) or [])]
 
 
 def pack_elements(elements: Iterable[bytes | memoryview]) -> bytes:
+    """Builds a raw BYTES tensor, in which each element follows its length."""
     return b"".join([_ELEMENT_LENGTH.pack(len(element)) + element for element in elements])
 
 
 def datatype_of(declared: inference.ModelInput | inference.ModelOutput) -> str:
-    """A config's datatype, as requests spell it."""
+    """Returns the datatype of a config's input or output as requests spell it, or ""."""
     if declared.data_type not in inference.DataType.values():
         return ""
     name = inference.DataType.Name(declared.data_type)
@@ -96,18 +102,20 @@ def datatype_of(declared: inference.ModelInput | inference.ModelOutput) -> str:
 
 
 def raw_holds(datatype: Datatype, raw: bytes | memoryview, count: int) -> bool:
+    """Whether the raw bytes are exactly `count` elements of this datatype."""
     if datatype.width:
         return len(raw) == count * datatype.width
     return element_offsets(raw, count) is not None
 
 
 def to_array(name: str, raw: bytes | memoryview) -> NDArray[Any]:
-    """The flat elements of a raw tensor of any datatype but BYTES. BF16 is widened to FP32."""
+    """Returns the flat elements of a raw tensor of any datatype but BYTES. BF16 becomes FP32."""
     array = np.frombuffer(raw, DATATYPES[name].numpy)
     return (array.astype("<u4") << 16).view("<f4") if name == "BF16" else array
 
 
 def raw_from_typed(name: str, contents: inference.InferTensorContents) -> bytes:
+    """Converts typed contents of the datatype `name` to raw bytes."""
     datatype = DATATYPES[name]
     elements = getattr(contents, datatype.contents)
     if not datatype.width:
@@ -121,7 +129,10 @@ def raw_from_typed(name: str, contents: inference.InferTensorContents) -> bytes:
 
 
 def packed(contents: inference.InferTensorContents, field: str) -> bytes | memoryview:
-    """A field's numbers as the wire has them, with no Python object for each. Floats are raw."""
+    """Returns a typed field's numbers as protobuf packs them, with no Python object for each.
+
+    For floats, these are the raw tensor's bytes.
+    """
     if not getattr(contents, field):
         return b""
     serialized, position = contents.SerializeToString(), 0
@@ -135,6 +146,7 @@ def packed(contents: inference.InferTensorContents, field: str) -> bytes | memor
 def add_packed(
     contents: inference.InferTensorContents, field: str, numbers: bytes | memoryview
 ) -> None:
+    """Appends numbers, in the form that `packed` returns, to a typed field."""
     contents.MergeFromString(delimited(_PACKED_TAGS[field], numbers))
 
 
@@ -142,25 +154,28 @@ def part_count(
     parameters: Sized,
     *sides: Iterable[Tensor | inference.ModelInferRequest.InferRequestedOutputTensor],
 ) -> int:
-    """How many tensors and parameters a message has, the tensors' own included."""
+    """Counts a message's tensors and parameters, including the tensors' own parameters."""
     return len(parameters) + sum([1 + len(each.parameters) for side in sides for each in side])
 
 
 def too_many_strings(tensors: Iterable[Tensor]) -> bool:
-    """Whether walking their BYTES elements would hold the event loop up."""
+    """Whether the tensors have so many BYTES elements that walking them would stall the loop."""
     counts = (element_count(each.shape) or 0 for each in tensors if each.datatype == "BYTES")
     return sum(counts) > _MAX_STRINGS
 
 
 def too_many_integers(tensors: Iterable[Tensor]) -> bool:
-    """Whether making their typed integers raw would."""
+    """Whether the tensors have so many typed integers that converting them would stall the loop."""
     fields = (field for each in tensors for field in each.contents.ListFields())
     counts = (len(values) for field, values in fields if field.name not in TYPED_FLOATS)
     return sum(counts) > _MAX_TYPED_INTEGERS
 
 
 def raw_if_lossless(tensor: inference.ModelInferRequest.InferInputTensor) -> bytes | None:
-    """Typed contents as raw bytes; None if a server might refuse them, or read them otherwise."""
+    """Converts typed contents to raw bytes.
+
+    Returns None if a server might refuse the typed contents, or read other values from them.
+    """
     datatype = DATATYPES.get(tensor.datatype)
     filled = [field.name for field, _ in tensor.contents.ListFields()]
     if datatype is None or filled != [datatype.contents] or tensor.datatype in ("FP16", "BF16"):

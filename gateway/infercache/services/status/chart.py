@@ -1,4 +1,4 @@
-"""The geometry of the page's drawings, in a box of 100 by 100."""
+"""Computes the geometry of the page's drawings, in a box of 100 by 100."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,10 @@ class Segment(NamedTuple):
 
 
 def trace(ratios: Sequence[float], slots: int) -> Trace:
-    """The last ratio is at the right edge, `slots` of them fill the width, and NaN is a gap."""
+    """Returns the paths of a chart of ratios over time.
+
+    The last ratio is at the right edge, `slots` ratios fill the width, and NaN is a gap.
+    """
     line = area = ""
     points = enumerate(ratios, start=slots - len(ratios))
     for idle, group in groupby(points, key=lambda point: math.isnan(point[1])):
@@ -39,12 +42,12 @@ def trace(ratios: Sequence[float], slots: int) -> Trace:
 
 
 def curve(points: Sequence[admin.AdvicePoint]) -> Trace:
-    """Hit ratios across the whole width."""
+    """Returns the paths of a chart of advised hit ratios, across the whole width."""
     return trace([point.hit_ratio for point in points], max(2, len(points)))
 
 
 def segments(amounts: Mapping[str, int]) -> list[Segment]:
-    """A stacked bar, with the largest part first."""
+    """Returns the parts of a stacked bar, with the largest first."""
     total, start, parts = sum(amounts.values()), 0.0, []
     for name, amount in sorted(amounts.items(), key=lambda item: (-item[1], item[0])):
         if amount:

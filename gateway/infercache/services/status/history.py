@@ -1,4 +1,4 @@
-"""Each model's recent hit ratio, sampled from the counters away from any call's path."""
+"""Samples each model's recent hit ratio from the counters, away from any call's path."""
 
 import math
 from array import array
@@ -23,25 +23,27 @@ class Tally(NamedTuple):
 
     @classmethod
     def of(cls, calls_by_status: Mapping[str, int]) -> "Tally":
+        """Counts the hits and the lookups among calls. A bypass is not a lookup."""
         lookups = sum(calls_by_status.values()) - calls_by_status.get(Status.BYPASS, 0)
         misses = sum(calls_by_status.get(status, 0) for status in _RAN_THE_MODEL)
         return cls(lookups - misses, lookups)
 
     @property
     def ratio(self) -> float:
-        """NaN without lookups."""
+        """The hit ratio, or NaN without lookups."""
         return self.hits / self.lookups if self.lookups else math.nan
 
 
 @dataclass
 class History:
-    """The samples behind each model's chart: four bytes each, for the models that are counted."""
+    """Keeps the samples behind each model's chart, at four bytes each."""
 
     _counters: Counters
     _last: dict[str, Tally] = field(default_factory=dict)
     _ratios: "dict[str, array[float]]" = field(default_factory=dict)
 
     async def sample(self) -> None:
+        """Appends each model's hit ratio since the last sample."""
         for name, counts in self._counters.models.items():
             now = Tally.of(counts.calls_by_status())
             if not now.lookups:
@@ -52,5 +54,5 @@ class History:
             del ratios[:-SAMPLES]
 
     def of(self, model: str) -> Sequence[float]:
-        """Oldest first, from its first lookup on. NaN marks an interval without lookups."""
+        """Returns a model's samples, oldest first. NaN marks an interval without lookups."""
         return self._ratios.get(model, ())

@@ -1,4 +1,4 @@
-"""Renders the page from the gateway's statistics, and says what a browser may let it do."""
+"""Renders the status page from the gateway's statistics, and defines its security headers."""
 
 import base64
 import hashlib
@@ -19,15 +19,17 @@ from infercache.telemetry.counters import OTHER_MODELS
 from infercache_protos import admin
 
 MAX_MODELS = 40
-"""The page is rendered on the loop that answers calls, so its size is bounded."""
+"""The most models shown, because the page is rendered on the loop that answers calls."""
 _FEWEST_SLOTS = 13
 
 
 def _asset(name: str) -> str:
+    """Reads a file that is shipped in this package."""
     return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
 def _hash_source(text: str) -> str:
+    """Returns the Content-Security-Policy source that allows this inline style or script."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
@@ -64,6 +66,8 @@ def _template() -> jinja2.Template:
 
 
 class StatusPage:
+    """Renders the status page as HTML."""
+
     def __init__(
         self,
         stats: Overview,
@@ -105,7 +109,7 @@ class StatusPage:
         )
 
     def _state(self, stats: admin.StatsResponse) -> tuple[str, str]:
-        """How good things are, as a class of the style sheet, and in words."""
+        """Returns the gateway's overall health, as a class of the style sheet and in words."""
         if self._health.draining:
             return "warn", "Draining"
         if not self._health.ready:

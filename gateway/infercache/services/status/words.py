@@ -1,4 +1,4 @@
-"""Reasons, names and figures, as a person would read them."""
+"""Formats reasons, names and figures for a person to read."""
 
 import math
 
@@ -43,11 +43,12 @@ _REASONS: dict[str, str] = {
 
 
 def explained(reason: str) -> str:
+    """Returns a reason as a sentence, or unchanged if the reason is unknown."""
     return _REASONS.get(reason, reason)
 
 
 def visible(name: str) -> str:
-    """With line ends and direction marks spelled out, so they cannot disguise a name."""
+    """Escapes line ends and direction marks in a name, so that they cannot disguise it."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
 
 

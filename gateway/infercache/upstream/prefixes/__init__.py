@@ -1,1 +1,1 @@
-"""Helps LLM engines keep prompt prefixes cached: it steers and refreshes, and never answers."""
+"""Helps LLM engines keep prompt prefixes cached, by routing prompts and resending prefixes."""

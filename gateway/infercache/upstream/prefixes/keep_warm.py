@@ -1,4 +1,7 @@
-"""Sends one model's refreshes, within their rate budget. They never touch the response cache."""
+"""Sends one model's refreshes: requests that keep a prefix in an engine's cache.
+
+Refreshes are limited in rate, and never touch the response cache.
+"""
 
 import asyncio
 import contextlib
@@ -36,42 +39,43 @@ class KeepWarm:
     _catalog: Catalog
     _background: Background
     _clock: Callable[[], float] = time.monotonic
-    _allowance: float = math.inf
-    _allowance_at: float = 0.0
+    _budget: float = math.inf
+    _budget_at: float = 0.0
     _busy: set[Replica] = field(default_factory=set)
-    _rest_until: dict[Replica, float] = field(default_factory=dict)
+    _backoff_until: dict[Replica, float] = field(default_factory=dict)
     _failed_at: dict[tuple[Replica, Prefix], float] = field(default_factory=dict)
 
     def steer(self, prompt: Prompt | None) -> tuple[int, Placement | None]:
-        """As `Steering.steer`, for a caller's prompt. It may make a refresh due."""
+        """Calls `Steering.steer` for a caller's prompt, and later starts any refresh now due."""
         return self.steering.steer(prompt, self._tend_soon)
 
     def tend(self) -> None:
         """Starts the refreshes that are due: one at a time on each replica."""
         now, rate = self._clock(), self.steering.settings.refreshes_per_second
-        earned = self._allowance + (now - self._allowance_at) * rate
-        self._allowance, self._allowance_at = min(earned, max(rate, 1) if rate else 0), now
-        self._rest_until = {r: until for r, until in self._rest_until.items() if until > now}
+        earned = self._budget + (now - self._budget_at) * rate
+        self._budget, self._budget_at = min(earned, max(rate, 1) if rate else 0), now
+        self._backoff_until = {r: until for r, until in self._backoff_until.items() if until > now}
         due = self.steering.due()
         self._failed_at = {pair: self._failed_at[pair] for pair in due if pair in self._failed_at}
-        # Failed ones go last, or a prefix that the engine always refuses would starve the rest.
+        # Failed pairs go last, or a prefix that the engine always refuses would starve the rest.
         for replica, prefix in sorted(due, key=lambda pair: self._failed_at.get(pair, -math.inf)):
             proven = prefix.refreshes and (replica, prefix) not in self._failed_at
             if (
-                self._allowance >= 1
+                self._budget >= 1
                 and replica not in self._busy
-                and (proven or replica not in self._rest_until)
+                and (proven or replica not in self._backoff_until)
             ):
-                self._allowance -= 1
+                self._budget -= 1
                 self._busy.add(replica)
                 self.steering.note_refresh(replica, prefix)
                 self._background.spawn(self._refresh(replica, prefix))
 
     def _tend_soon(self) -> None:
-        """After the request that prompted it has gone out."""
+        """Schedules `tend` to run after the caller's own request has gone out."""
         asyncio.get_running_loop().call_soon(self.tend)
 
     async def _refresh(self, replica: Replica, prefix: Prefix) -> None:
+        """Sends one refresh and counts its result. After a failure, the replica is backed off."""
         steering = self.steering
         try:
             problem = await self._send(replica, prefix)
@@ -81,7 +85,7 @@ class KeepWarm:
         if problem:
             steering.note_refresh(replica, prefix, failed=True)
             self._failed_at[replica, prefix] = self._clock()
-            self._rest_until[replica] = self._clock() + _AFTER_FAILURE_SECONDS
+            self._backoff_until[replica] = self._clock() + _AFTER_FAILURE_SECONDS
             log.warning(
                 "prefix refresh failed",
                 model=steering.facts.name,
@@ -94,7 +98,10 @@ class KeepWarm:
         self.tend()
 
     async def _send(self, replica: Replica, prefix: Prefix) -> str:
-        """Returns what went wrong, but never in the server's words, which may quote the prompt."""
+        """Sends a refresh, and returns what went wrong, or "" on success.
+
+        The problem is never in the server's words, which may quote the prompt.
+        """
         facts, settings = self.steering.facts, self.steering.settings
         pinned = prefix.source != "learned"
         try:
@@ -114,7 +121,10 @@ class KeepWarm:
             return error.reply.code.name
 
     async def _stream(self, replica: Replica, message: bytes) -> str:
-        """Read to its end: a server may drop the work of a stream that is cancelled."""
+        """Sends a refresh over ModelStreamInfer, and returns what went wrong, or "".
+
+        The stream is read to its end, because a server may drop the work of a cancelled one.
+        """
         problem, catalog = "", self._catalog
         with await replica.stream(MODEL_STREAM_INFER, catalog.metadata, _TIMEOUT_SECONDS) as stream:
             await stream.send(message)

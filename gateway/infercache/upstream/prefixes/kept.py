@@ -1,4 +1,4 @@
-"""Which prefixes are kept: the pinned ones, then shared ones learned from traffic."""
+"""Chooses the prefixes to keep warm: the pinned ones, then shared ones learned from traffic."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _LONGEST_LEARNED = 64 << 10
 _SPARE_CANDIDATES = 64
 _USES_TO_KEEP = 3
 _SAME_PREFIX = 0.8
-"""Two questions often start alike too. A prefix this much of another is taken for the same one."""
+"""A prefix that is this share of a longer one counts as the same: questions often start alike."""
 _HALF_LIFE_PROMPTS = 1024
 
 
@@ -30,7 +30,7 @@ class Prefix:
 
 
 class KeptPrefixes:
-    """One model's pinned prefixes, and in the room that is left its most popular ones."""
+    """Holds one model's pinned prefixes and, in the room that is left, its most popular ones."""
 
     def __init__(self, settings: Prefixes, keep_first: bool) -> None:
         self.pinned: list[Prefix] = []
@@ -45,7 +45,7 @@ class KeptPrefixes:
         return self.pinned + self.learned
 
     def configure(self, settings: Prefixes, keep_first: bool) -> None:
-        """Pins made while running stay, as far as there is room beside the file's."""
+        """Applies new settings. Pins made while running stay, as far as there is room for them."""
         self._settings, self._keep_first = settings, keep_first
         known = {prefix.prompt: prefix for prefix in self.pinned}
         configured = [known.get(p) or Prefix(p, "config") for p in dict.fromkeys(settings.keep)]
@@ -53,10 +53,10 @@ class KeptPrefixes:
             prefix.source = "config"
         live = [p for p in self.pinned if p.source == "admin"]
         self.pinned = (configured + live)[: self._settings.most_pins]
-        self._make_way_for_pins()
+        self._drop_candidates_like_pins()
 
     def pin(self, prompt: Prompt) -> Prefix:
-        """Raises ValueError if there is no room."""
+        """Pins a prompt as a prefix, and returns it. Raises ValueError if there is no room."""
         if pinned := next((prefix for prefix in self.pinned if prefix.prompt == prompt), None):
             return pinned
         if len(self.pinned) >= self._settings.most_pins:
@@ -65,22 +65,25 @@ class KeptPrefixes:
                 "unpin one, or raise prefixes.max"
             )
         self.pinned.append(Prefix(prompt, "admin"))
-        self._make_way_for_pins()
+        self._drop_candidates_like_pins()
         return self.pinned[-1]
 
     def unpin(self, prefix_id: str) -> bool:
-        """A learned one is forgotten. Raises ValueError for one that is in the file."""
+        """Removes a pinned or learned prefix, and returns whether it existed.
+
+        Raises ValueError for a prefix that is in the configuration file.
+        """
         prefix = next((each for each in self.all if each.prompt.id == prefix_id), None)
         if prefix is None:
             return False
         if prefix.source == "config":
             raise ValueError("this prefix is in the configuration file; remove it there")
         (self.pinned if prefix.source == "admin" else self._candidates).remove(prefix)
-        self._choose()
+        self._choose_learned()
         return True
 
     def note(self, prompt: Prompt) -> list[Prefix]:
-        """Counts a real request. Returns the kept prefixes that it starts with."""
+        """Counts a real request. Returns the kept prefixes that its prompt starts with."""
         if len(self.pinned) < (self._settings.max or 0):
             self._learn(Prompt(prompt.data[:_LONGEST_LEARNED], prompt.is_text))
         used = [prefix for prefix in self.all if prompt.starts_with(prefix.prompt)]
@@ -89,6 +92,7 @@ class KeptPrefixes:
         return used
 
     def _learn(self, prompt: Prompt) -> None:
+        """Updates the candidates and their popularity from one prompt."""
         shared = _longest_shared(prompt, self._recent, self._settings.min_tokens * TOKEN_BYTES)
         self._recent.append(prompt)
         if shared is not None:
@@ -101,31 +105,35 @@ class KeptPrefixes:
         if not self._prompts % _HALF_LIFE_PROMPTS:
             for candidate in self._candidates:
                 candidate.popularity /= 2
-        self._choose()
+        self._choose_learned()
 
     def _consider(self, shared: Prompt) -> None:
+        """Adds a shared prefix as a candidate, unless nearly the same prefix is known."""
         for known in self.pinned + self._candidates:
-            if _nearly(shared, known.prompt):
+            if _is_most_of(shared, known.prompt):
                 if known.source == "learned":
                     known.prompt = shared
                 return
-            if _nearly(known.prompt, shared):
+            if _is_most_of(known.prompt, shared):
                 return
         spare = [each for each in self._candidates if each not in self.learned]
         if len(spare) >= _SPARE_CANDIDATES:
             self._candidates.remove(min(spare, key=lambda each: each.popularity))
         self._candidates.append(Prefix(shared, "learned", popularity=1))
 
-    def _make_way_for_pins(self) -> None:
+    def _drop_candidates_like_pins(self) -> None:
         pins = [pin.prompt for pin in self.pinned]
         self._candidates = [
             each
             for each in self._candidates
-            if not any(_nearly(pin, each.prompt) or _nearly(each.prompt, pin) for pin in pins)
+            if not any(
+                _is_most_of(pin, each.prompt) or _is_most_of(each.prompt, pin) for pin in pins
+            )
         ]
-        self._choose()
+        self._choose_learned()
 
-    def _choose(self) -> None:
+    def _choose_learned(self) -> None:
+        """Fills the room beside the pins with popular candidates."""
         candidates, learned = set(self._candidates), set(self.learned)
         held = [each for each in self.learned if each in candidates]
         new = [c for c in self._candidates if c.popularity >= _USES_TO_KEEP and c not in learned]
@@ -135,12 +143,16 @@ class KeptPrefixes:
         self.learned = ranked[: max(0, (self._settings.max or 0) - len(self.pinned))]
 
 
-def _nearly(shorter: Prompt, longer: Prompt) -> bool:
+def _is_most_of(shorter: Prompt, longer: Prompt) -> bool:
+    """Whether `shorter` is a prefix of `longer`, and nearly all of it."""
     return len(shorter.data) >= _SAME_PREFIX * len(longer.data) and longer.starts_with(shorter)
 
 
 def _longest_shared(prompt: Prompt, others: Sequence[Prompt], least: int) -> Prompt | None:
-    """The longest start shared with a prompt that then differs, so not with a repeat or a chat."""
+    """Returns the longest prefix that the prompt shares with another, or None if under `least`.
+
+    Only prompts that go on to differ count, so a repeat or the next turn of a chat does not.
+    """
     data, longest = prompt.data, 0
     for other in others:
         if other.is_text == prompt.is_text and other.data[:least] == data[:least]:

@@ -1,4 +1,4 @@
-"""The requests that the gateway writes for an engine: refreshes, and retention hints."""
+"""Builds what the gateway itself sends to an engine: refreshes, and retention hints."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ _ONE_TOKEN: dict[str, list[int] | bytes] = {
     "sampling_param_max_tokens": [1],
     "sampling_parameters": b'{"max_tokens": 1}',
 }
-"""How TensorRT-LLM's and vLLM's backends are told to generate as little as they can."""
+"""The inputs that tell TensorRT-LLM's and vLLM's backends to generate as little as they can."""
 
 Values = Sequence[int] | bytes
 
@@ -27,7 +27,11 @@ Values = Sequence[int] | bytes
 def refresh_request(
     model: str, settings: Prefixes, config: ModelConfig | None, prefix: Prompt, pinned: bool
 ) -> bytes:
-    """The operator's template, or the least that the model's config suggests, with this prompt."""
+    """Builds the serialised request that refreshes a prefix.
+
+    The request is the operator's template, or else the least that the model's config suggests, with
+    the prefix as its prompt.
+    """
     request = ModelInferRequest.FromString(settings.template or b"")
     request.model_name = model
     raw = bool(request.raw_input_contents) or not request.inputs
@@ -48,7 +52,10 @@ def refresh_request(
 
 
 def with_retention(request: InferRequest, config: ModelConfig, tokens: int) -> bytes:
-    """Top priority for the first `tokens`, if the model takes hints and the caller gave none."""
+    """Returns the request with hints that give its first `tokens` top priority for retention.
+
+    No hints are added if the model takes none, or the caller gave its own.
+    """
     extra = ModelInferRequest()
     for name, values in _hints(request.envelope.parsed, config, tokens).items():
         _set_input(extra, name, values, config, raw=bool(request.tensors))
@@ -56,7 +63,7 @@ def with_retention(request: InferRequest, config: ModelConfig, tokens: int) -> b
 
 
 def _hints(request: ModelInferRequest, config: ModelConfig, tokens: int) -> dict[str, Values]:
-    """The retention inputs to add, if they are sure to fit: a hint must never fail a request."""
+    """Returns the retention inputs to add, or none if they might make the request fail."""
     hints = {"starts": 0, "ends": tokens, "priorities": _TOP_PRIORITY, "durations_ms": _NO_EXPIRY}
     fitting = {
         each.name

@@ -14,11 +14,11 @@ from infercache.protocol.kserve.tensors import (
 
 TOKEN_DATATYPES = ("INT32", "INT64", "UINT32", "UINT64")
 _MAX_BYTES = 4 << 20
-"""Of text, or of token ids at four bytes each."""
+"""The largest prompt, as text or as token ids at four bytes each."""
 
 
 def prompt_of(request: InferRequest, input_name: str) -> Prompt | None:
-    """The prompt in an input, or in its first row. None if that is absent, malformed or huge."""
+    """Returns the prompt in an input's first row, or None if it is absent, malformed or huge."""
     inputs = request.envelope.parsed.inputs
     index = next((i for i, tensor in enumerate(inputs) if tensor.name == input_name), None)
     if index is None or (request.tensors and len(request.tensors) != len(inputs)):

@@ -1,6 +1,7 @@
-"""Sends a prompt to the replica that has seen most of it, unless that one has too much load.
+"""Routes a prompt to the replica that has seen most of it, unless that replica is overloaded.
 
-It knows replicas only as names, so that a trace can be replayed through it.
+A prompt is compared by its marks, which are the hashes of its prefixes. The router knows replicas
+only as names, so that a trace can be replayed through it.
 """
 
 from bisect import bisect_left
@@ -21,7 +22,10 @@ _MIN_WINDOW = 64
 
 
 def marks_of(prompt: bytes) -> list[int]:
-    """Hashes of ever longer prefixes. Each is an eighth longer, so a long prompt has few."""
+    """Returns the hashes of ever longer prefixes of a prompt.
+
+    Each prefix is an eighth longer than the last, so a long prompt has few.
+    """
     marks, mark, start = [], 0, 0
     while (end := start + max(_FIRST_STEP, start // _STEP_SHARE)) <= len(prompt):
         mark = xxhash.xxh3_64_intdigest(prompt[start:end], seed=mark)
@@ -31,12 +35,12 @@ def marks_of(prompt: bytes) -> list[int]:
 
 
 class PrefixRouter(Generic[R]):
-    """Remembers the marks that each replica has seen, and its share of recent calls."""
+    """Chooses replicas by the marks that each has seen, and by its share of recent calls."""
 
     def __init__(self, max_load: float = 1.25) -> None:
         self.max_load = max_load
         self._seen: dict[R, LRUCache[int, int]] = defaultdict(lambda: LRUCache(_MARKS_PER_REPLICA))
-        """For each mark, the number of the last call that had it."""
+        """For each replica and mark, the number of the last call that had the mark."""
         self._calls = 0
         self._recent: deque[tuple[R, list[int]]] = deque()
         self._recent_counts: Counter[R] = Counter()
@@ -45,7 +49,10 @@ class PrefixRouter(Generic[R]):
         return sum(map(len, self._seen.values()))
 
     def choose(self, marks: list[int], in_flight: Mapping[R, int]) -> R:
-        """`in_flight` has every replica that may be chosen."""
+        """Returns the replica with the longest matching prefix, among those within `max_load`.
+
+        `in_flight` has the count of running calls for every replica that may be chosen.
+        """
         loads = {r: self._recent_counts[r] + calls for r, calls in in_flight.items()}
         # A window that is not full yet counts as full, or the first few calls could not stick.
         total = _window(len(loads)) + sum(in_flight.values())
@@ -66,6 +73,7 @@ class PrefixRouter(Generic[R]):
         return min(tied, key=loads.__getitem__)
 
     def note(self, replica: R, marks: list[int], replicas: int) -> None:
+        """Records that a prompt was sent to a replica. `replicas` is how many there are."""
         self._calls += 1
         self._recent.append((replica, marks))
         self._recent_counts[replica] += 1
@@ -82,9 +90,11 @@ class PrefixRouter(Generic[R]):
         self._recent_counts.pop(replica, None)
 
     def _match(self, replica: R, marks: list[int]) -> int:
+        """Returns how many of the prompt's leading marks the replica has seen."""
         seen = self._seen.get(replica, ())
         return bisect_left(marks, True, key=lambda mark: mark not in seen)
 
 
 def _window(replicas: int) -> int:
+    """Returns how many recent calls count towards load, with this many replicas."""
     return max(_MIN_WINDOW, _WINDOW_PER_REPLICA * replicas)

@@ -1,4 +1,4 @@
-"""One model's prefixes: places its requests, and knows which refreshes are due."""
+"""Places one model's requests on replicas by prefix, and works out which refreshes are due."""
 
 import math
 from collections import Counter
@@ -14,7 +14,7 @@ from infercache.upstream.replicas import Placement, Replicas
 
 
 class Steering:
-    """Joins the kept prefixes, the router and each replica's warmth."""
+    """Combines one model's kept prefixes, its router and what each replica has seen."""
 
     def __init__(
         self, replicas: Replicas, facts: ModelFacts, settings: Prefixes, keep_first: bool
@@ -35,7 +35,10 @@ class Steering:
     def steer(
         self, prompt: Prompt | None, on_placed: Callable[[], None]
     ) -> tuple[int, Placement | None]:
-        """How many of its tokens the engine is to be asked to retain, and how to place it."""
+        """Returns how many of the prompt's tokens the engine should retain, and its placement.
+
+        `on_placed` is called once a replica has been chosen.
+        """
         if prompt is None:
             self.requests["no-prompt"] += 1
             return 0, None
@@ -58,29 +61,33 @@ class Steering:
         return retained, Placement(choose if self.settings.affinity else None, note)
 
     def due(self) -> list[tuple[Replica, Prefix]]:
-        """Refreshes to send, most urgent first: all to a newcomer, later those that it serves."""
+        """Returns the refreshes to send, most urgent first.
+
+        A new replica gets every kept prefix. Later it gets those that it serves, and those that no
+        replica serves.
+        """
         self._follow_replicas()
-        kept, threats = self.kept.all, {}
+        kept, risks = self.kept.all, {}
         served = {prefix for warmth in self._warmth.values() for prefix in warmth.serves}
         for replica, warmth in self._warmth.items():
             warmth.keep_only(kept)
             for prefix in kept:
                 if prefix not in warmth.seen_at:
-                    threats[replica, prefix] = math.inf
+                    risks[replica, prefix] = math.inf
                 elif prefix in warmth.serves or prefix not in served:
-                    threats[replica, prefix] = warmth.threat(prefix, self.settings)
-        due = (pair for pair, threat in threats.items() if threat >= 1)
-        return sorted(due, key=threats.__getitem__, reverse=True)
+                    risks[replica, prefix] = warmth.eviction_risk(prefix, self.settings)
+        due = (pair for pair, eviction_risk in risks.items() if eviction_risk >= 1)
+        return sorted(due, key=risks.__getitem__, reverse=True)
 
     def note_refresh(self, replica: Replica, prefix: Prefix, *, failed: bool = False) -> None:
-        """As one is sent; and again, with `failed`, if it is to be tried anew."""
+        """Records that a refresh was sent or, with `failed`, that it must be sent again."""
         if warmth := self._warmth.get(replica):
             warmth.note_seen(prefix)
             if failed:
                 del warmth.seen_at[prefix]
 
     def start_cold(self) -> None:
-        """The model was reloaded, and its engine's cache with it."""
+        """Forgets what every replica has seen, because a reload has emptied the engine's cache."""
         for replica in self._warmth:
             self._router.forget(replica)
         self._warmth.clear()

@@ -1,4 +1,4 @@
-"""How much other traffic each replica has had since it last saw each kept prefix."""
+"""Counts the other traffic that a replica has had since it last saw each kept prefix."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -15,11 +15,15 @@ class Warmth:
     requests: int = 0
     tokens: int = 0
     seen_at: dict[Prefix, tuple[int, int]] = field(default_factory=dict)
+    """The values of `requests` and `tokens` when the replica last saw each prefix."""
     serves: set[Prefix] = field(default_factory=set)
-    """Those that real requests have used here."""
+    """The prefixes that real requests have used on this replica."""
 
     def note_request(self, prompt: Prompt, used: Collection[Prefix]) -> None:
-        """Real use counts as a refresh. What follows a kept prefix still takes room."""
+        """Counts a real request, which refreshes the kept prefixes that it uses.
+
+        The tokens after those prefixes still take room in the engine's cache.
+        """
         self.requests += not used
         self.tokens += prompt.tokens - max((prefix.prompt.tokens for prefix in used), default=0)
         self.serves.update(used)
@@ -29,8 +33,8 @@ class Warmth:
     def note_seen(self, prefix: Prefix) -> None:
         self.seen_at[prefix] = self.requests, self.tokens
 
-    def threat(self, prefix: Prefix, settings: Prefixes) -> float:
-        """1 or more once it is due for a refresh."""
+    def eviction_risk(self, prefix: Prefix, settings: Prefixes) -> float:
+        """Returns the traffic since the prefix was seen, scaled so that a refresh is due at 1."""
         requests, tokens = self.seen_at[prefix]
         return max(
             (self.requests - requests) / settings.refresh_after_requests,
@@ -38,5 +42,6 @@ class Warmth:
         )
 
     def keep_only(self, kept: Iterable[Prefix]) -> None:
+        """Forgets the prefixes that are no longer kept."""
         self.seen_at = {prefix: self.seen_at[prefix] for prefix in kept if prefix in self.seen_at}
         self.serves &= self.seen_at.keys()

@@ -1,9 +1,11 @@
-"""The kinds of server, which read and write the same JSON differently."""
+"""Names the kinds of server, which read and write the same JSON differently."""
 
 from enum import StrEnum
 
 
 class Dialect(StrEnum):
+    """The kind of server whose reading and writing of JSON a translation imitates."""
+
     TRITON = "triton"
     OTHER = "other"
     """MLServer, KServe, and any server that is not known."""

@@ -15,9 +15,9 @@ from infercache.protocol.kserve.rest.skeleton import Array
 from infercache.protocol.kserve.tensors import DATATYPES, pack_elements
 
 _CHUNK_BYTES: Final = 128 << 10
-"""Numbers are parsed this much at a time, which bounds memory and lets other threads run."""
+"""The bytes of numbers parsed at a time, which bounds memory and lets other threads run."""
 _FEW: Final = 48
-"""Up to here struct narrows numbers faster than numpy."""
+"""The count up to which struct narrows numbers faster than numpy."""
 _MAX_DATA_DEPTH: Final = MAX_DEPTH - 3
 _STRUCT_CODES: Final = {
     "INT8": "b",
@@ -34,16 +34,19 @@ _STRUCT_CODES: Final = {
     "BOOL": "?",
 }
 _MAX_BETWEEN_STRINGS: Final = 4 << 20
-"""Millions of numbers or empty arrays would each become an object before they were refused."""
+"""The most bytes outside strings in a BYTES input's data.
+
+Millions of numbers or empty arrays would each become an object before they were refused.
+"""
 _BETWEEN_BRACKETS: Final = ord("[") + 1
 _WHITESPACE: Final = b" \t\r\n"
 _NOT_STRUCTURE: Final = bytes(set(range(256)) - set(b"[],"))
 _parsers: Final[list[Any]] = []
-"""Idle ones. A parser reuses its buffers, so two threads must not share one."""
+"""The idle parsers. A parser reuses its buffers, so two threads must not share one."""
 
 
 class Input:
-    """What a request says of one input, less its data."""
+    """Describes one input of a REST request, apart from its data."""
 
     def __init__(
         self, field: str, datatype: str, shape: list[int], count: int, dialect: Dialect
@@ -55,9 +58,9 @@ class Input:
         self.triton = dialect is Dialect.TRITON
         self.width = DATATYPES[datatype].width
         self.kind = f"{dialect} {datatype} {shape} ".encode()
-        """All that decides what the text of its data means."""
+        """The dialect, datatype and shape, which together decide what the data's text means."""
         self.array = -1
-        """Which of the body's arrays is its data, or -1 if that is binary."""
+        """The index of the input's data among the body's arrays, or -1 if the data is binary."""
         self.binary_size = 0
         self.floats = datatype.startswith("FP")
         self.wide = "d" if self.floats else "Q" if datatype == "UINT64" else "q"
@@ -68,13 +71,16 @@ class Input:
         self.unpack: Any = struct.Struct(f"{count}{self.wide}").unpack if self.is_few else None
 
     def refusal(self, why: str) -> UntranslatableError:
+        """Returns the error that says why this input's data cannot be translated."""
         return UntranslatableError(f"{self.field}.data {why}")
 
-    def miscount(self, found: int | str) -> UntranslatableError:
+    def count_error(self, found: int | str) -> UntranslatableError:
+        """Returns the error for data with more or fewer elements than the shape needs."""
         return self.refusal(f"has {found} elements, but shape {self.shape} needs {self.count}")
 
 
 def read_elements(tensor: Input, body: bytes, array: Array) -> bytes:
+    """Parses an input's JSON array into a raw tensor, or raises UntranslatableError."""
     if not tensor.width:
         return _read_strings(tensor, body, array)
     if array.end - array.start > _CHUNK_BYTES:
@@ -83,14 +89,17 @@ def read_elements(tensor: Input, body: bytes, array: Array) -> bytes:
     raw = _read_few(tensor, text) if tensor.is_few else b""
     raw = raw or _read_numbers(tensor, text)
     if len(raw) != tensor.count * tensor.width:
-        raise tensor.miscount(len(raw) // tensor.width)
+        raise tensor.count_error(len(raw) // tensor.width)
     if text.find(b"[", 1) > 0:
         _check_nesting(tensor, text.translate(None, _NOT_STRUCTURE))
     return raw
 
 
 def _read_few(tensor: Input, text: bytes) -> bytes:
-    """Nothing if they are unusual or wrong: `_read_numbers` says which."""
+    """Parses a short array of numbers quickly.
+
+    Returns empty bytes if the array is unusual or wrong, which leaves it to `_read_numbers`.
+    """
     try:
         raw: bytes = tensor.pack(*tensor.unpack(_parse(tensor, text)))
     except (ValueError, TypeError, RuntimeError, OverflowError, struct.error):
@@ -99,7 +108,7 @@ def _read_few(tensor: Input, text: bytes) -> bytes:
 
 
 def _parse(tensor: Input, text: bytes) -> Any:
-    """A buffer of 64-bit numbers, flat however they were nested."""
+    """Parses an array with simdjson, into a flat buffer of 64-bit numbers."""
     try:
         parser = _parsers.pop()
     except IndexError:
@@ -110,7 +119,10 @@ def _parse(tensor: Input, text: bytes) -> Any:
 
 
 def _read_in_chunks(tensor: Input, body: bytes, start: int, end: int) -> bytes:
-    """Cuts at commas, and closes and reopens the arrays that each cut falls in."""
+    """Parses a long array of numbers a chunk at a time.
+
+    It cuts at commas, and closes and reopens the nested arrays that each cut falls in.
+    """
     raws: list[bytes] = []
     structure: list[bytes] = []
     depth = size = 0
@@ -130,17 +142,18 @@ def _read_in_chunks(tensor: Input, body: bytes, start: int, end: int) -> bytes:
         raws.append(_read_numbers(tensor, b"[" * depth + piece + b"]" * after))
         size += len(raws[-1])
         if size > tensor.count * tensor.width:
-            raise tensor.miscount("too many")
+            raise tensor.count_error("too many")
         start, depth = stop + 1, after
         time.sleep(0)  # compiled code never gives up the GIL unasked
     if size != tensor.count * tensor.width:
-        raise tensor.miscount(size // tensor.width)
+        raise tensor.count_error(size // tensor.width)
     if not is_flat:
         _check_nesting(tensor, b",".join(structure))
     return b"".join(raws)
 
 
 def _read_numbers(tensor: Input, text: bytes) -> bytes:
+    """Parses an array of numbers or booleans into raw bytes, and checks their range."""
     wide: Any = None
     if tensor.datatype != "BOOL":
         try:
@@ -161,7 +174,7 @@ def _read_numbers(tensor: Input, text: bytes) -> bytes:
 
 
 def _read_slowly(tensor: Input, text: bytes) -> list[Any]:
-    """For booleans, and for whatever simdjson refuses."""
+    """Parses an array with the standard library: for booleans, and whatever simdjson refuses."""
     constants = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf} if tensor.triton else {}
     try:
         nested = json.loads(
@@ -184,6 +197,7 @@ def _read_slowly(tensor: Input, text: bytes) -> list[Any]:
 
 
 def _finite(text: str) -> float:
+    """Parses a float, and raises OverflowError if it is too large for a double."""
     value = float(text)
     if value in (np.inf, -np.inf):
         raise OverflowError
@@ -191,6 +205,7 @@ def _finite(text: str) -> float:
 
 
 def _flatten(tensor: Input, nested: list[Any], values: list[Any], depth: int) -> list[Any]:
+    """Appends the leaves of nested lists to `values`, and returns `values`."""
     if depth > _MAX_DATA_DEPTH:
         raise _too_deep(tensor)
     for value in nested:
@@ -206,8 +221,9 @@ def _too_deep(tensor: Input) -> UntranslatableError:
 
 
 def _check_nesting(tensor: Input, found: bytes) -> None:
-    """Triton flattens any nesting. For other servers it must be none, or the shape's own.
+    """Raises UntranslatableError unless the server would accept how an array is nested.
 
+    Triton flattens any nesting, and other servers need a flat array or the shape's own nesting.
     `found` is the brackets and commas of a nested array that has the right count.
     """
     if tensor.triton:
@@ -227,13 +243,14 @@ def _check_nesting(tensor: Input, found: bytes) -> None:
 
 
 def _read_strings(tensor: Input, body: bytes, array: Array) -> bytes:
+    """Parses an array of strings into a raw BYTES tensor."""
     if array.end - array.start - array.in_strings > _MAX_BETWEEN_STRINGS:
         raise tensor.refusal("has too much that is not a string")
     text = body[array.start : array.end]
     try:
         nested = orjson.loads(text)
     except ValueError:
-        nested = _with_stray_bytes(tensor, text)
+        nested = _parse_non_utf8(tensor, text)
     elements: list[bytes] = []
     values = _flatten(tensor, nested, [], 1)
     for value in values:
@@ -241,14 +258,14 @@ def _read_strings(tensor: Input, body: bytes, array: Array) -> bytes:
             raise tensor.refusal(f"has {shown(value)}, which is not a string")
         elements.append(value.encode("utf-8", "surrogateescape"))
     if len(elements) != tensor.count:
-        raise tensor.miscount(len(elements))
+        raise tensor.count_error(len(elements))
     if not tensor.triton and values != nested:
         _check_nesting(tensor, _structure_of(nested))
     return pack_elements(elements)
 
 
-def _with_stray_bytes(tensor: Input, text: bytes) -> Any:
-    """Triton takes bytes that are not UTF-8 as they stand."""
+def _parse_non_utf8(tensor: Input, text: bytes) -> Any:
+    """Parses an array whose strings are not UTF-8, as Triton does. Other servers refuse it."""
     try:
         # This refuses escaped surrogates, which would pass for such bytes.
         orjson.loads(text.decode("utf-8", "replace"))
@@ -260,6 +277,7 @@ def _with_stray_bytes(tensor: Input, text: bytes) -> Any:
 
 
 def _structure_of(value: object) -> bytes:
+    """Returns just the brackets and commas of a nested list's JSON."""
     if not isinstance(value, list):
         return b""
     return b"[" + b",".join([_structure_of(each) for each in value]) + b"]"

@@ -1,4 +1,4 @@
-"""A failed call as REST clients expect it: an HTTP status, and `{"error": ...}`."""
+"""Writes a failed call as REST clients expect it: an HTTP status, and `{"error": ...}`."""
 
 import json
 from typing import Final
@@ -30,7 +30,7 @@ _TRITON_STATUSES: Final = _STATUSES | {
 
 
 def write_error(code: Code, message: str, dialect: Dialect) -> tuple[int, bytes]:
-    """The HTTP status and body for a gRPC status that is not OK."""
+    """Returns the HTTP status and body for a gRPC status that is not OK."""
     if Reply(code=code, message=message).is_restricted:
         return 403, error_body(message)
     statuses = _TRITON_STATUSES if dialect is Dialect.TRITON else _STATUSES

@@ -24,25 +24,25 @@ from infercache_protos import inference
 _MEMO_ENTRIES: Final = 1024
 _MEMO_ENVELOPE_BYTES: Final = 2048
 _CHUNK_ELEMENTS: Final = 1 << 15
-"""Written at a time, so that other threads can run between."""
+"""The elements written at a time, so that other threads can run in between."""
 _FEW: Final = 64
-"""Up to here struct unpacks numbers faster than numpy."""
+"""The count up to which struct unpacks numbers faster than numpy."""
 _NULL_START: Final = ord("n")
 
 
 class Form(NamedTuple):
-    """How a caller wants its outputs encoded."""
+    """Says how a caller wants its outputs encoded: as JSON or as binary."""
 
     dialect: Dialect
     binary: bool
     exceptions: frozenset[str] = frozenset()
-    """The outputs that go the other way."""
+    """The names of the outputs that are encoded the opposite way to `binary`."""
     size: int = 0
-    """Of their names."""
+    """The total length of the names in `exceptions`."""
 
 
 class _Output:
-    """One output of a reply, less its data."""
+    """Describes one output of a reply, and holds the JSON that comes before its data."""
 
     def __init__(self, tensor: Any, form: Form) -> None:
         self.field = f"output {shown(tensor.name)}"
@@ -70,14 +70,14 @@ class _Output:
         if parameters or self.binary:
             members["parameters"] = parameters | ({"binary_data_size": 0} if self.binary else {})
         text = _dumps(members)
-        self.opening = text[: -len(b"0}}")] if self.binary else text[:-1] + b',"data":'
+        self.json_start = text[: -len(b"0}}")] if self.binary else text[:-1] + b',"data":'
 
-    def misfit(self) -> UntranslatableError:
+    def shape_error(self) -> UntranslatableError:
         return UntranslatableError(f"the data of {self.field} does not fit its shape")
 
 
 class _Layout:
-    """A reply's envelope as JSON. A model repeats it, so it is written once."""
+    """The JSON for a reply's envelope. A model repeats its envelopes, so layouts are cached."""
 
     def __init__(self, envelope: bytes, form: Form) -> None:
         reply = _parse(envelope)
@@ -86,16 +86,16 @@ class _Layout:
             members["model_version"] = reply.model_version
         if reply.parameters:
             members["parameters"] = parameters_of(reply)
-        self.opening = _dumps(members)[1:-1] + b',"outputs":['
+        self.json_start = _dumps(members)[1:-1] + b',"outputs":['
         self.outputs = [_Output(tensor, form) for tensor in reply.outputs]
         self.typed: Any = reply.outputs
 
 
-_known_layout: Final = lru_cache(_MEMO_ENTRIES)(_Layout)
+_cached_layout: Final = lru_cache(_MEMO_ENTRIES)(_Layout)
 
 
 def write_infer(body: bytes, form: Form) -> tuple[bytes, int | None]:
-    """The HTTP body, and its Inference-Header-Content-Length if any output is binary.
+    """Returns a reply's HTTP body, and its Inference-Header-Content-Length if it needs one.
 
     `body` is a serialised ModelInferResponse, with the caller's `id`. Raises UntranslatableError
     if it is malformed, or JSON cannot hold an output. Safe in any thread.
@@ -108,22 +108,22 @@ def write_infer(body: bytes, form: Form) -> tuple[bytes, int | None]:
         reply.ClearField("raw_output_contents")
         envelope = reply.SerializeToString()
     is_repeated = len(tensors) > 0 and len(envelope) + form.size <= _MEMO_ENVELOPE_BYTES
-    layout = _known_layout(envelope, form) if is_repeated else _Layout(envelope, form)
+    layout = _cached_layout(envelope, form) if is_repeated else _Layout(envelope, form)
     if not tensors:
         tensors = [raw_from_typed(each.datatype, each.contents) for each in layout.typed]
     if len(tensors) != len(layout.outputs):
         raise UntranslatableError("the reply has not one raw tensor for each output")
     parts: list[Any] = [b'{"id":', orjson.dumps(reply_id.decode()), b","] if reply_id else [b"{"]
-    parts.append(layout.opening)
+    parts.append(layout.json_start)
     binary: list[Any] = []
     binary_size = 0
     for index, output in enumerate(layout.outputs):
         raw = tensors[index]
         if output.width and len(raw) != output.count * output.width:
-            raise output.misfit()
+            raise output.shape_error()
         if index:
             parts.append(b",")
-        parts.append(output.opening)
+        parts.append(output.json_start)
         if output.binary:
             parts.append(b"%d}}" % len(raw))
             binary.append(raw)
@@ -146,6 +146,7 @@ def _parse(message: bytes) -> Any:
 
 
 def parameters_of(owner: Any) -> dict[str, Any]:
+    """Returns the parameters of a reply or a tensor as plain values, sorted by name."""
     values: dict[str, Any] = {}
     for name in sorted(owner.parameters):
         for _, value in owner.parameters[name].ListFields():
@@ -158,6 +159,7 @@ def _dumps(value: object) -> bytes:
 
 
 def _write_numbers(output: _Output, raw: bytes | memoryview) -> bytes:
+    """Writes a raw numeric tensor as a flat JSON array."""
     if output.unpack is not None:
         return _write_chunk(output, output.unpack(raw))
     numbers = np.frombuffer(raw, output.dtype)
@@ -172,7 +174,7 @@ def _write_numbers(output: _Output, raw: bytes | memoryview) -> bytes:
 
 
 def _widened(output: _Output, numbers: Any) -> Any:
-    """Servers write a narrow float as the double that it equals. Always an aligned copy."""
+    """Returns an aligned copy of the numbers, with floats as doubles, as servers write them."""
     if not output.floats:
         return numbers != 0 if output.datatype == "BOOL" else numbers.copy()
     with np.errstate(invalid="ignore"):  # a signalling NaN
@@ -180,6 +182,7 @@ def _widened(output: _Output, numbers: Any) -> Any:
 
 
 def _write_chunk(output: _Output, numbers: Any) -> bytes:
+    """Writes numbers as a JSON array, with NaN and infinities spelt as the server would."""
     text: bytes = orjson.dumps(numbers, None, orjson.OPT_SERIALIZE_NUMPY)
     if output.triton and output.floats and _NULL_START in text:
         # orjson writes null for what is not finite, as other servers do.
@@ -188,10 +191,11 @@ def _write_chunk(output: _Output, numbers: Any) -> bytes:
 
 
 def _write_strings(output: _Output, raw: bytes | memoryview) -> bytes:
+    """Writes a raw BYTES tensor as a JSON array of strings."""
     data = bytes(raw)
     offsets = element_offsets(data, output.count)
     if offsets is None:
-        raise output.misfit()
+        raise output.shape_error()
     # Triton writes bytes that are not UTF-8 as they stand.
     errors = "surrogateescape" if output.triton else "strict"
     try:

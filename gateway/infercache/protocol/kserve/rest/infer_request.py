@@ -7,21 +7,23 @@ from infercache.protocol.digest import Hash
 from infercache.protocol.kserve.request import InferRequest, read_request
 from infercache.protocol.kserve.rest.dialect import Dialect, UntranslatableError
 from infercache.protocol.kserve.rest.infer_reply import Form
-from infercache.protocol.kserve.rest.skeleton import Cut
+from infercache.protocol.kserve.rest.skeleton import SplitBody
 from infercache.protocol.kserve.rest.template import Template, new_message, read_template
 from infercache.protocol.kserve.rest.translated import TranslatedRequest
 from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, with_fields
 from infercache.protocol.kserve.tensors import DATATYPES, datatype_of, element_count, pack_elements
 
 THREAD_ABOVE_BYTES: Final = 128 << 10
-"""A request with more JSON than this is better read in a thread, and a longer reply written."""
+"""The size above which a request's JSON is better read, or a reply's written, in a thread."""
 _MEMO_ENTRIES: Final = 1024
 _MEMO_SKELETON_BYTES: Final = 2048
 
-_known_template: Final = lru_cache(_MEMO_ENTRIES)(read_template)
+_cached_template: Final = lru_cache(_MEMO_ENTRIES)(read_template)
 
 
 class RestRequest:
+    """A REST inference translated to a gRPC request, with the form that its reply must take."""
+
     def __init__(self, request: InferRequest, form: Form) -> None:
         self.request = request
         self.form = form
@@ -37,43 +39,46 @@ def read_infer(
     config: Any = None,
     hash_bytes: Hash | None = None,
 ) -> RestRequest:
-    """Raises UntranslatableError for whatever has not exactly one meaning. Safe in any thread.
+    """Translates the body of a REST inference.
 
-    `header_length` is Inference-Header-Content-Length, if it was sent. Where that is 0, the
-    model's ModelConfig must be given. Given the hash that keys are made with, an array whose text
-    was seen before is not parsed unless the request is forwarded.
+    Raises UntranslatableError unless the body has exactly one meaning. Safe in any thread.
+
+    `header_length` is Inference-Header-Content-Length, if it was sent. Where that is 0, the model's
+    ModelConfig must be given. Given the hash that keys are made with, an array whose text was seen
+    before is not parsed unless the request is forwarded.
     """
     end = len(body) if header_length is None else header_length
     if not 0 <= end <= len(body):
         raise UntranslatableError("Inference-Header-Content-Length is beyond the body's end")
     if header_length == 0:
         return _read_bare_tensor(body, model, version, dialect, config)
-    cut = Cut(body, end, True)
-    template = _template_of(cut, model, version, dialect)
+    split = SplitBody(body, end, True)
+    template = _template_of(split, model, version, dialect)
     if template is None:
-        cut = Cut(body, end, False)
-        template = _template_of(cut, model, version, dialect)
-    if template is None or template.holes != cut.holes:
+        split = SplitBody(body, end, False)
+        template = _template_of(split, model, version, dialect)
+    if template is None or template.holes != split.holes:
         raise UntranslatableError("the body is not valid JSON: it has a control character")
     if template.binary_size != len(body) - end:
         raise UntranslatableError(
             f"the inputs' binary_data_size add up to {template.binary_size}, "
             f"but {len(body) - end} bytes follow the JSON"
         )
-    request = TranslatedRequest(template, cut, body, end, hash_bytes)
+    request = TranslatedRequest(template, split, body, end, hash_bytes)
     return RestRequest(request, template.form)
 
 
-def _template_of(cut: Cut, model: str, version: str, dialect: Dialect) -> Template | None:
-    if len(cut.skeleton) + len(model) + len(version) > _MEMO_SKELETON_BYTES:
-        return read_template(cut.skeleton, model, version, dialect)
-    return _known_template(cut.skeleton, model, version, dialect)
+def _template_of(split: SplitBody, model: str, version: str, dialect: Dialect) -> Template | None:
+    """Returns the template for a body's skeleton, from a cache if the skeleton is short."""
+    if len(split.skeleton) + len(model) + len(version) > _MEMO_SKELETON_BYTES:
+        return read_template(split.skeleton, model, version, dialect)
+    return _cached_template(split.skeleton, model, version, dialect)
 
 
 def _read_bare_tensor(
     body: bytes, model: str, version: str, dialect: Dialect, config: Any
 ) -> RestRequest:
-    """With no JSON at all, Triton takes the body for the model's only input, in a batch of one."""
+    """Translates a body with no JSON, which Triton takes as the only input, in a batch of one."""
     subject = "Inference-Header-Content-Length is 0, but"
     if config is None or dialect is not Dialect.TRITON:
         raise UntranslatableError(f"{subject} the model's config is not known")

@@ -20,19 +20,23 @@ _NAME_TAG: Final = 1 << 3 | 2
 
 
 def model_request(model: str, version: str) -> bytes:
-    """For ModelMetadata and ModelReady alike. The server's own RPCs take an empty message."""
+    """Builds the request for ModelMetadata or ModelReady, which have the same fields."""
     return inference.ModelMetadataRequest(
         name=text_of(model, "the model's name"), version=text_of(version, "the model's version")
     ).SerializeToString()
 
 
 def index_request(body: bytes) -> bytes:
+    """Builds the request for RepositoryIndex."""
     ready = expect(_members(body).get("ready", False), bool, "ready")
     return inference.RepositoryIndexRequest(ready=ready).SerializeToString()
 
 
 def control_request(body: bytes, model: str, server: str) -> bytes:
-    """For RepositoryModelLoad and RepositoryModelUnload. `server` is ServerMetadata's name."""
+    """Builds the request for RepositoryModelLoad or RepositoryModelUnload.
+
+    `server` is the name in ServerMetadata.
+    """
     model = text_of(model, "the model's name")
     parameters = expect(_members(body).get("parameters", {}), dict, "parameters")
     if server == "kserve":
@@ -55,6 +59,7 @@ def control_request(body: bytes, model: str, server: str) -> bytes:
 
 
 def _members(body: bytes) -> dict[str, Any]:
+    """Parses a body as a JSON object. An empty body is an empty object."""
     return read_object(body) if body else {}
 
 
@@ -66,7 +71,7 @@ def _from_base64(text: str, field: str) -> bytes:
 
 
 def is_affirmed(reply: bytes) -> bool:
-    """What a ServerLive, ServerReady or ModelReady reply says. REST says it by 200 or 400."""
+    """Whether a ServerLive, ServerReady or ModelReady reply says yes."""
     return bool(_parse(inference.ServerReadyResponse, reply).ready)
 
 
@@ -91,6 +96,7 @@ def write_model_metadata(reply: bytes, dialect: Dialect) -> bytes:
 
 
 def _describe(tensor: Any, dialect: Dialect) -> dict[str, Any]:
+    """Returns the JSON object for one input or output in a model's metadata."""
     members = {"name": tensor.name, "datatype": tensor.datatype, "shape": list(tensor.shape)}
     if dialect is Dialect.TRITON:
         return members

@@ -1,7 +1,8 @@
 """Cuts the `id` and the `data` arrays out of an infer request's JSON, without parsing it.
 
-What is left is the skeleton, which callers repeat. A cut proves nothing by itself. But if the
-skeleton parses with a value in each hole, and each piece parses alone, the whole means just that.
+What is left is the skeleton, which callers repeat, with a hole for each part that was cut out.
+Cutting validates nothing. But if the skeleton parses with a value in each hole, and each part
+parses alone, then the whole body is valid and has the same meaning.
 """
 
 import re
@@ -12,7 +13,7 @@ from infercache.protocol.kserve.rest.dialect import UntranslatableError
 
 DATA_HOLE: Final = b"\0"
 ID_HOLE: Final = b"\1"
-"""JSON never holds either byte."""
+"""With DATA_HOLE, the bytes that mark the holes. Valid JSON never holds either byte."""
 _MAX_SKELETON_BYTES: Final = 1 << 20
 _MAX_QUOTES: Final = 1 << 18
 _BACKSLASH: Final = 0x5C
@@ -26,17 +27,20 @@ _is_key: Final = re.compile(rb"[ \t\r\n]{0,1024}:").match
 
 
 class Array:
-    """Where one `data` array lies in a body."""
+    """The position of one `data` array in a body."""
 
     def __init__(self, start: int, end: int, in_strings: int) -> None:
         self.start = start
         self.end = end
         self.in_strings = in_strings
-        """How many of its bytes."""
+        """How many of the array's bytes are inside strings."""
 
 
-class Cut:
-    """The JSON in `body[:end]`, taken apart. With `with_id`, the first plain "id" is cut too."""
+class SplitBody:
+    """The JSON in `body[:end]`, split into its skeleton and its `data` arrays.
+
+    With `with_id`, the first "id" that is plain ASCII is cut out too.
+    """
 
     def __init__(self, body: bytes, end: int, with_id: bool) -> None:
         self.id = b""
@@ -71,7 +75,10 @@ class Cut:
         self.holes = len(pieces) // 2
 
     def _array_at(self, body: bytes, start: int, end: int) -> Array:
-        """An array holds no objects, so it ends before the next brace or key."""
+        """Finds the end of the array that begins at `start`.
+
+        A `data` array holds no objects, so it ends before the next brace or key.
+        """
         position, in_strings = start, 0
         while True:
             quote = body.find(b'"', position, end)
@@ -90,6 +97,7 @@ class Cut:
         return Array(start, last + 1, in_strings)
 
     def _string_end(self, body: bytes, quote: int, end: int) -> int:
+        """Returns the position after the string that opens at `quote`."""
         while True:
             quote = body.find(b'"', quote + 1, end)
             if quote < 0:

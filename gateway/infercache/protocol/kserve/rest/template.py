@@ -1,4 +1,4 @@
-"""Reads the skeleton of an infer request: all that it says but its `id` and its inputs' data."""
+"""Translates the skeleton of an infer request: everything but its `id` and its inputs' data."""
 
 import math
 from typing import Any, Final
@@ -18,16 +18,16 @@ _UINT64_END: Final = 1 << 64
 
 
 class Template:
-    """What one skeleton means. Callers repeat it, so it is read once."""
+    """The translation of one skeleton. Callers repeat skeletons, so templates are cached."""
 
     def __init__(self, message: Any, inputs: list[Input], form: Form, holes: int) -> None:
         self.id: bytes = message.id.encode()
-        """One that was not cut out."""
+        """The request's `id`, if it was left in the skeleton."""
         message.id = ""
         self.serialized: bytes = message.SerializeToString(deterministic=True)
-        outline = read_request(self.serialized)
-        self.envelope = outline.envelope
-        self.bypass = outline.bypass
+        request = read_request(self.serialized)
+        self.envelope = request.envelope
+        self.bypass = request.bypass
         self.inputs = inputs
         self.form = form
         self.holes = holes
@@ -36,18 +36,21 @@ class Template:
 
 
 class _Hole:
+    """Stands in the parsed skeleton for a `data` array or the `id` that was cut out."""
+
     def __init__(self, array: int) -> None:
         self.array = array
-        """Its place among the arrays, or -1 for the id."""
+        """The index of the array among the body's arrays, or -1 for the `id`."""
 
 
 class _Holes:
-    """Stands a value in each hole of a skeleton, as the parser comes to it."""
+    """Counts a skeleton's holes, and gives the JSON parser a _Hole for each."""
 
     def __init__(self) -> None:
         self.arrays = self.ids = 0
 
     def fill(self, token: str) -> object:
+        """Returns the _Hole for a placeholder: `NaN` for an array, or `Infinity` for the `id`."""
         if token != "NaN":
             self.ids += 1
             return _Hole(-1)
@@ -56,7 +59,10 @@ class _Holes:
 
 
 def read_template(skeleton: bytes, model: str, version: str, dialect: Dialect) -> Template | None:
-    """None if the "id" that was cut out is not the request's own."""
+    """Translates a skeleton, or raises UntranslatableError.
+
+    Returns None if the "id" that was cut out is not the request's own, but a nested one.
+    """
     holes = _Holes()
     text = skeleton.replace(DATA_HOLE, b"NaN").replace(ID_HOLE, b"Infinity")
     document = read_object(text, holes.fill)
@@ -103,6 +109,7 @@ def read_template(skeleton: bytes, model: str, version: str, dialect: Dialect) -
 
 
 def new_message(model: str, version: str, dialect: Dialect) -> Any:
+    """Returns a ModelInferRequest that names just the model and its version."""
     # Triton's gRPC port would read "1st" as 1, and its HTTP port has no such route.
     if dialect is Dialect.TRITON and version.strip("0123456789"):
         raise UntranslatableError(f"the model's version {shown(version)} is not a number")
@@ -113,12 +120,13 @@ def new_message(model: str, version: str, dialect: Dialect) -> Any:
 
 
 def _optional(members: dict[str, Any], key: str, default: object, dialect: Dialect) -> object:
-    """Servers other than Triton read null as absent, and their clients send it."""
+    """Returns a member's value or the default. Servers other than Triton read null as absent."""
     value = members.get(key, default)
     return default if value is None and dialect is not Dialect.TRITON else value
 
 
 def _parameters_of(members: dict[str, Any], field: str, dialect: Dialect) -> dict[str, Any]:
+    """Returns the `parameters` of a request or a tensor, and refuses shared memory."""
     parameters = expect(_optional(members, "parameters", {}, dialect), dict, field)
     if "shared_memory_region" in parameters:
         raise UntranslatableError(f"{field}.shared_memory_region is not translated")
@@ -126,6 +134,7 @@ def _parameters_of(members: dict[str, Any], field: str, dialect: Dialect) -> dic
 
 
 def _add_parameters(owner: Any, parameters: dict[str, Any], field: str, dialect: Dialect) -> None:
+    """Copies JSON parameters into a request or a tensor, each with its protobuf type."""
     for name, value in parameters.items():
         where = f"{field}[{shown(name)}]"
         if "\0" in text_of(name, where):
@@ -155,7 +164,10 @@ def _add_parameters(owner: Any, parameters: dict[str, Any], field: str, dialect:
 
 
 def _check_reserved(message: Any, parameters: dict[str, Any]) -> None:
-    """Triton's two ports check its own parameters differently."""
+    """Checks Triton's own parameters as its HTTP port does, and makes `priority` unsigned.
+
+    Its gRPC port checks them differently.
+    """
     for name in ("priority", "timeout", "sequence_id"):
         value = parameters.get(name, 0)
         is_named = name == "sequence_id" and isinstance(value, str)
@@ -169,6 +181,7 @@ def _check_reserved(message: Any, parameters: dict[str, Any]) -> None:
 
 
 def _add_input(message: Any, value: object, field: str, dialect: Dialect) -> Input:
+    """Adds one JSON input to the message, without its data, and returns its description."""
     members = expect(value, dict, field)
     name = text_of(members.get("name"), f"{field}.name")
     datatype = expect(members.get("datatype"), str, f"{field}.datatype")
@@ -203,7 +216,7 @@ def _add_input(message: Any, value: object, field: str, dialect: Dialect) -> Inp
 
 
 def _add_output(message: Any, value: object, field: str, dialect: Dialect) -> bool | None:
-    """Returns whether it is wanted as binary, if the caller says."""
+    """Adds one requested output to the message. Returns its `binary_data`, or None if absent."""
     members = expect(value, dict, field)
     added = message.outputs.add(name=text_of(members.get("name"), f"{field}.name"))
     field += ".parameters"
@@ -222,6 +235,7 @@ def _add_output(message: Any, value: object, field: str, dialect: Dialect) -> bo
 
 
 def _check_names(tensors: Any, field: str) -> None:
+    """Raises UntranslatableError if two tensors have the same name."""
     seen: set[str] = set()
     for tensor in tensors:
         if tensor.name in seen:

@@ -8,16 +8,16 @@ import re
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from infercache.protocol.kserve.rest.skeleton import DATA_HOLE, Cut
+from infercache.protocol.kserve.rest.skeleton import DATA_HOLE, SplitBody
 from infercache_protos import inference
 
 _SEQUENCE_PARAMETERS: Final = ("sequence_id", "sequence_start", "sequence_end")
 _REGION: Final = "shared_memory_region"
 _WORDS: Final = (b"sequence_", _REGION.encode())
 _ESCAPED_LETTER: Final = re.compile(rb"\\u00[5-7]")
-"""The only way to spell those words otherwise: `_` and the small letters are U+005F to U+007A."""
+"""Matches the escapes that could hide those words: `_` and small letters are U+005F to U+007A."""
 _PARSED_WHOLE_BYTES: Final = 1 << 20
-"""Parsing takes many times a text's size, so a longer one has its tensors cut out first."""
+"""The largest text that is parsed with its tensors, as parsing takes many times its size."""
 
 
 class Ties(NamedTuple):
@@ -27,10 +27,10 @@ class Ties(NamedTuple):
     """The sequence's id, in the same form as `Envelope.sequence` of the same call over gRPC."""
     shared_memory: bool = False
     in_doubt: bool = False
-    """Whether the body may have either, but cannot be read. Such a call must not be cached."""
+    """Whether the body may use either, but cannot be parsed. Such a call must not be cached."""
 
     def affinity(self, peer: str) -> bytes | None:
-        """Returns what `Replicas.pick` keeps the call to a replica by, if anything."""
+        """Returns the key by which `Replicas.pick` keeps the call on one replica, or None."""
         return peer.encode() if self.shared_memory or self.in_doubt else self.sequence
 
 
@@ -43,9 +43,10 @@ class _Object(list[tuple[str, object]]):
 
 
 def ties_of(body: bytes, json_length: int | None = None) -> Ties:
-    """Reads a decompressed body. The usual one, which names neither, is only searched.
+    """Returns the sequence and the shared memory that a decompressed request body uses.
 
-    `json_length` is Inference-Header-Content-Length, if it was sent: binary tensors follow it.
+    A body that mentions neither is searched, but not parsed. `json_length` is
+    Inference-Header-Content-Length, if it was sent: binary tensors follow the JSON.
     """
     end = len(body) if json_length is None else min(json_length, len(body))
     if not _may_have_ties(body, end):
@@ -64,6 +65,7 @@ def ties_of(body: bytes, json_length: int | None = None) -> Ties:
 
 
 def _may_have_ties(body: bytes, end: int) -> bool:
+    """Whether the JSON might mention a sequence or shared memory, judging by a quick search."""
     if any(body.find(word, 0, end) >= 0 for word in _WORDS):
         return True
     if body.find(b"\0", 0, min(end, 4)) >= 0:  # UTF-16 or UTF-32, which Python's servers read
@@ -73,16 +75,18 @@ def _may_have_ties(body: bytes, end: int) -> bool:
 
 
 def _parse(body: bytes, end: int) -> object:
+    """Parses the JSON as leniently as any server does, leaving out a long body's tensors."""
     if end <= _PARSED_WHOLE_BYTES:
         text = body[:end]
     else:
-        text = Cut(body, end, False).skeleton.replace(DATA_HOLE, b"[]")
+        text = SplitBody(body, end, False).skeleton.replace(DATA_HOLE, b"[]")
     # Triton takes bytes that are not UTF-8 inside a string.
     decoded = text.decode(json.detect_encoding(text), "surrogateescape")
     return json.loads(decoded, object_pairs_hook=_Object, strict=False)
 
 
 def _values(owner: object, *keys: str) -> Iterator[object]:
+    """Yields every value that a JSON object has for these keys, repeats included."""
     if isinstance(owner, _Object):
         yield from (value for key, value in owner if key in keys)
 
@@ -93,6 +97,7 @@ def _parameters(owner: object, *names: str) -> list[object]:
 
 
 def _sequence_of(request: object) -> bytes | None:
+    """Returns the request's sequence id as a serialised parameter, or None without a sequence."""
     if not _parameters(request, *_SEQUENCE_PARAMETERS):
         return None
     # Of several ids, Triton takes the first.

@@ -1,4 +1,7 @@
-"""A request that came as JSON. A hit builds no message from it, and may parse no large array."""
+"""Presents a REST inference as an InferRequest, doing as little as a hit needs.
+
+A hit builds no protobuf message, and does not parse a large array whose text was seen before.
+"""
 
 from typing import Final
 
@@ -6,21 +9,21 @@ from infercache.protocol.digest import Hash
 from infercache.protocol.kserve.request import InferRequest
 from infercache.protocol.kserve.response import with_id
 from infercache.protocol.kserve.rest.elements import read_elements
-from infercache.protocol.kserve.rest.skeleton import Cut
+from infercache.protocol.kserve.rest.skeleton import SplitBody
 from infercache.protocol.kserve.rest.template import Template
 from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, with_fields
 
 _MIN_MEMO_BYTES: Final = 512
 _MAX_MEMO_BYTES: Final = 8 << 20
 _MAX_MEMO_ELEMENTS: Final = 1 << 18
-"""Parsing that is put off falls to the event loop, if the request misses after all."""
-_GENERATION: Final = 1 << 15
+"""The most elements whose parsing is put off, as on a miss it then falls to the event loop."""
+_ENTRIES_PER_HALF: Final = 1 << 15
 
 
-class _Digests:
-    """From the digest of an array's text to its tensor's. Only valid arrays get in.
+class _DigestCache:
+    """Maps the digest of a valid array's text to the digest of its raw tensor.
 
-    Both are made with the keys' own hash, so a mix-up here is as unlikely as one of keys.
+    Both are made with the keys' own hash, so a collision here is as unlikely as between keys.
     """
 
     def __init__(self) -> None:
@@ -34,28 +37,31 @@ class _Digests:
         return digest or b""
 
     def put(self, text: bytes, digest: bytes) -> None:
-        if len(self._young) >= _GENERATION:
+        if len(self._young) >= _ENTRIES_PER_HALF:
             self._young, self._old = {}, self._young
         self._young[text] = digest
 
 
-_digests_by_hash: Final[dict[Hash, _Digests]] = {}
+_digests_by_hash: Final[dict[Hash, _DigestCache]] = {}
 
 
 class TranslatedRequest(InferRequest):
-    """Raises UntranslatableError when it is made, and never later."""
+    """An InferRequest made from a REST body, whose message and tensors are built on demand.
+
+    The constructor raises any UntranslatableError, so that no later use can.
+    """
 
     def __init__(
-        self, template: Template, cut: Cut, body: bytes, end: int, hash_bytes: Hash | None
+        self, template: Template, split: SplitBody, body: bytes, end: int, hash_bytes: Hash | None
     ) -> None:
-        super().__init__(b"", template.envelope, cut.id or template.id, [], template.bypass)
+        super().__init__(b"", template.envelope, split.id or template.id, [], template.bypass)
         self._template = template
-        self._arrays = cut.arrays
+        self._arrays = split.arrays
         self._body = b""
-        """Kept while any array is unparsed."""
+        """The REST body, which is kept while any array is unparsed."""
         self._hash = hash_bytes
         self._digests: list[bytes] = []
-        """Of each tensor, or nothing where it is not known."""
+        """The digest of each tensor, or empty bytes where it is not known."""
         if end > _MAX_MEMO_BYTES or template.json_elements > _MAX_MEMO_ELEMENTS:
             hash_bytes = None
         self.size = len(template.serialized) + len(self.id)
@@ -66,14 +72,14 @@ class TranslatedRequest(InferRequest):
                 raw = memoryview(body)[end : end + tensor.binary_size]
                 end += tensor.binary_size
             else:
-                array = cut.arrays[tensor.array]
+                array = split.arrays[tensor.array]
                 is_long = tensor.width > 0 and array.end - array.start >= _MIN_MEMO_BYTES
                 if hash_bytes is None or not is_long:
                     raw = read_elements(tensor, body, array)
                 else:
                     known = _digests_by_hash.get(hash_bytes)
                     if known is None:
-                        known = _digests_by_hash[hash_bytes] = _Digests()
+                        known = _digests_by_hash[hash_bytes] = _DigestCache()
                     text = hash_bytes(
                         tensor.kind + hash_bytes(memoryview(body)[array.start : array.end])
                     )
@@ -89,8 +95,8 @@ class TranslatedRequest(InferRequest):
     @property
     def message(self) -> bytes:
         if not self._message:
-            opening = with_id(self._template.serialized, self.id)
-            self._message = with_fields(opening, REQUEST_RAW_TAG, self.tensors)
+            start = with_id(self._template.serialized, self.id)
+            self._message = with_fields(start, REQUEST_RAW_TAG, self.tensors)
         return self._message
 
     @property
