@@ -51,7 +51,7 @@ class StoreError(Exception):
 
 
 class LocalCache(Protocol):
-    """The local tier, as a request's path uses it. No call waits."""
+    """The local tier, as a request's path reads it. No call waits."""
 
     pinned: set[bytes]
 
@@ -64,10 +64,6 @@ class LocalCache(Protocol):
         """As `get`, but not counted as a use."""
 
     def uses(self, key: bytes) -> int: ...
-
-    def put(self, entry: Entry, now: float) -> Admission: ...
-
-    def delete(self, key: bytes) -> None: ...
 
 
 class LocalCapacity(Protocol):

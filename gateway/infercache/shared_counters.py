@@ -20,7 +20,18 @@ _ADDRESS_BITS: Final = 30
 _IN_ADDRESS: Final = (1 << _ADDRESS_BITS) - 1
 
 
-class Gauge:
+class Elsewhere:
+    """What the gateway's other processes hold of a limit. For a lone process, that is nothing."""
+
+    def add(self, amount: int, name: str = "") -> None:
+        """Tells the others that this process holds this much more, in all and under a name."""
+
+    def elsewhere(self, name: str = "") -> int:
+        """What the others hold, in all or under a name."""
+        return 0
+
+
+class Gauge(Elsewhere):
     """An amount of which each worker holds a part, in all and by name. Names may share a count."""
 
     def __init__(self, words: memoryview, workers: int, worker: int) -> None:
@@ -92,6 +103,11 @@ class Placements:
 def _bucket_and_tag(name: bytes) -> tuple[int, int]:
     hashed: int = xxh3_64_intdigest(name)
     return hashed % (_PLACEMENTS // _WAYS) * _WAYS, hashed >> 32
+
+
+def private_credentials() -> memoryview:
+    """The words for a lone process's table of credentials. Unused pages take no memory."""
+    return memoryview(mmap.mmap(-1, 8 * CREDENTIAL_WORDS)).cast("q")
 
 
 def counters_bytes(workers: int) -> int:

@@ -9,8 +9,9 @@ from google.protobuf.message import DecodeError
 
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import HeaderFilter, KeyedHeaders
-from infercache.protocol.key import Keyspace, derive_key
+from infercache.protocol.key import Keyspace
 from infercache.protocol.kserve.bulk import is_cheap_to_parse, without_tensors
+from infercache.protocol.kserve.key import derive_key
 from infercache.protocol.kserve.pieces import IncrementalScan
 from infercache.protocol.kserve.request import read_pieces, read_request
 from infercache.protocol.status import RpcError

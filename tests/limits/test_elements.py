@@ -5,14 +5,14 @@ import pytest
 
 from infercache.config.reuse import Normalize, Tolerance
 from infercache.protocol.digest import HASHES
-from infercache.protocol.headers import KeyedHeaders
-from infercache.protocol.key import describe_parts, keyspace
+from infercache.protocol.key import keyspace
 from infercache.protocol.kserve.columns import BatchTooLargeError
 from infercache.protocol.kserve.compare import same_answer
+from infercache.protocol.kserve.key import describe_parts
 from infercache.protocol.kserve.normalize import TooLargeToNormalizeError, normalized
 from infercache.protocol.kserve.request import read_request
 from infercache.protocol.kserve.response import inspect_reply
-from infercache.protocol.kserve.rows import Batch, join_replies
+from infercache.protocol.kserve.rows import TensorBatch, join_replies
 from infercache.protocol.kserve.tensors import add_packed
 from infercache.upstream.prefixes.prompt import prompt_of
 from infercache_protos import inference
@@ -110,12 +110,12 @@ async def test_a_batch_too_large_to_cut_is_cached_whole(rows, outputs, statuses)
 )
 def test_costly_batches_are_not_cut(request_of):
     with pytest.raises(BatchTooLargeError):
-        Batch(read_request(request_of()))
+        TensorBatch(read_request(request_of()))
 
 
 def test_typed_integers_of_any_length_are_cut_between_rows():
     values = np.array([[0, -1], [300, 1 << 40], [5, 6]])
-    batch = Batch(read_request(message(values, typed=True)))
+    batch = TensorBatch(read_request(message(values, typed=True)))
     assert batch.message([2, 0]) == message(values[[2, 0]], typed=True)
 
 
@@ -177,5 +177,5 @@ def test_explain_shows_a_digest_for_what_is_long(count, text):
     space = keyspace(HASHES["xxh3"], triton=True, **names, **rest)
     parameters = {str(n): {"string_param": text} for n in range(count)}
     request = read_request(inference.ModelInferRequest(parameters=parameters).SerializeToString())
-    ((_, shown),) = describe_parts(space, KeyedHeaders(()), request)
+    ((_, shown),) = describe_parts(space, request)
     assert len(shown) < 40

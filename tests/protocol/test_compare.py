@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from infercache.apis.opaque import OPAQUE_API, stored_form
 from infercache.config.reuse import Tolerance
-from infercache.protocol.kserve.compare import is_quick_to_compare, same_answer
-from infercache.protocol.posts.stored import whole_reply
+from infercache.protocol.kserve.compare import same_answer
 from infercache_protos import inference
 
 TYPES = {"FP32": np.float32, "FP16": np.float16, "INT32": np.int32}
@@ -40,4 +40,4 @@ def test_only_floats_may_differ_and_only_so_far(datatype, one, other, tolerance,
     [(b"content-encoding", False), (b"Content-Encoding", False), (b"Content-Language", True)],
 )
 def test_a_short_body_that_is_compressed_may_be_slow_to_compare(name, is_quick):
-    assert is_quick_to_compare(whole_reply(name + b": a\r\n", b"short")) is is_quick
+    assert OPAQUE_API.is_quick_to_compare(stored_form(name + b": a\r\n", b"short")) is is_quick

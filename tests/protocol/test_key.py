@@ -8,7 +8,8 @@ from infercache.frontends.grpc.headers import HeaderReader
 from infercache.frontends.http.heads import HeadReader
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import PER_CALL, KeyedHeaders
-from infercache.protocol.key import derive_key, keyspace
+from infercache.protocol.key import keyspace
+from infercache.protocol.kserve.key import derive_key
 from infercache.protocol.kserve.request import read_request
 from infercache_protos import inference
 from tests.support.harness import request_for

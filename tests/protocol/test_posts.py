@@ -5,10 +5,9 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infercache.protocol.kserve.rows import Batch, join_replies, split_reply
-from infercache.protocol.posts.embeddings_reply import reply_by_input, response_from
-from infercache.protocol.posts.embeddings_request import body_for, inputs_of, read_embeddings
-from infercache.protocol.posts.post import Posting
+from infercache.apis.openai_embeddings.request import InputBatch, read_embeddings
+from infercache.apis.openai_embeddings.response import cut_response, join_rows, rows_in
+from infercache.apis.post import PostHead
 
 numbers = st.floats(allow_nan=False, allow_infinity=False) | st.integers(-(2**63), 2**63 - 1)
 words = st.text(st.characters(codec="utf-8", min_codepoint=1))
@@ -22,9 +21,8 @@ tokens = st.lists(st.lists(st.integers(), min_size=1), min_size=1)
 @given(texts | tokens, st.dictionaries(names, scalars | st.dictionaries(names, scalars)))
 def test_a_row_of_a_request_asks_for_its_input_with_the_same_fields(inputs, fields):
     body = json.dumps({**fields, "input": inputs}).encode()
-    row = Batch(read_embeddings(Posting("m", "/e", ()), body)).row(len(inputs) - 1)
-    sent = body_for(row.envelope.parsed, inputs_of(row.envelope.parsed, row.tensors[0]))
-    assert json.loads(sent) == {**fields, "input": inputs[-1:]}
+    part = InputBatch(read_embeddings(PostHead("m", "", "/e", []), body)).part([len(inputs) - 1])
+    assert json.loads(part.body) == {**fields, "input": inputs[-1:]}
 
 
 @given(
@@ -36,6 +34,6 @@ def test_a_response_is_the_same_once_its_rows_are_joined(rows, fields, tokens):
     rows = [row for row in rows if len(row[0]) == len(rows[0][0])]
     data = [{"index": at, "embedding": vector} for at, (vector, _) in enumerate(rows)]
     document = {**fields, "data": data, "usage": {"all": tokens, "of": {"a": 3, "b": None}}}
-    reply = reply_by_input(b"a: \xe9\r\n", json.dumps(document).encode(), [n for _, n in rows], "")
-    head, body = response_from(join_replies(split_reply(reply, len(rows))))
+    cut = cut_response(b"a: \xe9\r\n", json.dumps(document).encode(), [n for _, n in rows], "")
+    head, body = join_rows(rows_in(b"".join(row.stored() for row in cut)), "")
     assert (head, repr(json.loads(body))) == (b"a: \xe9\r\n", repr(document))

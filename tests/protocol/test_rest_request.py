@@ -15,7 +15,8 @@ from tritonclient.utils import np_to_triton_dtype
 
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import KeyedHeaders
-from infercache.protocol.key import derive_key, keyspace
+from infercache.protocol.key import keyspace
+from infercache.protocol.kserve.key import derive_key
 from infercache.protocol.kserve.request import read_request
 from infercache.protocol.kserve.rest.dialect import Dialect, UntranslatableError
 from infercache.protocol.kserve.rest.infer_reply import write_infer

@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import KeyedHeaders
-from infercache.protocol.key import derive_key, keyspace
-from infercache.protocol.kserve.columns import UnsplittableError
+from infercache.protocol.key import keyspace
+from infercache.protocol.kserve.key import derive_key
 from infercache.protocol.kserve.request import read_request
-from infercache.protocol.kserve.rows import Batch, join_replies, split_reply
+from infercache.protocol.kserve.rows import TensorBatch, join_replies, split_reply
 from infercache.protocol.kserve.tensors import pack_elements
+from infercache.protocol.request import UnsplittableError
 from infercache_protos import admin, inference
 from tests.capacity.calls import ask, pin
 from tests.stores.patience import patient_disk  # noqa: F401
@@ -274,7 +275,7 @@ def test_the_sizes_that_kserve_notes_follow_the_rows():
         return request.SerializeToString(), reply.SerializeToString()
 
     request, reply = messages(b"a", b"bbb")
-    assert Batch(read_request(request)).message([1]) == messages(b"bbb")[0]
+    assert TensorBatch(read_request(request)).message([1]) == messages(b"bbb")[0]
     assert split_reply(reply, 2) == [messages(b"a")[1], messages(b"bbb")[1]]
     assert join_replies(split_reply(reply, 2)) == reply
 
@@ -282,7 +283,7 @@ def test_the_sizes_that_kserve_notes_follow_the_rows():
 def test_large_parameters_are_not_repeated_for_thousands_of_rows():
     request = request_for(b"a" * 4000, parameters={"p": {"string_param": "p" * 100_000}})
     with pytest.raises(UnsplittableError):
-        Batch(read_request(request.SerializeToString()))
+        TensorBatch(read_request(request.SerializeToString()))
 
 
 @given(
@@ -319,7 +320,7 @@ def test_each_row_has_the_key_of_a_request_for_it_alone(rows, triton, ignored, h
         **names,
     )
     keyed = KeyedHeaders(tuple(sorted(headers)))
-    keys = Batch(read(rows)).keys(space, keyed)
+    keys = TensorBatch(read(rows)).keys(space, keyed)
     assert keys == [derive_key(space, keyed, read([row])) for row in rows]
 
 

@@ -4,19 +4,23 @@ import contextlib
 import json
 import shutil
 import sqlite3
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from infercache.apis.kserve.grpc import KSERVE_GRPC
+from infercache.apis.old_keys import old_keyspace
 from infercache.capacity import pin_store
 from infercache.capacity.pinned_request import Pin
 from infercache.coherence import generation_record, restarts
 from infercache.coherence.generations import Generation
-from infercache.coherence.old_keys import old_keyspace
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import KeyedHeaders
-from infercache.protocol.key import derive_key, keyspace
+from infercache.protocol.key import keyspace
+from infercache.protocol.kserve.key import derive_key
 from infercache.protocol.kserve.request import read_request
+from infercache.services.described_calls import read_packed
 from infercache.upstream.facts import Served, derive_facts, describe_config
 from infercache.upstream.resets import Reading
 from infercache_backends import frame, generations
@@ -29,7 +33,12 @@ GOLDEN = Path(__file__).with_name("golden")
 ENTRY = Entry(bytes(range(16)), "m", b"G" * 16, b"reply", NOW, NOW + 60, NOW + 90, 0.25)
 GENERATION = Generation(b"G" * 16, 1_800_000_000_000)
 READINGS = {("m", "1"): Reading(7, 123_456)}
-PIN = Pin.of(request_for(), ((b"x-tenant", b"a"),), {"authorization": Path("/run/token")})
+PIN = Pin.of(
+    KSERVE_GRPC,
+    read_request(request_for().SerializeToString()),
+    ((b"x-tenant", b"a"),),
+    {"authorization": Path("/run/token")},
+)
 
 
 def records():
@@ -110,7 +119,7 @@ def test_a_frame_that_is_cut_changed_or_under_another_key_is_refused():
     [
         ("generations", "generation-1.bin", generation_record.decode, GENERATION),
         ("statistics", "statistics-1.json", restarts.decode, {"triton:8001": READINGS}),
-        ("pins", "pin-1.json", Pin.decode, PIN),
+        ("pins", "pin-1.json", partial(Pin.decode, PIN.id, read=partial(read_packed, ())), PIN),
     ],
 )
 def test_record(table, name, decode, value):

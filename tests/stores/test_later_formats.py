@@ -7,8 +7,8 @@ from functools import partial
 
 import pytest
 
+from infercache.apis.old_keys import under_old_bans
 from infercache.coherence import generation_record
-from infercache.coherence.old_keys import under_old_bans
 from infercache.protocol.bans import Bans, next_tenant_ban
 from infercache.protocol.digest import HASHES
 from infercache.protocol.headers import KeyedHeaders, tenant_tag

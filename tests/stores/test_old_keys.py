@@ -2,7 +2,7 @@
 
 import pytest
 
-from infercache.coherence.old_keys import with_old_keys
+from infercache.coherence.old_scheme import with_old_keys
 from infercache.config.settings import Settings
 from infercache.upstream.identity import KeyScheme
 from infercache.upstream.record import CatalogRecord

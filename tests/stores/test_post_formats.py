@@ -1,23 +1,82 @@
-"""What a gateway stored for a route must still be found and read. See `test_formats.py`."""
+"""What a gateway stored for a POST must still be found and read. See `test_formats.py`."""
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from infercache.apis import old_formats
+from infercache.apis.kserve import rest
+from infercache.apis.kserve.rest_body import RestBody
+from infercache.apis.opaque import stored_form
+from infercache.apis.openai_embeddings.response import cut_response
+from infercache.apis.registry import post_on_behalf
 from infercache.config.routes import Route
-from infercache.protocol.posts.embeddings_reply import response_from
-from infercache.protocol.posts.reading import post_on_behalf
-from infercache.protocol.posts.stored import head_and_body
+from infercache.protocol.call import Call
+from infercache.protocol.digest import HASHES
+from infercache.protocol.key import keyspace
+from infercache.protocol.kserve.request import read_request
+from tests.stores.test_formats import ENTRY, golden
 
-SAMPLES = json.loads((Path(__file__).with_name("golden") / "posts-1.json").read_text())
+OLD = json.loads((Path(__file__).with_name("golden") / "posts-1.json").read_text())
+HEAD = b"content-type: application/json\r\n"
+ROUTES = [Route(path="/a"), Route(path="/e", api="openai-embeddings")]
+INFERENCE = (
+    b'{"id": "7", "inputs": [{"name": "x", "shape": [1], "datatype": "INT32", "data": [1]}]}'
+)
+ANSWER = b'{"model_name":"m","id":"7","outputs":[{"name":"y","shape":[1],"data":[2]}]}'
+VECTORS = b'{"data": [{"index": 0, "embedding": [0.5, 1]}], "usage": {"total_tokens": 3}}'
 
 
-@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample["api"])
-def test_a_post_is_the_same_request_and_its_reply_the_same_response(sample):
-    route = Route(path="/a", name="m", api=sample["api"])
-    _, request = post_on_behalf([route], "/a?b", (), sample["body"].encode())
+def query_for(routes, target, body):
+    api, post = post_on_behalf(routes, target, (), body)
+    return SimpleNamespace(
+        api=api, request=post, call=Call.on_behalf(post.head.metadata), batch=None
+    )
+
+
+def posts():
+    """Each API's key, packed request and stored answer."""
+    scope = {"upstream": "default", "model": "m", "version": "", "revision": "", "triton": True}
+    space = keyspace(
+        HASHES["blake3"],
+        generation=b"G" * 16,
+        fingerprint=b"",
+        ignored_metadata=frozenset(),
+        **scope,
+    )
+    parts = RestBody(ANSWER, len(ANSWER))
+    samples = [
+        ("/a?b", b"body", stored_form(HEAD, b"answer")),
+        ("/e", b'{"input": "a", "model": "e"}', cut_response(HEAD, VECTORS, [1], "")[0].stored()),
+        ("/v2/models/m/infer", INFERENCE, rest.stored_form(HEAD, ANSWER, 0, parts, (0, 1, 0))),
+    ]
+    found = {}
+    for target, body, answer in samples:
+        query = query_for(ROUTES, target, body)
+        key, packed = (
+            query.api.key(space, query.call.keyed, query.request),
+            query.api.pack(query.request),
+        )
+        assert query.api.key(space, query.call.keyed, query.api.unpack(packed)) == key
+        found[query.api.name] = {"key": key.hex(), "request": packed.hex(), "answer": answer.hex()}
+    return found
+
+
+def test_posts_are_keyed_packed_and_stored_as_their_samples():
+    assert posts() == json.loads(golden("posts-2.json"))
+
+
+@pytest.mark.parametrize("sample", OLD, ids=lambda sample: sample["api"])
+def test_an_old_post_is_the_same_request_and_its_reply_the_same_response(sample):
+    query = query_for(
+        [Route(path="/a", name="m", api=sample["api"])], "/a?b", sample["body"].encode()
+    )
+    (request,), _ = old_formats.old_requests(query)
     assert request.message.hex() == sample["request"]
-    read = head_and_body if route.api == "opaque" else response_from
-    head, body = read(bytes.fromhex(sample["reply"]))
-    assert (head, json.loads(body)) == (b"content-type: application/json\r\n", sample["response"])
+    api, pinned = old_formats.pinned_post(read_request(request.message))
+    assert api.pack(pinned) == query.api.pack(query.request)
+    old = type(ENTRY)(*ENTRY.fields()[:3], bytes.fromhex(sample["reply"]), *ENTRY.fields()[4:])
+    outcome = api.reply(query, [old_formats.upgraded(query, old, is_a_recording=True).body])
+    assert (outcome.head, json.loads(outcome.body)) == (HEAD, sample["response"])

@@ -247,7 +247,7 @@ class Internals:
         """How many calls have reached the cache's lookup: those counted, and those that wait."""
         counted = sum(counts.hits + counts.misses for *_, counts in self._counters().lookups())
         flights = {flight for each in self._paths() for flight in each.flights._by_key.values()}
-        return counted + sum(len(flight.waiters) for flight in flights)
+        return counted + sum(flight.callers for flight in flights)
 
     def set_seconds_saved(self, seconds, model="m"):
         self.set_cost(seconds / self.counts(model).version("1").answers_saved, model)

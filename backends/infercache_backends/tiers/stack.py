@@ -39,20 +39,16 @@ class Tiers:
             keys = [key for key in keys if key not in best or not is_good(best[key].entry)]
         return list(best.values())
 
-    def promote(self, found: Found, now: float) -> None:
-        """Copies an entry to the faster tiers, with its times as they are."""
-        local = self.local.peek(found.entry.key, now)
-        if found.tier == LOCAL or (local is not None and local.created >= found.entry.created):
-            return
-        self.local.put(found.entry, now)
-        for tier in self.slow:
+    def copy_up(self, found: Found) -> None:
+        """Copies an entry to the slow tiers that are faster than its own, with its times."""
+        for tier in self.slow if found.tier != LOCAL else ():
             if tier.name == found.tier:
                 break
             tier.put(found.entry)
 
-    def put(self, entry: Entry, now: float) -> Admission:
-        """STORED if any tier takes it."""
-        admission = self.local.put(entry, now)
+    def write_behind(self, entry: Entry, now: float) -> Admission:
+        """Queues an entry for every slow tier. Returns STORED if any takes it."""
+        admission = Admission.FULL
         for tier in self.slow:
             admitted = tier.put(entry)
             if admitted is Admission.TOO_LARGE:  # the answer that it supersedes must still go
@@ -61,8 +57,8 @@ class Tiers:
                 admission = admitted
         return admission
 
-    def forget(self, entry: Entry, now: float) -> None:
-        self.local.delete(entry.key)
+    def delete_behind(self, entry: Entry, now: float) -> None:
+        """Queues the removal of an entry from every slow tier."""
         for tier in self.slow:
             tier.put(_expired(entry, now))
 

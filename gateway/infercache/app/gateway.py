@@ -13,13 +13,13 @@ from infercache.app.parts import Parts
 from infercache.app.workers.launch import ChildProcess, Launch
 from infercache.app.workers.memory import SharedMemory, count_workers
 from infercache.app.workers.pool import Workers
-from infercache.capacity.pinned_request import configured_pins
 from infercache.capacity.pinning import TEND_SECONDS
 from infercache.config.settings import Settings
 from infercache.errors import ConfigError
 from infercache.frontends.sockets import address_of, bind
 from infercache.models.report import ModelReport
 from infercache.services.admin_calls import admin_token
+from infercache.services.described_calls import configured_pins
 from infercache.services.validation import reports_on, validate, with_new_rules
 from infercache.telemetry.counters import Counters
 from infercache.telemetry.logs import log

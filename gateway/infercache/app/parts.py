@@ -1,23 +1,25 @@
 """Builds what a gateway has once, however many workers it has. Nothing here starts a task."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 
 from infercache.app.serving import Serving
 from infercache.app.stores import Stores
 from infercache.app.workers.memory import SharedMemory
 from infercache.capacity.advice.adviser import Adviser
 from infercache.capacity.pin_store import PinStore
-from infercache.capacity.pinned_request import configured_pins
 from infercache.capacity.pinning import Pins
 from infercache.capacity.sizing import Ghosts, Sizing
 from infercache.capacity.sweeping import Sweeper
 from infercache.coherence.generations import Generations
-from infercache.coherence.invalidation import Invalidation
+from infercache.coherence.invalidation import Cause, Invalidation
 from infercache.coherence.persistence import Persistence
 from infercache.coherence.verification import Verifier
 from infercache.config.settings import Settings
+from infercache.models.coordinator import LocalCoordinator
 from infercache.models.upkeep import ModelUpkeep
 from infercache.reuse.neighbours import Indexer, Neighbours
+from infercache.services.described_calls import configured_pins, read_packed
 from infercache.telemetry.activity import Activity
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
@@ -52,7 +54,9 @@ class Parts(Serving):
         upkeep = ModelUpkeep(
             local, self.refreshes, self.models_changed, self.sweeper.note_bans, clock
         )
-        self._build_models(generations.of, upkeep, shared.counters[0] if shared else None)
+        self.coordinator = LocalCoordinator(local, self._retire_changed, clock)
+        counters = shared.counters[0] if shared else None
+        self._build_models(generations.of, upkeep, counters, self.coordinator)
         models = self.models
         self.invalidation = invalidation = Invalidation(models, generations, clock)
         self.persistence = None
@@ -70,7 +74,15 @@ class Parts(Serving):
         )
         self.pins = Pins(models, local, local, self.filler, clock)
         self.pins.set_configured(configured_pins(settings))
-        self.pin_store = PinStore(self.pins, stores.records, settings.pin_secrets_dir)
+        self.pin_store = PinStore(
+            self.pins,
+            stores.records,
+            settings.pin_secrets_dir,
+            partial(read_packed, settings.routes),
+        )
+
+    def _retire_changed(self, name: str) -> None:
+        self.invalidation.rotate([name], Cause.VERIFICATION)
 
     def named_models(self, upstream: str) -> Collection[str]:
         return self.models.named(upstream)

@@ -36,9 +36,10 @@ class RestPort:
             bodies,
         )
         deliveries = Deliveries(models)
-        inferences = Inferences(models, deliveries, infer, relay.serve, relay.untranslated, bodies)
+        posts, is_stored = Posts(models, post, bodies), parts.inference.is_stored
+        inferences = Inferences(models, deliveries, infer, is_stored, posts, relay, bodies)
         serve: Handlers = {
-            Kind.ROUTE: Posts(post, bodies).serve,
+            Kind.ROUTE: posts.serve_route,
             Kind.INFERENCE: inferences.serve,
             Kind.RPC: Rpcs(models, deliveries, routes, relay, bodies).serve,
             Kind.OTHER: relay.serve,

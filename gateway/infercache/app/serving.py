@@ -6,11 +6,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from infercache.cache.fill import Filler, Landing, Receipts
+from infercache.apis.old_keys import OldKeys
+from infercache.cache.fetch import Fetcher
+from infercache.cache.fill import Filler
 from infercache.cache.flight import Flights
+from infercache.cache.growing import BodyBudget
 from infercache.cache.path import Cache
 from infercache.cache.recorder import Recorder
-from infercache.coherence.old_keys import OldKeys
 from infercache.coherence.sampling import Sampling
 from infercache.config.secrets import upstream_metadata
 from infercache.config.settings import Settings
@@ -18,9 +20,9 @@ from infercache.errors import ConfigError
 from infercache.frontends.grpc.headers import HeaderReader
 from infercache.frontends.grpc.nghttp2.server import Nghttp2Listener
 from infercache.frontends.listener import Listener
+from infercache.models.coordinator import Coordinator
 from infercache.models.credentials import Credentials
 from infercache.models.fair_limit import FairLimit
-from infercache.models.state import Supervisor
 from infercache.models.table import ModelTable, Upkeep
 from infercache.protocol.headers import is_always_keyed
 from infercache.reuse.neighbours import NeighbourIndex
@@ -34,7 +36,7 @@ from infercache.services.recorded import Recorded
 from infercache.services.reflection import Reflection
 from infercache.services.relay import Relay
 from infercache.services.repository import Repository, send_load
-from infercache.shared_counters import SharedCounters
+from infercache.shared_counters import Elsewhere, SharedCounters, private_credentials
 from infercache.telemetry.activity import InFlight
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
@@ -53,6 +55,8 @@ if TYPE_CHECKING:
 
 _WORKERS_TRACE_LENGTH = TRACE_LENGTH // 2
 """It is emptied into the supervisor's every second."""
+_COPIES_OF_A_BODY = 4
+"""A growing body is joined, cut and stored, so only this part of the limit may be such bodies."""
 Errand = Callable[..., Awaitable[Any]]
 
 
@@ -148,7 +152,6 @@ class Serving(Watcher):
                 new_replicas,
                 read_metadata,
                 self,
-                self.board.workers if self.board else 1,
             )
 
     def _build_models(
@@ -156,9 +159,9 @@ class Serving(Watcher):
         generation_of: Callable[[str], tuple[bytes, frozenset[bytes]]],
         upkeep: Upkeep,
         shared: SharedCounters | None,
-        supervisor: Supervisor | None = None,
+        coordinator: Coordinator,
     ) -> None:
-        gauge = self.board.backlog if self.board else None
+        gauge = self.board.backlog if self.board else Elsewhere()
         self.models = ModelTable(
             self.settings,
             self.catalogs,
@@ -168,8 +171,12 @@ class Serving(Watcher):
             self.discover,
             FairLimit(self.settings.limits.bytes_in_flight, self._count_models, gauge),
             self.counters,
-            Credentials(shared.credentials if shared else None, self.clock, self.settings.offline),
-            supervisor,
+            Credentials(
+                shared.credentials if shared else private_credentials(),
+                self.clock,
+                self.settings.offline,
+            ),
+            coordinator,
         )
 
     def _build_path(
@@ -177,14 +184,17 @@ class Serving(Watcher):
         tiers: Tiers,
         sampling: Sampling,
         neighbours: NeighbourIndex,
-        receipts: Receipts | None = None,
     ) -> None:
         limits, board, tracing, clock = self.settings.limits, self.board, self.tracing, self.clock
         models, self.tiers, self.sampling = self.models, tiers, sampling
-        room = FairLimit(limits.queued_fills, self._count_models, board.fills if board else None)
-        abandoned = board.abandoned_fills if board else None
-        self.flights: Flights[Landing] = Flights(limits, room, abandoned, clock)
-        self.filler = filler = Filler(tiers, self.flights, clock, receipts)
+        room = FairLimit(
+            limits.queued_fills, self._count_models, board.fills if board else Elsewhere()
+        )
+        abandoned = board.abandoned_fills if board else Elsewhere()
+        self.flights = Flights(limits, room, abandoned, clock)
+        free = limits.bytes_in_flight // _COPIES_OF_A_BODY // (board.workers if board else 1)
+        fetcher = Fetcher(tiers, BodyBudget(limits.message_size, free), clock)
+        self.filler = filler = Filler(tiers.local, self.flights, fetcher, clock)
         self.old_keys = OldKeys(models, sampling.background, clock)
         new_cache = tracing.cache if tracing else Cache
         self.cache = new_cache(tiers, filler, sampling, self.old_keys, clock)

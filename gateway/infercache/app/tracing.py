@@ -25,7 +25,7 @@ from infercache.services.inference import Inference
 from infercache.telemetry.trace_export import TraceExport
 from infercache.transport.labels import labels_of
 from infercache.transport.methods import MODEL_INFER
-from infercache.upstream.replica import Replica
+from infercache.upstream.replica import Message, Replica
 from infercache.upstream.replicas import Placement, Replicas
 from infercache_backends.tiers.stack import LOCAL, Found
 
@@ -132,7 +132,7 @@ class _TracedReplicas(Replicas):
 
     async def call(
         self,
-        message: bytes,
+        message: Message,
         metadata: Metadata,
         timeout: float | None,
         method: str = MODEL_INFER,
@@ -192,7 +192,11 @@ async def _awaited(span: Span, pending: Awaitable[Reply]) -> Reply:
 def _ended(span: Span, reply: Reply) -> Reply:
     span.set_attribute("rpc.grpc.status_code", int(reply.code))
     is_client = getattr(span, "kind", None) is SpanKind.CLIENT
-    if reply.code in _SERVER_ERRORS or (reply.code and is_client):
+    if reply.http is not None:
+        span.set_attribute("http.response.status_code", reply.http.status)
+        if reply.http.status >= (400 if is_client else 500):
+            span.set_status(StatusCode.ERROR, reply.problem)
+    elif reply.code in _SERVER_ERRORS or (reply.code and is_client):
         span.set_status(StatusCode.ERROR, reply.code.name)
     for name, value in labels_of(reply):
         span.set_attribute(name.decode().replace("-", "."), value.decode())

@@ -1,1 +1,4 @@
-"""The path of an inference through the cache. Read plan, path and fill, in that order."""
+"""The path of a call through the cache. It sees keys and bytes, and asks an `Api` for the rest.
+
+Read `api`, `plan`, `path`, `fill` and `fetch`, in that order.
+"""

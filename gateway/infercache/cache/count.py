@@ -12,7 +12,7 @@ _SERVED_AFTER_A_MISS: Final = (Status.COALESCED, Status.STALE, Status.SIMILAR)
 
 
 def count(plan: Plan, outcome: Outcome, role: Role, waited: bool) -> None:
-    """A step or an embedding counts as a lookup of its model, but not as a call."""
+    """Counts a call. A step or an embedding counts as a lookup of its model, but not as a call."""
     counts = plan.model.counts
     if role is Role.CLIENT:
         label = outcome.status, outcome.reason or ""
@@ -42,7 +42,7 @@ def count(plan: Plan, outcome: Outcome, role: Role, waited: bool) -> None:
         lookups.insert_seconds += outcome.insert_seconds
         # Not one that steps or another gateway answered: they have counted it.
         if outcome.reason is not Reason.INEXACT and not by_steps:
-            lookups.misses_served += outcome.status in _SERVED_AFTER_A_MISS and not outcome.code
+            lookups.misses_served += outcome.status in _SERVED_AFTER_A_MISS and not outcome.failed
     if outcome.rows_hit is not None:
         counts.rows += len(plan.keys)
         counts.rows_hit += outcome.rows_hit

@@ -1,4 +1,4 @@
-"""Identical calls share one fill, which belongs to this table and not to any of them.
+"""The fills that are under way. Identical calls share one, which belongs to none of them.
 
 A fill has no deadline, so the table ends those that nobody waits for. A few for each model run on,
 so that a model slower than its clients' timeout still gets cached. The rest are cancelled upstream,
@@ -7,160 +7,220 @@ just as their callers' own calls would have been.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
+from enum import Enum, auto
 from time import monotonic
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final
 
+from infercache.cache.api import Answers, Sharing
+from infercache.cache.growing import GrowingBody, Signal
+from infercache.cache.plan import Query
 from infercache.config.settings import Limits
 from infercache.eager import EagerTask, all_ended
 from infercache.models.fair_limit import FairLimit
 from infercache.models.state import Model
-from infercache.protocol.status import Reply, over_limit
-from infercache.shared_counters import Gauge
+from infercache.protocol.outcome import Reason
+from infercache.protocol.status import Code, Reply, failure, over_limit
+from infercache.shared_counters import Elsewhere
 from infercache.telemetry.logs import log
 
-T = TypeVar("T")
-
+GIVEN_UP: Final = failure(Code.UNAVAILABLE, "the fill was given up")
+_NO_ANSWERS: Final = Answers([])
 _REFRESHES_PER_MODEL: Final = 32
 _OVERDUE: Final = 3.0
 """A flight that a caller has given up on looks stuck after this many times its usual time."""
+_TIMES_LARGER: Final = 8
+"""A call does not wait for a batch of more than this many times its own rows."""
 
 
-class Flight(Generic[T]):
-    """One fill under way, and the calls that wait for it."""
+class Stage(Enum):
+    """How far a flight has come. It only ever moves down this list.
 
-    def __init__(
-        self, model: Model, keys: Sequence[bytes], task: EagerTask[T], started: float
-    ) -> None:
-        self.model = model
-        self.keys = keys
-        self.task = task
+    | stage    | the caller who sent it           | calls that joined it                        |
+    |----------|----------------------------------|---------------------------------------------|
+    | ASKING   | waits                            | wait                                        |
+    | GROWING  | reads the body, if it streams    | likewise, if the API shares it as it grows  |
+    | PASSING  | reads the body, if it streams    | ask for themselves, unless they are reading |
+    | DONE     | gets the reply                   | get its answers, or ask for themselves      |
+    | GIVEN_UP | gets an error                    | ask for themselves                          |
+    """
+
+    ASKING = auto()  # the upstream has not begun to answer
+    GROWING = auto()  # the body is arriving, and is kept
+    PASSING = auto()  # the body is arriving, and is not kept: nothing will be stored
+    DONE = auto()  # the reply is complete, or is an error; what can be stored has been
+    GIVEN_UP = auto()  # it was cancelled, or has failed unexpectedly
+
+
+class Flight:
+    """One upstream call for missing answers, and what has come of it so far."""
+
+    stage: Stage = Stage.ASKING
+    reply: Reply = GIVEN_UP
+    """The reply, as the caller whose request was sent gets it."""
+    answers: Answers = _NO_ANSWERS
+    reason: Reason | None = None
+    """Why the answers were not stored."""
+    age: int = 0
+    """How old the reply was as it arrived."""
+    insert_seconds: float = 0.0
+    body: GrowingBody | None = None
+    """The reply's body, unless all of it came at once."""
+    sharing: Sharing = Sharing.WHEN_COMPLETE
+    callers: int = 0
+    """How many calls wait for it, or read it."""
+    was_left: bool = False
+    """Whether a caller has given up on it."""
+    timer: asyncio.TimerHandle | None = None
+    task: EagerTask[None]
+    _by_key: dict[bytes, bytes] | None = None
+
+    def __init__(self, query: Query, is_part: bool, started: float) -> None:
+        self.query = query
+        self.model = query.model
+        self.is_part = is_part
+        """Whether it asks for only some rows of its sender's batch."""
         self.started = started
         self.launched_at = monotonic()
         """As `started`, on the clock that timers follow."""
-        self.waiters: dict[asyncio.Future[T | None], None] = {}
-        self.was_left = False
-        self.timer: asyncio.TimerHandle | None = None
+        self.news = Signal()
+        """Sent whenever its stage changes, or its body first becomes fit to share."""
+
+    def move_to(self, stage: Stage) -> None:
+        self.stage = stage
+        self.news.send()
+
+    def answer_for(self, key: bytes) -> bytes | None:
+        """The answer that a call which joined may take for one of its keys."""
+        if self.answers.is_private or not self.answers.bodies:
+            return None
+        if self._by_key is None:
+            self._by_key = dict(zip(self.query.keys, self.answers.bodies, strict=True))
+        return self._by_key.get(key)
 
 
-class Flights(Generic[T]):
-    """The fills under way, by key, within their limits."""
+class Flights:
+    """The table of flights by key, which keeps them within their limits."""
 
     def __init__(
-        self, limits: Limits, room: FairLimit, abandoned: Gauge | None, clock: Callable[[], float]
+        self, limits: Limits, room: FairLimit, abandoned: Elsewhere, clock: Callable[[], float]
     ) -> None:
         self._abandoned_gauge = abandoned
         self._fill_time = limits.fill_time
         self._most_abandoned = limits.abandoned_fills
         self._room = room
         self._clock = clock
-        self._by_key: dict[bytes, Flight[T]] = {}
-        self._by_task: dict[EagerTask[T], Flight[T]] = {}
-        self._abandoned: dict[str, set[Flight[T]]] = defaultdict(set)
-        self._refreshes: dict[str, set[Flight[T]]] = defaultdict(set)
+        self._by_key: dict[bytes, Flight] = {}
+        self._by_task: dict[EagerTask[None], Flight] = {}
+        self._abandoned: dict[str, set[Flight]] = defaultdict(set)
+        self._refreshes: dict[str, set[Flight]] = defaultdict(set)
 
     def __len__(self) -> int:
         return len(self._by_task)
 
-    def find(self, key: bytes) -> Flight[T] | None:
-        """A fill that has hung must not hold its key for as long as callers keep coming."""
+    def find(self, key: bytes, rows: int) -> Flight | None:
+        """Returns the key's flight, if a call with this many rows would do well to join it."""
         flight = self._by_key.get(key)
-        if flight is None or flight.task.cancelling():
+        if flight is None or flight.task.cancelling() or flight.sharing is Sharing.NEVER:
             return None
-        usual = flight.model.timing.latency * len(flight.keys)
-        if flight.was_left and 0 < _OVERDUE * usual < self._clock() - flight.started:
+        if len(flight.query.keys) > _TIMES_LARGER * rows:
+            return None
+        # A fill that has hung must not hold its key for as long as callers keep coming. Until a
+        # model has answered once, nothing says how long is too long.
+        usual = flight.model.timing.latency * len(flight.query.keys)
+        if flight.was_left and _OVERDUE * usual <= self._clock() - flight.started:
             return None
         return flight if monotonic() - flight.launched_at < self._fill_time else None
 
     def refusal(self, model: Model) -> Reply | None:
+        """The error for a new miss of this model, if too many are waiting already."""
         if self._room.admits(model.name, 1):
             return None
         what = f"{self._room.used_by(model.name)} misses of this model wait for the upstream"
         return over_limit("queued_fills", f"{what}, and {self._room.used} in all")
 
-    def launch(
-        self, model: Model, keys: Sequence[bytes], fill: Coroutine[Any, Any, T]
-    ) -> Flight[T]:
-        """Later callers join this flight, even if an earlier one for a key is still out."""
-        task = EagerTask(fill, asyncio.get_running_loop())
-        flight = self._by_task[task] = Flight(model, keys, task, self._clock())
-        for key in keys:
+    def new(self, query: Query, is_part: bool) -> Flight:
+        return Flight(query, is_part, self._clock())
+
+    def launch(self, flight: Flight, fill: Coroutine[Any, Any, None]) -> None:
+        """Starts a flight. Later callers join it, even if an earlier one for a key is still out."""
+        task = flight.task = EagerTask(fill, asyncio.get_running_loop())
+        self._by_task[task] = flight
+        for key in flight.query.keys:
             self._by_key[key] = flight
-        self._room.add(model.name, 1)
-        task.start(self._land)
-        return flight
+        self._room.add(flight.model.name, 1)
+        task.start(self._remove)
 
     def may_refresh(self, model: Model) -> bool:
-        """No caller waits for a refresh, so nothing else would stop them filling its queue."""
+        """Whether there is room for another flight that no caller will wait for."""
         under_way = len(self._refreshes.get(model.name, ()))
         return under_way < _REFRESHES_PER_MODEL and self._room.admits(model.name, 1)
 
-    def leave_refreshing(self, flight: Flight[T]) -> None:
+    def leave_refreshing(self, flight: Flight) -> None:
+        """Lets a flight run in the background, with no caller."""
         if not flight.task.done():
             self._refreshes[flight.model.name].add(flight)
             self._time(flight)
 
-    async def wait(self, flight: Flight[T]) -> T | None:
-        """None if the fill was given up, or raised."""
-        if flight.task.done():
-            return flight.task.result
-        waiter: asyncio.Future[T | None] = flight.task.get_loop().create_future()
-        flight.waiters[waiter] = None
-        if flight.was_left:
+    def attend(self, flight: Flight) -> None:
+        """Notes that one more call waits for a flight, or reads it."""
+        flight.callers += 1
+        if self._abandoned:
             self._reclaim(flight)
-        try:
-            return await waiter
-        finally:
-            del flight.waiters[waiter]
-            if not flight.task.done():
-                self._leave(flight)
+
+    def leave(self, flight: Flight, is_served: bool) -> None:
+        """Notes that a call no longer attends a flight, and ends the flight if nobody needs it."""
+        flight.callers -= 1
+        if flight.task.done():
+            return
+        flight.was_left = flight.was_left or not is_served
+        if flight.callers:
+            return
+        if flight.sharing is Sharing.NEVER:
+            flight.task.cancel()
+            return
+        self._time(flight)
+        if flight not in self._refreshes.get(flight.model.name, ()):
+            self._abandon(flight)
 
     async def close(self) -> None:
         for task in self._by_task:
             task.cancel()
         await all_ended(self._by_task)
 
-    def _leave(self, flight: Flight[T]) -> None:
-        flight.was_left = True
-        if flight.waiters:
-            return
-        self._time(flight)
-        if flight not in self._refreshes.get(flight.model.name, ()):
-            self._abandon(flight)
-
-    def _abandon(self, flight: Flight[T]) -> None:
-        name, gauge, elsewhere = flight.model.name, self._abandoned_gauge, 0
+    def _abandon(self, flight: Flight) -> None:
+        """Lets a flight run on with no caller, in place of a younger one if there are too many."""
+        name, gauge = flight.model.name, self._abandoned_gauge
         abandoned = self._abandoned[name]
-        if gauge is not None:
-            gauge.add(int(flight not in abandoned), name)
-            elsewhere = gauge.elsewhere(name)
+        gauge.add(int(flight not in abandoned), name)
         abandoned.add(flight)
-        if len(abandoned) + elsewhere > self._most_abandoned:
+        if len(abandoned) + gauge.elsewhere(name) > self._most_abandoned:
             youngest = max(abandoned, key=lambda each: each.launched_at)  # has most left to do
             self._reclaim(youngest)
             youngest.task.cancel()
 
-    def _reclaim(self, flight: Flight[T]) -> None:
-        """It no longer counts as abandoned."""
-        if _discard(self._abandoned, flight) and self._abandoned_gauge is not None:
+    def _reclaim(self, flight: Flight) -> None:
+        """Stops counting a flight as abandoned."""
+        if _discard(self._abandoned, flight):
             self._abandoned_gauge.add(-1, flight.model.name)
 
-    def _time(self, flight: Flight[T]) -> None:
-        """Has it cancelled at `fill_time`, unless somebody is waiting by then."""
+    def _time(self, flight: Flight) -> None:
+        """Has a flight cancelled at `fill_time`, unless somebody attends it by then."""
 
         def give_up() -> None:
             flight.timer = None
-            if not flight.waiters:
+            if not flight.callers:
                 flight.task.cancel()
 
         if flight.timer is None:
             left = max(0.0, flight.launched_at + self._fill_time - monotonic())
             flight.timer = flight.task.get_loop().call_later(left, give_up)
 
-    def _land(self, task: EagerTask[T]) -> None:
+    def _remove(self, task: EagerTask[None]) -> None:
+        """Takes a flight whose task has ended out of the table, and wakes its callers."""
         flight = self._by_task.pop(task)
         self._room.add(flight.model.name, -1)
-        for key in flight.keys:
+        for key in flight.query.keys:
             if self._by_key.get(key) is flight:
                 del self._by_key[key]
         if flight.timer is not None:
@@ -170,13 +230,12 @@ class Flights(Generic[T]):
         _discard(self._refreshes, flight)
         if task.error is not None:
             log.error("a fill failed unexpectedly", model=flight.model.name, exc_info=task.error)
-        for waiter in flight.waiters:
-            if not waiter.done():
-                waiter.set_result(task.result)
+        if flight.stage is not Stage.DONE:
+            flight.move_to(Stage.GIVEN_UP)
 
 
-def _discard(by_model: dict[str, set[Flight[T]]], flight: Flight[T]) -> bool:
-    """Whether it was there."""
+def _discard(by_model: dict[str, set[Flight]], flight: Flight) -> bool:
+    """Takes a flight out of its model's set. Returns whether it was there."""
     if (
         not by_model
         or (flights := by_model.get(flight.model.name)) is None

@@ -5,12 +5,8 @@ from math import inf
 from typing import Final
 
 from infercache.cache.plan import Query
-from infercache.config.settings import Rule
 from infercache.models.state import Model
 from infercache.protocol.cache_control import CacheControl
-from infercache.protocol.kserve.compare import is_quick_to_compare, same_answer
-from infercache.protocol.outcome import Outcome
-from infercache.protocol.status import Reply
 from infercache_backends.entry import Entry
 
 _MAX_JITTER: Final = 0.05
@@ -29,7 +25,7 @@ class Freshness(IntEnum):
 
 
 def judge(entry: Entry, model: Model, control: CacheControl, now: float) -> Freshness:
-    """A TTL that was shortened since the entry was stored applies at once."""
+    """Says what an entry is good for now. A TTL that has been shortened applies at once."""
     age, policy = now - entry.created, model.policy
     if age > control.max_age:
         return Freshness.TOO_OLD
@@ -46,21 +42,8 @@ def judge(entry: Entry, model: Model, control: CacheControl, now: float) -> Fres
 
 
 def is_near_expiry(entry: Entry, now: float, life: float | None = None) -> bool:
-    """`life` is how long it lasts, if that is less than it was stored for."""
+    """Whether an entry is due for a refresh. `life` overrides how long it was stored for."""
     return now - entry.created >= (life or entry.fresh_until - entry.created) * _NEAR_EXPIRY
-
-
-def age_of(reply: Reply) -> int:
-    """How old a reply is as it arrives, having come from another cache or from cached steps."""
-    if reply.verbatim is not None and reply.verbatim.terms is not None:
-        return reply.verbatim.terms.age
-    return (reply.age or 0) if isinstance(reply, Outcome) else 0
-
-
-def lifetime_of(reply: Reply) -> float:
-    """How much longer the server lets a reply be reused."""
-    terms = None if reply.verbatim is None else reply.verbatim.terms
-    return inf if terms is None else terms.lifetime
 
 
 def new_entry(
@@ -72,21 +55,27 @@ def new_entry(
     old: Entry | None = None,
     lifetime: float = inf,
 ) -> Entry:
-    """Age counts from the asking, as in HTTP; the TTL from now, so a slow answer is kept too."""
+    """Makes the entry for an answer. `old` is the one that it replaces.
+
+    Age counts from the asking, as in HTTP. The TTL counts from now, so a slow answer is kept too.
+    """
     model, policy = query.model, query.model.policy
     # Spreads the expiry of entries made together. It only ever shortens.
-    fresh_until = now + _ttl(policy.rule, body, old, now) * (1 - _MAX_JITTER * key[0] / 255)
+    fresh_until = now + _ttl(query, body, old, now) * (1 - _MAX_JITTER * key[0] / 255)
     fresh_until = min(fresh_until, now + lifetime)
     cost = model.timing.cost or model.timing.latency
     generation, keep_until = query.version.generation, fresh_until + policy.grace
     return Entry(key, model.name, generation, body, asked, fresh_until, keep_until, cost)
 
 
-def _ttl(rule: Rule, body: bytes, old: Entry | None, now: float) -> float:
-    """It doubles each time that an answer has lasted its time and come back unchanged."""
-    if rule.max_ttl is None or old is None or not (is_quick_to_compare(body) or body == old.body):
+def _ttl(query: Query, body: bytes, old: Entry | None, now: float) -> float:
+    """The TTL of a new answer. Under `max_ttl`, it doubles if the answer has not changed."""
+    api, rule = query.api, query.model.policy.rule
+    if rule.max_ttl is None or old is None:
         return rule.ttl
-    if not same_answer(old.body, body, rule.tolerance):
+    if body != old.body and not (
+        api.is_quick_to_compare(body) and api.agree(old.body, body, rule.tolerance)
+    ):
         return rule.ttl
     life = old.fresh_until - old.created
     return min(rule.max_ttl, max(rule.ttl, 2 * life if is_near_expiry(old, now) else life))

@@ -6,7 +6,6 @@ from cachetools import LRUCache
 
 from infercache.cache.plan import Query
 from infercache.protocol.headers import KeyedHeaders, is_credential
-from infercache.protocol.key import derive_key
 from infercache.telemetry.logs import log
 
 _REMEMBERED: Final = 4096
@@ -35,7 +34,7 @@ class HeaderWatch:
         if len(identity) == len(keyed) or (query.batch and query.request.size > _LARGEST_BATCH):
             return
         headers = frozenset([(name[:64], value) for name, value in keyed])
-        content = hash((derive_key(space, self._no_headers, query.request), identity))
+        content = hash((query.api.key(space, self._no_headers, query.request), identity))
         differing = {name for name, _ in headers ^ self._last_seen.get(content, headers)}
         self._last_seen[content] = headers
         if differing:

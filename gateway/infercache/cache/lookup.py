@@ -9,7 +9,10 @@ from infercache_backends.tiers.stack import LOCAL, Found
 
 
 class Lookup:
-    """It is complete once each key has an entry in `found` or an answer in `fetched`."""
+    """The answers that one call has gathered.
+
+    It is complete once each key has an entry in `found` or `stale`, or an answer in `fetched`.
+    """
 
     distance: float | None = None
     reason: Reason | None = None
@@ -30,8 +33,14 @@ class Lookup:
         self.computed: dict[bytes, bytes] = {}
         """The sound answers that this call's own flight brought."""
 
+    def served(self) -> list[bytes]:
+        """The answer for each key of a complete lookup, in order."""
+        entries = self.found | self.stale if self.stale else self.found
+        keys = self.query.keys
+        return [entries[key].body if key in entries else self.fetched[key] for key in keys]
+
     def missing(self) -> list[bytes]:
-        """Without repeats, in the batch's order."""
+        """The keys that have no answer yet, without repeats, in the batch's order."""
         if len(self.found) == len(keys := self.query.keys):
             return []
         if len(keys) > 1:
@@ -44,7 +53,7 @@ class Lookup:
         return judge(entry, self.query.model, self.query.call.control, now)
 
     def add(self, found: Found, now: float) -> None:
-        """Of two expired entries, the newer is kept."""
+        """Takes a stored entry, as fresh or as expired. Of two expired ones, the newer is kept."""
         entry, other = found.entry, self.expired.get(found.entry.key)
         if self.judge(entry, now) is Freshness.FRESH:
             self.found[entry.key] = entry
@@ -53,12 +62,13 @@ class Lookup:
             self.expired[entry.key] = found
 
     def add_from(self, memory: LocalCache, now: float) -> None:
+        """Takes what memory holds for the missing keys."""
         for key in self.missing():
             if (entry := memory.peek(key, now)) is not None and self.query.is_current:
                 self.add(Found(entry, LOCAL), now)
 
     def take_stale(self, allowed: Freshness, now: float) -> bool:
-        """True if an expired entry that is good enough now stands in for every missing key."""
+        """Lets expired entries stand in, if every missing key has one that is good enough."""
         if not self.expired or not self.query.is_current:
             return False
         stale = [self.expired.get(key) for key in self.missing()]

@@ -1,31 +1,34 @@
-"""Notes each lookup in the trace; and for a batch that is cached whole, its rows too."""
+"""Notes each lookup in the trace from which `advise` simulates other sizes, TTLs and rows."""
 
 from collections.abc import Callable
 from typing import Final
 
 from infercache.cache.plan import Query
-from infercache.protocol.kserve.columns import UnsplittableError
-from infercache.protocol.kserve.rows import Batch, split_reply
 from infercache.protocol.outcome import Outcome, Reason, Status
+from infercache.protocol.request import UnsplittableError
 from infercache.telemetry.trace import ROW_BIT, Trace
 
 _LARGEST_TO_CUT: Final = 1 << 20
 _ROW_ENVELOPE_BYTES: Final = 40
+_UNKNOWN_BYTES: Final = 4096
 _STORABLE: Final = (None, Reason.SHADOW, Reason.FULL, Reason.TOO_LARGE, Reason.RETIRED)
 
 
 class Recorder:
-    """A hit costs it one sampled key. Only a miss is cut into rows: a hit's would all have hit."""
+    """Adds a call's keys to the trace; and for a batch that is cached whole, its rows' keys too.
+
+    Only a miss is cut into rows, as a hit's would all have hit.
+    """
 
     def __init__(self, trace: Trace, clock: Callable[[], float]) -> None:
         self._trace = trace
         self._clock = clock
 
     def note(self, query: Query, outcome: Outcome) -> None:
-        if outcome.code:
+        if outcome.failed:
             return
         counts, keys = query.model.counts, query.keys
-        size = len(outcome.body) if outcome.reason in _STORABLE else 0
+        size = _size_of(outcome) if outcome.reason in _STORABLE else 0
         counts.asked.answers += len(keys)
         self._add(keys, counts.number, size)
         if query.batch is None and not counts.has_no_rows:
@@ -40,7 +43,7 @@ class Recorder:
 
     def _note_rows(self, query: Query, outcome: Outcome, size: int) -> None:
         counts, request = query.model.counts, query.request
-        rows = request.envelope.rows
+        rows = request.rows
         if rows < 2 and not counts.has_batches:
             return
         if outcome.status in (Status.HIT, Status.COALESCED) or outcome.would_match:
@@ -48,11 +51,12 @@ class Recorder:
             return
         facts = query.model.policy.facts
         try:
-            if facts is None or facts.max_batch_size == 0 or request.size > _LARGEST_TO_CUT:
+            is_cut = facts is not None and facts.max_batch_size != 0
+            if not is_cut or request.size > _LARGEST_TO_CUT or query.api.rows_in(request) is None:
                 raise UnsplittableError
-            batch = Batch(request)
+            batch = query.api.batch(request)
             if size and not counts.has_batches:
-                split_reply(outcome.body, batch.size)
+                batch.check_reply(outcome.body)
         except UnsplittableError:
             counts.has_no_rows = not counts.has_batches
             return
@@ -62,3 +66,10 @@ class Recorder:
             self._add(
                 batch.keys(query.version.keyspace, query.call.keyed), counts.number | ROW_BIT, size
             )
+
+
+def _size_of(outcome: Outcome) -> int:
+    """The bytes of a reply. One that is still arriving, at no stated length, counts as small."""
+    if outcome.http is None:
+        return len(outcome.body)
+    return outcome.http.length or len(outcome.http.body) or _UNKNOWN_BYTES

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from os.path import realpath
 from pathlib import Path
 
-from infercache.capacity.pinned_request import Pin
+from infercache.capacity.pinned_request import Pin, ReadPacked
 from infercache.capacity.pinning import Pins, PinState
-from infercache.protocol.kserve.request import read_request
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.telemetry.logs import log
 from infercache_backends.store import Records, StoreError
@@ -22,6 +21,7 @@ class PinStore:
     pins: Pins
     _records: Records | None
     _secrets_dir: Path | None
+    _read_packed: ReadPacked
     _changing: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Or an erasure could overtake the write that it undoes."""
 
@@ -30,7 +30,7 @@ class PinStore:
         if self._records is None:
             return
         for name, record in (await self._records.read(TABLE)).items():
-            if (pin := Pin.decode(record)) and pin.id == name and not self._stray_file(pin):
+            if (pin := Pin.decode(name, record, self._read_packed)) and not self._stray_file(pin):
                 state = self.pins.include(pin)
                 state.from_admin, state.saved_in = True, self._records.name
             else:
@@ -40,10 +40,9 @@ class PinStore:
     async def saved_elsewhere(self) -> list[PinState]:
         """Those that other gateways have saved since this one started. Raises StoreError."""
         records = await self._records.read(TABLE) if self._records else {}
-        pins = (
-            Pin.decode(record) for name, record in records.items() if name not in self.pins.by_id
-        )
-        return [PinState(pin, read_request(pin.message)) for pin in pins if pin]
+        others = {name: record for name, record in records.items() if name not in self.pins.by_id}
+        pins = (Pin.decode(name, record, self._read_packed) for name, record in others.items())
+        return [PinState(pin) for pin in pins if pin]
 
     async def pin(self, pin: Pin) -> tuple[PinState, str]:
         """Pins, and says where the pin is kept, and if only in memory, why."""

@@ -1,58 +1,57 @@
-"""A pinned request, and how it is read from the configuration or kept in a store."""
+"""A pinned request, and the record that keeps it in a store."""
 
 import base64
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import xxhash
+from google.protobuf.message import DecodeError
 
+from infercache.cache.api import Api
 from infercache.config.secrets import fits_a_header, read_secret
-from infercache.config.settings import Settings
 from infercache.errors import ConfigError
-from infercache.files.body_file import read_body
-from infercache.files.request_file import read_request
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.headers import is_credential
-from infercache.protocol.posts.reading import post_on_behalf
-from infercache.protocol.status import Metadata, RpcError
+from infercache.protocol.request import Request
+from infercache.protocol.status import Metadata
 from infercache.transport.metadata import header_as_sent
-from infercache_protos import inference
 
-_VERSION = 1
 _CREDENTIAL_VALUE = re.compile(rb"^(bearer|basic) |[\w+/=.-]{24}", re.IGNORECASE)
+
+ReadPacked = Callable[[str, bytes], tuple[Api, Request]]
+"""Reads a saved request, given its API's name, which is empty in a record of version 1."""
 
 
 @dataclass(frozen=True)
 class Pin:
     """A request and its headers, whose answer is to be kept."""
 
+    api: Api
     message: bytes
+    """The request, as its API packs it."""
     metadata: Metadata = ()
     metadata_files: tuple[tuple[str, Path], ...] = ()
     """Headers whose values are read from files, each time the answer is computed."""
+    saved_as: str = field(default="", compare=False)
+    """Its id in the store. A release may have packed the request otherwise, and so named it so."""
 
     @classmethod
-    def of(
-        cls,
-        request: inference.ModelInferRequest,
-        metadata: Metadata,
-        metadata_files: dict[str, Path],
-    ) -> "Pin":
-        """The pin for a call. The same call gives the same pin, however it was spelled."""
-        request.ClearField("id")
+    def of(cls, api: Api, request: Request, metadata: Metadata, files: dict[str, Path]) -> "Pin":
+        """Makes the pin for a call. The same call gives the same pin, however it was spelled."""
         headers = tuple(sorted(metadata, key=lambda header: header[0]))
-        files = tuple(sorted(metadata_files.items()))
-        return cls(request.SerializeToString(deterministic=True), headers, files)
+        return cls(api, api.pack(request), headers, tuple(sorted(files.items())))
 
     @cached_property
     def id(self) -> str:
-        headers = (part for header in self.metadata for part in header)
-        files = (str(part) for pair in self.metadata_files for part in pair)
-        parts = self.message, length_prefixed(*headers), length_prefixed(*files)
-        return xxhash.xxh3_64_hexdigest(length_prefixed(*parts))
+        return self.saved_as or _id_of(self.message, self.metadata, self.metadata_files)
+
+    @cached_property
+    def request(self) -> Request:
+        return self.api.unpack(self.message)
 
     @property
     def credential(self) -> str | None:
@@ -73,8 +72,9 @@ class Pin:
         return tuple(headers)
 
     def encode(self) -> bytes:
+        """Writes the pin's record. That of a gRPC inference is as it has always been."""
         record = {
-            "version": _VERSION,
+            **({"version": 1} if self.api.has_tensors else {"version": 2, "api": self.api.name}),
             "request": base64.b64encode(self.message).decode(),
             "metadata": [[name.decode(), value.decode()] for name, value in self.metadata],
             "metadata_files": [[name, str(path)] for name, path in self.metadata_files],
@@ -82,37 +82,24 @@ class Pin:
         return json.dumps(record, sort_keys=True).encode()
 
     @classmethod
-    def decode(cls, record: bytes) -> "Pin | None":
+    def decode(cls, name: str, record: bytes, read: ReadPacked) -> "Pin | None":
+        """Reads the record that was saved under this name. None if it is damaged."""
         try:
             saved = json.loads(record)
-            if saved["version"] != _VERSION:
+            message = base64.b64decode(saved["request"], validate=True)
+            metadata = tuple((key.encode(), value.encode()) for key, value in saved["metadata"])
+            files = tuple((key, Path(path)) for key, path in saved["metadata_files"])
+            if saved["version"] not in (1, 2):
                 return None
-            return cls(
-                base64.b64decode(saved["request"], validate=True),
-                tuple((name.encode(), value.encode()) for name, value in saved["metadata"]),
-                tuple((name, Path(path)) for name, path in saved["metadata_files"]),
-            )
-        except (ValueError, TypeError, KeyError, AttributeError):
+            api, request = read(saved.get("api", ""), message)
+            packed = api.pack(request)
+        except (ValueError, TypeError, KeyError, AttributeError, DecodeError):
             return None
+        is_whole = name == _id_of(message, metadata, files) or saved["version"] == 2
+        return cls(api, packed, metadata, files, name) if is_whole else None
 
 
-def configured_pins(settings: Settings) -> list[Pin]:
-    """The pins that the configuration names. Raises ConfigError if one of their files is unfit."""
-    pins = []
-    for index, wanted in enumerate(settings.pins):
-        metadata = tuple(
-            header_as_sent(name, value.get_secret_value())
-            for name, value in wanted.metadata.items()
-        )
-        try:
-            if wanted.route is None:
-                request = read_request(str(wanted.request))
-            else:
-                body = read_body(str(wanted.request))
-                metadata, read = post_on_behalf(settings.routes, wanted.route, metadata, body)
-                request = inference.ModelInferRequest.FromString(read.message)
-            pins.append(Pin.of(request, metadata, wanted.metadata_files))
-            pins[-1].headers()
-        except (ConfigError, RpcError) as error:
-            raise ConfigError(f"pins[{index}]: {str(error).removeprefix('infercache: ')}") from None
-    return pins
+def _id_of(message: bytes, metadata: Metadata, files: tuple[tuple[str, Path], ...]) -> str:
+    headers = length_prefixed(*(part for header in metadata for part in header))
+    paths = length_prefixed(*(str(part) for pair in files for part in pair))
+    return xxhash.xxh3_64_hexdigest(length_prefixed(message, headers, paths))

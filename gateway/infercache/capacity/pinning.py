@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from infercache.cache.fill import Filler, ask_upstream
+from infercache.cache.fetch import ask_upstream
+from infercache.cache.fill import Filler
 from infercache.cache.freshness import is_near_expiry
 from infercache.cache.lookup import Lookup
 from infercache.cache.plan import Mode, Query, Role, plan
@@ -17,8 +18,7 @@ from infercache.models.report import explain_reason
 from infercache.models.table import ModelTable
 from infercache.protocol.cache_control import CacheControl
 from infercache.protocol.call import Call
-from infercache.protocol.kserve.request import InferRequest, read_request
-from infercache.protocol.outcome import Reason
+from infercache.protocol.outcome import Outcome, Reason
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
@@ -39,7 +39,6 @@ class PinState:
     """A pin, and how keeping its answer is going."""
 
     pin: Pin
-    request: InferRequest
     call: Call | None = None
     key: bytes | None = None
     size: int = 0
@@ -82,6 +81,10 @@ class Pins:
         share = self._capacity.max_pin_share
         return max(math.ceil(self.used / share) if share else 0, self.used + self._models.reserved)
 
+    def known_as(self, pin: Pin) -> Pin:
+        """Returns the pin of the same call that is already held, under any id; or else this."""
+        return next((state.pin for state in self.by_id.values() if state.pin == pin), pin)
+
     async def add(self, pin: Pin) -> PinState:
         """Adds a pin, and waits for its answer. Raises RpcError, having pinned nothing."""
         is_new = pin.id not in self.by_id
@@ -105,7 +108,7 @@ class Pins:
     def include(self, pin: Pin) -> PinState:
         """Adds a pin without waiting: its answer is computed in the background."""
         if pin.id not in self.by_id:
-            self.by_id[pin.id] = PinState(pin, read_request(pin.message))
+            self.by_id[pin.id] = PinState(pin)
         return self.by_id[pin.id]
 
     def remove(self, pin_id: str) -> None:
@@ -113,7 +116,7 @@ class Pins:
             self._set_key(state, None)
 
     def set_configured(self, pins: Sequence[Pin]) -> None:
-        wanted = {self.include(pin) for pin in pins}
+        wanted = {self.include(self.known_as(pin)) for pin in pins}
         for state in list(self.by_id.values()):
             was_configured, state.from_config = state.from_config, state in wanted
             if was_configured and not (state.from_config or state.from_admin):
@@ -144,14 +147,14 @@ class Pins:
             wait = _RETRY_OVER_BUDGET_SECONDS if no_room else _RETRY_SECONDS
             state.retry_at = self._clock() + wait
             if state.problem != reply.message:
-                model = state.request.envelope.model_name
+                model = state.pin.request.model_name
                 log.warning("pin not held", pin=state.pin.id, model=model, code=reply.code.name)
             state.problem = reply.message
         finally:
             state.busy = False
 
     async def _compute(self, state: PinState) -> None:
-        await self._models.look_up(state.request.envelope.model_name)
+        await self._models.look_up(state.pin.request.model_name)
         while True:
             if not self._is_pinned(state):
                 return
@@ -160,16 +163,17 @@ class Pins:
             if (entry := self._lasting_entry(query)) is not None:
                 break
             lookup = Lookup(query)
-            outcome = await self._filler.fill_many(lookup, ask_upstream)
-            if outcome and outcome.code:
+            result = await self._filler.fill_many(lookup, ask_upstream)
+            outcome = result if isinstance(result, Outcome) else None
+            if outcome and outcome.failed:
                 # Under its own code, it would read as the admin port's refusal or absence.
-                raise _unfit(f"the upstream answered {outcome.code.name}: {outcome.message}")
+                raise _unfit(f"the upstream answered {outcome.problem}")
             if (reason := lookup.reason) is Reason.RETIRED:
                 continue
             # With a reason, what memory holds is the answer that was to be replaced.
             if not reason and (entry := self._local.peek(key, self._clock())) is not None:
                 break
-            body = outcome.body if outcome else lookup.fetched.get(key, b"")
+            body = (outcome.http or outcome).body if outcome else lookup.fetched.get(key, b"")
             self._check_budget(state, self._capacity.weight(len(key) + len(body)))
             raise _unfit(f"its answer cannot be stored ({reason or 'full'})")
         weight = self._capacity.weight(len(key) + len(entry.body), entry.attached)
@@ -189,12 +193,12 @@ class Pins:
             raise RpcError(failure(Code.RESOURCE_EXHAUSTED, problem))
 
     def _query(self, state: PinState) -> Query:
-        request = state.request
-        model = self._models.known.get(request.envelope.model_name)
+        request = state.pin.request
+        model = self._models.known.get(request.model_name)
         if model is None:
-            problem = f"the upstream serves no model named {request.envelope.model_name[:200]!r}"
+            problem = f"the upstream serves no model named {request.model_name[:200]!r}"
             raise RpcError(failure(Code.NOT_FOUND, problem))
-        planned = plan(self._call(state), request, model, (), Role.PIN)
+        planned = plan(state.pin.api, self._call(state), request, model, (), Role.PIN)
         if not isinstance(planned, Query) or planned.mode is Mode.SHADOW:
             why = explain_reason(model.name, model.policy, planned.reason)
             raise _unfit(f"it is not cached ({planned.reason}): {why}")

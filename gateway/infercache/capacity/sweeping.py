@@ -30,7 +30,8 @@ class Sweeper:
         now = self._clock()
         for key in banned_keys(bans):
             gone = Entry(key, model.name, model.policy.generation, b"", now, now, now, 0.0)
-            self._tiers.forget(gone, now)
+            self._local.delete(key)
+            self._tiers.delete_behind(gone, now)
         for tag in tenant_purges(bans):
             self._purged_tenants.setdefault(tag, (now, set()))[1].add(model.name)
 

@@ -57,16 +57,11 @@ class Invalidation:
             self._doubt_callers_of(rotated)
         return sorted(model.name for model in rotated)
 
-    def retire_changed(self, model: Model, generation: bytes) -> None:
-        """Retires a route whose answers of this generation turned out to be from two models."""
-        if model.policy.generation == generation:
-            self.rotate([model.name], Cause.VERIFICATION)
-
     def doubt(self, models: Iterable[Model]) -> None:
         """Has these models' stored answers wait until one of them has been verified."""
         for model in models:
             if model.policy.rule.cache and model.policy.rule.verify_every < math.inf:
-                model.trust.doubted_at = self._clock()
+                model.trust.doubt(self._clock())
                 self._models.update(model)
 
     def after_restart(self, catalog: Catalog) -> None:
@@ -75,12 +70,12 @@ class Invalidation:
 
     def after_reloads(self, catalog: Catalog, names: Collection[str]) -> None:
         """The upstream's statistics show that these models were loaded again."""
-        self.rotate({*names, *self._routes_beside(catalog)}, Cause.RELOAD)
+        self.rotate({*names, *self._declared_beside(catalog)}, Cause.RELOAD)
 
-    def _routes_beside(self, catalog: Catalog) -> list[str]:
-        """The routes of the same upstream. Nothing says which of its models each one leads to."""
-        routes = self._models.http_catalogs.get(catalog.replicas.name)
-        return list(routes.models) if routes else []
+    def _declared_beside(self, catalog: Catalog) -> list[str]:
+        """The upstream's models that it cannot be asked about, any of which a load may change."""
+        declared = self._models.declared.items()
+        return [name for name, each in declared if each.replicas.name == catalog.replicas.name]
 
     def _doubt_callers_of(self, changed: Collection[Model]) -> None:
         """Any Python model on Triton may call another (BLS), and its config does not show it."""
@@ -112,11 +107,20 @@ class Invalidation:
         return self.rotate(whole, Cause.PURGE)
 
     def ban_tenant(self, names: Collection[str], tag: bytes) -> list[str]:
-        """Likewise, for one tenant's."""
+        """Retires one tenant's answers of these models. Returns those that lost all theirs."""
         known = self._models.known
+        for trust in (known[name].trust for name in names):
+            trust.varying_tenant = b"" if trust.varying_tenant == tag else trust.varying_tenant
         return self.ban_keys(
             {name: [next_tenant_ban(known[name].policy.bans, tag)] for name in names}
         )
+
+    def suspend_tenant(self, model: Model, tag: bytes) -> None:
+        """Retires one tenant's answers of a model, and bypasses its calls, as its answers vary."""
+        self.ban_tenant([model.name], tag)
+        model.trust.varying_tenant, model.trust.varying_since = tag, self._clock()
+        self._models.update(model)
+        log.warning("tenant bypassed", model=model.name, tenant=tag.hex(), why="its answers vary")
 
     def rebuild_models(self, settings: Settings) -> None:
         """Follows new rules, or a change in what the upstreams serve."""
@@ -141,8 +145,8 @@ class Invalidation:
         name = name.partition("\0")[0]  # Triton reads no further
         facts = catalog.models.get(name)
         names = {name, *(facts.steps if facts else ())}
-        routes = self._routes_beside(catalog)
-        rotated = self.rotate({*names, *routes}, Cause.LOAD)
-        await catalog.refresh_after_load(names.union(rotated).difference(routes))
+        declared = self._declared_beside(catalog)
+        rotated = self.rotate({*names, *declared}, Cause.LOAD)
+        await catalog.refresh_after_load(names.union(rotated).difference(declared))
         if (facts := catalog.models.get(name)) and (new_steps := facts.steps - names):
             await catalog.refresh_after_load(self.rotate(new_steps, Cause.LOAD))

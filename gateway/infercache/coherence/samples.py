@@ -7,9 +7,8 @@ from typing import Final
 
 from infercache.cache.plan import Query
 from infercache.models.policy import Policy
-from infercache.protocol.posts.post import model_behind
 
-_MAX_BEHIND_A_ROUTE: Final = 32
+_MAX_MODELS_BEHIND: Final = 32
 _IDLE_SECONDS: Final = 600.0
 
 
@@ -18,7 +17,8 @@ class Sample:
     """An answer that was served, to be held against the upstream's."""
 
     query: Query
-    body: bytes
+    bodies: list[bytes]
+    """One for each of the query's keys."""
     created: float
     taken_at: float
     policy: Policy
@@ -31,10 +31,10 @@ class Sample:
 
 @dataclass(slots=True)
 class Sampler:
-    """The hits of one model, or of one of those behind a route."""
+    """Chooses among the hits of one model, or of one of the models behind its name."""
 
     due_at: float = math.inf
-    """Behind a route, each is verified in its own time."""
+    """When it is next verified, if it is one of several behind a name."""
     sample: Sample | None = None
     """The hit to verify next."""
     oldest_hit: float = 0.0
@@ -55,7 +55,7 @@ class Sampler:
     def note_check(self, sample: Sample, now: float) -> None:
         policy = sample.query.model.policy
         self.last_at, self.last_keys = now, sample.query.keys
-        if policy.is_route:
+        if behind_of(sample.query):
             self.due_at = now + policy.rule.verify_every
 
     def _prefers(self, new: Sample, old: Sample) -> bool:
@@ -74,19 +74,19 @@ class Sampler:
 
 @dataclass(slots=True)
 class Samplers:
-    """One model's. A check of one model behind a route says nothing of the others."""
+    """The samplers of one name. A check of one model behind it says nothing of the others."""
 
     _shared: Sampler = field(default_factory=Sampler)
     _behind: dict[str, Sampler] = field(default_factory=dict)
 
     def of(self, query: Query, created: float) -> Sampler:
+        """Returns the sampler for a hit, whose oldest answer was `created` then."""
         policy = query.model.policy
-        if not policy.is_route:
+        if not (name := behind_of(query)):
             return self._shared
-        name = behind_of(query)
         if (sampler := self._behind.get(name)) is not None:
             return sampler
-        if len(self._behind) >= _MAX_BEHIND_A_ROUTE:
+        if len(self._behind) >= _MAX_MODELS_BEHIND:
             self._shared.due_at = min(
                 self._shared.due_at, self._shared.last_at + policy.rule.verify_every
             )
@@ -109,5 +109,5 @@ class Samplers:
 
 
 def behind_of(query: Query) -> str:
-    """Names its sampler among its model's."""
-    return model_behind(query.request.envelope) if query.model.policy.is_route else ""
+    """Names the model behind a query's model name, where its API can tell several apart."""
+    return query.api.model_behind(query.request)

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Final
 
 from infercache.cache.plan import Query
@@ -16,7 +17,10 @@ from infercache_backends.entry import Entry
 from infercache_backends.tiers.stack import Found
 
 _LARGEST_BATCH_KEPT: Final = 1 << 20
+_LEAST_PATIENCE: Final = 10.0
+"""A model's first inference after a restart can be far slower than its others."""
 _PATIENCE_IN_AN_OUTAGE: Final = 1.0
+_REST_TIMES_THE_WAIT: Final = 10
 
 
 @dataclass(slots=True)
@@ -29,24 +33,26 @@ class Checks:
     last_batch: Query | None = None
     last_at: float = 0.0
     running: asyncio.Task[None] | None = None
+    began: float = 0.0
+    """When that began, on the monotonic clock."""
+    rests_until: float = 0.0
+    """Until when hits do not wait for a new check, as the last one got no answer."""
 
 
 class Sampling:
-    """Runs one check of a model at a time. In a worker, a check is a question to the supervisor."""
+    """Chooses the hits to verify, and runs one `check` of a model at a time."""
 
     def __init__(
         self,
         check: Callable[[Sample, Checks], Awaitable[None]],
-        retire: Callable[[Model, bytes], None],
         clock: Callable[[], float],
     ) -> None:
         self.background = Background()
         self._check = check
-        self._retire = retire
         self._clock = clock
         self._checks: dict[Model, Checks] = defaultdict(Checks)
 
-    def note_hit(self, query: Query, body: bytes, created: float, now: float) -> None:
+    def note_hit(self, query: Query, bodies: list[bytes], created: float, now: float) -> None:
         """Verifies the oldest answer served of late: a newer one could hide that it is outdated."""
         model = query.model
         checks = self._checks[model]
@@ -56,35 +62,35 @@ class Sampling:
             return
         if (every := model.policy.rule.verify_every) == math.inf:
             return
-        chosen = sampler.consider(Sample(query, body, created, now, model.policy))
+        chosen = sampler.consider(Sample(query, bodies, created, now, model.policy))
         if is_due and not checks.running:
             sampler.sample, model.trust.verify_at = None, now + every
             self.begin(chosen)
 
     def note_batch(self, query: Query) -> None:
         """The hit that shows a difference may be a single row, which has no neighbours to vary."""
-        if len(query.keys) > 1 and len(query.request.message) <= _LARGEST_BATCH_KEPT:
+        if len(query.keys) > 1 and query.request.size <= _LARGEST_BATCH_KEPT:
             self._checks[query.model].last_batch = query
-
-    def note_change(self, query: Query) -> None:
-        """The query's answers are from two models, which needs no verification to show."""
-        self._retire(query.model, query.version.generation)
 
     async def settle_doubt(self, query: Query, entry: Entry) -> None:
         """Waits for the verification of an answer from before the upstream may have changed.
 
-        If the upstream seems to be down, the cache is all there is, so calls do not queue for it.
+        While the upstream hangs or fails, the cache is all there is, so no call waits for long.
         """
         model, checks = query.model, self._checks[query.model]
-        is_up = any(replica.reachable for replica in model.catalog.replicas.all)
-        if checks.running and is_up:  # it may have begun before the doubt
-            await asyncio.wait([checks.running])
-        if entry.created >= model.trust.doubted_at or not query.is_current:
-            return
-        if is_up or not checks.running:
+        is_up = query.api.replicas(model).is_up
+        patience = query.patience(_LEAST_PATIENCE) if is_up else _PATIENCE_IN_AN_OUTAGE
+        if checks.running:  # which may be of another answer, and have begun before the doubt
+            if not is_up or monotonic() - checks.began > patience:
+                return
+            await asyncio.wait([checks.running], timeout=patience)
+        if (
+            query.is_in_doubt(entry.created)
+            and query.is_current
+            and monotonic() >= checks.rests_until
+        ):
             one = query.only([entry.key])
-            sample = Sample(one, entry.body, entry.created, self._clock(), model.policy)
-            patience = None if is_up else _PATIENCE_IN_AN_OUTAGE
+            sample = Sample(one, [entry.body], entry.created, self._clock(), model.policy)
             await asyncio.wait([checks.running or self.begin(sample)], timeout=patience)
 
     async def trusted(self, query: Query, found: list[Found]) -> list[Found]:
@@ -96,7 +102,7 @@ class Sampling:
         old = next((entry for entry, _ in found if trust.is_inherited(entry.created)), None)
         if old and trust.standing is Standing.INHERITED and query.is_current:
             one = query.only([old.key])
-            sample = Sample(one, old.body, old.created, self._clock(), model.policy)
+            sample = Sample(one, [old.body], old.created, self._clock(), model.policy)
             await asyncio.wait([self._checks[model].running or self.begin(sample)])
         trusted = [each for each in found if not trust.is_inherited(each.entry.created)]
         return trusted if query.is_current else []
@@ -113,7 +119,7 @@ class Sampling:
             return
         if checks.running:
             await asyncio.wait([checks.running])
-        if sample.created < model.trust.doubted_at and query.is_current:
+        if query.is_in_doubt(sample.created) and query.is_current:
             await asyncio.wait([checks.running or self.begin(sample)])
             return
         sampler = checks.samplers.of(query, sample.created)
@@ -121,7 +127,7 @@ class Sampling:
             for other in await gather():
                 sampler.consider(other)
         if query.is_current:
-            self.note_hit(query, sample.body, sample.created, self._clock())
+            self.note_hit(query, sample.bodies, sample.created, self._clock())
         if checks.running:
             await asyncio.wait([checks.running])
 
@@ -138,6 +144,7 @@ class Sampling:
     def begin(self, sample: Sample) -> asyncio.Task[None]:
         checks, now = self._checks[sample.query.model], self._clock()
         checks.samplers.of(sample.query, sample.created).note_check(sample, now)
+        checks.began = monotonic()
         checks.last_at, checks.running = now, self.background.spawn(self._run(sample, checks))
         return checks.running
 
@@ -157,6 +164,8 @@ class Sampling:
             await self._check(sample, checks)
         finally:
             checks.running = None
+        if sample.query.is_in_doubt(sample.created):
+            checks.rests_until = monotonic() + _REST_TIMES_THE_WAIT * (monotonic() - checks.began)
 
 
 def _is_due(model: Model, sampler: Sampler, now: float) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple
 
-from infercache.coherence.old_keys import with_old_keys
+from infercache.coherence.old_scheme import with_old_keys
 from infercache.models.table import ModelTable
 from infercache.telemetry.logs import log
 from infercache.upstream.identity import configured_identity
@@ -66,17 +66,9 @@ class SavedCatalogs:
             models.key_schemes[upstream] = scheme._replace(old_routes=record.keys.old_routes)
         else:
             models.key_schemes[upstream] = record.keys
-        if (routes := models.http_catalogs.get(upstream)) and (
-            settings.offline or not routes.loaded
-        ):
-            routes.restore(routes.models)
-        if (catalog := models.catalogs[upstream]).has_addresses:
-            catalog.server_name, catalog.server_metadata = (
-                record.server_name,
-                record.server_metadata,
-            )
-            catalog.is_triton = record.is_triton
-            catalog.restore(record.models)
+        for catalog in models.catalogs_of(upstream):
+            if settings.offline or not catalog.loaded:
+                catalog.restore(record)
         log.info("catalog restored", upstream=upstream, tier=self._notes.name)
         return True
 

@@ -6,17 +6,19 @@ from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from typing import Final
 
-from infercache.cache.plan import Query
+from infercache.cache.api import Answers, all_agree, answers_in
+from infercache.cache.asking import note_verdict
+from infercache.cache.plan import Mode, Query
 from infercache.coherence.invalidation import Cause, Invalidation
 from infercache.coherence.row_check import rows_depend
-from infercache.coherence.samples import Sample
+from infercache.coherence.samples import Sample, behind_of
 from infercache.coherence.sampling import Checks, Sampling
-from infercache.coherence.stragglers import without_stragglers
+from infercache.coherence.stragglers import ask_replica, without_stragglers
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.models.trust import Event, Standing
-from infercache.protocol.kserve.compare import answers_agree
-from infercache.protocol.kserve.response import storable
+from infercache.protocol.request import BatchTooLargeError, UnsplittableError
+from infercache.protocol.status import Reply
 from infercache.telemetry.logs import log
 from infercache.upstream.replica import Replica
 
@@ -42,7 +44,7 @@ class Verifier:
     def __init__(
         self, models: ModelTable, invalidation: Invalidation, clock: Callable[[], float]
     ) -> None:
-        self.sampling = Sampling(self._verify, invalidation.retire_changed, clock)
+        self.sampling = Sampling(self._verify, clock)
         self._models = models
         self._invalidation = invalidation
         self._clock = clock
@@ -52,6 +54,9 @@ class Verifier:
         now = self._clock()
         for model, checks in self.sampling.tidy():
             pause = min(model.policy.rule.verify_every, _RECHECK_SECONDS)
+            if model.trust.varying_tenant and now - model.trust.varying_since >= COOL_OFF_SECONDS:
+                model.trust.varying_tenant = b""
+                self._models.update(model)
             if model.trust.suspension and now - model.trust.since >= COOL_OFF_SECONDS:
                 self._clear(model, Cause.COOL_OFF)
             elif model.trust.standing is not Standing.REPLICAS_DIFFER:
@@ -60,12 +65,13 @@ class Verifier:
                 self.sampling.begin(checks.disputed)
 
     async def _verify(self, sample: Sample, checks: Checks) -> None:
+        """Reaches a verdict on one sample, and acts on it."""
         query, model = sample.query, sample.query.model
         generation, suspended = model.policy.generation, model.trust.suspension is not None
-        doubted_at = model.trust.doubted_at
-        verdict = await self._compare(query, None if suspended else sample.body)
-        by_rows = verdict is Verdict.CHANGED and model.policy.by_rows
-        if by_rows and await rows_depend([query, checks.last_batch]):
+        doubted_at = model.trust.doubted_at if query.is_in_doubt(sample.created) else 0.0
+        verdict = await self._compare(query, None if suspended else sample.bodies, bool(doubted_at))
+        by_rows = verdict is Verdict.CHANGED and query.mode is Mode.ROWS
+        if by_rows and await rows_depend([query, checks.last_batch], self._models.settings.limits):
             verdict = Verdict.ROWS_DEPEND
         moved_on = model.policy.generation != generation or not (suspended or query.is_current)
         if moved_on and verdict is not Verdict.REPLICAS_DIFFER:
@@ -73,8 +79,8 @@ class Verifier:
         model.counts.verifications[verdict] += 1
         trust, now = model.trust, self._clock()
         is_exempt = model.policy.rule.verify_every == math.inf
-        if verdict is Verdict.SAME and sample.created < doubted_at == trust.doubted_at:
-            trust.doubted_at = 0.0
+        if verdict is Verdict.SAME and 0 < doubted_at == trust.doubted_at:
+            trust.confirm(behind_of(query))
             self._models.update(model)
         match verdict:
             case Verdict.SAME if suspended:
@@ -87,33 +93,45 @@ class Verifier:
                 log.warning("rows turned off", model=model.name, why="they depend on each other")
                 trust.rows_depend = True
                 self._invalidation.rotate([model.name], Cause.VERIFICATION)
-            case Verdict.CHANGED if is_exempt or not trust.changes_too_often(now):
-                self._invalidation.rotate([model.name], Cause.VERIFICATION)
-            case Verdict.CHANGED | Verdict.NONDETERMINISTIC:
-                trust.note(Event.VARIED, now)
-                self._invalidation.rotate([model.name], Cause.VERIFICATION)
+            case Verdict.CHANGED:
+                # A change that follows a restart or another's reload is no sign of a random model.
+                varying = set() if is_exempt or doubted_at else trust.note_change(query.tenant, now)
+                if not (varying and self._suspend(model, varying)):
+                    self._invalidation.rotate([model.name], Cause.VERIFICATION)
+            case Verdict.NONDETERMINISTIC:
+                self._suspend(model, {query.tenant})
             case Verdict.REPLICAS_DIFFER:
                 trust.note(Event.DIVERGED, now)
                 checks.disputed = sample
                 self._models.update(model)
 
-    async def _compare(self, query: Query, cached: bytes | None) -> Verdict:
-        """With nothing `cached` to compare, the replicas are compared with each other."""
+    def _suspend(self, model: Model, tenants: set[bytes]) -> bool:
+        """Bypasses the one tenant whose answers vary, or else the model. True for the model."""
+        tenants = tenants | {model.trust.varying_tenant or min(tenants)}
+        if len(tenants) == 1 and b"" not in tenants and model.trust.suspension is None:
+            self._invalidation.suspend_tenant(model, min(tenants))
+            return False
+        model.trust.note(Event.VARIED, self._clock())
+        self._invalidation.rotate([model.name], Cause.VERIFICATION)
+        return True
 
-        async def all_same(pairs: Iterable[tuple[bytes, bytes]]) -> bool:
-            tolerance = query.model.policy.rule.tolerance
-            return all([await answers_agree(*pair, tolerance) for pair in pairs])
+    async def _compare(self, query: Query, cached: list[bytes] | None, in_doubt: bool) -> Verdict:
+        """Holds the replicas' answers against those that are cached, or else against each other."""
 
-        replicas = query.model.catalog.replicas.sample(_MAX_REPLICAS_ASKED if cached else None)
-        if not replicas and query.model.trust.doubted_at:  # one may be back before its next probe
-            replicas = query.model.catalog.replicas.all[:_MAX_REPLICAS_ASKED]
-        answers = await self._ask(query, replicas)
+        async def all_same(pairs: Iterable[tuple[list[bytes], list[bytes]]]) -> bool:
+            return all([await all_agree(query, *pair) for pair in pairs])
+
+        everyone = query.api.replicas(query.model)
+        replicas = everyone.sample(_MAX_REPLICAS_ASKED if cached else None)
+        if in_doubt and not replicas:  # one may be back before its next probe
+            replicas = everyone.all[:_MAX_REPLICAS_ASKED]
+        answers = await self._ask(query, replicas, in_doubt)
         if not answers or (cached is None and len(answers) < len(replicas)):
             return Verdict.INCONCLUSIVE
         expected = next(iter(answers.values())) if cached is None else cached
         if await all_same((expected, answer) for answer in answers.values()):
             return Verdict.SAME
-        again = await self._ask(query, list(answers))
+        again = await self._ask(query, list(answers), in_doubt)
         if not await all_same((answers[replica], answer) for replica, answer in again.items()):
             return Verdict.NONDETERMINISTIC
         first, *others = answers.values()
@@ -121,22 +139,41 @@ class Verifier:
             return Verdict.CHANGED
         return Verdict.REPLICAS_DIFFER
 
-    async def _ask(self, query: Query, replicas: Sequence[Replica]) -> dict[Replica, bytes]:
-        """The sound answers. An error proves nothing."""
-        message, metadata = query.request.message, query.call.metadata
+    async def _ask(
+        self, query: Query, replicas: Sequence[Replica], in_doubt: bool
+    ) -> dict[Replica, list[bytes]]:
+        """Returns each replica's answers: empty if it now gives none. Errors are left out."""
         # The latest version can move on while replicas are being compared.
-        version = query.model.policy.version_for(query.request.envelope.version) or query.version
-        timeout, sent = self._models.settings.limits.fill_time, time.monotonic()
-        calls = {each: each.call(message, metadata, timeout, repeatable=True) for each in replicas}
-        answers = {}
+        query = query.asking(query.call, query.request, query.keys)
+        query.version = query.model.policy.version_for(query.request.version) or query.version
+        limits, sent = self._models.settings.limits, time.monotonic()
+        calls = {each: ask_replica(query, each, limits) for each in replicas}
+        found: dict[Replica, list[bytes]] = {}
         for replica, reply in (await without_stragglers(calls)).items():
-            query.model.note_verdict(query.call, reply, sent)
-            body, fault = storable(reply, version.name, by_rows=query.model.policy.by_rows)
-            if body is not None and not fault:
-                answers[replica] = body
-                query.model.tally(replica, version, sent, len(query.keys))
-        return answers
+            note_verdict(query, reply, sent)
+            try:
+                answers = await answers_in(query, reply)
+            except BatchTooLargeError:
+                continue
+            except UnsplittableError:
+                answers = Answers([])
+            if not answers.fault:
+                found[replica] = answers.bodies
+                query.model.tally(replica, query.version, sent, len(query.keys))
+            elif _shows_a_change(reply, in_doubt):
+                found[replica] = []
+        return found
 
     def _clear(self, model: Model, cause: Cause) -> None:
         model.trust.note(Event.CLEARED, self._clock())
         self._invalidation.rotate([model.name], cause)
+
+
+def _shows_a_change(reply: Reply, in_doubt: bool) -> bool:
+    """Whether a reply that cannot be stored shows that the stored one is no longer the server's.
+
+    As a rule an error proves nothing. But after a restart, a model that is gone must not hit.
+    """
+    if not reply.failed and reply.http is not None and reply.http.terms is None:
+        return True  # the server now forbids reusing it
+    return in_doubt and not (reply.is_outage or reply.refuses_the_caller)

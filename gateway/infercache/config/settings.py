@@ -301,11 +301,6 @@ class Settings(Section):
             return {**values, "upstreams": recorded_upstreams(values)}
         return values
 
-    def ignored_response_headers(self, route_name: str) -> frozenset[bytes]:
-        """Returns the `ignore_response_headers` of the routes that have this name."""
-        routes = (each for each in self.routes if each.name == route_name)
-        return frozenset(name.encode() for each in routes for name in each.ignore_response_headers)
-
     def has_upstream_for(self, rule: Rule) -> bool:
         """Whether the upstream that a rule needs exists.
 

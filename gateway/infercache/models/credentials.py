@@ -4,7 +4,6 @@ A credential is part of the key, so its first call always meets the upstream's c
 what makes later calls meet it again: after a refusal, and every `recheck_credentials`.
 """
 
-import mmap
 from collections.abc import Callable
 from enum import Enum, auto
 from time import monotonic_ns
@@ -31,16 +30,13 @@ class Access(Enum):
 
 
 class Credentials:
-    """A table of fixed size, in which the oldest note gives way. Workers share it in memory.
+    """A table of fixed size, in which the oldest note gives way.
 
-    An acceptance holds for one model. A refusal holds for the whole upstream, until each model
-    accepts the caller again. `model` and `upstream` are marks of their names.
+    An acceptance holds for one model. A refusal of credentials holds for the upstream, until each
+    model accepts the caller again. `model` and `upstream` are marks of their names.
     """
 
-    def __init__(self, words: memoryview | None, clock: Callable[[], float], offline: bool) -> None:
-        """Without shared `words`, the table is this process's own."""
-        if words is None:
-            words = memoryview(mmap.mmap(-1, 8 * CREDENTIAL_WORDS)).cast("q")
+    def __init__(self, words: memoryview, clock: Callable[[], float], offline: bool) -> None:
         self._words = words
         self._clock = clock
         self._offline = offline
@@ -54,8 +50,8 @@ class Credentials:
         if now >= caller.expires:
             return Access.DENIED
         if any_refusal:
-            for mark in caller.single_marks:
-                if self._find(mark ^ upstream)[0] > asked:
+            for mark in _refusal_marks(caller, model, upstream):
+                if self._find(mark)[0] > asked:
                     return Access.DENIED
         if caller.has_credentials and now - accepted_ms / 1000 >= recheck:
             return Access.UNCHECKED
@@ -66,10 +62,10 @@ class Credentials:
         if caller.has_credentials or self._words[_ANY_REFUSAL]:
             self._note(caller.mark ^ model, int(asked * 1e6))
 
-    def note_refused(self, caller: Caller, upstream: int) -> None:
+    def note_refused(self, caller: Caller, model: int, upstream: int) -> None:
         self._words[_ANY_REFUSAL] = 1
-        for mark in caller.single_marks:
-            self._note(mark ^ upstream, monotonic_ns() // 1000)
+        for mark in _refusal_marks(caller, model, upstream):
+            self._note(mark, monotonic_ns() // 1000)
 
     def _find(self, mark: int) -> tuple[int, int]:
         """The two times of a mark's slot, or zeros if it has none."""
@@ -94,3 +90,9 @@ class Credentials:
             words[chosen] = 0
         words[chosen + 1], words[chosen + 2] = microseconds, int(self._clock() * 1000)
         words[chosen] = mark
+
+
+def _refusal_marks(caller: Caller, model: int, upstream: int) -> list[int]:
+    """All callers with no credentials look alike, so a refusal of one holds only for its model."""
+    scope = upstream if caller.has_credentials else model ^ upstream
+    return [mark ^ scope for mark in caller.refusal_marks]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from infercache.shared_counters import Gauge
+from infercache.shared_counters import Elsewhere
 
 _TIMES_WHAT_IS_LEFT: Final = 3
 
@@ -14,8 +14,8 @@ class FairLimit:
     So however many models hang, each leaves room for the next.
     """
 
-    def __init__(self, limit: int, count_models: Callable[[], int], gauge: Gauge | None) -> None:
-        """With a `gauge`, the limit is for all workers together."""
+    def __init__(self, limit: int, count_models: Callable[[], int], gauge: Elsewhere) -> None:
+        """The limit is for the whole gateway, so what `gauge` shows counts against it too."""
         self._used = 0
         self._gauge = gauge
         self._limit = limit
@@ -24,11 +24,10 @@ class FairLimit:
 
     @property
     def used(self) -> int:
-        return self._used if self._gauge is None else self._used + self._gauge.elsewhere()
+        return self._used + self._gauge.elsewhere()
 
     def used_by(self, model: str) -> int:
-        own = self._by_model.get(model, 0)
-        return own if self._gauge is None else own + self._gauge.elsewhere(model)
+        return self._by_model.get(model, 0) + self._gauge.elsewhere(model)
 
     def admits(self, model: str, amount: int) -> bool:
         left, own = self._limit - self.used - amount, self.used_by(model)
@@ -40,8 +39,7 @@ class FairLimit:
     def add(self, model: str, amount: int) -> None:
         """A negative amount gives it back."""
         self._used += amount
-        if self._gauge is not None:
-            self._gauge.add(amount, model)
+        self._gauge.add(amount, model)
         if own := self._by_model.get(model, 0) + amount:
             self._by_model[model] = own
         else:

@@ -29,19 +29,23 @@ class Version:
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    """Never changed: the table of models puts a new one in its place."""
+    """All that follows from a model's rule and from what is known of it.
+
+    A policy is never changed: the table of models puts a new one in its place.
+    """
 
     rule: Rule
     facts: ModelFacts | None
     """None if the upstream does not serve the model."""
     bypass: Reason | None
     is_triton: bool = False
-    is_route: bool = False
     generation: bytes = b""
     bans: frozenset[bytes] = frozenset()
     versions: dict[str, Version] = field(default_factory=dict)
     """By the name that a request gives. Empty unless the rule caches."""
     header_filter: HeaderFilter = _EVERY_HEADER
+    suspended_tenant: bytes = b""
+    """The tag of a tenant whose answers vary, and whose calls are therefore bypassed."""
     recheck_credentials: float = math.inf
     mark: int = 0
     upstream_mark: int = 0

@@ -12,13 +12,14 @@ from cachetools import LRUCache
 
 from infercache.config.globs import is_glob
 from infercache.config.routes import DEFAULT_UPSTREAM
-from infercache.config.rules import for_replay, names_exactly, rule_for, rule_for_route, upstream_of
+from infercache.config.rules import names_exactly, rule_for, upstream_of
 from infercache.config.settings import Rule, Settings
 from infercache.errors import ConfigError
+from infercache.models.coordinator import Coordinator
 from infercache.models.credentials import Credentials
 from infercache.models.fair_limit import FairLimit
 from infercache.models.policy import Policy, Version
-from infercache.models.state import Model, Supervisor
+from infercache.models.state import Model
 from infercache.protocol.caller import mark_of
 from infercache.protocol.digest import HASHES, length_prefixed
 from infercache.protocol.headers import CLIENT_ADDRESSES, HeaderFilter, is_always_keyed
@@ -29,6 +30,7 @@ from infercache.upstream.catalog import Catalog
 from infercache.upstream.facts import ModelFacts
 from infercache.upstream.identity import KeyScheme, key_scheme
 from infercache.upstream.replica import Replica
+from infercache.upstream.replicas import Replicas
 
 _NO_RULE = Rule(match="*", cache=False, verify_every=math.inf)
 _UNKNOWN = Policy(_NO_RULE, None, Reason.UNKNOWN_MODEL)
@@ -76,7 +78,7 @@ class ModelTable:
     _backlog: FairLimit
     _counters: Counters
     _credentials: Credentials
-    _supervisor: Supervisor | None = None
+    _coordinator: Coordinator
     known: dict[str, Model] = field(default_factory=dict)
     age_limit: float = math.inf
     homes: LRUCache[str, Catalog] = field(default_factory=lambda: LRUCache(_REMEMBERED_NAMES))
@@ -95,7 +97,8 @@ class ModelTable:
         return named or max(self.catalogs.values(), key=lambda each: each.has_addresses)
 
     @cached_property
-    def routes(self) -> dict[str, Catalog]:
+    def declared(self) -> dict[str, Catalog]:
+        """The models that the settings declare. Each hides any namesake that a server lists."""
         return {name: each for each in self.http_catalogs.values() for name in each.models}
 
     @property
@@ -112,7 +115,7 @@ class ModelTable:
             name
             for name in dict.fromkeys(names)
             if upstream_of(rule_for(self.settings, name)) in (upstream, None)
-            and name not in self.routes
+            and name not in self.declared
         ]
 
     def busy(self, upstream: str) -> set[str]:
@@ -124,14 +127,13 @@ class ModelTable:
         return names.union(*(self.known[name].policy.callees for name in names))
 
     def catalog_for(self, name: str) -> Catalog:
-        """Where KServe v2 calls about a name go. They never reach a route."""
+        """Where KServe v2 calls about a name go."""
         model = self.served(name)
         return model.catalog if model else self._home_of(name)
 
     def served(self, name: str) -> Model | None:
         """The model that a KServe v2 call means by a name, if it is known."""
-        model = self.known.get(name)
-        return None if model is None or model.policy.is_route else model
+        return None if name in self.declared else self.known.get(name)
 
     def catalogs_of(self, upstream: str) -> list[Catalog]:
         """Those that have replicas. The first says whether the upstream has answered."""
@@ -155,32 +157,37 @@ class ModelTable:
             await asyncio.gather(*(each.look_up(name) for each in others))
 
     def stand_in(self, name: str) -> Model:
-        """A model that no table or label remembers."""
-        counts = self._counters.model(OTHER_MODELS)
-        return Model(name, self._home_of(name), _UNKNOWN, counts, self._backlog, self._credentials)
+        """Makes a model for a name that the upstream does not serve. Nothing remembers it."""
+        return self._new_model(name, self._home_of(name), _UNKNOWN, counted_as=OTHER_MODELS)
+
+    def _new_model(self, name: str, catalog: Catalog, policy: Policy, counted_as: str) -> Model:
+        shared = self._backlog, self._credentials, self._coordinator
+        counts = self._counters.model(counted_as)
+        return Model(name, catalog, self._http_replicas(catalog), policy, counts, *shared)
+
+    def _http_replicas(self, catalog: Catalog) -> Replicas:
+        return self.http_catalogs.get(catalog.replicas.name, catalog).replicas
 
     def rebuild(self, settings: Settings) -> Changes:
         """Follows new rules, or a change in what the upstreams serve."""
         self.settings, before = settings, self.known
         if len(self.catalogs) > 1:
-            self.homes.update({n: m.catalog for n, m in before.items() if n not in self.routes})
+            self.homes.update({n: m.catalog for n, m in before.items() if n not in self.declared})
             self.homes.update(dict.fromkeys(self.default_catalog.models, self.default_catalog))
         homes = {
             name: catalog
             for catalog in self.catalogs.values()
             for name in catalog.models
             if self._home_of(name) is catalog
-        } | self.routes
-        shared = self._backlog, self._credentials, self._supervisor
+        } | self.declared
         self.known = {
-            name: before.get(name)
-            or Model(name, catalog, _NEW, self._counters.model(name), *shared)
+            name: before.get(name) or self._new_model(name, catalog, _NEW, counted_as=name)
             for name, catalog in homes.items()
         }
         changes = Changes([name for name in before if name not in self.known], [], [], [])
         for name, model in self.known.items():
             model.catalog, old = homes[name], model.policy.facts
-            facts = model.catalog.models[name]
+            facts, model.http_replicas = homes[name].models[name], self._http_replicas(homes[name])
             if old and old.obstacle is Reason.REPLICAS_DIFFER and facts.obstacle is None:
                 changes.rolled_out.append(name)
             elif old and old.fingerprint == facts.fingerprint and old.exact != facts.exact:
@@ -234,14 +241,8 @@ class ModelTable:
         return frozenset(found - {facts.name})
 
     def _rule(self, facts: ModelFacts) -> Rule:
-        settings = self.settings
-        if facts.api:
-            rule = rule_for_route(settings, facts.name, facts.api)
-        else:
-            named = rule_for(settings, facts.name)
-            is_wanted = facts.opted_in or (settings.shadow and not settings.models)
-            rule = named or Rule(match="*", cache=is_wanted, ttl=settings.ttl)
-        return for_replay(rule) if settings.offline else rule
+        catalog = self.declared.get(facts.name) or self._home_of(facts.name)
+        return catalog.rule_for(self.settings, facts)
 
     def _policy(self, model: Model, facts: ModelFacts) -> Policy:
         rule = self._rule(facts)
@@ -265,7 +266,7 @@ class ModelTable:
             facts,
             bypass if rule.cache else Reason.NOT_ENABLED,
             is_triton=model.catalog.is_triton,
-            is_route=bool(facts.api),
+            suspended_tenant=model.trust.varying_tenant,
             generation=generation,
             bans=bans,
             versions=versions,

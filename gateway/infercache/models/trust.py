@@ -7,6 +7,7 @@ from typing import Final
 
 from infercache.protocol.outcome import Reason
 
+_MOST_CONFIRMED: Final = 1024
 _CHANGES_TOO_MANY: Final = 3
 _CHANGE_WINDOW_SECONDS: Final = 600.0
 
@@ -63,8 +64,15 @@ class Trust:
     """The first hit from then on sets off a verification."""
     doubted_at: float = 0.0
     """Unless zero, the upstream may have changed then, so older hits wait for a verification."""
+    confirmed: frozenset[str] = frozenset()
+    """The models behind this name that have been verified since, and so no longer wait."""
     rows_depend: bool = False
-    _changes: deque[float] = field(default_factory=lambda: deque(maxlen=_CHANGES_TOO_MANY))
+    varying_tenant: bytes = b""
+    """The tag of the one tenant whose answers vary. If a second's do, the model is suspended."""
+    varying_since: float = 0.0
+    _changes: deque[tuple[float, bytes]] = field(
+        default_factory=lambda: deque(maxlen=_CHANGES_TOO_MANY)
+    )
 
     @property
     def suspension(self) -> Reason | None:
@@ -79,14 +87,34 @@ class Trust:
             self.doubted_at = 0.0
         if event in (Event.RELOADED, Event.CLEARED):
             self._changes.clear()
-            self.rows_depend = False
+            self.rows_depend, self.varying_tenant = False, b""
+
+    def doubt(self, now: float) -> None:
+        """Notes that the upstream may have changed just now."""
+        self.doubted_at, self.confirmed = now, frozenset()
+
+    def doubts(self, created: float, model_behind: str) -> bool:
+        """Whether an answer of that time must wait for a verification."""
+        return created < self.doubted_at and model_behind not in self.confirmed
+
+    def confirm(self, model_behind: str) -> None:
+        """Ends the doubt: of one of the models behind this name, or else of the model itself."""
+        if not model_behind:
+            self.doubted_at = 0.0
+        kept = self.confirmed if len(self.confirmed) < _MOST_CONFIRMED else frozenset()
+        self.confirmed = kept | {model_behind}
 
     def is_inherited(self, created: float) -> bool:
         """Whether an answer of that time is from before this gateway's, and unchecked."""
         return self.standing in _INHERITING and created < self.since
 
-    def changes_too_often(self, now: float) -> bool:
-        """Notes that its answers have changed once more."""
-        self._changes.append(now)
+    def note_change(self, tenant: bytes, now: float) -> set[bytes]:
+        """Notes that verification found one of this tenant's answers changed.
+
+        If answers change too often to be new weights, returns the tenants whose did.
+        """
+        self._changes.append((now, tenant))
         is_full = len(self._changes) == _CHANGES_TOO_MANY
-        return is_full and now - self._changes[0] <= _CHANGE_WINDOW_SECONDS
+        if is_full and now - self._changes[0][0] <= _CHANGE_WINDOW_SECONDS:
+            return {each for _, each in self._changes}
+        return set()

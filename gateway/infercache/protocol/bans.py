@@ -14,6 +14,8 @@ from infercache.protocol.headers import TAG_BYTES, KeyedHeaders
 MOST_BANS: Final = 2048
 """Past this many, the model's generation is replaced instead."""
 _TENANT_BAN_BYTES: Final = TAG_BYTES + 4
+PROTOCOL_TAG: Final = b"\0\0\0\0REST"
+"""Banned like a tenant's tag, it retires the answers that a model has given over KServe REST."""
 
 
 def tenant_purges(bans: Iterable[bytes]) -> dict[bytes, bytes]:
@@ -59,6 +61,10 @@ class Bans:
         while self._digests and digest in self._digests:
             digest = self._hash_bytes(digest)[:DIGEST_BYTES]
         return digest + self._identity_tag + (tags[0] if tags else b"")
+
+    def protocol_salt(self) -> bytes:
+        """What a KServe REST key holds, so that a ban of `PROTOCOL_TAG` changes it."""
+        return self._tenants.get(PROTOCOL_TAG, b"")
 
     def has_several_tenants(self, headers: KeyedHeaders) -> bool:
         """A key holds only one tenant's tag, so the erasure of another would miss its answer."""

@@ -10,6 +10,9 @@ from infercache.protocol.status import Metadata
 class Call:
     """All that a caller sends beside its messages. Times are on the monotonic clock."""
 
+    streams: bool = False
+    """Whether the caller takes a body piece by piece, and will read or close one that it gets."""
+
     def __init__(
         self,
         method: str,
@@ -38,7 +41,9 @@ class Call:
 
     def copy(self) -> "Call":
         times = self.started, self.deadline
-        return Call(self.method, self.metadata, self.keyed, self.control, *times, self.peer)
+        call = Call(self.method, self.metadata, self.keyed, self.control, *times, self.peer)
+        call.streams = self.streams
+        return call
 
     def keying(self, addresses: frozenset[bytes]) -> "Call":
         """A copy of the call in whose key these client addresses count too."""

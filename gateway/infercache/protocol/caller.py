@@ -13,7 +13,7 @@ from infercache.protocol.digest import length_prefixed
 _JWT: Final = re.compile(rb"(?<![\w-])e[\w-]++\.(e[\w-]++)\.")
 """The start of a JSON Web Token, with its claims as the group. JSON in base64 begins with `e`."""
 _MOST_READ: Final = 8
-"""Credentials of one call that are marked singly, and tokens that are decoded."""
+"""The most tokens of one call that are decoded."""
 
 
 def mark_of(*parts: bytes | str) -> int:
@@ -31,8 +31,9 @@ class Caller:
         self.has_credentials = bool(credentials)
         self.mark = mark_of(*[part for header in credentials or headers for part in header])
         """Stands for them together, which is how the upstream accepts them."""
-        self.single_marks = [mark_of(*each) for each in credentials[:_MOST_READ]] or [self.mark]
-        """One for each credential, as a refusal does not say which was at fault."""
+        tokens = [mark_of(*each) for each in credentials if each[0] == b"authorization"]
+        self.refusal_marks = list({self.mark, *tokens[:1]})
+        """What a refusal is noted against. A token's holds whatever else comes with it."""
         self.expires = _earliest_expiry(b" ".join([value for _, value in credentials]))
 
 

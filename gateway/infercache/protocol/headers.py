@@ -119,7 +119,8 @@ class HeaderFilter:
     ) -> None:
         """`only` is the rule's `key_metadata`. Either holds names and globs, in lower case."""
         ignored -= {tenant_header}
-        self.identities = b"authorization", tenant_header.encode()
+        self.tenant_header = tenant_header.encode()
+        self.identities = b"authorization", self.tenant_header
         """The headers that surely say who calls."""
         self._ignored = _names_in(ignored)
         self._named = _names_in([*(only or ()), tenant_header])
@@ -171,12 +172,15 @@ class KeyedHeaders:
         self._tags: list[bytes] | None = None
         self._callers: dict[bytes, Caller] = {}
 
-    def caller(self, chosen: HeaderFilter) -> Caller:
-        """Who calls, by the headers that the filter keeps."""
+    def caller(self, chosen: HeaderFilter, in_the_url: Metadata) -> Caller:
+        """Who calls, by the headers that the filter keeps and the credentials in the URL.
+
+        The result is remembered, so these headers must always come with that URL.
+        """
         if (caller := self._callers.get(chosen.identity)) is None:
             kept = [header for header in self.pairs if chosen.keeps(header[0])]
             credentials = [h for h in kept if is_credential(h[0]) or h[0] in CLIENT_ADDRESSES]
-            caller = self._callers[chosen.identity] = Caller(credentials, kept)
+            caller = self._callers[chosen.identity] = Caller([*credentials, *in_the_url], kept)
         return caller
 
     def tenant_tags(self, tenant_header: bytes) -> list[bytes]:

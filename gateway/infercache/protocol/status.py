@@ -1,9 +1,9 @@
-"""How a call ends, in the status codes that the KServe v2 protocol uses."""
+"""How a call ends, and the gateway's own errors."""
 
 from enum import IntEnum
 from typing import Final
 
-from infercache.protocol.verbatim import Verbatim
+from infercache.protocol.http_response import HttpResponse
 
 Metadata = tuple[tuple[bytes, bytes], ...]
 """Headers as HTTP/2 carries them, so `-bin` values are in base64."""
@@ -46,10 +46,13 @@ _FINAL: Final = frozenset(
 
 
 class Reply:
-    """The end of a call. `body` counts only for a unary call that is OK."""
+    """How a call ended: with a gRPC status and message, or with an HTTP server's response.
 
-    verbatim: Verbatim | None = None
-    """From a route. With no `body` beside it, it is not to be stored."""
+    `body` counts only for a unary call that is OK.
+    """
+
+    http: HttpResponse | None = None
+    """The response, if an HTTP server gave one. Its status then stands in place of `code`."""
 
     def __init__(
         self,
@@ -65,10 +68,44 @@ class Reply:
         self.code = code
         self.message = message
 
+    @staticmethod
+    def of_http(response: HttpResponse) -> "Reply":
+        reply = Reply()
+        reply.http = response
+        return reply
+
+    @property
+    def failed(self) -> bool:
+        """Whether it is an error, or a redirect, in place of an answer."""
+        return self.code is not Code.OK if self.http is None else self.http.status >= 300
+
+    @property
+    def problem(self) -> str:
+        """Says how it failed, for an operator."""
+        return (
+            f"HTTP status {self.http.status}" if self.http else f"{self.code.name}: {self.message}"
+        )
+
     @property
     def transient(self) -> bool:
-        """An error that is not about the request or its credentials, and so may pass."""
-        return self.code not in _FINAL
+        """Whether it is an error that may pass, and is not about the request or its credentials."""
+        if self.http is None:
+            return self.code not in _FINAL
+        return self.http.status in (408, 429) or (
+            self.http.status >= 500 and self.http.status != 501
+        )
+
+    @property
+    def is_unavailable(self) -> bool:
+        """Whether the upstream could not be reached, or said that it serves nobody for now."""
+        if self.http is not None:
+            return self.http.status in (502, 503, 504)
+        return self.code in (Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED) and not self.is_restricted
+
+    def discard(self) -> None:
+        """Lets go of a reply that will not be sent, whose body may still be arriving."""
+        if self.http is not None and self.http.rest is not None:
+            self.http.rest.close()
 
     @property
     def details(self) -> Metadata:
@@ -83,6 +120,8 @@ class Reply:
     @property
     def refuses_the_caller(self) -> bool:
         """Whether the upstream refused the call's credentials, as a 401 or 403 does."""
+        if self.http is not None:
+            return self.http.status in (401, 403)
         return self.code in (Code.UNAUTHENTICATED, Code.PERMISSION_DENIED) or self.is_restricted
 
     @property

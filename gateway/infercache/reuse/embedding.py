@@ -10,7 +10,7 @@ from infercache.config.reuse import Similar
 from infercache.models.table import ModelTable
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.kserve.compare import Outputs
-from infercache.protocol.kserve.request import InferRequest, read_request
+from infercache.protocol.kserve.request import InferRequest, read_request, tensors_in
 from infercache.protocol.kserve.response import inspect_reply
 from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, with_fields
 from infercache.protocol.kserve.tensors import (
@@ -36,7 +36,7 @@ async def embed(
     query: Query, how: Similar, index: int, models: ModelTable, infer: Infer
 ) -> tuple[Vector, bytes] | None:
     """The vector of the input at `index`, and what names the space that it is in."""
-    request = query.request
+    request = tensors_in(query.request)
     tensor = request.envelope.parsed.inputs[index]
     if how.embed_with is None:
         if too_many_integers([tensor]):
@@ -50,7 +50,7 @@ async def embed(
         return None
     space = facts.fingerprint + (version.keyspace.digest if version else b"")
     asking = _request_to(facts, request, how, index)
-    outcome = await settled(infer(query.call, asking, model, Role.EMBEDDER))
+    outcome = await settled(infer(query.api, query.call, asking, model, Role.EMBEDDER))
     if outcome.code or inspect_reply(outcome.body, None)[1]:
         return None
     outputs = Outputs(outcome.body)

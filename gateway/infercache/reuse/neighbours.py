@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from infercache.models.state import Lifetime, Model
 from infercache.reuse.embedding import Vector
-from infercache_backends.store import LocalCache
+from infercache_backends.memory.store import MemoryStore
 
 if TYPE_CHECKING:
     from infercache_backends.vectors.partitions import Vectors
@@ -82,7 +82,7 @@ class Indexer:
     """The NeighbourIndex itself. An entry pays for its vector from the local cache's budget."""
 
     _neighbours: Neighbours
-    _local: LocalCache
+    _local: MemoryStore
     _clock: Callable[[], float]
 
     async def nearest(self, point: Point) -> Nearest | None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from infercache.cache.fill import Fetch, Filler
+from infercache.cache.fetch import Fetch
+from infercache.cache.fill import Filled, Filler
 from infercache.cache.freshness import Freshness
 from infercache.cache.lookup import Lookup
 from infercache.cache.path import Verification
@@ -15,9 +16,8 @@ from infercache.cache.plan import Query
 from infercache.config.reuse import Similar, Tolerance
 from infercache.models.state import Lifetime, Model
 from infercache.models.table import ModelTable
-from infercache.protocol.key import derive_key
 from infercache.protocol.kserve.compare import same_answer, same_argmax
-from infercache.protocol.kserve.request import InferRequest, read_request
+from infercache.protocol.kserve.request import InferRequest, read_request, tensors_in
 from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.reuse.embedding import embed
 from infercache.reuse.neighbours import LARGEST_KEPT, NeighbourIndex, Point
@@ -64,7 +64,7 @@ class Similarity:
         default_factory=WeakKeyDictionary
     )
 
-    async def fill_many(self, infer: Infer, lookup: Lookup, fetch: Fetch) -> Outcome | None:
+    async def fill_many(self, infer: Infer, lookup: Lookup, fetch: Fetch) -> Outcome | Filled:
         """Only keys that no neighbour stands in for are filled, so no similar answer is stored."""
         keys = lookup.missing()[:_MAX_ROWS_PROBED]
         probed = await asyncio.gather(*(self._probe(lookup, key, infer) for key in keys))
@@ -75,7 +75,8 @@ class Similarity:
                 lookup.found[key] = probe.neighbour
                 lookup.distance = max(lookup.distance or 0.0, probe.distance)
                 self._note_served(probe.query, probe.neighbour, probe.neighbours_request)
-        outcome = await self._filler.fill_many(lookup, fetch)
+        result = await self._filler.fill_many(lookup, fetch)
+        outcome = result if isinstance(result, Outcome) else None
         # Only the caller whose request was sent learns. A refused batch does not say which row.
         has_failed = outcome and (outcome.status, outcome.reason) == (Status.MISS, Reason.ERROR)
         for key, probe in probes.items():
@@ -83,13 +84,13 @@ class Similarity:
                 self._learn(probe, body)
             elif outcome and has_failed and not outcome.is_outage and not lookup.query.batch:
                 self._judge(probe, None)
-        return outcome
+        return result
 
     async def _probe(self, lookup: Lookup, key: bytes, infer: Infer) -> Probe | None:
         """None if the request has no usable vector."""
         query = lookup.query.only([key])
         how, counts, embedded = query.model.policy.similar, query.model.counts.similar, None
-        names = [tensor.name for tensor in query.request.envelope.parsed.inputs]
+        names = [tensor.name for tensor in tensors_in(query.request).envelope.parsed.inputs]
         if how and how.input in names:
             embedding = embed(query, how, names.index(how.input), self._models, infer)
             embedded = await _in_time(query, _EMBED_SECONDS, embedding)
@@ -97,8 +98,8 @@ class Similarity:
             counts.unusable += 1
             return None
         vector, space = embedded
-        others = _without(query.request, names.index(how.input))
-        partition = derive_key(query.version.keyspace, query.call.keyed, others)
+        others = _without(tensors_in(query.request), names.index(how.input))
+        partition = query.api.key(query.version.keyspace, query.call.keyed, others)
         point = Point(partition + space + how.metric.encode(), how.metric, vector)
         probe = Probe(query, how, point, self._threshold(query, how, space))
         nearest = await _in_time(query, _SEARCH_SECONDS, self._index.nearest(point))
@@ -122,13 +123,13 @@ class Similarity:
         query.model.counts.similar.served += 1
         if message:
             asked = query.asking(query.call, read_request(message), [neighbour.key])
-            self._verification.note_hit(asked, neighbour.body, neighbour.created, now)
+            self._verification.note_hit(asked, [neighbour.body], neighbour.created, now)
 
     def _learn(self, probe: Probe, body: bytes) -> None:
         """The exact answer shows whether the neighbour was right. If stored, it is indexed."""
         self._judge(probe, body)
         query = probe.query
-        message = query.request.message if query.request.size <= LARGEST_KEPT else b""
+        message = tensors_in(query.request).message if query.request.size <= LARGEST_KEPT else b""
         self._index.add(query.model, query.keys[0], message, probe.point)
 
     def _judge(self, probe: Probe, body: bytes | None) -> None:

@@ -4,17 +4,20 @@ import asyncio
 from collections.abc import Callable, Sequence
 from time import monotonic
 
+from infercache.cache.api import Api
+from infercache.cache.asking import note_verdict
 from infercache.cache.path import forward
 from infercache.cache.plan import Plan, Query, Role
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
-from infercache.protocol.kserve.request import InferRequest, read_request
+from infercache.protocol.kserve.request import read_request, tensors_in
 from infercache.protocol.kserve.response import inspect_reply, with_id
 from infercache.protocol.outcome import Outcome, Pending, Reason, Status, settled
+from infercache.protocol.request import Request
 from infercache.reuse.graph import Graph, NotReproducibleError, Step
 
-Infer = Callable[[Call, InferRequest, Model, Role], Outcome | Pending]
+Infer = Callable[[Api, Call, Request, Model, Role], Outcome | Pending]
 """Plans and answers a request that the gateway makes on a caller's behalf."""
 
 
@@ -32,13 +35,13 @@ async def fetch_by_steps(models: ModelTable, infer: Infer, query: Query) -> tupl
     unhurried.call.deadline = None
     sent, outcome = monotonic(), await answer_by_steps(unhurried, models, infer)
     if outcome.status in (Status.MISS, Status.PARTIAL):  # so the upstream has seen the credentials
-        query.model.note_verdict(query.call, outcome, sent)
+        note_verdict(query, outcome, sent)
     return None, outcome
 
 
 async def run_graph(plan: Plan, models: ModelTable, infer: Infer) -> Outcome:
     """Each step starts as soon as its inputs exist. Raises NotReproducibleError."""
-    policy, request = plan.model.policy, plan.request
+    policy, request = plan.model.policy, tensors_in(plan.request)
     version = policy.resolve(request.envelope.version)
     if not (policy.facts and policy.facts.config and version):
         raise NotReproducibleError
@@ -51,7 +54,7 @@ async def run_graph(plan: Plan, models: ModelTable, infer: Infer) -> Outcome:
         if not (model and config and model.catalog is plan.model.catalog):
             raise NotReproducibleError
         asked = read_request(graph.request_for(step, config))
-        outcome = await settled(infer(plan.call, asked, model, Role.STEP))
+        outcome = await settled(infer(plan.api, plan.call, asked, model, Role.STEP))
         if outcome.code or inspect_reply(outcome.body, None)[1]:
             raise NotReproducibleError(Reason.STEP_FAILED)
         graph.take(step, config, outcome.body)

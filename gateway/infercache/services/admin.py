@@ -8,7 +8,8 @@ from infercache.config.rules import rule_for
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.outcome import Reason
-from infercache.services.admin_calls import AdminMethods, no_such_model, read_call
+from infercache.services.admin_calls import AdminMethods, no_such_model
+from infercache.services.described_calls import read_call
 from infercache.services.explain import Explainer
 from infercache.services.overview import Overview, costly_headers
 from infercache.telemetry.counters import Totals
@@ -33,8 +34,8 @@ class Admin:
         return self._overview.read()
 
     async def _explain(self, asked: admin.ExplainRequest) -> admin.ExplainResponse:
-        headers, request = read_call(asked.call, self._models.settings.routes)
-        return await self._explainer.explain(Call.on_behalf(headers), request)
+        api, request, headers = read_call(asked.call, self._models.settings.routes)
+        return await self._explainer.explain(api, Call.on_behalf(headers), request)
 
     async def _advise(self, request: admin.AdviseRequest) -> admin.AdviseResponse:
         if request.model and request.model not in self._models.known:

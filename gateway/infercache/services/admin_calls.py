@@ -1,25 +1,20 @@
-"""How an admin RPC is served: its token, its messages, and the client's call that it may carry."""
+"""How an admin RPC is served: its token and its messages."""
 
 import hmac
 import ipaddress
 import uuid
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection
 from typing import TypeVar
 
 from google.protobuf.message import Message
 
-from infercache.config.routes import Route
 from infercache.config.secrets import fits_a_header, rotating_secret
 from infercache.config.settings import Settings
 from infercache.config.units import split_address
 from infercache.errors import ConfigError, suggest
 from infercache.protocol.call import Call
-from infercache.protocol.kserve.request import InferRequest, read_request
-from infercache.protocol.posts.reading import post_on_behalf
-from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
+from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.services.handlers import RpcHandlers, parse
-from infercache.transport.metadata import header_as_sent
-from infercache_protos import admin
 
 ADMIN_SERVICE = "infercache.admin.v1.Admin"
 GATEWAY_ID = "infercache-gateway"
@@ -73,17 +68,6 @@ class AdminMethods:
         ):
             problem = "the admin token is missing or wrong; send `authorization: Bearer TOKEN`"
             raise RpcError(failure(Code.UNAUTHENTICATED, problem))
-
-
-def read_call(call: admin.ClientCall, routes: Sequence[Route]) -> tuple[Metadata, InferRequest]:
-    """Raises RpcError if it is not of the kind that its model takes."""
-    headers = tuple(header_as_sent(header.name, header.value) for header in call.metadata)
-    if call.HasField("post"):
-        return post_on_behalf(routes, call.post.route, headers, call.post.body)
-    if any(route.name == call.request.model_name for route in routes):
-        problem = f"{call.request.model_name!r} is a route; give a body, and name it with --route"
-        raise RpcError(failure(Code.INVALID_ARGUMENT, problem))
-    return headers, read_request(call.request.SerializeToString())
 
 
 def no_such_model(name: str, known: Collection[str]) -> RpcError:

@@ -12,10 +12,11 @@ from infercache.config.routes import Route
 from infercache.protocol.call import Call
 from infercache.protocol.outcome import Status, settled
 from infercache.protocol.status import Code, RpcError, failure
-from infercache.services.admin_calls import AdminMethods, read_call
+from infercache.services.admin_calls import AdminMethods
+from infercache.services.described_calls import read_call
 from infercache.services.inference import Inference
 from infercache_backends.store import LocalCapacity
-from infercache_protos import admin, inference
+from infercache_protos import admin
 
 
 @dataclass
@@ -47,17 +48,13 @@ class AdminCapacity:
         return admin.ListPinsResponse(pins=listed, bytes=pins.used, budget=pins.budget)
 
     async def _warm(self, request: admin.WarmRequest) -> admin.WarmResponse:
-        headers, read = read_call(request.call, self._routes)
-        infer = self._inference.post if request.call.HasField("post") else self._inference.infer
-        outcome = await settled(infer(Call.on_behalf(headers), read))
+        api, read, headers = read_call(request.call, self._routes)
+        outcome = await settled(self._inference.infer_on_behalf(api, Call.on_behalf(headers), read))
         if outcome.status is Status.SIMILAR:  # which stores nothing
-            headers = (*headers, (b"cache-control", b"no-cache"))
-            outcome = await settled(infer(Call.on_behalf(headers), read))
-        return admin.WarmResponse(
-            status=outcome.status,
-            reason=outcome.reason or "",
-            error=f"{outcome.code.name}: {outcome.message}" if outcome.code else "",
-        )
+            call = Call.on_behalf((*headers, (b"cache-control", b"no-cache")))
+            outcome = await settled(self._inference.infer_on_behalf(api, call, read))
+        error = outcome.problem if outcome.failed else ""
+        return admin.WarmResponse(status=outcome.status, reason=outcome.reason or "", error=error)
 
     async def _resize(self, request: admin.ResizeRequest) -> admin.ResizeResponse:
         before, size = self._local.capacity, None if request.auto else request.bytes
@@ -71,14 +68,13 @@ class AdminCapacity:
 
     def _pin_of(self, request: admin.PinRequest) -> Pin:
         files = {name.lower(): Path(path) for name, path in request.metadata_files.items()}
-        headers, read = read_call(request.call, self._routes)
-        return Pin.of(inference.ModelInferRequest.FromString(read.message), headers, files)
+        return self._saved.pins.known_as(Pin.of(*read_call(request.call, self._routes), files))
 
 
 def _describe(state: PinState) -> admin.PinInfo:
     return admin.PinInfo(
         id=state.pin.id,
-        model=state.request.envelope.model_name,
+        model=state.pin.request.model_name,
         bytes=state.size,
         kept_in="config" if state.from_config else state.saved_in or "memory",
         problem=state.problem,

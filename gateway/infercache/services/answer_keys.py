@@ -4,15 +4,16 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from infercache.apis.old_keys import OldKeys
+from infercache.cache.api import Api
 from infercache.cache.plan import Mode, Plan, Query, Role, plan
-from infercache.coherence.old_keys import OldKeys
 from infercache.models.report import explain_reason
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.cache_control import CacheControl
 from infercache.protocol.call import Call
-from infercache.protocol.kserve.request import InferRequest
 from infercache.protocol.outcome import Outcome, Pending
+from infercache.protocol.request import Request
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.reuse.graph import NotReproducibleError
 from infercache.reuse.steps import Infer, run_graph
@@ -34,13 +35,15 @@ class AnswerKeys:
         in_memory = any(self._tiers.local.peek(key, self._clock()) for key in every)
         return in_memory or bool(await self._tiers.find(every, lambda _: True))
 
-    async def of(self, call: Call, request: InferRequest, model: Model) -> dict[str, set[bytes]]:
+    async def of(
+        self, api: Api, call: Call, request: Request, model: Model
+    ) -> dict[str, set[bytes]]:
         """By model. There are none for one that is bypassed for now, whose keys cannot be known."""
         call.control, exact = CacheControl(), call.copy()
         exact.control = CacheControl(exact=True)
-        plans = [plan(each, request, model, ()) for each in (call, exact)]
+        plans = [plan(api, each, request, model, ()) for each in (call, exact)]
         keys: dict[str, set[bytes]] = {}
-        self._note(plan(call, request, model, (), Role.PIN), keys)
+        self._note(plan(api, call, request, model, (), Role.PIN), keys)
         for planned in plans:
             self._note(planned, keys)
             if planned.mode in (Mode.STEPS, Mode.WHOLE_BY_STEPS):
@@ -54,11 +57,13 @@ class AnswerKeys:
     async def _note_steps(self, planned: Plan, keys: dict[str, set[bytes]]) -> None:
         """A step's request is made of earlier answers, so those that are not cached are fetched."""
 
-        def infer(call: Call, request: InferRequest, model: Model, role: Role) -> Outcome | Pending:
-            self._note(step := plan(call, request, model, (), role), keys)
+        def infer(
+            api: Api, call: Call, request: Request, model: Model, role: Role
+        ) -> Outcome | Pending:
+            self._note(step := plan(api, call, request, model, (), role), keys)
             if step.mode in (Mode.STEPS, Mode.WHOLE_BY_STEPS):
                 return run_graph(step, self._models, infer)
-            return self._infer(call, request, model, role)
+            return self._infer(api, call, request, model, role)
 
         with contextlib.suppress(NotReproducibleError):
             await run_graph(planned, self._models, infer)

@@ -68,7 +68,7 @@ class Eraser:
             report.entries[tier.name] = progress.erased
 
     def _note_pins_kept(self, erasure: Erasure, report: admin.Erasure) -> None:
-        names = (pin.request.envelope.model_name for pin in self._saved_pins.pins.by_id.values())
+        names = (pin.pin.request.model_name for pin in self._saved_pins.pins.by_id.values())
         if kept := sum(erasure.groups is None or name in erasure.groups for name in names):
             report.notes.append(
                 f"{kept} pins keep their requests, and are answered again; unpin them first"

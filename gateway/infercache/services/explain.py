@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from infercache.cache.api import Api
+from infercache.cache.asking import access_of
 from infercache.cache.freshness import Freshness
 from infercache.cache.lookup import Lookup
 from infercache.cache.path import Cache, assemble
@@ -12,10 +14,8 @@ from infercache.models.report import explain_reason
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
-from infercache.protocol.key import describe_parts
-from infercache.protocol.kserve.columns import BatchTooLargeError, UnsplittableError
-from infercache.protocol.kserve.request import InferRequest
 from infercache.protocol.outcome import Outcome, Reason, Status
+from infercache.protocol.request import BatchTooLargeError, Request, UnsplittableError
 from infercache.reuse.graph import NotReproducibleError
 from infercache.reuse.steps import combined, run_graph
 from infercache_backends.store import LocalCache
@@ -49,9 +49,9 @@ class Explainer:
     _cache: Cache
     _clock: Callable[[], float]
 
-    async def explain(self, call: Call, request: InferRequest) -> admin.ExplainResponse:
-        model = await self._models.look_up(request.envelope.model_name)
-        planned = plan(call, request, model, self._local.pinned)
+    async def explain(self, api: Api, call: Call, request: Request) -> admin.ExplainResponse:
+        model = await self._models.look_up(request.model_name)
+        planned = plan(api, call, request, model, self._local.pinned)
         outcome, lookup = await self._foresee(planned)
         told = admin.ExplainResponse(
             status=outcome.status,
@@ -82,7 +82,7 @@ class Explainer:
         outcome, lookup = Outcome(), None
         if isinstance(planned, Query):
             lookup = await self._cache.preview(planned)
-            if lookup.found and planned.model.access(planned.call) is not Access.ALLOWED:
+            if lookup.found and access_of(planned) is not Access.ALLOWED:
                 outcome.reason = Reason.RECHECK
             elif lookup.missing() and not lookup.stale:
                 outcome.status = Status.PARTIAL if lookup.found else Status.MISS
@@ -105,8 +105,12 @@ class Explainer:
         """Runs the graph as far as the cache holds its steps' answers."""
         steps: list[Outcome] = []
 
-        async def foresee(call: Call, request: InferRequest, model: Model, role: Role) -> Outcome:
-            outcome, _ = await self._foresee(plan(call, request, model, self._local.pinned, role))
+        async def foresee(
+            api: Api, call: Call, request: Request, model: Model, role: Role
+        ) -> Outcome:
+            outcome, _ = await self._foresee(
+                plan(api, call, request, model, self._local.pinned, role)
+            )
             steps.append(outcome)
             return outcome
 
@@ -142,7 +146,8 @@ class Explainer:
 
 
 def _key_parts(query: Query) -> list[tuple[str, str]]:
-    model, version = query.model, query.version
+    model, version, space = query.model, query.version, query.version.keyspace
+    keyed = [header for header in query.call.keyed.pairs if space.keys_header(header[0])]
     return [
         ("upstream", model.catalog.replicas.name),
         ("model", model.name),
@@ -150,5 +155,6 @@ def _key_parts(query: Query) -> list[tuple[str, str]]:
         ("revision", model.policy.rule.revision),
         ("generation", version.generation.hex()),
         ("config fingerprint", model.policy.facts.fingerprint.hex() if model.policy.facts else ""),
-        *describe_parts(version.keyspace, query.call.keyed, query.request),
+        *query.api.describe(space, query.request),
+        *((f"metadata {name.decode('latin-1')}", space.brief(value)) for name, value in keyed),
     ]

@@ -1,10 +1,13 @@
-"""ModelInfer: finds the model, plans the call, has it answered, and counts the outcome."""
+"""Where every inference comes in: finds its model, plans it, has it answered, and counts it."""
 
 from functools import partial
 from time import monotonic
 
+from infercache.apis.kserve.grpc import KSERVE_GRPC
+from infercache.cache.api import Api
 from infercache.cache.count import count
-from infercache.cache.fill import Fetch, Filler, ask_upstream
+from infercache.cache.fetch import Fetch, ask_upstream
+from infercache.cache.fill import Filler
 from infercache.cache.path import Cache, FillMany, forward
 from infercache.cache.plan import Mode, Plan, Query, Role, plan
 from infercache.cache.recorder import Recorder
@@ -13,9 +16,10 @@ from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.digest import HASHES, Hash
 from infercache.protocol.kserve.pieces import IncrementalScan
-from infercache.protocol.kserve.request import InferRequest, read_pieces, read_request
+from infercache.protocol.kserve.request import read_pieces, read_request
 from infercache.protocol.kserve.response import with_parameters
 from infercache.protocol.outcome import Outcome, Pending, Reason, Status, settled
+from infercache.protocol.request import Request
 from infercache.reuse.similar import Similarity
 from infercache.reuse.steps import answer_by_steps, fetch_by_steps
 from infercache.transport.labels import labels_of
@@ -54,22 +58,34 @@ class Inference:
     ) -> Outcome | Pending:
         return self.infer(call, read_pieces(pieces, outline))
 
-    def infer(self, call: Call, request: InferRequest) -> Outcome | Pending:
-        model = self._models.known.get(request.envelope.model_name)
-        if model is None or model.policy.is_route:
-            return self._once_found(call, request)
-        return self.answer(call, request, model, Role.CLIENT)
+    def infer(self, call: Call, request: Request) -> Outcome | Pending:
+        """Answers a ModelInfer call. It never reaches a route, whatever model it names."""
+        model = self._models.known.get(request.model_name)
+        if model is None or not model.catalog.discovers_models:
+            return self._once_found(KSERVE_GRPC, call, request)
+        return self.answer(KSERVE_GRPC, call, request, model, Role.CLIENT)
 
-    def post(self, call: Call, request: InferRequest) -> Outcome | Pending:
-        """A POST to a route. No other inference reaches one, whatever model it names."""
-        model = self._models.known[request.envelope.model_name]
-        return self.answer(call, request, model, Role.CLIENT)
+    def post(self, call: Call, posted: tuple[Api, Request, Model]) -> Outcome | Pending:
+        """Answers a POST, given the API that has read it and the model that it is for."""
+        return self.answer(posted[0], call, posted[1], posted[2], Role.CLIENT)
+
+    def infer_on_behalf(self, api: Api, call: Call, request: Request) -> Outcome | Pending:
+        """Answers a call that an operator has described, which may be for any model."""
+        if (model := self._models.known.get(request.model_name)) is None:
+            return self._once_found(api, call, request)
+        return self.answer(api, call, request, model, Role.CLIENT)
+
+    async def is_stored(self, api: Api, call: Call, request: Request, model: Model) -> bool:
+        """Whether a call would be answered from the cache. Nothing is counted or promoted."""
+        planned = plan(api, call, request, model, self._pinned)
+        return isinstance(planned, Query) and not (await self._cache.preview(planned)).missing()
 
     def answer(
-        self, call: Call, request: InferRequest, model: Model, role: Role
+        self, api: Api, call: Call, request: Request, model: Model, role: Role
     ) -> Outcome | Pending:
+        """Plans a request, carries the plan out, and counts the outcome."""
         started = monotonic()
-        planned = plan(call, request, model, self._pinned, role)
+        planned = plan(api, call, request, model, self._pinned, role)
         outcome = self.carry_out(planned)
         if isinstance(outcome, Outcome):
             return self._finished(planned, outcome, role, monotonic() - started, False)
@@ -78,7 +94,8 @@ class Inference:
     def carry_out(self, planned: Plan) -> Outcome | Pending:
         if isinstance(planned, Query):
             fetch = self._fetch_by_steps if planned.mode is Mode.WHOLE_BY_STEPS else ask_upstream
-            fill = self._fill_similar if planned.model.policy.similar else self._fill_many
+            is_loose = planned.model.policy.similar is not None and planned.api.has_tensors
+            fill = self._fill_similar if is_loose else self._fill_many
             return self._cache.answer(planned, fetch, fill)
         if planned.mode is Mode.STEPS:
             return answer_by_steps(planned, self._models, self.answer)
@@ -91,15 +108,16 @@ class Inference:
             return None
         return self._hash if model.policy.bypass in (None, Reason.SHADOW) else None
 
-    async def _once_found(self, call: Call, request: InferRequest) -> Outcome:
+    async def _once_found(self, api: Api, call: Call, request: Request) -> Outcome:
+        """Answers a call for a model that is not known yet, once the upstream has been asked."""
         try:
-            model = await self._models.look_up(request.envelope.model_name)
+            model = await self._models.look_up(request.model_name)
         except BaseException:
-            unknown = self._models.stand_in(request.envelope.model_name)
-            _abandon(plan(call, request, unknown, ()), Role.CLIENT)
+            unknown = self._models.stand_in(request.model_name)
+            _abandon(plan(api, call, request, unknown, ()), Role.CLIENT)
             raise
-        model = self._models.stand_in(model.name) if model.policy.is_route else model
-        return await settled(self.answer(call, request, model, Role.CLIENT))
+        model = model if model.catalog.discovers_models else self._models.stand_in(model.name)
+        return await settled(self.answer(api, call, request, model, Role.CLIENT))
 
     async def _awaited(
         self, planned: Plan, pending: Pending, role: Role, seconds: float
@@ -123,7 +141,11 @@ class Inference:
         count(planned, outcome, role, waited)
         if isinstance(planned, Query):
             self._recorder.note(planned, outcome)
-        if role is Role.CLIENT and planned.model.policy.status_in_parameters:
+        if (
+            role is Role.CLIENT
+            and planned.model.policy.status_in_parameters
+            and planned.api.has_tensors
+        ):
             outcome.body = with_parameters(outcome.body, labels_of(outcome))
         return outcome
 

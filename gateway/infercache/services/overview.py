@@ -32,7 +32,7 @@ class Overview:
             row = stats.models.add(name=name, bypass_reason=Reason.UNKNOWN_MODEL)
             if model := self._models.known.get(name):
                 row.upstream = model.catalog.replicas.name
-                row.is_route = model.policy.is_route
+                row.is_route = model.name in self._models.declared
                 row.bypass_reason = model.policy.bypass or ""
             row.entries, row.bytes = usage.get(name, (0, 0))
             _add_counts(row, counts)

@@ -9,12 +9,13 @@ from infercache.capacity.pinning import PinState
 from infercache.coherence.invalidation import Cause, Invalidation
 from infercache.coherence.persistence import Persistence
 from infercache.models.table import ModelTable
-from infercache.protocol.bans import banned_keys
+from infercache.protocol.bans import PROTOCOL_TAG, banned_keys, next_tenant_ban
 from infercache.protocol.call import Call
 from infercache.protocol.headers import tenant_tag
 from infercache.protocol.status import Code, RpcError, failure
-from infercache.services.admin_calls import AdminMethods, no_such_model, read_call
+from infercache.services.admin_calls import AdminMethods, no_such_model
 from infercache.services.answer_keys import AnswerKeys
+from infercache.services.described_calls import read_call
 from infercache.services.eraser import Eraser
 from infercache.telemetry.background import Background
 from infercache_backends.erasure import Erasure
@@ -67,6 +68,7 @@ class Purges:
             doomed = self._pins_under(keys, pins)  # before any ban changes their keys
             response.was_stored = await self._keys.any_stored(keys)
             await self._eraser.unpin(doomed, response.erasure)
+            self._add_rest_twins(request, keys, response)
             models, whole = sorted(keys), self._invalidation.ban_keys(keys)
         else:
             models = whole = self._invalidation.rotate(self._named(request), Cause.PURGE)
@@ -115,12 +117,33 @@ class Purges:
         return sorted(filter(self._is_cached, facts.steps))
 
     async def _keys_of(self, request: admin.PurgeRequest) -> dict[str, set[bytes]]:
-        headers, read = read_call(request.call, self._models.settings.routes)
-        if request.model not in ("", name := read.envelope.model_name):
+        api, read, headers = read_call(request.call, self._models.settings.routes)
+        if request.model not in ("", name := read.model_name):
             raise _invalid(f"the request is for model {name[:200]!r}, not {request.model!r}")
         if (model := await self._models.look_up(name)).policy.facts is None:
             raise no_such_model(name, self._models.known)
-        return await self._keys.of(Call.on_behalf(headers), read, model)
+        return await self._keys.of(api, Call.on_behalf(headers), read, model)
+
+    def _add_rest_twins(
+        self,
+        request: admin.PurgeRequest,
+        keys: dict[str, set[bytes]],
+        response: admin.PurgeResponse,
+    ) -> None:
+        """Adds a ban of the model's REST answers, any of which may be to the same request.
+
+        Their keys hold the bytes of each client's JSON, which a request's tensors do not show.
+        """
+        name = request.call.request.model_name
+        if not keys.get(name) or not self._models.settings.rest_listen:
+            return
+        model = self._models.known[name]
+        if model.http_replicas is not model.catalog.replicas:
+            keys[name].add(next_tenant_ban(model.policy.bans, PROTOCOL_TAG))
+            response.erasure.notes.append(
+                "any answer to it over REST was retired, but not erased; give its exact body with "
+                f"--route /v2/models/{name}/infer, or erase the model"
+            )
 
     async def _publish(self, *, everything: bool) -> str:
         return await self._persistence.publish(everything=everything) if self._persistence else ""
@@ -136,14 +159,14 @@ class Purges:
             pin
             for pin in pins
             if tag in _call_of(pin).keyed.tenant_tags(header)
-            and (not model or pin.request.envelope.model_name in names)
+            and (not model or pin.pin.request.model_name in names)
         ]
 
     def _pins_under(self, keys: dict[str, set[bytes]], pins: list[PinState]) -> list[PinState]:
         found = []
         for pin in pins:
-            if model := self._models.known.get(pin.request.envelope.model_name):
-                planned = plan(_call_of(pin), pin.request, model, (), Role.PIN)
+            if model := self._models.known.get(pin.pin.request.model_name):
+                planned = plan(pin.pin.api, _call_of(pin), pin.pin.request, model, (), Role.PIN)
                 if isinstance(planned, Query) and planned.keys[0] in keys.get(model.name, ()):
                     found.append(pin)
         return found

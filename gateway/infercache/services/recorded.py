@@ -37,7 +37,7 @@ class Recorded:
     def _index(self, _call: Call, _message: bytes) -> Reply:
         index = inference.RepositoryIndexResponse()
         for name, model in sorted(self._models.known.items()):
-            if (facts := model.policy.facts) and not model.policy.is_route:
+            if (facts := model.policy.facts) and name not in self._models.declared:
                 for version in sorted(facts.versions) or [""]:
                     index.models.add(name=name, version=version, state="READY")
         return Reply(index.SerializeToString())

@@ -6,9 +6,14 @@ from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
+from infercache.apis.kserve.grpc import KSERVE_GRPC
+from infercache.cache.asking import steered
+from infercache.cache.plan import Mode, Plan
+from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.kserve.request import read_request
+from infercache.protocol.request import Request
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.services.handlers import RpcHandlers, Stream
 from infercache.transport.methods import MODEL_STREAM_INFER, inference_method
@@ -84,22 +89,24 @@ class Relay:
         """A stream goes where its first request would, and stays there."""
         replicas = self._models.default_catalog.replicas
         one_place = len(self._models.catalogs) == 1 and len(replicas.all) == 1
-        steered = any(rule.prefixes for rule in self._models.settings.models)
-        if (one_place and not steered) or (first := await client.receive()) is None:
+        is_steered = any(rule.prefixes for rule in self._models.settings.models)
+        if (one_place and not is_steered) or (first := await client.receive()) is None:
             return await _pipe(call, client, _received(client), _Destination(replicas))
         request = read_request(first)
-        name = request.envelope.model_name
+        name = request.model_name
         replicas = self._models.catalog_for(name).replicas
         destination = _Destination(replicas, request.affinity(call.peer))
-        if steered:
+        if is_steered:
             model = await self._models.look_up(name)
-            first, destination.placement = await model.steer(request, destination.affinity)
-        requests = self._following(first, client, destination)
+            first, destination.placement = await _steered(
+                call, request, model, destination.affinity
+            )
+        requests = self._following(call, first, client, destination)
         del first, request  # a stream can last for days
         return await _pipe(call, client, requests, destination)
 
     async def _following(
-        self, message: bytes, client: Stream, destination: _Destination
+        self, call: Call, message: bytes, client: Stream, destination: _Destination
     ) -> AsyncIterator[bytes]:
         """Later requests follow the first, and what is known of sequences and prefixes says so."""
         yield message
@@ -107,7 +114,7 @@ class Relay:
             replicas, replica = destination.replicas, destination.replica
             assert replica is not None
             request = read_request(message)
-            name = request.envelope.model_name
+            name = request.model_name
             if self._models.catalog_for(name).replicas is not replicas:
                 problem = (
                     f"model {name[:100]!r} is not on upstream {replicas.name!r}, where this "
@@ -117,7 +124,17 @@ class Relay:
             if request.envelope.sequence is not None:
                 replicas.place(request.envelope.sequence, replica)
             model = self._models.known.get(name)
-            yield (await model.steer(request, None, replica))[0] if model else message
+            yield (await _steered(call, request, model, None, replica))[0] if model else message
+
+
+async def _steered(
+    call: Call, request: Request, model: Model, affinity: bytes | None, to: Replica | None = None
+) -> tuple[bytes, Placement | None]:
+    """Returns what to send for one request of a stream, and how to place it by its prompt."""
+    plan = Plan(Mode.BYPASS, KSERVE_GRPC, call, request, model)
+    message, placement = await steered(plan, affinity, to)
+    assert isinstance(message, bytes)
+    return message, placement
 
 
 async def _received(client: Stream) -> AsyncIterator[bytes]:

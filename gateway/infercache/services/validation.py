@@ -21,7 +21,7 @@ def reports_on(models: ModelTable) -> list[ModelReport]:
     absent = "the upstream does not serve it now; check the spelling"
     for upstream, catalog in models.catalogs.items():
         for name in sorted(catalog.models):
-            if name in models.routes:
+            if name in models.declared:
                 why = "a route has its name, so calls to it pass uncached; rename the route"
                 reports.append(ModelReport(name, upstream, (), False, "", why, False))
             elif (routed := models.catalog_for(name)) is not catalog:

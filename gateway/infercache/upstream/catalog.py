@@ -5,6 +5,8 @@ import contextlib
 import time
 from collections.abc import Callable, Collection
 
+from infercache.config.rules import for_replay, rule_for
+from infercache.config.settings import Rule, Settings
 from infercache.errors import ConfigError
 from infercache.protocol.status import Metadata
 from infercache.telemetry.background import Background
@@ -13,6 +15,7 @@ from infercache.upstream.facts import ModelFacts, derive_facts
 from infercache.upstream.index import Index
 from infercache.upstream.offline import NoReplicas
 from infercache.upstream.questions import Questions, UnreachableError
+from infercache.upstream.record import CatalogRecord
 from infercache.upstream.reloads import ReloadWatch
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Replicas
@@ -53,6 +56,9 @@ class Watcher:
 
 class Catalog:
     """Surveys an upstream's replicas, and merges what they serve."""
+
+    discovers_models = True
+    """False if the server cannot be asked, so that the settings declare its models."""
 
     def __init__(
         self,
@@ -162,8 +168,17 @@ class Catalog:
         if len(self._asked) < 2 * _LOOKUP_BURST and _can_name_a_model(name):
             self._asked.add(name)
 
-    def restore(self, models: dict[str, ModelFacts]) -> None:
-        self.models, self.loaded, self.is_restored = models, True, True
+    def rule_for(self, settings: Settings, facts: ModelFacts) -> Rule:
+        """The rule that governs one of its models."""
+        is_wanted = facts.opted_in or (settings.shadow and not settings.models)
+        rule = rule_for(settings, facts.name) or Rule(match="*", cache=is_wanted, ttl=settings.ttl)
+        return for_replay(rule) if settings.offline else rule
+
+    def restore(self, record: CatalogRecord) -> None:
+        """Takes a saved catalog in place of the answer of an upstream that has given none."""
+        self.server_name, self.server_metadata = record.server_name, record.server_metadata
+        self.models, self.is_triton = record.models, record.is_triton
+        self.loaded = self.is_restored = True
         self._watcher.catalog_changed()
 
     def take_asked(self) -> set[str]:
@@ -208,14 +223,19 @@ class Catalog:
         self.replicas.rescue_calls()
         if joined:
             self._watcher.replicas_may_differ(self, None)
-            if self.loaded and not self.is_triton:
-                self._watcher.server_restarted(self)
+            self._note_restart()
         if answered:
             self._publish(answered)
         problem = "; ".join(problems) or "its name does not resolve"
         self._note_outage("" if answered else problem)
 
+    def _note_restart(self) -> None:
+        """Reports that a replica may be a new process, unless Triton's statistics will show it."""
+        if self.loaded and not self.is_triton:
+            self._watcher.server_restarted(self)
+
     def _surveyor_for(self, replica: Replica) -> Surveyor:
+        replica.on_disconnect = self._note_restart
         questions = Questions(replica, lambda: self.metadata)
         return Surveyor(questions, Index(questions, self._background, self._period), self._period)
 

@@ -1,5 +1,6 @@
 """One HTTP/2 connection to an upstream: opens calls on it, and hands them their events."""
 
+from collections.abc import Callable
 from copy import copy
 from math import inf
 from typing import Final
@@ -52,6 +53,8 @@ class UpstreamConnection(Endpoint):
         self.write_whole = 4 << 20
         self.greeted = self.loop.create_future()
         """Done once the server has sent its settings; holds the problem if it hung up first."""
+        self.on_lost: Callable[[], None] | None = None
+        """Called once the connection has ended."""
         self._address = address
         self._calls: dict[int, UpstreamCall] = {}
         self._streams: set[int] = set()
@@ -157,6 +160,8 @@ class UpstreamConnection(Endpoint):
         while self._calls:
             what = f"lost the connection to {self._address}: {problem}"
             self._calls.popitem()[1].end(lost(what, sent=True))
+        if self.on_lost is not None:
+            self.on_lost()
 
     def _send_headers(self, headers: Metadata) -> int:
         """Opens a stream with these headers, and returns its id.

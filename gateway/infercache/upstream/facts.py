@@ -59,6 +59,7 @@ class ModelFacts:
     """Set if the model is a route."""
     metadata: bytes = field(default=b"", compare=False)
     """Its ModelMetadataResponse, for an offline gateway to give."""
+    ignored_response_headers: frozenset[bytes] = frozenset()
 
     @property
     def opted_in(self) -> bool:

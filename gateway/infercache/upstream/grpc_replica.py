@@ -13,7 +13,7 @@ from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import Lost, UpstreamStream, lost
 from infercache.upstream.connection import UpstreamConnection
 from infercache.upstream.dialer import Dialer
-from infercache.upstream.replica import Replica
+from infercache.upstream.replica import Message, Replica
 
 _REDIAL_SECONDS: Final = 0.02
 """Calls in this time after a failed dial share its failure."""
@@ -35,13 +35,14 @@ class GrpcReplica(Replica):
 
     async def call(
         self,
-        message: bytes,
+        message: Message,
         metadata: Metadata,
         timeout: float | None,
         method: str = MODEL_INFER,
         *,
         repeatable: bool = False,
     ) -> Reply:
+        assert isinstance(message, bytes)
         headers = request_headers(self._opening(method), metadata, timeout)
         deadline = inf if timeout is None else monotonic() + timeout
         self.in_flight += 1
@@ -89,6 +90,7 @@ class GrpcReplica(Replica):
         if self._dialing is not None:
             self._dialing.cancel()
         for connection in self._connections:
+            connection.on_lost = None
             connection.abort("the gateway closed it")
 
     async def connect(self) -> None:
@@ -143,6 +145,10 @@ class GrpcReplica(Replica):
         finally:
             self._dialing = None
 
+    def _note_lost(self) -> None:
+        if self.on_disconnect is not None:
+            self.on_disconnect()
+
     async def _add_connection(self) -> str:
         """Returns the problem, or an empty string."""
         try:
@@ -150,4 +156,5 @@ class GrpcReplica(Replica):
         except OSError as error:
             return str(error) or "timed out"
         self._connections.append(connection)
+        connection.on_lost = self._note_lost
         return "" if connection.has_room else "the server is not taking calls"

@@ -1,8 +1,7 @@
 """Sends one HTTP request to one address of an upstream's `urls`."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,16 +10,15 @@ from yarl import URL
 
 from infercache.config.settings import UpstreamSettings, UpstreamTls
 from infercache.config.units import split_address
-from infercache.protocol.posts.post import SET_FOR_EACH_HOP
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.transport.http_headers import BLANKS, Headers, for_next_hop
 from infercache.transport.tls import HTTP_1, Renewed, client_context
 from infercache.upstream.calls import lost
+from infercache.upstream.http_request import SET_FOR_EACH_HOP, HttpRequest
 
 _CONNECT_SECONDS = 5.0
 _IDLE_SECONDS = 1.5
 """Under any common server's own, as only a fill can go again if it meets a closing connection."""
-_CLAIM_SECONDS = 2.0
 _NOT_INVENTED = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 _LONGEST_HEADER = 64 << 10
 
@@ -29,22 +27,7 @@ class NotSentError(Exception):
     """No connection could be made, so the server has seen nothing of the request."""
 
 
-@dataclass
-class HttpRequest:
-    """A request for whichever replica is chosen. Its hop-by-hop headers are left behind."""
-
-    method: str
-    path: str
-    """From its leading slash, with the query, and encoded as it is to be sent."""
-    headers: Headers
-    body: bytes | AsyncIterator[bytes] = b""
-    length: int | None = None
-    """Of a body that is streamed, if it is known."""
-    unpooled: bool = False
-    """For a probe or a retry, which must not meet a stale connection."""
-
-
-class HttpResponse:
+class OpenResponse:
     """A response whose body, still in the server's encoding, is yet to be read. Close it."""
 
     def __init__(self, response: aiohttp.ClientResponse, on_close: Callable[[], None]) -> None:
@@ -53,7 +36,6 @@ class HttpResponse:
         self.length = response.content_length
         self._response = response
         self._on_close: Callable[[], None] | None = on_close
-        self._timer: asyncio.TimerHandle | None = None
 
     async def read(self) -> bytes:
         """What has come, as soon as any has; empty at the end. Raises RpcError if it breaks off."""
@@ -62,16 +44,18 @@ class HttpResponse:
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
             raise _broken(error) from None
 
-    def close_unless_claimed(self) -> None:
-        """Whoever it was asked for may have left, or may be the gateway itself."""
-        self._timer = asyncio.get_running_loop().call_later(_CLAIM_SECONDS, self.close)
+    def read_arrived(self) -> bytes:
+        """Returns what has come of the body, without waiting. Raises RpcError if it broke off."""
+        try:
+            return bytes(self._response.content.read_nowait())
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            raise _broken(error) from None
 
-    def claim(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
+    @property
+    def is_finished(self) -> bool:
+        return self._response.content.at_eof()
 
     def close(self) -> None:
-        self.claim()
         if on_close := self._on_close:
             self._on_close = None
             self._response.release()  # which keeps the connection only if all has come
@@ -93,7 +77,7 @@ class HttpClient:
 
     async def open(
         self, url: str, address: str, request: HttpRequest, on_close: Callable[[], None]
-    ) -> HttpResponse:
+    ) -> OpenResponse:
         """`address` is one that the url's host resolves to. Raises NotSentError or RpcError."""
         scheme, _, host = url.partition("://")
         try:
@@ -110,7 +94,7 @@ class HttpClient:
             raise NotSentError(f"{url}: {problem or 'timed out'}") from None
         except aiohttp.ClientError as error:
             raise _broken(error) from None
-        return HttpResponse(response, on_close)
+        return OpenResponse(response, on_close)
 
     async def connect(self, url: str, address: str, protocol: asyncio.Protocol) -> None:
         """Gives the protocol a connection of its own. Raises OSError."""

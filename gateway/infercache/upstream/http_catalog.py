@@ -4,36 +4,42 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
 from infercache.config.routes import Route
-from infercache.config.settings import Settings
+from infercache.config.rules import for_replay, rule_for_route
+from infercache.config.settings import Rule, Settings
 from infercache.config.units import address_in
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.status import Code, Metadata, RpcError, failure
 from infercache.transport.http_headers import lines_of
 from infercache.upstream.catalog import Catalog, Watcher
 from infercache.upstream.facts import ModelFacts
-from infercache.upstream.http import HttpClient, HttpRequest, HttpResponse, NotSentError
+from infercache.upstream.http import HttpClient, NotSentError, OpenResponse
 from infercache.upstream.http_replica import HttpReplica
-from infercache.upstream.posting import Room
+from infercache.upstream.http_request import HttpRequest
+from infercache.upstream.record import CatalogRecord
 from infercache.upstream.replicas import NewReplica, Replicas
 from infercache.upstream.restart_watch import RestartWatch
 
 _PROBE = "/v2/health/live"
 """Any status will do, so it need not be a path that the server has."""
 _PROBE_SECONDS = 3.0
-_COPIES_OF_A_BODY = 4
 
 
-def _fingerprint(route: Route) -> bytes:
-    """What was stored by ignoring a header must not outlive the setting that allowed it."""
-    return length_prefixed(*sorted(route.ignore_response_headers))
+def _facts_of(route: Route) -> ModelFacts:
+    ignored = sorted(name.encode() for name in route.ignore_response_headers)
+    # What was stored by ignoring a header must not outlive the setting that allowed it.
+    facts = ModelFacts(route.name, frozenset(), "", length_prefixed(*ignored), api=route.api)
+    return replace(facts, ignored_response_headers=frozenset(ignored))
 
 
 class HttpCatalog(Catalog):
     """An HTTP server cannot be asked what it serves, so its models are the configured routes."""
+
+    discovers_models = False
 
     def __init__(
         self,
@@ -42,24 +48,29 @@ class HttpCatalog(Catalog):
         new_replicas: Callable[[list[str], NewReplica], Replicas],
         read_metadata: Callable[[], Metadata],
         watcher: Watcher,
-        workers: int,
     ) -> None:
         """Raises ConfigError if a file that the settings name is unfit."""
-        upstream, limits = settings.upstreams[name], settings.limits
-        room = Room(limits.message_size, limits.bytes_in_flight // _COPIES_OF_A_BODY // workers)
+        upstream = settings.upstreams[name]
         self._client = client = HttpClient(name, upstream)
         self._urls = urls = {address_in(url): url for url in upstream.urls}
         replicas = new_replicas(
-            list(urls), lambda ip, address: HttpReplica(client, urls[address], ip, room, settings)
+            list(urls), lambda ip, address: HttpReplica(client, urls[address], ip)
         )
         super().__init__(replicas, read_metadata, watcher, upstream.refresh_every)
         self._is_published = False
         self._watches: dict[HttpReplica, RestartWatch] = {}
         self.models = {
-            route.name: ModelFacts(route.name, frozenset(), "", _fingerprint(route), api=route.api)
-            for route in settings.routes
-            if route.upstream == name
+            each.name: _facts_of(each) for each in settings.routes if each.upstream == name
         }
+
+    def rule_for(self, settings: Settings, facts: ModelFacts) -> Rule:
+        rule = rule_for_route(settings, facts.name, facts.api)
+        return for_replay(rule) if settings.offline else rule
+
+    def restore(self, record: CatalogRecord) -> None:
+        """Its models are the configured routes, whatever was recorded."""
+        self.loaded = self.is_restored = True
+        self._watcher.catalog_changed()
 
     @property
     def all(self) -> list[HttpReplica]:
@@ -72,7 +83,7 @@ class HttpCatalog(Catalog):
             found.setdefault(url, "" if self.replicas.resolved[address] else f"{url}: no such host")
         return found
 
-    async def send(self, request: HttpRequest, affinity: bytes | None) -> HttpResponse:
+    async def send(self, request: HttpRequest, affinity: bytes | None) -> OpenResponse:
         """To the replica that `Replicas.pick` gives, or else any that takes a connection."""
         first, problems = self.replicas.pick(affinity), []
         for replica in sorted(self.all, key=lambda each: (each is not first, not each.reachable)):
@@ -103,8 +114,8 @@ class HttpCatalog(Catalog):
             self._watcher.catalog_changed()
         if joined and (self.loaded or len(self.all) > 1):
             self._watcher.replicas_may_differ(self, None)
-        if joined and self.loaded:
-            self._watcher.server_restarted(self)
+        if joined:
+            self._note_restart()
         await self._watch_for_restarts()
         is_up = any(each.reachable for each in self.all)
         self.loaded, self.is_restored = self.loaded or is_up, self.is_restored and not is_up
@@ -120,15 +131,14 @@ class HttpCatalog(Catalog):
     async def _watch(self, replica: HttpReplica) -> None:
         if (watch := self._watches.get(replica)) is None:
             connect = partial(self._client.connect, replica.url, replica.address)
-            on_restart = partial(self._watcher.server_restarted, self)
-            watch = self._watches[replica] = RestartWatch(connect, on_restart)
+            watch = self._watches[replica] = RestartWatch(connect, self._note_restart)
         host = replica.url.partition("://")[2].encode()
         head = lines_of([(b"Host", host), *self.metadata])
         try:
             await watch.poll(b"GET %b HTTP/1.1\r\n%b\r\n" % (_PROBE.encode(), head))
         except OSError as error:
             replica.reachable, replica.problem = False, f"{replica.url}: {error or 'timed out'}"
-            self._watcher.server_restarted(self)
+            self._note_restart()
 
     async def _probe(self, replica: HttpReplica) -> None:
         with contextlib.suppress(NotSentError):  # the replica notes that itself

@@ -1,12 +1,16 @@
 """One model server process: how it is doing, and what it has answered."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from time import monotonic
 
 from infercache.protocol.status import Metadata, Reply
 from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import UpstreamStream
+from infercache.upstream.http_request import HttpRequest
+
+Message = bytes | HttpRequest
+"""What a replica is sent: a gRPC message, or an HTTP request."""
 
 
 class Replica:
@@ -25,18 +29,23 @@ class Replica:
         self.answered: dict[tuple[str, str], int] = {}
         """OK replies by model and version, to calls sent since the tally last restarted."""
         self.joined_at = 0.0
+        self.on_disconnect: Callable[[], None] | None = None
+        """Called when the server closes a connection that would have stayed open while it ran."""
         self._tally_since = 0.0
 
     async def call(
         self,
-        message: bytes,
+        message: Message,
         metadata: Metadata,
         timeout: float | None,
         method: str = MODEL_INFER,
         *,
         repeatable: bool = False,
     ) -> Reply:
-        """One that is `repeatable` is safe to send twice, and `give_up_calls` may end it."""
+        """Makes a unary call. One that is `repeatable` is safe to send twice, or to give up.
+
+        An HTTP response is returned as soon as its headers have come.
+        """
         raise NotImplementedError
 
     async def connect(self) -> None:

@@ -15,7 +15,7 @@ from infercache.shared_counters import Placements
 from infercache.telemetry.logs import log
 from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import Lost
-from infercache.upstream.replica import Replica
+from infercache.upstream.replica import Message, Replica
 
 Resolver = Callable[[str], Awaitable[list[str]]]
 """From a host's name to its IP addresses. Raises OSError if it has none."""
@@ -64,7 +64,7 @@ class Replicas:
 
     async def resolve(self) -> None:
         """Follows DNS. A name that fails to resolve keeps its last addresses."""
-        if self.all and not any(replica.reachable for replica in self.all):
+        if self.all and not self.is_up:
             self._prefer_ipv6 = not self._prefer_ipv6
         await asyncio.gather(*map(self._resolve_one, self.resolved))
         self.follow(self.resolved)
@@ -84,6 +84,11 @@ class Replicas:
             if not replica.in_flight:
                 replica.close()
         self._departed = [replica for replica in self._departed if replica.in_flight]
+
+    @property
+    def is_up(self) -> bool:
+        """Whether any replica is known to answer."""
+        return any(replica.reachable for replica in self.all)
 
     def usable(self) -> list[Replica]:
         """The reachable replicas; failing that all, so that callers get the real error."""
@@ -140,14 +145,14 @@ class Replicas:
             try:
                 await replica.connect()
             except RpcError:
-                if replica.reachable or not any(other.reachable for other in self.all):
+                if replica.reachable or not self.is_up:
                     raise
             else:
                 return replica
 
     async def call(
         self,
-        message: bytes,
+        message: Message,
         metadata: Metadata,
         timeout: float | None,
         method: str = MODEL_INFER,
@@ -165,12 +170,12 @@ class Replicas:
                 return replica, reply
             if reply.sent:
                 repeatable = False  # once only: it may be this request that kills replicas
-            if tries <= 0 or not any(other.reachable for other in self.all):
+            if tries <= 0 or not self.is_up:
                 return replica, reply
 
     def rescue_calls(self) -> None:
         """Moves calls off the replicas that have stopped answering, if another does answer."""
-        if any(replica.reachable for replica in self.all):
+        if self.is_up:
             for replica in self.all:
                 if not replica.reachable:
                     replica.give_up_calls()

@@ -8,14 +8,13 @@ from typing import Any
 from infercache.app.parts import Parts
 from infercache.app.workers.channel import Handlers
 from infercache.app.workers.offers import Offer
-from infercache.cache.fill import is_overtaken
 from infercache.coherence.samples import Sample, behind_of
 from infercache.config.prefixes import Prompt
+from infercache.models.coordinator import Storing, Tally
 from infercache.protocol.outcome import Reason
 from infercache.reuse.neighbours import Point
 from infercache.telemetry import transfer
 from infercache_backends.entry import Entry, Fields
-from infercache_backends.store import Admission
 
 
 class Desk:
@@ -34,11 +33,11 @@ class Desk:
         self.handlers: Handlers = {
             "used": parts.local.count_uses,
             "put": self._put,
-            "delete": self._delete,
+            "delete": parts.coordinator.forget,
             "read": self._read,
             "write": self._write,
             "tally": self._tally,
-            "misfit": self._misfit,
+            "unsplittable": self._unsplittable,
             "changed": self._changed,
             "steer": self._steer,
             "nearest": parts.indexer.nearest,
@@ -49,22 +48,10 @@ class Desk:
             **parts.errands,
         }
 
-    def _put(self, *fields: Any) -> Reason | bool:
-        """True if it is stored. The worker's own checks are made again, as it may be behind."""
-        parts, entry = self._parts, Entry(*fields)
-        model, now = parts.models.known.get(entry.group), parts.clock()
-        if model is None or model.policy.generation != entry.generation:
-            return Reason.RETIRED
-        if entry.key in model.policy.bans:
-            return Reason.RETIRED
-        if is_overtaken(entry.created, parts.local.peek(entry.key, now), now):
-            return True
-        admission = parts.local.put(entry, now)
-        return admission is Admission.STORED or Reason(admission.value)
-
-    def _delete(self, key: bytes) -> bool:
-        self._parts.local.delete(key)
-        return True
+    def _put(self, name: str, entries: list[Fields]) -> list[Storing]:
+        if (model := self._parts.models.known.get(name)) is None:
+            return [Storing.RETIRED] * len(entries)
+        return self._parts.coordinator.store(model, [Entry(*each) for each in entries], None)
 
     async def _read(self, tier: str, keys: Sequence[bytes]) -> list[Fields | None]:
         found = await asyncio.gather(*map(self._tiers[tier].get, keys))
@@ -77,16 +64,17 @@ class Desk:
 
     def _tally(self, name: str, address: str, *reply: Any) -> None:
         if model := self._parts.models.known.get(name):
-            model.note_reply(model.catalog.replicas.at(address), *reply)
+            replica = model.catalog.replicas.at(address) or model.http_replicas.at(address)
+            model.coordinator.tally(model, Tally(replica, *reply))
 
-    def _misfit(self, name: str, kind: int, reason: Reason) -> None:
+    def _unsplittable(self, name: str, kind: int, reason: Reason) -> None:
         if model := self._parts.models.known.get(name):
-            model.note_misfit(kind, reason)
+            model.coordinator.note_unsplittable(model, kind, reason)
             self._parts.models_changed()
 
     def _changed(self, name: str, generation: bytes) -> None:
         if model := self._parts.models.known.get(name):
-            self._parts.invalidation.retire_changed(model, generation)
+            model.coordinator.retire_changed(model, generation)
 
     def _steer(self, name: str, prompt: Prompt | None, address: str | None) -> tuple[int, str]:
         """The tokens to retain, and the replica's address: the one given, or else the best."""

@@ -39,7 +39,8 @@ class Mirror:
             trust = model.trust
             trust.standing, trust.since, trust.verify_at = new.standing, new.since, new.verify_at
             trust.doubted_at, trust.rows_depend = new.doubted_at, new.rows_depend
-            model.misfits.update(new.misfits)
+            trust.confirmed, trust.varying_tenant = new.confirmed, new.varying_tenant
+            model.unsplittable.update(new.unsplittable)
             model.timing.cost = new.cost
         for model, _ in models:  # only now: an ensemble's policy depends on its steps' trust
             table.update(model)

@@ -1,14 +1,16 @@
 """Stand-ins in a worker for the parts that only its supervisor has. `desk.py` answers them."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from infercache.app.workers.link import Link
+from infercache.app.workers.local_cache import WorkerCache
 from infercache.app.workers.offers import Offer
 from infercache.coherence.samples import Sample
 from infercache.coherence.sampling import Checks
 from infercache.config.prefixes import Prompt
-from infercache.models.policy import Version
+from infercache.models.coordinator import Coordinator, Storing, Tally
 from infercache.models.state import Model
 from infercache.protocol.outcome import Reason
 from infercache.reuse.neighbours import Nearest, Point
@@ -18,27 +20,48 @@ from infercache_backends.entry import Entry
 from infercache_backends.erasure import Erasure, Progress
 from infercache_backends.store import Occupancy, StoreError
 
+_SHORT_DEADLINE_SECONDS = 3.0
+"""With more time than this, the link itself gives up soon enough."""
 
-@dataclass
-class SupervisorProxy:
-    """The models' Supervisor, the NeighbourIndex, and the checks of sampled hits."""
 
-    _link: Link
+class SupervisorProxy(Coordinator):
+    """A worker's Coordinator, NeighbourIndex, and checks of sampled hits."""
 
-    def tally(
-        self,
-        model: Model,
-        address: str,
-        version: Version,
-        sent: float,
-        replied: float,
-        answers: int,
-    ) -> None:
-        which = version.name or "", version.generation
-        self._link.tell("tally", model.name, address, *which, sent, replied, answers)
+    def __init__(self, link: Link, memory: WorkerCache, pins_only: bool) -> None:
+        self._link = link
+        self._memory = memory
+        self._pins_only = pins_only
 
-    def note_misfit(self, model: Model, kind: int, reason: Reason) -> None:
-        self._link.tell("misfit", model.name, kind, reason)
+    async def store(
+        self, model: Model, entries: list[Entry], patience: float | None
+    ) -> list[Storing]:
+        """A supervisor that is slow must not cost the caller an answer that is already here."""
+        if self._pins_only and self._memory.pinned.isdisjoint(entry.key for entry in entries):
+            return [Storing.FULL] * len(entries)
+        self._memory.report_uses()  # first, as they bear on what is evicted for these
+        receipt = self._link.ask("put", model.name, [entry.fields() for entry in entries])
+        if patience is not None and 0 < patience < _SHORT_DEADLINE_SECONDS:
+            await asyncio.wait([receipt], timeout=patience / 2)
+            if not receipt.done():
+                return [Storing.STORED] * len(entries)
+        results: list[Storing] | None = await receipt
+        return results or [Storing.FULL] * len(entries)
+
+    def promote(self, model: Model, entry: Entry) -> None:
+        if not self._pins_only or entry.key in self._memory.pinned:
+            self._link.tell("put", model.name, [entry.fields()])
+
+    def forget(self, key: bytes) -> None:
+        self._link.tell("delete", key)
+
+    def tally(self, model: Model, reply: Tally) -> None:
+        address = reply.replica.address if reply.replica else ""
+        times = reply.sent, reply.replied, reply.answers
+        self._link.tell("tally", model.name, address, reply.version, reply.generation, *times)
+
+    def note_unsplittable(self, model: Model, kind: int, reason: Reason) -> None:
+        model.unsplittable[kind] = reason
+        self._link.tell("unsplittable", model.name, kind, reason)
 
     async def steer(
         self, model: Model, prompt: Prompt | None, affinity: bytes | None, to: Replica | None

@@ -51,7 +51,9 @@ class ModelState(NamedTuple):
     verify_at: float
     doubted_at: float
     rows_depend: bool
-    misfits: dict[int, Reason]
+    confirmed: frozenset[str]
+    varying_tenant: bytes
+    unsplittable: dict[int, Reason]
     cost: float
 
 
@@ -123,7 +125,7 @@ def _reach_of(catalog: Catalog) -> Reach:
 
 
 def _state_of_model(model: Model) -> ModelState:
-    trust, misfits = model.trust, dict(model.misfits) if model.misfits else {}
+    trust, unsplittable = model.trust, dict(model.unsplittable) if model.unsplittable else {}
     policy = model.policy
     return ModelState(
         policy.generation,
@@ -133,7 +135,9 @@ def _state_of_model(model: Model) -> ModelState:
         trust.verify_at,
         trust.doubted_at,
         trust.rows_depend,
-        misfits,
+        trust.confirmed,
+        trust.varying_tenant,
+        unsplittable,
         float(f"{model.timing.cost:.2g}"),  # or it would be news at every tick
     )
 

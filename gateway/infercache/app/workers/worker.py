@@ -56,12 +56,15 @@ class Worker(Serving):
         self._handoff = socket.socket(fileno=descriptors.handoff)
         self._reader = SharedReader(descriptors.cache)
         pins_only = LOCAL not in settings.caches.tiers_in_use(settings.tiers)
-        self.local = WorkerCache(self._reader, link, pins_only)
+        self.local = WorkerCache(self._reader, link)
         slow = worker_tiers(settings, start.workers, clock, partial(StoreProxy, link))
-        supervisor, self.mirror = SupervisorProxy(link), Mirror(self, start.state)
+        supervisor, self.mirror = (
+            SupervisorProxy(link, self.local, pins_only),
+            Mirror(self, start.state),
+        )
         self._build_models(self.mirror.generation_of, self.mirror, board, supervisor)
-        sampling = Sampling(supervisor.check, supervisor.retire_changed, clock)
-        self._build_path(Tiers(self.local, slow), sampling, supervisor, self.local)
+        sampling = Sampling(supervisor.check, clock)
+        self._build_path(Tiers(self.local, slow), sampling, supervisor)
         own = [tier.name for tier in slow if not isinstance(tier.store, StoreProxy)]
         self._reporter = Reporter(self, own)
         self.mirror.adopt(start.state._asdict())

@@ -4,8 +4,9 @@ import asyncio
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, Final
 
+from infercache.apis.post import JSON_LENGTH
 from infercache.eager import EagerTask
-from infercache.frontends.http.heads import JSON_LENGTH, Head, add_metadata
+from infercache.frontends.http.heads import Head, add_metadata
 from infercache.frontends.http.responses import (
     HttpError,
     Response,

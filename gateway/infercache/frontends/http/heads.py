@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
+from infercache.apis.post import JSON_LENGTH, PostHead
 from infercache.config.routes import Route
 from infercache.frontends.http.encodings import preferred_encoding
 from infercache.frontends.http.targets import Target
@@ -16,13 +17,11 @@ from infercache.protocol.headers import (
     is_traced,
     keyed_baggage,
 )
-from infercache.protocol.posts.post import Posting
 from infercache.protocol.status import Metadata
 from infercache.transport.header_limits import size_of
 from infercache.transport.http_headers import BLANKS, Headers, for_next_hop, values_of
 from infercache.transport.methods import inference_method
 
-JSON_LENGTH: Final = b"inference-header-content-length"
 VARYING: Final = PER_CALL | {JSON_LENGTH}
 """The headers that a client does not repeat from request to request."""
 _OF_THE_MESSAGE: Final = OF_THE_MESSAGE | {JSON_LENGTH}
@@ -55,9 +54,13 @@ def add_metadata(metadata: Headers, headers: Headers) -> str:
     return flaw
 
 
-def as_they_are(headers: Headers) -> Metadata:
-    """The headers that go on to a route, with their names in lower case."""
-    return tuple([(name.lower(), value.strip(BLANKS)) for name, value in for_next_hop(headers)])
+class AsPost:
+    """A request's line and repeated headers, read for a POST that goes upstream as it came."""
+
+    def __init__(self, head: PostHead, baggage: Metadata) -> None:
+        self.head = head
+        self.keyed = KeyedHeaders(head.metadata + baggage)
+        self.control = cache_control_of(head.metadata)
 
 
 class Head:
@@ -84,17 +87,28 @@ class Head:
         self.reply_encoding = preferred_encoding(values_of(headers, b"accept-encoding"))
         self.flaw = ""
         """Why the headers cannot be translated, if they cannot."""
-        self.posting: Posting | None = None
+        self._baggage = baggage
+        self._as_post: AsPost | None = None
+        metadata: Headers = []
         if (route := self.target.route) is None:
-            metadata: Headers = []
             self.flaw = add_metadata(metadata, for_next_hop(headers))
-            self.metadata: Metadata = tuple(metadata)
         else:
             self.rpc_path = f"/POST {route.path}"
-            self.posting = Posting(route.name, self.target.path, as_they_are(headers))
-            self.metadata = self.posting.metadata
+        self.metadata: Metadata = tuple(metadata)
+        """The headers as a translated call has them."""
         self.keyed = KeyedHeaders(self.metadata + baggage)
         self.control = cache_control_of(self.metadata)
+
+    def as_post(self) -> AsPost:
+        """Reads it for a route, or for a KServe inference that is not translated."""
+        if self._as_post is None:
+            target = self.target
+            name, version = (
+                (target.route.name, "") if target.route else (target.model, target.version)
+            )
+            head = PostHead(name, version, target.path, for_next_hop(self.headers))
+            self._as_post = AsPost(head, self._baggage)
+        return self._as_post
 
 
 class HeadReader:

@@ -1,11 +1,16 @@
-"""Serves a REST inference: by the relay, or as the ModelInfer call that it stands for."""
+"""Serves a REST inference: as it came, or as the ModelInfer call that it stands for."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Final
 
+from infercache.apis.kserve.rest import KSERVE_REST, RestInference
+from infercache.apis.post import JSON_LENGTH
+from infercache.cache.api import Api
 from infercache.frontends.http.bodies import COMPRESS_FROM, Bodies
 from infercache.frontends.http.delivery import Deliveries, Delivery, remedy
 from infercache.frontends.http.exchange import Answering, Exchange
+from infercache.frontends.http.posts import Posts, call_for
+from infercache.frontends.http.relay import HttpRelay
 from infercache.frontends.http.responses import JSON, HttpError, Response, failed, lines_about
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
@@ -20,13 +25,12 @@ from infercache.protocol.kserve.rest.infer_request import (
     RestRequest,
     read_infer,
 )
-from infercache.protocol.outcome import Outcome, Pending, settled
+from infercache.protocol.outcome import Outcome, Pending, Reason, settled
+from infercache.protocol.request import Request
 from infercache.upstream.catalog import Catalog
 
 Infer = Callable[[Call, InferRequest], Outcome | Pending]
-Relayed = Callable[[Exchange], Answering]
-Untranslated = Callable[[Exchange, str], Answering]
-"""Serves a request that cannot be translated, for the reason given."""
+IsStored = Callable[[Api, Call, Request, Model], Awaitable[bool]]
 
 _BINARY: Final = b"content-type: application/octet-stream\r\ninference-header-content-length: "
 
@@ -36,32 +40,40 @@ def dialect_of(catalog: Catalog) -> Dialect:
 
 
 class Inferences:
-    """Relays a request, or else translates it, has it answered, and translates the outcome."""
+    """Serves a REST inference as it came, or translates it and its outcome."""
 
     def __init__(
         self,
         models: ModelTable,
         deliveries: Deliveries,
         infer: Infer,
-        relayed: Relayed,
-        untranslated: Untranslated,
+        is_stored: IsStored,
+        posts: Posts,
+        relay: HttpRelay,
         bodies: Bodies,
     ) -> None:
         self._models = models
         self._deliveries = deliveries
         self._infer = infer
-        self._relayed = relayed
-        self._untranslated = untranslated
+        self._is_stored = is_stored
+        self._posts = posts
+        self._relay = relay
+        self._untranslated = relay.untranslated
         self._bodies = bodies
         self._hash = HASHES[models.settings.key_hash]
+        self._offline = models.settings.offline
 
     def serve(self, exchange: Exchange) -> Response | Answering:
         head = exchange.head
-        model = self._models.known.get(head.target.model)
+        model = self._models.served(head.target.model)
         is_slow = bool(head.encoding) or _is_slow_to_read(exchange, exchange.received)
-        if model is None or model.policy.is_route or is_slow:
+        if model is None or is_slow or self._offline:
             return self._serve_slowly(exchange)
-        if self._delivery(model.catalog, model) is not Delivery.TRANSLATED:
+        delivery = self._delivery(model.catalog, model)
+        if delivery is Delivery.RELAYED:
+            request = _as_it_came(exchange, exchange.body()) if _is_cached(model) else None
+            return self._serve_as_it_came(exchange, request, model)
+        if delivery is not Delivery.TRANSLATED:
             return self._serve_slowly(exchange)
         try:
             read = self._read(exchange, exchange.body(), model.catalog)
@@ -74,6 +86,31 @@ class Inferences:
         if head.reply_encoding and len(response.body) >= COMPRESS_FROM:
             return self._bodies.encoded(response, head.reply_encoding)
         return response
+
+    def _serve_as_it_came(
+        self, exchange: Exchange, request: RestInference | None, model: Model
+    ) -> Response | Answering:
+        """Has the cache answer a request, or relays one that it must not, or that was not read."""
+        if request is None or request.has_ties:
+            unread = Reason.INVALID_REQUEST if _is_cached(model) else model.policy.bypass
+            return self._relay.serve(exchange, unread)
+        return self._posts.serve(exchange, KSERVE_REST, request, model)
+
+    async def _read_slowly_as_it_came(self, exchange: Exchange) -> RestInference | None:
+        try:
+            body = await self._bodies.plain(exchange)
+        except (UntranslatableError, HttpError):  # the server may read it, or words the refusal
+            return None
+        return await self._bodies.run(
+            _is_slow_to_read(exchange, len(body)), _as_it_came, exchange, body
+        )
+
+    async def _is_recorded(
+        self, exchange: Exchange, request: RestInference | None, model: Model
+    ) -> bool:
+        if request is None:
+            return False
+        return await self._is_stored(KSERVE_REST, call_for(exchange, request), request, model)
 
     def _delivery(self, catalog: Catalog, model: Model | None) -> Delivery:
         needs_tensors = model is not None and model.policy.reuses and bool(model.policy.rule.cache)
@@ -96,8 +133,13 @@ class Inferences:
             await models.look_up(name)  # where it goes, and how it is read, depend on the model
             catalog = models.catalog_for(name)
             delivery = self._delivery(catalog, models.served(name))
-        if delivery is Delivery.RELAYED:
-            return await self._relayed(exchange)
+        if delivery is Delivery.RELAYED or self._offline:
+            model = models.served(name) or models.stand_in(name)
+            request = await self._read_slowly_as_it_came(exchange) if _is_cached(model) else None
+            # A recording may have been made either way, and its upstream need not be named.
+            if delivery is Delivery.RELAYED or await self._is_recorded(exchange, request, model):
+                response = self._serve_as_it_came(exchange, request, model)
+                return response if isinstance(response, Response) else await response
         if delivery is not Delivery.TRANSLATED:
             raise _refusal(delivery, catalog)
         try:
@@ -119,6 +161,23 @@ class Inferences:
             exchange.hold(len(outcome.body))
         response = await self._bodies.run(is_slow, _render, outcome, form)
         return await self._bodies.encoded(response, exchange.head.reply_encoding)
+
+
+def _is_cached(model: Model) -> bool:
+    return model.policy.bypass in (None, Reason.SHADOW)
+
+
+def _as_it_came(exchange: Exchange, plain: bytes) -> RestInference | None:
+    """Reads a request for its key, given its decompressed body. None if that cannot be done."""
+    lengths = [name for name, _ in exchange.varying if name.lower() == JSON_LENGTH]
+    if len(lengths) != int(exchange.json_length is not None):
+        return None
+    try:
+        return RestInference(
+            exchange.head.as_post().head, exchange.body(), plain, exchange.json_length
+        )
+    except UntranslatableError:
+        return None
 
 
 def _refusal(delivery: Delivery, catalog: Catalog) -> HttpError:

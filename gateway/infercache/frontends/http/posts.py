@@ -1,64 +1,67 @@
-"""Serves a POST to a route as the inference that it stands for."""
+"""Serves the POSTs that go upstream as they came: to routes, and KServe REST inferences."""
 
-from typing import Final
+from collections.abc import Callable
 
-from infercache.config.routes import EMBEDDINGS, Route
+from infercache.apis.http import HttpApi
+from infercache.apis.post import JSON_LENGTH, Post, PostHead
+from infercache.apis.registry import ROUTE_APIS, read_post
+from infercache.cache.api import Api
 from infercache.frontends.http.bodies import Bodies
 from infercache.frontends.http.exchange import STREAMED, Answering, Exchange
-from infercache.frontends.http.heads import JSON_LENGTH, as_they_are
-from infercache.frontends.http.inferences import Infer
 from infercache.frontends.http.responses import Response, failed, lines_about, relayed_lines
-from infercache.protocol.echo import request_id_in
-from infercache.protocol.kserve.request import InferRequest
+from infercache.models.state import Model
+from infercache.models.table import ModelTable
+from infercache.protocol.call import Call
+from infercache.protocol.http_response import BodyStream, HttpResponse
 from infercache.protocol.kserve.rest.dialect import Dialect
 from infercache.protocol.outcome import Outcome, Pending, settled
-from infercache.protocol.posts.embeddings_reply import response_from
-from infercache.protocol.posts.post import Post, Posting
-from infercache.protocol.posts.reading import read_post
-from infercache.protocol.posts.stored import head_and_body
-from infercache.protocol.verbatim import Unread, Verbatim
+from infercache.protocol.request import Request
+from infercache.transport.http_headers import BLANKS
 
-_QUICK_TO_READ: Final = 64 << 10
-_QUICK_TO_JOIN: Final = 4 << 20
+Answer = Callable[[Call, tuple[Api, Request, Model]], Outcome | Pending]
 
 
 class Posts:
-    """Has the request answered like any other, and writes the outcome as the server would."""
+    """Has an API read a POST and the cache answer it, and writes the outcome as a response."""
 
-    def __init__(self, infer: Infer, bodies: Bodies) -> None:
-        self._infer = infer
+    def __init__(self, models: ModelTable, answer: Answer, bodies: Bodies) -> None:
+        self._models = models
+        self._answer = answer
         self._bodies = bodies
 
-    def serve(self, exchange: Exchange) -> Response | Answering:
-        head = exchange.head
-        route, posting = head.target.route, head.posting
-        assert route is not None and posting is not None
+    def serve_route(self, exchange: Exchange) -> Response | Answering:
+        route, head = exchange.head.target.route, exchange.head.as_post().head
+        assert route is not None
         if exchange.json_length is not None or exchange.flaw:  # it says how the body is written
-            lengths = [header for header in exchange.varying if header[0].lower() == JSON_LENGTH]
-            posting = Posting(route.name, head.target.path, as_they_are(head.headers + lengths))
-        if exchange.received > _QUICK_TO_READ and route.api == EMBEDDINGS:
-            return self._serve_slowly(exchange, route, posting)
-        return self._answer(exchange, read_post(route, posting, exchange.body()))
+            lengths = [
+                (JSON_LENGTH, v) for name, v in exchange.varying if name.lower() == JSON_LENGTH
+            ]
+            head = head.with_headers(head.of_the_body + lengths)
+        api, model = ROUTE_APIS[route.api], self._models.known[route.name]
+        if not api.is_quick_to_read(exchange.received):
+            return self._read_slowly(exchange, api, head, model)
+        api, post = read_post(api, head, exchange.body())
+        return self.serve(exchange, api, post, model)
 
-    async def _serve_slowly(self, exchange: Exchange, route: Route, posting: Posting) -> Response:
-        request = await self._bodies.run(True, read_post, route, posting, exchange.body())
-        response = self._answer(exchange, request)
+    def serve(self, exchange: Exchange, api: Api, post: Post, model: Model) -> Response | Answering:
+        """Serves a POST that has been read. A hit in memory is answered at once."""
+        outcome = self._answer(call_for(exchange, post), (api, post, model))
+        if isinstance(outcome, Outcome) and not outcome.may_compress:
+            return _from_the_cache(outcome)
+        return self._once_answered(exchange, outcome)
+
+    async def _read_slowly(
+        self, exchange: Exchange, api: HttpApi, head: PostHead, model: Model
+    ) -> Response:
+        api, post = await self._bodies.run(True, read_post, api, head, exchange.body())
+        response = self.serve(exchange, api, post, model)
         return response if isinstance(response, Response) else await response
 
-    def _answer(self, exchange: Exchange, request: InferRequest) -> Response | Answering:
-        outcome, is_whole = self._infer(exchange.call(), request), isinstance(request, Post)
-        if isinstance(outcome, Outcome) and (is_whole or len(outcome.body) <= _QUICK_TO_JOIN):
-            return _render(exchange, outcome, is_whole)
-        return self._once_answered(exchange, outcome, is_whole)
-
-    async def _once_answered(
-        self, exchange: Exchange, answer: Outcome | Pending, is_whole: bool
-    ) -> Response:
+    async def _once_answered(self, exchange: Exchange, answer: Outcome | Pending) -> Response:
         outcome = await settled(answer)
-        if (own := outcome.verbatim) is None:
-            if is_slow := not is_whole and len(outcome.body) > _QUICK_TO_JOIN:
-                exchange.hold(len(outcome.body))
-            return await self._bodies.run(is_slow, _render, exchange, outcome, is_whole)
+        if (own := outcome.http) is None:
+            encoding = exchange.head.reply_encoding if outcome.may_compress else b""
+            return await self._bodies.encoded(_from_the_cache(outcome), encoding)
         lines = relayed_lines(own.headers) + lines_about(outcome)
         if own.rest is None:
             return Response(own.status, lines, own.body)
@@ -66,20 +69,29 @@ class Posts:
         return STREAMED
 
 
-def _render(exchange: Exchange, outcome: Outcome, is_whole: bool) -> Response:
+def call_for(exchange: Exchange, post: Post) -> Call:
+    """Makes the call of a POST, whose metadata is its headers as they came."""
+    read, call = exchange.head.as_post(), exchange.call()
+    call.metadata, call.keyed, call.control = read.head.metadata, read.keyed, read.control
+    call.streams, post.per_call_headers = True, exchange.varying
+    for sent, value in exchange.varying:
+        name = sent.lower()
+        if name != b"content-length" and name != JSON_LENGTH:
+            call.metadata += ((name, value.strip(BLANKS)),)
+    return call
+
+
+def _from_the_cache(outcome: Outcome) -> Response:
+    """Writes an answer that an API has put together, or an error of the gateway's own."""
     if outcome.code:
         return failed(outcome, Dialect.OTHER)
-    if is_whole:
-        lines, body = head_and_body(outcome.body)
-    else:
-        lines, body = response_from(outcome.body, request_id_in(exchange.varying))
-    if outcome.age is not None:
-        lines += b"age: %d\r\n" % outcome.age
-    return Response(200, lines + lines_about(outcome), body)
+    lines = outcome.head if outcome.age is None else b"%bage: %d\r\n" % (outcome.head, outcome.age)
+    return Response(200, lines + lines_about(outcome), outcome.body)
 
 
-async def _stream(exchange: Exchange, response: Verbatim, rest: Unread, lines: bytes) -> None:
-    rest.claim()
+async def _stream(
+    exchange: Exchange, response: HttpResponse, rest: BodyStream, lines: bytes
+) -> None:
     try:
         exchange.send_head(response.status, lines, response.length)
         await exchange.send(response.body)

@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
+from infercache.apis.kserve.rest import KSERVE_REST
 from infercache.cache.count import count
 from infercache.cache.fill import NOT_CACHED
 from infercache.cache.plan import Mode, Plan, Role
@@ -22,24 +24,24 @@ from infercache.frontends.http.responses import (
 from infercache.frontends.http.targets import Kind, Target
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
-from infercache.protocol.kserve.request import read_request
 from infercache.protocol.kserve.rest.dialect import Dialect, UntranslatableError
 from infercache.protocol.kserve.rest.infer_request import THREAD_ABOVE_BYTES
 from infercache.protocol.kserve.rest.ties import IN_DOUBT, Ties, ties_of
 from infercache.protocol.outcome import Outcome, Reason, Status
+from infercache.protocol.request import Request
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.services.model_statistics import json_with_hits
 from infercache.services.repository import ENDING, NOT_EXPLICIT, AfterLoad
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Totals
 from infercache.upstream.catalog import Catalog
-from infercache.upstream.http import HttpRequest, NotSentError
+from infercache.upstream.http import NotSentError
 from infercache.upstream.http_catalog import HttpCatalog
 from infercache.upstream.http_replica import HttpReplica
+from infercache.upstream.http_request import HttpRequest
 
 Pass = Callable[[Call, Exchange], Awaitable[Reply]]
 
-_BYPASSED = Outcome(b"", Status.BYPASS, Reason.UNTRANSLATABLE)
 _TRACE_CONTEXT = (b"traceparent", b"tracestate")
 _NOT_ATTEMPTED = (401, 403, 404, 405, 501)
 _MAX_CONTROL_REPLY = 1 << 20
@@ -73,29 +75,29 @@ class HttpRelay:
             raise HttpError(400, f"{why}; to pass such requests on uncached, {self._fix(target)}")
         return await self.serve(exchange)
 
-    async def serve(self, exchange: Exchange) -> Response:
+    async def serve(self, exchange: Exchange, why: Reason | None = None) -> Response:
+        """Relays a request. For an inference, `why` is the reason that it bypasses the cache."""
         target = exchange.head.target
         if not self._reaches(target):
             what = f"{target.method} {target.path.partition('?')[0][:200]}"
             raise HttpError(501, f"{what} is not translated; to relay it, {self._fix(target)}")
-        call = exchange.call()
+        call, bypass = exchange.call(), Outcome(b"", Status.BYPASS, why or Reason.UNTRANSLATABLE)
         call.method = "/relay"
         try:
             if target.kind is Kind.INFERENCE and call.control.only_if_cached:
-                return failed(
-                    Outcome.of(NOT_CACHED, Status.BYPASS, _BYPASSED.reason), Dialect.OTHER
-                )
-            await self._traced(self._pass)(call, exchange)
+                return failed(Outcome.of(NOT_CACHED, Status.BYPASS, bypass.reason), Dialect.OTHER)
+            await self._traced(partial(self._pass, bypass))(call, exchange)
         except RpcError as error:
             return failed(error.reply, Dialect.OTHER)
         finally:
             if target.kind is Kind.INFERENCE:
-                self._count(call, target.model)
+                self._count(call, target.model, bypass)
         return STREAMED
 
-    def _count(self, call: Call, name: str) -> None:
+    def _count(self, call: Call, name: str, bypass: Outcome) -> None:
         model = self._models.served(name) or self._models.stand_in(name)
-        count(Plan(Mode.BYPASS, call, read_request(b""), model), _BYPASSED, Role.CLIENT, True)
+        plan = Plan(Mode.BYPASS, KSERVE_REST, call, Request(name, "", b"", 0, bypass.reason), model)
+        count(plan, bypass, Role.CLIENT, True)
 
     def _catalog(self, target: Target) -> Catalog:
         models = self._models
@@ -104,11 +106,16 @@ class HttpRelay:
     def _fix(self, target: Target) -> str:
         return f"set {urls_setting(self._catalog(target))}"
 
-    async def _affinity(self, call: Call, exchange: Exchange) -> bytes | None:
-        """Returns what keeps a request to one replica, or None if the least busy will do."""
+    async def _affinity(self, call: Call, exchange: Exchange, bypass: Outcome) -> bytes | None:
+        """Returns what keeps a request to one replica, if anything, and says so in `bypass`."""
         target = exchange.head.target
         if target.kind is Kind.INFERENCE:
-            return (await self._ties(exchange)).affinity(call.peer)
+            ties = await self._ties(exchange)
+            if bypass.reason is Reason.INVALID_REQUEST and ties.sequence is not None:
+                bypass.reason = Reason.SEQUENCE
+            elif bypass.reason is Reason.INVALID_REQUEST and ties.shared_memory:
+                bypass.reason = Reason.SHARED_MEMORY
+            return ties.affinity(call.peer)
         is_generation = target.kind is Kind.OTHER and target.model and target.method == "POST"
         # Statistics and shared memory belong to one replica, so a client keeps to one.
         return None if is_generation else call.peer.encode()
@@ -122,7 +129,7 @@ class HttpRelay:
         is_slow = (len(body) if length is None else length) > THREAD_ABOVE_BYTES
         return await self._bodies.run(is_slow, ties_of, body, length)
 
-    async def _pass(self, call: Call, exchange: Exchange) -> Reply:
+    async def _pass(self, bypass: Outcome, call: Call, exchange: Exchange) -> Reply:
         target = exchange.head.target
         catalog = self._catalog(target)
         upstream = self._upstreams[catalog.replicas.name]
@@ -134,12 +141,12 @@ class HttpRelay:
             exchange.send_head(status, lines, len(body))
             await exchange.send(body)
             return Reply()
-        if (affinity := await self._affinity(call, exchange)) is not None:
+        if (affinity := await self._affinity(call, exchange, bypass)) is not None:
             align(affinity, catalog.replicas, upstream.replicas)
         with closing(await upstream.send(request, affinity)) as response:
             lines = relayed_lines(response.headers)
             if target.kind is Kind.INFERENCE:
-                lines += lines_about(_BYPASSED)
+                lines += lines_about(bypass)
             if target.is_statistics and 0 < (response.length or 0) <= _MAX_STATISTICS:
                 parts = []
                 while part := await response.read():

@@ -9,20 +9,20 @@ from urllib.parse import unquote
 
 from httptools import HttpParserInvalidURLError, parse_url
 
+from infercache.apis.registry import MODEL_PATH
 from infercache.config.routes import Route, route_for
 
-_MODEL: Final = r"/v2/models/(?P<model>[^/]+)(?:/versions/(?P<version>[^/]+))?"
 _CONTROL: Final = r"/v2/repository/models/(?P<model>[^/]+)"
 _RPCS: Final = [
     (method, re.compile(path), rpc)
     for method, path, rpc in (
-        ("POST", _MODEL + "/infer", "ModelInfer"),
+        ("POST", MODEL_PATH + "/infer", "ModelInfer"),
         ("GET", "/v2/?", "ServerMetadata"),
         ("GET", "/v2/health/live", "ServerLive"),
         ("GET", "/v2/health/ready", "ServerReady"),
         ("GET", "/v2/models/stats", ""),  # Triton's statistics, and not a model of that name
-        ("GET", _MODEL, "ModelMetadata"),
-        ("GET", _MODEL + "/ready", "ModelReady"),
+        ("GET", MODEL_PATH, "ModelMetadata"),
+        ("GET", MODEL_PATH + "/ready", "ModelReady"),
         ("POST", "/v2/repository/index", "RepositoryIndex"),
         ("POST", _CONTROL + "/load", "RepositoryModelLoad"),
         ("POST", _CONTROL + "/unload", "RepositoryModelUnload"),
@@ -30,7 +30,7 @@ _RPCS: Final = [
 ]
 _ANY_CONTROL: Final = re.compile(r"/+v2/repository(?:/[^/]+)?/models/(.+)/(?:un)?load")
 _ANY_MODEL: Final = re.compile(r"/+(?:v2/models/([^/]+)|v1/models/([^/:]+))")
-_STATISTICS: Final = re.compile(rf"(?:/v2/models|{_MODEL})/stats")
+_STATISTICS: Final = re.compile(rf"(?:/v2/models|{MODEL_PATH})/stats")
 
 
 class Kind(IntEnum):

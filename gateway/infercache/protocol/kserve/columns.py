@@ -17,6 +17,7 @@ from infercache.protocol.kserve.tensors import (
     too_many_integers,
     too_many_strings,
 )
+from infercache.protocol.request import BatchTooLargeError, UnsplittableError
 from infercache_protos import inference
 
 _DATA_SIZE: Final = "binary_data_size"
@@ -28,14 +29,6 @@ Tensor = TypeVar(
     inference.ModelInferRequest.InferInputTensor,
     inference.ModelInferResponse.InferOutputTensor,
 )
-
-
-class UnsplittableError(ValueError):
-    """The tensors are not a batch of rows."""
-
-
-class BatchTooLargeError(UnsplittableError):
-    """They may be, but to cut or join them would hold the event loop up."""
 
 
 class Cutter:

@@ -1,20 +1,15 @@
 """Whether two replies are the same answer, allowing for noise in their floats."""
 
-import asyncio
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
 from infercache.config.reuse import Tolerance
 from infercache.protocol.kserve.scan import REPLY_RAW_TAG, scan
 from infercache.protocol.kserve.tensors import raw_from_typed, to_array
-from infercache.protocol.posts.compare import same_body, same_items
-from infercache.protocol.posts.stored import BY_INPUT, WHOLE
 from infercache_protos import inference
 
 QUICK_BYTES = 4 << 20
-_QUICK_JSON_BYTES = 128 << 10
 _BYTES_AT_ONCE = 1 << 17
 _DEFAULT_TOLERANCES = {
     "FP64": (1e-3, 1e-4),
@@ -24,36 +19,16 @@ _DEFAULT_TOLERANCES = {
 }
 
 
-def is_quick_to_compare(reply: bytes) -> bool:
-    """Whether that would not hold the event loop up. A route's body may be compressed, too."""
-    if WHOLE[0].encode() in reply[:64]:
-        return len(reply) <= _QUICK_JSON_BYTES and b"content-encoding" not in reply.lower()
-    return len(reply) <= (
-        _QUICK_JSON_BYTES if BY_INPUT[0].encode() in reply[:1024] else QUICK_BYTES
-    )
-
-
 def same_answer(first: bytes, second: bytes, tolerance: Tolerance) -> bool:
     """Whether two replies agree within the tolerance. Both must have passed `inspect_reply`."""
     if first == second:
         return True
     one, other = Outputs(first), Outputs(second)
-    if tuple(one.tensors) == tuple(other.tensors) in (WHOLE, BY_INPUT):
-        return one.reply.parameters == other.reply.parameters and _same_response(
-            one, other, tolerance
-        )
     return (
         one.reply.parameters == other.reply.parameters
         and one.tensors.keys() == other.tensors.keys()
         and all(_same_output(one, other, name, tolerance) for name in one.tensors)
     )
-
-
-async def answers_agree(first: bytes, second: bytes, tolerance: Tolerance) -> bool:
-    """`same_answer`, in a thread if the replies are large."""
-    if is_quick_to_compare(first) and is_quick_to_compare(second):
-        return same_answer(first, second, tolerance)
-    return await asyncio.to_thread(same_answer, first, second, tolerance)
 
 
 def same_argmax(first: bytes, second: bytes) -> bool:
@@ -115,31 +90,27 @@ def _same_output(one: Outputs, other: Outputs, name: str, tolerance: Tolerance) 
         return False
     if datatype not in _DEFAULT_TOLERANCES:
         return _equal(one, other, name)
-    return _all_close(datatype, _bounds(datatype, tolerance), one.raw(name), other.raw(name))
+    return all_close(datatype, tolerance, one.raw(name), other.raw(name))
 
 
-def _same_response(one: Outputs, other: Outputs, tolerance: Tolerance) -> bool:
-    """JSON names no precision. Embedding servers mostly compute in FP16."""
-    is_whole = WHOLE[1] in one.tensors
-    name = WHOLE[1] if is_whole else BY_INPUT[0]
-    close = partial(_all_close, "FP64", _bounds("FP32" if is_whole else "FP16", tolerance))
-    first, second, shape = bytes(one.raw(name)), bytes(other.raw(name)), one.tensors[name].shape
-    if is_whole:
-        return same_body(first, second, close)
-    return shape == other.tensors[name].shape and same_items(first, second, sum(shape), close)
+def is_float(datatype: str) -> bool:
+    return datatype in _DEFAULT_TOLERANCES
 
 
-def _bounds(datatype: str, tolerance: Tolerance) -> tuple[float, float]:
-    rtol, atol = _DEFAULT_TOLERANCES[datatype]
-    rtol = rtol if tolerance.rtol is None else tolerance.rtol
-    return rtol, atol if tolerance.atol is None else tolerance.atol
-
-
-def _all_close(
-    datatype: str, bounds: tuple[float, float], one: bytes | memoryview, other: bytes | memoryview
+def all_close(
+    datatype: str,
+    tolerance: Tolerance,
+    one: bytes | memoryview,
+    other: bytes | memoryview,
+    precision: str = "",
 ) -> bool:
+    """Whether two raw float tensors agree. `precision` is the type that they were computed in."""
+    rtol, atol = _DEFAULT_TOLERANCES[precision or datatype]
+    rtol = rtol if tolerance.rtol is None else tolerance.rtol
+    atol = atol if tolerance.atol is None else tolerance.atol
     with np.errstate(all="ignore"):
-        return all(_close(datatype, *parts, *bounds) for parts in _differing_parts(one, other))
+        parts = _differing_parts(one, other)
+        return len(one) == len(other) and all(_close(datatype, *each, rtol, atol) for each in parts)
 
 
 def _close(datatype: str, first: bytes, second: bytes, rtol: float, atol: float) -> bool:

@@ -18,6 +18,7 @@ from infercache.protocol.kserve.tensors import (
     pack_elements,
     packed,
 )
+from infercache.protocol.request import TooLargeToNormalizeError
 from infercache_protos import inference
 
 _FLOATS = ("FP16", "FP32", "FP64")
@@ -38,10 +39,6 @@ _PAIRS_OF_MARKS = re.compile("[\u0f73\u0f75\u0f81]")
 Raw = bytes | memoryview
 
 
-class TooLargeToNormalizeError(ValueError):
-    """Rewriting the request would hold the event loop up."""
-
-
 def normalized(request: InferRequest, how: Normalize) -> bytes | None:
     """The rewritten request, or None if it is unchanged. What is malformed is left as it is."""
     parsed = inference.ModelInferRequest()
@@ -60,6 +57,13 @@ def normalized(request: InferRequest, how: Normalize) -> bytes | None:
     return with_fields(parsed.SerializeToString(), REQUEST_RAW_TAG, tensors)
 
 
+def normalized_texts(texts: list[bytes], how: Normalize) -> list[bytes] | None:
+    """Rewrites texts as it would a BYTES tensor's elements. None if they are unchanged."""
+    _at_most(_MAX_ELEMENTS, len(texts))
+    rewritten = _Rewriter(how).texts(list(texts)) if how.text else None
+    return None if rewritten is None else [bytes(each) for each in rewritten]
+
+
 class _Rewriter:
     """Rewrites one request's tensors, within bounds that they share. None means unchanged."""
 
@@ -74,14 +78,14 @@ class _Rewriter:
             return None
         self._elements = _at_most(_MAX_ELEMENTS, self._elements + count)
         offsets = element_offsets(raw, count) or []
-        texts = self._texts([raw[start + 4 : end] for start, end in pairwise(offsets)])
+        texts = self.texts([raw[start + 4 : end] for start, end in pairwise(offsets)])
         return None if texts is None else pack_elements(texts)
 
     def typed(self, datatype: str, contents: inference.InferTensorContents) -> bool:
         """Rewrites them in place, and says whether they changed."""
         if datatype == "BYTES" and self._steps:
             self._elements = _at_most(_MAX_ELEMENTS, self._elements + len(contents.bytes_contents))
-            if texts := self._texts(list(contents.bytes_contents)):
+            if texts := self.texts(list(contents.bytes_contents)):
                 contents.bytes_contents[:] = map(bytes, texts)
                 return True
         elif datatype in ("FP32", "FP64") and self._decimals is not None:
@@ -93,7 +97,7 @@ class _Rewriter:
                 return True
         return False
 
-    def _texts(self, elements: list[Raw]) -> list[Raw] | None:
+    def texts(self, elements: list[Raw]) -> list[Raw] | None:
         texts = [self._text(element) for element in elements]
         if all(text is None for text in texts):
             return None

@@ -16,6 +16,7 @@ from infercache.protocol.kserve.columns import Cutter
 from infercache.protocol.kserve.pieces import IncrementalScan
 from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, UnscannableError, scan
 from infercache.protocol.outcome import Reason
+from infercache.protocol.request import Request
 from infercache_protos import inference
 
 _SEQUENCE_PARAMETERS: Final = ("sequence_id", "sequence_start", "sequence_end")
@@ -38,8 +39,8 @@ class Envelope:
         if len(self.parsed.inputs) + len(self.parsed.outputs) > MAX_PARTS:
             del self.parsed.inputs[:], self.parsed.outputs[:]
             self.bypass = Reason.TOO_LARGE
-        self.model_name = self.parsed.model_name
-        self.version = self.parsed.model_version
+        self.model_name: str = self.parsed.model_name
+        self.version: str = self.parsed.model_version
         self.sequence = _sequence_of(self.parsed)
         self.shared_memory = any(
             "shared_memory_region" in tensor.parameters
@@ -59,8 +60,6 @@ class Envelope:
         self.of_one_row: Envelope | None = None
         """A memo of `Batch`, as is `cutter`."""
         self.cutter: Cutter | None = None
-        self.model_behind: str | None = None
-        """The memo of the function of that name, for a POST."""
         self.digests: dict[str, bytes] = {}
         """The key function's memo."""
 
@@ -89,7 +88,7 @@ def _sequence_of(request: inference.ModelInferRequest) -> bytes | None:
     return b"" if sequence_id is None else sequence_id.SerializeToString()
 
 
-class InferRequest:
+class InferRequest(Request):
     """A ModelInfer request, split at its top-level fields."""
 
     def __init__(
@@ -100,12 +99,11 @@ class InferRequest:
         tensors: list[bytes | memoryview],
         bypass: Reason | None,
     ) -> None:
-        self._message = message
-        self.size = len(message)
+        super().__init__(envelope.model_name, envelope.version, request_id, len(message), bypass)
+        self.rows = envelope.rows
         self.envelope = envelope
-        self.id = request_id
+        self._message = message
         self._tensors = tensors
-        self.bypass = bypass
         self.tensor_digests = b""
         self.hashed_with: Hash | None = None
         """The key function's memo: the digests of its tensors, and the hash that made them."""
@@ -124,17 +122,18 @@ class InferRequest:
             digests = digests + hash_bytes(tensor)
         return digests
 
-    def outgoing(self) -> bytes:
-        """What is sent upstream when this very request is."""
-        return self.message
-
-    def relayed(self) -> "InferRequest":
-        """The request to send if its reply is only to be passed on."""
-        return self
+    def has_input(self, text: bytes) -> bool:
+        return self.message.count(text) > self.id.count(text)
 
     def affinity(self, peer: str) -> bytes | None:
         """What ties it to one replica: its client's shared memory, or its sequence."""
         return peer.encode() if self.envelope.shared_memory else self.envelope.sequence
+
+
+def tensors_in(request: Request) -> InferRequest:
+    """Gives a request its own type again, where its API is known to have tensors."""
+    assert isinstance(request, InferRequest)
+    return request
 
 
 class _Unjoined(InferRequest):

@@ -21,8 +21,8 @@ from infercache.protocol.kserve.tensors import (
     raw_holds,
     too_many_strings,
 )
-from infercache.protocol.outcome import Outcome, Reason
-from infercache.protocol.status import Metadata, Reply
+from infercache.protocol.outcome import Reason
+from infercache.protocol.status import Metadata
 from infercache_protos import inference
 
 _MEMO_ENTRIES: Final = 256
@@ -43,19 +43,6 @@ def with_parameters(body: bytes, parameters: Metadata) -> bytes:
     for name, value in parameters:
         extra.parameters[name.decode()].string_param = value.decode()
     return body + extra.SerializeToString()
-
-
-def storable(
-    reply: Reply, version: str | None, *, by_rows: bool
-) -> tuple[bytes | None, Reason | None]:
-    """`inspect_reply`, for a reply that may also be an error or another request's answer."""
-    if reply.code:
-        return None, Reason.ERROR
-    if reply.verbatim is not None and not reply.body:
-        return None, Reason.UNCACHEABLE
-    if isinstance(reply, Outcome) and not reply.is_exact(by_rows):
-        return None, Reason.INEXACT
-    return inspect_reply(reply.body, version)
 
 
 def inspect_reply(message: bytes, version: str | None) -> tuple[bytes | None, Reason | None]:

@@ -5,15 +5,14 @@ from functools import lru_cache
 from typing import Final
 
 from infercache.protocol.headers import KeyedHeaders
-from infercache.protocol.key import Keyspace, derive_key, derive_keys
+from infercache.protocol.key import Keyspace
 from infercache.protocol.kserve.columns import (
-    BatchTooLargeError,
     Cutter,
     Raw,
-    UnsplittableError,
     add_rows,
     note_sizes,
 )
+from infercache.protocol.kserve.key import derive_key, derive_keys
 from infercache.protocol.kserve.pieces import size_of_all
 from infercache.protocol.kserve.request import InferRequest, read_request
 from infercache.protocol.kserve.response import with_id
@@ -27,6 +26,7 @@ from infercache.protocol.kserve.scan import (
     with_fields,
 )
 from infercache.protocol.kserve.tensors import part_count
+from infercache.protocol.request import Batch, BatchTooLargeError, UnsplittableError
 from infercache_protos import inference
 
 _MAX_ROWS: Final = 1024
@@ -43,13 +43,13 @@ _MEMO_ENTRIES: Final = 256
 _MEMO_ENVELOPE_BYTES: Final = 1024
 
 
-class Batch:
-    """A request, seen as rows. Raises UnsplittableError if it is no such thing."""
+class TensorBatch(Batch):
+    """A request, cut along its first dimension. Raises UnsplittableError if it has no rows."""
 
     def __init__(self, request: InferRequest) -> None:
         self.request = request
         envelope, length = request.envelope, len(request.message)
-        self.size = size = envelope.first_dimension
+        super().__init__(size := envelope.first_dimension)
         # Every row takes a byte at least.
         if not 0 < size <= length:
             raise UnsplittableError
@@ -70,6 +70,12 @@ class Batch:
             return [derive_key(space, headers, self.row(index)) for index in range(self.size)]
         envelope.of_one_row = envelope.of_one_row or self.row(0).envelope
         return derive_keys(space, headers, envelope.of_one_row, self._columns)
+
+    def part(self, rows: Sequence[int]) -> InferRequest:
+        return read_request(self.message(rows, self.request.id))
+
+    def check_reply(self, body: bytes) -> None:
+        split_reply(body, self.size)
 
     def row(self, index: int) -> InferRequest:
         return read_request(self.message([index]))

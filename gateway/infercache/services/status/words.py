@@ -19,6 +19,7 @@ _REASONS: dict[str, str] = {
     Reason.INVALID_REQUEST: "The request was malformed",
     Reason.NO_STORE: "The caller asked to skip the cache",
     Reason.ONLY_IF_CACHED: "The caller wanted a cached answer or none",
+    Reason.RECHECK: "The caller's credentials were due to meet the upstream's check",
     Reason.ERROR: "The upstream call failed",
     Reason.NO_OUTPUTS: "The reply had no outputs",
     Reason.BAD_SHAPE: "An output did not fit its shape",

@@ -9,60 +9,36 @@ nothing. For the others, it ends when the last old entry must have expired.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+import secrets
+from collections.abc import Callable
 from dataclasses import replace
+from importlib import import_module
+from types import ModuleType
 from weakref import WeakKeyDictionary
 
+from infercache.cache.api import all_agree, answers_in
+from infercache.cache.asking import ask, completed
+from infercache.cache.path import Search
 from infercache.cache.plan import Query
 from infercache.coherence.generations import predates_key_format
-from infercache.config.settings import Settings
+from infercache.coherence.old_scheme import old_hash_name, old_routes
 from infercache.models.state import Lifetime
 from infercache.models.table import ModelTable
 from infercache.protocol.bans import banned_keys, tenant_purges
 from infercache.protocol.digest import HASHES, Hash, length_prefixed
 from infercache.protocol.headers import KeyedHeaders
-from infercache.protocol.key import Keyspace, derive_key, dialect_of
-from infercache.protocol.kserve.compare import Outputs, answers_agree
-from infercache.protocol.kserve.response import storable
-from infercache.protocol.posts.embeddings_reply import with_traits
-from infercache.protocol.posts.stored import WHOLE, head_and_body
-from infercache.protocol.terms import terms_of
+from infercache.protocol.key import Keyspace, dialect_of
+from infercache.protocol.kserve.key import derive_key
+from infercache.protocol.outcome import Reason
+from infercache.protocol.request import UnsplittableError
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
-from infercache.upstream.identity import KeyScheme, shares_a_store
-from infercache.upstream.record import CatalogRecord
+from infercache.upstream.identity import shares_a_store
 from infercache_backends.entry import Entry
 from infercache_backends.tiers.stack import Found
 
-Search = Callable[[list[bytes]], Awaitable[list[Found]]]
-"""Looks keys up in the slow tiers."""
-
-
-def with_old_keys(
-    scheme: KeyScheme, settings: Settings, upstream: str, saved: Iterable[CatalogRecord]
-) -> KeyScheme:
-    """Adds old keys to the scheme, unless a saved catalog shows that others use the store."""
-    configured = settings.upstreams[upstream]
-    ours = set(configured.addresses), set(configured.urls)
-    for record in saved if shares_a_store(settings) else ():
-        # An upgrade may add urls beside the addresses, so only what both name is compared.
-        pairs = [pair for pair in zip(ours, record.endpoints(), strict=True) if all(pair)]
-        if not pairs or any(mine != theirs for mine, theirs in pairs):
-            return scheme
-    return scheme._replace(
-        old_hash_name=_hash_name(settings), old_routes=_routes(settings, upstream)
-    )
-
-
-def _hash_name(settings: Settings) -> str:
-    return "sha256" if settings.key_hash == "sha256" else "xxh3"
-
-
-def _routes(settings: Settings, upstream: str) -> tuple[tuple[str, bytes], ...]:
-    """A route that had no name of its own had a digest of its urls in its keys."""
-    urls = HASHES["xxh3"](length_prefixed(*sorted(set(settings.upstreams[upstream].urls))))
-    routes = (route for route in settings.routes if route.upstream == upstream)
-    return tuple(sorted({(each.name, urls * (each.name == each.path)) for each in routes}))
+Checks = dict[str, asyncio.Task[bool | None]]
+"""By API, whether the upstream agreed with an old entry; None if it did not say."""
 
 
 class OldKeys:
@@ -75,8 +51,7 @@ class OldKeys:
         self._background = background
         self._clock = clock
         self._started = clock()
-        self._checks: WeakKeyDictionary[Lifetime, asyncio.Task[bool | None]] = WeakKeyDictionary()
-        """For each model, whether the upstream agreed with an old entry; None if it did not say."""
+        self._checks: WeakKeyDictionary[Lifetime, Checks] = WeakKeyDictionary()
 
     def may_hold(self, query: Query) -> bool:
         """Whether it is worth looking under the query's old keys."""
@@ -92,8 +67,11 @@ class OldKeys:
         if not predates_key_format(query.version.generation):
             return []
         space, headers = self._keyspace(query), query.call.keyed
-        if query.batch is None:
-            keys = [derive_key(space, headers, query.request)]
+        if not query.api.has_tensors:
+            requests, headers = _posts().old_requests(query)
+            keys = [derive_key(space, headers, request) for request in requests]
+        elif query.batch is None:
+            keys = [query.api.key(space, headers, query.request)]
         else:
             keys = query.batch.keys(space, headers)
         tenant_header = (self._models.settings.tenant_header or "").encode()
@@ -103,12 +81,12 @@ class OldKeys:
     async def find(self, query: Query, keys: list[bytes], search: Search) -> list[Found]:
         """The old entries for these keys of the query, as if they were stored under those keys."""
         wanted = set(keys)
-        pairs = zip(self.keys_of(query), query.keys, strict=True)
+        pairs = zip(self.keys_of(query), query.keys, strict=False)
         new_keys = {old: new for old, new in pairs if new in wanted}
         return [
-            Found(replace(upgraded, key=new_keys[entry.key]), tier)
+            Found(replace(today, key=new_keys[entry.key]), tier)
             for entry, tier in await search(list(new_keys))
-            if (upgraded := self._upgraded(query, entry))
+            if (today := self._upgraded(query, entry))
         ]
 
     async def are_believed(self, query: Query, entry: Entry) -> bool:
@@ -116,58 +94,66 @@ class OldKeys:
         model, settings = query.model, self._models.settings
         if settings.offline or (model.catalog.is_restored and not shares_a_store(settings)):
             return True
-        if (check := self._checks.get(model.lifetime)) is None:
-            check = self._background.spawn(self._check(query.only([entry.key]), entry))
-            self._checks[model.lifetime] = check
+        checks, name = self._checks.setdefault(model.lifetime, {}), query.api.name
+        if (check := checks.get(name)) is None:
+            check = checks[name] = self._background.spawn(
+                self._check(query.only([entry.key]), entry)
+            )
         agreed = await asyncio.shield(check)
-        if agreed is None and self._checks.get(model.lifetime) is check:
-            del self._checks[model.lifetime]
+        if agreed is None and checks.get(name) is check:
+            del checks[name]
         return bool(agreed) and query.is_current
 
     async def _check(self, query: Query, entry: Entry) -> bool | None:
-        model = query.model
+        """Whether the upstream still gives an old entry's answer; None if it gives none."""
+        limits, query = self._models.settings.limits, _with_a_new_request_id(query)
         try:
-            async with asyncio.timeout(self._models.settings.limits.fill_time):
-                _, reply = await model.infer(query.call, query.request, is_fill=True)
-        except TimeoutError:
+            async with asyncio.timeout(limits.fill_time):
+                _, reply = await ask(query, is_fill=True)
+            reply = await completed(reply, limits.message_size, limits.fill_time)
+            answers = await answers_in(query, reply)
+        except (TimeoutError, UnsplittableError):
             return None
-        body, fault = storable(reply, query.version.name, by_rows=model.policy.by_rows)
-        if body is None or fault:
+        if answers.fault not in (None, Reason.UNCACHEABLE):
             return None
-        agreed = await answers_agree(entry.body, body, model.policy.rule.tolerance)
+        agreed = not answers.fault and await all_agree(query, [entry.body], answers.bodies)
+        if agreed and not query.api.has_tensors:
+            agreed = not _posts().has_a_callers_id(query, answers.bodies[0])
         if not agreed:
-            log.info("answers from before the upgrade differ, and are not served", model=model.name)
+            log.info("answers from before the upgrade are not served", model=query.model.name)
         return agreed
 
     def _keyspace(self, query: Query) -> Keyspace:
         settings, model, space = self._models.settings, query.model, query.version.keyspace
         upstream, facts = model.catalog.replicas.name, model.policy.facts
         scheme = self._models.key_schemes[upstream]
-        hash_bytes = HASHES[scheme.old_hash_name or _hash_name(settings)]
+        hash_bytes = HASHES[scheme.old_hash_name or old_hash_name(settings)]
         fingerprint = facts.fingerprint if facts else b""
-        if model.policy.is_route:
-            fingerprint = dict(scheme.old_routes or _routes(settings, upstream)).get(
+        if facts and facts.api:
+            fingerprint = dict(scheme.old_routes or old_routes(settings, upstream)).get(
                 model.name, b""
             )
         return old_keyspace(space, hash_bytes, query.version.generation, fingerprint)
 
     def _upgraded(self, query: Query, entry: Entry) -> Entry | None:
         """The entry as it would be stored today; None if today it would not be."""
-        if not query.model.policy.is_route or not entry.body:
+        if query.api.has_tensors:
             return entry
-        if is_whole := WHOLE[0] in Outputs(entry.body).tensors:
-            head, body = head_and_body(entry.body)
-        else:
-            body, head = with_traits(entry.body)
-        entry = entry if is_whole else replace(entry, body=body)
-        if self._models.settings.offline:
-            return entry
-        ignored = self._models.settings.ignored_response_headers(query.model.name)
-        headers = [line.partition(b": ")[::2] for line in head.splitlines()]
-        terms = terms_of([h for h in headers if h[0].lower() not in ignored], entry.created)
-        if not body or terms is None or not terms.fit(query.version.keyspace.header_filter):
-            return None
-        return replace(entry, fresh_until=min(entry.fresh_until, entry.created + terms.lifetime))
+        upgraded: Entry | None = _posts().upgraded(query, entry, self._models.settings.offline)
+        return upgraded
+
+
+def _posts() -> ModuleType:
+    """The module for old POSTs, which a gateway with no REST port never loads."""
+    return import_module("infercache.apis.old_formats")
+
+
+def _with_a_new_request_id(query: Query) -> Query:
+    """Releases stored replies that quote their first caller's id. This shows if a server's do."""
+    call = query.call.copy()
+    others = [header for header in call.metadata if header[0] != b"x-request-id"]
+    call.metadata = (*others, (b"x-request-id", secrets.token_hex(16).encode()))
+    return query.asking(call, query.request, query.keys)
 
 
 def old_keyspace(

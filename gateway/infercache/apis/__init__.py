@@ -1,0 +1,1 @@
+"""The wire formats that the gateway caches. Each implements `cache.api.Api`."""

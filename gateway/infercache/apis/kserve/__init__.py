@@ -1,0 +1,1 @@
+"""KServe v2 inferences, over gRPC and over REST."""

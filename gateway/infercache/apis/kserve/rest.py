@@ -1,0 +1,245 @@
+"""KServe v2 inferences over REST, sent as they came and cached apart from gRPC's.
+
+The key is the request less its `id`. A stored answer is the server's own response, uncompressed and
+less its `id`, after a `_LAYOUT` that says where each caller's goes.
+"""
+
+import re
+import struct
+import uuid
+from typing import Final
+
+import orjson
+
+from infercache.apis.http import HttpApi, encoding_of, for_a_rewritten_body, inflated, response_of
+from infercache.apis.kserve.rest_body import RestBody
+from infercache.apis.kserve.rest_outputs import fault_in, same_outputs
+from infercache.apis.post import JSON_LENGTH, Post, PostHead
+from infercache.cache.api import Answers
+from infercache.cache.plan import Query
+from infercache.config.reuse import Tolerance
+from infercache.models.state import Model
+from infercache.protocol.digest import length_prefixed, new_hasher
+from infercache.protocol.headers import KeyedHeaders
+from infercache.protocol.key import Keyspace, key_of
+from infercache.protocol.kserve.rest.dialect import UntranslatableError
+from infercache.protocol.outcome import Outcome, Reason
+from infercache.protocol.request import Request
+from infercache.protocol.status import Reply
+from infercache.transport.http_headers import Headers, lines_of, values_of
+from infercache.upstream.http_request import HttpRequest
+
+_LAYOUT: Final = struct.Struct("<5I3?")
+"""The lengths of the header lines and of the JSON; where the `id` member starts, where its value
+goes, and where it ends; and whether the server compressed it, echoes ids, and invents them."""
+_ID_MARK: Final = b"\0"
+"""Stands for the `id` in stored header lines. No header can hold this byte."""
+_CLOUD_EVENT_ID: Final = b"ce-id"
+_SET_FOR_EACH_REPLY: Final = (b"content-encoding", JSON_LENGTH)
+_SPELT_BY_CLIENTS: Final = (b"accept", b"authorization", b"cookie")
+"""Each client library has its own way with these names, so no model can go by that."""
+_MOST_INFLATED: Final = 256 << 20
+_FIT_FOR_A_HEADER: Final = re.compile(rb"[ -~]+")
+
+
+class RestInference(Post):
+    """A REST inference whose `id` has been found."""
+
+    def __init__(self, head: PostHead, body: bytes, plain: bytes, json_length: int | None) -> None:
+        """`plain` is the body, decompressed. Raises UntranslatableError if it cannot be read."""
+        super().__init__(head, body)
+        self.plain = plain
+        self.json_length = json_length
+        self.id_span = (0, 0)
+        """What the key leaves out."""
+        self.quoted_id = b""
+        """Its `id` as JSON spells it; empty if it has none."""
+        self.has_ties = False
+        """Whether it uses a sequence or shared memory, and so must be relayed."""
+        if json_length == 0:  # the body is the model's only input
+            return
+        if json_length is not None and json_length > len(plain):
+            raise UntranslatableError("Inference-Header-Content-Length is beyond the body's end")
+        read = RestBody(plain, len(plain) if json_length is None else json_length)
+        self.id_span, self.has_ties = read.member, read.outside.has_ties
+        self.id = _text_of(plain[read.value[0] : read.value[1]])
+        self.quoted_id = plain[read.value[0] : read.value[1]] if self.id else b""
+        if not read.outside.has_id_hole and read.outside.document.get("id") is not None:
+            self.bypass = Reason.INVALID_REQUEST
+
+    def has_input(self, text: bytes) -> bool:
+        return self.plain.count(text) > self.quoted_id.count(text)
+
+
+class KServeRest(HttpApi):
+    """The API of `POST /v2/models/NAME/infer`."""
+
+    def __init__(self) -> None:
+        self.name = "kserve-rest"
+
+    def read(self, head: PostHead, body: bytes) -> Post | None:
+        """Reads a request whose Inference-Header-Content-Length, if any, is in its head."""
+        length = head.header(JSON_LENGTH)
+        plain = inflated(body, _MOST_INFLATED) if head.header(b"content-encoding") else body
+        head = head.with_headers([each for each in head.of_the_body if each[0] != JSON_LENGTH])
+        try:
+            return RestInference(head, body, plain or b"", int(length) if length else None)
+        except ValueError:
+            return None
+
+    def key(self, space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
+        read, hash_bytes = _read(request), space.hash_bytes
+        (start, end), view, hasher = read.id_span, memoryview(read.plain), new_hasher(hash_bytes)
+        hasher.update(view[:start])
+        hasher.update(view[end:])
+        json_length = -1 if read.json_length is None else read.json_length - (end - start)
+        salt = b"" if space.bans is None else space.bans.protocol_salt()
+        spelt = _spellings(space, headers, read.head) if len(headers.pairs) > 0 else b""
+        digests: bytes = read.head.digest(hash_bytes) + hasher.digest()
+        return key_of(space, headers, b"%b%d %b %b" % (digests, json_length, spelt, salt))
+
+    def message(self, request: Request, model: Model) -> HttpRequest:
+        message, length = super().message(request, model), _read(request).json_length
+        if length is not None:
+            message.headers.append((message.spelling.get(JSON_LENGTH, JSON_LENGTH), b"%d" % length))
+        return message
+
+    def ignored_headers(self, model: Model) -> frozenset[bytes]:
+        """MLServer marks every response as a CloudEvent, whose id is the request's."""
+        return frozenset([_CLOUD_EVENT_ID])
+
+    def answers(self, query: Query, reply: Reply) -> Answers:
+        response, request = response_of(reply), _read(query.request)
+        is_compressed = bool(encoding_of(response))
+        plain = inflated(response.body, _MOST_INFLATED) if is_compressed else response.body
+        if not (plain and self.is_reusable(query, response)):
+            return Answers([], Reason.UNCACHEABLE)
+        described = self.head_for_others(query, reply)
+        events = [each for each in response.headers if each[0].lower().startswith(b"ce-")]
+        lengths = values_of(response.headers, JSON_LENGTH)
+        try:
+            json_end = int(lengths[0]) if lengths else len(plain)
+            read = RestBody(plain, min(json_end, len(plain)))
+            given = _text_of(plain[read.value[0] : read.value[1]])
+        except ValueError:
+            return Answers([], Reason.UNCACHEABLE)
+        if fault := fault_in(read, plain, json_end, query.version.name):
+            return Answers([], fault)
+        # A server that names itself Triton adds no id of its own; the others do.
+        invents = not query.model.policy.is_triton if request.id else bool(given)
+        flags = is_compressed, bool(given) or not request.id, invents
+        head = _head_template(described + events, given)
+        stored = stored_form(head, plain, json_end if lengths else 0, read, flags)
+        if (request.id and given not in (request.id, b"")) or not query.may_share(stored):
+            return Answers([], Reason.UNCACHEABLE)
+        return Answers([stored])
+
+    def reply(self, query: Query, bodies: list[bytes]) -> Outcome:
+        stored, request = bodies[0], _read(query.request)
+        head_size, json_length, member, value, after, compressed, echoes, invents = (
+            _LAYOUT.unpack_from(stored)
+        )
+        start: int = _LAYOUT.size + head_size
+        text, quoted, view = request.id, request.quoted_id if echoes else b"", memoryview(stored)
+        if invents and not quoted:
+            text = str(uuid.uuid4()).encode()
+            quoted = b'"%b"' % text
+        before, behind = (value, value) if quoted else (member, after)
+        outcome = Outcome(b"".join([view[start : start + before], quoted, view[start + behind :]]))
+        outcome.head = _with_id(stored[_LAYOUT.size : start], text)
+        if json_length:
+            length = json_length + len(outcome.body) - (len(stored) - start)
+            outcome.head += b"%b: %d\r\n" % (JSON_LENGTH, length)
+        outcome.may_compress = compressed
+        return outcome
+
+    def agree(self, first: bytes, second: bytes, tolerance: Tolerance) -> bool:
+        return same_outputs(*_without_id(first), *_without_id(second), tolerance)
+
+    def model_behind(self, request: Request) -> str:
+        return self.name
+
+    def pack(self, request: Request) -> bytes:
+        read = _read(request)
+        (start, end), headers = read.id_span, read.head.of_the_body
+        body = (
+            read.body
+            if read.head.header(b"content-encoding")
+            else read.plain[:start] + read.plain[end:]
+        )
+        if read.json_length is not None:
+            length = read.json_length - (len(read.body) - len(body))
+            headers = [*headers, (JSON_LENGTH, b"%d" % length)]
+        return super().pack(Post(read.head.with_headers(headers), body))
+
+
+KSERVE_REST: Final = KServeRest()
+
+
+def stored_form(
+    head: bytes, plain: bytes, json_length: int, read: RestBody, flags: tuple[bool, bool, bool]
+) -> bytes:
+    """Writes a response as an answer. `json_length` is zero if it has no binary tensors."""
+    (member, after), (value, value_end) = read.member, read.value
+    filler = b""
+    if not read.outside.has_id_hole:  # then a caller's goes first, where Triton puts it
+        member = value = value_end = plain.index(b"{") + 1
+        filler = b"" if "id" in read.outside.document else b'"id":,'
+        flags = flags if filler else (flags[0], False, False)
+        after = member
+    growth, place = len(filler) - (value_end - value), value + max(0, len(filler) - 1)
+    json_length = json_length and json_length + growth
+    layout = _LAYOUT.pack(len(head), json_length, member, place, after + growth, *flags)
+    view = memoryview(plain)
+    return b"".join([layout, head, view[:value], filler, view[value_end:]])
+
+
+def _without_id(stored: bytes) -> tuple[bytes, int]:
+    """Returns a stored response's body with no `id`, and where its JSON ends."""
+    head_size, json_length, member, _, after, *_ = _LAYOUT.unpack_from(stored)
+    start = _LAYOUT.size + head_size
+    body = stored[start : start + member] + stored[start + after :]
+    return body, json_length - (after - member) if json_length else len(body)
+
+
+def _head_template(headers: Headers, response_id: bytes) -> bytes:
+    """Writes the header lines to store, with a mark in place of each value that is the `id`."""
+    lines = []
+    for name, value in for_a_rewritten_body(headers):
+        lowered = name.lower()
+        if lowered == _CLOUD_EVENT_ID or (lowered.endswith(b"id") and value == response_id):
+            lines.append(lines_of([(name, b"")]).replace(b"\r\n", _ID_MARK + b"\r\n"))
+        elif lowered not in _SET_FOR_EACH_REPLY:
+            lines.append(lines_of([(name, value)]))
+    return b"".join(lines)
+
+
+def _with_id(head: bytes, text: bytes) -> bytes:
+    """Puts an `id` in stored header lines, or drops those for it if no header could hold it."""
+    if _ID_MARK not in head:
+        return head
+    if _FIT_FOR_A_HEADER.fullmatch(text):
+        return head.replace(_ID_MARK, text)
+    return b"".join([line for line in head.splitlines(True) if _ID_MARK not in line])
+
+
+def _spellings(space: Keyspace, headers: KeyedHeaders, head: PostHead) -> bytes:
+    """How the keyed headers' names were spelt, as Triton shows them to a model in that case."""
+    if not space.triton:
+        return b""
+    keyed = [name for name, _ in headers.pairs if name not in _SPELT_BY_CLIENTS]
+    return length_prefixed(*[head.spelling.get(n, n) for n in keyed if space.keys_header(n)])
+
+
+def _text_of(quoted: bytes) -> bytes:
+    """The text of a JSON string, in UTF-8. Raises UntranslatableError if it is malformed."""
+    try:
+        text: str = orjson.loads(quoted) if quoted else ""
+    except orjson.JSONDecodeError:
+        raise UntranslatableError("id is not a valid JSON string") from None
+    return text.encode()
+
+
+def _read(request: Request) -> RestInference:
+    assert isinstance(request, RestInference)
+    return request

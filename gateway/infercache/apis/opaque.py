@@ -1,0 +1,89 @@
+"""A route whose bodies are never parsed. A stored answer is the response, byte for byte."""
+
+from typing import Final
+
+from infercache.apis.compare_json import MAX_JSON_BYTES, same_json
+from infercache.apis.http import HttpApi, encoding_of, inflated, response_of
+from infercache.apis.post import as_post
+from infercache.cache.api import Answers, Sharing
+from infercache.cache.plan import Query
+from infercache.config.reuse import Tolerance
+from infercache.config.routes import OPAQUE
+from infercache.protocol.headers import PER_CALL, KeyedHeaders
+from infercache.protocol.key import Keyspace, key_of
+from infercache.protocol.outcome import Outcome, Reason
+from infercache.protocol.request import Request
+from infercache.protocol.status import Reply
+from infercache.transport.http_headers import lines_of
+
+_LENGTH_BYTES: Final = 4
+_MOST_INFLATED: Final = 64 << 20
+
+
+class Opaque(HttpApi):
+    """The API of any POST: the key is its bytes, and a hit is the server's."""
+
+    def __init__(self) -> None:
+        self.name = OPAQUE
+
+    def key(self, space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
+        post, hash_bytes = as_post(request), space.hash_bytes
+        return key_of(space, headers, post.head.digest(hash_bytes) + hash_bytes(post.body))
+
+    def is_quick_to_read(self, size: int) -> bool:
+        return True
+
+    def sharing(self, query: Query, reply: Reply) -> Sharing:
+        if not self.is_reusable(query, response_of(reply)) or not query.may_share(
+            self._head(query, reply)
+        ):
+            return Sharing.NEVER
+        return Sharing.WHEN_COMPLETE if _may_hide_a_quote(query, reply) else Sharing.AS_IT_GROWS
+
+    def answers(self, query: Query, reply: Reply) -> Answers:
+        response, head = response_of(reply), self._head(query, reply)
+        plain: bytes | None = response.body
+        if _may_hide_a_quote(query, reply):
+            plain = inflated(response.body, _MOST_INFLATED)
+        if not (plain and self.is_reusable(query, response)):
+            return Answers([], Reason.UNCACHEABLE)
+        if not (query.may_share(head) and self.may_pass_on(query, plain)):
+            return Answers([], Reason.UNCACHEABLE)
+        return Answers([stored_form(head, response.body)])
+
+    def reply(self, query: Query, bodies: list[bytes]) -> Outcome:
+        head, body = head_and_body(bodies[0])
+        outcome = Outcome(body)
+        outcome.head = head
+        return outcome
+
+    def agree(self, first: bytes, second: bytes, tolerance: Tolerance) -> bool:
+        """Compressed bodies are compared inflated, as gzip notes the time."""
+        one, other = head_and_body(first)[1], head_and_body(second)[1]
+        plain, other_plain = inflated(one, MAX_JSON_BYTES), inflated(other, MAX_JSON_BYTES)
+        return same_json(plain or one, other_plain or other, tolerance)
+
+    def is_quick_to_compare(self, body: bytes) -> bool:
+        return super().is_quick_to_compare(body) and b"content-encoding" not in body.lower()
+
+    def _head(self, query: Query, reply: Reply) -> bytes:
+        return lines_of(self.head_for_others(query, reply))
+
+
+OPAQUE_API: Final = Opaque()
+
+
+def stored_form(head: bytes, body: bytes) -> bytes:
+    """Writes header lines and a body as one answer: the lines' length, the lines, the body."""
+    return b"".join([len(head).to_bytes(_LENGTH_BYTES, "little"), head, body])
+
+
+def head_and_body(stored: bytes) -> tuple[bytes, bytes]:
+    end = _LENGTH_BYTES + (stored[0] | stored[1] << 8 | stored[2] << 16 | stored[3] << 24)
+    return stored[_LENGTH_BYTES:end], stored[end:]
+
+
+def _may_hide_a_quote(query: Query, reply: Reply) -> bool:
+    """Whether a response is compressed, and its call has an id that it could quote."""
+    has_ids = any(name in PER_CALL for name, _ in query.call.metadata)
+    return has_ids and bool(encoding_of(response_of(reply)))

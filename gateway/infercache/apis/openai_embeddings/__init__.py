@@ -1,0 +1,1 @@
+"""OpenAI's embeddings API, cached input by input."""

@@ -1,0 +1,165 @@
+"""Cuts an embeddings response into a stored row for each input, and joins rows into a response.
+
+A vector is never parsed: its text is cut out, stored, and put back as the server wrote it. A stored
+row is one line of JSON, which `Row` describes, and then the text of its vector.
+"""
+
+import re
+import uuid
+from itertools import accumulate, pairwise
+from typing import Any, Final, NamedTuple
+
+import orjson
+
+from infercache.protocol.request import MixedAnswersError
+
+REQUEST_ID_MARK: Final = "\0"
+"""Stands in a stored `id` where the first caller's X-Request-Id stood. No other text has a NUL."""
+_VECTOR_START: Final = re.compile(rb'"embedding"\s*:\s*[\["]')
+_QUOTE: Final = 0x22
+_MAX_OUTSIDE_VECTORS: Final = 32 << 20
+_DATA_HOLE: Final = b'"\\u0000data"'
+
+
+class Row(NamedTuple):
+    """What is stored for one input."""
+
+    head: str
+    """The response's header lines."""
+    fields: dict[str, Any]
+    """The response's fields beside `data`, with this input's share of `usage`."""
+    item: dict[str, Any]
+    """The fields of this input's item, other than `index` and `embedding`."""
+    dimensions: int
+    vector: bytes | memoryview
+    is_own: bool = False
+    """Whether it is only for the caller who asked, whose reply must then have its head."""
+
+    def stored(self) -> bytes:
+        line = orjson.dumps([len(self.vector), *self[:4], self.is_own])
+        return b"".join([line, b"\n", self.vector])
+
+
+def rows_in(stored: bytes) -> list[Row]:
+    """Reads a stored answer, which has several rows if its batch was cached whole."""
+    rows, start, view = [], 0, memoryview(stored)
+    while start < len(stored):
+        end = stored.index(b"\n", start) + 1
+        length, head, fields, item, dimensions, is_own = orjson.loads(view[start:end])
+        rows.append(Row(head, fields, item, dimensions, view[end : end + length], is_own))
+        start = end + length
+    return rows
+
+
+def cut_response(head: bytes, body: bytes, weights: list[int], request_id: str) -> list[Row]:
+    """Makes a row for each input. Raises ValueError unless each has one item, of one length."""
+    try:
+        fields, vectors = _without_vectors(body)
+        items, fields["data"] = fields["data"], None
+        by_index = {item.pop("index"): item for item in items if type(item["index"]) is int}
+        if len(items) != len(weights):
+            raise ValueError
+        if request_id and isinstance(made := fields.get("id"), str) and request_id in made:
+            fields["id"] = REQUEST_ID_MARK.join(made.rsplit(request_id, 1))
+        rows, lines = [], head.decode("latin-1")
+        for index, usage in enumerate(_shares(fields.get("usage"), weights)):
+            vector, dimensions = _vector_of(by_index[index].pop("embedding"), vectors)
+            rows.append(Row(lines, _with_usage(fields, usage), by_index[index], dimensions, vector))
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError from error
+    if vectors or len({row.dimensions for row in rows}) > 1:
+        raise ValueError
+    return rows
+
+
+def join_rows(rows: list[Row], request_id: str) -> tuple[bytes, bytes]:
+    """Makes the header lines and the body of a response. Raises MixedAnswersError.
+
+    What a response says once is taken from the first row, or from the caller's own.
+    """
+    first = next((row for row in rows if row.is_own), rows[0])
+    model, fields = first.fields.get("model"), first.fields
+    if len(rows) > 1:
+        if any(
+            row.dimensions != first.dimensions or row.fields.get("model") != model for row in rows
+        ):
+            raise MixedAnswersError
+        fields = _with_usage(fields, _total([row.fields.get("usage") for row in rows]))
+    if isinstance(made := fields.get("id"), str) and REQUEST_ID_MARK in made:
+        fields["id"] = made.replace(REQUEST_ID_MARK, request_id or uuid.uuid4().hex)
+    fields["data"] = "\0data"
+    before, _, after = orjson.dumps(fields).partition(_DATA_HOLE)
+    parts: list[bytes | memoryview] = [before]
+    for index, row in enumerate(rows):
+        others = orjson.dumps(row.item)[1:-1] + b"," if row.item else b""
+        opening = b"}," if index else b"["
+        parts.append(b'%b{"index":%d,%b"embedding":' % (opening, index, others))
+        parts.append(row.vector)
+    parts.append(b"}]" + after)
+    return first.head.encode("latin-1"), b"".join(parts)
+
+
+def _without_vectors(body: bytes) -> tuple[Any, dict[str, tuple[memoryview, int]]]:
+    """Parses a response with a name in place of each flat vector. Returns it, and the vectors.
+
+    Each vector is its text and its length.
+    """
+    pieces: list[bytes] = []
+    vectors: dict[str, tuple[memoryview, int]] = {}
+    view, position, copied = memoryview(body), 0, 0
+    while found := _VECTOR_START.search(body, position):
+        start = position = found.end() - 1
+        is_base64 = body[start] == _QUOTE
+        end = body.find(b'"' if is_base64 else b"]", start + 1) + 1
+        inside = (b"\\",) if is_base64 else (b'"', b"[", b"{")
+        if not end or any(body.find(each, start + 1, end) >= 0 for each in inside):
+            continue  # it is not flat, and is left to the parser
+        length = end - start - 2 if is_base64 else body.count(b",", start, end) + 1
+        pieces += [body[copied:start], b'"\\u0000%d"' % len(vectors)]
+        vectors[f"\0{len(vectors)}"] = view[start:end], length
+        position = copied = end
+    text = b"".join([*pieces, body[copied:]])
+    if len(text) > _MAX_OUTSIDE_VECTORS or text.count(b"\\u0000") != len(vectors):
+        raise ValueError
+    return orjson.loads(text), vectors
+
+
+def _vector_of(
+    embedding: Any, cut_out: dict[str, tuple[memoryview, int]]
+) -> tuple[bytes | memoryview, int]:
+    """Takes an item's vector, and returns its text and its length.
+
+    Where an input has a vector for each token, the length is the first's. A sparse one has none.
+    """
+    if isinstance(embedding, str) and embedding in cut_out:
+        return cut_out.pop(embedding)
+    if embedding is None:
+        raise ValueError
+    first = embedding[0] if isinstance(embedding, list) and embedding else embedding
+    return orjson.dumps(embedding), len(first) if isinstance(first, list | str) else 0
+
+
+def _with_usage(fields: dict[str, Any], usage: object) -> dict[str, Any]:
+    return fields | {"usage": usage} if "usage" in fields else fields
+
+
+def _shares(usage: Any, weights: list[int]) -> list[Any]:
+    """Divides `usage` among the inputs, by their weights. Whole numbers add up exactly."""
+    if isinstance(usage, dict):
+        columns = {key: _shares(value, weights) for key, value in usage.items()}
+        return [{key: each[row] for key, each in columns.items()} for row in range(len(weights))]
+    whole = sum(weights)
+    if type(usage) is int:
+        ends = [(usage * so_far + whole // 2) // whole for so_far in accumulate(weights)]
+        return [end - start for start, end in pairwise([0, *ends])]
+    return [usage * each / whole if type(usage) is float else usage for each in weights]
+
+
+def _total(usages: list[Any]) -> Any:
+    """Adds up the inputs' shares of `usage`."""
+    first = usages[0]
+    if isinstance(first, dict):
+        whole = [each for each in usages if isinstance(each, dict)]
+        return {key: _total([each.get(key) for each in whole]) for key in first}
+    numbers = [each for each in usages if type(each) in (int, float)]
+    return sum(numbers) if type(first) in (int, float) else first

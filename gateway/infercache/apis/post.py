@@ -1,0 +1,86 @@
+"""A POST that may be cached: its line and headers, which clients repeat, and its body."""
+
+from typing import Final
+from urllib.parse import parse_qsl
+
+from mypy_extensions import mypyc_attr
+
+from infercache.protocol.digest import Hash, length_prefixed
+from infercache.protocol.headers import SAY_HOW_BODIES_ARE_WRITTEN, is_credential
+from infercache.protocol.request import Request
+from infercache.protocol.status import Metadata
+from infercache.transport.http_headers import BLANKS, Headers
+from infercache.upstream.http_request import SET_FOR_EACH_HOP
+
+JSON_LENGTH: Final = b"inference-header-content-length"
+"""Says where the JSON ends in a KServe body that binary tensors follow."""
+
+
+class PostHead:
+    """A POST less its body.
+
+    The path, and the headers that say how bodies are written, are part of the request, so that no
+    rule can take them out of the key. The other headers are the call's metadata.
+    """
+
+    def __init__(self, model: str, version: str, target: str, headers: Headers) -> None:
+        """`target` is the path and query. `headers` are end-to-end ones, as they were spelt."""
+        self.model, self.version, self.target = model, version, target
+        self.of_the_body: Headers = []
+        """The headers that say how bodies are written, with their names in lower case."""
+        self.spelling: dict[bytes, bytes] = {}
+        """Each name that was not sent in lower case."""
+        metadata: Headers = []
+        for sent, value in headers:
+            name = sent.lower()
+            if name not in SET_FOR_EACH_HOP:
+                kind = self.of_the_body if name.startswith(SAY_HOW_BODIES_ARE_WRITTEN) else metadata
+                kind.append((name, value.strip(BLANKS)))
+                if name != sent:
+                    self.spelling[name] = sent
+        self.of_the_body.sort(key=lambda header: header[0])
+        self.metadata: Metadata = tuple(metadata)
+        query = parse_qsl(target.partition("?")[2].encode("latin-1").decode("ascii", "replace"))
+        self.credentials: Metadata = tuple(
+            [(b"?" + n.encode(), v.encode()) for n, v in query if is_credential(n.lower().encode())]
+        )
+        self._hashed_with: Hash | None = None
+        self._digest = b""
+
+    def header(self, wanted: bytes) -> bytes:
+        """The value of one of `of_the_body`; empty if it was not sent."""
+        return b", ".join([value for name, value in self.of_the_body if name == wanted])
+
+    def digest(self, hash_bytes: Hash) -> bytes:
+        """The digest of its path and of `of_the_body`."""
+        if hash_bytes is not self._hashed_with:
+            parts = [part for header in self.of_the_body for part in header]
+            self._digest = hash_bytes(length_prefixed(self.target, *parts))
+            self._hashed_with = hash_bytes
+        return self._digest
+
+    def with_headers(self, of_the_body: Headers) -> "PostHead":
+        """Makes a head like this one, with other headers to say how bodies are written."""
+        spelt = [(self.spelling.get(n, n), value) for n, value in (*of_the_body, *self.metadata)]
+        return PostHead(self.model, self.version, self.target, spelt)
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Post(Request):
+    """A POST as it came. An API that reads the body has a subclass for what it finds there."""
+
+    def __init__(self, head: PostHead, body: bytes) -> None:
+        super().__init__(head.model, head.version, b"", len(body), None)
+        self.credentials = head.credentials
+        self.head = head
+        self.body = body
+        self.per_call_headers: Headers = []
+        """As they were spelt. Their values go upstream in the call's metadata."""
+
+    def has_input(self, text: bytes) -> bool:
+        return self.body.count(text) > self.id.count(text)
+
+
+def as_post(request: Request) -> Post:
+    assert isinstance(request, Post)
+    return request

@@ -1,0 +1,189 @@
+"""The questions that the cache asks about a wire format. `apis/` has the classes that answer."""
+
+import asyncio
+from enum import Enum, auto
+from math import inf
+from typing import TYPE_CHECKING
+
+from mypy_extensions import mypyc_attr
+
+from infercache.config.prefixes import Prefixes, Prompt
+from infercache.config.reuse import Normalize, Tolerance
+from infercache.models.state import Model
+from infercache.protocol.headers import KeyedHeaders
+from infercache.protocol.key import Keyspace
+from infercache.protocol.outcome import Outcome, Reason
+from infercache.protocol.request import Batch, Request
+from infercache.protocol.status import Reply
+from infercache.upstream.replica import Message
+from infercache.upstream.replicas import Replicas
+
+if TYPE_CHECKING:
+    from infercache.cache.plan import Query
+
+
+class Sharing(Enum):
+    """What a reply's headers say of giving it to callers other than the one who asked."""
+
+    AS_IT_GROWS = auto()  # others get the same bytes, so they can read them as they arrive
+    WHEN_COMPLETE = auto()  # it must be checked or rewritten for each, so others wait for its end
+    NEVER = auto()
+
+
+class Answers:
+    """What an API makes of a complete reply."""
+
+    def __init__(
+        self, bodies: list[bytes], fault: Reason | None = None, is_private: bool = False
+    ) -> None:
+        self.bodies = bodies
+        """The bytes to store for each key of the query; empty if the reply cannot be reused."""
+        self.fault = fault
+        """Why they must not be stored. Calls that joined this one may still be given them."""
+        self.is_private = is_private
+        """Whether they may only complete the reply of the caller who asked."""
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Api:
+    """One wire format. It keeps no state, and is only given requests that it has read itself.
+
+    A new API needs `name`, `key`, `message`, `answers` and `reply`. The rest have defaults.
+    """
+
+    name: str = ""
+    has_tensors: bool = False
+    """Whether `steps`, `similar` and `status_in_parameters` apply to its requests."""
+
+    # What are this request's keys?
+
+    def key(self, space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
+        """Makes the key of a whole request, from all in it that could change the answer."""
+        raise NotImplementedError
+
+    def rows_in(self, request: Request) -> int | None:
+        """How many rows a request claims to have; None if such a request is always cached whole."""
+        return None
+
+    def batch(self, request: Request) -> Batch:
+        """Cuts a request for which `rows_in` gave a number. Raises UnsplittableError."""
+        raise NotImplementedError
+
+    def kind_of(self, request: Request) -> bytes:
+        """What two requests share if the replies to both can be cut into rows, or to neither."""
+        return b""
+
+    def normalized(self, request: Request, how: Normalize) -> Request | None:
+        """Rewrites a request's inputs; None if nothing changes. Raises TooLargeToNormalizeError."""
+        return None
+
+    def describe(self, space: Keyspace, request: Request) -> list[tuple[str, str]]:
+        """Lists the parts of a request that are in its key, as names and values for `explain`."""
+        return []
+
+    # How do I ask a replica?
+
+    def replicas(self, model: Model) -> Replicas:
+        """The replicas of a model that speak this API."""
+        return model.catalog.replicas
+
+    def message(self, request: Request, model: Model) -> Message:
+        """What to send a replica for a request."""
+        raise NotImplementedError
+
+    def prompt(self, request: Request, prefixes: Prefixes) -> Prompt | None:
+        """The prompt by which a request is steered to a replica that has its prefix."""
+        return None
+
+    def retaining(self, request: Request, model: Model, tokens: int) -> Message:
+        """As `message`, asking the engine to keep the first `tokens` of the prompt cached."""
+        return self.message(request, model)
+
+    # May this reply be stored, and as which bytes for each key?
+
+    def sharing(self, query: "Query", reply: Reply) -> Sharing:
+        """Judges a reply whose body is still arriving."""
+        return Sharing.WHEN_COMPLETE
+
+    def may_pass_on(self, query: "Query", part: bytes) -> bool:
+        """Whether other callers may be given this part of a body that is shared as it grows."""
+        return True
+
+    def answers(self, query: "Query", reply: Reply) -> Answers:
+        """Cuts a complete reply, which is no error, into an answer for each key.
+
+        Raises UnsplittableError if the query is for rows, and the reply has none.
+        """
+        raise NotImplementedError
+
+    def lifetime(self, query: "Query", reply: Reply) -> float:
+        """For how many more seconds the server lets a reply be reused."""
+        return inf
+
+    def is_quick_to_cut(self, reply: Reply) -> bool:
+        """Whether `answers` may run in the event loop. If not, it is run in a thread."""
+        return True
+
+    # What does the caller get?
+
+    def reply(self, query: "Query", bodies: list[bytes]) -> Outcome:
+        """Makes the caller's reply from an answer for each key. Raises UnsplittableError."""
+        raise NotImplementedError
+
+    def head_for_others(self, query: "Query", reply: Reply) -> list[tuple[bytes, bytes]]:
+        """The headers that go with a body that is shared as it grows."""
+        return []
+
+    def error_for(self, other: "Query", sender: "Query", error: Reply) -> Reply | None:
+        """The error that an identical call would have got; None if only the upstream can say."""
+        return None
+
+    def error_stands_for_batch(self, error: Reply) -> bool:
+        """Whether the error for some rows of a batch may be given as the whole batch's."""
+        return True
+
+    # Do two answers agree?
+
+    def agree(self, first: bytes, second: bytes, tolerance: Tolerance) -> bool:
+        """Whether two stored answers are the same, allowing for noise."""
+        return first == second
+
+    def is_quick_to_compare(self, body: bytes) -> bool:
+        """Whether `agree` may run in the event loop on this answer."""
+        return True
+
+    def model_behind(self, request: Request) -> str:
+        """Tells apart the models that one name leads to, as each must be verified by itself."""
+        return ""
+
+    # How is a request kept, for a pin or for another process?
+
+    def pack(self, request: Request) -> bytes:
+        """Writes a request as bytes, less its `id`. Equal requests give equal bytes."""
+        raise NotImplementedError
+
+    def unpack(self, packed: bytes) -> Request:
+        """Reads what `pack` wrote."""
+        raise NotImplementedError
+
+
+async def answers_in(query: "Query", reply: Reply) -> Answers:
+    """Has the query's API cut a complete reply, in a thread if that would be slow."""
+    if query.api.is_quick_to_cut(reply):
+        return query.answers(reply)
+    return await asyncio.to_thread(query.answers, reply)
+
+
+async def all_agree(query: "Query", first: list[bytes], second: list[bytes]) -> bool:
+    """Whether two lists of answers to a query agree, compared in a thread if they are large."""
+    api, tolerance = query.api, query.model.policy.rule.tolerance
+    if len(first) != len(second):
+        return False
+    pairs = [(one, other) for one, other in zip(first, second, strict=True) if one != other]
+
+    def compare() -> bool:
+        return all(api.agree(one, other, tolerance) for one, other in pairs)
+
+    if not pairs or (len(pairs) == 1 and all(map(api.is_quick_to_compare, pairs[0]))):
+        return compare()
+    return await asyncio.to_thread(compare)

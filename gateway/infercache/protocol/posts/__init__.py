@@ -1,1 +1,0 @@
-"""POSTs to routes, and their responses, as the inferences that the cache knows."""
