@@ -50,6 +50,7 @@ async def test_only_the_oldest_few_abandoned_fills_run_on(harness, upstream, ord
 
 async def test_a_fill_that_is_joined_again_no_longer_counts_as_abandoned(upstream):
     async with Harness(upstream, limits={"abandoned_fills": 1}) as harness:
+        harness.set_cost(60)
         gate = upstream.hold()
         first, second = await send_in_turn(harness, upstream, 2)
         await abandon(harness, [second])

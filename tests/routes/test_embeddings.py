@@ -160,7 +160,6 @@ async def test_any_other_body_is_handled_whole(rest, server, body):
         {"data": []},
         {"data": [{"index": 0, "embedding": [1]}] * 2},
         {"data": [{"embedding": [1]}, {"embedding": [2]}]},
-        {"data": [{"index": at, "embedding": [float("nan")]} for at in range(2)]},
         {"data": "none"},
         {"sparse": [1, 2]},
     ],

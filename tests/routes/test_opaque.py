@@ -187,14 +187,14 @@ async def test_a_chunked_response_is_stored_once_it_is_complete(rest, server):
 
 
 @pytest.mark.parametrize(
-    ("rest_of_it", "code"),
+    ("rest_of_it", "ending"),
     [
-        (b"content-length: 9\r\n\r\nhalf", 503),
-        (b"transfer-encoding: chunked\r\n\r\n4\r\nhalf\r\n", 503),
-        (b"connection: close\r\n\r\nhalf", 200),
+        (b"content-length: 9\r\n\r\nhalf", b"half"),
+        (b"transfer-encoding: chunked\r\n\r\n4\r\nhalf\r\n", b"half\r\n"),
+        (b"connection: close\r\n\r\nhalf", b"half"),
     ],
 )
-async def test_a_response_that_may_be_cut_short_is_not_stored(rest, server, rest_of_it, code):
+async def test_a_response_that_may_be_cut_short_is_not_stored(rest, server, rest_of_it, ending):
     async def hang_up(request):
         request.transport.write(b"HTTP/1.1 200 OK\r\n" + rest_of_it)
         request.transport.close()

@@ -196,7 +196,8 @@ class Internals:
 
     def is_doubted(self, model="m"):
         """Whether its stored answers wait for a verification."""
-        return bool(self._model(model).trust.doubted_at)
+        trust = self._model(model).trust
+        return bool(trust.doubted_at) and not trust.confirmed
 
     def generation(self, model="m"):
         return self._model(model).policy.generation

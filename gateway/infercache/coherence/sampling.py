@@ -21,6 +21,8 @@ _LEAST_PATIENCE: Final = 10.0
 """A model's first inference after a restart can be far slower than its others."""
 _PATIENCE_IN_AN_OUTAGE: Final = 1.0
 _REST_TIMES_THE_WAIT: Final = 10
+_HARDLY_A_WAIT: Final = 0.5
+"""A check that fails within this, as when the connection is refused, is tried on every hit."""
 
 
 @dataclass(slots=True)
@@ -164,8 +166,9 @@ class Sampling:
             await self._check(sample, checks)
         finally:
             checks.running = None
-        if sample.query.is_in_doubt(sample.created):
-            checks.rests_until = monotonic() + _REST_TIMES_THE_WAIT * (monotonic() - checks.began)
+        waited = monotonic() - checks.began
+        if waited > _HARDLY_A_WAIT and sample.query.is_in_doubt(sample.created):
+            checks.rests_until = monotonic() + _REST_TIMES_THE_WAIT * waited
 
 
 def _is_due(model: Model, sampler: Sampler, now: float) -> bool:
