@@ -174,9 +174,10 @@ async def test_responses_that_together_pass_their_room_stream_on(start, server):
 
     server.handler, rest = large, await start(limits={"bytes_in_flight": 400_000})
     calls = [rest.post(body, path="/inference") for body in (b"a", b"b")]
-    await until(lambda: rest.counted("miss", "uncacheable"))
+    await until(lambda: rest.counted("miss") == 2)
     gate.open()
     assert [(await call).body for call in calls] == [bytes(60_000)] * 2
+    assert rest.entries_in_memory() == 1
     assert (await rest.post(b"c", path="/inference")).headers.get("infercache-reason") is None
 
 
@@ -201,7 +202,14 @@ async def test_a_response_that_may_be_cut_short_is_not_stored(rest, server, rest
         await asyncio.Event().wait()
 
     server.handler = hang_up
-    assert (await rest.post(b"a", path="/inference")).code == code
+    raw = await rest.connect()
+    raw.send(message(b"a", start=POST))
+    received = await raw.reader.readuntil(ending)
+    assert received.startswith(b"HTTP/1.1 200")
+    # A body that broke off must not seem whole. One that only the close ends was whole.
+    is_whole = rest_of_it.startswith(b"connection")
+    after = await (raw.reader.readuntil(b"0\r\n\r\n") if is_whole else raw.reader.read())
+    assert after == (b"\r\n0\r\n\r\n" if is_whole else b"")
     assert rest.entries_in_memory() == 0
 
 
