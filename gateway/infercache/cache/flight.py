@@ -55,7 +55,6 @@ class Stage(Enum):
 class Flight:
     """One upstream call for missing answers, and what has come of it so far."""
 
-    stage: Stage = Stage.ASKING
     reply: Reply = GIVEN_UP
     """The reply, as the caller whose request was sent gets it."""
     answers: Answers = _NO_ANSWERS
@@ -66,7 +65,6 @@ class Flight:
     insert_seconds: float = 0.0
     body: GrowingBody | None = None
     """The reply's body, unless all of it came at once."""
-    sharing: Sharing = Sharing.WHEN_COMPLETE
     callers: int = 0
     """How many calls wait for it, or read it."""
     was_left: bool = False
@@ -78,6 +76,8 @@ class Flight:
     def __init__(self, query: Query, is_part: bool, started: float) -> None:
         self.query = query
         self.model = query.model
+        self.stage = Stage.ASKING
+        self.sharing = Sharing.WHEN_COMPLETE
         self.is_part = is_part
         """Whether it asks for only some rows of its sender's batch."""
         self.started = started
