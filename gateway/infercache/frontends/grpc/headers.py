@@ -2,15 +2,15 @@
 
 from typing import Final
 
+from infercache.frontends.repeated_headers import HeaderMemo, traced_baggage, without_baggage
 from infercache.protocol.cache_control import cache_control_of
 from infercache.protocol.call import Call
-from infercache.protocol.headers import BAGGAGE, PER_CALL, KeyedHeaders, is_traced, keyed_baggage
+from infercache.protocol.headers import BAGGAGE, PER_CALL, KeyedHeaders, keyed_baggage
 from infercache.protocol.status import Metadata
 from infercache.transport.grpc_headers import decode_timeout
 from infercache.transport.header_limits import FIELD_OVERHEAD, size_of
 from infercache.transport.metadata import end_to_end
 
-_MEMO_BYTES: Final = 1 << 20
 _PER_TRACED_CALL: Final = PER_CALL | {BAGGAGE}
 
 
@@ -64,9 +64,7 @@ class HeaderReader:
     """Makes calls from headers, and caches the parsed form of the headers that repeat."""
 
     def __init__(self) -> None:
-        # Emptied when full: cachetools' bookkeeping would cost each hit more than this saves.
-        self._memo: dict[object, RepeatedHeaders] = {}
-        self._memo_bytes = 0
+        self._memo: HeaderMemo[RepeatedHeaders] = HeaderMemo()
 
     def read(
         self, headers: Metadata, now: float, peer: str, usual: RepeatedHeaders | None = None
@@ -79,14 +77,13 @@ class HeaderReader:
         if usual is None or (own := usual.extra_in(headers)) is None:
             own = [header for header in headers if header[0] in PER_CALL]
             key = tuple([header for header in headers if header[0] not in PER_CALL])
-            usual = self._memo.get(key)
+            usual = self._memo.parsed.get(key)
             if usual is None:
-                if any(name == BAGGAGE and is_traced(value) for name, value in key):
-                    # All of its lines, so that they go on in their order.
+                if traced_baggage(key):
                     own = [header for header in headers if header[0] in _PER_TRACED_CALL]
-                    key = tuple([header for header in key if header[0] != BAGGAGE])
+                    key = tuple(without_baggage(key))
                     baggage = keyed_baggage(own)
-                    usual = self._memo.get((key, baggage)) or self._remember(key, baggage)
+                    usual = self._memo.parsed.get((key, baggage)) or self._remember(key, baggage)
                 else:
                     usual = self._remember(key, None)
         call = GrpcCall(usual, now, peer)
@@ -102,10 +99,6 @@ class HeaderReader:
     def _remember(self, headers: Metadata, baggage: Metadata | None) -> RepeatedHeaders:
         """Parses repeated headers, and caches the result."""
         repeated = RepeatedHeaders(headers, baggage)
-        size = repeated.size + size_of(baggage or ())
-        self._memo_bytes += size
-        if self._memo_bytes > _MEMO_BYTES:
-            self._memo.clear()
-            self._memo_bytes = size
-        self._memo[headers if baggage is None else (headers, baggage)] = repeated
+        key = headers if baggage is None else (headers, baggage)
+        self._memo.add(key, repeated, repeated.size + size_of(baggage or ()))
         return repeated

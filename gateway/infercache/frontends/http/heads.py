@@ -8,13 +8,13 @@ from infercache.apis.post import JSON_LENGTH, PostHead
 from infercache.config.routes import Route
 from infercache.frontends.http.encodings import preferred_encoding
 from infercache.frontends.http.targets import Target
+from infercache.frontends.repeated_headers import HeaderMemo, traced_baggage, without_baggage
 from infercache.protocol.cache_control import cache_control_of
 from infercache.protocol.headers import (
     BAGGAGE,
     OF_THE_MESSAGE,
     PER_CALL,
     KeyedHeaders,
-    is_traced,
     keyed_baggage,
 )
 from infercache.protocol.status import Metadata
@@ -29,7 +29,6 @@ _RESERVED: Final = (b"content-", b"grpc-")
 _GRPC_NAME: Final = re.compile(rb"[0-9a-z_.-]+")
 _GRPC_TEXT: Final = re.compile(rb"[ -~]*")
 _BASE64: Final = re.compile(rb"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2,3})?")
-_MEMO_BYTES: Final = 1 << 20
 _HEAD_OVERHEAD: Final = 1024
 
 
@@ -112,19 +111,19 @@ class Head:
 
 
 class HeadReader:
-    """Reads each head once."""
+    """Parses request heads, and caches the result for those that repeat."""
 
     def __init__(self, routes: Sequence[Route]) -> None:
         self._routes = routes
-        self._memo: dict[tuple[bytes, bytes, Metadata, Metadata], Head] = {}
-        self._memo_bytes = 0
+        self._memo: HeaderMemo[Head] = HeaderMemo()
 
     def read(
         self, method: bytes, url: bytes, headers: Headers, varying: Headers, usual: Head | None
     ) -> Head:
-        """`usual` is what the same client sent last time, which is quicker to compare.
+        """Returns the parsed form of a request's line and repeated headers.
 
-        Traced `baggage` is added to `varying`: all of its lines, so that they keep their order.
+        `usual` is what the same client sent last time, which is quicker to compare. Traced
+        `baggage` is moved to `varying`.
         """
         if (
             usual
@@ -134,20 +133,15 @@ class HeadReader:
             and not usual.has_baggage_apart
         ):
             return usual
-        if (known := self._memo.get((method, url, tuple(headers), ()))) is not None:
+        if (known := self._memo.parsed.get((method, url, tuple(headers), ()))) is not None:
             return known
-        lines = [header for header in headers if header[0].lower() == BAGGAGE]
         baggage: Metadata = ()
-        if any(is_traced(value) for _, value in lines):
+        if lines := traced_baggage(headers):
             varying.extend(lines)
-            headers = [header for header in headers if header[0].lower() != BAGGAGE]
+            headers = without_baggage(headers)
             baggage = keyed_baggage([(BAGGAGE, value.strip(BLANKS)) for _, value in lines])
         key = method, url, tuple(headers), baggage
-        if (head := self._memo.get(key)) is None:
+        if (head := self._memo.parsed.get(key)) is None:
             head = Head(method, url, headers, self._routes, baggage)
-            if self._memo_bytes > _MEMO_BYTES:
-                self._memo.clear()
-                self._memo_bytes = 0
-            self._memo_bytes += head.size + _HEAD_OVERHEAD
-            self._memo[key] = head
+            self._memo.add(key, head, head.size + _HEAD_OVERHEAD)
         return head
