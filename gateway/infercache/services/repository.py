@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 from google.protobuf.message import DecodeError
 
@@ -15,6 +17,7 @@ from infercache.telemetry.background import Background
 from infercache.transport.methods import INFERENCE_SERVICE
 from infercache.upstream.calls import never_started
 from infercache.upstream.catalog import Catalog
+from infercache.upstream.replica import Replica
 from infercache_protos import inference
 
 _SERVICES = (INFERENCE_SERVICE, "inference.model_repository.ModelRepositoryService")
@@ -29,6 +32,9 @@ AfterLoad = Callable[[Catalog, str], Awaitable[None]]
 SendLoad = Callable[[str, bytes, Metadata, float | None], Awaitable[Reply | None]]
 """Given the method, the message, the metadata and the time left. None if the gateway is ending."""
 ENDING = failure(Code.UNAVAILABLE, "the gateway is shutting down")
+
+_Replica = TypeVar("_Replica", bound=Replica)
+_Answer = TypeVar("_Answer")
 
 
 @dataclass
@@ -51,6 +57,28 @@ class Repository:
         return await asyncio.shield(self._background.spawn(send()))
 
 
+async def broadcast_load(
+    replicas: Sequence[_Replica],
+    usable: Sequence[Replica],
+    ask: Callable[[_Replica], Awaitable[tuple[bool, _Answer]]],
+    retire: Callable[[], Awaitable[None]],
+) -> list[_Answer]:
+    """Sends a load or unload to replicas, over either protocol, and retires the model's answers.
+
+    `ask` sends it to one replica, and returns whether the server may have acted on it, and the
+    server's answer. Returns the answers, less those of replicas that were down and did not act.
+    """
+    results = await asyncio.gather(*map(ask, replicas))
+    # Even a failed load may have replaced the model. One that was turned away has not.
+    if any(may_have_acted for may_have_acted, _ in results):
+        await retire()
+    return [
+        answer
+        for replica, (may_have_acted, answer) in zip(replicas, results, strict=True)
+        if may_have_acted or replica in usable
+    ]
+
+
 async def send_load(
     models: ModelTable,
     after_load: AfterLoad,
@@ -59,19 +87,19 @@ async def send_load(
     metadata: Metadata,
     timeout: float | None,
 ) -> Reply:
+    """Broadcasts a gRPC load or unload. Returns the first error, or else the first reply."""
     catalog = models.catalog_for(name := _model_name(message))
     timeout = None if timeout is None else max(timeout, models.settings.limits.fill_time)
+
+    async def ask(replica: Replica) -> tuple[bool, Reply]:
+        reply = await replica.call(message, metadata, timeout, method)
+        return not _turned_away(reply), reply
+
     try:
-        calls = (
-            each.call(message, metadata, timeout, method) for each in catalog.replicas.usable()
-        )
-        replies = await asyncio.gather(*calls)
+        usable = catalog.replicas.usable()
+        replies = await broadcast_load(usable, usable, ask, partial(after_load, catalog, name))
     except RpcError as error:
         replies = [error.reply]
-    else:
-        # Even a failed load may have replaced the model. One that was turned away has not.
-        if not all(map(_turned_away, replies)):
-            await after_load(catalog, name)
     worst = next((reply for reply in replies if reply.code), replies[0])
     plain = Reply(worst.body, code=worst.code, message=worst.message)  # it may cross to a worker
     plain.trailers, plain.initial = worst.trailers, worst.initial

@@ -31,7 +31,7 @@ from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.request import Request
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.services.model_statistics import json_with_hits
-from infercache.services.repository import ENDING, NOT_EXPLICIT, AfterLoad
+from infercache.services.repository import ENDING, NOT_EXPLICIT, AfterLoad, broadcast_load
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Totals
 from infercache.upstream.catalog import Catalog
@@ -171,23 +171,16 @@ async def send_load(
     model: str,
     request: HttpRequest,
 ) -> Whole:
-    """A load or unload goes to every replica, and retires the model's answers."""
+    """Broadcasts an HTTP load or unload. Returns the response with the highest status."""
     catalog = models.catalog_for(model) if model else models.default_catalog
     upstream = upstreams[catalog.replicas.name]
     try:
         usable = upstream.replicas.usable()
     except RpcError as error:  # no name resolves
         return _whole(failed(error.reply, Dialect.OTHER))
-    replicas = upstream.all
-    results = await asyncio.gather(*(_ask(replica, request) for replica in replicas))
-    if any(attempted for attempted, _ in results):
-        await after_load(catalog, model)
-    # A replica that was down may be back, so it was asked. As over gRPC, it fails no load if not.
-    responses = [
-        response
-        for replica, (attempted, response) in zip(replicas, results, strict=True)
-        if attempted or replica in usable
-    ]
+    # A replica that was down may be back, so all are asked.
+    ask, retire = partial(_ask, request=request), partial(after_load, catalog, model)
+    responses = await broadcast_load(upstream.all, usable, ask, retire)
     return _whole(max(responses, key=lambda each: each.status))
 
 
@@ -196,7 +189,7 @@ def _whole(response: Response) -> Whole:
 
 
 async def _ask(replica: HttpReplica, request: HttpRequest) -> tuple[bool, Response]:
-    """With whether the server may have acted on it: even a failed load can replace the model."""
+    """Sends a load to one replica. Returns whether it may have acted, and its response."""
     try:
         with closing(await replica.open(request)) as response:
             body = b""
