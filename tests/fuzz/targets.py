@@ -32,16 +32,16 @@ def key_of(request, triton):
 
 
 def read_in_pieces(pieces):
-    outline = IncrementalScan(lambda _opening: HASH)
+    scanned = IncrementalScan(lambda _start: HASH)
     for piece in pieces:
-        outline.feed(piece)
-    return read_pieces(pieces, outline)
+        scanned.feed(piece)
+    return read_pieces(pieces, scanned)
 
 
 def scanner(data):
     """A request that may be cached reads as protobuf reads it, and is keyed by what it means."""
     request = read_request(data)
-    cheap, outline = is_cheap_to_parse(data), without_tensors(data)
+    cheap, routing_fields = is_cheap_to_parse(data), without_tensors(data)
     for size in (1, 7):
         unjoined = read_in_pieces(pieces(data, size))
         assert (unjoined.bypass, unjoined.size) == (request.bypass, len(data))
@@ -60,7 +60,9 @@ def scanner(data):
     seen.raw_input_contents.extend(map(bytes, request.tensors))
     assert seen.SerializeToString(deterministic=True) == canonical
     if cheap:
-        assert inference.ModelInferRequest.FromString(outline).model_name == expected.model_name
+        assert (
+            inference.ModelInferRequest.FromString(routing_fields).model_name == expected.model_name
+        )
     expected.id = "another"
     same = read_request(expected.SerializeToString())
     if expected.raw_input_contents:

@@ -67,11 +67,11 @@ async def test_one_that_waits_for_the_upstream_is_held_once(upstream, rule):
 
 @pytest.mark.parametrize("guess", [None, *HASHES.values()])
 def test_a_wrong_guess_at_the_hash_changes_no_digest(guess):
-    message, outline = of_three_tensors(b"abc"), IncrementalScan(lambda _opening: guess)
+    message, scanned = of_three_tensors(b"abc"), IncrementalScan(lambda _start: guess)
     pieces = [message[:50], message[50:]]
     for piece in pieces:
-        outline.feed(piece)
-    request = read_pieces(pieces, outline)
+        scanned.feed(piece)
+    request = read_pieces(pieces, scanned)
     for each in HASHES.values():
         assert request.hash_tensors(each) == read_request(message).hash_tensors(each)
     assert request.message == message

@@ -68,9 +68,9 @@ def report_on(name: str, policy: Policy, catalog: Catalog) -> ModelReport:
             f"model {name!r} cannot be cached ({policy.bypass}): {explanation}. "
             "Drop it from --model, or give its rule `cache: false`"
         )
-    elif misfit := _misfit(policy):
+    elif problem := _unsupported_setting(policy):
         refused = names_exactly(policy.rule)
-        explanation = f"model {name!r} {misfit}" if refused else explanation or f"it {misfit}"
+        explanation = f"model {name!r} {problem}" if refused else explanation or f"it {problem}"
     elif policy.bypass is None:
         explanation = _absent_embedder(policy.rule, catalog)
     return ModelReport(
@@ -84,7 +84,7 @@ def report_on(name: str, policy: Policy, catalog: Catalog) -> ModelReport:
     )
 
 
-def _misfit(policy: Policy) -> str:
+def _unsupported_setting(policy: Policy) -> str:
     """What its rule asks for that the model cannot do."""
     rule, facts = policy.rule, policy.facts
     if facts is None:

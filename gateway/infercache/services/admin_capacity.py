@@ -27,12 +27,12 @@ class AdminCapacity:
     _inference: Inference
     _routes: Sequence[Route]
 
-    def add_to(self, routes: AdminMethods) -> None:
-        routes.add("Pin", admin.PinRequest, self._pin)
-        routes.add("Unpin", admin.UnpinRequest, self._unpin)
-        routes.add("ListPins", admin.ListPinsRequest, self._list_pins)
-        routes.add("Warm", admin.WarmRequest, self._warm)
-        routes.add("Resize", admin.ResizeRequest, self._resize)
+    def add_to(self, methods: AdminMethods) -> None:
+        methods.add("Pin", admin.PinRequest, self._pin)
+        methods.add("Unpin", admin.UnpinRequest, self._unpin)
+        methods.add("ListPins", admin.ListPinsRequest, self._list_pins)
+        methods.add("Warm", admin.WarmRequest, self._warm)
+        methods.add("Resize", admin.ResizeRequest, self._resize)
 
     async def _pin(self, request: admin.PinRequest) -> admin.PinResponse:
         state, keeping = await self._saved.pin(self._pin_of(request))

@@ -32,7 +32,7 @@ StreamHandler = Callable[[Call, Stream], Awaitable[Reply]]
 
 @dataclass(frozen=True, slots=True)
 class InPieces:
-    """Handles a large message without joining it. Its outline is fed each piece as it arrives."""
+    """Handles a large message without joining it. A scan is fed each piece as it arrives."""
 
     new_scan: Callable[[], IncrementalScan]
     handler: Callable[[Call, list[bytes], IncrementalScan], Reply | Coroutine[Any, Any, Reply]]

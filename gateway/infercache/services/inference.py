@@ -54,9 +54,9 @@ class Inference:
         return IncrementalScan(self._hash_ahead)
 
     def model_infer_pieces(
-        self, call: Call, pieces: list[bytes], outline: IncrementalScan
+        self, call: Call, pieces: list[bytes], scanned: IncrementalScan
     ) -> Outcome | Pending:
-        return self.infer(call, read_pieces(pieces, outline))
+        return self.infer(call, read_pieces(pieces, scanned))
 
     def infer(self, call: Call, request: Request) -> Outcome | Pending:
         """Answers a ModelInfer call. It never reaches a route, whatever model it names."""
@@ -101,9 +101,9 @@ class Inference:
             return answer_by_steps(planned, self._models, self.answer)
         return forward(planned, Status.BYPASS, planned.reason)
 
-    def _hash_ahead(self, opening: bytes) -> Hash | None:
+    def _hash_ahead(self, start: bytes) -> Hash | None:
         """Guesses whether `plan` will key a request whole. A wrong guess costs only time."""
-        model = self._models.known.get(read_request(opening).envelope.model_name)
+        model = self._models.known.get(read_request(start).envelope.model_name)
         if model is None or model.policy.by_rows:
             return None
         return self._hash if model.policy.bypass in (None, Reason.SHADOW) else None

@@ -43,7 +43,7 @@ class GrpcReplica(Replica):
         repeatable: bool = False,
     ) -> Reply:
         assert isinstance(message, bytes)
-        headers = request_headers(self._opening(method), metadata, timeout)
+        headers = request_headers(self._method_headers(method), metadata, timeout)
         deadline = inf if timeout is None else monotonic() + timeout
         self.in_flight += 1
         try:
@@ -75,7 +75,7 @@ class GrpcReplica(Replica):
     ) -> AbstractContextManager[UpstreamStream]:
         """Opens any RPC as a bidirectional one: they all look alike on the wire."""
         connection = await self._connection()
-        stream = connection.stream(request_headers(self._opening(path), metadata, timeout))
+        stream = connection.stream(request_headers(self._method_headers(path), metadata, timeout))
         return self._holding(connection, stream)
 
     @property
@@ -108,7 +108,7 @@ class GrpcReplica(Replica):
                 raise RpcError(lost(f"cannot connect to {self.address}: {problem}", sent=False))
         return connection
 
-    def _opening(self, method: str) -> Metadata:
+    def _method_headers(self, method: str) -> Metadata:
         return self._to_infer if method == MODEL_INFER else method_headers(self._origin, method)
 
     def _with_room(self) -> UpstreamConnection | None:

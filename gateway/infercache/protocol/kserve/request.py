@@ -140,12 +140,12 @@ class _Unjoined(InferRequest):
     """A large request, still in the pieces that it came in. A hit never joins them."""
 
     def __init__(
-        self, outlined: InferRequest, pieces: list[bytes], outline: IncrementalScan
+        self, emptied: InferRequest, pieces: list[bytes], scanned: IncrementalScan
     ) -> None:
-        super().__init__(b"", outlined.envelope, outlined.id, [], None)
-        self.size = outline.size
+        super().__init__(b"", emptied.envelope, emptied.id, [], None)
+        self.size = scanned.size
         self._pieces = pieces
-        self._outline = outline
+        self._scanned = scanned
 
     @property
     def message(self) -> bytes:
@@ -158,8 +158,8 @@ class _Unjoined(InferRequest):
         return self._tensors
 
     def hash_tensors(self, hash_bytes: Hash) -> bytes:
-        if hash_bytes is self._outline.hash:
-            return self._outline.digests
+        if hash_bytes is self._scanned.hash:
+            return self._scanned.digests
         self._join()
         return super().hash_tensors(hash_bytes)
 
@@ -170,10 +170,10 @@ class _Unjoined(InferRequest):
             self._pieces.clear()
 
 
-def read_pieces(pieces: list[bytes], outline: IncrementalScan) -> InferRequest:
+def read_pieces(pieces: list[bytes], scanned: IncrementalScan) -> InferRequest:
     """As `read_request` would read them, were they joined. It takes the list over."""
-    if outline.is_whole and not (outlined := read_request(outline.message)).bypass:
-        return _Unjoined(outlined, pieces, outline)
+    if scanned.is_whole and not (emptied := read_request(scanned.message)).bypass:
+        return _Unjoined(emptied, pieces, scanned)
     return read_request(b"".join(pieces))
 
 
