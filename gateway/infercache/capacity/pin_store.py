@@ -23,7 +23,7 @@ class PinStore:
     _secrets_dir: Path | None
     _read_packed: ReadPacked
     _changing: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Or an erasure could overtake the write that it undoes."""
+    """Orders changes to the records, so that an erasure cannot overtake the write it undoes."""
 
     async def load(self) -> None:
         """Adds the saved pins. Raises StoreError."""
@@ -38,14 +38,14 @@ class PinStore:
                 log.warning("saved pin ignored", pin=name[:32], why=why)
 
     async def saved_elsewhere(self) -> list[PinState]:
-        """Those that other gateways have saved since this one started. Raises StoreError."""
+        """Returns the pins that other gateways have saved since our start. Raises StoreError."""
         records = await self._records.read(TABLE) if self._records else {}
         others = {name: record for name, record in records.items() if name not in self.pins.by_id}
         pins = (Pin.decode(name, record, self._read_packed) for name, record in others.items())
         return [PinState(pin) for pin in pins if pin]
 
     async def pin(self, pin: Pin) -> tuple[PinState, str]:
-        """Pins, and says where the pin is kept, and if only in memory, why."""
+        """Adds a pin and saves it. Returns its state, and a sentence on where it is kept."""
         if stray := self._stray_file(pin):
             problem = f"{stray} is not in the gateway's pin_secrets_dir; set that, and put it there"
             raise RpcError(failure(Code.PERMISSION_DENIED, problem))
@@ -67,7 +67,10 @@ class PinStore:
         return state, f"saved in {state.saved_in}, so it survives a restart"
 
     async def unpin(self, pin_id: str) -> bool:
-        """False if there was no such pin. It is erased anyway: another gateway may have it."""
+        """Removes a pin, and returns whether this gateway had it.
+
+        Its record is erased either way, as another gateway may have saved it.
+        """
         state = self.pins.by_id.get(pin_id)
         if state and state.from_config:
             problem = "this pin is in the configuration file; remove it there"
@@ -83,7 +86,10 @@ class PinStore:
         return state is not None
 
     def _stray_file(self, pin: Pin) -> Path | None:
-        """A header file outside pin_secrets_dir, by which any file could be sent upstream."""
+        """Returns a header file of the pin that is outside `pin_secrets_dir`, if there is one.
+
+        Such a pin could send any file upstream.
+        """
         folder = self._secrets_dir
         for _, path in pin.metadata_files:
             if (

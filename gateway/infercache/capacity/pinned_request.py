@@ -62,7 +62,7 @@ class Pin:
         return None
 
     def headers(self) -> Metadata:
-        """The headers to send. Raises ConfigError if a file is unreadable, or fits no header."""
+        """Returns the headers to send. Raises ConfigError if a file is unreadable or unfit."""
         headers = list(self.metadata)
         for name, path in self.metadata_files:
             value = read_secret(path, f"header {name}")
@@ -100,6 +100,7 @@ class Pin:
 
 
 def _id_of(message: bytes, metadata: Metadata, files: tuple[tuple[str, Path], ...]) -> str:
+    """Makes a pin's id from its request, its headers and the paths of its header files."""
     headers = length_prefixed(*(part for header in metadata for part in header))
     paths = length_prefixed(*(str(part) for pair in files for part in pair))
     return xxhash.xxh3_64_hexdigest(length_prefixed(message, headers, paths))

@@ -66,23 +66,26 @@ class Pins:
 
     @property
     def failing(self) -> int:
+        """How many pins have no answer held."""
         return sum(bool(state.problem) for state in self.by_id.values())
 
     @property
     def used(self) -> int:
+        """The bytes that the pins' requests and answers take."""
         return sum(state.size for state in self.by_id.values())
 
     @property
     def budget(self) -> int:
+        """The most bytes that pins may take."""
         return int(self._capacity.capacity * self._capacity.max_pin_share)
 
     def committed(self) -> int:
-        """The smallest local cache that holds the pins, and the models' reserves beside them."""
+        """Returns the smallest size of local cache that holds the pins and the models' reserves."""
         share = self._capacity.max_pin_share
         return max(math.ceil(self.used / share) if share else 0, self.used + self._models.reserved)
 
     def known_as(self, pin: Pin) -> Pin:
-        """Returns the pin of the same call that is already held, under any id; or else this."""
+        """Returns the pin that is already held for the same call, under any id, or else `pin`."""
         return next((state.pin for state in self.by_id.values() if state.pin == pin), pin)
 
     async def add(self, pin: Pin) -> PinState:
@@ -102,6 +105,7 @@ class Pins:
         return state
 
     def check_still_pinned(self, state: PinState) -> None:
+        """Raises RpcError if a pin was removed while its caller waited."""
         if not self._is_pinned(state):
             raise RpcError(failure(Code.ABORTED, "it was unpinned meanwhile; pin it again"))
 
@@ -112,10 +116,12 @@ class Pins:
         return self.by_id[pin.id]
 
     def remove(self, pin_id: str) -> None:
+        """Removes a pin, after which its answer can be evicted."""
         if state := self.by_id.pop(pin_id, None):
             self._set_key(state, None)
 
     def set_configured(self, pins: Sequence[Pin]) -> None:
+        """Replaces the pins of the configuration file, keeping any that were also pinned by RPC."""
         wanted = {self.include(self.known_as(pin)) for pin in pins}
         for state in list(self.by_id.values()):
             was_configured, state.from_config = state.from_config, state in wanted
@@ -123,7 +129,7 @@ class Pins:
                 self.remove(state.pin.id)
 
     def tend(self) -> None:
-        """Computes again what a purge, a reload or time has taken, or is about to."""
+        """Starts computing the pinned answers that are missing, retired or about to expire."""
         now = self._clock()
         for state in self.by_id.values():
             if state.busy or now < state.retry_at:
@@ -138,6 +144,7 @@ class Pins:
                 self.background.spawn(self._recompute(state))
 
     async def _recompute(self, state: PinState) -> None:
+        """Computes a pin's answer in the background, and schedules a retry if that fails."""
         try:
             async with self._turns:
                 await self._compute(state)
@@ -154,6 +161,7 @@ class Pins:
             state.busy = False
 
     async def _compute(self, state: PinState) -> None:
+        """Makes sure that memory holds a pin's answer, asking upstream if not. Raises RpcError."""
         await self._models.look_up(state.pin.request.model_name)
         while True:
             if not self._is_pinned(state):
@@ -181,6 +189,7 @@ class Pins:
         state.size, state.problem = len(state.pin.message) + weight, ""
 
     def _check_budget(self, state: PinState, answer_size: int) -> None:
+        """Releases a pin's answer, and raises RpcError, if it would take pins past their budget."""
         size, others = len(state.pin.message) + answer_size, self.used - state.size
         if others + size > self.budget:
             self._set_key(state, None)
@@ -193,6 +202,7 @@ class Pins:
             raise RpcError(failure(Code.RESOURCE_EXHAUSTED, problem))
 
     def _query(self, state: PinState) -> Query:
+        """Plans a pin's request. Raises RpcError if its model is unknown or it is not cached."""
         request = state.pin.request
         model = self._models.known.get(request.model_name)
         if model is None:
@@ -205,6 +215,7 @@ class Pins:
         return planned
 
     def _call(self, state: PinState) -> Call:
+        """Returns the call that computes a pin, reading its header files again now and then."""
         now = time.monotonic()
         if state.call is None or now - state.call.started > _REREAD_SECONDS:
             try:
@@ -217,7 +228,7 @@ class Pins:
         return state.call
 
     def _lasting_entry(self, query: Query) -> Entry | None:
-        """The stored answer, unless it is time to compute it again."""
+        """Returns the stored answer, or None if there is none or it is due to be computed again."""
         now = self._clock()
         if (entry := self._local.peek(query.keys[0], now)) is None:
             return None

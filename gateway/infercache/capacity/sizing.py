@@ -32,12 +32,14 @@ class Ghosts:
         self._keys.clear()
 
     def stored(self, key: bytes) -> None:
+        """Counts a put, and a ghost hit if its key was lately evicted."""
         self.puts += self.is_watching
         if key in self._keys:
             del self._keys[key]
             self.ghost_hits += 1
 
     def evicted(self, key: bytes, entries: int) -> None:
+        """Remembers an evicted key. `entries` is how many the cache holds."""
         if not self.is_watching:
             return
         self._keys[key] = None

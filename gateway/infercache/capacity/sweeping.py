@@ -18,7 +18,7 @@ _SLOTS_AT_ONCE = 1000
 
 @dataclass
 class Sweeper:
-    """Works a little at a time, so that no call waits for it."""
+    """Removes dead entries from memory a few at a time, so that no call waits for it."""
 
     _local: MemoryStore
     _tiers: Tiers
@@ -27,6 +27,7 @@ class Sweeper:
     """By tag: when, and from which models."""
 
     def note_bans(self, model: Model, bans: frozenset[bytes]) -> None:
+        """Deletes the entries of newly banned keys, and queues banned tenants for `sweep`."""
         now = self._clock()
         for key in banned_keys(bans):
             gone = Entry(key, model.name, model.policy.generation, b"", now, now, now, 0.0)
@@ -36,6 +37,7 @@ class Sweeper:
             self._purged_tenants.setdefault(tag, (now, set()))[1].add(model.name)
 
     async def sweep(self) -> None:
+        """Removes expired and retired entries, and those of one purged tenant."""
         while self._local.sweep(self._clock(), _SWEEP_BATCH):
             await asyncio.sleep(0)
         if self._purged_tenants:
@@ -43,7 +45,7 @@ class Sweeper:
             await self.erase(Erasure(frozenset(models), tag=tag), Progress(), before=when)
 
     async def erase(self, erasure: Erasure, progress: Progress, before: float = inf) -> None:
-        """From memory, those that were created `before`."""
+        """Removes from memory the entries that an erasure covers, if created before `before`."""
         progress.total = left = self._local.slots
         while left:
             start = max(0, left - _SLOTS_AT_ONCE)

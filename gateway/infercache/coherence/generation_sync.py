@@ -24,11 +24,14 @@ _SEEN = "\0seen"
 
 
 def _record_names(models: Iterable[str]) -> list[str]:
+    """Lists the names of these models' records, and of the copies that vouch for them."""
     return [model + suffix for model in models for suffix in ("", _SEEN)]
 
 
 def _is_vouched_for(generation: Generation, copies: Sequence[bytes], incarnation: bytes) -> bool:
-    """Only a gateway that lived through a restart of the store can say that no purge was lost.
+    """Whether a generation was written or confirmed since the store last restarted.
+
+    Only a gateway that lived through a restart of the store can say that no purge was lost.
 
     Where the reader or the writer cannot tell incarnations apart, the record has to be believed.
     """
@@ -57,6 +60,7 @@ class GenerationSync:
         self._lock = asyncio.Lock()
 
     async def run(self) -> None:
+        """Syncs at every poll, and at once after a rotation, until cancelled."""
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(POLL_SECONDS):
@@ -65,7 +69,7 @@ class GenerationSync:
                 await asyncio.sleep(POLL_SECONDS)
 
     async def sync(self) -> str:
-        """Returns the problem, if there is one."""
+        """Exchanges generations with the store once. Returns the problem, or "" on success."""
         async with self._lock:
             self._generations.rotated.clear()
             began = self._clock()
@@ -96,6 +100,7 @@ class GenerationSync:
             await self._store.erase_unused(_record_names(self._generations.current), self._clock())
 
     def _note_failure(self, problem: str) -> None:
+        """Notes that the store is out of reach, so that a purge elsewhere may go unheard."""
         if not self.problem:
             log.warning("generations not shared", tier=self._store.name, problem=problem)
         self.problem = problem
@@ -103,7 +108,10 @@ class GenerationSync:
             mine.note(Sighting.OVERTAKEN)
 
     async def _reconcile(self) -> bool:
-        """Returns whether it would have heard of any purge."""
+        """Reads the store's generations, settles ours against them, and writes what it lacks.
+
+        Returns whether the reading would have shown any purge.
+        """
         await self._erase_vanished()
         ours = dict(self._generations.current)
         stored, incomplete, is_conclusive = await self._store.read(_record_names(ours))
@@ -140,7 +148,10 @@ class GenerationSync:
         return is_conclusive
 
     async def _erase_vanished(self) -> None:
-        """A missing token retires a model's answers as a new one does, and leaves nothing."""
+        """Erases the stored generations of models that are no longer served.
+
+        A missing token retires a model's answers as a new one does, and leaves nothing behind.
+        """
         known = self._models.known
         gone = {name: mine for name, mine in self._generations.current.items() if name not in known}
         if gone:
@@ -157,7 +168,10 @@ class GenerationSync:
         incarnation: bytes,
         is_doubtful: bool = False,
     ) -> None:
-        """Only a gateway that has followed the store can say that a doubtful record is current."""
+        """Decides between our generation and the stored one: keeps, adopts or replaces it.
+
+        Only a gateway that has followed the store can say that a doubtful record is current.
+        """
         theirs = mine if copies[0].startswith(encode(mine, b"")) else decode(copies[0])
         if theirs is None:
             self._replace(name)
@@ -179,7 +193,10 @@ class GenerationSync:
             self._replace(name, after=theirs.serial).replaces = theirs.token
 
     def _merge_bans(self, name: str, mine: Generation, theirs: Generation) -> None:
-        """Each gateway writes them all, so one that another has overwritten comes back."""
+        """Adds the stored generation's bans to ours.
+
+        Each gateway writes all of them, so a ban that another has overwritten comes back.
+        """
         if (before := mine.bans) is theirs.bans:
             mine.has_unshared_bans = False
             return
@@ -189,6 +206,7 @@ class GenerationSync:
             self._models.update(model)
 
     async def _create(self, missing: Mapping[str, Generation], incarnation: bytes) -> None:
+        """Offers generations that the store lacks, and settles with any that got there first."""
         offers = {name: mine.shareable() for name, mine in missing.items()}
         wanted = {name: encode(offer, incarnation) for name, offer in offers.items()}
         for name, record in (await self._store.create(wanted)).items():
@@ -198,6 +216,7 @@ class GenerationSync:
                 self._settle(name, missing[name], [record], incarnation)
 
     async def _save(self, incarnation: bytes) -> None:
+        """Writes the rotations and bans that the store does not have yet."""
         current = self._generations.current.items()
         unsaved = {
             name: mine
@@ -218,17 +237,20 @@ class GenerationSync:
             self._note_saved(name, mine, offers[name])
 
     def _note_saved(self, name: str, mine: Generation, saved: Generation) -> None:
+        """Marks a generation as shared, and takes it up if it is a successor of ours."""
         saved.note(Sighting.STORED)
         if saved is not mine and self._generations.current.get(name) is mine:
             self._generations.current[name] = saved
             self._refresh(name, Event.RETIRED)
 
     def _replace(self, name: str, after: int = 0, state: State = State.ROTATED) -> Generation:
+        """Gives a model a new generation, and updates its policy."""
         generation = self._generations.rotate(name, after, state)
         self._refresh(name, Event.RETIRED)
         return generation
 
     def _refresh(self, name: str, event: Event) -> None:
+        """Updates a model's trust and policy after its generation has changed."""
         if model := self._models.known.get(name):
             model.trust.note(event, self._clock())
             self._models.update(model)

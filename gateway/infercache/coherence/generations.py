@@ -74,10 +74,11 @@ class Generation:
         return self.state in (State.ROTATED, State.ROTATED_OVERTAKEN)
 
     def note(self, sighting: Sighting) -> None:
+        """Moves to the state that follows from an attempt to share this generation."""
         self.state = _TRANSITIONS.get((self.state, sighting), self.state)
 
     def shareable(self) -> "Generation":
-        """Itself, or if it was overtaken a successor that has no answers yet."""
+        """Returns this generation or, if it was overtaken, a successor with no answers yet."""
         if self.state not in (State.PROVISIONAL_OVERTAKEN, State.ROTATED_OVERTAKEN):
             return self
         return Generation(new_token(), self.serial + 1, self.state, self.replaces)
@@ -94,12 +95,15 @@ class Generations:
         self._clock = clock
 
     def of(self, model: str) -> tuple[bytes, frozenset[bytes]]:
-        """Its token and its bans."""
+        """Returns a model's token and bans, making a provisional generation if it has none."""
         generation = self.current.get(model) or self.rotate(model, state=State.PROVISIONAL)
         return generation.token, generation.bans
 
     def ban(self, model: str, bans: Collection[bytes]) -> bool:
-        """False if its generation can take no more, or is not the one that other gateways have."""
+        """Adds bans to a model's generation, and returns whether it could.
+
+        It cannot if the generation has too many, or is not the one that other gateways have.
+        """
         generation = self.current[model]
         if len(together := merged(generation.bans, bans)) > MOST_BANS:
             return False
@@ -110,6 +114,7 @@ class Generations:
         return True
 
     def rotate(self, model: str, after: int = 0, state: State = State.ROTATED) -> Generation:
+        """Gives a model a new generation, whose serial is above `after` and the old one's."""
         replaces = b""
         if old := self.current.get(model):
             after = max(after, old.serial)
@@ -120,11 +125,14 @@ class Generations:
         return self.current[model]
 
     def settled(self) -> dict[str, bytes]:
-        """The tokens that no store can overrule."""
+        """Returns, by model, the tokens that no store can overrule."""
         return {name: each.token for name, each in self.current.items() if not each.is_provisional}
 
     def keep_only(self, models: Collection[str]) -> None:
-        """A rotation that other gateways have yet to hear of is kept until they can."""
+        """Forgets the generations of all other models.
+
+        A rotation that other gateways have yet to hear of is kept until they can.
+        """
         self.current = {
             name: generation
             for name, generation in self.current.items()

@@ -38,7 +38,7 @@ class Invalidation:
     _clock: Callable[[], float]
 
     def rotate(self, names: Collection[str], cause: Cause) -> list[str]:
-        """Gives new generations to these models and those that call them; returns all."""
+        """Gives new generations to these models and their callers. Returns all their names."""
         rotated = [model for model in self._models.known.values() if model.is_or_holds(names)]
         now = self._clock()
         for model in rotated:
@@ -58,27 +58,30 @@ class Invalidation:
         return sorted(model.name for model in rotated)
 
     def doubt(self, models: Iterable[Model]) -> None:
-        """Has these models' stored answers wait until one of them has been verified."""
+        """Makes hits on these models' stored answers wait for a verification."""
         for model in models:
             if model.policy.rule.cache and model.policy.rule.verify_every < math.inf:
                 model.trust.doubt(self._clock())
                 self._models.update(model)
 
     def after_restart(self, catalog: Catalog) -> None:
-        """A server that cannot report its loads has restarted, perhaps with other weights."""
+        """Doubts the answers of a server that has restarted, perhaps with other weights."""
         self.doubt(model for model in self._models.known.values() if model.catalog is catalog)
 
     def after_reloads(self, catalog: Catalog, names: Collection[str]) -> None:
-        """The upstream's statistics show that these models were loaded again."""
+        """Retires the answers of models that statistics show reloaded, and the server's routes."""
         self.rotate({*names, *self._declared_beside(catalog)}, Cause.RELOAD)
 
     def _declared_beside(self, catalog: Catalog) -> list[str]:
-        """The upstream's models that it cannot be asked about, any of which a load may change."""
+        """Lists the upstream's routes, any of which a load may have changed."""
         declared = self._models.declared.items()
         return [name for name, each in declared if each.replicas.name == catalog.replicas.name]
 
     def _doubt_callers_of(self, changed: Collection[Model]) -> None:
-        """Any Python model on Triton may call another (BLS), and its config does not show it."""
+        """Doubts the answers of the models that may call one that has changed.
+
+        Any Python model on Triton may call another (BLS), and its config does not show it.
+        """
         catalogs, known = {model.catalog for model in changed}, self._models.known.values()
         others = [model for model in known if model.catalog in catalogs and model not in changed]
         facts = (model.policy.facts for model in others)
@@ -86,13 +89,13 @@ class Invalidation:
         self.doubt(model for model in others if model.is_or_holds(in_python))
 
     def holding(self, names: Collection[str]) -> list[str]:
-        """These models, and those that call them."""
+        """Lists these models, and the models that call them."""
         return sorted(
             name for name, model in self._models.known.items() if model.is_or_holds(names)
         )
 
     def ban_keys(self, keys: Mapping[str, Collection[bytes]]) -> list[str]:
-        """Retires these answers of each model. Returns the models that lost all theirs instead."""
+        """Retires some keys of each model. Returns the models that were retired whole instead."""
         whole = []
         for name, bans in keys.items():
             if (model := self._models.known.get(name)) is None:
@@ -107,7 +110,7 @@ class Invalidation:
         return self.rotate(whole, Cause.PURGE)
 
     def ban_tenant(self, names: Collection[str], tag: bytes) -> list[str]:
-        """Retires one tenant's answers of these models. Returns those that lost all theirs."""
+        """Retires one tenant's answers. Returns the models that were retired whole instead."""
         known = self._models.known
         for trust in (known[name].trust for name in names):
             trust.varying_tenant = b"" if trust.varying_tenant == tag else trust.varying_tenant
@@ -123,7 +126,7 @@ class Invalidation:
         log.warning("tenant bypassed", model=model.name, tenant=tag.hex(), why="its answers vary")
 
     def rebuild_models(self, settings: Settings) -> None:
-        """Follows new rules, or a change in what the upstreams serve."""
+        """Rebuilds the table of models, and retires the answers that its changes put in doubt."""
         vanished, rolled_out, reconfigured, replaced = self._models.rebuild(settings)
         self._doubt_callers_of([self._models.known[name] for name in replaced])
         for name in vanished:
@@ -135,13 +138,16 @@ class Invalidation:
             self.rotate({*vanished, *reconfigured}, Cause.RELOAD)
 
     def verify_soon(self, catalog: Catalog, names: Collection[str] | None) -> None:
-        """Has the next hit on these models verified; with None, on any of this catalog's."""
+        """Has the next hit on these models verified, or with None on each model of the catalog."""
         for model in self._models.known.values():
             if model.catalog is catalog and (names is None or model.is_or_holds(names)):
                 model.trust.verify_at = self._clock()
 
     async def after_load(self, catalog: Catalog, name: str) -> None:
-        """A load or unload has passed through. Triton loads an ensemble's steps with it."""
+        """Retires a model's answers after a load or unload, and asks the upstream about it again.
+
+        An ensemble's steps are retired too, as Triton loads them with it.
+        """
         name = name.partition("\0")[0]  # Triton reads no further
         facts = catalog.models.get(name)
         names = {name, *(facts.steps if facts else ())}

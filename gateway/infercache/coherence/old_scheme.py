@@ -29,12 +29,12 @@ def with_old_keys(
 
 
 def old_hash_name(settings: Settings) -> str:
-    """The hash that a release used under these settings."""
+    """Names the hash that a release used under these settings."""
     return "sha256" if settings.key_hash == "sha256" else "xxh3"
 
 
 def old_routes(settings: Settings, upstream: str) -> tuple[tuple[str, bytes], ...]:
-    """What stood for each route's urls in its keys: their digest, unless it had a name."""
+    """Returns what stood for each route's urls in old keys: their digest, unless it had a name."""
     urls = HASHES["xxh3"](length_prefixed(*sorted(set(settings.upstreams[upstream].urls))))
     routes = (route for route in settings.routes if route.upstream == upstream)
     return tuple(sorted({(each.name, urls * (each.name == each.path)) for each in routes}))

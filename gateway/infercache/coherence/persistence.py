@@ -18,7 +18,10 @@ _ERASE_UNUSED_SECONDS = 3600.0
 
 
 class Persistence:
-    """Keeps them in a store. An offline gateway saves only its generations."""
+    """Loads and saves generations, statistics and catalogs.
+
+    An offline gateway saves only its generations.
+    """
 
     def __init__(
         self,
@@ -42,7 +45,7 @@ class Persistence:
         self._started = False
 
     async def restore(self, upstream: str) -> bool:
-        """For an upstream that has yet to answer: takes up its saved catalog, if there is one.
+        """Takes up the saved catalog of an upstream that has yet to answer. False without one.
 
         Its stored answers are then served unchecked, as by a gateway that saw the upstream go.
         """
@@ -57,7 +60,7 @@ class Persistence:
         return True
 
     async def take_up(self, upstreams: Collection[str]) -> frozenset[str]:
-        """For each upstream, when its catalog loads: brings its stored answers to life.
+        """Adopts the stored answers of upstreams that have just answered for the first time.
 
         Returns the models whose answers were served unchecked until now, and must be no longer.
         """
@@ -76,7 +79,10 @@ class Persistence:
         return doubted
 
     def _doubt_restored(self, upstreams: Collection[str], but: list[Model]) -> frozenset[str]:
-        """The check that a start during the outage could not make is owed now."""
+        """Makes answers served under a restored catalog wait for a check. Returns their models.
+
+        A start during an outage could not make that check.
+        """
         restored = self._restored.intersection(upstreams)
         ours = (m for m in self._models.known.values() if m.catalog.replicas.name in restored)
         doubted = [model for model in ours if model.policy.rule.cache and model not in but]
@@ -86,6 +92,7 @@ class Persistence:
         return frozenset(model.name for model in doubted)
 
     def _start(self) -> None:
+        """Starts syncing and saving in the background, unless that has begun."""
         if self._started:
             return
         self._started = True
@@ -95,7 +102,7 @@ class Persistence:
             self._background.every(_ERASE_UNUSED_SECONDS, self.generations.erase_unused)
 
     async def publish(self, *, everything: bool) -> str:
-        """Gets rotations into the store now. Returns the problem if that fails."""
+        """Writes rotations to the store now. Returns the problem, or "" on success."""
         if not self._started:
             return "the gateway is not ready yet"
         problem = await self.generations.sync()
@@ -107,10 +114,12 @@ class Persistence:
         return problem and f"{self._store.name} cannot be reached or written to ({problem})"
 
     async def share_new_models(self) -> None:
+        """Syncs now, so that a model just found has the shared generation before it is used."""
         if self._started and not self.generations.problem:
             await self.generations.sync()
 
     async def close(self) -> None:
+        """Stops the background work, and saves everything a last time."""
         await self._background.close()
         if self._started:
             for catalog in self._models.catalogs.values():
@@ -123,7 +132,10 @@ class Persistence:
             await self._catalogs.save(upstream)
 
     async def _save(self) -> None:
-        """Only once generations are saved, or a reload could be forgotten before it took effect."""
+        """Saves statistics and catalogs, if every generation has been saved.
+
+        Otherwise a reload could be forgotten before it took effect.
+        """
         generations = self._ours.current.values()
         if all(each.state is State.SHARED for each in generations):
             await self._restarts.save()

@@ -18,6 +18,7 @@ Readings = dict[ModelVersion, Reading]
 
 
 def encode(readings: Mapping[str, Readings], configs: Mapping[str, str] | None = None) -> bytes:
+    """Writes the record of an upstream's statistics, by replica, and of its configs' digests."""
     replicas = {
         address: [[*key, *reading] for key, reading in sorted(last.items())]
         for address, last in readings.items()
@@ -31,7 +32,10 @@ def encode(readings: Mapping[str, Readings], configs: Mapping[str, str] | None =
 
 
 def decode(record: bytes) -> dict[str, Readings]:
-    """Empty if it cannot be read: verification is then all that vouches for stored answers."""
+    """Reads the saved statistics, by replica. An unreadable record gives none.
+
+    Verification is then all that vouches for stored answers.
+    """
     with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
         if (saved := json.loads(record))["version"] == _VERSION:
             return {
@@ -44,7 +48,7 @@ def decode(record: bytes) -> dict[str, Readings]:
 
 
 def _reconfigured(record: bytes, configs: Mapping[str, str]) -> set[str]:
-    """The models whose configs differ from the saved ones in a way that their keys do not show."""
+    """Returns the models whose configs have changed in a way that their keys do not show."""
     with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):
         return {
             name
@@ -90,6 +94,7 @@ class RestartCheck:
         ]
 
     async def save(self) -> None:
+        """Writes each checked upstream's statistics, if they have changed."""
         current = {name: encode(self._vouching(name), self._configs(name)) for name in self._saved}
         if changed := {
             name: record for name, record in current.items() if record != self._saved[name]
@@ -99,11 +104,15 @@ class RestartCheck:
                 self._saved |= changed
 
     def _configs(self, upstream: str) -> dict[str, str]:
+        """Returns the fingerprint and exact digest of each model's config, in hex."""
         models = self._models.catalogs[upstream].models.items()
         return {n: f"{f.fingerprint.hex()} {f.exact.hex()}" for n, f in models if f.config}
 
     def _vouching(self, upstream: str) -> dict[str, Readings]:
-        """A saved reading vouches for stored answers, so those that cannot are left out."""
+        """Returns the readings that may be saved, by replica.
+
+        A saved reading vouches for stored answers, so those of untrusted models are left out.
+        """
         catalog = self._models.catalogs[upstream]
         ours = (model for model in self._models.known.values() if model.catalog is catalog)
         cached = [model for model in ours if model.policy.rule.cache]

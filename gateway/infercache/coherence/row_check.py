@@ -21,6 +21,7 @@ async def rows_depend(samples: Iterable[Query | None], limits: Limits) -> bool:
 
 
 async def _differs(query: Query, limits: Limits) -> bool:
+    """Asks for a batch, and for a few of its rows alone. Returns whether any row differs."""
     replica = query.api.replicas(query.model).pick()
     rows = range(0, len(query.keys), -(-len(query.keys) // _ROWS_ASKED_ALONE))
     queries = [query, *(query.only([query.keys[row]]) for row in rows)]

@@ -24,7 +24,7 @@ class Sample:
     policy: Policy
 
     def has_lapsed(self, now: float) -> bool:
-        """The credentials of one that was taken long ago may no longer hold."""
+        """Whether the sample is retired, or so old that its credentials may no longer hold."""
         every = self.query.model.policy.rule.verify_every
         return now - self.taken_at > 2 * every or not self.query.is_current
 
@@ -43,7 +43,7 @@ class Sampler:
     last_at: float = 0.0
 
     def consider(self, new: Sample) -> Sample:
-        """Keeps this one or the one that it has, and returns which."""
+        """Keeps the better of a new sample and the current one, and returns the one kept."""
         old, chosen = self.sample, new
         if old is None or old.has_lapsed(new.taken_at):
             self.oldest_hit = new.created
@@ -53,13 +53,14 @@ class Sampler:
         return chosen
 
     def note_check(self, sample: Sample, now: float) -> None:
+        """Notes that a sample is being verified, and schedules the next check."""
         policy = sample.query.model.policy
         self.last_at, self.last_keys = now, sample.query.keys
         if behind_of(sample.query):
             self.due_at = now + policy.rule.verify_every
 
     def _prefers(self, new: Sample, old: Sample) -> bool:
-        """As a rule the older answer is the better sample.
+        """Whether a new sample is better to verify than the old. As a rule the older answer is.
 
         But one request may be refused now, or get the same answer from any weights. An answer that
         is older than the last check is as good a sample as the one checked, so they take turns.
@@ -74,7 +75,7 @@ class Sampler:
 
 @dataclass(slots=True)
 class Samplers:
-    """The samplers of one name. A check of one model behind it says nothing of the others."""
+    """Holds a sampler for each model behind one name, as a check of one covers no other."""
 
     _shared: Sampler = field(default_factory=Sampler)
     _behind: dict[str, Sampler] = field(default_factory=dict)
@@ -95,9 +96,11 @@ class Samplers:
         return sampler
 
     def named(self, behind: str) -> Sampler:
+        """Returns the sampler of one model behind the name, or else the shared sampler."""
         return self._behind.get(behind, self._shared)
 
     def tidy(self, now: float, every: float) -> None:
+        """Drops retired samples and idle samplers, and follows a change in `verify_every`."""
         for sampler in (self._shared, *self._behind.values()):
             if sampler.sample and not sampler.sample.query.is_current:
                 sampler.sample = None  # a purge must let go of its request and answer too

@@ -14,7 +14,7 @@ from infercache_backends.store import Notes, StoreError
 
 TABLE = "catalogs"
 _CHECK_SECONDS = 30.0
-"""The store may have lost it."""
+"""How often an unchanged catalog is looked for in the store, which may have lost it."""
 
 
 class Saved(NamedTuple):
@@ -73,7 +73,10 @@ class SavedCatalogs:
         return True
 
     async def save(self, upstream: str) -> None:
-        """Saves only while the upstream answers: a gateway that can reach it may know better."""
+        """Saves an upstream's catalog, if it has changed or the store may have lost it.
+
+        Nothing is saved while the upstream is down, as a gateway that can reach it may know better.
+        """
         first = self._models.catalogs_of(upstream)[0]
         if first.is_restored or first.problem:
             return
@@ -99,7 +102,7 @@ class SavedCatalogs:
         models.key_schemes[upstream] = scheme
 
     def _names(self, upstream: str) -> list[str]:
-        """The names of the records in `Saved`. None has a machine's name, so they stay few."""
+        """Lists the names of the records in `Saved`. None names a machine, so they stay few."""
         settings = self._models.settings
         is_shared = bool(self._models.key_schemes[upstream].identity)
         identity = configured_identity(settings.upstreams[upstream]) if is_shared else ""
@@ -110,13 +113,17 @@ class SavedCatalogs:
         return Saved(*(CatalogRecord.decode(records.get(name, b"")) for name in names))
 
     def _addresses(self, upstream: str) -> list[str]:
-        """With how they are reached: a pod whose new settings are wrong must not become ready."""
+        """Lists an upstream's addresses and urls, with its TLS settings and header names.
+
+        Those count because a pod whose new settings are wrong must not become ready.
+        """
         configured = self._models.settings.upstreams[upstream]
         headers = (f"header {name}" for name in (*configured.metadata, *configured.metadata_files))
         tls = [f"tls {configured.tls.model_dump_json()}"] if configured.tls else []
         return sorted({*configured.addresses, *configured.urls, *headers, *tls})
 
     def _record(self, upstream: str) -> CatalogRecord:
+        """Makes the record of an upstream's catalog, in which suspended models stay bypassed."""
         catalog = self._models.catalogs[upstream]
         served = dict(catalog.models)
         for name, facts in served.items():
@@ -130,7 +137,10 @@ class SavedCatalogs:
     def _with_unmet_models(
         self, upstream: str, record: CatalogRecord, stored: CatalogRecord | None
     ) -> CatalogRecord:
-        """A server that cannot list its models is known only by those that have been called."""
+        """Adds to a record the stored models that this gateway has not met.
+
+        A server that cannot list its models is known only by those that have been called.
+        """
         is_listed = (
             record.is_triton or "RepositoryIndex" not in self._models.catalogs[upstream].withheld
         )

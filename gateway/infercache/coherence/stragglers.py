@@ -25,7 +25,7 @@ async def ask_replica(query: Query, replica: Replica, limits: Limits) -> Reply:
 async def without_stragglers(
     calls: Mapping[Replica, Coroutine[Any, Any, Reply]],
 ) -> dict[Replica, Reply]:
-    """The replies, less those that come long after the first that is OK."""
+    """Awaits calls to replicas. Returns their replies, less any long after the first success."""
     tasks = {replica: asyncio.create_task(call) for replica, call in calls.items()}
     pending, started = set(tasks.values()), monotonic()
     try:

@@ -50,7 +50,7 @@ class Verifier:
         self._clock = clock
 
     def review_suspensions(self) -> None:
-        """Ends those that have cooled off, and asks again of replicas that differed."""
+        """Ends the suspensions that have cooled off, and checks again replicas that differed."""
         now = self._clock()
         for model, checks in self.sampling.tidy():
             pause = min(model.policy.rule.verify_every, _RECHECK_SECONDS)
@@ -106,7 +106,10 @@ class Verifier:
                 self._models.update(model)
 
     def _suspend(self, model: Model, tenants: set[bytes]) -> bool:
-        """Bypasses the one tenant whose answers vary, or else the model. True for the model."""
+        """Bypasses the one tenant whose answers vary, or the whole model if it is not just one.
+
+        Returns whether the model was suspended.
+        """
         tenants = tenants | {model.trust.varying_tenant or min(tenants)}
         if len(tenants) == 1 and b"" not in tenants and model.trust.suspension is None:
             self._invalidation.suspend_tenant(model, min(tenants))
@@ -116,7 +119,7 @@ class Verifier:
         return True
 
     async def _compare(self, query: Query, cached: list[bytes] | None, in_doubt: bool) -> Verdict:
-        """Holds the replicas' answers against those that are cached, or else against each other."""
+        """Compares the replicas' answers with the cached ones, or with None with each other."""
 
         async def all_same(pairs: Iterable[tuple[list[bytes], list[bytes]]]) -> bool:
             return all([await all_agree(query, *pair) for pair in pairs])
@@ -165,6 +168,7 @@ class Verifier:
         return found
 
     def _clear(self, model: Model, cause: Cause) -> None:
+        """Ends a model's suspension, and retires what was stored before it."""
         model.trust.note(Event.CLEARED, self._clock())
         self._invalidation.rotate([model.name], cause)
 

@@ -30,7 +30,9 @@ class Access(Enum):
 
 
 class Credentials:
-    """A table of fixed size, in which the oldest note gives way.
+    """Records which callers the upstream has accepted or refused.
+
+    The table has a fixed size, and the oldest note gives way.
 
     An acceptance holds for one model. A refusal of credentials holds for the upstream, until each
     model accepts the caller again. `model` and `upstream` are marks of their names.
@@ -42,7 +44,10 @@ class Credentials:
         self._offline = offline
 
     def access(self, caller: Caller, model: int, upstream: int, recheck: float) -> Access:
-        """`recheck` is for how many seconds an acceptance is believed."""
+        """Says whether a caller may be given a model's stored answers.
+
+        `recheck` is for how many seconds an acceptance is believed.
+        """
         any_refusal: int = self._words[_ANY_REFUSAL]
         if not (caller.has_credentials or any_refusal) or self._offline:
             return Access.ALLOWED
@@ -58,17 +63,21 @@ class Credentials:
         return Access.ALLOWED
 
     def note_accepted(self, caller: Caller, model: int, asked: float) -> None:
-        """`asked` is when the call was sent, on the monotonic clock. A later refusal wins."""
+        """Notes that a model has answered a call with this caller's credentials.
+
+        `asked` is when the call was sent, on the monotonic clock. A later refusal wins.
+        """
         if caller.has_credentials or self._words[_ANY_REFUSAL]:
             self._note(caller.mark ^ model, int(asked * 1e6))
 
     def note_refused(self, caller: Caller, model: int, upstream: int) -> None:
+        """Notes that the upstream has just refused this caller's credentials."""
         self._words[_ANY_REFUSAL] = 1
         for mark in _refusal_marks(caller, model, upstream):
             self._note(mark, monotonic_ns() // 1000)
 
     def _find(self, mark: int) -> tuple[int, int]:
-        """The two times of a mark's slot, or zeros if it has none."""
+        """Returns the two times in a mark's slot, or zeros if the mark has no slot."""
         words, start = self._words, mark % _BUCKETS * _BUCKET_WORDS
         for slot in range(start, start + _BUCKET_WORDS, _SLOT_WORDS):
             if words[slot] == mark:
@@ -78,6 +87,7 @@ class Credentials:
         return 0, 0
 
     def _note(self, mark: int, microseconds: int) -> None:
+        """Writes a mark's times in its slot, or else in the oldest slot of its bucket."""
         words, start = self._words, mark % _BUCKETS * _BUCKET_WORDS
         chosen = start
         for slot in range(start, start + _BUCKET_WORDS, _SLOT_WORDS):
@@ -93,6 +103,9 @@ class Credentials:
 
 
 def _refusal_marks(caller: Caller, model: int, upstream: int) -> list[int]:
-    """All callers with no credentials look alike, so a refusal of one holds only for its model."""
+    """Returns the marks under which a refusal of this caller is noted.
+
+    All callers with no credentials look alike, so a refusal of one holds only for its model.
+    """
     scope = upstream if caller.has_credentials else model ^ upstream
     return [mark ^ scope for mark in caller.refusal_marks]

@@ -9,13 +9,15 @@ _TIMES_WHAT_IS_LEFT: Final = 3
 
 
 class FairLimit:
-    """A model may hold three times what it leaves free: three quarters, if it is the only one busy.
+    """Divides a limit among models, so that no model can take all of it.
+
+    A model may hold three times what it leaves free: three quarters, if it is the only one busy.
 
     So however many models hang, each leaves room for the next.
     """
 
     def __init__(self, limit: int, count_models: Callable[[], int], gauge: Elsewhere) -> None:
-        """The limit is for the whole gateway, so what `gauge` shows counts against it too."""
+        """Makes a limit for the whole gateway. `gauge` counts what other processes hold."""
         self._used = 0
         self._gauge = gauge
         self._limit = limit
@@ -24,12 +26,15 @@ class FairLimit:
 
     @property
     def used(self) -> int:
+        """The amount that all models hold, in every process."""
         return self._used + self._gauge.elsewhere()
 
     def used_by(self, model: str) -> int:
+        """Returns the amount that one model holds, in every process."""
         return self._by_model.get(model, 0) + self._gauge.elsewhere(model)
 
     def admits(self, model: str, amount: int) -> bool:
+        """Whether a model may take this much more."""
         left, own = self._limit - self.used - amount, self.used_by(model)
         if own + amount <= _TIMES_WHAT_IS_LEFT * left:
             return True
@@ -37,7 +42,7 @@ class FairLimit:
         return left >= 0 and (not own or self._count_models() < 2)
 
     def add(self, model: str, amount: int) -> None:
-        """A negative amount gives it back."""
+        """Charges an amount to a model. A negative amount gives it back."""
         self._used += amount
         self._gauge.add(amount, model)
         if own := self._by_model.get(model, 0) + amount:

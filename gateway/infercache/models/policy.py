@@ -18,7 +18,11 @@ _EVERY_HEADER: Final = HeaderFilter(frozenset(), None, "")
 
 @dataclass(frozen=True, slots=True)
 class Version:
-    """One version in one generation. A call reads it once, so a late fill has a dead key."""
+    """One version of a model in one generation, with the keyspace of its answers.
+
+    A call reads this once, so a fill that outlasts the generation stores under a key that is no
+    longer used.
+    """
 
     name: str | None
     """None if the server has no versions."""
@@ -69,6 +73,7 @@ class Policy:
     """The models that its answers are made from, at any depth: steps, and `depends_on`."""
 
     def version_for(self, asked: str) -> Version | None:
+        """Returns the version that a request for `asked` is keyed under, or None if unknown."""
         if asked in self.versions:
             return self.versions[asked]
         if self.facts is None or not self.facts.versions:
@@ -77,7 +82,7 @@ class Policy:
         return None if resolved is None else self.versions.get(resolved)
 
     def resolve(self, asked: str) -> str | None:
-        """The version that the upstream would use, if it names its versions and has that one."""
+        """Returns the version that the upstream would use, or None if it lists no such version."""
         facts = self.facts
         if facts is None or not facts.versions:
             return None
@@ -91,4 +96,5 @@ class Policy:
         return max(self.rule.stale_while_refresh, self.rule.stale_if_error)
 
     def holds_any(self, names: Collection[str]) -> bool:
+        """Whether the model's answers are made from those of any of these models."""
         return not self.callees.isdisjoint(names)

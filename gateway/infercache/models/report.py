@@ -59,6 +59,7 @@ class ModelReport:
 
 
 def report_on(name: str, policy: Policy, catalog: Catalog) -> ModelReport:
+    """Reports whether a model is cached, and whether its rule asks for the impossible."""
     # A rule that is there for its prefixes asks for no caching, unless it says so.
     asks = policy.rule.prefixes is None or "cache" in policy.rule.model_fields_set
     refused = policy.bypass in _NEVER_CACHED and names_exactly(policy.rule) and asks
@@ -85,7 +86,7 @@ def report_on(name: str, policy: Policy, catalog: Catalog) -> ModelReport:
 
 
 def _unsupported_setting(policy: Policy) -> str:
-    """What its rule asks for that the model cannot do."""
+    """Describes a setting of the rule that the model cannot support; empty if there is none."""
     rule, facts = policy.rule, policy.facts
     if facts is None:
         return ""
@@ -106,7 +107,10 @@ def _unsupported_setting(policy: Policy) -> str:
 
 
 def _absent_embedder(rule: Rule, catalog: Catalog) -> str:
-    """A warning, not a refusal, as it may load later. Only Triton lists all that it serves."""
+    """Returns a warning if the rule's `embed_with` model is not served, or else "".
+
+    This is no refusal, as that model may load later. Only Triton lists all that it serves.
+    """
     name = rule.similar and rule.similar.embed_with
     if not name or not catalog.is_triton or name in catalog.models:
         return ""
@@ -117,7 +121,7 @@ def _absent_embedder(rule: Rule, catalog: Catalog) -> str:
 
 
 def blind_spots(catalog: Catalog) -> list[str]:
-    """What the gateway cannot see of an upstream, for want of an RPC."""
+    """Describes what the gateway cannot see of an upstream, for want of an RPC."""
     withheld = catalog.withheld
     return [
         f"upstream {catalog.replicas.name!r} "
@@ -129,6 +133,7 @@ def blind_spots(catalog: Catalog) -> list[str]:
 
 
 def log_verdict(name: str, policy: Policy) -> None:
+    """Logs whether a model is cached, and if not, why."""
     if policy.bypass is None:
         log.info("model cached", model=name)
     else:
@@ -139,6 +144,7 @@ def log_verdict(name: str, policy: Policy) -> None:
 
 
 def explain_reason(name: str, policy: Policy, reason: Reason | None) -> str:
+    """Returns a sentence that tells an operator why this model or call is bypassed."""
     if reason is None:
         return ""
     if reason is Reason.SEQUENCE and policy.bypass is not reason:

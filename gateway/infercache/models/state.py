@@ -56,17 +56,17 @@ class Model:
     """The kinds of request whose replies could not be cached by rows, and why."""
 
     def start_cold(self) -> None:
-        """Forgets what was learned of its speed and its prefixes, as it has been loaded anew."""
+        """Forgets what was learned of the model's speed and prefixes, after a reload."""
         self.timing.start_cold()
         if self.keep_warm:
             self.keep_warm.steering.start_cold()
 
     def is_or_holds(self, names: Collection[str]) -> bool:
-        """Whether it is one of these models, or its answers are made from one's."""
+        """Whether this model is among `names`, or makes its answers from one that is."""
         return self.name in names or self.policy.holds_any(names)
 
     def tally(self, replica: Replica | None, version: Version, sent: float, answers: int) -> None:
-        """Notes a sound reply that has just come, to a call sent then on the monotonic clock."""
+        """Notes a sound reply that has just come. `sent` is on the monotonic clock."""
         replied = monotonic()
         self.timing.note_latency((replied - sent) / answers)
         reply = Tally(replica, version.name or "", version.generation, sent, replied, answers)

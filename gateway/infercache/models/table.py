@@ -54,7 +54,7 @@ class Upkeep(Protocol):
     """Does what follows from a change in the table, beside the change itself."""
 
     def rule_applies(self, model: Model, rule: Rule, facts: ModelFacts) -> None:
-        """Before the model's policy is made from them."""
+        """Sets up what a rule asks for, before the model's policy is made from that rule."""
 
     def policy_changed(self, model: Model, old: Policy) -> None: ...
 
@@ -63,7 +63,7 @@ class Upkeep(Protocol):
 
 @dataclass
 class ModelTable:
-    """Finds models by name, and alone writes their policies."""
+    """Finds models by name. Nothing else writes their policies."""
 
     settings: Settings
     catalogs: Mapping[str, Catalog]
@@ -93,6 +93,7 @@ class ModelTable:
 
     @property
     def default_catalog(self) -> Catalog:
+        """The catalog of the upstream named `default`, or else of one with gRPC addresses."""
         named = self.catalogs.get(DEFAULT_UPSTREAM)
         return named or max(self.catalogs.values(), key=lambda each: each.has_addresses)
 
@@ -103,11 +104,12 @@ class ModelTable:
 
     @property
     def reserved(self) -> int:
+        """The bytes of memory that the cached models' rules reserve."""
         rules = (model.policy.rule for model in self.known.values())
         return sum(rule.reserve for rule in rules if rule.cache)
 
     def named(self, upstream: str) -> list[str]:
-        """The models that the rules name exactly, and that may be on this upstream."""
+        """Lists the models that the rules name exactly, and that may be on this upstream."""
         rules = self.settings.models
         names = [rule.match for rule in rules if names_exactly(rule)]
         names += [name for rule in rules for name in rule.depends_on]
@@ -119,7 +121,7 @@ class ModelTable:
         ]
 
     def busy(self, upstream: str) -> set[str]:
-        """The cached models called since this upstream last asked, and those that they call."""
+        """Returns the cached models called since this upstream last asked, and their callees."""
         cached = (model for model in self.known.values() if model.policy.rule.cache)
         calls = {model.name: sum(model.counts.calls.values()) for model in cached}
         before, self._calls_seen[upstream] = self._calls_seen.get(upstream, {}), calls
@@ -127,30 +129,37 @@ class ModelTable:
         return names.union(*(self.known[name].policy.callees for name in names))
 
     def catalog_for(self, name: str) -> Catalog:
-        """Where KServe v2 calls about a name go."""
+        """Returns the catalog of the upstream to which KServe v2 calls about a name go."""
         model = self.served(name)
         return model.catalog if model else self._home_of(name)
 
     def served(self, name: str) -> Model | None:
-        """The model that a KServe v2 call means by a name, if it is known."""
+        """Returns the model that a KServe v2 call means by a name; None for a route or unknown."""
         return None if name in self.declared else self.known.get(name)
 
     def catalogs_of(self, upstream: str) -> list[Catalog]:
-        """Those that have replicas. The first says whether the upstream has answered."""
+        """Returns an upstream's gRPC and HTTP catalogs, less any that has no addresses.
+
+        The first says whether the upstream has answered.
+        """
         sides = (self.catalogs[upstream], self.http_catalogs.get(upstream))
         return [side for side in sides if side and side.has_addresses]
 
     def replicas_of(self, upstream: str) -> list[Replica]:
-        """Those of its `addresses`, and of its `urls`."""
+        """Returns an upstream's replicas: those of its `addresses`, and of its `urls`."""
         return [replica for each in self.catalogs_of(upstream) for replica in each.replicas.all]
 
     async def look_up(self, name: str) -> Model:
-        """Asks the upstream about a new name. One that it does not serve gets a stand-in."""
+        """Returns a model, asking the upstream if its name is new.
+
+        A name that no upstream serves gets a stand-in.
+        """
         if name not in self.known:
             await self._discover(name)
         return self.known.get(name) or self.stand_in(name)
 
     async def ask_upstreams_about(self, name: str) -> None:
+        """Asks a name's likeliest upstream about it, and then the others unless a rule chooses."""
         await (catalog := self.catalog_for(name)).look_up(name)
         if name not in self.known and not upstream_of(rule_for(self.settings, name)):
             others = (each for each in self.catalogs.values() if each is not catalog)
@@ -169,7 +178,7 @@ class ModelTable:
         return self.http_catalogs.get(catalog.replicas.name, catalog).replicas
 
     def rebuild(self, settings: Settings) -> Changes:
-        """Follows new rules, or a change in what the upstreams serve."""
+        """Rebuilds every model's policy, after new rules or a change in what upstreams serve."""
         self.settings, before = settings, self.known
         if len(self.catalogs) > 1:
             self.homes.update({n: m.catalog for n, m in before.items() if n not in self.declared})
@@ -202,20 +211,21 @@ class ModelTable:
         return changes
 
     def update(self, model: Model) -> None:
-        """Works out again what follows from a model's rule, facts, trust and generation."""
+        """Replaces a model's policy, after a change in its rule, facts, trust or generation."""
         if self.known.get(model.name) is not model:
             return
         old, model.policy = model.policy, self._policy(model, model.catalog.models[model.name])
         self._upkeep.policy_changed(model, old)
 
     def limit_age(self, seconds: float) -> None:
+        """Sets the greatest age at which any model's answers are served."""
         if seconds != self.age_limit:
             self.age_limit = seconds
             for model in self.known.values():
                 model.policy = replace(model.policy, age_limit=seconds)
 
     def _home_of(self, name: str) -> Catalog:
-        """The upstream that its rule names, or else the one that has or had it, or the default."""
+        """Finds a name's upstream: its rule's, or the one that has or had it, or the default."""
         if upstream := upstream_of(rule_for(self.settings, name)):
             return self.catalogs[upstream]
         default = self.default_catalog
@@ -230,6 +240,7 @@ class ModelTable:
         return self._home_of(name).models.get(name)
 
     def _callees(self, facts: ModelFacts) -> frozenset[str]:
+        """Returns the models that a model calls, as steps or by `depends_on`, at any depth."""
         found, waiting = set(facts.steps), [facts.name, *facts.steps]
         while waiting:
             rule = rule_for(self.settings, waiting.pop())
@@ -245,6 +256,7 @@ class ModelTable:
         return catalog.rule_for(self.settings, facts)
 
     def _policy(self, model: Model, facts: ModelFacts) -> Policy:
+        """Makes a model's policy from its rule, facts, trust and generation."""
         rule = self._rule(facts)
         shadow = Reason.SHADOW if rule.cache == "shadow" or self.settings.shadow else None
         callees = self._callees(facts)
@@ -292,6 +304,7 @@ class ModelTable:
         )
 
     def _is_by_rows(self, facts: ModelFacts) -> bool:
+        """Whether a model's rule asks for rows, and nothing known of the model forbids them."""
         rule, model = self._rule(facts), self.known.get(facts.name)
         has_rows = facts.max_batch_size != 0 and not (rule.steps and facts.steps)
         return rule.rows and has_rows and model is not None and not model.trust.rows_depend
@@ -305,6 +318,7 @@ class ModelTable:
         salt: str,
         configs: bytes,
     ) -> dict[str, Version]:
+        """Makes the keyspace of each of a model's versions. The empty name is the latest."""
         rule, scheme = self._rule(facts), self.key_schemes[model.catalog.replicas.name]
         # Rows cut from batches must never answer a model that is cached whole.
         revision = rule.revision + "\0rows" * self._is_by_rows(facts) + salt
@@ -330,7 +344,10 @@ class ModelTable:
         return versions | {"": versions[facts.latest]}
 
     def _salt_of_rules(self, callees: frozenset[str]) -> str:
-        """A model's answers are made of its callees', so a rule that retires those retires it."""
+        """Returns what the rules of a model's callees add to its keys.
+
+        Its answers are made from theirs, so a rule that retires those must retire it.
+        """
         salt, tenant_header = "", self.settings.tenant_header or ""
         for name in sorted(callees):
             if rule := rule_for(self.settings, name):
@@ -356,7 +373,10 @@ def refuse_unkeyable_headers(settings: Settings) -> None:
 
 
 def _salt_of_facts(called: Mapping[str, ModelFacts | None]) -> str:
-    """What `depends_on` adds to a key. An ensemble's own steps are in its fingerprint."""
+    """Returns what the versions and configs of `depends_on` models add to a key.
+
+    An ensemble's own steps are in its fingerprint already.
+    """
     return "".join(
         "\0" + json.dumps([name, facts and [sorted(facts.versions), facts.fingerprint.hex()]])
         for name, facts in called.items()

@@ -11,7 +11,7 @@ from infercache.upstream.spending import Spent
 
 _LATENCY_SMOOTHING: Final = 0.1
 _REMEMBERED: Final = 256
-"""Answers. An estimate follows about this many of the latest."""
+"""About how many of the latest answers an estimate follows."""
 _LONE_CALLS: Final = 9
 _CALLS_TO_SETTLE: Final = 8
 
@@ -36,13 +36,15 @@ class Timing:
 
     @property
     def is_settled(self) -> bool:
+        """Whether `cost` rests on the upstream's statistics, or on enough calls."""
         return self._weight > 0 or self._calls >= _CALLS_TO_SETTLE
 
     def note_latency(self, seconds: float) -> None:
+        """Adds what a caller waited for one answer to the moving average."""
         self.latency += (seconds - self.latency) * (_LATENCY_SMOOTHING if self.latency else 1.0)
 
     def note_call(self, replica: str, sent: float, replied: float, answers: int) -> None:
-        """Times are on the monotonic clock."""
+        """Updates `cost` from one upstream call. Times are on the monotonic clock."""
         if len(self._replied_at) > _REMEMBERED:  # replicas come and go
             self._replied_at.clear()
         before = self._replied_at.get(replica, 0.0)
@@ -57,6 +59,7 @@ class Timing:
         self._estimate()
 
     def note_statistics(self, spent: Spent, by_rows: bool) -> None:
+        """Updates `cost` from the compute time that the upstream's statistics have gained."""
         if not (answers := spent.rows if by_rows else spent.calls):
             return
         if spent.is_cold:
@@ -69,11 +72,12 @@ class Timing:
         self._estimate()
 
     def start_cold(self) -> None:
-        """The model was loaded anew."""
+        """Restarts the estimate of `cost`, as the model has been loaded anew."""
         self._calls, self._weight, self._cold = 0, 0.0, None
         self._lone.clear()
 
     def _note_warm_call(self, seconds: float, is_lone: bool) -> None:
+        """Notes a call after the first. `is_lone` is whether no other finished during it."""
         self._since_lone = 0 if is_lone else self._since_lone + 1
         if is_lone:
             self._lone.append(seconds)
@@ -82,6 +86,7 @@ class Timing:
             self._by_calls = self._by_gaps
 
     def _estimate(self) -> None:
+        """Sets `cost` from the best evidence: warm statistics, cold statistics, or else calls."""
         if self._weight:
             self.cost = self._by_statistics
         elif (cold := self._cold) is None:

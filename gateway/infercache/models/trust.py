@@ -76,9 +76,11 @@ class Trust:
 
     @property
     def suspension(self) -> Reason | None:
+        """The reason for which verification has the model bypassed, or None."""
         return _SUSPENSIONS.get(self.standing)
 
     def note(self, event: Event, now: float) -> None:
+        """Moves the model to the standing that an event leads to."""
         sources, target = _TRANSITIONS[event]
         if self.standing in sources:
             self.standing = target
@@ -98,14 +100,14 @@ class Trust:
         return created < self.doubted_at and model_behind not in self.confirmed
 
     def confirm(self, model_behind: str) -> None:
-        """Ends the doubt: of one of the models behind this name, or else of the model itself."""
+        """Ends the doubt about one of the models behind this name, or with "" about them all."""
         if not model_behind:
             self.doubted_at = 0.0
         kept = self.confirmed if len(self.confirmed) < _MOST_CONFIRMED else frozenset()
         self.confirmed = kept | {model_behind}
 
     def is_inherited(self, created: float) -> bool:
-        """Whether an answer of that time is from before this gateway's, and unchecked."""
+        """Whether an answer of that time predates this gateway's start, and is still unchecked."""
         return self.standing in _INHERITING and created < self.since
 
     def note_change(self, tenant: bytes, now: float) -> set[bytes]:

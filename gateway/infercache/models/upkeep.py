@@ -16,6 +16,7 @@ from infercache_backends.store import LocalCapacity, Quota
 
 
 def quota_of(rule: Rule) -> Quota:
+    """Returns the memory store's quota for a model with this rule."""
     limits = rule.max_entries or math.inf, rule.max_size or math.inf
     return Quota(*limits, rule.reserve, rule.when_full == "keep")
 
@@ -32,6 +33,7 @@ class ModelUpkeep:
     _clock: Callable[[], float]
 
     def rule_applies(self, model: Model, rule: Rule, facts: ModelFacts) -> None:
+        """Schedules a model's verification, sets its quota, and sets up its prefixes."""
         replicas = model.catalog.replicas
         if rule.verify_every != model.policy.rule.verify_every:
             # Replicas may differ from the start, and one that has served nothing shows no reload.
@@ -51,6 +53,7 @@ class ModelUpkeep:
             model.keep_warm = KeepWarm(steering, model.catalog, self._refreshes)
 
     def policy_changed(self, model: Model, old: Policy) -> None:
+        """Logs a model's new status, and frees the answers that its new policy retires."""
         if model.policy.bypass != old.bypass:
             log_verdict(model.name, model.policy)
         if model.policy.generation != old.generation:
@@ -60,6 +63,7 @@ class ModelUpkeep:
         self._on_change()
 
     def model_vanished(self, name: str) -> None:
+        """Frees the answers and the quota of a model that is no longer served."""
         self._capacity.retire(name, None)
         self._capacity.set_quota(name, Quota())
         self._on_change()

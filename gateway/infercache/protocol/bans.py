@@ -19,21 +19,23 @@ PROTOCOL_TAG: Final = b"\0\0\0\0REST"
 
 
 def tenant_purges(bans: Iterable[bytes]) -> dict[bytes, bytes]:
-    """For each tenant's tag, its latest ban."""
+    """Returns each tenant's latest ban, by the tenant's tag."""
     return {ban[:TAG_BYTES]: ban for ban in sorted(bans) if len(ban) == _TENANT_BAN_BYTES}
 
 
 def banned_keys(bans: Iterable[bytes]) -> frozenset[bytes]:
+    """Returns the bans that are keys, and not tenants."""
     return frozenset([ban for ban in bans if len(ban) != _TENANT_BAN_BYTES])
 
 
 def next_tenant_ban(bans: Iterable[bytes], tag: bytes) -> bytes:
+    """Makes the ban that purges a tenant once more than these bans have."""
     purges = int.from_bytes(tenant_purges(bans).get(tag, tag)[TAG_BYTES:])
     return tag + (purges + 1).to_bytes(_TENANT_BAN_BYTES - TAG_BYTES)
 
 
 def merged(bans: frozenset[bytes], more: Iterable[bytes]) -> frozenset[bytes]:
-    """Both, less each tenant's earlier bans."""
+    """Joins two sets of bans, keeping only each tenant's latest."""
     both = bans.union(more)
     return banned_keys(both).union(tenant_purges(both).values())
 
@@ -55,6 +57,7 @@ class Bans:
         self._hash_bytes = hash_bytes
 
     def key_for(self, digest: bytes, headers: KeyedHeaders) -> bytes:
+        """Makes the key for a request's digest, hashing it again while it is banned."""
         tags = headers.tenant_tags(self._tenant_header)
         if tags and self._tenants and (salt := self._salt(tags)):
             digest = self._hash_bytes(digest + salt)[:DIGEST_BYTES]
@@ -63,11 +66,14 @@ class Bans:
         return digest + self._identity_tag + (tags[0] if tags else b"")
 
     def protocol_salt(self) -> bytes:
-        """What a KServe REST key holds, so that a ban of `PROTOCOL_TAG` changes it."""
+        """Returns what a KServe REST key must hold, so that a ban of `PROTOCOL_TAG` changes it."""
         return self._tenants.get(PROTOCOL_TAG, b"")
 
     def has_several_tenants(self, headers: KeyedHeaders) -> bool:
-        """A key holds only one tenant's tag, so the erasure of another would miss its answer."""
+        """Whether a call names more than one tenant.
+
+        A key holds only one tenant's tag, so the erasure of another would miss its answer.
+        """
         return len(set(headers.tenant_tags(self._tenant_header))) > 1
 
     def retire(self, keys: list[bytes], headers: KeyedHeaders, made_under: "Bans | None") -> bool:
@@ -78,4 +84,5 @@ class Bans:
         return any(key[:DIGEST_BYTES] in self._digests for key in keys)
 
     def _salt(self, tags: list[bytes]) -> bytes:
+        """Returns the bans of these tenants, which their digests are hashed again with."""
         return b"".join([self._tenants.get(tag, b"") for tag in tags])

@@ -23,7 +23,10 @@ class CacheControl:
 
 
 def cache_control_of(metadata: Metadata) -> CacheControl:
-    """Unknown directives are ignored, and an unreadable age counts as zero, as in HTTP."""
+    """Reads the `cache-control` directives in a call's headers.
+
+    Unknown directives are ignored, and an unreadable age counts as zero, as in HTTP.
+    """
     value = b",".join(value for name, value in metadata if name == b"cache-control")
     names = set()
     max_age = math.inf

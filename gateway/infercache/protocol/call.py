@@ -35,7 +35,7 @@ class Call:
 
     @staticmethod
     def on_behalf(metadata: Metadata) -> "Call":
-        """The call that a client with this metadata would make, for the gateway to make itself."""
+        """Makes the call that a client with this metadata would, for the gateway's own use."""
         keyed, control = KeyedHeaders(metadata), cache_control_of(metadata)
         return Call("", metadata, keyed, control, monotonic(), None, "")
 
@@ -46,10 +46,11 @@ class Call:
         return call
 
     def keying(self, addresses: frozenset[bytes]) -> "Call":
-        """A copy of the call in whose key these client addresses count too."""
+        """Returns a copy of the call in whose key these client addresses count too."""
         call = self.copy()
         call.keyed = KeyedHeaders(self.metadata, addresses)
         return call
 
     def time_left(self) -> float | None:
+        """Returns the seconds until the call's deadline, or None if it has none."""
         return None if self.deadline is None else max(0.0, self.deadline - monotonic())

@@ -17,7 +17,7 @@ _MOST_READ: Final = 8
 
 
 def mark_of(*parts: bytes | str) -> int:
-    """A number that stands for these parts. Nobody can choose parts that have another's mark."""
+    """Hashes parts to a 60-bit number, their mark. Nobody can choose parts with another's mark."""
     return int.from_bytes(sha256(length_prefixed(*parts)).digest()[:8]) >> 4
 
 
@@ -27,7 +27,7 @@ class Caller:
     def __init__(
         self, credentials: list[tuple[bytes, bytes]], headers: list[tuple[bytes, bytes]]
     ) -> None:
-        """`headers` are all the keyed ones, which stand for a caller that has no credentials."""
+        """Marks a call's credentials or, if it has none, all of its keyed `headers`."""
         self.has_credentials = bool(credentials)
         self.mark = mark_of(*[part for header in credentials or headers for part in header])
         """Stands for them together, which is how the upstream accepts them."""
@@ -38,7 +38,7 @@ class Caller:
 
 
 def _earliest_expiry(text: bytes) -> float:
-    """The first `exp` among the tokens in a text, in Unix seconds; infinity if there is none."""
+    """Returns the earliest `exp` of the JWTs in a text, in Unix seconds, or else infinity."""
     earliest = math.inf
     for claims in _JWT.findall(text)[:_MOST_READ]:
         try:

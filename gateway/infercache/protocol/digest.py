@@ -32,7 +32,7 @@ HASHERS: dict[Hash, Any] = {
 
 
 def new_hasher(hash_bytes: Hash) -> Any:
-    """Its `digest` is what `hash_bytes` would give for all that it got by `update`."""
+    """Returns an incremental hasher that gives the same digests as `hash_bytes`."""
     return HASHERS[hash_bytes]()
 
 

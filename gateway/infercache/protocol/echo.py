@@ -11,9 +11,9 @@ from infercache.protocol.request import Request
 from infercache.protocol.status import Metadata
 
 _TELLING_BYTES: Final = 8
-"""A shorter value, such as `https`, would be found in many a reply by chance."""
+"""The shortest value that counts as quoted. One like `https` would be found by chance."""
 _TELLING_ID_BYTES: Final = 4
-"""An id counts from this length, but under the other only where it stands as a word."""
+"""The shortest id that counts. Below `_TELLING_BYTES`, it must stand as a word."""
 _TRACE_ID: Final = re.compile(rb"[0-9a-fA-F]{16,}")
 _NOT_OF_THE_CALLER: Final = (b"cache-control", b"content-type")
 
@@ -32,6 +32,7 @@ def quotes_the_call(body: bytes, metadata: Metadata, request: Request) -> bool:
 
 
 def _quotes(body: bytes, text: bytes, request: Request, least: int) -> bool:
+    """Whether a body holds `text` by more than chance, and not from the request's inputs."""
     if len(text) < least or text not in body or request.has_input(text):
         return False
     word = rb"(?<![0-9A-Za-z.])%b(?![0-9A-Za-z])" % re.escape(text)

@@ -67,22 +67,23 @@ TAG_BYTES: Final = 8
 
 
 def tenant_tag(value: bytes) -> bytes:
-    """Stands for a tenant in keys and bans. Nobody can choose a value that has another's."""
+    """Hashes a tenant's name to its tag in keys and bans. Nobody can forge another's tag."""
     return sha256(value).digest()[:TAG_BYTES]
 
 
 def is_keyed(name: bytes) -> bool:
+    """Whether a header is in the key, unless a rule leaves it out."""
     return name not in _UNKEYED and not name.startswith(_RESERVED)
 
 
 def is_always_keyed(name: bytes) -> bool:
-    """Whether it can tell callers apart on every port: HTTP's own never reach the key."""
+    """Whether a header can tell callers apart on every port, which HTTP's own cannot."""
     is_of_http = name in HOP_BY_HOP or name in OF_THE_MESSAGE or name.startswith(b"content-")
     return is_keyed(name) and not is_of_http
 
 
 def is_credential(name: bytes) -> bool:
-    """Whether a header, named in lower case, may hold one. It errs towards yes."""
+    """Whether a header, named in lower case, may hold a credential. It errs towards yes."""
     return _CREDENTIAL_NAME.search(name) is not None
 
 
@@ -93,7 +94,7 @@ def is_traced(baggage: bytes) -> bool:
 
 
 def keyed_baggage(headers: Iterable[tuple[bytes, bytes]]) -> Metadata:
-    """The `baggage` among these, less a tracer's own members. The others may name a tenant."""
+    """Returns the `baggage` headers, less a tracer's members. The others may name a tenant."""
     lines: list[tuple[bytes, bytes]] = []
     for name, value in headers:
         if name != BAGGAGE:
@@ -117,7 +118,7 @@ class HeaderFilter:
     def __init__(
         self, ignored: frozenset[str], only: frozenset[str] | None, tenant_header: str
     ) -> None:
-        """`only` is the rule's `key_metadata`. Either holds names and globs, in lower case."""
+        """Takes `ignore_metadata` and `key_metadata` (`only`): names and globs in lower case."""
         ignored -= {tenant_header}
         self.tenant_header = tenant_header.encode()
         self.identities = b"authorization", self.tenant_header
@@ -146,6 +147,7 @@ class HeaderFilter:
         return name.startswith(SAY_HOW_BODIES_ARE_WRITTEN) or (is_candidate and self.keeps(name))
 
     def keeps(self, name: bytes) -> bool:
+        """Whether the settings leave this header in the model's keys."""
         if name in self._named:
             return True
         if name in self._ignored or name in CLIENT_ADDRESSES:
@@ -155,6 +157,7 @@ class HeaderFilter:
 
 
 def _names_in(patterns: Iterable[str]) -> frozenset[bytes]:
+    """Returns the patterns that are exact names, and not globs."""
     return frozenset([each.encode() for each in patterns if not is_glob(each)])
 
 
@@ -162,7 +165,7 @@ class KeyedHeaders:
     """The headers that may change an answer. Callers repeat them, so they are digested once."""
 
     def __init__(self, metadata: Metadata, also: frozenset[bytes] = frozenset()) -> None:
-        """`also` names headers to take although they differ from call to call."""
+        """Selects a call's keyed headers. `also` names per-call headers to take regardless."""
         keyed = [h for h in metadata if (is_keyed(h[0]) and h[0] != BAGGAGE) or h[0] in also]
         keyed.extend(keyed_baggage(metadata))
         # The sort is stable: the order of one name's values can matter to a model.
@@ -173,7 +176,7 @@ class KeyedHeaders:
         self._callers: dict[bytes, Caller] = {}
 
     def caller(self, chosen: HeaderFilter, in_the_url: Metadata) -> Caller:
-        """Who calls, by the headers that the filter keeps and the credentials in the URL.
+        """Identifies the caller, by the headers that the filter keeps and the URL's credentials.
 
         The result is remembered, so these headers must always come with that URL.
         """
@@ -184,12 +187,16 @@ class KeyedHeaders:
         return caller
 
     def tenant_tags(self, tenant_header: bytes) -> list[bytes]:
-        """One for each of that header's values. A process has only one such header."""
+        """Returns a tag for each value of the tenant header.
+
+        The result is remembered, as a process has only one such header.
+        """
         if self._tags is None:
             self._tags = [tenant_tag(v.strip()) for name, v in self.pairs if name == tenant_header]
         return self._tags
 
     def digest(self, hash_bytes: Hash, chosen: HeaderFilter) -> bytes:
+        """Returns the digest of the headers that the filter keeps."""
         if hash_bytes is not self._hashed_with:
             self._digests, self._hashed_with = {}, hash_bytes
         if (digest := self._digests.get(chosen.identity)) is None:

@@ -32,7 +32,7 @@ class Keyspace:
     digest_bytes: int = DIGEST_BYTES
 
     def brief(self, data: bytes | memoryview) -> str:
-        """Shows keyed bytes to people, without giving them away."""
+        """Describes bytes by their length and a short digest, without giving them away."""
         return f"{len(data)} bytes, {self.hash_bytes(data).hex()[:12]}"
 
     def keys_header(self, name: bytes) -> bool:
@@ -75,6 +75,7 @@ def keyspace(
 
 
 def dialect_of(hash_bytes: Hash, triton: bool) -> str:
+    """Returns a name that keyspaces share if they digest an envelope alike."""
     return sys.intern(f"{id(hash_bytes)} {triton}")
 
 

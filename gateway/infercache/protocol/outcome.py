@@ -124,7 +124,7 @@ class Outcome(Reply):
     """Which of `normalize`, `rows` and `steps` shaped it."""
     answers_saved: int = 0
     seconds_saved: float = 0.0
-    """By the costs that they were stored with."""
+    """The model time that cached answers saved, by the costs that they were stored with."""
     distance: float | None = None
     """Of a `similar` answer: how far its farthest neighbour was."""
     rows_hit: int | None = None
@@ -142,7 +142,7 @@ class Outcome(Reply):
 
     @staticmethod
     def of(reply: Reply, status: Status, reason: Reason | None = None) -> "Outcome":
-        """Labels a reply. One that steps or another gateway have labelled keeps what it says."""
+        """Labels a reply. Labels that steps or another gateway have given it are kept."""
         if isinstance(reply, Outcome):
             outcome = copy(reply)
             outcome.status = status if reply.status is Status.MISS else reply.status
@@ -155,7 +155,7 @@ class Outcome(Reply):
         return outcome
 
     def is_exact(self, by_rows: bool = False) -> bool:
-        """Whether it may be stored as the model's own answer: whole, or else as rows."""
+        """Whether the reply may be stored as the model's own answer: whole, or else as rows."""
         allowed = {"steps", "rows"} if by_rows else {"steps"}
         return self.status not in (Status.STALE, Status.SIMILAR) and set(self.via) <= allowed
 
@@ -164,5 +164,5 @@ Pending = Coroutine[Any, Any, Outcome]
 
 
 async def settled(outcome: Outcome | Pending) -> Outcome:
-    """An outcome, whether it was given at once or must be waited for."""
+    """Returns an outcome, waiting for it if it is pending."""
     return outcome if isinstance(outcome, Outcome) else await outcome

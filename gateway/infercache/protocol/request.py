@@ -32,7 +32,7 @@ class Request:
         """Why its answer must not be cached, whatever the rules say."""
 
     def affinity(self, peer: str) -> bytes | None:
-        """What ties the request to one replica, such as its sequence; None if any will do."""
+        """Returns what ties the request to one replica, such as its sequence, or else None."""
         return None
 
     def has_input(self, text: bytes) -> bool:

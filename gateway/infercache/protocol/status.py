@@ -10,6 +10,8 @@ Metadata = tuple[tuple[bytes, bytes], ...]
 
 
 class Code(IntEnum):
+    """The status codes of gRPC."""
+
     OK = 0
     CANCELLED = 1
     UNKNOWN = 2
@@ -70,6 +72,7 @@ class Reply:
 
     @staticmethod
     def of_http(response: HttpResponse) -> "Reply":
+        """Wraps an HTTP server's response as a reply."""
         reply = Reply()
         reply.http = response
         return reply
@@ -134,11 +137,12 @@ DEADLINE_EXCEEDED: Final = Reply(code=Code.DEADLINE_EXCEEDED, message="Deadline 
 
 
 def failure(code: Code, message: str) -> Reply:
-    """An error of the gateway's own, marked so that nobody looks for it in the upstream."""
+    """Makes an error of the gateway's own, marked so that nobody looks for it upstream."""
     return Reply(code=code, message=f"infercache: {message}")
 
 
 def over_limit(setting: str, what: str) -> Reply:
+    """Makes the RESOURCE_EXHAUSTED error that names a setting under `limits`."""
     return failure(Code.RESOURCE_EXHAUSTED, f"{what}; the limit is set by limits.{setting}")
 
 

@@ -20,6 +20,8 @@ _MAX_DIGITS = 12
 
 
 class Filter(Protocol):
+    """Says which request headers are in a key. `HeaderFilter` is one."""
+
     def separates(self, name: bytes) -> bool:
         """Whether calls that differ in this request header have different keys."""
 
@@ -61,6 +63,7 @@ def terms_of(headers: list[tuple[bytes, bytes]], now: float) -> Terms | None:
 def _lifetime(
     directives: list[tuple[bytes, bytes]], fields: dict[bytes, bytes], now: float
 ) -> float:
+    """Returns a response's lifetime by `s-maxage`, `max-age` or `Expires`, or else infinity."""
     for wanted in (b"s-maxage", b"max-age"):
         if given := [_seconds(value) for name, value in directives if name == wanted]:
             return min(given)
@@ -71,11 +74,12 @@ def _lifetime(
 
 
 def _seconds(text: bytes) -> int:
-    """An unreadable number counts as zero, which for a lifetime is the safe reading."""
+    """Reads a number of seconds. An unreadable one is zero, which is safe for a lifetime."""
     return int(text[:_MAX_DIGITS]) if text.isdigit() else 0
 
 
 def _time(date: bytes, if_unreadable: float) -> float:
+    """Reads an HTTP date as Unix seconds."""
     try:
         parsed = parsedate_tz(date.decode("latin-1"))
         return mktime_tz(parsed) if parsed else if_unreadable

@@ -29,13 +29,16 @@ Vector = NDArray[np.float32]
 
 _MAX_DIMENSIONS = 1 << 16
 _LARGEST_NORM = 1e18
-"""Its square must fit a float."""
+"""The longest vector that is used, as the square of its length must fit a float."""
 
 
 async def embed(
     query: Query, how: Similar, index: int, models: ModelTable, infer: Infer
 ) -> tuple[Vector, bytes] | None:
-    """The vector of the input at `index`, and what names the space that it is in."""
+    """Returns the vector of the input at `index`, and bytes that name its vector space.
+
+    Returns None if there is no usable vector.
+    """
     request = tensors_in(query.request)
     tensor = request.envelope.parsed.inputs[index]
     if how.embed_with is None:
@@ -68,7 +71,11 @@ async def embed(
 def _request_to(
     embedder: ModelFacts, request: InferRequest, how: Similar, index: int
 ) -> InferRequest:
-    """Unless told, the input keeps its name, or takes that of the model's only input."""
+    """Makes the request that asks the embedding model for one input's vector.
+
+    Unless `embed_input` says, the input takes the name of that model's only input, or keeps its
+    own.
+    """
     config, tensor = embedder.config, request.envelope.parsed.inputs[index]
     only = config.input[0].name if config and len(config.input) == 1 else None
     asking = inference.ModelInferRequest(model_name=embedder.name, inputs=[tensor])
@@ -78,7 +85,10 @@ def _request_to(
 
 
 def _usable(datatype: str, shape: Sequence[int], raw: bytes | memoryview | None) -> Vector | None:
-    """None for one that is not numbers, is the wrong size, is all zeros or is not finite."""
+    """Converts a tensor to a vector that can be searched for.
+
+    Returns None if the tensor is not numbers, is the wrong size, is all zeros or is not finite.
+    """
     if len(shape) > 1 and shape[0] > 1:
         return None  # a batch: its other rows would hide one that is far away
     count = element_count(shape)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from infercache_backends.vectors.partitions import Vectors
 
 _BYTES_PER_NEIGHBOUR = 512
-"""On average: every short text is kept, and one image in a thousand."""
+"""The mean bytes kept of each request: every short text, or one image in a thousand."""
 LARGEST_KEPT = 1 << 20
 _OVERHEAD = 150
 
@@ -29,6 +29,8 @@ class Point(NamedTuple):
 
 
 class Nearest(NamedTuple):
+    """The stored answer whose request is closest to a point."""
+
     key: bytes
     distance: float
     message: bytes | None
@@ -45,12 +47,15 @@ class NeighbourIndex(Protocol):
 
 
 class Neighbours:
-    """Some requests are kept, so that serving their answers can set off verification."""
+    """Holds the vectors of stored answers, and some of their requests.
+
+    The requests are kept so that serving their answers can set off verification.
+    """
 
     def __init__(self) -> None:
         self.requests: dict[bytes, bytes] = {}
         self._overspent: WeakKeyDictionary[Lifetime, tuple[bytes, int]] = WeakKeyDictionary()
-        """In which generation, and by how many bytes."""
+        """For each model, its generation, and the bytes of requests kept beyond its allowance."""
 
     @cached_property
     def vectors(self) -> "Vectors":
@@ -59,7 +64,7 @@ class Neighbours:
         return Vectors()
 
     def allot(self, model: Model, message: bytes) -> int:
-        """The bytes that keeping this new neighbour's request takes, or 0 if it is not to be."""
+        """Decides whether to keep a new neighbour's request. Returns its bytes if so, or else 0."""
         policy, size = model.policy, len(message) + _OVERHEAD
         if policy.rule.verify_every == math.inf or not message:
             return 0
@@ -79,7 +84,10 @@ class Neighbours:
 
 @dataclass
 class Indexer:
-    """The NeighbourIndex itself. An entry pays for its vector from the local cache's budget."""
+    """Implements NeighbourIndex in this process.
+
+    An entry pays for its vector from the local cache's budget.
+    """
 
     _neighbours: Neighbours
     _local: MemoryStore

@@ -65,7 +65,10 @@ class Similarity:
     )
 
     async def fill_many(self, infer: Infer, lookup: Lookup, fetch: Fetch) -> Outcome | Filled:
-        """Only keys that no neighbour stands in for are filled, so no similar answer is stored."""
+        """Lets near neighbours stand in for missing keys, fills the rest, and learns from those.
+
+        A key that a neighbour stands in for is not filled, so no similar answer is stored.
+        """
         keys = lookup.missing()[:_MAX_ROWS_PROBED]
         probed = await asyncio.gather(*(self._probe(lookup, key, infer) for key in keys))
         lookup.add_from(self._local, self._clock())  # an exact answer may have landed meanwhile
@@ -87,7 +90,10 @@ class Similarity:
         return result
 
     async def _probe(self, lookup: Lookup, key: bytes, infer: Infer) -> Probe | None:
-        """None if the request has no usable vector."""
+        """Finds a key's nearest neighbour, and decides whether to serve it.
+
+        Returns None if the request has no usable vector.
+        """
         query = lookup.query.only([key])
         how, counts, embedded = query.model.policy.similar, query.model.counts.similar, None
         names = [tensor.name for tensor in tensors_in(query.request).envelope.parsed.inputs]
@@ -117,7 +123,10 @@ class Similarity:
         return probe
 
     def _note_served(self, query: Query, neighbour: Entry, message: bytes | None) -> None:
-        """It is verified with this caller's metadata, which is equal in all that is keyed."""
+        """Counts a neighbour as served, and offers it for verification if its request was kept.
+
+        It is verified with this caller's metadata, which is equal in all that is keyed.
+        """
         now = self._clock()
         self._local.get(neighbour.key, now)  # counts as a use
         query.model.counts.similar.served += 1
@@ -126,14 +135,17 @@ class Similarity:
             self._verification.note_hit(asked, [neighbour.body], neighbour.created, now)
 
     def _learn(self, probe: Probe, body: bytes) -> None:
-        """The exact answer shows whether the neighbour was right. If stored, it is indexed."""
+        """Judges the neighbour by the exact answer, and indexes that answer if it was stored."""
         self._judge(probe, body)
         query = probe.query
         message = tensors_in(query.request).message if query.request.size <= LARGEST_KEPT else b""
         self._index.add(query.model, query.keys[0], message, probe.point)
 
     def _judge(self, probe: Probe, body: bytes | None) -> None:
-        """`body` is None if the upstream refused the request, which no neighbour agrees with."""
+        """Tells the threshold whether the neighbour agreed with the upstream's answer.
+
+        `body` is None if the upstream refused the request, which no neighbour agrees with.
+        """
         model, neighbour = probe.query.model, probe.neighbour
         if neighbour is None or not probe.query.is_current:
             return
@@ -145,7 +157,10 @@ class Similarity:
         counts.threshold = probe.threshold.distance
 
     def _threshold(self, query: Query, how: Similar, space: bytes) -> Threshold:
-        """Evidence is of one version, generation and embedding, and is dropped with them."""
+        """Returns the threshold for a query's version, generation and embedding.
+
+        The thresholds of earlier ones are dropped, as their evidence no longer holds.
+        """
         known = self._thresholds.setdefault(query.model.lifetime, {})
         digest = query.version.keyspace.digest
         if (digest + space, how) not in known:
@@ -157,7 +172,7 @@ class Similarity:
 
 
 def _without(request: InferRequest, index: int) -> InferRequest:
-    """The request with that input's contents blanked: all that must be equal."""
+    """Returns the request with one input blanked, which leaves what neighbours must share."""
     if request.tensors:
         tensors = [b"" if at == index else raw for at, raw in enumerate(request.tensors)]
         return InferRequest(b"", request.envelope, b"", tensors, None)
@@ -168,7 +183,10 @@ def _without(request: InferRequest, index: int) -> InferRequest:
 
 
 async def _in_time(query: Query, seconds: float, work: Awaitable[_Result]) -> _Result | None:
-    """An embedding or a search that hangs must leave the upstream time to answer."""
+    """Awaits `work` for at most `seconds`, or a third of the call's time. None if it is late.
+
+    An embedding or a search that hangs must leave the upstream time to answer.
+    """
     if (time_left := query.call.time_left()) is not None:
         seconds = min(seconds, time_left / 3)
     with contextlib.suppress(TimeoutError):
@@ -178,6 +196,7 @@ async def _in_time(query: Query, seconds: float, work: Awaitable[_Result]) -> _R
 
 
 def _agree(how: Similar, model: Model, one: bytes, other: bytes) -> bool:
+    """Whether two answers are the same, as the rule's `similar.agree` defines it."""
     if how.agree == "argmax":
         return same_argmax(one, other)
     return same_answer(

@@ -22,6 +22,7 @@ Infer = Callable[[Api, Call, Request, Model, Role], Outcome | Pending]
 
 
 async def answer_by_steps(plan: Plan, models: ModelTable, infer: Infer) -> Outcome:
+    """Answers an ensemble's request by its steps, or forwards it if that cannot be done."""
     try:
         return await run_graph(plan, models, infer)
     except NotReproducibleError as error:
@@ -30,7 +31,10 @@ async def answer_by_steps(plan: Plan, models: ModelTable, infer: Infer) -> Outco
 
 
 async def fetch_by_steps(models: ModelTable, infer: Infer, query: Query) -> tuple[None, Outcome]:
-    """For the ensemble's own cache. Like any fill, it is under no caller's deadline."""
+    """Computes an ensemble's answer by its steps, for a fill of the ensemble's own key.
+
+    Like any fill, it is under no caller's deadline.
+    """
     unhurried = query.asking(query.call.copy(), query.request, query.keys)
     unhurried.call.deadline = None
     sent, outcome = monotonic(), await answer_by_steps(unhurried, models, infer)
@@ -40,7 +44,7 @@ async def fetch_by_steps(models: ModelTable, infer: Infer, query: Query) -> tupl
 
 
 async def run_graph(plan: Plan, models: ModelTable, infer: Infer) -> Outcome:
-    """Each step starts as soon as its inputs exist. Raises NotReproducibleError."""
+    """Runs an ensemble's steps, each as soon as its inputs exist. Raises NotReproducibleError."""
     policy, request = plan.model.policy, tensors_in(plan.request)
     version = policy.resolve(request.envelope.version)
     if not (policy.facts and policy.facts.config and version):
@@ -84,7 +88,7 @@ async def run_graph(plan: Plan, models: ModelTable, infer: Infer) -> Outcome:
 
 
 def combined(body: bytes, steps: Sequence[Outcome]) -> Outcome:
-    """An ensemble's answer, labelled as loosely as any of its steps was."""
+    """Makes an ensemble's outcome, labelled as loosely as any of its steps was."""
     statuses = {step.status for step in steps}
     outcome = Outcome(body)
     outcome.via = tuple(sorted({"steps", *(name for step in steps for name in step.via)}))

@@ -18,6 +18,8 @@ from infercache_protos import admin
 
 @dataclass
 class Admin:
+    """Serves Stats, Explain and Advise."""
+
     _models: ModelTable
     _overview: Overview
     _totals: Totals
@@ -38,6 +40,7 @@ class Admin:
         return await self._explainer.explain(api, Call.on_behalf(headers), request)
 
     async def _advise(self, request: admin.AdviseRequest) -> admin.AdviseResponse:
+        """Returns the advice for one model or all, with the settings that it would change."""
         if request.model and request.model not in self._models.known:
             raise no_such_model(request.model, self._models.known)
         counters, advice = await self._totals(), admin.AdviseResponse()

@@ -24,7 +24,10 @@ M = TypeVar("M", bound=Message)
 
 
 def admin_token(settings: Settings, bound_address: str) -> Callable[[], str]:
-    """Gives the current token, or "". Raises ConfigError if other machines could get in freely."""
+    """Returns a function that gives the current admin token, or "" if there is none.
+
+    Raises ConfigError if other machines could get in freely.
+    """
     secret = rotating_secret(settings.admin_token, settings.admin_token_file, "admin_token")
     current = secret if callable(secret) else (secret or "").strip
     token = current()
@@ -42,13 +45,15 @@ class AdminMethods:
     """The admin port's methods. Each checks the token, and names the gateway in its reply."""
 
     def __init__(self, token: Callable[[], str], settle: Callable[[], Awaitable[None]]) -> None:
-        """`settle` returns once every worker knows what a call has changed."""
+        """Starts with no methods. `settle` returns once every worker knows of a change."""
         self._settle = settle
         self.methods = RpcHandlers()
         self._token = token
         self._trailers = ((GATEWAY_ID.encode(), uuid.uuid4().hex.encode()),)
 
     def add(self, name: str, kind: type[M], method: Callable[[M], Awaitable[Message]]) -> None:
+        """Serves `method` as the admin RPC `name`, whose request is of type `kind`."""
+
         async def handle(call: Call, message: bytes) -> Reply:
             self._authenticate(call)
             try:
@@ -62,6 +67,7 @@ class AdminMethods:
         self.methods.unary[f"/{ADMIN_SERVICE}/{name}"] = handle
 
     def _authenticate(self, call: Call) -> None:
+        """Raises RpcError unless the call has the admin token, or none is set."""
         scheme, _, given = dict(call.metadata).get(b"authorization", b"").partition(b" ")
         if (token := self._token()) and not (
             scheme.lower() == b"bearer" and hmac.compare_digest(given, token.encode())
@@ -71,6 +77,7 @@ class AdminMethods:
 
 
 def no_such_model(name: str, known: Collection[str]) -> RpcError:
+    """Makes the NOT_FOUND error for a model's name, with a suggestion."""
     name = name[:200]
     hint = suggest(name, known) if known else "the gateway knows of none yet"
     return RpcError(failure(Code.NOT_FOUND, f"no model is named {name!r}; {hint}"[:1000]))

@@ -21,6 +21,8 @@ from infercache_protos import admin
 
 @dataclass
 class AdminCapacity:
+    """Serves Pin, Unpin, ListPins, Warm and Resize."""
+
     _saved: PinStore
     _sizing: Sizing
     _local: LocalCapacity
@@ -48,6 +50,7 @@ class AdminCapacity:
         return admin.ListPinsResponse(pins=listed, bytes=pins.used, budget=pins.budget)
 
     async def _warm(self, request: admin.WarmRequest) -> admin.WarmResponse:
+        """Answers a described call through the cache, so that its exact answer is stored."""
         api, read, headers = read_call(request.call, self._routes)
         outcome = await settled(self._inference.infer_on_behalf(api, Call.on_behalf(headers), read))
         if outcome.status is Status.SIMILAR:  # which stores nothing
@@ -67,6 +70,7 @@ class AdminCapacity:
         )
 
     def _pin_of(self, request: admin.PinRequest) -> Pin:
+        """Returns the pin for the call that an RPC describes."""
         files = {name.lower(): Path(path) for name, path in request.metadata_files.items()}
         return self._saved.pins.known_as(Pin.of(*read_call(request.call, self._routes), files))
 

@@ -54,6 +54,7 @@ class AdminPrefixes:
             raise RpcError(failure(Code.FAILED_PRECONDITION, str(error))) from None
 
     async def _keep_warm(self, name: str) -> KeepWarm:
+        """Returns a model's KeepWarm. Raises RpcError if it is unknown or has no `prefixes`."""
         model = await self._models.look_up(name)
         if model.policy.facts is None:
             raise no_such_model(name, self._models.known)
@@ -64,6 +65,7 @@ class AdminPrefixes:
 
 
 def _prompt(request: admin.PrefixRequest) -> Prompt:
+    """Reads the prefix in a request. Raises RpcError unless it is either text or tokens."""
     try:
         if bool(request.text) == bool(request.tokens):
             raise ValueError("give the prefix as either text or tokens")

@@ -22,7 +22,7 @@ from infercache_backends.tiers.stack import Tiers
 
 @dataclass
 class AnswerKeys:
-    """It asks `plan`, as each kind of caller would: as it is, with `exact`, and as a pin."""
+    """Finds a request's keys, by planning it as it is, with `exact`, and as a pin."""
 
     _models: ModelTable
     _infer: Infer
@@ -31,6 +31,7 @@ class AnswerKeys:
     _clock: Callable[[], float]
 
     async def any_stored(self, keys: dict[str, set[bytes]]) -> bool:
+        """Whether any tier holds an entry under one of these keys."""
         every = [key for own in keys.values() for key in own]
         in_memory = any(self._tiers.local.peek(key, self._clock()) for key in every)
         return in_memory or bool(await self._tiers.find(every, lambda _: True))
@@ -38,7 +39,11 @@ class AnswerKeys:
     async def of(
         self, api: Api, call: Call, request: Request, model: Model
     ) -> dict[str, set[bytes]]:
-        """By model. There are none for one that is bypassed for now, whose keys cannot be known."""
+        """Returns the keys of a request and of its steps, by model.
+
+        A model that is bypassed for now has an empty set, as its keys cannot be known. Raises
+        RpcError if the request is never cached.
+        """
         call.control, exact = CacheControl(), call.copy()
         exact.control = CacheControl(exact=True)
         plans = [plan(api, each, request, model, ()) for each in (call, exact)]
@@ -55,7 +60,10 @@ class AnswerKeys:
         return keys or {model.name: set()}
 
     async def _note_steps(self, planned: Plan, keys: dict[str, set[bytes]]) -> None:
-        """A step's request is made of earlier answers, so those that are not cached are fetched."""
+        """Adds the keys of an ensemble's steps to `keys`.
+
+        A step's request is made of earlier answers, so those that are not cached are fetched.
+        """
 
         def infer(
             api: Api, call: Call, request: Request, model: Model, role: Role
@@ -69,6 +77,7 @@ class AnswerKeys:
             await run_graph(planned, self._models, infer)
 
     def _note(self, planned: Plan, keys: dict[str, set[bytes]]) -> None:
+        """Adds a plan's keys to `keys`, with those that an earlier release would have used."""
         if isinstance(planned, Query):
             own = keys.setdefault(planned.model.name, set())
             own.update(planned.keys, self._old_keys.keys_of(planned))

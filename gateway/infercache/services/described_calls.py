@@ -70,6 +70,7 @@ def read_packed(routes: Sequence[Route], api_name: str, packed: bytes) -> tuple[
 
 
 def _post(routes: Sequence[Route], target: str, headers: Metadata, body: bytes) -> Described:
+    """Makes the POST that an operator describes by a route or path. Raises RpcError."""
     from infercache.apis.registry import post_on_behalf  # loaded only for HTTP
 
     api, post = post_on_behalf(routes, target, headers, body)

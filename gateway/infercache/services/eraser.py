@@ -19,7 +19,7 @@ from infercache_protos import admin
 
 @dataclass
 class Eraser:
-    """Runs one erasure at a time."""
+    """Erases purged answers from every tier, one erasure at a time."""
 
     _sweeper: Sweeper
     _tiers: Sequence[SlowTier]
@@ -31,7 +31,7 @@ class Eraser:
     _now: tuple[str, Progress] = field(default_factory=lambda: ("", Progress()))
 
     async def pins(self, report: admin.Erasure) -> list[PinState]:
-        """This gateway's, and those that others have saved."""
+        """Returns this gateway's pins, and those that other gateways have saved."""
         try:
             saved = await self._saved_pins.saved_elsewhere()
         except StoreError as error:
@@ -40,10 +40,12 @@ class Eraser:
         return [*self._saved_pins.pins.by_id.values(), *saved]
 
     async def read_progress(self, _request: admin.GetErasureRequest) -> admin.ErasureProgress:
+        """Answers GetErasure with the tier that is being erased, and how far it has come."""
         tier, progress = self._now
         return admin.ErasureProgress(tier=tier, checked=progress.checked, total=progress.total)
 
     async def erase(self, erasure: Erasure, report: admin.Erasure, *, keeps_pins: bool) -> None:
+        """Erases the matching entries from each tier in turn, and notes the results in `report`."""
         async with self._turn:
             if keeps_pins:
                 self._note_pins_kept(erasure, report)
@@ -68,6 +70,7 @@ class Eraser:
             report.entries[tier.name] = progress.erased
 
     def _note_pins_kept(self, erasure: Erasure, report: admin.Erasure) -> None:
+        """Says in the report how many pins will compute their erased answers again."""
         names = (pin.pin.request.model_name for pin in self._saved_pins.pins.by_id.values())
         if kept := sum(erasure.groups is None or name in erasure.groups for name in names):
             report.notes.append(
@@ -75,7 +78,11 @@ class Eraser:
             )
 
     async def unpin(self, pins: list[PinState], report: admin.Erasure) -> None:
-        """Before the purge, or each would fetch its answer again, under a key that is spared."""
+        """Removes the pins that an erasure covers, and notes any failure in `report`.
+
+        Call it before the purge, or each pin would fetch its answer again, under a key that is
+        spared.
+        """
         for state in pins:
             try:
                 await self._saved_pins.unpin(state.pin.id)

@@ -50,6 +50,7 @@ class Explainer:
     _clock: Callable[[], float]
 
     async def explain(self, api: Api, call: Call, request: Request) -> admin.ExplainResponse:
+        """Says what status a call would get, why, and what its key is made of."""
         model = await self._models.look_up(request.model_name)
         planned = plan(api, call, request, model, self._local.pinned)
         outcome, lookup = await self._foresee(planned)
@@ -76,7 +77,7 @@ class Explainer:
         return told
 
     async def _foresee(self, planned: Plan) -> tuple[Outcome, Lookup | None]:
-        """The outcome, with a body only if the cache holds all of it."""
+        """Predicts a plan's outcome, which has a body only if the cache holds all of it."""
         if planned.mode in (Mode.BYPASS, Mode.SHADOW):
             return Outcome(status=Status.BYPASS), None
         outcome, lookup = Outcome(), None
@@ -124,7 +125,7 @@ class Explainer:
             return outcome
 
     def _describe(self, lookup: Lookup, told: admin.ExplainResponse) -> str:
-        """Fills in the key that says most: the first that is missing. Returns the words for it."""
+        """Writes the first missing key and its parts in `told`, and says what is stored there."""
         query, now = lookup.query, self._clock()
         unserved = [key for key in lookup.missing() if key not in lookup.stale]
         key = (unserved or lookup.missing() or query.keys)[0]
@@ -146,6 +147,7 @@ class Explainer:
 
 
 def _key_parts(query: Query) -> list[tuple[str, str]]:
+    """Lists what a query's key is made of, as names and values for people to read."""
     model, version, space = query.model, query.version, query.version.keyspace
     keyed = [header for header in query.call.keyed.pairs if space.keys_header(header[0])]
     return [

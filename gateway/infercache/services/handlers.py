@@ -17,12 +17,12 @@ class Stream(Protocol):
     """The client's side of a streaming call, on either listener."""
 
     async def receive(self) -> bytes | None:
-        """The client's next message, or None after its last."""
+        """Returns the client's next message, or None after its last."""
 
     async def send_initial(self, metadata: Metadata) -> None: ...
 
     async def send(self, message: bytes) -> None:
-        """Waits while the client is not reading."""
+        """Sends a message, and waits while the client is not reading."""
 
 
 UnaryHandler = Callable[[Call, bytes], Reply | Coroutine[Any, Any, Reply]]
@@ -39,6 +39,7 @@ class InPieces:
 
 
 async def unimplemented(call: Call, _stream: Stream) -> Reply:
+    """Refuses a call to a method that the port does not have."""
     return failure(Code.UNIMPLEMENTED, f"this port has no method {call.method!r}")
 
 
@@ -54,6 +55,7 @@ class RpcHandlers:
 
 
 def parse(message_type: type[M], message: bytes) -> M:
+    """Parses a request's message. Raises RpcError if it is malformed."""
     try:
         return message_type.FromString(message)
     except DecodeError:

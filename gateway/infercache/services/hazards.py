@@ -8,11 +8,12 @@ _MOST_NAMED = 5
 
 
 def hazards(models: ModelTable) -> list[str]:
-    """The warnings that `infercache check` gives of them."""
+    """Returns the warnings that `infercache check` gives of unsafe settings."""
     return _ignored_credentials(models) + _tritons_own_cache(models)
 
 
 def _ignored_credentials(models: ModelTable) -> list[str]:
+    """Warns of each credential that is left out of keys, unless `tenant_header` is set."""
     settings = models.settings
     if settings.tenant_header:
         return []
@@ -31,6 +32,7 @@ def _ignored_credentials(models: ModelTable) -> list[str]:
 
 
 def _tritons_own_cache(models: ModelTable) -> list[str]:
+    """Warns of each upstream whose own response cache may be on."""
     return [
         f"upstream {upstream!r} has response_cache enabled for {', '.join(names[:_MOST_NAMED])}. "
         "Triton's own cache ignores parameters and headers, and outlasts a reload, so the gateway "

@@ -14,7 +14,10 @@ _Response = health.HealthCheckResponse
 
 
 class Health:
-    """Whether the gateway is ready. Once it is, it stays so until it drains, upstream or not."""
+    """Tracks whether the gateway is ready, and serves gRPC's health checks.
+
+    Once ready, the gateway stays so until it drains, even if its upstreams go down.
+    """
 
     def __init__(self, upstreams: Iterable[str] = ()) -> None:
         self.awaited = list(upstreams)
@@ -24,6 +27,7 @@ class Health:
         self._changed = asyncio.Event()
 
     def describe(self) -> str:
+        """Returns the body of `/readyz`."""
         if self.draining:
             return "draining\n"
         waiting = "".join(f"waiting for upstream {name!r}\n" for name in self.awaited)
@@ -42,6 +46,7 @@ class Health:
         methods.streams[f"/{HEALTH_SERVICE}/Watch"] = self._watch
 
     def _announce(self) -> None:
+        """Wakes every Watch call, so that it sends the new status."""
         self._changed.set()
         self._changed = asyncio.Event()
 
@@ -58,6 +63,7 @@ class Health:
         return Reply(response.SerializeToString())
 
     async def _watch(self, _call: Call, stream: Stream) -> Reply:
+        """Streams the status at each change, until the gateway drains."""
         service = parse(health.HealthCheckRequest, await stream.receive() or b"").service
         while True:
             changed, draining = self._changed, self.draining

@@ -18,7 +18,10 @@ _Index = inference.RepositoryIndexResponse
 
 @dataclass
 class MergedIndex:
-    """Asks every upstream with the caller's metadata. With only one, the relay serves it."""
+    """Serves RepositoryIndex by asking every upstream, with the caller's metadata.
+
+    With only one upstream, the relay serves it instead.
+    """
 
     _models: ModelTable
 
@@ -27,6 +30,7 @@ class MergedIndex:
             methods.unary[inference_method("RepositoryIndex")] = self._index
 
     async def _index(self, call: Call, message: bytes) -> Reply:
+        """Merges the upstreams' lists. A model on several is listed from where its calls go."""
         default = self._models.default_catalog
         catalogs = sorted(self._models.catalogs.values(), key=lambda each: each is not default)
         # One that is down would hold up the list of the rest.
@@ -63,7 +67,7 @@ async def _ask(catalog: Catalog, call: Call, message: bytes) -> Reply:
 
 
 def _listed(catalog: Catalog, reply: Reply) -> _Index:
-    """For a server that has no index, the models that the gateway has met there."""
+    """Reads an upstream's index. A server with none lists the models that the gateway has met."""
     index = _Index.FromString(b"" if reply.code else reply.body)
     if reply.code is Code.UNIMPLEMENTED:
         for name, facts in sorted(catalog.models.items()):

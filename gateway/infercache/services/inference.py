@@ -27,7 +27,7 @@ from infercache_backends.store import LocalCache
 
 
 class Inference:
-    """Where every front end's inferences come in, and those made for steps and embeddings."""
+    """Answers the inferences of every front end, and those made for steps and embeddings."""
 
     def __init__(
         self,
@@ -48,14 +48,17 @@ class Inference:
         self._fetch_by_steps: Fetch = partial(fetch_by_steps, models, self.answer)
 
     def model_infer(self, call: Call, message: bytes) -> Outcome | Pending:
+        """Answers a ModelInfer call, given its serialised request."""
         return self.infer(call, read_request(message))
 
     def new_scan(self) -> IncrementalScan:
+        """Makes the scan that hashes a large request's tensors as they arrive."""
         return IncrementalScan(self._hash_ahead)
 
     def model_infer_pieces(
         self, call: Call, pieces: list[bytes], scanned: IncrementalScan
     ) -> Outcome | Pending:
+        """Answers a ModelInfer call whose request came in pieces, which `scanned` has been fed."""
         return self.infer(call, read_pieces(pieces, scanned))
 
     def infer(self, call: Call, request: Request) -> Outcome | Pending:
@@ -92,6 +95,7 @@ class Inference:
         return self._awaited(planned, outcome, role, monotonic() - started)
 
     def carry_out(self, planned: Plan) -> Outcome | Pending:
+        """Answers a planned request: through the cache, by its steps, or by forwarding it."""
         if isinstance(planned, Query):
             fetch = self._fetch_by_steps if planned.mode is Mode.WHOLE_BY_STEPS else ask_upstream
             is_loose = planned.model.policy.similar is not None and planned.api.has_tensors
@@ -122,6 +126,7 @@ class Inference:
     async def _awaited(
         self, planned: Plan, pending: Pending, role: Role, seconds: float
     ) -> Outcome:
+        """Waits for an outcome and counts it, or counts the call as abandoned."""
         try:
             outcome = await pending
         except BaseException:
@@ -132,7 +137,10 @@ class Inference:
     def _finished(
         self, planned: Plan, outcome: Outcome, role: Role, seconds: float, waited: bool
     ) -> Outcome:
-        """`seconds` is what planning and the look in memory took."""
+        """Adds the plan's labels to an outcome, and counts it.
+
+        `seconds` is what planning and the look in memory took.
+        """
         outcome.lookup_seconds += seconds
         if planned.via:
             outcome.via = tuple(sorted({*outcome.via, *planned.via}))
@@ -151,5 +159,6 @@ class Inference:
 
 
 def _abandon(planned: Plan, role: Role) -> None:
+    """Counts a call whose caller left before it was answered."""
     status = Status.BYPASS if planned.mode in (Mode.BYPASS, Mode.SHADOW) else Status.MISS
     count(planned, Outcome(status=status, reason=Reason.ABANDONED), role, True)

@@ -22,7 +22,10 @@ from infercache_backends.tiers.stack import Tiers
 
 
 def publish_triton_metrics(metrics: Metrics, counters: Counters, local: LocalCapacity) -> None:
-    """Triton's own, as gauges: a counter's name would gain `_total`. Times are microseconds."""
+    """Registers Triton's `nv_cache_*` metrics, whose times are microseconds.
+
+    They are gauges because a counter's name would gain `_total`.
+    """
 
     def gauge(name: str, description: str, read: Reading) -> None:
         metrics.gauge(f"nv_cache_{name}", description, read)
@@ -51,6 +54,8 @@ def publish_triton_metrics(metrics: Metrics, counters: Counters, local: LocalCap
 
 
 def publish_call_metrics(metrics: Metrics, counters: Counters) -> None:
+    """Registers the metrics of each model's calls."""
+
     def requests() -> list[tuple[float, dict[str, str]]]:
         return [
             (count, {"model": model, "status": str(status), "reason": str(reason)})
@@ -67,7 +72,7 @@ def publish_call_metrics(metrics: Metrics, counters: Counters) -> None:
         return grouped
 
     def each(field: str, is_used: Callable[[ModelCounts], object]) -> Reading:
-        """Only for the models that have used the feature."""
+        """Makes the reading of one counter, for the models that have used its feature."""
         read, models = attrgetter(field), counters.models.items()
         return lambda: [(read(counts), {"model": m}) for m, counts in models if is_used(counts)]
 
@@ -103,6 +108,8 @@ def publish_call_metrics(metrics: Metrics, counters: Counters) -> None:
 
 
 def publish_upstream_metrics(metrics: Metrics, models: ModelTable) -> None:
+    """Registers the metrics of replicas and of prompt prefixes."""
+
     def replicas() -> list[tuple[float, dict[str, str]]]:
         return [
             (sum(each.reachable == up for each in found), {"upstream": name, "state": state})
@@ -126,6 +133,8 @@ def publish_upstream_metrics(metrics: Metrics, models: ModelTable) -> None:
 def publish_tier_metrics(
     metrics: Metrics, tiers: Tiers, activity: Activity, local: LocalCapacity, pins: Pins
 ) -> None:
+    """Registers the metrics of tiers and of pins."""
+
     def each(label: str, source: Callable[[], Mapping[str, object]], field: str) -> Reading:
         return lambda: [(attrgetter(field)(it), {label: name}) for name, it in source().items()]
 
@@ -168,6 +177,7 @@ def publish_tier_metrics(
 def _by_model_and(
     label: str, source: Callable[[], Mapping[str, Any]], part: Callable[[Any], Mapping[str, int]]
 ) -> Reading:
+    """Makes a reading with a series for each model and each value of one more label."""
     return lambda: [
         (count, {"model": model, label: str(value)})
         for model, each in source().items()

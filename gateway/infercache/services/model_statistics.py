@@ -19,6 +19,8 @@ from infercache_protos import inference
 
 @dataclass
 class ModelStatistics:
+    """Relays ModelStatistics, and adds the gateway's own hits and misses to the reply."""
+
     _relay: Callable[[Call, bytes], Awaitable[Reply]]
     _totals: Totals
 
@@ -42,7 +44,7 @@ class ModelStatistics:
 
 
 def json_with_hits(counters: Counters, body: bytes) -> bytes:
-    """The same for Triton's statistics over HTTP. Any other body is left as it is."""
+    """Adds the gateway's hits to Triton's statistics in JSON. Any other body is left as it is."""
     try:
         document = orjson.loads(body)
         for model in document["model_stats"]:
@@ -56,7 +58,7 @@ def json_with_hits(counters: Counters, body: bytes) -> bytes:
 
 
 def _additions(counters: Counters, model: str, version: str) -> Iterator[tuple[str, int, int]]:
-    """A statistic's name, with calls and nanoseconds.
+    """Yields what to add to a version's statistics: a name, calls and nanoseconds.
 
     A call that shared another's fill never reached the server either, so it counts as a hit.
     """

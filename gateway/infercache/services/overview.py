@@ -16,7 +16,7 @@ _FEWEST_HEADER_MISSES, _LEAST_HEADER_SHARE = 5, 0.02
 
 @dataclass
 class Overview:
-    """What the Stats RPC and the status page show."""
+    """Gathers what the Stats RPC and the status page show."""
 
     _models: ModelTable
     _counters: Counters
@@ -25,6 +25,7 @@ class Overview:
     _activity: Activity
 
     def read(self) -> admin.StatsResponse:
+        """Returns the current state of every model, tier and upstream."""
         calls, _, fills = self._activity.in_flight()
         stats = admin.StatsResponse(calls_in_flight=calls, fills_in_flight=fills)
         usage = self._local.usage()
@@ -67,7 +68,10 @@ def _add_counts(row: admin.ModelStats, counts: ModelCounts) -> None:
 
 
 def costly_headers(counts: ModelCounts, model: Model | None) -> admin.CostlyHeaders:
-    """Less those that have made little difference, or that ignoring would do nothing for."""
+    """Reports the headers that have kept a model's calls from hitting.
+
+    It leaves out those that have made little difference, or that ignoring would do nothing for.
+    """
     costly = admin.CostlyHeaders(lookups=counts.asked.answers)
     if model is None or (version := model.policy.versions.get("")) is None:
         return costly

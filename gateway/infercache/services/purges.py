@@ -24,7 +24,10 @@ from infercache_protos import admin
 
 @dataclass
 class Purges:
-    """A purge of less than a model that cannot be shared becomes a purge of the model."""
+    """Serves Purge and GetErasure.
+
+    A purge of less than a model that cannot be shared becomes a purge of the model.
+    """
 
     _models: ModelTable
     _invalidation: Invalidation
@@ -38,7 +41,7 @@ class Purges:
         methods.add("GetErasure", admin.GetErasureRequest, self._eraser.read_progress)
 
     async def _purge(self, request: admin.PurgeRequest) -> admin.PurgeResponse:
-        """Half of one would be worse than either, so it goes on if its caller leaves."""
+        """Runs a purge to its end even if its caller leaves, as half a purge is unsafe."""
 
         async def outcome() -> admin.PurgeResponse | RpcError:
             try:
@@ -51,6 +54,7 @@ class Purges:
         return done
 
     async def _carry_out(self, request: admin.PurgeRequest) -> admin.PurgeResponse:
+        """Retires the answers that a request names, tells other gateways, and erases if asked."""
         await self._check(request)
         response, is_partial = admin.PurgeResponse(), request.tenant or request.HasField("call")
         is_everywhere = not (request.model or request.HasField("call"))
@@ -90,7 +94,7 @@ class Purges:
         return response
 
     async def _check(self, request: admin.PurgeRequest) -> None:
-        """Raises RpcError if it makes no sense."""
+        """Raises RpcError if a request is contradictory, or names nothing that can be purged."""
         has_call = request.HasField("call")
         if not (request.all or request.model or request.tenant or has_call):
             raise _invalid("name a model, or set `all`")
@@ -105,10 +109,11 @@ class Purges:
             raise no_such_model(request.model, self._models.known)
 
     def _named(self, request: admin.PurgeRequest) -> list[str]:
+        """Lists the model that a request names, or else every model."""
         return [request.model] if request.model else list(self._models.known)
 
     def _steps_behind(self, name: str) -> list[str]:
-        """The cached steps from which the gateway may put this ensemble's answers together."""
+        """Lists the cached steps from which the gateway may put an ensemble's answers together."""
         known = self._models.known
         facts = known[name].policy.facts if name in known else None
         holders = self._invalidation.holding([name])
@@ -117,6 +122,7 @@ class Purges:
         return sorted(filter(self._is_cached, facts.steps))
 
     async def _keys_of(self, request: admin.PurgeRequest) -> dict[str, set[bytes]]:
+        """Returns the keys of the call that a request describes, by model."""
         api, read, headers = read_call(request.call, self._models.settings.routes)
         if request.model not in ("", name := read.model_name):
             raise _invalid(f"the request is for model {name[:200]!r}, not {request.model!r}")
@@ -146,6 +152,7 @@ class Purges:
             )
 
     async def _publish(self, *, everything: bool) -> str:
+        """Shares rotations and bans through the store, if any. Returns the problem, or ""."""
         return await self._persistence.publish(everything=everything) if self._persistence else ""
 
     def _is_cached(self, name: str) -> bool:
@@ -153,6 +160,7 @@ class Purges:
         return bool(model and model.policy.rule.cache)
 
     def _pins_of(self, tag: bytes, model: str, pins: list[PinState]) -> list[PinState]:
+        """Selects one tenant's pins: of a model and its callers, or with "" of every model."""
         header = (self._models.settings.tenant_header or "").encode()
         names = self._invalidation.holding([model])
         return [
@@ -163,6 +171,7 @@ class Purges:
         ]
 
     def _pins_under(self, keys: dict[str, set[bytes]], pins: list[PinState]) -> list[PinState]:
+        """Selects the pins whose answers are stored under any of these keys."""
         found = []
         for pin in pins:
             if model := self._models.known.get(pin.pin.request.model_name):
@@ -172,6 +181,7 @@ class Purges:
         return found
 
     def _erasure(self, names: Collection[str] | None, tag: bytes) -> Erasure:
+        """Describes the entries to erase: retired, banned, or of the tenant with this tag."""
         policies = {name: model.policy for name, model in self._models.known.items()}
         live = {name: policy.generation for name, policy in policies.items()}
         keys = frozenset().union(*(banned_keys(policy.bans) for policy in policies.values()))
@@ -187,6 +197,7 @@ def _invalid(problem: str) -> RpcError:
 
 
 def _unshared(problem: str, request: admin.PurgeRequest, response: admin.PurgeResponse) -> str:
+    """Words the error for a purge that other gateways could not be told of."""
     text = (
         f"purged on this gateway only, because {problem}. It keeps trying; until that "
         "works, other gateways and a restart may still serve the old answers"

@@ -59,6 +59,7 @@ class Recorded:
         return Reply(inference.ModelConfigResponse(config=facts.config).SerializeToString())
 
     def _find(self, asked: inference.ModelReadyRequest) -> ModelFacts | None:
+        """Returns the recorded facts of the model and version asked for, or None."""
         if (model := self._models.served(asked.name)) is None or not (facts := model.policy.facts):
             return None
         return None if facts.versions and model.policy.resolve(asked.version) is None else facts

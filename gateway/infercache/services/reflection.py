@@ -15,6 +15,8 @@ _SERVICES = ("grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.Ser
 
 
 class Reflection:
+    """Serves gRPC reflection for these services, so that grpcurl needs no .proto files."""
+
     def __init__(self, services: Sequence[str]) -> None:
         self._services = [*services, *_SERVICES]
 
@@ -29,6 +31,7 @@ class Reflection:
         return Reply()
 
     def _answer(self, request: reflection.ServerReflectionRequest) -> _Response:
+        """Answers one reflection request. What is not found is an error inside the response."""
         response = _Response(valid_host=request.host, original_request=request)
         try:
             match request.WhichOneof("message_request"):
@@ -51,6 +54,7 @@ class Reflection:
 
 
 def _file_of(symbol: str) -> FileDescriptor:
+    """Returns the file that defines a symbol or a method. Raises KeyError if there is none."""
     file: FileDescriptor
     try:
         file = REFLECTED.FindFileContainingSymbol(symbol)
@@ -60,6 +64,7 @@ def _file_of(symbol: str) -> FileDescriptor:
 
 
 def _add_file(response: _Response, file: FileDescriptor) -> None:
+    """Adds a file to a response, with all that it imports."""
     response.file_descriptor_response.file_descriptor_proto.append(file.serialized_pb)
     for dependency in file.dependencies:
         _add_file(response, dependency)

@@ -37,7 +37,7 @@ class _Destination:
     replica: Replica | None = None
 
     async def connect(self) -> Replica:
-        """The same replica each time, for as long as it can be reached."""
+        """Connects to the stream's replica, which stays the same while it can be reached."""
         if self.replica is not None:
             with contextlib.suppress(RpcError):
                 await self.replica.connect()
@@ -61,13 +61,14 @@ class Relay:
         methods.fallback = self._server_wide
 
     async def about_one_model(self, call: Call, message: bytes) -> Reply:
+        """Relays a question about a model to that model's upstream."""
         name = ""
         with contextlib.suppress(DecodeError):  # the upstream words the refusal
             name = inference.ModelReadyRequest.FromString(message).name  # field 1 in them all
         return await self._ask(call, message, name)
 
     async def _ask(self, call: Call, message: bytes, name: str = "") -> Reply:
-        """For questions that change nothing, and so can be put again if a replica dies."""
+        """Relays a question that changes nothing, and so can be put again if a replica dies."""
         catalog = self._models.catalog_for(name) if name else self._models.default_catalog
         # A client's statistics add up only if they all come from one replica.
         _, reply = await catalog.replicas.call(
@@ -81,12 +82,15 @@ class Relay:
         return reply
 
     async def _server_wide(self, call: Call, client: Stream) -> Reply:
-        """Keeps each client on one replica, which holds the shared memory that it registers."""
+        """Relays any other RPC to the default upstream.
+
+        Each client keeps to one replica, which holds the shared memory that it registers.
+        """
         destination = _Destination(self._models.default_catalog.replicas, call.peer.encode())
         return await _pipe(call, client, _received(client), destination)
 
     async def _stream_infer(self, call: Call, client: Stream) -> Reply:
-        """A stream goes where its first request would, and stays there."""
+        """Relays ModelStreamInfer to the replica that its first request would go to."""
         replicas = self._models.default_catalog.replicas
         one_place = len(self._models.catalogs) == 1 and len(replicas.all) == 1
         is_steered = any(rule.prefixes for rule in self._models.settings.models)
@@ -108,7 +112,10 @@ class Relay:
     async def _following(
         self, call: Call, message: bytes, client: Stream, destination: _Destination
     ) -> AsyncIterator[bytes]:
-        """Later requests follow the first, and what is known of sequences and prefixes says so."""
+        """Yields a stream's requests, and notes their sequences and prefixes on its replica.
+
+        Raises RpcError at a request for another upstream's model.
+        """
         yield message
         async for message in _received(client):
             replicas, replica = destination.replicas, destination.replica
@@ -145,7 +152,10 @@ async def _received(client: Stream) -> AsyncIterator[bytes]:
 async def _pipe(
     call: Call, client: Stream, requests: AsyncIterator[bytes], destination: _Destination
 ) -> Reply:
-    """Each direction holds one message at a time, so a slow reader slows the writer."""
+    """Relays a stream both ways, and opens it again if the upstream refuses it unread.
+
+    Each direction holds one message at a time, so a slow reader slows the writer.
+    """
     tries = _TRIES_IF_REFUSED
     with contextlib.closing(Resender(requests)) as sender:
         while True:

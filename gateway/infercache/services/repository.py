@@ -1,4 +1,4 @@
-"""Loads and unloads: they go to every replica, and retire the model's answers."""
+"""Sends loads and unloads to every replica, and retires the model's answers."""
 
 import asyncio
 import contextlib
@@ -107,6 +107,7 @@ async def send_load(
 
 
 def _turned_away(reply: Reply) -> bool:
+    """Whether a reply shows that the server did not attempt the load."""
     return (
         reply.code in _NOT_ATTEMPTED
         or reply.is_restricted
@@ -116,7 +117,10 @@ def _turned_away(reply: Reply) -> bool:
 
 
 def _model_name(message: bytes) -> str:
-    """Triton and MLServer have it in field 2; KServe in field 1, where they have the repository."""
+    """Reads the model's name from a load or unload request; empty if it is malformed.
+
+    Triton and MLServer have it in field 2; KServe in field 1, where they have the repository.
+    """
     with contextlib.suppress(DecodeError):
         request = inference.RepositoryModelLoadRequest.FromString(message)
         return request.model_name or request.repository_name

@@ -16,7 +16,7 @@ _RELOADED = frozenset({"models", "ttl", "ignore_metadata", "shadow", "pins", "re
 
 
 def reports_on(models: ModelTable) -> list[ModelReport]:
-    """Every model that is served, then those that no call reaches, or that only a rule names."""
+    """Reports on every served model, then on those that no call reaches or only a rule names."""
     reports = [report_on(name, m.policy, m.catalog) for name, m in sorted(models.known.items())]
     absent = "the upstream does not serve it now; check the spelling"
     for upstream, catalog in models.catalogs.items():
@@ -39,7 +39,10 @@ def reports_on(models: ModelTable) -> list[ModelReport]:
 
 
 def unmatched(models: ModelTable) -> tuple[list[str], list[str]]:
-    """Warnings of names and globs that match no model, and notes where no listing can tell."""
+    """Finds the names and globs in the rules that match no model.
+
+    Returns warnings, and then notes for the globs of upstreams that cannot list their models.
+    """
     sure, unsure = [], []
     for name in dict.fromkeys(name for each in models.catalogs for name in models.named(each)):
         if name not in models.known:
@@ -60,7 +63,10 @@ def unmatched(models: ModelTable) -> tuple[list[str], list[str]]:
 
 
 def validate(models: ModelTable, upstreams: Collection[str]) -> None:
-    """Raises ConfigError if a model of theirs that can never be cached was asked for by name."""
+    """Raises ConfigError if a rule names one of these upstreams' models that cannot be cached.
+
+    It also warns of models that are not found.
+    """
     everywhere = reports_on(models)
     reports = [report for report in everywhere if report.upstream in upstreams]
     if refusals := [report.explanation for report in reports if report.refused]:
@@ -77,7 +83,7 @@ def validate(models: ModelTable, upstreams: Collection[str]) -> None:
 
 
 def with_new_rules(models: ModelTable, new: Settings) -> Settings:
-    """The running settings, with the rules of `new`. Raises ConfigError if those are unfit."""
+    """Returns the running settings with the rules of `new`. Raises ConfigError if unfit."""
     old = models.settings
     refuse_unkeyable_headers(new)
     if unknown := {rule.upstream for rule in new.models if not old.has_upstream_for(rule)}:

@@ -28,30 +28,33 @@ _MAX_NAME_LENGTH = 512
 
 
 class Watcher:
-    """Whom a catalog works for. A worker's catalogs are never polled, and call none of this."""
+    """Tells a catalog which models matter, and is told what the catalog finds.
+
+    A worker's catalogs are never polled, and call none of this.
+    """
 
     def named_models(self, upstream: str) -> Collection[str]:
-        """Models to ask about in every refresh, for servers that cannot list theirs."""
+        """Returns the models to ask about in every refresh, for servers that cannot list them."""
         return ()
 
     def busy_models(self, upstream: str) -> Collection[str]:
-        """Models that have been called since this was last asked, and those that they call."""
+        """Returns the models called since this was last asked, and the models that they call."""
         return ()
 
     def catalog_changed(self) -> None:
-        pass
+        """Is told that the models served, or their versions or configs, have changed."""
 
     def models_reloaded(self, catalog: "Catalog", names: Collection[str]) -> None:
-        pass
+        """Is told that statistics show these models to have been reloaded or unloaded."""
 
     def server_restarted(self, catalog: "Catalog") -> None:
-        """A replica that keeps no statistics is, or may be, a new process."""
+        """Is told that a replica which keeps no statistics is, or may be, a new process."""
 
     def time_spent(self, catalog: "Catalog", model: str, spent: Spent) -> None:
-        pass
+        """Is told how long a model has computed since the last poll."""
 
     def replicas_may_differ(self, catalog: "Catalog", names: Collection[str] | None) -> None:
-        """About these models, or with None about any."""
+        """Is told that replicas may now disagree about these models, or with None about any."""
 
 
 class Catalog:
@@ -67,7 +70,7 @@ class Catalog:
         watcher: Watcher,
         period: float,
     ) -> None:
-        """`period` is the seconds between polls."""
+        """Makes an empty catalog. `period` is the seconds between polls."""
         self.replicas = replicas
         self.models: dict[str, ModelFacts] = {}
         self.has_addresses = bool(replicas.resolved)
@@ -97,7 +100,7 @@ class Catalog:
         self._allowance_at = time.monotonic()
 
     async def refresh(self) -> None:
-        """Returns after a refresh that began after this call. Callers share one."""
+        """Surveys the replicas, in a refresh that begins after this call. Callers share one."""
         if not self.has_addresses or isinstance(self.replicas, NoReplicas):
             return
         if self._next_refresh is None:
@@ -105,7 +108,7 @@ class Catalog:
         await asyncio.shield(self._next_refresh)
 
     async def refresh_fully(self) -> None:
-        """As `refresh`, but waits for an index however slow it is."""
+        """Refreshes, and waits for each replica's index however slow it is."""
         await self.refresh()
         await asyncio.gather(*(each.index.settle() for each in self._surveyors.values()))
         if any(each.is_behind_its_index for each in self._surveyors.values()):
@@ -118,13 +121,13 @@ class Catalog:
         return {method: refusal.is_denied for each in refusals for method, refusal in each}
 
     def cached_by_triton(self) -> list[str]:
-        """The models that Triton's own cache may hold. Only traffic shows that it has none."""
+        """Lists the models that Triton's own cache may hold. Only traffic shows that it is off."""
         if any(each.runs_without_a_cache for each in self._surveyors.values()):
             return []
         return sorted(name for name, facts in self.models.items() if facts.opted_in)
 
     async def poll(self) -> None:
-        """One round of the background's work."""
+        """Does one round of background work: reads statistics, and refreshes the catalog."""
         with contextlib.suppress(ConfigError):  # a file that is being replaced keeps its last value
             self.metadata = self._read_metadata()
         busy = self._watcher.busy_models(self.replicas.name)
@@ -135,6 +138,7 @@ class Catalog:
         await self.refresh()
 
     async def poll_statistics(self) -> None:
+        """Reads the replicas' statistics, and reports reloads and compute time to the watcher."""
         surveyors = {replica.address: surveyor for replica, surveyor in self._surveyors.items()}
         if reloaded := await self.reloads.poll(surveyors):
             self._watcher.models_reloaded(self, reloaded)
@@ -143,6 +147,7 @@ class Catalog:
             self._watcher.time_spent(self, name, spent)
 
     async def refresh_after_load(self, names: Collection[str]) -> None:
+        """Describes these models again after a load, which statistics must not report twice."""
         self.reloads.forget(names)
         for replica in self.replicas.all:
             replica.forget_tally(names)
@@ -164,12 +169,15 @@ class Catalog:
         await self.refresh()
 
     def note_served(self, name: str) -> None:
-        """The upstream answered for `name`, so it is worth a lookup whatever the allowance."""
+        """Has the next refresh ask about a name that the upstream has just answered for.
+
+        Such a name is real, so it needs no allowance.
+        """
         if len(self._asked) < 2 * _LOOKUP_BURST and _can_name_a_model(name):
             self._asked.add(name)
 
     def rule_for(self, settings: Settings, facts: ModelFacts) -> Rule:
-        """The rule that governs one of its models."""
+        """Returns the rule that governs one of the catalog's models."""
         is_wanted = facts.opted_in or (settings.shadow and not settings.models)
         rule = rule_for(settings, facts.name) or Rule(match="*", cache=is_wanted, ttl=settings.ttl)
         return for_replay(rule) if settings.offline else rule
@@ -182,7 +190,7 @@ class Catalog:
         self._watcher.catalog_changed()
 
     def take_asked(self) -> set[str]:
-        """The names that the next refresh is to ask about."""
+        """Returns, and forgets, the names that the next refresh is to ask about."""
         asked, self._asked = self._asked, set()
         return asked
 
@@ -191,18 +199,21 @@ class Catalog:
         self.replicas.close()
 
     def _expect_change(self, names: Collection[str]) -> None:
+        """Marks these models to be described again, and their replicas to be compared."""
         for surveyor in self._surveyors.values():
             surveyor.expect_change([name for name in names if name and _can_name_a_model(name)])
         if len(self._surveyors) > 1:
             self._watcher.replicas_may_differ(self, names)
 
     async def _refresh_in_turn(self) -> None:
+        """Resolves names and surveys the replicas, once any earlier refresh has ended."""
         async with self._refreshing:
             self._next_refresh = None
             await self.replicas.resolve()
             await self._learn()
 
     async def _learn(self) -> None:
+        """Surveys every replica, notes which are reachable, and publishes what they serve."""
         asked = self.take_asked()
         self._surveyors = {
             replica: self._surveyors.get(replica) or self._surveyor_for(replica)
@@ -240,6 +251,7 @@ class Catalog:
         return Surveyor(questions, Index(questions, self._background, self._period), self._period)
 
     async def _survey(self, surveyor: Surveyor, wanted: Collection[str]) -> str:
+        """Surveys one replica. Returns why it is unreachable, or "" if it answered."""
         replica = surveyor.replica
         try:
             await surveyor.survey(wanted)
@@ -249,6 +261,7 @@ class Catalog:
         return ""
 
     def _publish(self, surveyors: list[Surveyor]) -> None:
+        """Merges the replicas' reports into `models`, and tells the watcher if they changed."""
         reports = [surveyor.served for surveyor in surveyors]
         is_triton = all(surveyor.server_name == "triton" for surveyor in surveyors)
         if (reports, is_triton) != (self._reports, self.is_triton):
@@ -257,6 +270,7 @@ class Catalog:
             self._watcher.catalog_changed()
 
     def _note_outage(self, problem: str) -> None:
+        """Sets `problem`, and logs when an outage begins or ends."""
         if problem and not self.problem:
             log.warning("upstream unreachable", upstream=self.replicas.name, problem=problem)
         elif self.problem and not problem:
@@ -265,5 +279,8 @@ class Catalog:
 
 
 def _can_name_a_model(name: str) -> bool:
-    """Triton reads a name up to a NUL, so one with a NUL is an alias that no load would retire."""
+    """Whether a name is short enough to look up, and has no NUL.
+
+    Triton reads a name up to a NUL, so one with a NUL is an alias that no load would retire.
+    """
     return len(name) <= _MAX_NAME_LENGTH and "\0" not in name

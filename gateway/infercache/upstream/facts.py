@@ -33,6 +33,7 @@ class Served:
 
     @classmethod
     def by_config(cls, versions: frozenset[str], config: inference.ModelConfig) -> "Served":
+        """Describes a model by its versions and its config."""
         exact = xxhash.xxh3_128_digest(_canonical(_settled(config).SerializeToString()))
         return cls(versions, describe_config(config), config, exact)
 
@@ -45,7 +46,7 @@ class ModelFacts:
     versions: frozenset[str]
     latest: str
     fingerprint: bytes
-    """In its keys."""
+    """A digest of its config or metadata, and of its steps', which its keys hold."""
     steps: frozenset[str] = frozenset()
     """The models in an ensemble, at any depth."""
     obstacle: Reason | None = None
@@ -63,27 +64,29 @@ class ModelFacts:
 
     @property
     def opted_in(self) -> bool:
+        """Whether the model's config enables Triton's `response_cache`."""
         return self.config is not None and self.config.response_cache.enable
 
     @property
     def may_call_others(self) -> bool:
+        """Whether the model runs on Triton's Python backend, and so may call others (BLS)."""
         return self.config is not None and self.config.backend == "python"
 
     @property
     def max_batch_size(self) -> int | None:
-        """None if the server does not say."""
+        """The most rows that the model takes: 0 if unbatched, None if the server does not say."""
         return self.config.max_batch_size if self.config else None
 
     @cached_property
     def has_unbatched_tensors(self) -> bool:
-        """Shape tensors and ragged inputs have no rows."""
+        """Whether the model has shape tensors or ragged inputs, which have no rows."""
         config = self.config or inference.ModelConfig()
         is_ragged = any(each.allow_ragged_batch or each.is_shape_tensor for each in config.input)
         return is_ragged or any(each.is_shape_tensor for each in config.output)
 
 
 def describe_config(config: inference.ModelConfig) -> bytes:
-    """A digest that is the same on every replica and in every poll. Stored keys hold it."""
+    """Hashes a config alike on every replica and in every poll. Stored keys hold the digest."""
     settled = _settled(config)
     # Maps among fields that we do not declare come in any order, so they count as a bag of bytes.
     bag = np.bincount(np.frombuffer(settled.SerializeToString(), np.uint8), minlength=256)
@@ -93,6 +96,7 @@ def describe_config(config: inference.ModelConfig) -> bytes:
 
 
 def _settled(config: inference.ModelConfig) -> inference.ModelConfig:
+    """Returns a copy of a config without the parts that differ between replicas."""
     settled = inference.ModelConfig()
     settled.CopyFrom(config)
     settled.ClearField("instance_group")  # names each machine's own GPUs
@@ -100,7 +104,10 @@ def _settled(config: inference.ModelConfig) -> inference.ModelConfig:
 
 
 def _canonical(data: bytes, depth: int = 0) -> bytes:
-    """A message with its maps in order. They are known by shape, as a newer Triton may add some."""
+    """Rewrites a serialised message with its maps in order, for hashing.
+
+    Maps are known by their shape, as a newer Triton may add some.
+    """
     parts = []
     for number, run in groupby(_fields(data, depth), key=lambda each: each[0]):
         values = [value for _, value in run]
@@ -113,7 +120,7 @@ def _canonical(data: bytes, depth: int = 0) -> bytes:
 
 
 def _fields(data: bytes, depth: int) -> list[tuple[int, bytes]]:
-    """Empty if it is not a message."""
+    """Lists a message's field numbers and values; empty if the bytes are not a message."""
     try:
         found = UnknownFieldSet(Empty.FromString(data if depth < _MAX_CONFIG_DEPTH else b""))
     except DecodeError:
@@ -136,6 +143,10 @@ def derive_facts(reports: Sequence[Mapping[str, Served]]) -> dict[str, ModelFact
 
 
 def _facts(name: str, report: Mapping[str, Served], within: tuple[str, ...]) -> ModelFacts:
+    """Works out one model's facts from one replica's report, following an ensemble's steps.
+
+    `within` names the ensembles that led here, so that a cycle ends.
+    """
     served = report.get(name)
     if served is None or name in within:
         return ModelFacts(name, frozenset(), "", b"", frozenset(), Reason.UNKNOWN_MODEL, name)
@@ -166,6 +177,7 @@ def _facts(name: str, report: Mapping[str, Served], within: tuple[str, ...]) -> 
 
 
 def _own_obstacle(served: Served) -> Reason | None:
+    """Says why a model cannot be cached, leaving its steps aside, or returns None."""
     if served.description is None:
         return Reason.CONFIG_UNAVAILABLE
     if served.config and served.config.model_transaction_policy.decoupled:
@@ -176,5 +188,8 @@ def _own_obstacle(served: Served) -> Reason | None:
 
 
 def _newness(version: str) -> tuple[bool, int, str]:
-    """Numbers order as numbers. On MLServer a model with no version outranks all that have one."""
+    """Returns the key by which a model's latest version sorts last.
+
+    Numbers order as numbers. On MLServer a model with no version outranks all that have one.
+    """
     return version == "", int(version) if version.isascii() and version.isdigit() else -1, version

@@ -73,7 +73,7 @@ class GrpcReplica(Replica):
     async def stream(
         self, path: str, metadata: Metadata, timeout: float | None
     ) -> AbstractContextManager[UpstreamStream]:
-        """Opens any RPC as a bidirectional one: they all look alike on the wire."""
+        """Opens any RPC as a bidirectional stream, as they all look alike on the wire."""
         connection = await self._connection()
         stream = connection.stream(request_headers(self._method_headers(path), metadata, timeout))
         return self._holding(connection, stream)
@@ -97,7 +97,10 @@ class GrpcReplica(Replica):
         await self._connection()
 
     async def _connection(self) -> UpstreamConnection:
-        """One with room, or RpcError. If all are full it dials, so streams hold no call up."""
+        """Returns a connection with room for a call, or raises RpcError.
+
+        If all are full it dials another, so that streams hold no call up.
+        """
         while (connection := self._with_room()) is None:
             self._connections = [each for each in self._connections if not each.closed]
             if len(self._connections) >= _MAX_CONNECTIONS:
@@ -112,12 +115,14 @@ class GrpcReplica(Replica):
         return self._to_infer if method == MODEL_INFER else method_headers(self._origin, method)
 
     def _with_room(self) -> UpstreamConnection | None:
+        """Returns an open connection that can take another call, or None."""
         for connection in self._connections:
             if connection.has_room:
                 return connection
         return None
 
     async def _connect_by(self, deadline: float) -> UpstreamConnection:
+        """Returns a connection with room before the deadline, or raises RpcError."""
         try:
             async with asyncio.timeout(None if deadline == inf else deadline - monotonic()):
                 return await self._connection()
@@ -128,6 +133,7 @@ class GrpcReplica(Replica):
     def _holding(
         self, connection: UpstreamConnection, stream: UpstreamStream
     ) -> Iterator[UpstreamStream]:
+        """Counts a stream as in flight while it is in use, and releases it afterwards."""
         self.in_flight += 1
         try:
             yield stream
@@ -137,6 +143,7 @@ class GrpcReplica(Replica):
             stream.inbox.discard()
 
     async def _dial(self) -> str:
+        """Adds a connection, for all callers that wait. Returns the problem, or ""."""
         try:
             if problem := await self._add_connection():
                 self.reachable = self.connected_elsewhere = False
@@ -150,7 +157,7 @@ class GrpcReplica(Replica):
             self.on_disconnect()
 
     async def _add_connection(self) -> str:
-        """Returns the problem, or an empty string."""
+        """Opens one more connection. Returns the problem, or "" on success."""
         try:
             connection = await self._dialer.dial(self.address, self._authority)
         except OSError as error:

@@ -38,7 +38,7 @@ class OpenResponse:
         self._on_close: Callable[[], None] | None = on_close
 
     async def read(self) -> bytes:
-        """What has come, as soon as any has; empty at the end. Raises RpcError if it breaks off."""
+        """Returns the next bytes of the body, or b"" at its end. Raises RpcError on a break."""
         try:
             return bytes(await self._response.content.readany())
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
@@ -66,7 +66,7 @@ class HttpClient:
     """Pooled connections to one upstream. It follows no redirect, and uses no proxy or cookie."""
 
     def __init__(self, name: str, settings: UpstreamSettings) -> None:
-        """Raises ConfigError if a file that the settings name is unfit."""
+        """Prepares the upstream's TLS. Raises ConfigError if a file that it names is unfit."""
         tls = settings.tls or UpstreamTls()
         self._server_name = tls.server_name
         self._context = None
@@ -78,7 +78,10 @@ class HttpClient:
     async def open(
         self, url: str, address: str, request: HttpRequest, on_close: Callable[[], None]
     ) -> OpenResponse:
-        """`address` is one that the url's host resolves to. Raises NotSentError or RpcError."""
+        """Sends a request, and returns its response once the headers have come.
+
+        `address` is one that the url's host resolves to. Raises NotSentError or RpcError.
+        """
         scheme, _, host = url.partition("://")
         try:
             response = await self._session(request.unpooled).request(
@@ -97,12 +100,13 @@ class HttpClient:
         return OpenResponse(response, on_close)
 
     async def connect(self, url: str, address: str, protocol: asyncio.Protocol) -> None:
-        """Gives the protocol a connection of its own. Raises OSError."""
+        """Connects an asyncio protocol to a replica, outside the pool. Raises OSError."""
         loop, (host, port) = asyncio.get_running_loop(), split_address(address)
         async with asyncio.timeout(_CONNECT_SECONDS):
             await loop.create_connection(lambda: protocol, host, port, **self._tls_for(url))
 
     def _tls_for(self, url: str) -> dict[str, Any]:
+        """Returns the TLS arguments for a connection to this url; none for plain HTTP."""
         if not (self._context and url.startswith("https:")):
             return {}
         name = self._server_name or URL(url).raw_host
@@ -113,6 +117,7 @@ class HttpClient:
             await session.close()
 
     def _session(self, unpooled: bool) -> aiohttp.ClientSession:
+        """Returns the session that pools its connections, or the one that uses each only once."""
         if unpooled not in self._sessions:
             idle = None if unpooled else _IDLE_SECONDS
             self._sessions[unpooled] = aiohttp.ClientSession(
@@ -131,6 +136,7 @@ class HttpClient:
 
 
 def _headers_of(request: HttpRequest, host: str) -> list[tuple[str, str]]:
+    """Lists the headers to send upstream. Raises RpcError if a value is not UTF-8."""
     headers = [("Host", host)]
     headers += [] if request.length is None else [("Content-Length", str(request.length))]
     spellings: dict[bytes, str] = {}  # aiohttp keeps a repeated header only if it is spelled alike
@@ -146,6 +152,9 @@ def _headers_of(request: HttpRequest, host: str) -> list[tuple[str, str]]:
 
 
 def _broken(error: Exception) -> RpcError:
-    """Only the error's kind is told, as its text can quote the request."""
+    """Makes the error for a response that is missing or broke off.
+
+    Only the error's kind is told, as its text can quote the request.
+    """
     problem = f"the upstream's HTTP response is missing or broken ({type(error).__name__})"
     return RpcError(lost(problem, sent=True))

@@ -30,6 +30,7 @@ _PROBE_SECONDS = 3.0
 
 
 def _facts_of(route: Route) -> ModelFacts:
+    """Makes the facts of the model that stands for a route."""
     ignored = sorted(name.encode() for name in route.ignore_response_headers)
     # What was stored by ignoring a header must not outlive the setting that allowed it.
     facts = ModelFacts(route.name, frozenset(), "", length_prefixed(*ignored), api=route.api)
@@ -37,7 +38,10 @@ def _facts_of(route: Route) -> ModelFacts:
 
 
 class HttpCatalog(Catalog):
-    """An HTTP server cannot be asked what it serves, so its models are the configured routes."""
+    """Tracks which of an upstream's `urls` answer, and notices their restarts.
+
+    An HTTP server cannot be asked what it serves, so its models are the configured routes.
+    """
 
     discovers_models = False
 
@@ -49,7 +53,7 @@ class HttpCatalog(Catalog):
         read_metadata: Callable[[], Metadata],
         watcher: Watcher,
     ) -> None:
-        """Raises ConfigError if a file that the settings name is unfit."""
+        """Makes the catalog of one upstream. Raises ConfigError if a TLS file is unfit."""
         upstream = settings.upstreams[name]
         self._client = client = HttpClient(name, upstream)
         self._urls = urls = {address_in(url): url for url in upstream.urls}
@@ -68,7 +72,7 @@ class HttpCatalog(Catalog):
         return for_replay(rule) if settings.offline else rule
 
     def restore(self, record: CatalogRecord) -> None:
-        """Its models are the configured routes, whatever was recorded."""
+        """Counts the catalog as loaded. Its models stay the routes, whatever was recorded."""
         self.loaded = self.is_restored = True
         self._watcher.catalog_changed()
 
@@ -77,14 +81,14 @@ class HttpCatalog(Catalog):
         return cast(list[HttpReplica], self.replicas.all)
 
     def problems(self) -> dict[str, str]:
-        """For each url, why some address of it does not answer, or nothing if all do."""
+        """Says, for each url, why some address of it does not answer; "" if all do."""
         found = {each.url: each.problem for each in sorted(self.all, key=lambda r: r.problem)}
         for address, url in self._urls.items():
             found.setdefault(url, "" if self.replicas.resolved[address] else f"{url}: no such host")
         return found
 
     async def send(self, request: HttpRequest, affinity: bytes | None) -> OpenResponse:
-        """To the replica that `Replicas.pick` gives, or else any that takes a connection."""
+        """Sends a request to the replica that `Replicas.pick` gives, or else any that connects."""
         first, problems = self.replicas.pick(affinity), []
         for replica in sorted(self.all, key=lambda each: (each is not first, not each.reachable)):
             if affinity is not None:
@@ -103,7 +107,10 @@ class HttpCatalog(Catalog):
         await self._client.close()
 
     async def _learn(self) -> None:
-        """Only replicas in doubt are probed: one that is busy may be slow to answer anything."""
+        """Probes the replicas that are in doubt, and watches the live ones for restarts.
+
+        The others are not probed, as a busy replica may be slow to answer anything.
+        """
         doubtful = [r for r in self.all if not r.reachable or (r.unanswered and not r.in_flight)]
         await asyncio.gather(*map(self._probe, doubtful))
         joined = [each for each in doubtful if not (each.problem or each.reachable)]
@@ -129,6 +136,7 @@ class HttpCatalog(Catalog):
         await asyncio.gather(*map(self._watch, watched))
 
     async def _watch(self, replica: HttpReplica) -> None:
+        """Polls the connection that is held to a replica, and notes it as down if that fails."""
         if (watch := self._watches.get(replica)) is None:
             connect = partial(self._client.connect, replica.url, replica.address)
             watch = self._watches[replica] = RestartWatch(connect, self._note_restart)
@@ -141,6 +149,7 @@ class HttpCatalog(Catalog):
             self._note_restart()
 
     async def _probe(self, replica: HttpReplica) -> None:
+        """Sends a replica a GET, and notes whether it answers with any status."""
         with contextlib.suppress(NotSentError):  # the replica notes that itself
             try:
                 async with asyncio.timeout(_PROBE_SECONDS):

@@ -68,6 +68,7 @@ class HttpReplica(Replica):
         return response
 
     async def _send(self, request: HttpRequest, repeatable: bool) -> OpenResponse:
+        """Sends a request, and if it is repeatable once more after a broken connection."""
         try:
             return await self.open(request)
         except RpcError as error:

@@ -21,7 +21,7 @@ class KeyScheme(NamedTuple):
 
 
 def key_scheme(settings: Settings, name: str) -> KeyScheme:
-    """The scheme that the settings give an upstream. It believes no old key."""
+    """Returns the scheme that the settings give an upstream, which reads no old keys."""
     if not shares_a_store(settings):
         return KeyScheme(settings.key_hash, "")
     upstream = settings.upstreams[name]
@@ -33,11 +33,12 @@ def key_scheme(settings: Settings, name: str) -> KeyScheme:
 
 
 def configured_identity(upstream: UpstreamSettings) -> str:
-    """The part of an upstream's identity that is the same on every machine."""
+    """Returns the part of an upstream's identity that is the same on every machine."""
     return upstream.identity or " ".join(sorted({*upstream.addresses, *upstream.urls}))
 
 
 def shares_a_store(settings: Settings) -> bool:
+    """Whether a tier is in use that other gateways may share: Redis or Memcached."""
     return not {"redis", "memcached"}.isdisjoint(settings.caches.tiers_in_use(settings.tiers))
 
 

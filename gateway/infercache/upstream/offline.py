@@ -15,7 +15,7 @@ _NOT_RECORDED: Final = failure(
 
 
 class NoReplicas(Replicas):
-    """Its catalog is never refreshed, so it has no replica, and nothing can be sent."""
+    """Stands in for an offline upstream's replicas, and fails every call as not recorded."""
 
     def usable(self) -> list[Replica]:
         raise RpcError(Outcome.of(_NOT_RECORDED, Status.MISS, Reason.OFFLINE))

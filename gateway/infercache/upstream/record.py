@@ -19,7 +19,7 @@ _MOST_BYTES = 256 << 20
 
 
 class CatalogRecord(NamedTuple):
-    """Enough to make the same keys, and to describe the models, without the upstream."""
+    """A saved catalog: enough to make the same keys, and describe the models, offline."""
 
     addresses: list[str]
     """As configured, with its urls, its TLS settings and the names of its headers."""
@@ -30,7 +30,7 @@ class CatalogRecord(NamedTuple):
     keys: KeyScheme
 
     def endpoints(self) -> tuple[set[str], set[str]]:
-        """The gRPC addresses, and the urls, that it was saved for."""
+        """Returns the gRPC addresses, and the urls, that the record was saved for."""
         plain = {each for each in self.addresses if " " not in each}
         urls = {each for each in plain if "://" in each}
         return plain - urls, urls
@@ -54,6 +54,7 @@ class CatalogRecord(NamedTuple):
 
     @classmethod
     def decode(cls, data: bytes) -> "CatalogRecord | None":
+        """Reads a saved record. Returns None if it is damaged or of an unknown version."""
         try:
             saved = json.loads(zlib.decompressobj().decompress(data, _MOST_BYTES))
             if saved["version"] not in (1, _VERSION):
@@ -79,6 +80,7 @@ def _text(data: bytes) -> str:
 
 
 def _plain(facts: ModelFacts) -> dict[str, Any]:
+    """Converts a model's facts to values that JSON can hold."""
     config = facts.config
     return {
         "versions": sorted(facts.versions),
@@ -94,6 +96,7 @@ def _plain(facts: ModelFacts) -> dict[str, Any]:
 
 
 def _facts(name: str, plain: dict[str, Any]) -> ModelFacts:
+    """Reads a model's facts from what `_plain` made of them."""
     config = plain["config"]
     return ModelFacts(
         name,

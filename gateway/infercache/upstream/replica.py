@@ -49,42 +49,51 @@ class Replica:
         raise NotImplementedError
 
     async def connect(self) -> None:
-        """Makes ready for a `stream`, or raises RpcError."""
+        """Opens a connection for a later `stream`, or raises RpcError."""
         raise NotImplementedError
 
     async def stream(
         self, path: str, metadata: Metadata, timeout: float | None
     ) -> AbstractContextManager[UpstreamStream]:
+        """Opens a streaming call, which is released when its context exits."""
         raise NotImplementedError
 
     @property
     def load(self) -> int:
-        """A frozen replica must not look idle because its callers have left."""
+        """How busy the replica is, in calls.
+
+        Unanswered calls count, so that a frozen replica does not look idle once its callers have
+        left.
+        """
         return max(self.in_flight + self.in_flight_elsewhere, self.unanswered)
 
     @property
     def connected(self) -> bool:
+        """Whether a connection to the replica is open, and has room for a call."""
         return False
 
     @property
     def may_hold_state(self) -> bool:
-        """Of one that is not reachable: whether its process may still be the one that was."""
+        """Whether a replica that is not reachable may still be the same process, with its state."""
         return self.connected or self.connected_elsewhere
 
     def tally(self, model: str, version: str, sent: float) -> None:
+        """Counts an OK reply, which the replica's statistics must show unless it reloads."""
         if sent > self._tally_since:
             self.answered[model, version] = self.answered.get((model, version), 0) + 1
 
     def forget_tally(self, models: Collection[str]) -> None:
+        """Drops the counts of these models' replies."""
         for key in [key for key in self.answered if key[0] in models]:
             del self.answered[key]
 
     def restart_tally(self) -> None:
+        """Drops all counts of replies, and ignores replies to calls that are already sent."""
         self.answered.clear()
         self._tally_since = monotonic()
 
     def give_up_calls(self) -> None:
-        pass
+        """Ends as lost the calls in flight that may safely go to another replica."""
 
     def close(self) -> None:
-        pass
+        """Closes the replica's connections, if it holds any."""

@@ -27,13 +27,17 @@ _PLACEMENTS: Final = 65536
 
 
 class Placement(NamedTuple):
-    """A say in where one call goes, unless an affinity settles that; and word of where it went."""
+    """Lets a caller choose a call's replica, and learn which one took it.
+
+    An affinity overrules `choose`.
+    """
 
     choose: Callable[[Sequence[Replica]], Replica] | None
     note: Callable[[Replica], None]
 
 
 async def resolve_by_dns(host: str) -> list[str]:
+    """Returns a host's IP addresses. Raises OSError if it has none."""
     found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     return sorted({str(info[4][0]) for info in found})
 
@@ -63,14 +67,14 @@ class Replicas:
         self._departed: list[Replica] = []
 
     async def resolve(self) -> None:
-        """Follows DNS. A name that fails to resolve keeps its last addresses."""
+        """Resolves each address again. A name that fails keeps its last addresses."""
         if self.all and not self.is_up:
             self._prefer_ipv6 = not self._prefer_ipv6
         await asyncio.gather(*map(self._resolve_one, self.resolved))
         self.follow(self.resolved)
 
     def follow(self, resolved: dict[str, list[str]]) -> None:
-        """Has a replica for each of these addresses. One that has left finishes its calls."""
+        """Makes `all` hold a replica for each address. A replica that left finishes its calls."""
         self.resolved = resolved
         wanted = {ip: name for name, found in self.resolved.items() for ip in found}
         known = {replica.address: replica for replica in self.all}
@@ -91,7 +95,7 @@ class Replicas:
         return any(replica.reachable for replica in self.all)
 
     def usable(self) -> list[Replica]:
-        """The reachable replicas; failing that all, so that callers get the real error."""
+        """Returns the reachable replicas, or failing that all, so callers get the real error."""
         usable = [replica for replica in self.all if replica.reachable] or self.all
         if not self.resolved:
             problem = f"upstream {self.name!r} takes no gRPC; set upstreams.{self.name}.addresses"
@@ -102,7 +106,7 @@ class Replicas:
         return usable
 
     def pick(self, affinity: bytes | None = None, placement: Placement | None = None) -> Replica:
-        """The least busy replica, or the one that calls with this `affinity` stay on."""
+        """Returns the least busy replica, or the one that calls with this `affinity` stay on."""
         if placement is not None:
             choose = placement.choose if affinity is None else None
             replica = choose(self.usable()) if choose else self.pick(affinity)
@@ -117,7 +121,7 @@ class Replicas:
         return min(usable[self._turn :] + usable[: self._turn], key=lambda r: r.load)
 
     def sample(self, most: int | None) -> list[Replica]:
-        """Reachable replicas: those that joined last, and others by chance."""
+        """Returns up to `most` reachable replicas: those that joined last, and others at random."""
         reachable = sorted((r for r in self.all if r.reachable), key=lambda r: -r.joined_at)
         if most is None or len(reachable) <= most:
             return reachable
@@ -125,12 +129,13 @@ class Replicas:
         return reachable[:newest] + random.sample(reachable[newest:], most - newest)
 
     def place(self, affinity: bytes, replica: Replica) -> None:
-        """Calls with this `affinity` go to `replica` from now on."""
+        """Sends calls with this `affinity` to `replica` from now on."""
         self._placements[digest := xxhash.xxh3_128_digest(affinity)] = replica
         if self._shared is not None:
             self._shared.place(self._salt + digest, replica.address)
 
     def at(self, address: str) -> Replica | None:
+        """Returns the replica with this address, or None."""
         for replica in self.all:
             if replica.address == address:
                 return replica
@@ -139,7 +144,7 @@ class Replicas:
     async def connect(
         self, affinity: bytes | None = None, placement: Placement | None = None
     ) -> Replica:
-        """As `pick`, but passes over replicas that turn out to be dead."""
+        """Picks a replica and connects to it, passing over any that turn out to be dead."""
         while True:
             replica = self.pick(affinity, placement)
             try:
@@ -160,7 +165,10 @@ class Replicas:
         placement: Placement | None = None,
         repeatable: bool = False,
     ) -> tuple[Replica, Reply]:
-        """A unary call, which moves on from a dead replica where that cannot run anything twice."""
+        """Makes a unary call, and returns the replica that took it and the reply.
+
+        The call moves on from a dead replica if it was never sent or, once, if it is `repeatable`.
+        """
         tries = len(self.all)
         while True:
             replica = self.pick(affinity, placement)
@@ -197,7 +205,10 @@ class Replicas:
         self.resolved[address] = [join_address(ip, port) for ip in family]
 
     def _placed(self, affinity: bytes, usable: list[Replica]) -> Replica:
-        """An affinity's replica. Hashing makes gateways agree; the table keeps live work put."""
+        """Returns the replica for an affinity, and remembers it.
+
+        Hashing makes gateways agree, and the table keeps live work where it is.
+        """
         digest = xxhash.xxh3_128_digest(affinity)
         replica = self._placements.get(digest)
         if self._shared is not None:

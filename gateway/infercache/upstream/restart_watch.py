@@ -35,11 +35,13 @@ class _Connection(asyncio.Protocol):
         self.idle.set()
 
     def ask(self, request: bytes) -> None:
+        """Sends a request, unless the connection is closed or the last is still unanswered."""
         if self.is_open and self.idle.is_set():
             self.idle.clear()
             self._transport.write(request)
 
     async def is_answered(self) -> bool:
+        """Waits briefly for the response, and returns whether any has come on this connection."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 await self.idle.wait()
@@ -103,11 +105,13 @@ class RestartWatch:
             self._held.close()
 
     async def _ask_anew(self, request: bytes, on_close: Callable[[], None]) -> _Connection:
+        """Opens a new connection, and sends the request on it."""
         await self._connect(connection := _Connection(on_close))
         connection.ask(request)
         return connection
 
     def _closed(self) -> None:
+        """Reports a restart, unless this server just closes idle connections quickly."""
         outlived_a_poll = self._held is not None and self._held.answers > 1
         self._early_closes = 0 if outlived_a_poll else self._early_closes + 1
         if self._early_closes <= _CLOSES_TO_IGNORE:

@@ -51,6 +51,7 @@ class Surveyor:
 
     @property
     def is_triton(self) -> bool:
+        """Whether the replica calls itself Triton."""
         return self.server_name == "triton"
 
     @property
@@ -159,6 +160,7 @@ class Surveyor:
         return list(reply.model_stats)
 
     async def _statistics_if_loaded(self, name: str) -> list[inference.ModelStatistics]:
+        """Fetches one model's statistics, or none if the model is not loaded."""
         try:
             return await self._statistics_of(name)
         except RefusedError as refusal:

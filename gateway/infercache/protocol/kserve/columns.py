@@ -32,7 +32,10 @@ Tensor = TypeVar(
 
 
 class Cutter:
-    """Cuts the tensors that one envelope declares. Reading their fields is slow, so it is kept."""
+    """Cuts the tensors that one envelope declares into rows.
+
+    Reading an envelope's fields is slow, so its cutter is kept.
+    """
 
     def __init__(self, tensors: Sequence[Tensor], rows: int) -> None:
         self.notes_sizes = any(_DATA_SIZE in tensor.parameters for tensor in tensors)
@@ -42,7 +45,7 @@ class Cutter:
         self._layouts: list[_RawLayout] = []
 
     def columns(self, raw: list[Raw]) -> list[list[Raw]]:
-        """Each tensor's rows: of its raw contents, or else of its typed ones."""
+        """Returns each tensor's rows: of its raw contents, or else of its typed ones."""
         if self._has_too_many_strings or (not raw and too_many_integers(self._tensors)):
             raise BatchTooLargeError
         if not raw:
@@ -62,6 +65,7 @@ class _RawLayout:
         self._noted_size: int | None = None if noted is None else noted.int64_param
 
     def cut(self, raw: Raw) -> list[Raw]:
+        """Cuts a raw tensor into rows. Raises UnsplittableError if it does not fit its shape."""
         rows, width, step = self._rows, self._width, self._elements
         if self._noted_size not in (None, len(raw)) or (width and len(raw) != width * rows):
             raise UnsplittableError
@@ -74,6 +78,7 @@ class _RawLayout:
 
 
 def note_sizes(tensors: Iterable[Tensor], sizes: Sequence[int]) -> None:
+    """Updates `binary_data_size` in the tensors that have that parameter."""
     for tensor, size in zip(tensors, sizes, strict=False):
         if _DATA_SIZE in tensor.parameters:
             tensor.parameters[_DATA_SIZE].int64_param = size
@@ -105,6 +110,7 @@ def add_rows(
 
 
 def _elements_per_row(tensor: Tensor, size: int) -> int:
+    """Counts the elements in each row. Raises UnsplittableError unless there are `size` rows."""
     shape = tensor.shape
     count = element_count(shape)
     if not count or not shape or shape[0] != size or tensor.datatype not in DATATYPES:
@@ -113,7 +119,10 @@ def _elements_per_row(tensor: Tensor, size: int) -> int:
 
 
 def _typed_rows(tensor: Tensor, size: int) -> list[Raw]:
-    """Each row's `contents`, serialised. Those in the wrong field, or too few, are not split."""
+    """Returns each row's `contents`, serialised.
+
+    Raises UnsplittableError if the elements are in the wrong field, or do not fill the shape.
+    """
     elements = _elements_per_row(tensor, size)
     filled = tensor.contents.ListFields()
     name = DATATYPES[tensor.datatype].contents

@@ -60,6 +60,7 @@ class Outputs:
         self._raw = {out.name: data for out, data in zip(self.reply.outputs, raw, strict=False)}
 
     def raw(self, name: str) -> bytes | memoryview:
+        """Returns an output's data as raw bytes, even if it came typed."""
         output = self.tensors[name]
         return (
             raw_from_typed(output.datatype, output.contents) if self.is_typed else self._raw[name]
@@ -67,6 +68,7 @@ class Outputs:
 
 
 def _equal(one: Outputs, other: Outputs, name: str) -> bool:
+    """Whether two replies have exactly the same data in one output."""
     if one.is_typed and other.is_typed:  # making integers raw takes a Python object for each
         first, second = (each.tensors[name].contents.SerializeToString() for each in (one, other))
         return first == second
@@ -77,6 +79,7 @@ def _equal(one: Outputs, other: Outputs, name: str) -> bool:
 def _differing_parts(
     one: bytes | memoryview, other: bytes | memoryview
 ) -> Iterator[tuple[bytes, bytes]]:
+    """Yields the pairs of chunks in which two tensors differ."""
     for start in range(0, len(one), _BYTES_AT_ONCE):
         part, other_part = (bytes(raw[start : start + _BYTES_AT_ONCE]) for raw in (one, other))
         if part != other_part:
@@ -84,6 +87,7 @@ def _differing_parts(
 
 
 def _same_output(one: Outputs, other: Outputs, name: str, tolerance: Tolerance) -> bool:
+    """Whether one output of two replies agrees: floats within the tolerance, all else exactly."""
     output, twin = one.tensors[name], other.tensors[name]
     datatype = output.datatype
     if (datatype, output.shape, output.parameters) != (twin.datatype, twin.shape, twin.parameters):
@@ -114,7 +118,7 @@ def all_close(
 
 
 def _close(datatype: str, first: bytes, second: bytes, rtol: float, atol: float) -> bool:
-    """`np.allclose` with NaNs equal, in a fraction of its time."""
+    """Compares floats as `np.allclose` does with NaNs equal, in a fraction of its time."""
     wide = "f8" if datatype == "FP64" else "f4"
     one, other = (to_array(datatype, raw).astype(wide, copy=False) for raw in (first, second))
     gap = np.abs(one - other)

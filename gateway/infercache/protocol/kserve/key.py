@@ -44,7 +44,10 @@ def derive_keys(
 
 
 def _digest_envelope(space: Keyspace, envelope: Envelope) -> bytes:
-    """The order of inputs counts on every server: Triton's python models can see it too."""
+    """Hashes an envelope, less what cannot change the answer, and remembers the digest.
+
+    The order of inputs counts on every server: Triton's python models can see it too.
+    """
     request = envelope.parsed
     if space.triton:
         # Triton does not show a model how its version was spelled.
@@ -61,7 +64,10 @@ def _digest_envelope(space: Keyspace, envelope: Envelope) -> bytes:
 
 
 def _only_schedules(name: str, value: inference.InferParameter) -> bool:
-    """Triton refuses these with any other type or sign, and a hit must not hide that."""
+    """Whether a parameter is a valid `priority` or `timeout`, which cannot change an answer.
+
+    Triton refuses these with any other type or sign, and a hit must not hide that.
+    """
     if name not in _SCHEDULING:
         return False
     if value.HasField("int64_param"):

@@ -40,7 +40,7 @@ Raw = bytes | memoryview
 
 
 def normalized(request: InferRequest, how: Normalize) -> bytes | None:
-    """The rewritten request, or None if it is unchanged. What is malformed is left as it is."""
+    """Returns the rewritten request, or None if it is unchanged. Malformed inputs are kept."""
     parsed = inference.ModelInferRequest()
     parsed.CopyFrom(request.envelope.parsed)
     rewriter, tensors, changed = _Rewriter(how), list(request.tensors), False
@@ -72,6 +72,7 @@ class _Rewriter:
         self._floats = self._elements = self._text_bytes = self._composed = 0
 
     def raw(self, tensor: inference.ModelInferRequest.InferInputTensor, raw: Raw) -> bytes | None:
+        """Rewrites one raw tensor. Returns None if it is unchanged."""
         if tensor.datatype != "BYTES":
             return self._rounded(tensor.datatype, raw)
         if not self._steps or not (count := element_count(tensor.shape)):
@@ -82,7 +83,7 @@ class _Rewriter:
         return None if texts is None else pack_elements(texts)
 
     def typed(self, datatype: str, contents: inference.InferTensorContents) -> bool:
-        """Rewrites them in place, and says whether they changed."""
+        """Rewrites typed contents in place, and returns whether they changed."""
         if datatype == "BYTES" and self._steps:
             self._elements = _at_most(_MAX_ELEMENTS, self._elements + len(contents.bytes_contents))
             if texts := self.texts(list(contents.bytes_contents)):
@@ -98,13 +99,17 @@ class _Rewriter:
         return False
 
     def texts(self, elements: list[Raw]) -> list[Raw] | None:
+        """Rewrites each element that is text. Returns None if none changed."""
         texts = [self._text(element) for element in elements]
         if all(text is None for text in texts):
             return None
         return [old if new is None else new for old, new in zip(elements, texts, strict=True)]
 
     def _text(self, element: Raw) -> bytes | None:
-        """Applies the steps in one fixed order, so that doing it twice changes nothing more."""
+        """Rewrites one text. Returns None if it is unchanged, or is not UTF-8.
+
+        The steps have one fixed order, so that applying them twice changes nothing more.
+        """
         try:
             codecs.utf_8_decode(element[:_SNIFFED_BYTES])
             self._text_bytes = _at_most(_MAX_TEXT_BYTES, self._text_bytes + len(element))
@@ -124,6 +129,7 @@ class _Rewriter:
         return None if text == original else text.encode()
 
     def _rounded(self, datatype: str, raw: Raw) -> bytes | None:
+        """Rounds a raw tensor's floats. Returns None if it is unchanged, or is not floats."""
         decimals = self._decimals
         if decimals is None or datatype not in _FLOATS or len(raw) % DATATYPES[datatype].width:
             return None
@@ -142,6 +148,7 @@ class _Rewriter:
 
 
 def _stream_safe(text: str) -> str:
+    """Returns the text, or raises TooLargeToNormalizeError for a long run of combining marks."""
     marked = _PAIRS_OF_MARKS.sub("\u0f71\u0f72", text)
     if _TOO_MANY_MARKS in bytes(map(bool, map(unicodedata.combining, marked))):
         raise TooLargeToNormalizeError
@@ -149,6 +156,7 @@ def _stream_safe(text: str) -> str:
 
 
 def _at_most(bound: int, amount: int) -> int:
+    """Returns `amount`, or raises TooLargeToNormalizeError if it is over the bound."""
     if amount > bound:
         raise TooLargeToNormalizeError
     return amount

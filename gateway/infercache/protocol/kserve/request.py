@@ -64,6 +64,7 @@ class Envelope:
         """The key function's memo."""
 
     def _reason_to_bypass(self) -> Reason | None:
+        """Says why no request with this envelope may be cached, or returns None."""
         request = self.parsed
         if self.sequence is not None:
             return Reason.SEQUENCE
@@ -82,6 +83,7 @@ _known_envelope = lru_cache(_MEMO_ENTRIES)(Envelope)
 
 
 def _sequence_of(request: inference.ModelInferRequest) -> bytes | None:
+    """Returns the request's `sequence_id`, serialised, or None if it is not in a sequence."""
     if not any(name in request.parameters for name in _SEQUENCE_PARAMETERS):
         return None
     sequence_id = request.parameters.get("sequence_id")
@@ -117,6 +119,7 @@ class InferRequest(Request):
         return self._tensors
 
     def hash_tensors(self, hash_bytes: Hash) -> bytes:
+        """Returns the digests of the raw tensors, joined."""
         digests = b""
         for tensor in self._tensors:
             digests = digests + hash_bytes(tensor)
@@ -126,12 +129,12 @@ class InferRequest(Request):
         return self.message.count(text) > self.id.count(text)
 
     def affinity(self, peer: str) -> bytes | None:
-        """What ties it to one replica: its client's shared memory, or its sequence."""
+        """Returns what ties the request to one replica: its client's memory, or its sequence."""
         return peer.encode() if self.envelope.shared_memory else self.envelope.sequence
 
 
 def tensors_in(request: Request) -> InferRequest:
-    """Gives a request its own type again, where its API is known to have tensors."""
+    """Narrows a request's type to InferRequest, where its API is known to have tensors."""
     assert isinstance(request, InferRequest)
     return request
 
@@ -164,6 +167,7 @@ class _Unjoined(InferRequest):
         return super().hash_tensors(hash_bytes)
 
     def _join(self) -> None:
+        """Joins the pieces and finds the tensors, unless that has been done."""
         if self._pieces:
             self._message = b"".join(self._pieces)
             self._tensors = scan(self._message, REQUEST_RAW_TAG)[2]
@@ -171,13 +175,20 @@ class _Unjoined(InferRequest):
 
 
 def read_pieces(pieces: list[bytes], scanned: IncrementalScan) -> InferRequest:
-    """As `read_request` would read them, were they joined. It takes the list over."""
+    """Reads a request that came in pieces, without joining them if their scan is complete.
+
+    The request takes the list over, and may empty it.
+    """
     if scanned.is_whole and not (emptied := read_request(scanned.message)).bypass:
         return _Unjoined(emptied, pieces, scanned)
     return read_request(b"".join(pieces))
 
 
 def read_request(message: bytes) -> InferRequest:
+    """Splits a serialised request into envelope, `id` and tensors.
+
+    It never raises: a request that must not be cached has `bypass` set.
+    """
     try:
         serialized, request_id, tensors = scan(message, REQUEST_RAW_TAG)
     except UnscannableError as error:
@@ -191,7 +202,7 @@ def read_request(message: bytes) -> InferRequest:
 
 
 def _read_unscannable(message: bytes, error: UnscannableError) -> InferRequest:
-    """Such a request is forwarded, so all that matters is where to, and the reason."""
+    """Reads a malformed or unusual request just enough to forward it, and to say why."""
     # Parsing the rest could take many times its size, were it millions of tiny fields.
     envelope = Envelope(message if len(message) <= SMALL_BYTES else error.envelope)
     fallback = Reason.UNKNOWN_FIELD if error.unknown_field else Reason.INVALID_REQUEST

@@ -46,7 +46,7 @@ def with_parameters(body: bytes, parameters: Metadata) -> bytes:
 
 
 def inspect_reply(message: bytes, version: str | None) -> tuple[bytes | None, Reason | None]:
-    """The reply less its `id` (None if it cannot be read), and why it must not be stored.
+    """Returns a reply less its `id` (None if unreadable), and any reason not to store it.
 
     `version` is the one in the key, or None if the server has no versions.
     """
@@ -84,7 +84,7 @@ class _Layout:
         ]
 
     def is_filled_by(self, tensors: list[bytes | memoryview]) -> bool:
-        """With no raw tensors, the envelope's own typed contents must fill the shapes."""
+        """Whether the raw tensors, or with none the typed contents, fill the declared shapes."""
         if tensors and len(tensors) != len(self._shapes):
             return False
         for index, (datatype, count) in enumerate(self._shapes):
@@ -101,6 +101,7 @@ _known_layout: Final = lru_cache(_MEMO_ENTRIES)(_Layout)
 
 
 def _typed_holds(datatype: Datatype, contents: inference.InferTensorContents, count: int) -> bool:
+    """Whether typed contents are exactly `count` elements of this datatype."""
     elements = getattr(contents, datatype.contents)
     if datatype.width and datatype.contents == "bytes_contents":
         return sum(map(len, elements)) == count * datatype.width

@@ -64,7 +64,7 @@ class TensorBatch(Batch):
             _check_repeats(size, len(self.message([0])), self._columns)
 
     def keys(self, space: Keyspace, headers: KeyedHeaders) -> list[bytes]:
-        """A key for each row: that of a request for the row alone."""
+        """Returns a key for each row: that of a request for the row alone."""
         envelope = self.request.envelope
         if self._rebuilds:
             return [derive_key(space, headers, self.row(index)) for index in range(self.size)]
@@ -78,10 +78,11 @@ class TensorBatch(Batch):
         split_reply(body, self.size)
 
     def row(self, index: int) -> InferRequest:
+        """Makes the request for one row, with no `id`."""
         return read_request(self.message([index]))
 
     def message(self, rows: Sequence[int], request_id: bytes = b"") -> bytes:
-        """A request for these rows only."""
+        """Builds the serialised request for these rows only."""
         whole = self.request.envelope.parsed
         part = inference.ModelInferRequest(
             model_name=whole.model_name,
@@ -97,7 +98,10 @@ class TensorBatch(Batch):
 
 
 def split_reply(body: bytes, size: int) -> list[bytes]:
-    """The reply that each row would have had alone. `body` must have passed `inspect_reply`."""
+    """Cuts a reply into the one that each row would have had alone.
+
+    `body` must have passed `inspect_reply`. Raises UnsplittableError.
+    """
     envelope, _, tensors = scan(body, REPLY_RAW_TAG)
     whole = inference.ModelInferResponse.FromString(envelope)
     cutter = Cutter(whole.outputs, size)
@@ -126,7 +130,7 @@ def split_reply(body: bytes, size: int) -> list[bytes]:
 
 
 def join_replies(bodies: list[bytes], request_id: bytes = b"") -> bytes:
-    """One reply from its rows. Raises UnsplittableError if more than their contents differ."""
+    """Joins rows' replies into one. Raises UnsplittableError if more than their data differ."""
     envelope, _, tensors = scan(bodies[0], REPLY_RAW_TAG)
     if not tensors:
         return with_id(_join_typed(envelope, bodies), request_id)
@@ -143,6 +147,7 @@ def join_replies(bodies: list[bytes], request_id: bytes = b"") -> bytes:
 
 
 def _first_of_batch(envelope: bytes) -> inference.ModelInferResponse:
+    """Parses a row's envelope. Raises UnsplittableError unless each output has one row."""
     row = inference.ModelInferResponse.FromString(envelope)
     if not all(output.shape[:1] == [1] for output in row.outputs):
         raise UnsplittableError
@@ -150,6 +155,7 @@ def _first_of_batch(envelope: bytes) -> inference.ModelInferResponse:
 
 
 def _batch_envelope(envelope: bytes, rows: int, raw_sizes: Sequence[int]) -> bytes:
+    """Turns one row's envelope into that of a reply with this many rows."""
     whole = _first_of_batch(envelope)
     for output in whole.outputs:
         output.shape[0] = rows
@@ -161,6 +167,7 @@ _known_batch: Final = lru_cache(_MEMO_ENTRIES)(_batch_envelope)
 
 
 def _check_cost(rows: int, raw_tensors: int, rebuilt_parts: int, size: int) -> None:
+    """Raises BatchTooLargeError if cutting or joining this much would stall the loop."""
     if (
         rows > _MAX_ROWS
         or rows * raw_tensors > _MAX_RAW_CELLS
@@ -171,13 +178,17 @@ def _check_cost(rows: int, raw_tensors: int, rebuilt_parts: int, size: int) -> N
 
 
 def _check_repeats(rows: int, first_row_bytes: int, columns: list[list[Raw]]) -> None:
-    """`columns` are those whose first cells are counted in `first_row_bytes`."""
+    """Raises BatchTooLargeError if the rows would repeat too many bytes of names and parameters.
+
+    `columns` are those whose first cells are counted in `first_row_bytes`.
+    """
     own = sum([len(column[0]) for column in columns])
     if (rows - 1) * (first_row_bytes - own) > _MAX_REPEATED_BYTES:
         raise BatchTooLargeError
 
 
 def _raw_columns(bodies: list[bytes], envelope: bytes, tensors: list[Raw]) -> list[list[bytes]]:
+    """Gathers each output's rows from rows' replies, given the first reply's parts."""
     if len(tensors) == 1 and bodies[0].endswith(tensors[0]):
         # One output of fixed size, as embeddings are: rows differ only in their last bytes.
         size = len(bodies[0])
@@ -200,7 +211,10 @@ def _raw_columns(bodies: list[bytes], envelope: bytes, tensors: list[Raw]) -> li
 
 
 def _places(envelope: bytes, other: bytes) -> list[int]:
-    """Where `other` has each output. Triton orders outputs and parameters as it pleases."""
+    """Returns the index in `other` of each output of `envelope`. Raises UnsplittableError.
+
+    Triton orders outputs and parameters as it pleases.
+    """
     first, row = map(inference.ModelInferResponse.FromString, (envelope, other))
     for reply in (first, row):
         note_sizes(reply.outputs, [0] * len(reply.outputs))
@@ -216,6 +230,8 @@ def _places(envelope: bytes, other: bytes) -> list[int]:
 
 
 def _join_typed(envelope: bytes, bodies: list[bytes]) -> bytes:
+    """Joins the replies of rows whose contents are typed. Raises UnsplittableError."""
+
     def layout(reply: inference.ModelInferResponse) -> object:
         outputs = [(out.name, out.datatype, out.shape[:], out.parameters) for out in reply.outputs]
         return reply.parameters, outputs, len(reply.raw_output_contents)

@@ -31,6 +31,7 @@ class Warmth:
             self.note_seen(prefix)
 
     def note_seen(self, prefix: Prefix) -> None:
+        """Notes that the replica has just seen a prefix."""
         self.seen_at[prefix] = self.requests, self.tokens
 
     def eviction_risk(self, prefix: Prefix, settings: Prefixes) -> float:

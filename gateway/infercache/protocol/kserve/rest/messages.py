@@ -76,6 +76,7 @@ def is_affirmed(reply: bytes) -> bool:
 
 
 def write_server_metadata(reply: bytes) -> bytes:
+    """Translates a ServerMetadata reply to its JSON body."""
     server = _parse(inference.ServerMetadataResponse, reply)
     return orjson.dumps(
         {"name": server.name, "version": server.version, "extensions": list(server.extensions)}
@@ -83,6 +84,7 @@ def write_server_metadata(reply: bytes) -> bytes:
 
 
 def write_model_metadata(reply: bytes, dialect: Dialect) -> bytes:
+    """Translates a ModelMetadata reply to its JSON body."""
     model = _parse(inference.ModelMetadataResponse, reply)
     return orjson.dumps(
         {
@@ -108,6 +110,7 @@ def _describe(tensor: Any, dialect: Dialect) -> dict[str, Any]:
 
 
 def write_index(reply: bytes, dialect: Dialect) -> bytes:
+    """Translates a RepositoryIndex reply to its JSON body."""
     models = []
     for model in _parse(inference.RepositoryIndexResponse, reply).models:
         members = {field.name: value for field, value in model.ListFields()}
