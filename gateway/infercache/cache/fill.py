@@ -131,7 +131,7 @@ class Filler:
                     return Outcome.of(error, Status.COALESCED, Reason.ERROR)
                 joins_left = 0
                 if is_refusal(flight.reply):
-                    lookup.expired.pop(key, None)
+                    lookup.takes_stale = False
             missing = self._still_missing(lookup)
         return Filled.COMPLETE
 

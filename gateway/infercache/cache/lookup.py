@@ -20,6 +20,8 @@ class Lookup:
     insert_seconds: float = 0.0
     takes_stored: bool = True
     """False while the caller's credentials must meet the upstream's check."""
+    takes_stale: bool = True
+    """False once the upstream has refused the request, which ends its answers' grace."""
 
     def __init__(self, query: Query) -> None:
         self.query = query
@@ -69,7 +71,7 @@ class Lookup:
 
     def take_stale(self, allowed: Freshness, now: float) -> bool:
         """Lets expired entries stand in, if every missing key has one that is good enough."""
-        if not self.expired or not self.query.is_current:
+        if not (self.expired and self.takes_stale and self.query.is_current):
             return False
         stale = [self.expired.get(key) for key in self.missing()]
         if not all(each and self.judge(each.entry, now) <= allowed for each in stale):
