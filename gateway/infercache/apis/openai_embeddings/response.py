@@ -114,7 +114,9 @@ def _without_vectors(body: bytes) -> tuple[Any, dict[str, tuple[memoryview, int]
         inside = (b"\\",) if is_base64 else (b'"', b"[", b"{")
         if not end or any(body.find(each, start + 1, end) >= 0 for each in inside):
             continue  # it is not flat, and is left to the parser
-        length = end - start - 2 if is_base64 else body.count(b",", start, end) + 1
+        length = end - start - 2
+        if length and not is_base64:
+            length = body.count(b",", start, end) + 1
         pieces += [body[copied:start], b'"\\u0000%d"' % len(vectors)]
         vectors[f"\0{len(vectors)}"] = view[start:end], length
         position = copied = end
