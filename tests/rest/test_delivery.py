@@ -65,7 +65,7 @@ async def test_only_the_model_whose_rule_needs_tensors_is_translated(start, upst
     upstream.models["new"] = ScriptedModel()  # since the last poll
     paths = [f"/v2/models/{name}/infer" for name in ("new", "new", "m", "absent")]
     statuses = [(await rest.post(path=path)).status for path in paths]
-    assert statuses == ["miss", "hit", "bypass", "bypass"]
+    assert statuses == ["miss", "hit", "miss", "bypass"]
     assert [each.path for each in server.seen] == paths[2:]
 
 
@@ -106,7 +106,7 @@ async def test_an_inference_keeps_its_bytes_and_its_headers_case(start, server, 
     rest, line = await start([server.url]), "POST /v2/models/m/infer?a=%20 HTTP/1.1"
     for _ in range(2):
         answer = await rest.ask(message(body, *map(": ".join, headers.items()), start=line))
-        assert (answer.body, answer.status) == (body, "bypass")
+        assert (answer.body, answer.status) == (body, "bypass" if "broken" in form else "miss")
     hop = {"Host": f"127.0.0.1:{server.port}", "Content-Length": str(len(body))}
     seen = [(each.path, each.body, each.spelt) for each in server.seen]
     assert seen == [(line.split()[1], body, headers | hop)] * 2

@@ -52,7 +52,8 @@ async def test_a_plain_inference_goes_to_the_least_busy(fleet, servers):
     await gate.reached()
     for each in servers:
         each.handler = each.echo
-    assert len({await taker(servers, fleet.post()) for _ in range(6)}) == 2
+    bodies = [body_for(b"%d" % number) for number in range(6)]
+    assert len({await taker(servers, fleet.post(body)) for body in bodies}) == 2
     gate.open()
     assert (await first).code == 200
 

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -12,11 +11,14 @@ from infercache.apis.kserve.rest_body import RestBody
 from infercache.apis.opaque import stored_form
 from infercache.apis.openai_embeddings.response import cut_response
 from infercache.apis.registry import post_on_behalf
+from infercache.cache.plan import plan
 from infercache.config.routes import Route
 from infercache.protocol.call import Call
 from infercache.protocol.digest import HASHES
 from infercache.protocol.key import keyspace
 from infercache.protocol.kserve.request import read_request
+from tests.rest.clients import Rest
+from tests.rest.http_server import HttpServer
 from tests.stores.test_formats import ENTRY, golden
 
 OLD = json.loads((Path(__file__).with_name("golden") / "posts-1.json").read_text())
@@ -27,13 +29,6 @@ INFERENCE = (
 )
 ANSWER = b'{"model_name":"m","id":"7","outputs":[{"name":"y","shape":[1],"data":[2]}]}'
 VECTORS = b'{"data": [{"index": 0, "embedding": [0.5, 1]}], "usage": {"total_tokens": 3}}'
-
-
-def query_for(routes, target, body):
-    api, post = post_on_behalf(routes, target, (), body)
-    return SimpleNamespace(
-        api=api, request=post, call=Call.on_behalf(post.head.metadata), batch=None
-    )
 
 
 def posts():
@@ -50,17 +45,19 @@ def posts():
     samples = [
         ("/a?b", b"body", stored_form(HEAD, b"answer")),
         ("/e", b'{"input": "a", "model": "e"}', cut_response(HEAD, VECTORS, [1], "")[0].stored()),
-        ("/v2/models/m/infer", INFERENCE, rest.stored_form(HEAD, ANSWER, 0, parts, (0, 1, 0))),
+        (
+            "/v2/models/m/infer",
+            INFERENCE,
+            rest.stored_form(HEAD, ANSWER, 0, parts, (False, True, False)),
+        ),
     ]
     found = {}
     for target, body, answer in samples:
-        query = query_for(ROUTES, target, body)
-        key, packed = (
-            query.api.key(space, query.call.keyed, query.request),
-            query.api.pack(query.request),
-        )
-        assert query.api.key(space, query.call.keyed, query.api.unpack(packed)) == key
-        found[query.api.name] = {"key": key.hex(), "request": packed.hex(), "answer": answer.hex()}
+        api, post = post_on_behalf(ROUTES, target, (), body)
+        keyed = Call.on_behalf(post.head.metadata).keyed
+        key, packed = api.key(space, keyed, post), api.pack(post)
+        assert api.key(space, keyed, api.unpack(packed)) == key
+        found[api.name] = {"key": key.hex(), "request": packed.hex(), "answer": answer.hex()}
     return found
 
 
@@ -69,10 +66,14 @@ def test_posts_are_keyed_packed_and_stored_as_their_samples():
 
 
 @pytest.mark.parametrize("sample", OLD, ids=lambda sample: sample["api"])
-def test_an_old_post_is_the_same_request_and_its_reply_the_same_response(sample):
-    query = query_for(
-        [Route(path="/a", name="m", api=sample["api"])], "/a?b", sample["body"].encode()
-    )
+async def test_an_old_post_is_the_same_request_and_its_reply_the_same_response(sample):
+    route = {"path": "/a", "name": "m", "api": sample["api"]}
+    api, post = post_on_behalf([Route(**route)], "/a?b", (), sample["body"].encode())
+    async with HttpServer() as server:
+        upstreams = {"default": {"urls": [server.url]}}
+        whole = [{"match": "m", "rows": False}]
+        async with Rest(upstreams=upstreams, routes=[route], models=whole) as gateway:
+            query = plan(api, Call.on_behalf(post.head.metadata), post, gateway._model("m"), ())
     (request,), _ = old_formats.old_requests(query)
     assert request.message.hex() == sample["request"]
     api, pinned = old_formats.pinned_post(read_request(request.message))
