@@ -9,7 +9,7 @@ import uvicorn
 from fastapi import FastAPI
 from kserve import Model, ModelRepository
 from kserve.protocol.dataplane import DataPlane
-from kserve.protocol.kserve.rest.server import RESTServer
+from kserve.protocol.rest.server import RESTServer
 from kserve.protocol.model_repository_extension import ModelRepositoryExtension
 
 
