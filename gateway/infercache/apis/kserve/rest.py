@@ -7,6 +7,7 @@ less its `id`, after a `_LAYOUT` that says where each caller's goes.
 import re
 import struct
 import uuid
+from enum import IntEnum
 from typing import Final
 
 import orjson
@@ -29,9 +30,9 @@ from infercache.protocol.status import Reply
 from infercache.transport.http_headers import Headers, lines_of, values_of
 from infercache.upstream.http_request import HttpRequest
 
-_LAYOUT: Final = struct.Struct("<5I3?")
+_LAYOUT: Final = struct.Struct("<5I2?B")
 """The lengths of the header lines and of the JSON; where the `id` member starts, where its value
-goes, and where it ends; and whether the server compressed it, echoes ids, and invents them."""
+goes, and where it ends; whether the server compressed it, and echoes ids; and its `Unnamed`."""
 _ID_MARK: Final = b"\0"
 """Stands for the `id` in stored header lines. No header can hold this byte."""
 _CLOUD_EVENT_ID: Final = b"ce-id"
@@ -40,6 +41,18 @@ _SPELT_BY_CLIENTS: Final = (b"accept", b"authorization", b"cookie")
 """Each client library has its own way with these names, so no model can go by that."""
 _MOST_INFLATED: Final = 256 << 20
 _FIT_FOR_A_HEADER: Final = re.compile(rb"[ -~]+")
+
+
+class Unnamed(IntEnum):
+    """What a server gives as the response's `id` when the request has none. It is stored."""
+
+    ABSENT = 0
+    INVENTED = 1
+    EMPTY = 2
+    NULL = 3
+
+
+_BLANK_IDS: Final[dict[int, bytes]] = {Unnamed.EMPTY: b'""', Unnamed.NULL: b"null"}
 
 
 class RestInference(Post):
@@ -61,9 +74,11 @@ class RestInference(Post):
         if json_length is not None and json_length > len(plain):
             raise UntranslatableError("Inference-Header-Content-Length is beyond the body's end")
         read = RestBody(plain, len(plain) if json_length is None else json_length)
-        self.id_span, self.has_ties = read.member, read.outside.has_ties
-        self.id = _text_of(plain[read.value[0] : read.value[1]])
-        self.quoted_id = plain[read.value[0] : read.value[1]] if self.id else b""
+        self.has_ties = read.outside.has_ties
+        quoted = plain[read.value[0] : read.value[1]]
+        self.id = _text_of(quoted)
+        if self.id:  # an empty or null one stays in the key, as servers treat it each their own way
+            self.id_span, self.quoted_id = read.member, quoted
         if not read.outside.has_id_hole and read.outside.document.get("id") is not None:
             self.bypass = Reason.INVALID_REQUEST
 
@@ -120,14 +135,13 @@ class KServeRest(HttpApi):
         try:
             json_end = int(lengths[0]) if lengths else len(plain)
             read = RestBody(plain, min(json_end, len(plain)))
-            given = _text_of(plain[read.value[0] : read.value[1]])
+            quoted = plain[read.value[0] : read.value[1]]
+            given = _text_of(quoted)
         except ValueError:
             return Answers([], Reason.UNCACHEABLE)
         if fault := fault_in(read, plain, json_end, query.version.name):
             return Answers([], fault)
-        # A server that names itself Triton adds no id of its own; the others do.
-        invents = not query.model.policy.is_triton if request.id else bool(given)
-        flags = is_compressed, bool(given) or not request.id, invents
+        flags = is_compressed, bool(given) or not request.id, _unnamed(query, quoted)
         head = _head_template(described + events, given)
         stored = stored_form(head, plain, json_end if lengths else 0, read, flags)
         if (request.id and given not in (request.id, b"")) or not query.may_share(stored):
@@ -136,14 +150,15 @@ class KServeRest(HttpApi):
 
     def reply(self, query: Query, bodies: list[bytes]) -> Outcome:
         stored, request = bodies[0], _read(query.request)
-        head_size, json_length, member, value, after, compressed, echoes, invents = (
+        head_size, json_length, member, value, after, compressed, echoes, unnamed = (
             _LAYOUT.unpack_from(stored)
         )
         start: int = _LAYOUT.size + head_size
         text, quoted, view = request.id, request.quoted_id if echoes else b"", memoryview(stored)
-        if invents and not quoted:
+        if unnamed == Unnamed.INVENTED and not quoted:
             text = str(uuid.uuid4()).encode()
             quoted = b'"%b"' % text
+        quoted = quoted or _BLANK_IDS.get(unnamed, b"")
         before, behind = (value, value) if quoted else (member, after)
         outcome = Outcome(b"".join([view[start : start + before], quoted, view[start + behind :]]))
         outcome.head = _with_id(stored[_LAYOUT.size : start], text)
@@ -177,7 +192,7 @@ KSERVE_REST: Final = KServeRest()
 
 
 def stored_form(
-    head: bytes, plain: bytes, json_length: int, read: RestBody, flags: tuple[bool, bool, bool]
+    head: bytes, plain: bytes, json_length: int, read: RestBody, flags: tuple[bool, bool, int]
 ) -> bytes:
     """Writes a response as an answer. `json_length` is zero if it has no binary tensors."""
     (member, after), (value, value_end) = read.member, read.value
@@ -185,13 +200,22 @@ def stored_form(
     if not read.outside.has_id_hole:  # then a caller's goes first, where Triton puts it
         member = value = value_end = plain.index(b"{") + 1
         filler = b"" if "id" in read.outside.document else b'"id":,'
-        flags = flags if filler else (flags[0], False, False)
+        flags = flags if filler else (flags[0], False, Unnamed.ABSENT)
         after = member
     growth, place = len(filler) - (value_end - value), value + max(0, len(filler) - 1)
     json_length = json_length and json_length + growth
     layout = _LAYOUT.pack(len(head), json_length, member, place, after + growth, *flags)
     view = memoryview(plain)
     return b"".join([layout, head, view[:value], filler, view[value_end:]])
+
+
+def _unnamed(query: Query, quoted: bytes) -> Unnamed:
+    """Tells what a caller with no `id` gets, from the `id` in one response as JSON spells it."""
+    if not _text_of(quoted):
+        return {b'""': Unnamed.EMPTY, b"null": Unnamed.NULL}.get(quoted, Unnamed.ABSENT)
+    # An echo does not show it. A server that names itself Triton adds no id; the others do.
+    is_absent = query.request.id and query.model.policy.is_triton
+    return Unnamed.ABSENT if is_absent else Unnamed.INVENTED
 
 
 def _without_id(stored: bytes) -> tuple[bytes, int]:
@@ -232,9 +256,9 @@ def _spellings(space: Keyspace, headers: KeyedHeaders, head: PostHead) -> bytes:
 
 
 def _text_of(quoted: bytes) -> bytes:
-    """The text of a JSON string, in UTF-8. Raises UntranslatableError if it is malformed."""
+    """The text of a JSON string, in UTF-8; empty for null. Raises UntranslatableError."""
     try:
-        text: str = orjson.loads(quoted) if quoted else ""
+        text: str = (orjson.loads(quoted) or "") if quoted else ""
     except orjson.JSONDecodeError:
         raise UntranslatableError("id is not a valid JSON string") from None
     return text.encode()

@@ -11,7 +11,7 @@ from infercache.protocol.kserve.rest.skeleton import DATA_HOLE, ID_HOLE, SplitBo
 from infercache.protocol.kserve.rest.ties import NO_TIES, ties_of
 
 _ID_MEMBER: Final = re.compile(
-    rb'"id"[ \t\r\n]*:[ \t\r\n]*("[^"\\]*+(?:\\.[^"\\]*+)*+")([ \t\r\n]*,[ \t\r\n]*)?'
+    rb'"id"[ \t\r\n]*:[ \t\r\n]*("[^"\\]*+(?:\\.[^"\\]*+)*+"|null)([ \t\r\n]*,[ \t\r\n]*)?'
 )
 _MOST_CANDIDATES: Final = 4
 """Parameters may have an "id" of their own. With more before the real one, that stays keyed."""
