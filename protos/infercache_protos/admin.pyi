@@ -267,16 +267,18 @@ class PurgeRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., all: _Optional[bool] = ..., tenant: _Optional[str] = ..., call: _Optional[_Union[ClientCall, _Mapping]] = ..., erase: _Optional[bool] = ...) -> None: ...
 
 class PurgeResponse(_message.Message):
-    __slots__ = ("models", "whole_models", "erasure", "was_stored")
+    __slots__ = ("models", "whole_models", "erasure", "was_stored", "retired_rest")
     MODELS_FIELD_NUMBER: _ClassVar[int]
     WHOLE_MODELS_FIELD_NUMBER: _ClassVar[int]
     ERASURE_FIELD_NUMBER: _ClassVar[int]
     WAS_STORED_FIELD_NUMBER: _ClassVar[int]
+    RETIRED_REST_FIELD_NUMBER: _ClassVar[int]
     models: _containers.RepeatedScalarFieldContainer[str]
     whole_models: _containers.RepeatedScalarFieldContainer[str]
     erasure: Erasure
     was_stored: bool
-    def __init__(self, models: _Optional[_Iterable[str]] = ..., whole_models: _Optional[_Iterable[str]] = ..., erasure: _Optional[_Union[Erasure, _Mapping]] = ..., was_stored: _Optional[bool] = ...) -> None: ...
+    retired_rest: bool
+    def __init__(self, models: _Optional[_Iterable[str]] = ..., whole_models: _Optional[_Iterable[str]] = ..., erasure: _Optional[_Union[Erasure, _Mapping]] = ..., was_stored: _Optional[bool] = ..., retired_rest: _Optional[bool] = ...) -> None: ...
 
 class Erasure(_message.Message):
     __slots__ = ("entries", "pins", "failures", "notes")

@@ -56,16 +56,19 @@ def purge(
         raise click.UsageError("--tenant is empty; give a value of the gateway's tenant_header")
     request = admin.PurgeRequest(model=model) if model else admin.PurgeRequest(all=True)
     request.tenant, request.erase = tenant or "", erase
+    is_rest = False
     if model and file is not None:
         route = route or (model if _is_route(fleet, model) else None)
         reader = RequestReader(None, model_version or "", route)
-        request.call.CopyFrom(add_headers(headers, reader.read_for(model, file)))
+        call, is_rest = reader.read_for(model, file)
+        request.call.CopyFrom(add_headers(headers, call))
     source = click.get_current_context().get_parameter_source("timeout")
     patient = replace(fleet, timeout=_ERASE_SECONDS) if source is ParameterSource.DEFAULT else fleet
 
     def show(replies: dict[str, admin.PurgeResponse]) -> None:
         bars.close()
         for address, reply in replies.items():
+            reply.was_stored |= is_rest and reply.retired_rest  # it cannot look for that answer
             for line in _lines(request, reply):
                 say(f"{address}: {line}")
 
@@ -117,6 +120,9 @@ def _lines(request: admin.PurgeRequest, reply: admin.PurgeResponse) -> Iterator[
     if reply.whole_models and (request.tenant or request.HasField("call")):
         why = "they are bypassed for now, or have had too many such purges"
         yield f"all the answers of {', '.join(reply.whole_models)} were retired, as {why}"
+    if reply.retired_rest:
+        exact = f"--route /v2/models/{request.model}/infer"
+        yield f"all its answers over REST were retired; {exact} purges one exact body alone"
     if not request.erase:
         return
     erased = [f"{count} from {tier}" for tier, count in sorted(reply.erasure.entries.items())]

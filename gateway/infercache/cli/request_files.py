@@ -39,16 +39,16 @@ class RequestReader:
             return admin.ClientCall(request=self.parse(shown_name(file), read_text(file)))
         return self._post(read_body(file))
 
-    def read_for(self, model: str, file: str) -> admin.ClientCall:
-        """Reads one request to `model`, and tells by its fields whether it is REST or gRPC."""
+    def read_for(self, model: str, file: str) -> tuple[admin.ClientCall, bool]:
+        """Reads one request to `model`. Returns it, and whether its fields are KServe REST's."""
         if self.route is not None:
-            return self.read(file)
+            return self.read(file), False
         name, text = shown_name(file), read_text(file)
         if _REST_FORM.search(text) and not _GRPC_FORM.search(text):
-            return admin.ClientCall(request=replace(self, model=model).parse(name, text))
+            return admin.ClientCall(request=replace(self, model=model).parse(name, text)), True
         if self.version:
             raise ConfigError(f'{name}: is in grpcurl\'s form, so give "model_version" in it')
-        return admin.ClientCall(request=request_from(name, parse_json(name, text, 1), model))
+        return admin.ClientCall(request=request_from(name, parse_json(name, text, 1), model)), False
 
     def read_many(
         self, name: str, stream: BinaryIO

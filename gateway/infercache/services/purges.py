@@ -146,6 +146,7 @@ class Purges:
         model = self._models.known[name]
         if model.http_replicas is not model.catalog.replicas:
             keys[name].add(next_tenant_ban(model.policy.bans, PROTOCOL_TAG))
+            response.retired_rest = True
             response.erasure.notes.append(
                 "any answer to it over REST was retired, but not erased; give its exact body with "
                 f"--route /v2/models/{name}/infer, or erase the model"
