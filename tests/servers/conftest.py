@@ -38,7 +38,7 @@ def servers():
     """Each serves `<kind>-scale`, whose `y` is twice `x` and whose `seen` shows all the rest."""
     forwarding = ["--grpc-header-forward-pattern=authorization|x-tenant"]
     servers = {
-        "triton": Triton([TRITON_SCALE], flags=forwarding),
+        "triton": Triton([TRITON_SCALE], flags=forwarding, http=True),
         "mlserver": MLServer({"mlserver-scale": 2}),
         "kserve": KServe({"kserve-scale": 2}),
     }

@@ -38,13 +38,14 @@ def in_front_of(server):
 
 
 def comparing(server):
-    """Yields a function that gives the server's own answer, once the gateway's has equalled it."""
+    """Yields a function that gives the server's own answer, once a miss and a hit have too."""
 
     def agreed(model, tensor, **parameters):
-        body = {"id": "a", "inputs": [tensor], "parameters": parameters}
-        request = "POST", f"/v2/models/{model}/infer", body, JSON
-        expected, *ours = (ask(each.url, *request) for each in (server, gateway, gateway))
-        assert (expected.code, ours) == (200, [expected] * 2)
+        for request_id, status in (("a", "miss"), ("another", "hit")):
+            body = {"id": request_id, "inputs": [tensor], "parameters": parameters}
+            request = "POST", f"/v2/models/{model}/infer", body, JSON
+            expected, ours = (ask(each.url, *request) for each in (server, gateway))
+            assert (expected.code, ours, ours.status) == (200, expected, status)
         return expected.document
 
     with in_front_of(server) as gateway:
