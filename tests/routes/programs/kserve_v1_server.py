@@ -9,8 +9,8 @@ import uvicorn
 from fastapi import FastAPI
 from kserve import Model, ModelRepository
 from kserve.protocol.dataplane import DataPlane
-from kserve.protocol.rest.server import RESTServer
 from kserve.protocol.model_repository_extension import ModelRepositoryExtension
+from kserve.protocol.rest.server import RESTServer
 
 
 class Scale(Model):
