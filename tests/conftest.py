@@ -19,6 +19,14 @@ settings.register_profile(
 )
 settings.load_profile("repeatable")
 
+_UNFIT = {
+    "rest": ["grpc_only"],
+    "as-it-came": ["grpc_only"],
+    "route": ["grpc_only", "kserve_only"],
+    "embeddings": ["grpc_only", "kserve_only"],
+}
+"""The marks of the scenarios that cannot run over each front end."""
+
 
 def pytest_addoption(parser):
     parser.addoption("--compiled", action="store_true", help="refuse to run interpreted")
@@ -33,15 +41,19 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     """A scenario in a module marked `both_front_ends` runs over gRPC and over REST.
 
-    If it is marked `over_routes` too, it also runs over a route to an HTTP server. And it runs
-    with two workers: over that route if it can, and over gRPC. `with_workers` adds only the last.
+    If it is marked `over_routes` too, it also runs over each API that reaches an HTTP server: an
+    opaque route, an embeddings route, and REST as it came. And it runs with two workers: over the
+    opaque route if it can, and over gRPC. `with_workers` adds only the last.
     """
     is_marked = metafunc.definition.get_closest_marker("both_front_ends")
     if is_marked and inspect.iscoroutinefunction(metafunc.function):
         marks = {mark.name for mark in metafunc.definition.iter_markers()}
         routes = ["route"] * ("over_routes" in marks)
         workers = [f"{name}+workers" for name in ("grpc", *routes)]
-        metafunc.parametrize("front_end", ["grpc", "rest", *routes, *workers], indirect=True)
+        others = ["embeddings", "as-it-came"] * len(routes)
+        metafunc.parametrize(
+            "front_end", ["grpc", "rest", *routes, *others, *workers], indirect=True
+        )
     elif metafunc.definition.get_closest_marker("with_workers"):
         metafunc.parametrize("front_end", ["grpc", "grpc+workers"], indirect=True)
 
@@ -50,8 +62,8 @@ def pytest_collection_modifyitems(items):
     def is_left_out(item):
         name = item.callspec.params.get("front_end", "") if hasattr(item, "callspec") else ""
         name = name.partition("+")[0]
-        unfit = {"rest": ["grpc_only"], "route": ["grpc_only", "kserve_only"]}.get(name, ())
-        return any(map(item.get_closest_marker, unfit))
+        is_named = any(name in mark.args for mark in item.iter_markers("not_over"))
+        return is_named or any(map(item.get_closest_marker, _UNFIT.get(name, ())))
 
     items[:] = [item for item in items if not is_left_out(item)]
 
@@ -70,17 +82,23 @@ def front_end(request):
         request.getfixturevalue("monkeypatch").setattr(
             "tests.support.harness.Harness.takes_turns", False
         )
-    switches = {
-        "rest": ["harness.Harness.over_rest"],
-        "route": [
-            "harness.Harness.over_rest",
-            "harness.Harness.over_routes",
-            "scripted.ScriptedUpstream.over_http",
-        ],
-    }
-    for switch in switches.get(name, ()):
-        request.getfixturevalue("monkeypatch").setattr(f"tests.support.{switch}", True)
+    for switch, value in _switches_for(name).items():
+        request.getfixturevalue("monkeypatch").setattr(f"tests.support.{switch}", value)
     return name
+
+
+def _switches_for(name):
+    if name == "grpc":
+        return {}
+    from tests.support.http_formats import Embeddings, Opaque  # only after `activate`
+
+    switches = {"harness.Harness.over_rest": True}
+    if name == "as-it-came":
+        switches["harness.Harness.urls"] = switches["scripted.ScriptedUpstream.urls"] = {}
+    elif name != "rest":
+        both = ["harness.Harness.over_routes", "scripted.ScriptedUpstream.over_http"]
+        switches |= dict.fromkeys(both, Opaque() if name == "route" else Embeddings())
+    return switches
 
 
 def pytest_report_header():

@@ -48,7 +48,7 @@ async def test_only_the_oldest_few_abandoned_fills_run_on(harness, upstream, ord
     assert statuses == ["hit"] * 4 + ["miss"] * 2
 
 
-async def test_a_fill_that_is_joined_again_no_longer_counts_as_abandoned(upstream):
+async def test_a_fill_that_is_joined_again_no_longer_counts_as_abandoned(upstream, front_end):
     async with Harness(upstream, limits={"abandoned_fills": 1}) as harness:
         harness.set_cost(60)
         gate = upstream.hold()
@@ -58,13 +58,22 @@ async def test_a_fill_that_is_joined_again_no_longer_counts_as_abandoned(upstrea
         await until(lambda: harness.lookups() == 3)
         await abandon(harness, [first])
         gate.open()
-        assert (await retry).status == "coalesced"
+        assert (await retry).status == ("miss" if front_end == "embeddings" else "coalesced")
         assert [call.cancelled for call in upstream.inferences] == [False, False]
 
 
 @pytest.mark.parametrize(
     ("limits", "named"),
-    [({"queued_fills": 8}, "queued_fills"), ({"bytes_in_flight": "800KiB"}, "bytes_in_flight")],
+    [
+        ({"queued_fills": 8}, "queued_fills"),
+        pytest.param(
+            {"bytes_in_flight": "800KiB"},
+            "bytes_in_flight",
+            marks=pytest.mark.not_over(
+                "embeddings", "as-it-came", why="JSON is several times as long"
+            ),
+        ),
+    ],
 )
 async def test_a_hung_model_leaves_room_for_the_others(upstream, limits, named):
     def request(number, model="m"):
@@ -131,6 +140,7 @@ async def stick_on_the_frozen_replica(fleet):
 
 @pytest.mark.kserve_only("an HTTP server that is busy is not probed")
 @balanced_by_each_worker
+@pytest.mark.not_over("as-it-came", why="the wire is in front of the gRPC port alone")
 async def test_a_caller_that_waits_on_a_frozen_replica_is_answered_by_another(fleet, monkeypatch):
     request, call = await stick_on_the_frozen_replica(fleet)
     poll = asyncio.create_task(fleet.poll())
@@ -142,6 +152,7 @@ async def test_a_caller_that_waits_on_a_frozen_replica_is_answered_by_another(fl
 
 
 @balanced_by_each_worker
+@pytest.mark.not_over("as-it-came", why="the wire is in front of the gRPC port alone")
 async def test_retries_reach_the_healthy_replica_before_any_poll(fleet):
     request, call = await stick_on_the_frozen_replica(fleet)
     await abandon(fleet, [call])
@@ -151,6 +162,7 @@ async def test_retries_reach_the_healthy_replica_before_any_poll(fleet):
 
 
 @balanced_by_each_worker
+@pytest.mark.not_over("as-it-came", why="the wire is in front of the gRPC port alone")
 async def test_a_frozen_replica_does_not_look_idle_once_its_callers_have_left(upstream):
     async with (
         Wire(upstream.address) as frozen,

@@ -26,6 +26,7 @@ def saying(text):
 
 
 @pytest.mark.parametrize(("settings", "second"), [({}, "miss"), ({"key_hash": "xxh3"}, "hit")])
+@pytest.mark.not_over("embeddings", "as-it-came", why="the bytes that are hashed are JSON")
 async def test_a_crafted_collision_of_xxh3_has_two_keys_by_default(upstream, settings, second):
     async with Harness(upstream, **settings) as harness:
         results = [await harness.infer(request_for(colliding(*each))) for each in ((1, 9), (9, 1))]
@@ -56,6 +57,7 @@ async def test_a_reply_that_quotes_the_requests_id_is_not_stored(harness, upstre
     assert (await harness.infer(request_for(id="second-callers-id"))).output == b"w1:x"
 
 
+@pytest.mark.not_over("as-it-came", why="its JSON spells the input as numbers")
 async def test_an_id_that_is_also_an_input_may_be_quoted(harness):
     request = request_for(b"document-12345", id="document-12345")
     assert [(await harness.infer(request)).status for _ in range(2)] == ["miss", "hit"]

@@ -12,6 +12,14 @@ pytestmark = [pytest.mark.both_front_ends, pytest.mark.over_routes]
 ITS_OWN_WAY = pytest.mark.kserve_only("only the KServe protocol names a request so")
 
 
+BY_EQUAL_BODIES = pytest.mark.not_over("as-it-came", why="an error is shared only if ids are equal")
+
+
+def joined(front_end):
+    """The status of a call that joined another. Rows that were not stored count as a miss."""
+    return "miss" if front_end == "embeddings" else "coalesced"
+
+
 async def join(harness, ids):
     """Starts a call for each id, and returns once they all wait. The first is the one sent."""
     before = harness.lookups()
@@ -28,10 +36,12 @@ async def test_a_hundred_cold_calls_make_one_execution(harness, upstream, front_
     gate.open()
     results = await asyncio.gather(*calls)
     assert len(upstream.inferences) == 1
-    assert [result.status for result in results] == ["miss"] + ["coalesced"] * 99
-    assert [result.reply.id for result in results] == ([""] * 100 if front_end == "route" else ids)
+    assert [result.status for result in results] == ["miss"] + [joined(front_end)] * 99
+    has_ids = front_end not in ("route", "embeddings")
+    assert [result.reply.id for result in results] == (ids if has_ids else [""] * 100)
     assert {result.output for result in results} == {b"w1:x"}
-    assert (harness.counted("miss"), harness.counted("coalesced")) == (1, 99)
+    counted = harness.counted("miss"), harness.counted("coalesced")
+    assert counted == ((100, 0) if front_end == "embeddings" else (1, 99))
 
 
 async def test_the_rest_succeed_when_the_first_caller_cancels(harness, upstream):
@@ -73,6 +83,7 @@ async def test_an_abandoned_fill_is_cancelled_at_the_ceiling(upstream):
         assert (await harness.infer()).status == "miss"
 
 
+@BY_EQUAL_BODIES
 async def test_waiters_share_one_new_flight_after_a_transient_error(harness, upstream):
     gate = Gate()
     upstream.script(Step(gate, code=StatusCode.UNAVAILABLE, details="queue full"))
@@ -83,6 +94,7 @@ async def test_waiters_share_one_new_flight_after_a_transient_error(harness, ups
     assert len(upstream.inferences) == 2
 
 
+@BY_EQUAL_BODIES
 async def test_a_second_transient_error_is_final(harness, upstream):
     gate = Gate()
     upstream.script(*[Step(gate, code=StatusCode.INTERNAL, details="out of memory")] * 2)
@@ -92,6 +104,7 @@ async def test_a_second_transient_error_is_final(harness, upstream):
     assert len(upstream.inferences) == 2
 
 
+@BY_EQUAL_BODIES
 async def test_an_error_about_the_request_is_shared_but_not_stored(harness, upstream):
     gate = Gate()
     upstream.script(Step(gate, code=StatusCode.INVALID_ARGUMENT, details="bad shape"))
@@ -133,7 +146,8 @@ async def test_an_error_that_may_quote_an_id_is_not_shared(
 async def test_the_upstreams_metadata_reaches_only_the_caller_whose_call_was_sent(
     harness, upstream, front_end
 ):
-    gate, own = Gate(), "x-call" if front_end == "route" else "ce-id"  # no CloudEvent is stored
+    # Over HTTP, a CloudEvent is either not stored, or given each caller's id.
+    gate, own = Gate(), "ce-id" if front_end in ("grpc", "rest") else "x-call"
     upstream.script(Step(gate, initial=(("x-pod", "a"),), trailers=((own, "first"),)))
     calls = await join(harness, ["first", "second"])
     gate.open()
@@ -142,7 +156,7 @@ async def test_the_upstreams_metadata_reaches_only_the_caller_whose_call_was_sen
     seen = [(r.status, getattr(r, early).get("x-pod"), r.trailers.get(own)) for r in results]
     assert seen == [
         ("miss", "a", "first"),
-        ("coalesced", None, None),
+        (joined(front_end), None, None),
         ("hit", None, None),
     ]
 

@@ -11,6 +11,7 @@ from tests.support.scripted import ScriptedUpstream, Step
 pytestmark = [pytest.mark.both_front_ends, pytest.mark.over_routes]
 
 
+@pytest.mark.not_over("embeddings", why="it adds the labels of rows")
 async def test_trailers(harness, front_end):
     assert (await harness.infer()).trailers == {"infercache-status": "miss"}
     harness.clock.advance(7.9)
@@ -18,17 +19,26 @@ async def test_trailers(harness, front_end):
         "infercache-status": "hit",
         "infercache-tier": "local",
         "infercache-age": "7",
-        **({"age": "7"} if front_end == "route" else {}),
+        **({"age": "7"} if front_end in ("route", "as-it-came") else {}),
     }
 
 
+@pytest.mark.not_over("embeddings", why="it adds the labels of rows")
 async def test_the_labels_of_a_gateway_further_upstream_are_replaced(harness, upstream):
     upstream.script(Step(trailers=(("infercache-status", "hit"), ("infercache-age", "9"))))
     assert (await harness.infer()).trailers == {"infercache-status": "miss"}
 
 
 @pytest.mark.parametrize("key_hash", ["blake3", "sha256", "xxh3"])
-@pytest.mark.parametrize("kind", ["triton", "kserve"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "triton",
+        pytest.param(
+            "kserve", marks=pytest.mark.not_over("as-it-came", why="it invents an id for none")
+        ),
+    ],
+)
 @pytest.mark.kserve_only("it is about a reply's fields")
 async def test_a_hit_carries_the_callers_own_id(kind, key_hash):
     async with (
@@ -41,6 +51,7 @@ async def test_a_hit_carries_the_callers_own_id(kind, key_hash):
             assert (result.status, result.reply) == ("hit", expected)
 
 
+@pytest.mark.not_over("embeddings", why="so long a response is labelled before its end")
 async def test_an_answer_too_large_is_delivered_and_counted_but_not_stored(upstream):
     async with Harness(upstream, caches={"local": {"size": "64KiB"}}) as harness:
         await harness.infer()
@@ -82,12 +93,13 @@ async def test_an_unsound_reply_is_delivered_but_not_stored(harness, upstream, f
 
 
 @pytest.mark.kserve_only("a route has neither")
-async def test_a_new_version_or_config_misses(harness, upstream):
+async def test_a_new_version_or_config_misses(harness, upstream, front_end):
     await harness.infer()
     upstream.models["m"].versions = ("1", "2")
     await harness.poll()
     assert (await harness.infer()).reply.model_version == "2"
-    assert (await harness.infer(request_for(model_version="01"))).status == "hit"
+    named = await harness.infer(request_for(model_version="01"))
+    assert named.status == ("miss" if front_end == "as-it-came" else "hit")  # its path is keyed
     upstream.models["m"].config = {"max_batch_size": 8}
     await harness.poll()
     assert (await harness.infer()).status == "miss"

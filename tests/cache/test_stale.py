@@ -16,7 +16,9 @@ REFUSALS = [
         Step(
             code=StatusCode.UNAVAILABLE, details="This protocol is restricted, expecting header 'k'"
         ),
-        marks=pytest.mark.kserve_only("over HTTP, Triton refuses with 403"),
+        marks=pytest.mark.not_over(
+            "route", "embeddings", "as-it-came", why="over HTTP, Triton refuses with 403"
+        ),
     ),
 ]
 

@@ -156,6 +156,7 @@ async def test_the_first_hit_after_a_reconnection(harness, upstream):
 
 
 @pytest.mark.parametrize("versions", [("1",), ("2",)], ids=["same-version", "new-version"])
+@pytest.mark.not_over("as-it-came", why="each replica has its own REST port")
 async def test_a_replica_joins_with_other_weights(upstream, versions):
     hosts = {"pods": ["127.0.0.1"]}
     async with (

@@ -12,7 +12,13 @@ from tests.stores.patience import TIMEOUTS
 from tests.support.harness import FakeClock, Harness, request_for
 from tests.support.scripted import ScriptedModel, ScriptedUpstream
 
-pytestmark = [pytest.mark.both_front_ends, pytest.mark.over_routes]
+pytestmark = [
+    pytest.mark.both_front_ends,
+    pytest.mark.over_routes,
+    pytest.mark.not_over(
+        "embeddings", "as-it-came", why="these are slow, and no API sees identity"
+    ),
+]
 
 
 @pytest.fixture(params=["redis", "memcached"])

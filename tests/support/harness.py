@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from dataclasses import dataclass
+from functools import partial
 
 import grpc
 import pytest
@@ -145,8 +146,10 @@ class Harness(Internals):
 
     over_rest = False
     """Whether `infer` goes to the REST port. The `front_end` fixture sets it."""
-    over_routes = False
-    """Whether it goes there as a POST to the model's route."""
+    over_routes = None
+    """Its format, if it goes there as a POST to the model's route."""
+    urls = None
+    """If it goes upstream as it came, each scripted server's url by its address."""
     workers = 1
     takes_turns = True
     """Whether calls go to each worker in turn, or all to one."""
@@ -165,17 +168,21 @@ class Harness(Internals):
             **settings,
         }
         # A scenario that runs over both ports needs them to share one cache, on any kind of server.
-        translates = self.over_rest and not self.over_routes
+        translates = self.over_rest and not self.over_routes and self.urls is None
         settings["upstreams"] = {
             name: {"refresh_every": "1d", "translate_rest": translates and "addresses" in upstream}
             | upstream
             for name, upstream in settings["upstreams"].items()
         }
+        for upstream in settings["upstreams"].values() if self.urls else ():
+            upstream["urls"] = [self.urls[each] for each in upstream["addresses"]]
         if self.over_routes:
             default = settings["upstreams"]["default"]
             default["urls"] = [f"http://{address}" for address in default.pop("addresses")]
             names = getattr(replicas[0], "models", ["m"]) if replicas else ["m"]
-            settings["routes"] = [{"path": f"/{name}", "name": name} for name in names]
+            settings["routes"] = [
+                {"path": f"/{name}", "name": name, "api": self.over_routes.api} for name in names
+            ]
         self.settings = Settings.model_validate(settings)
         self.launched = InLoop(self.clock)
         self.gateway = Gateway(self.settings, self.clock, self._resolve, self.launched)
@@ -206,7 +213,7 @@ class Harness(Internals):
 
     def new_client(self):
         address, rest = self.gateway.address, self.gateway.rest_address
-        calls = RouteCalls if self.over_routes else RestCalls
+        calls = partial(RouteCalls, written=self.over_routes) if self.over_routes else RestCalls
         return RestClient(address, rest, calls) if self.over_rest else AsyncClient(address)
 
     async def __aexit__(self, *_):

@@ -1,4 +1,4 @@
-"""Lets a scenario run over a route: each model is `/NAME`, and its one tensor is the body."""
+"""Lets a scenario run over a route: each model is `/NAME`, and its one tensor is in the body."""
 
 import asyncio
 import contextlib
@@ -37,9 +37,10 @@ class _Context:
 
 
 class HttpFace:
-    """Serves a `ScriptedUpstream`'s inferences on its port, in place of its gRPC server."""
+    """Serves a `ScriptedUpstream`'s inferences over HTTP, in one of `http_formats`."""
 
-    def __init__(self, host, port, infer, note_call):
+    def __init__(self, host, port, infer, note_call, written):
+        self._written = written
         self._host, self._port, self._infer, self._note_call = host, port, infer, note_call
 
     async def start(self):
@@ -54,9 +55,7 @@ class HttpFace:
     async def _serve(self, posted):
         if posted.method != "POST":
             return web.Response(status=404)
-        request = inference.ModelInferRequest(
-            model_name=posted.path[1:], raw_input_contents=[await posted.content.read()]
-        )
+        request = self._written.read(posted.path, posted.headers, await posted.content.read())
         metadata = tuple((name.lower(), value) for name, value in posted.headers.items())
         call = self._note_call(MODEL_INFER, metadata, None, request.SerializeToString())
         try:
@@ -66,13 +65,16 @@ class HttpFace:
         except asyncio.CancelledError:
             call.cancelled = True
             raise
-        return web.Response(body=reply.raw_output_contents[0], headers=context.headers)
+        if isinstance(reply, bytes):
+            reply = inference.ModelInferResponse.FromString(reply)
+        return self._written.respond(reply, context.headers)
 
 
 class RouteCalls:
     """As `RestCalls`. A request's `id` travels as `x-request-id`, and a reply has none."""
 
-    def __init__(self, address):
+    def __init__(self, address, written):
+        self._written = written
         connector = aiohttp.TCPConnector(limit=0)
         self.session = aiohttp.ClientSession(
             f"http://{address}", connector=connector, skip_auto_headers=["Accept-Encoding"]
@@ -81,7 +83,7 @@ class RouteCalls:
     async def infer(self, request, metadata, timeout=None):
         headers = [*metadata, ("content-type", "application/json")]
         options = {
-            "data": request.raw_input_contents[0],
+            "data": self._written.body_of(request.raw_input_contents[0]),
             "headers": headers + [("x-request-id", request.id)] * bool(request.id),
             "timeout": aiohttp.ClientTimeout(timeout),
         }
@@ -92,6 +94,8 @@ class RouteCalls:
             trailers = {k: v for k, v in headers.items() if not k.startswith(_OF_HTTP)}
             if not response.ok:
                 return None, CODES[response.status], body.decode(), {}, trailers
-            reply = inference.ModelInferResponse(raw_output_contents=[body])
+            reply = inference.ModelInferResponse(
+                raw_output_contents=[self._written.output_in(body)]
+            )
             return reply.SerializeToString(), StatusCode.OK, "", {}, trailers
         return None, StatusCode.DEADLINE_EXCEEDED, "", {}, {}

@@ -11,7 +11,7 @@ from infercache_protos import inference
 from loadtest.testbed.calls import set_parameters
 
 _LENGTH = "inference-header-content-length"
-_OF_HTTP = (_LENGTH, "content-", "connection", "date", "vary")
+_OF_HTTP = (_LENGTH, "content-", "connection", "date", "server", "vary")
 CODES = {
     200: StatusCode.OK,
     400: StatusCode.INVALID_ARGUMENT,
@@ -60,8 +60,38 @@ def _body_of(request):
         for output in request.outputs
     ]
     parameters = _parameters(request) | {"binary_data_output": True}
-    document = {"id": request.id, "parameters": parameters, "inputs": inputs, "outputs": outputs}
-    return json.dumps(document).encode(), binary
+    document = {"parameters": parameters, "inputs": inputs, "outputs": outputs}
+    return json.dumps(_named(request.id) | document).encode(), binary
+
+
+def _named(request_id):
+    return {"id": request_id} if request_id else {}
+
+
+def request_in(path, headers, body):
+    """Reads, as a server, the model, `id` and UINT8 inputs of what `RestCalls` sent."""
+    name, _, version = (
+        path.removeprefix("/v2/models/").removesuffix("/infer").partition("/versions/")
+    )
+    document = json.loads(body[: int(headers.get(_LENGTH, len(body)))])
+    return inference.ModelInferRequest(
+        model_name=name,
+        model_version=version,
+        id=document.get("id"),
+        raw_input_contents=[bytes(each["data"]) for each in document["inputs"]],
+    )
+
+
+def json_of_reply(reply):
+    """Writes, as a server, the JSON that a reply's binary outputs follow, and its header."""
+    outputs = [
+        {"name": each.name, "datatype": each.datatype, "shape": list(each.shape)}
+        | {"parameters": {"binary_data_size": len(raw)}}
+        for each, raw in zip(reply.outputs, reply.raw_output_contents, strict=True)
+    ]
+    names = {"model_name": reply.model_name, "model_version": reply.model_version}
+    text = json.dumps(_named(reply.id) | names | {"outputs": outputs}).encode()
+    return text, (_LENGTH, str(len(text)))
 
 
 def _reply_of(document, binary):
@@ -103,7 +133,8 @@ class RestCalls:
             return None, StatusCode.DEADLINE_EXCEEDED, "", {}, {}
         headers = {name.lower(): value for name, value in response.headers.items()}
         end = int(headers.get(_LENGTH, len(body)))
-        document = json.loads(body[:end])
+        is_text = response.content_type == "text/plain"
+        document = {"error": body.decode()} if is_text else json.loads(body[:end])
         reply = _reply_of(document, body[end:]) if response.ok else None
         trailers = {name: value for name, value in headers.items() if not name.startswith(_OF_HTTP)}
         error = document.get("error", "")

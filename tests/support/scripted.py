@@ -10,6 +10,7 @@ import grpc
 from infercache.transport.methods import MODEL_INFER, inference_method
 from infercache_protos import inference
 from loadtest.testbed.process import free_port
+from tests.support.http_formats import KServeRest
 from tests.support.over_routes import HttpFace
 
 
@@ -91,8 +92,10 @@ class ScriptedUpstream(grpc.GenericRpcHandler):
     wins over the built-in methods.
     """
 
-    over_http = False
-    """Whether it serves POSTs in place of gRPC. The `front_end` fixture sets it."""
+    over_http = None
+    """The format of the POSTs that it serves in place of gRPC. The `front_end` fixture sets it."""
+    urls = None
+    """If it serves KServe REST beside gRPC, each server's url by its address. Likewise."""
 
     def __init__(self, models=("m",), *, kind="triton", weights=b"w1:", host="127.0.0.1", port=0):
         self.models = {name: ScriptedModel() for name in models}
@@ -101,7 +104,7 @@ class ScriptedUpstream(grpc.GenericRpcHandler):
         self.handlers = {}
         self.calls = []
         self._steps = deque()
-        self._gate = self._server = None
+        self._gate = self._server = self._rest = None
 
     @property
     def address(self):
@@ -129,9 +132,11 @@ class ScriptedUpstream(grpc.GenericRpcHandler):
     async def start(self):
         """After `stop`, on the same port."""
         if self.over_http:
-            self._server = HttpFace(self.host, self.port, self._model_infer, self._note_call)
-            await self._server.start()
+            self._server = await self._serve_http(self.port, self.over_http)
             return self
+        if self.urls is not None:
+            url = self.urls.setdefault(self.address, f"http://{self.host}:{free_port()}")
+            self._rest = await self._serve_http(int(url.rpartition(":")[2]), KServeRest())
         options = [("grpc.max_receive_message_length", -1), ("grpc.so_reuseport", 0)]
         self._server = grpc.aio.server(handlers=[self], options=options)
         self._server.add_insecure_port(self.address)
@@ -140,6 +145,13 @@ class ScriptedUpstream(grpc.GenericRpcHandler):
 
     async def stop(self):
         await self._server.stop(None)
+        if self._rest:
+            await self._rest.stop(None)
+
+    async def _serve_http(self, port, written):
+        face = HttpFace(self.host, port, self._model_infer, self._note_call, written)
+        await face.start()
+        return face
 
     async def __aenter__(self):
         return await self.start()
