@@ -1,4 +1,4 @@
-"""The few numbers that workers must see of each other at once, in memory that they share.
+"""Keeps, in shared memory, the few numbers that workers must see of each other at once.
 
 Each is one aligned word, so a worker that is killed leaves none half written.
 """
@@ -14,7 +14,7 @@ _COLUMNS: Final = 512
 _GAUGES: Final = 3 + 4 * PORTS
 _PLACEMENTS: Final = 1 << 19
 CREDENTIAL_WORDS: Final = 3 << 17
-"""For `models/credentials.py`, which has room for about 130,000 notes in them."""
+"""The words for `models/credentials.py`, which has room for about 130,000 notes in them."""
 _WAYS: Final = 16
 _ADDRESS_BITS: Final = 30
 _IN_ADDRESS: Final = (1 << _ADDRESS_BITS) - 1
@@ -27,7 +27,7 @@ class Elsewhere:
         """Tells the others that this process holds this much more, in all and under a name."""
 
     def elsewhere(self, name: str = "") -> int:
-        """What the others hold, in all or under a name."""
+        """Returns what the others hold, in all or under a name."""
         return 0
 
 
@@ -40,21 +40,23 @@ class Gauge(Elsewhere):
         self._worker = worker
 
     def add(self, amount: int, name: str = "") -> None:
-        """To this worker's part."""
+        """Adds to this worker's part."""
         self._words[self._worker] += amount
         if name:
             self._words[self._column(name) + self._worker] += amount
 
     def elsewhere(self, name: str = "") -> int:
-        """What the other workers hold."""
+        """Returns what the other workers hold."""
         start = self._column(name) if name else 0
         held: list[int] = self._words[start : start + self._workers].tolist()
         return sum(held) - held[self._worker]
 
     def own(self) -> int:
+        """Returns what this worker holds."""
         return self._words[self._worker]
 
     def clear(self) -> None:
+        """Sets this worker's part to zero, in all and under every name."""
         for word in range(self._worker, len(self._words), self._workers):
             if self._words[word]:  # a page that was never used stays so
                 self._words[word] = 0
@@ -68,10 +70,10 @@ class PortGauges(NamedTuple):
 
     bytes: Gauge
     bytes_wanted: Gauge
-    """By a call that it has had to refuse."""
+    """The bytes needed by a call that the worker has had to refuse."""
     connections: Gauge
     connections_taken: Gauge
-    """Of those that it was handed, how many it has dealt with."""
+    """How many of the connections that the worker was handed it has dealt with."""
 
 
 class Placements:
@@ -81,6 +83,7 @@ class Placements:
         self._words = words
 
     def place(self, name: bytes, address: str) -> None:
+        """Records that the sequence of this name was sent to this address."""
         start, tag = _bucket_and_tag(name)
         placement = tag << _ADDRESS_BITS | crc32(address.encode()) & _IN_ADDRESS
         # Each moves back a place, as far as the name's own earlier one.
@@ -90,6 +93,7 @@ class Placements:
                 return
 
     def find(self, name: bytes, addresses: list[str]) -> str | None:
+        """Returns the one of these addresses to which the sequence was last sent, if any."""
         start, tag = _bucket_and_tag(name)
         for placement in self._words[start : start + _WAYS].tolist():
             if placement >> _ADDRESS_BITS == tag:
@@ -106,16 +110,17 @@ def _bucket_and_tag(name: bytes) -> tuple[int, int]:
 
 
 def private_credentials() -> memoryview:
-    """The words for a lone process's table of credentials. Unused pages take no memory."""
+    """Makes the words for a lone process's table of credentials. Unused pages take no memory."""
     return memoryview(mmap.mmap(-1, 8 * CREDENTIAL_WORDS)).cast("q")
 
 
 def counters_bytes(workers: int) -> int:
+    """Returns the size of the memory that `SharedCounters` needs for this many workers."""
     return 8 * (_PLACEMENTS + CREDENTIAL_WORDS + _GAUGES * _COLUMNS * workers)
 
 
 class SharedCounters:
-    """One worker's view of them all."""
+    """One worker's view of all the shared numbers: gauges, placements and credentials."""
 
     def __init__(self, memory: mmap.mmap, workers: int, worker: int) -> None:
         self.workers = workers

@@ -44,7 +44,7 @@ async def _play(messages, size, level, rule):
     gateway = Gateway(Settings.model_validate(settings), lambda: now)
     await upstream.listener.start(port)
     await gateway.start()
-    gateway.trace.level, client = level, connect(gateway.address)
+    gateway.runtime.trace.level, client = level, connect(gateway.address)
     try:
         for message in messages:
             now += TRACE_SECONDS / len(messages)

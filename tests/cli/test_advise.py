@@ -172,7 +172,7 @@ async def test_a_busy_days_advice_gives_way_to_a_quieter_ones(cli, scripted, mod
     async with Harness(scripted) as harness:
         await harness.gateway.adviser.tend()
         await ask_in_rounds(harness, rounds=9)
-        await harness.gateway.totals()
+        await harness.gateway.control.totals()
         harness.clock.advance(86400)
         await harness.gateway.adviser.tend()
         assert await lookups() == {"m": 2250}

@@ -58,7 +58,7 @@ def stop_generation_polls(monkeypatch):
 
 
 def is_ready(gateway):
-    return gateway.health.ready
+    return gateway.runtime.health.ready
 
 
 class Internals:
@@ -83,10 +83,10 @@ class Internals:
 
     @property
     def listener(self):
-        return self.gateway.listener
+        return self.gateway.data.listener
 
     def bytes_in_flight(self):
-        return sum(each.in_flight().bytes for each in self._paths())
+        return sum(each.data.in_flight().bytes for each in self._paths())
 
     def connections(self):
         return list(self.listener._connections)
@@ -104,7 +104,7 @@ class Internals:
 
     @property
     def rest_listener(self):
-        return self.gateway.rest.listener
+        return self.gateway.data.rest.listener
 
     def read_last_from_rest_client(self, data):
         """As if these bytes, and then the connection's end, came in one turn of the loop."""
@@ -140,14 +140,14 @@ class Internals:
         return sum(each.models.replicas_of("default")[0].in_flight for each in self._paths())
 
     def catalogued_models(self):
-        return set(self.gateway.catalogs["default"].models)
+        return set(self.gateway.upstreams.catalogs["default"].models)
 
     def stop_background_work(self):
         """So that only `poll` polls, whatever `refresh_every` is."""
-        return self.gateway.chores.close()
+        return self.gateway.runtime.chores.close()
 
     def has_seen_statistics_of(self, model, version="1"):
-        detectors = self.gateway.catalogs["default"].reloads.detectors.values()
+        detectors = self.gateway.upstreams.catalogs["default"].reloads.detectors.values()
         return any(detector.floors.get((model, version)) for detector in detectors)
 
     # Models
@@ -177,7 +177,7 @@ class Internals:
     # Fills and verification
 
     def fills_in_flight(self):
-        return sum(len(each.flights) for each in self._paths())
+        return sum(len(each.data.flights) for each in self._paths())
 
     async def filled(self):
         """Waits for the fills that have begun, those in the background too."""
@@ -186,13 +186,13 @@ class Internals:
     async def verified(self):
         """Waits for the verifications that have begun."""
         for each in reversed(self._paths()):
-            await each.sampling.background.settle()
+            await each.data.sampling.background.settle()
         await self.gateway.settle()
 
     # Generations
 
     def purge(self, model="m"):
-        self.gateway.invalidation.rotate([model], Cause.PURGE)
+        self.gateway.control.invalidation.rotate([model], Cause.PURGE)
 
     def is_doubted(self, model="m"):
         """Whether its stored answers wait for a verification."""
@@ -207,18 +207,18 @@ class Internals:
         return self._model(model).policy.age_limit
 
     def ban_keys(self, keys, model="m"):
-        self.gateway.invalidation.ban_keys({model: keys})
+        self.gateway.control.invalidation.ban_keys({model: keys})
 
     async def save(self):
         """Saves the statistics and the catalogs, as it does every second."""
-        await self.gateway.persistence._save()
+        await self.gateway.control.persistence._save()
 
     async def sync(self):
         """One round of sharing generations. Returns the problem, or an empty string."""
-        return await self.gateway.persistence.generations.sync()
+        return await self.gateway.control.persistence.generations.sync()
 
     def after_each_sync(self, callback):
-        shared = self.gateway.persistence.generations
+        shared = self.gateway.control.persistence.generations
         sync = shared.sync
 
         async def sync_then_call():
@@ -232,8 +232,8 @@ class Internals:
 
     def _counters(self):
         for worker in self.launched.by_number.values():
-            transfer.absorb(self.gateway.counters, transfer.take(worker.counters))
-        return self.gateway.counters
+            transfer.absorb(self.gateway.runtime.counters, transfer.take(worker.runtime.counters))
+        return self.gateway.runtime.counters
 
     def counts(self, model="m"):
         return self._counters().model(model)
@@ -247,7 +247,9 @@ class Internals:
     def lookups(self):
         """How many calls have reached the cache's lookup: those counted, and those that wait."""
         counted = sum(counts.hits + counts.misses for *_, counts in self._counters().lookups())
-        flights = {flight for each in self._paths() for flight in each.flights._by_key.values()}
+        flights = {
+            flight for each in self._paths() for flight in each.data.flights._by_key.values()
+        }
         return counted + sum(flight.callers for flight in flights)
 
     def set_seconds_saved(self, seconds, model="m"):
@@ -256,35 +258,42 @@ class Internals:
     # Memory
 
     def memory_used(self):
-        return self.gateway.local.used
+        return self.gateway.control.stores.local.used
 
     def entries_in_memory(self):
-        return len(self.gateway.local)
+        return len(self.gateway.control.stores.local)
 
     def bodies_in_memory(self):
-        contents, local = self.gateway.local._contents, self.gateway.local
+        contents, local = (
+            self.gateway.control.stores.local._contents,
+            self.gateway.control.stores.local,
+        )
         keys = [contents.key(slot) for slot in range(local.slots) if slot != local._vacant]
         return [contents.read(contents.find(key), key, "", b"").body for key in keys]
 
     async def run_sweeper(self):
-        await self.gateway.sweeper.sweep()
+        await self.gateway.control.sweeper.sweep()
 
     def sweep_memory(self):
-        self.gateway.local.sweep(self.clock(), 100)
+        self.gateway.control.stores.local.sweep(self.clock(), 100)
 
     def drop_from_memory(self, model="m"):
-        self.gateway.local.retire(model, None)
-        self.gateway.local.sweep(self.clock(), len(self.gateway.local))
+        self.gateway.control.stores.local.retire(model, None)
+        self.gateway.control.stores.local.sweep(
+            self.clock(), len(self.gateway.control.stores.local)
+        )
 
     def keys_put_in_memory(self):
         """A set that gains each key from now on."""
         keys = set()
-        self.gateway.local._turnover = SimpleNamespace(stored=keys.add, evicted=lambda *_: None)
+        self.gateway.control.stores.local._turnover = SimpleNamespace(
+            stored=keys.add, evicted=lambda *_: None
+        )
         return keys
 
     def pin_and_unpin_in_memory(self, key):
         """Returns the entry as it is afterwards."""
-        local = self.gateway.local
+        local = self.gateway.control.stores.local
         local.pin(key)
         local.unpin(key, self.clock())
         return local.peek(key, self.clock())
@@ -294,12 +303,12 @@ class Internals:
     async def written(self):
         """Waits until what has been stored has reached every tier."""
         for each in reversed(self._paths()):
-            for tier in each.tiers.slow:
+            for tier in each.data.tiers.slow:
                 await tier.flush()
 
     async def sweep_slow_tiers(self):
-        for tier in self.gateway.tiers.slow:
-            await tier.tidy(self.gateway.generations.settled)
+        for tier in self.gateway.data.tiers.slow:
+            await tier.tidy(self.gateway.control.generations.settled)
 
     def slow_store(self):
         return self._slow_tier().store
@@ -341,7 +350,7 @@ class Internals:
         tier.flush = call_then_flush
 
     def _slow_tier(self):
-        return self.gateway.tiers.slow[0]
+        return self.gateway.data.tiers.slow[0]
 
     # Pins
 
@@ -358,15 +367,15 @@ class Internals:
 
     def pin_records(self):
         """The store in which pins are saved."""
-        return self.gateway.stores.records
+        return self.gateway.control.stores.records
 
     # Similar
 
     def vectors_indexed(self):
-        return len(self.gateway.neighbours.vectors)
+        return len(self.gateway.control.neighbours.vectors)
 
     def requests_kept_to_verify(self):
-        return len(self.gateway.neighbours.requests)
+        return len(self.gateway.control.neighbours.requests)
 
     # Prefixes
 
@@ -376,9 +385,9 @@ class Internals:
     async def refresh_prefixes(self, model="m"):
         """Sends the refreshes that are due, and waits for them."""
         self._model(model).keep_warm.tend()
-        await self.gateway.refreshes.settle()
+        await self.gateway.control.refreshes.settle()
 
     def put_prefixes_on_the_clock(self, model="m"):
         """They otherwise follow real time."""
-        known, refreshes = self._model(model), self.gateway.refreshes
+        known, refreshes = self._model(model), self.gateway.control.refreshes
         known.keep_warm = KeepWarm(self.steering(model), known.catalog, refreshes, self.clock)

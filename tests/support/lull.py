@@ -28,7 +28,7 @@ def main():
     start = Gateway.start
 
     async def start_waiting(gateway):
-        wait_for_callers(gateway.listener, int(callers))
+        wait_for_callers(gateway.data.listener, int(callers))
         await start(gateway)
 
     Gateway.start = start_waiting

@@ -4,8 +4,10 @@ they have their own parts, and meet their supervisor through its sockets and sha
 import asyncio
 import os
 
+from infercache.app.workers.calls import SupervisorCalls
 from infercache.app.workers.launch import Descriptors
-from infercache.app.workers.worker import Worker, serve
+from infercache.app.workers.worker import Worker
+from infercache.app.workers.worker_service import serve
 
 
 class InLoop:
@@ -62,7 +64,7 @@ class TakingTurns:
         reply = await client.infer(request, **options)
         for worker in self._harness.launched.by_number.values():
             # A worker tells some things after it replies. Any question is answered behind them.
-            await worker._link.ask("steer", "", None, None)
+            await worker._link.ask(SupervisorCalls.steer, "", None, None)
         return reply
 
     def __getattr__(self, name):

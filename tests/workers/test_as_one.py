@@ -9,8 +9,8 @@ import grpc
 import pytest
 
 from infercache.app import Gateway
-from infercache.app.workers.desk import Desk
 from infercache.app.workers.launch import ChildProcess
+from infercache.app.workers.supervisor_service import SupervisorService
 from infercache.errors import ConfigError
 from infercache.shared_counters import SharedCounters, counters_bytes
 from infercache.transport.methods import MODEL_INFER
@@ -188,9 +188,10 @@ async def test_a_miss_with_a_deadline_does_not_wait_out_a_slow_supervisor(upstre
     async def never(*_):
         await gate.pass_through()
 
-    monkeypatch.setattr(Desk, "_put", never)
+    monkeypatch.setattr(SupervisorService, "store", never)
     async with two_workers(upstream) as (_, one, _):
-        assert (await one.infer(timeout=2.9)).output == b"w1:x"
+        result = await one.infer(timeout=2.9)
+        assert (result.output, result.reason) == (b"w1:x", "busy")
         assert gate.arrivals == 1
 
 

@@ -4,11 +4,11 @@ import subprocess
 import sys
 
 PROGRAM = """
-from infercache.app.tuning import Heap, tune_process
+from infercache.app.tuning import HeapTrimmer, tune_process
 from infercache_backends.memory.trimming import private_bytes
 
 tune_process()
-heap, idle = Heap(), private_bytes()
+heap, idle = HeapTrimmer(), private_bytes()
 burst = [b"x" * (100_000 + number) for number in range(40)]
 del burst
 kept = private_bytes() - idle

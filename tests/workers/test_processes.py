@@ -162,7 +162,7 @@ async def test_calls_go_on_while_the_supervisor_is_frozen_and_end_when_it_dies(s
     try:
         assert (await client.infer()).status == "hit"
         unstored = await client.infer(request_for(b"new"))
-        assert (unstored.output, unstored.reason) == (b"w1:new", "full")
+        assert (unstored.output, unstored.reason) == (b"w1:new", "busy")
     finally:
         os.kill(gateway.process.pid, signal.SIGKILL)
     await until(lambda: all(map(has_ended, workers)))

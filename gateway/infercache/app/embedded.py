@@ -22,7 +22,7 @@ _Started = Future[tuple[Gateway, asyncio.AbstractEventLoop]]
 
 @contextlib.contextmanager
 def start_gateway(settings: Settings | Mapping[str, Any]) -> Iterator[Gateway]:
-    """A gateway that is ready, in a thread of its own. It is drained when the block ends.
+    """Runs a gateway in a thread of its own, yields it once ready, and drains it at the end.
 
     A mapping has the keys of the configuration file, and its four ports default to free ones.
     Raises ConfigError if the settings are unfit, or if there is nothing to serve from.
@@ -44,6 +44,7 @@ def start_gateway(settings: Settings | Mapping[str, Any]) -> Iterator[Gateway]:
 
 
 def _stop(started: _Started) -> None:
+    """Stops the gateway from another thread, if it did start."""
     if started.exception() is None:
         gateway, loop = started.result()
         with contextlib.suppress(RuntimeError):  # it has stopped by itself, and its thread says why
@@ -51,11 +52,13 @@ def _stop(started: _Started) -> None:
 
 
 async def _run(settings: Settings, started: _Started) -> None:
+    """Starts a gateway, reports the result through `started`, and serves until it is stopped."""
     try:
         gateway = Gateway(settings)
         await gateway.start()
-        if not gateway.health.ready:
-            problems = "; ".join(filter(None, (each.problem for each in gateway.every_catalog())))
+        if not gateway.runtime.health.ready:
+            catalogs = gateway.upstreams.every_catalog()
+            problems = "; ".join(filter(None, (each.problem for each in catalogs)))
             await gateway.drain()
             raise ConfigError(f"upstreams: none can be reached ({problems})")
     except BaseException as error:

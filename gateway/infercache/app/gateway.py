@@ -1,4 +1,4 @@
-"""The life of a gateway: checking, starting, becoming ready, and draining."""
+"""Composes a gateway, and leads it through its life: check, start, poll, reload and drain."""
 
 import asyncio
 import contextlib
@@ -8,31 +8,35 @@ from collections.abc import Callable
 from functools import partial
 from typing import Self
 
-from infercache.app import ports
-from infercache.app.parts import Parts
+from infercache.app.data_plane import DataPlane
+from infercache.app.local_control import LocalControlPlane
+from infercache.app.ports import OperatorPorts
+from infercache.app.readiness import prepare_loaded, restore_silent
+from infercache.app.runtime import Runtime
 from infercache.app.workers.launch import ChildProcess, Launch
 from infercache.app.workers.memory import SharedMemory, count_workers
-from infercache.app.workers.pool import Workers
-from infercache.capacity.pinning import TEND_SECONDS
+from infercache.app.workers.pool import WorkerPool
+from infercache.capacity.advice.adviser import Adviser
+from infercache.capacity.pin_store import PinStore
+from infercache.capacity.pinning import TEND_SECONDS, Pins
 from infercache.config.settings import Settings
 from infercache.errors import ConfigError
 from infercache.frontends.sockets import address_of, bind
 from infercache.models.report import ModelReport
 from infercache.services.admin_calls import admin_token
-from infercache.services.described_calls import configured_pins
-from infercache.services.validation import reports_on, validate, with_new_rules
-from infercache.telemetry.counters import Counters
+from infercache.services.described_calls import configured_pins, read_packed
+from infercache.services.validation import reports_on, with_new_rules
+from infercache.telemetry.activity import Activity
 from infercache.telemetry.logs import log
 from infercache.upstream.replicas import Resolver, resolve_by_dns
-from infercache_backends.erasure import Erasure, Progress
 from infercache_backends.store import StoreError
 
 _SWEEP_SECONDS = 1.0
 _RESIZE_SECONDS = 2.0
 
 
-class Gateway(Parts):
-    """A whole gateway, to run in the caller's event loop."""
+class Gateway:
+    """A whole gateway, to run in the caller's event loop. Its addresses are set by `start`."""
 
     address: str
     rest_address: str | None = None
@@ -46,24 +50,50 @@ class Gateway(Parts):
         resolver: Resolver = resolve_by_dns,
         launch: Launch = ChildProcess,
     ) -> None:
-        workers = count_workers(settings)
-        self._shared = shared = SharedMemory(workers) if workers > 1 else None
-        self.workers: Workers | None = None
-        super().__init__(settings, clock, resolver, shared)
+        count = count_workers(settings)
+        self._shared = shared = SharedMemory(count) if count > 1 else None
+        self.settings = settings
+        self.runtime = runtime = Runtime(settings, clock)
+        self.control = control = LocalControlPlane(runtime, resolver, shared)
+        self.upstreams, self.models = control.upstreams, control.models
+        models, stores, local = control.models, control.stores, control.stores.local
+        self.data = data = DataPlane(runtime, self.upstreams, models, stores.tiers, control)
+
+        self.adviser = Adviser(
+            runtime.trace,
+            runtime.counters,
+            models,
+            local,
+            settings.caches.local,
+            runtime.chores,
+            clock,
+        )
+        self.pins = Pins(models, local, local, data.filler, clock)
+        self.pins.set_configured(configured_pins(settings))
+        read_pin = partial(read_packed, settings.routes)
+        self.pin_store = PinStore(self.pins, stores.records, settings.pin_secrets_dir, read_pin)
+
+        activity = Activity(data.in_flight, stores.tiers.slow)
+        self.workers: WorkerPool | None = None
         if shared:
-            self.workers = Workers(self, shared, launch, self._fail)
+            self.workers = WorkerPool(control, activity, shared, launch, self._fail)
+            control.followers = self.workers
+        self._ports = OperatorPorts(
+            control, data, activity, self.adviser, self.pins, self.pin_store
+        )
         self._stopping = asyncio.Event()
         self._late_error: ConfigError | None = None
         self._running = contextlib.AsyncExitStack()
 
     async def check(self) -> list[ModelReport]:
-        """What would be cached, without listening."""
+        """Reports what would be cached of each model, without listening on any port."""
+        control = self.control
         try:
-            await self.stores.open(beside_a_gateway=not self.settings.offline)
+            await control.stores.open(beside_a_gateway=not self.settings.offline)
             if self.settings.offline:
-                await self._restore(list(self.settings.upstreams))
-            await asyncio.gather(*(each.refresh_fully() for each in self.every_catalog()))
-            for name, catalog in self.catalogs.items():
+                await restore_silent(control, list(self.settings.upstreams))
+            await asyncio.gather(*(each.refresh_fully() for each in self.upstreams.every_catalog()))
+            for name, catalog in self.upstreams.catalogs.items():
                 await catalog.poll_statistics()
                 if not catalog.loaded:
                     raise ConfigError(
@@ -72,72 +102,48 @@ class Gateway(Parts):
                     )
             return reports_on(self.models)
         finally:
-            if self.persistence:
-                await self.persistence.close()
-            await self.stores.close()
-            await self._close_upstreams()
+            if control.persistence:
+                await control.persistence.close()
+            await control.stores.close()
+            self.data.close()
+            await self.upstreams.close()
             if self._shared:
                 self._shared.close()
 
     async def start(self) -> None:
-        """Opens the stores and the ports. It is ready once any upstream has answered."""
-        settings = self.settings
+        """Opens the stores and the ports. The gateway is ready once any upstream has answered."""
+        settings, control, health = self.settings, self.control, self.runtime.health
         if settings.routes and not settings.rest_listen:
             raise ConfigError(
                 "routes: they are served on the REST port, which is off; "
                 "open it with --rest-listen 127.0.0.1:8100"
             )
-        # Drained in the reverse of this order.
+        # A drain unwinds this stack, and so closes things in the reverse of the order below.
         async with contextlib.AsyncExitStack() as running:
             on_drain = running.push_async_callback
             if self._shared:
                 running.callback(self._shared.close)
-            grpc_socket = running.enter_context(bind(settings.listen, "listen"))
-            http_socket = running.enter_context(bind(settings.http_listen, "http_listen"))
-            admin_socket = running.enter_context(bind(settings.admin_listen, "admin_listen"))
-            self.address, self.http_address = address_of(grpc_socket), address_of(http_socket)
-            self.admin_address = address_of(admin_socket)
-            client_sockets = [grpc_socket]
-            if settings.rest_listen:
-                rest_socket = running.enter_context(bind(settings.rest_listen, "rest_listen"))
-                self.rest_address = address_of(rest_socket)
-                client_sockets.append(rest_socket)
+            client_sockets, http_socket, admin_socket = self._bind_ports(running)
             token = admin_token(settings, self.admin_address)
+            await self._open_parts(running)
 
-            if self.tracing:
-                on_drain(self.tracing.export.close)
-            on_drain(self._close_upstreams)
-            running.callback(self.neighbours.close)
-            on_drain(self.stores.close)
-            await self.stores.open()
-            await self._load_pins()
-            if self.persistence:
-                on_drain(self.persistence.close)
-            on_drain(self.sampling.background.close)
-            on_drain(self.pins.background.close)
-            on_drain(self.refreshes.close)
-            on_drain(self.chores.close)
-            if self.workers:
-                on_drain(self.workers.close)
-                self.workers.launch()
-
-            metrics = ports.metrics_of(self, self.workers)
+            metrics = self._ports.new_metrics(self.workers)
             running.callback(metrics.close)
-            http = ports.http_listener(self, metrics)
+            http = self._ports.new_http_listener(metrics)
             await http.start(http_socket)
             on_drain(http.close)
 
-            await self._refresh_catalogs()
-            prepared = await self._prepare_if_loaded()
-            prepared = await self._restore(list(self.health.awaited)) or prepared
-            admin = ports.admin_listener(self, token)
+            await asyncio.gather(*(each.refresh() for each in self.upstreams.every_catalog()))
+            prepared = await prepare_loaded(control)
+            prepared = await restore_silent(control, list(health.awaited)) or prepared
+            admin = self._ports.new_admin_listener(token)
             await admin.start(admin_socket)
             on_drain(admin.drain, 1)
             await self._serve_clients(client_sockets)
-            on_drain(self.flights.close)
-            on_drain(self.workers.drain if self.workers else self._drain_listeners)
+            on_drain(self.data.flights.close)
+            on_drain(self.workers.drain if self.workers else self.data.drain_listeners)
             if prepared:
-                self.health.become_ready()
+                health.become_ready()
                 await self.settle()
             self._start_background_work()
             self._running = running.pop_all()
@@ -154,12 +160,12 @@ class Gateway(Parts):
         await self.drain()
 
     async def run(self) -> None:
-        """Serves until `stop`, then drains."""
+        """Serves until `stop`, then drains. Raises ConfigError if a late fault stopped it."""
         try:
             await self._stopping.wait()
-            self.health.begin_draining()
-            self.models_changed()
-            log.info("draining", calls=self.activity.in_flight().calls)
+            self.runtime.health.begin_draining()
+            self.control.followers.note_any_change()
+            log.info("draining", calls=self._ports.activity.in_flight().calls)
             await asyncio.sleep(self.settings.drain.delay)
         finally:
             await self.drain()
@@ -167,123 +173,108 @@ class Gateway(Parts):
             raise self._late_error
 
     def stop(self) -> None:
+        """Tells `run` to drain and return."""
         self._stopping.set()
 
     async def drain(self) -> None:
-        self.health.begin_draining()
+        """Lets the calls in flight finish, and closes everything that `start` opened."""
+        self.runtime.health.begin_draining()
         await self._running.aclose()
 
     async def poll(self, upstream: str) -> None:
-        """One round of keeping up with an upstream."""
-        if self.workers:
-            await self.workers.collect()  # which models are busy, and which replicas have failed
+        """Asks an upstream once what has changed, and acts on it."""
+        control = self.control
+        await control.followers.collect()  # which models are busy, and which replicas have failed
         await asyncio.gather(*(catalog.poll() for catalog in self.models.catalogs_of(upstream)))
-        self.verifier.review_suspensions()
-        self.price_savings(after_a_poll=True)
+        control.verifier.review_suspensions()
+        control.price_savings(after_a_poll=True)
         try:
-            if await self._prepare_if_loaded() or await self._restore([upstream]):
-                self.health.become_ready()
+            if await prepare_loaded(control) or await restore_silent(control, [upstream]):
+                self.runtime.health.become_ready()
         except ConfigError as error:
             self._fail(error)
-        self.models_changed()
+        control.followers.note_any_change()
 
     def reload(self, settings: Settings) -> None:
         """Adopts the new rules and pins, or raises ConfigError and keeps the old."""
         pins = configured_pins(settings)
-        self.invalidation.rebuild_models(with_new_rules(self.models, settings))
+        self.control.invalidation.rebuild_models(with_new_rules(self.models, settings))
         self.pins.set_configured(pins)
-        self.models_changed()
-
-    def models_changed(self) -> None:
-        if self.workers:
-            self.workers.publish_soon()
+        self.control.followers.note_any_change()
 
     async def settle(self) -> None:
-        if self.workers:
-            await self.workers.settle()
+        """Waits until every worker knows what has changed."""
+        await self.control.followers.settle()
 
-    async def quiesce(self) -> None:
-        if self.workers:
-            await self.workers.quiesce()
-        await super().quiesce()
+    def _bind_ports(
+        self, running: contextlib.AsyncExitStack
+    ) -> tuple[list[socket.socket], socket.socket, socket.socket]:
+        """Binds every port. Returns the clients' sockets, the HTTP port's and the admin port's."""
+        settings = self.settings
+        grpc = running.enter_context(bind(settings.listen, "listen"))
+        http = running.enter_context(bind(settings.http_listen, "http_listen"))
+        admin = running.enter_context(bind(settings.admin_listen, "admin_listen"))
+        self.address, self.http_address, self.admin_address = map(address_of, (grpc, http, admin))
+        if not settings.rest_listen:
+            return [grpc], http, admin
+        rest = running.enter_context(bind(settings.rest_listen, "rest_listen"))
+        self.rest_address = address_of(rest)
+        return [grpc, rest], http, admin
 
-    async def totals(self) -> Counters:
-        if self.workers:
-            await self.workers.collect()
-        return await super().totals()
-
-    def _start_background_work(self) -> None:
-        every = self.chores.every
-        if not self.settings.offline:
-            for name, upstream in self.settings.upstreams.items():
-                every(upstream.refresh_every, partial(self.poll, name))
-            every(TEND_SECONDS, self._tend)
-        for tier in self.tiers.slow:
-            every(_SWEEP_SECONDS, partial(tier.tidy, self.generations.settled))
-        every(_SWEEP_SECONDS, self.sweeper.sweep)
-        every(_RESIZE_SECONDS, self._adjust_size)
-        every(_RESIZE_SECONDS, self.adviser.tend)
-
-    async def _prepare_if_loaded(self) -> bool:
-        """Whether a catalog has loaded since the last call, and its stored answers are ready."""
-        awaited = {name: self.models.catalogs_of(name)[0] for name in self.health.awaited}
-        loaded = [name for name, each in awaited.items() if each.loaded and not each.is_restored]
-        if not loaded:
-            return False
-        self.health.awaited = [name for name in self.health.awaited if name not in loaded]
-        try:
-            validate(self.models, loaded)
-        except ConfigError as error:
-            if not self.health.ready:
-                raise
-            # Stopping now would take the other upstreams' models down.
-            log.error("a rule cannot be followed", problem=str(error))
-        if self.persistence and (doubted := await self.persistence.take_up(loaded)):
-            await self.settle()
-            # A hit in memory waits for no check, so these must be read from the store again.
-            await self.sweeper.erase(Erasure(doubted), Progress())
-        return True
-
-    async def _restore(self, upstreams: list[str]) -> bool:
-        """Whether any of these, which has never answered, can now be served from the store."""
-        shared = self.persistence
-        silent = [name for name in upstreams if not self.models.catalogs_of(name)[0].loaded]
-        restored = [name for name in silent if shared and await shared.restore(name)]
-        if self.settings.offline:
-            if missing := [name for name in silent if name not in restored]:
-                raise ConfigError(
-                    f"offline: the store has no recording of upstream {missing[0]!r}; record one "
-                    "by serving with the same cache settings, and without --offline"
-                )
-            self.health.awaited = []
-        return bool(restored)
-
-    async def _load_pins(self) -> None:
+    async def _open_parts(self, running: contextlib.AsyncExitStack) -> None:
+        """Opens the stores and launches the workers, and has `running` close every part."""
+        control, on_drain = self.control, running.push_async_callback
+        if self.runtime.tracing:
+            on_drain(self.runtime.tracing.export.close)
+        on_drain(self.upstreams.close)
+        running.callback(self.data.close)
+        running.callback(control.neighbours.close)
+        on_drain(control.stores.close)
+        await control.stores.open()
         try:
             await self.pin_store.load()
         except StoreError as error:
             log.warning("saved pins not loaded", problem=str(error))
+        if control.persistence:
+            on_drain(control.persistence.close)
+        on_drain(control.sampling.background.close)
+        on_drain(self.pins.background.close)
+        on_drain(control.refreshes.close)
+        on_drain(self.runtime.chores.close)
+        if self.workers:
+            on_drain(self.workers.close)
+            self.workers.launch()
 
-    async def _tend(self) -> None:
-        if self.health.ready:
+    async def _serve_clients(self, bound: list[socket.socket]) -> None:
+        if self.workers:
+            await self.workers.start(bound, self.data.listeners)
+            return
+        for listener, port in zip(self.data.listeners, bound, strict=True):
+            await listener.start(port)
+
+    def _start_background_work(self) -> None:
+        control, every = self.control, self.runtime.chores.every
+        if not self.settings.offline:
+            for name, upstream in self.settings.upstreams.items():
+                every(upstream.refresh_every, partial(self.poll, name))
+            every(TEND_SECONDS, self._keep_pins_and_prefixes_warm)
+        for tier in control.stores.tiers.slow:
+            every(_SWEEP_SECONDS, partial(tier.tidy, control.generations.settled))
+        every(_SWEEP_SECONDS, control.sweeper.sweep)
+        every(_RESIZE_SECONDS, self._adjust_size)
+        every(_RESIZE_SECONDS, self.adviser.tend)
+
+    async def _keep_pins_and_prefixes_warm(self) -> None:
+        if self.runtime.health.ready:
             self.pins.tend()
             for model in self.models.known.values():
                 if model.keep_warm:
                     model.keep_warm.tend()
 
     async def _adjust_size(self) -> None:
-        self.sizing.adjust(self.pins.committed())
-
-    async def _refresh_catalogs(self) -> None:
-        await asyncio.gather(*(catalog.refresh() for catalog in self.every_catalog()))
+        self.control.sizing.adjust(self.pins.committed())
 
     def _fail(self, error: ConfigError) -> None:
+        """Stops the gateway, and has `run` raise this error."""
         self._late_error = error
         self.stop()
-
-    async def _serve_clients(self, bound: list[socket.socket]) -> None:
-        if self.workers:
-            await self.workers.start(bound)
-            return
-        for listener, port in zip(self.listeners, bound, strict=True):
-            await listener.start(port)

@@ -1,10 +1,15 @@
-"""What the operators' ports serve: the admin service, metrics and the status page."""
+"""Builds what the operators' ports serve: the admin service, metrics and the status page."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from time import process_time
 from typing import TYPE_CHECKING
 
-from infercache.app.parts import Parts
+from infercache.app.data_plane import DataPlane
+from infercache.app.local_control import LocalControlPlane
+from infercache.capacity.advice.adviser import Adviser
+from infercache.capacity.pin_store import PinStore
+from infercache.capacity.pinning import Pins
 from infercache.frontends.listener import Listener
 from infercache.frontends.ops import HttpListener
 from infercache.services import instruments
@@ -20,72 +25,93 @@ from infercache.services.purges import Purges
 from infercache.services.reflection import Reflection
 from infercache.services.status.history import SAMPLE_SECONDS, History
 from infercache.services.status.page import StatusPage
+from infercache.telemetry.activity import Activity
 from infercache.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:
-    from infercache.app.workers.pool import Workers
+    from infercache.app.workers.pool import WorkerPool
 
 
-def http_listener(parts: Parts, metrics: Metrics) -> HttpListener:
-    """The HTTP port. It starts the status page's sampling, which ends with the other chores."""
-    history = History(parts.counters)
-    parts.chores.every(SAMPLE_SECONDS, history.sample)
-    page = StatusPage(_overview_of(parts), history, parts.adviser, parts.health, parts.clock)
-    return HttpListener(parts.health, metrics, page, parts.totals)
+@dataclass
+class OperatorPorts:
+    """Builds the listeners of the HTTP and admin ports, and the metrics, over a gateway's parts."""
 
+    control: LocalControlPlane
+    data: DataPlane
+    activity: Activity
+    adviser: Adviser
+    pins: Pins
+    pin_store: PinStore
 
-def admin_listener(parts: Parts, token: Callable[[], str]) -> Listener:
-    admin, models = AdminMethods(token, parts.settle), parts.models
-    explainer = Explainer(models, parts.local, parts.cache, parts.clock)
-    overview, routes = _overview_of(parts), parts.settings.routes
-    for service in (
-        Admin(models, overview, parts.totals, explainer, parts.adviser),
-        _purges_of(parts),
-        AdminCapacity(parts.pin_store, parts.sizing, parts.local, parts.inference, routes),
-        AdminPrefixes(models),
-    ):
-        service.add_to(admin)
-    Reflection([ADMIN_SERVICE]).add_to(admin.methods)
-    return parts.grpc_listener(admin.methods)
+    def new_http_listener(self, metrics: Metrics) -> HttpListener:
+        """Builds the HTTP port's listener, and starts sampling the counters for its status page."""
+        runtime = self.control.runtime
+        history = History(runtime.counters)
+        runtime.chores.every(SAMPLE_SECONDS, history.sample)
+        page = StatusPage(self._overview(), history, self.adviser, runtime.health, runtime.clock)
+        return HttpListener(runtime.health, metrics, page, self.control.totals)
 
+    def new_admin_listener(self, token: Callable[[], str]) -> Listener:
+        """Builds the admin port's listener. `token` returns what callers must present."""
+        control, data, runtime = self.control, self.data, self.control.runtime
+        models, local, routes = control.models, control.stores.local, runtime.settings.routes
+        admin = AdminMethods(token, control.followers.settle)
+        explainer = Explainer(models, local, data.cache, runtime.clock)
+        for service in (
+            Admin(models, self._overview(), control.totals, explainer, self.adviser),
+            self._purges(),
+            AdminCapacity(self.pin_store, control.sizing, local, data.inference, routes),
+            AdminPrefixes(models),
+        ):
+            service.add_to(admin)
+        Reflection([ADMIN_SERVICE]).add_to(admin.methods)
+        return data.new_grpc_listener(admin.methods)
 
-def metrics_of(parts: Parts, workers: "Workers | None") -> Metrics:
-    metrics, shared, activity = Metrics(), parts.persistence, parts.activity
-    instruments.publish_triton_metrics(metrics, parts.counters, parts.local)
-    instruments.publish_call_metrics(metrics, parts.counters)
-    instruments.publish_upstream_metrics(metrics, parts.models)
-    instruments.publish_tier_metrics(metrics, parts.tiers, activity, parts.local, parts.pins)
-    for name, description, read in (
-        ("calls", "Calls and streams being served", lambda: activity.in_flight().calls),
-        ("bytes", "Bytes that they hold", lambda: activity.in_flight().bytes),
-        ("fills", "Misses that wait for the upstream", lambda: activity.in_flight().fills),
-    ):
-        metrics.gauge(f"infercache_{name}_in_flight", description, read)
-    metrics.gauge(
-        "infercache_generations_unshared",
-        "1 while purges cannot be read from or written to the store",
-        lambda: int(bool(shared and shared.generations.problem)),
-    )
-    serving = "Processes that serve clients"
-    metrics.gauge("infercache_workers", serving, lambda: len(workers.ready()) if workers else 1)
-    cpu = (lambda: workers.cpu_seconds) if workers else process_time
-    metrics.counter("infercache_worker_cpu_seconds", "Their CPU time", cpu)
-    replaced = "Workers that were replaced"
-    metrics.counter(
-        "infercache_worker_restarts", replaced, lambda: workers.restarts if workers else 0
-    )
-    return metrics
+    def new_metrics(self, workers: "WorkerPool | None") -> Metrics:
+        """Registers every metric that `/metrics` shows."""
+        metrics, control, activity = Metrics(), self.control, self.activity
+        counters, stores, shared = control.runtime.counters, control.stores, control.persistence
+        instruments.publish_triton_metrics(metrics, counters, stores.local)
+        instruments.publish_call_metrics(metrics, counters)
+        instruments.publish_upstream_metrics(metrics, control.models)
+        instruments.publish_tier_metrics(metrics, stores.tiers, activity, stores.local, self.pins)
+        for name, description, read in (
+            ("calls", "Calls and streams being served", lambda: activity.in_flight().calls),
+            ("bytes", "Bytes that they hold", lambda: activity.in_flight().bytes),
+            ("fills", "Misses that wait for the upstream", lambda: activity.in_flight().fills),
+        ):
+            metrics.gauge(f"infercache_{name}_in_flight", description, read)
+        metrics.gauge(
+            "infercache_generations_unshared",
+            "1 while purges cannot be read from or written to the store",
+            lambda: int(bool(shared and shared.generations.problem)),
+        )
+        serving = "Processes that serve clients"
+        metrics.gauge("infercache_workers", serving, lambda: len(workers.ready()) if workers else 1)
+        cpu = (lambda: workers.cpu_seconds) if workers else process_time
+        metrics.counter("infercache_worker_cpu_seconds", "Their CPU time", cpu)
+        replaced = "Workers that were replaced"
+        metrics.counter(
+            "infercache_worker_restarts", replaced, lambda: workers.restarts if workers else 0
+        )
+        return metrics
 
+    def _purges(self) -> Purges:
+        control, data, runtime = self.control, self.data, self.control.runtime
+        models, slow = control.models, data.tiers.slow
+        is_shared = any(tier.name != "disk" for tier in slow)
+        eraser = Eraser(control.sweeper, slow, self.pin_store, self._quiesce, is_shared)
+        keys = AnswerKeys(models, data.inference.answer, data.tiers, data.old_keys, runtime.clock)
+        return Purges(
+            models, control.invalidation, control.persistence, keys, eraser, runtime.chores
+        )
 
-def _purges_of(parts: Parts) -> Purges:
-    slow = parts.tiers.slow
-    is_shared = any(tier.name != "disk" for tier in slow)
-    eraser = Eraser(parts.sweeper, slow, parts.pin_store, parts.quiesce, is_shared)
-    keys = AnswerKeys(
-        parts.models, parts.inference.answer, parts.tiers, parts.old_keys, parts.clock
-    )
-    return Purges(parts.models, parts.invalidation, parts.persistence, keys, eraser, parts.chores)
+    async def _quiesce(self) -> None:
+        """Waits until no process holds a retired answer, or has one left to write."""
+        await self.control.followers.quiesce()
+        await self.data.quiesce()
 
-
-def _overview_of(parts: Parts) -> Overview:
-    return Overview(parts.models, parts.counters, parts.tiers, parts.local, parts.activity)
+    def _overview(self) -> Overview:
+        control, stores = self.control, self.control.stores
+        counters = control.runtime.counters
+        return Overview(control.models, counters, stores.tiers, stores.local, self.activity)

@@ -23,7 +23,7 @@ from infercache_backends.store import GenerationStore, Notes, Records, Store
 if TYPE_CHECKING:
     from infercache_backends.redis.client import RedisOptions
 
-# The first whose pattern is found in the problem.
+# The hint for a problem is the first whose pattern is found in it.
 _HINTS = {
     "Sentinel: .*(WRONGPASS|NOAUTH|without any password)": "check sentinel_password",
     "Sentinel: .*unknown command": "this is not a sentinel, so remove sentinel_master",
@@ -45,14 +45,14 @@ _HINTS = {
 
 
 class SlowStore(NamedTuple):
-    """What a factory makes of one tier's settings."""
+    """A slow tier's store, with the other things that can be kept in it."""
 
     store: Store
     generations: GenerationStore
     notes: Notes
     records: Records | None
     explain: Callable[[str], str] = str
-    """Adds the fix to a problem that opening it met."""
+    """Adds the likely fix to a problem that was met in opening the store."""
 
 
 def _disk(disk: DiskSettings, offline: bool) -> SlowStore:
@@ -113,16 +113,20 @@ FACTORIES: dict[str, Callable[[Any, bool], SlowStore]] = {
     "memcached": _memcached,
     "redis": _redis,
 }
-"""Each takes its tier's settings, and whether the gateway is offline."""
+"""The factory of each tier. It takes the tier's settings, and whether the gateway is offline."""
 
 
 def _renewed_context(tls: ServerTls, setting: str) -> Callable[[], ssl.SSLContext] | None:
+    """Returns a getter of a TLS context that follows its files, or None if TLS is off."""
     files = [(name, getattr(tls, name)) for name in ("cert", "key", "cacert", "cacert_dir")]
     return Renewed(files, partial(_tls_context, tls, setting)).current if tls.tls_enabled else None
 
 
 def _tls_context(tls: ServerTls, setting: str) -> ssl.SSLContext:
-    """Not Python's default one, which from 3.13 refuses the CA that `openssl req -x509` makes."""
+    """Builds the TLS context for a store's server.
+
+    Python's default is not used: from 3.13 it refuses the CA that `openssl req -x509` makes.
+    """
     for name in ("cert", "key"):
         if path := getattr(tls, name):
             read_file(path, f"{setting}.{name}")
@@ -146,6 +150,7 @@ def _tls_context(tls: ServerTls, setting: str) -> ssl.SSLContext:
 
 
 def _redis_options(redis: RedisSettings, environ: Mapping[str, str]) -> "RedisOptions":
+    """Turns the settings, and Triton's environment variables, into the client's options."""
     from infercache_backends.redis.client import RedisOptions, RedisTls
 
     context = _renewed_context(redis, "caches.redis")

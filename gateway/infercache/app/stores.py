@@ -28,7 +28,7 @@ _FLUSH_SECONDS = 10.0
 
 
 class Stores:
-    """The tiers, and the stores of generations, notes and records."""
+    """The tiers of a lone process or a supervisor, and its stores of generations and records."""
 
     def __init__(
         self,
@@ -39,7 +39,9 @@ class Stores:
         contents: Contents | None,
     ) -> None:
         names = settings.caches.tiers_in_use(settings.tiers)
-        self.local = _local(settings.caches.local, LOCAL in names, turnover, on_detach, contents)
+        self.local = _new_memory_store(
+            settings.caches.local, LOCAL in names, turnover, on_detach, contents
+        )
         self._is_offline = settings.offline
         self._built: dict[str, SlowStore] = {}
         slow = []
@@ -47,14 +49,18 @@ class Stores:
             tier = getattr(settings.caches, name)
             built = self._built[name] = FACTORIES[name](tier, settings.offline)
             store = Recording(built.store) if settings.offline else built.store
-            slow.append(SlowTier(store, tier.write_queue, clock, _report))
+            slow.append(SlowTier(store, tier.write_queue, clock, _log_breaker))
         slowest_first = list(reversed(self._built.values()))
         self.slowest = slowest_first[0] if slowest_first else None
-        """It keeps the generations and the notes."""
+        """The store that keeps the generations and the notes."""
         self.records = next((each.records for each in slowest_first if each.records), None)
         self.tiers = Tiers(self.local, slow)
 
     async def open(self, *, beside_a_gateway: bool = False) -> None:
+        """Opens the slow stores, or raises ConfigError.
+
+        With `beside_a_gateway`, a disk store that a running gateway holds is passed over.
+        """
         for tier in self.tiers.slow:
             try:
                 await tier.store.open()
@@ -76,7 +82,7 @@ def worker_tiers(
     clock: Callable[[], float],
     new_proxy: Callable[[str, int], Store],
 ) -> list[SlowTier]:
-    """A worker reaches a server by itself, and the disk through a proxy for its supervisor's."""
+    """Builds a worker's slow tiers. It reaches servers itself, and the disk through a proxy."""
     tiers, names = [], settings.caches.tiers_in_use(settings.tiers)
     for name in filter(FACTORIES.__contains__, names):
         tier = getattr(settings.caches, name)
@@ -85,12 +91,12 @@ def worker_tiers(
             store = new_proxy(name, store.max_entry_size)
         elif settings.offline:
             store = Recording(store)
-        tiers.append(SlowTier(store, tier.write_queue // workers, clock, _report))
+        tiers.append(SlowTier(store, tier.write_queue // workers, clock, _log_breaker))
     return tiers
 
 
 async def close_tiers(tiers: Sequence[SlowTier]) -> None:
-    """Closes their stores, once their queued writes are done or overdue."""
+    """Closes the tiers' stores, once their queued writes are done or overdue."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_FLUSH_SECONDS):
             await asyncio.gather(*(tier.flush() for tier in tiers))
@@ -113,20 +119,22 @@ async def _check_recorded(disk: DiskStore) -> None:
                 raise damage_error(disk.records_path, damage)
 
 
-def _report(tier: str, what: str, problem: str) -> None:
+def _log_breaker(tier: str, what: str, problem: str) -> None:
+    """Logs that a tier's reads or writes have begun to fail, or have recovered."""
     if problem:
         log.warning("store failing", tier=tier, breaker=what, problem=problem)
     else:
         log.info("store recovered", tier=tier, breaker=what)
 
 
-def _local(
+def _new_memory_store(
     local: LocalSettings,
     in_use: bool,
     turnover: Turnover,
     on_detach: Callable[[bytes], None],
     contents: Contents | None,
 ) -> MemoryStore:
+    """Builds the local tier, which holds only pins unless it is `in_use`."""
     setting, size = ("min_size", local.min_size) if local.size == "auto" else ("size", local.size)
     if in_use and size > (limit := read_memory().limit):
         raise ConfigError(

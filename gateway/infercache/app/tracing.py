@@ -1,4 +1,4 @@
-"""Parts that also make spans. An untraced gateway is built without them, and runs none of this.
+"""Defines variants of the parts that also make spans. An untraced gateway runs none of this.
 
 Spans hold names and outcomes only. Error texts stay out, as they can quote a request.
 """
@@ -54,7 +54,7 @@ class Tracing:
         self.inference = partial(_TracedInference, tracer)
 
     def methods(self, plain: RpcHandlers, system: str = "grpc") -> RpcHandlers:
-        """The same methods, with a span for each call but health checks."""
+        """Wraps the handlers so that each call, other than a health check, has a span."""
 
         def traced(handlers: dict[str, Any], wrap: Any) -> dict[str, Any]:
             return {
@@ -66,14 +66,14 @@ class Tracing:
         return RpcHandlers(unary, streams, self.stream(plain.fallback, system))
 
     def unary(self, handler: Any, system: str) -> Any:
-        """A handler of a call and its request, with a span. `system` is how the call came."""
+        """Wraps a unary handler in a span. `system` is the protocol in which its calls come."""
         return partial(self._unary, handler, system)
 
     def stream(self, handler: Any, system: str) -> Any:
         return partial(self._stream, handler, system)
 
     def _serve(self, call: Call, system: str) -> tuple[Span, Call]:
-        """The call's span, and the call with headers that name it as the parent."""
+        """Starts a call's span. Returns it, and the call with headers that name it as parent."""
         method = call.method[1:_MAX_NAME]
         attributes = {"rpc.system": system, "rpc.method": method}
         parent = _context_in(call.metadata)
@@ -155,6 +155,7 @@ class _TracedReplicas(Replicas):
 
 
 def _context_in(headers: Metadata) -> Context:
+    """Reads the W3C trace context from a call's headers."""
     carrier: dict[str, list[str]] = {}
     for name, value in headers:
         if name in _CONTEXT_HEADERS:
@@ -163,6 +164,7 @@ def _context_in(headers: Metadata) -> Context:
 
 
 def _carrying(span: Span, headers: Metadata) -> Metadata:
+    """Returns the headers with their trace context replaced by this span's."""
     carrier: dict[str, str] = {}
     _W3C.inject(carrier, trace.set_span_in_context(span))
     others = (header for header in headers if header[0] not in _CONTEXT_HEADERS)
@@ -184,12 +186,14 @@ def _inside(span: Span) -> Iterator[None]:
 
 
 async def _awaited(span: Span, pending: Awaitable[Reply]) -> Reply:
+    """Awaits a reply inside the span, and then ends the span."""
     with _inside(span):
         reply = await pending
     return _ended(span, reply)
 
 
 def _ended(span: Span, reply: Reply) -> Reply:
+    """Ends the span with the reply's status and labels, and returns the reply."""
     span.set_attribute("rpc.grpc.status_code", int(reply.code))
     is_client = getattr(span, "kind", None) is SpanKind.CLIENT
     if reply.http is not None:

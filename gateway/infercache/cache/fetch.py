@@ -35,6 +35,7 @@ _REASONS: Final = {
     Storing.RETIRED: Reason.RETIRED,
     Storing.TOO_LARGE: Reason.TOO_LARGE,
     Storing.FULL: Reason.FULL,
+    Storing.BUSY: Reason.BUSY,
 }
 
 

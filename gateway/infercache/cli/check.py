@@ -80,9 +80,9 @@ async def _check(
     admin_token(settings, _as_bound(settings.admin_listen))
     gateway = Gateway(settings.model_copy(update={"workers": 1}))  # it may be for another machine
     reports = await gateway.check()
-    unseen = [note for each in gateway.catalogs.values() for note in blind_spots(each)]
+    unseen = [note for each in gateway.upstreams.catalogs.values() for note in blind_spots(each)]
     unseen += rest_notes(gateway.models)
-    over_http = gateway.http_catalogs.items()
+    over_http = gateway.upstreams.http_catalogs.items()
     urls = [(name, *url) for name, each in over_http for url in each.problems().items()]
     warnings, unsure = unmatched(gateway.models)
     return reports, warnings + hazards(gateway.models), unseen + unsure, urls

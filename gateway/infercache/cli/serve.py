@@ -40,7 +40,7 @@ async def _serve(reloader: Reloader) -> None:
     on_stop_signal(gateway.stop)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
     await gateway.start()
-    allow_descriptors(reloader.settings.limits.connections * len(gateway.listeners))
+    allow_descriptors(reloader.settings.limits.connections * len(gateway.data.listeners))
     tune_process()
     reloading = asyncio.create_task(reloader.run(gateway.reload))
     try:

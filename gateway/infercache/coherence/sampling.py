@@ -36,7 +36,7 @@ class Checks:
     last_at: float = 0.0
     running: asyncio.Task[None] | None = None
     began: float = 0.0
-    """When that began, on the monotonic clock."""
+    """When the running check began, on the monotonic clock."""
     rests_until: float = 0.0
     """Until when hits do not wait for a new check, as the last one got no answer."""
 
@@ -55,22 +55,28 @@ class Sampling:
         self._checks: dict[Model, Checks] = defaultdict(Checks)
 
     def note_hit(self, query: Query, bodies: list[bytes], created: float, now: float) -> None:
-        """Verifies the oldest answer served of late: a newer one could hide that it is outdated."""
+        """Considers a hit as the next sample, and begins a check if one is due.
+
+        The oldest answer served of late is preferred: a newer one could hide that it is outdated.
+        """
         model = query.model
         checks = self._checks[model]
         sampler = checks.samplers.of(query, created)
-        old, is_due = sampler.sample, _is_due(model, sampler, now)
-        if old and old.policy is model.policy and created >= sampler.oldest_hit and not is_due:
+        old, due = sampler.sample, is_due(model, sampler, now)
+        if old and old.policy is model.policy and created >= sampler.oldest_hit and not due:
             return
         if (every := model.policy.rule.verify_every) == math.inf:
             return
         chosen = sampler.consider(Sample(query, bodies, created, now, model.policy))
-        if is_due and not checks.running:
+        if due and not checks.running:
             sampler.sample, model.trust.verify_at = None, now + every
             self.begin(chosen)
 
     def note_batch(self, query: Query) -> None:
-        """The hit that shows a difference may be a single row, which has no neighbours to vary."""
+        """Keeps a recent batch, with which to test whether rows depend on each other.
+
+        The hit that shows a difference may be a single row, which has no neighbours to vary.
+        """
         if len(query.keys) > 1 and query.request.size <= _LARGEST_BATCH_KEPT:
             self._checks[query.model].last_batch = query
 
@@ -96,9 +102,11 @@ class Sampling:
             await asyncio.wait([checks.running or self.begin(sample)], timeout=patience)
 
     async def trusted(self, query: Query, found: list[Found]) -> list[Found]:
-        """The model may have changed while no gateway watched, so one old answer is checked.
+        """Returns those of a slow tier's answers that may be served.
 
-        Even under `verify_every: never`: the only other safe course is to drop them all.
+        The model may have changed while no gateway watched, so one inherited answer is checked
+        first. That holds even under `verify_every: never`: the only other safe course is to drop
+        them all.
         """
         model, trust = query.model, query.model.trust
         old = next((entry for entry, _ in found if trust.is_inherited(entry.created)), None)
@@ -109,41 +117,11 @@ class Sampling:
         trusted = [each for each in found if not trust.is_inherited(each.entry.created)]
         return trusted if query.is_current else []
 
-    async def take_offer(
-        self, sample: Sample, gather: Callable[[], Awaitable[list[Sample]]]
-    ) -> None:
-        """A worker finds a check due. If it is, `gather` gives the samples of the others."""
-        query, model = sample.query, sample.query.model
-        checks = self._checks[model]
-        if model.trust.is_inherited(sample.created):
-            if model.trust.standing is Standing.INHERITED:
-                await asyncio.wait([checks.running or self.begin(sample)])
-            return
-        if checks.running:
-            await asyncio.wait([checks.running])
-        if query.is_in_doubt(sample.created) and query.is_current:
-            await asyncio.wait([checks.running or self.begin(sample)])
-            return
-        sampler = checks.samplers.of(query, sample.created)
-        if _is_due(model, sampler, self._clock()):
-            for other in await gather():
-                sampler.consider(other)
-        if query.is_current:
-            self.note_hit(query, sample.bodies, sample.created, self._clock())
-        if checks.running:
-            await asyncio.wait([checks.running])
-
-    def hand_over(self, model: Model, behind: str) -> tuple[Sample | None, Query | None]:
-        """In a worker: gives up the sample that it would have checked next, and the last batch."""
-        checks, now = self._checks[model], self._clock()
-        sampler = checks.samplers.named(behind)
-        sample, sampler.sample = sampler.sample, None
-        if sample is None or sample.has_lapsed(now):
-            return None, checks.last_batch
-        sampler.note_check(sample, now)
-        return sample, checks.last_batch
+    def checks_of(self, model: Model) -> Checks:
+        return self._checks[model]
 
     def begin(self, sample: Sample) -> asyncio.Task[None]:
+        """Starts the check of a sample in the background. The model must have none running."""
         checks, now = self._checks[sample.query.model], self._clock()
         checks.samplers.of(sample.query, sample.created).note_check(sample, now)
         checks.began = monotonic()
@@ -171,5 +149,6 @@ class Sampling:
             checks.rests_until = monotonic() + _REST_TIMES_THE_WAIT * waited
 
 
-def _is_due(model: Model, sampler: Sampler, now: float) -> bool:
+def is_due(model: Model, sampler: Sampler, now: float) -> bool:
+    """Whether the next hit that this sampler sees should set off a verification."""
     return now >= model.trust.verify_at or now >= sampler.due_at

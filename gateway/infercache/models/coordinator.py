@@ -1,7 +1,8 @@
 """The interface to what must happen once for the whole gateway, however many processes it has.
 
-A lone process calls a `LocalCoordinator` directly. A worker has a subclass of `Coordinator` that
-passes each call to its supervisor's. The path of a request does not know which it has.
+A lone process calls a `LocalCoordinator` directly. A worker has a `RemoteCoordinator`, which passes
+each call to its supervisor's. The path of a request does not know which it has. This is the part of
+the control plane (`app/control.py`) that the cache core sees.
 """
 
 from collections.abc import Awaitable, Callable
@@ -30,6 +31,7 @@ class Storing(Enum):
     RETIRED = auto()  # the model was purged or reloaded meanwhile
     TOO_LARGE = auto()
     FULL = auto()
+    BUSY = auto()  # the process that writes memory was too far behind to take it, or to say so
 
 
 _BY_ADMISSION: Final = {each: Storing[each.name] for each in Admission}
@@ -49,7 +51,7 @@ class Coordinator:
         raise NotImplementedError
 
     def promote(self, model: "Model", entry: Entry) -> None:
-        """Copies an answer from a slow tier to memory, if that can be done without waiting."""
+        """Copies an answer from a slow tier to memory, without waiting. It may be dropped."""
         raise NotImplementedError
 
     def forget(self, key: bytes) -> None:
@@ -144,6 +146,7 @@ class LocalCoordinator(Coordinator):
         return retained, placement
 
     def _store(self, model: "Model", entry: Entry, now: float) -> Storing:
+        """Puts an entry in memory, unless it is retired or a newer answer is there already."""
         policy = model.policy
         if entry.generation != policy.generation or entry.key in policy.bans:
             return Storing.RETIRED

@@ -27,7 +27,7 @@ class ModelUpkeep:
 
     _capacity: LocalCapacity
     _refreshes: Background
-    _on_change: Callable[[], None]
+    _on_change: Callable[[str], None]
     _on_bans: Callable[[Model, frozenset[bytes]], None]
     """Told of a model's new bans, whose answers can be let go."""
     _clock: Callable[[], float]
@@ -60,10 +60,10 @@ class ModelUpkeep:
             self._capacity.retire(model.name, model.policy.generation)
         elif bans := model.policy.bans - old.bans:
             self._on_bans(model, bans)
-        self._on_change()
+        self._on_change(model.name)
 
     def model_vanished(self, name: str) -> None:
         """Frees the answers and the quota of a model that is no longer served."""
         self._capacity.retire(name, None)
         self._capacity.set_quota(name, Quota())
-        self._on_change()
+        self._on_change(name)

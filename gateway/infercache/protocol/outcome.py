@@ -91,6 +91,8 @@ class Reason(StrEnum):
     """The request is too large to be read, or the reply to be stored."""
     FULL = "full"
     """No tier had room for the reply."""
+    BUSY = "busy"
+    """The supervisor was too far behind to store the reply in time."""
     RETIRED = "retired"
     """The model was purged, reloaded or suspended during the call."""
 

@@ -1,4 +1,4 @@
-"""A worker's process. Only its supervisor starts it, and it ends when that lets go of it."""
+"""Runs a worker's process. Only a supervisor starts one, and it ends when its channel closes."""
 
 import os
 import signal
@@ -16,7 +16,8 @@ def main() -> None:
     from infercache.app.workers.launch import Descriptors
     from infercache.app.workers.link import Link
     from infercache.app.workers.state import Start
-    from infercache.app.workers.worker import Worker, serve
+    from infercache.app.workers.worker import Worker
+    from infercache.app.workers.worker_service import serve
     from infercache.telemetry.logs import configure_logging
 
     def new_worker(start: Start, link: Link, descriptors: Descriptors) -> Worker:

@@ -17,19 +17,19 @@ _RETRY_SECONDS = 0.01
 class Handoff:
     """The supervisor's end of the socket over which one worker is handed connections."""
 
-    def __init__(self, board: SharedCounters) -> None:
+    def __init__(self, counters: SharedCounters) -> None:
         self._socket, self.far_end = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._socket.setblocking(False)
-        self._board = board
+        self._counters = counters
         self._handed = [0] * PORTS
 
     def connections(self, port: int) -> int:
-        """Those that the worker has open, or has yet to take."""
-        gauges = self._board.ports[port]
+        """Counts the port's connections that the worker has open, or has yet to take."""
+        gauges = self._counters.ports[port]
         return gauges.connections.own() + self._handed[port] - gauges.connections_taken.own()
 
     def hand(self, port: int, accepted: socket.socket) -> bool:
-        """False if the worker has ended, or is far behind."""
+        """Passes a connection to the worker. Returns False if it has ended, or is far behind."""
         try:
             socket.send_fds(self._socket, [bytes([port])], [accepted.fileno()])
         except OSError:
@@ -44,7 +44,10 @@ class Handoff:
 async def hand_out(
     port: int, bound: socket.socket, handoffs: Callable[[], Sequence[Handoff]]
 ) -> None:
-    """While no worker can take one, connections wait in the port's backlog."""
+    """Accepts a port's connections for ever, and hands each to a worker.
+
+    While no worker can take one, connections wait in the port's backlog.
+    """
     bound.setblocking(False)
     turn = 0
     while True:
@@ -63,7 +66,7 @@ async def hand_out(
 
 
 def _in_order(handoffs: Sequence[Handoff], port: int, turn: int) -> list[Handoff]:
-    """The least busy first. Equals take turns."""
+    """Sorts the workers, with the least busy first. Equals take turns."""
     first = turn % len(handoffs) if handoffs else 0
     return sorted(
         [*handoffs[first:], *handoffs[:first]], key=lambda handoff: handoff.connections(port)
@@ -71,7 +74,10 @@ def _in_order(handoffs: Sequence[Handoff], port: int, turn: int) -> list[Handoff
 
 
 def receive_connections(handoff: socket.socket) -> Iterator[tuple[int, socket.socket | None]]:
-    """In a worker: those that wait, each with its port's number. None if it may open no more."""
+    """Yields, in a worker, each connection that has been handed over, with its port's number.
+
+    The connection is None if the worker has run out of file descriptors.
+    """
     with contextlib.suppress(BlockingIOError):
         while (received := socket.recv_fds(handoff, 1, 1))[0]:
             yield received[0][0], socket.socket(fileno=received[1][0]) if received[1] else None

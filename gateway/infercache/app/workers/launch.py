@@ -8,28 +8,29 @@ from typing import NamedTuple, Protocol
 
 
 class Descriptors(NamedTuple):
-    """All that a worker inherits."""
+    """The file descriptors that a worker inherits."""
 
     channel: int
     handoff: int
     """The socket over which it is handed connections."""
     cache: int
-    board: int
+    """The shared memory that holds the local tier."""
+    counters: int
 
 
 class Process(Protocol):
     """A running worker."""
 
     async def end(self) -> int:
-        """Kills it if it still runs, and returns its exit status."""
+        """Kills the process if it still runs, and returns its exit status."""
 
 
 Launch = Callable[[Descriptors], Process]
-"""The descriptors stay the caller's."""
+"""Starts a worker. The descriptors stay the caller's to close."""
 
 
 class ChildProcess:
-    """A fresh interpreter: a fork would inherit the supervisor's threads, loop and sockets."""
+    """A worker in a fresh interpreter. A fork would inherit threads, the loop and sockets."""
 
     def __init__(self, descriptors: Descriptors) -> None:
         command = [sys.executable, "-P", "-m", "infercache.app.workers", *map(str, descriptors)]

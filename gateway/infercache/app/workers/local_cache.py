@@ -1,9 +1,9 @@
-"""The local tier as a worker has it: read from shared memory, and written by the supervisor."""
+"""Reads the local tier from shared memory, in a worker. Only the supervisor writes to it."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Final
 
-from infercache.app.workers.link import Link
 from infercache_backends.entry import Entry
 from infercache_backends.shared.reader import SharedReader
 
@@ -14,10 +14,11 @@ _MOST_UNREPORTED: Final = 4096
 class WorkerCache:
     """A LocalCache over shared memory. Uses are reported in batches, and may be lost."""
 
-    def __init__(self, reader: SharedReader, link: Link) -> None:
+    def __init__(self, reader: SharedReader, report: Callable[[list[int]], None]) -> None:
+        """`report` sends the supervisor the tags of entries that have been used."""
         self.pinned: set[bytes] = set()
         self._reader = reader
-        self._link = link
+        self._report = report
         self._used: list[int] = []
 
     def get(self, key: bytes, now: float) -> Entry | None:
@@ -43,6 +44,7 @@ class WorkerCache:
         return self._reader.uses + self._used.count(self._reader.tag)
 
     def report_uses(self) -> None:
+        """Reports the hits so far, so that the supervisor's eviction takes them into account."""
         if self._used:
-            self._link.tell("used", self._used)
+            self._report(self._used)
             self._used = []

@@ -1,4 +1,4 @@
-"""How many workers a gateway has, and the memory that they share."""
+"""Decides how many workers a gateway has, and makes the memory that they share."""
 
 import mmap
 import os
@@ -19,7 +19,10 @@ _COPIES_IN_FLIGHT = 2
 
 
 def count_workers(settings: Settings) -> int:
-    """With 1 there is no supervisor. Raises ConfigError if that many cannot run here."""
+    """Returns how many processes serve clients. With 1, there is no supervisor.
+
+    Raises ConfigError if the number that the settings give cannot run here.
+    """
     wanted, limit = settings.workers, read_memory().limit
     if wanted == 1 or (wanted == "auto" and sys.platform != "linux"):
         return 1
@@ -44,10 +47,10 @@ def count_workers(settings: Settings) -> int:
 
 
 class SharedMemory:
-    """The cache and the board. They have no names, so nothing of them outlasts the processes."""
+    """The shared cache and counters. Their files have no names, and so end with the processes."""
 
     def __init__(self, workers: int) -> None:
-        """Raises ConfigError if the system refuses them."""
+        """Makes the files, or raises ConfigError if the system refuses them."""
         self.workers = workers
         try:
             self.contents = SharedContents(shared_file())

@@ -1,39 +1,70 @@
 """Keeps a worker's catalogs, models and health as its supervisor's are."""
 
 import secrets
-from typing import Any
 
-from infercache.app.serving import Serving
-from infercache.app.workers.state import ModelState, Reach, State
+from infercache.app.upstreams import Upstreams
+from infercache.app.workers.state import ModelState, Reach, State, StateChanges
 from infercache.config.settings import Rule
 from infercache.models.policy import Policy
 from infercache.models.state import Model
+from infercache.models.table import ModelTable
+from infercache.services.health import Health
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.facts import ModelFacts
+from infercache_backends.store import LocalCache
 
 
 class Mirror:
-    """The worker makes its own policies from the same facts, and so has the same keys."""
+    """Applies the supervisor's state to a worker.
 
-    def __init__(self, worker: Serving, state: State) -> None:
+    The worker makes its own policies from the same facts, and so has the same keys.
+    """
+
+    def __init__(
+        self,
+        state: State,
+        upstreams: Upstreams,
+        table: ModelTable,
+        local: LocalCache,
+        health: Health,
+    ) -> None:
         self.state = state
-        self._worker = worker
+        self._upstreams = upstreams
+        self._table = table
+        self._local = local
+        self._health = health
 
     def generation_of(self, model: str) -> tuple[bytes, frozenset[bytes]]:
-        """Without the supervisor's, one that finds nothing and under which nothing is stored."""
+        """Returns a model's generation and bans, as the supervisor last gave them.
+
+        If it gave none, the generation is random, so that nothing is found or stored under it.
+        """
         known = self.state.models.get(model)
         return (known.generation, known.bans) if known else (secrets.token_bytes(), frozenset())
 
-    def adopt(self, changes: dict[str, Any]) -> bool:
-        """Returns True, which tells the supervisor that it has not failed."""
-        worker, table, old = self._worker, self._worker.models, self.state
+    def adopt(self, changes: StateChanges) -> None:
+        """Applies changes of state. Only the models that they bear on are visited."""
         changed: dict[str, ModelState] = changes.get("models", {})
-        self.state = state = old._replace(**changes)._replace(models=old.models | changed)
-        for catalog, reach in zip(worker.every_catalog(), changes.get("reach", ()), strict=False):
+        self.state.models.update(changed)
+        self.state = state = self.state._replace(**changes)._replace(models=self.state.models)
+        catalogs = self._upstreams.every_catalog()
+        for catalog, reach in zip(catalogs, changes.get("reach", ()), strict=False):
             _adopt_reach(catalog, reach)
         if changes.keys() & {"settings", "served", "homes", "key_schemes"}:
-            self._rebuild()
-            changed = self.state.models
+            self._rebuild_table()
+            changed = state.models
+        self._adopt_models(changed)
+        self._table.limit_age(state.age_limit)
+        if "pinned" in changes:
+            self._local.pinned.clear()
+            self._local.pinned.update(state.pinned)
+        if state.draining and not self._health.draining:
+            self._health.begin_draining()
+        elif state.ready and not self._health.ready:
+            self._health.become_ready()
+
+    def _adopt_models(self, changed: dict[str, ModelState]) -> None:
+        table = self._table
         models = [(table.known[name], new) for name, new in changed.items() if name in table.known]
         for model, new in models:
             trust = model.trust
@@ -44,27 +75,21 @@ class Mirror:
             model.timing.cost = new.cost
         for model, _ in models:  # only now: an ensemble's policy depends on its steps' trust
             table.update(model)
-        table.limit_age(state.age_limit)
-        if "pinned" in changes:
-            worker.tiers.local.pinned.clear()
-            worker.tiers.local.pinned.update(state.pinned)
-        if state.draining and not worker.health.draining:
-            worker.health.begin_draining()
-        elif state.ready and not worker.health.ready:
-            worker.health.become_ready()
-        return True
 
-    def _rebuild(self) -> None:
-        worker, state = self._worker, self.state
-        for catalog, served in zip(worker.every_catalog(), state.served, strict=True):
+    def _rebuild_table(self) -> None:
+        """Copies what the upstreams serve into the catalogs, and makes every policy again."""
+        table, state = self._table, self.state
+        for catalog, served in zip(self._upstreams.every_catalog(), state.served, strict=True):
             catalog.models, catalog.loaded, catalog.is_triton = served[:3]
             catalog.server_name, catalog.server_metadata = served[3:]
-        worker.models.homes.update({n: worker.catalogs[home] for n, home in state.homes.items()})
-        worker.models.key_schemes = state.key_schemes
-        for name in worker.models.rebuild(state.settings).vanished:
+        table.homes.update({name: table.catalogs[home] for name, home in state.homes.items()})
+        table.key_schemes = state.key_schemes
+        for name in table.rebuild(state.settings).vanished:
             state.models.pop(name, None)
 
-    # As the table's Upkeep, it leaves everything to the supervisor's.
+
+class NoUpkeep:
+    """The `Upkeep` of a worker's table. It does nothing, as the supervisor's does it all."""
 
     def rule_applies(self, model: Model, rule: Rule, facts: ModelFacts) -> None:
         pass
@@ -77,6 +102,7 @@ class Mirror:
 
 
 def _adopt_reach(catalog: Catalog, reach: Reach) -> None:
+    """Gives a catalog the replicas that the supervisor's has, and their health."""
     catalog.problem = reach.problem
     catalog.replicas.follow(reach.resolved)
     for replica in catalog.replicas.all:

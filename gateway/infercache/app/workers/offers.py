@@ -1,16 +1,22 @@
-"""A sampled hit in plain values, for a worker to offer to its supervisor for verification."""
+"""Carries sampled hits from the workers to their supervisor, which verifies one for them all."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from infercache.apis.by_name import api_named
 from infercache.cache.plan import Mode, Query
 from infercache.coherence.samples import Sample
+from infercache.coherence.sampling import Checks, Sampling, is_due
 from infercache.models.table import ModelTable
+from infercache.models.trust import Standing
 from infercache.protocol.call import Call
 from infercache.protocol.status import Metadata
 
 
 class PlainQuery(NamedTuple):
+    """A query in values that can be pickled."""
+
     model: str
     keyspace: bytes
     mode: Mode
@@ -27,7 +33,7 @@ class PlainQuery(NamedTuple):
         return cls(model, space, query.mode, query.api.name, *asked, query.batch is not None)
 
     def revive(self, models: ModelTable) -> Query | None:
-        """None if its answers have been retired since."""
+        """Makes the query again in this process. Returns None if its answers are retired."""
         model, api = models.known.get(self.model), api_named(self.api)
         request = api.unpack(self.message)
         version = model.policy.version_for(request.version) if model else None
@@ -40,7 +46,7 @@ class PlainQuery(NamedTuple):
 
 
 class Offer(NamedTuple):
-    """Either part may be missing."""
+    """A worker's sampled hit and its last batch, in plain values. Either may be missing."""
 
     query: PlainQuery | None
     bodies: list[bytes]
@@ -58,7 +64,50 @@ class Offer(NamedTuple):
         )
 
     def revive(self, models: ModelTable) -> tuple[Sample | None, Query | None]:
+        """Makes the sample and the batch again in this process, unless they are retired."""
         batch = self.last_batch.revive(models) if self.last_batch else None
         if self.query is None or (query := self.query.revive(models)) is None:
             return None, batch
         return Sample(query, self.bodies, self.created, self.taken_at, query.model.policy), batch
+
+
+def give_up_sample(checks: Checks, behind: str, now: float) -> Offer:
+    """Takes, in a worker, the sample that it would have had verified next, as an offer."""
+    sampler = checks.samplers.named(behind)
+    sample, sampler.sample = sampler.sample, None
+    if sample is None or sample.has_lapsed(now):
+        return Offer.of(None, checks.last_batch)
+    sampler.note_check(sample, now)
+    return Offer.of(sample, checks.last_batch)
+
+
+async def verify_offered(
+    sampling: Sampling,
+    sample: Sample,
+    gather_others: Callable[[], Awaitable[list[Sample]]],
+    clock: Callable[[], float],
+) -> None:
+    """Runs, in the supervisor, the check that a worker found due, unless another's has met it.
+
+    An inherited or doubted answer is checked itself. A periodic check takes the best sample of any
+    worker, as a lone process would take the best of all its hits.
+    """
+    query, model = sample.query, sample.query.model
+    checks = sampling.checks_of(model)
+    if model.trust.is_inherited(sample.created):
+        if model.trust.standing is Standing.INHERITED:
+            await asyncio.wait([checks.running or sampling.begin(sample)])
+        return
+    if checks.running:
+        await asyncio.wait([checks.running])
+    if query.is_in_doubt(sample.created) and query.is_current:
+        await asyncio.wait([checks.running or sampling.begin(sample)])
+        return
+    sampler = checks.samplers.of(query, sample.created)
+    if is_due(model, sampler, clock()):
+        for other in await gather_others():
+            sampler.consider(other)
+    if query.is_current:
+        sampling.note_hit(query, sample.bodies, sample.created, clock())
+    if checks.running:
+        await asyncio.wait([checks.running])

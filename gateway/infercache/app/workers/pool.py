@@ -1,4 +1,4 @@
-"""A supervisor's workers: starts them, keeps them informed, replaces them and drains them."""
+"""Starts a supervisor's workers, keeps them informed, replaces them and drains them."""
 
 import asyncio
 import signal
@@ -8,26 +8,33 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
-from infercache.app.parts import Parts
-from infercache.app.tuning import Heap
+from infercache.app.local_control import Followers, LocalControlPlane
+from infercache.app.tuning import HeapTrimmer
+from infercache.app.workers.calls import WorkerCalls
+from infercache.app.workers.changes import ChangeTracker
 from infercache.app.workers.channel import Channel
-from infercache.app.workers.desk import Desk
 from infercache.app.workers.handoff import Handoff, hand_out
 from infercache.app.workers.launch import Descriptors, Launch, Process
 from infercache.app.workers.memory import SharedMemory
-from infercache.app.workers.reports import Reports
-from infercache.app.workers.state import TICK_SECONDS, Start, changes_between, state_of
+from infercache.app.workers.offers import Offer
+from infercache.app.workers.reports import Report, ReportCollector
+from infercache.app.workers.state import TICK_SECONDS, Start
+from infercache.app.workers.supervisor_service import SupervisorService
 from infercache.errors import ConfigError
 from infercache.frontends.accepting import AcceptingListener
+from infercache.frontends.listener import Listener
 from infercache.frontends.sockets import address_of
+from infercache.telemetry.activity import Activity
 from infercache.telemetry.background import Background
 from infercache.telemetry.logs import log
 
+T = TypeVar("T")
+
 _REPORT_EVERY_TICKS = 4
 _HUNG_SECONDS = 8.0
-"""Under the time that the commands wait for a purge."""
+"""A worker that is silent this long is replaced. It is less than the commands wait for a purge."""
 _START_SECONDS = 120.0
 _PATIENCE_SECONDS = 1.0
 _FAILURES_TO_END = 8
@@ -36,7 +43,7 @@ _BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.05, 5.0
 
 
 class _Ending(Enum):
-    """What a worker's end says of its successor's."""
+    """How a worker ended, which tells whether its successor is likely to end too."""
 
     BY_CHANCE = auto()
     CRASHED = auto()  # as it started, or soon after
@@ -49,42 +56,43 @@ class _Worker:
 
     number: int
     process: Process
-    channel: Channel
+    channel: Channel[WorkerCalls]
     handoff: Handoff
     is_informed: bool = False
     ready_at: float | None = None
     has_hung: bool = False
-    adopting: asyncio.Future[Any] | None = None
-    """Done once it has the latest state."""
+    adopting: asyncio.Future[bool | None] | None = None
+    """The call that carries the latest changes of state to the worker."""
 
 
-class Workers:
-    """`launch`, then `start`; `drain`, then `close`."""
+class WorkerPool(Followers):
+    """The workers of one supervisor. Call `launch` and `start`, and later `drain` and `close`."""
 
     def __init__(
         self,
-        parts: Parts,
+        control: LocalControlPlane,
+        activity: Activity,
         memory: SharedMemory,
         launch: Launch,
         on_failure: Callable[[ConfigError], None],
     ) -> None:
         """`on_failure` is told if a worker cannot be kept running."""
         self.restarts = 0
-        self._parts, self._memory, self._launch, self._on_failure = (
-            parts,
-            memory,
-            launch,
-            on_failure,
+        self._memory = memory
+        self._launch = launch
+        self._on_failure = on_failure
+        self._changes = ChangeTracker(control)
+        self._service = SupervisorService(
+            control, self._changes, self._publish, self._gather_samples
         )
-        self._desk, self._reports = Desk(parts, self.publish, self.ask_all), Reports(parts)
+        self._reports = ReportCollector(control.runtime, control.upstreams, activity)
         self._running: dict[int, _Worker] = {}
-        self._state = state_of(parts)
         self._addresses: list[str] = []
         self._bound: Sequence[socket.socket] = ()
         self._keepers, self._accepting, self._answering = Background(), Background(), Background()
         self._may_start, self._started = asyncio.Event(), asyncio.Event()
         self._failure: ConfigError | None = None
-        self._ticks, self._heap = 0, Heap()
+        self._ticks, self._trimmer = 0, HeapTrimmer()
         self._is_draining = self._is_publishing_soon = False
 
     @property
@@ -92,19 +100,23 @@ class Workers:
         return self._reports.cpu_seconds
 
     def ready(self) -> list[_Worker]:
+        """Lists the workers that have started, and have not ended."""
         running = self._running.values()
         return [each for each in running if each.ready_at and not each.channel.closed.is_set()]
 
     def launch(self) -> None:
-        """They load their code while the supervisor gets ready."""
+        """Launches the processes, so that they load their code while the supervisor gets ready."""
         for number in range(self._memory.workers):
             self._keepers.spawn(self._keep(number))
         self._keepers.every(TICK_SECONDS, self._tick)
 
-    async def start(self, bound: Sequence[socket.socket]) -> None:
-        """Returns once all serve these ports. Raises ConfigError if one cannot."""
+    async def start(self, bound: Sequence[socket.socket], listeners: Sequence[Listener]) -> None:
+        """Waits until every worker serves these ports. Raises ConfigError if one cannot.
+
+        `listeners` are of the kinds that the workers have, one for each port.
+        """
         self._bound, self._addresses = bound, list(map(address_of, bound))
-        handed = [isinstance(each, AcceptingListener) for each in self._parts.listeners]
+        handed = [isinstance(each, AcceptingListener) for each in listeners]
         for port, is_handed in zip(bound, handed, strict=True):
             if not is_handed:
                 port.close()  # each worker binds it itself
@@ -116,54 +128,66 @@ class Workers:
             if handed[number]:
                 self._accepting.spawn(hand_out(number, port, self._handoffs))
 
-    def publish(self) -> None:
-        """Sends the workers what has changed."""
-        self._is_publishing_soon = False
-        old, self._state = self._state, state_of(self._parts)
-        if changes := changes_between(old, self._state):
-            for worker in self._informed():
-                worker.adopting = worker.channel.ask("adopt", changes)
-                worker.adopting.add_done_callback(partial(self._note_adopted, worker))
+    def note_change(self, model: str) -> None:
+        self._changes.note_change(model)
+        self._publish_soon()
 
-    def publish_soon(self) -> None:
-        if self._running and not self._is_publishing_soon:
-            self._is_publishing_soon = True
-            asyncio.get_running_loop().call_soon(self.publish)
+    def note_any_change(self) -> None:
+        self._changes.note_any_change()
+        self._publish_soon()
 
     async def settle(self) -> None:
-        """Returns once every worker has the current state, or has ended."""
-        self.publish()
+        self._changes.note_any_change()
+        self._publish()
         if adopting := [each.adopting for each in self._informed() if each.adopting]:
             await asyncio.wait(adopting)
 
     async def quiesce(self) -> None:
         await self.settle()
-        await asyncio.gather(*(each.channel.ask("quiesce") for each in self.ready()))
+        await asyncio.gather(*(each.channel.ask(WorkerCalls.quiesce) for each in self.ready()))
 
     async def collect(self) -> None:
         """Brings the counters up to date, but for those of a worker that is slow to answer."""
-        await self._replies([self._ask_for_report(each, "report") for each in self._heard()])
-
-    async def ask_all(self, name: str, *arguments: object) -> list[Any]:
-        """The answers that come in good time."""
-        return await self._replies([each.channel.ask(name, *arguments) for each in self._heard()])
+        await _prompt_replies(list(map(self._ask_for_report, self._heard())))
 
     async def drain(self) -> None:
+        """Stops accepting connections, and waits for every worker to finish its calls."""
         self._is_draining = True
         await self._accepting.close()
         for port in self._bound:
             port.close()
-        self.publish()
-        await asyncio.gather(*(self._ask_for_report(each, "drain") for each in self.ready()))
+        self._publish()
+        await asyncio.gather(*map(self._ask_to_drain, self.ready()))
 
     async def close(self) -> None:
+        """Ends every worker's process, whether or not it has drained."""
         self._is_draining = True
         for background in (self._accepting, self._keepers, self._answering):
             await background.close()
         await asyncio.gather(*map(self._end, list(self._running.values())))
 
+    def _publish(self) -> None:
+        """Sends the workers what has changed."""
+        self._is_publishing_soon = False
+        if changes := self._changes.take_changes():
+            for worker in self._informed():
+                worker.adopting = worker.channel.ask(WorkerCalls.adopt, changes)
+                worker.adopting.add_done_callback(partial(self._end_unless_adopted, worker))
+
+    def _publish_soon(self) -> None:
+        if self._running and not self._is_publishing_soon:
+            self._is_publishing_soon = True
+            asyncio.get_running_loop().call_soon(self._publish)
+
+    async def _gather_samples(self, model: str, behind: str) -> list[Offer]:
+        """Asks each worker for its sample of a model, and returns those that come in good time."""
+        channels = [each.channel for each in self._heard()]
+        return await _prompt_replies(
+            [channel.ask(WorkerCalls.give_sample, model, behind) for channel in channels]
+        )
+
     async def _keep(self, number: int) -> None:
-        """Keeps one worker running."""
+        """Keeps the worker of this number running, and fails the gateway if that cannot be done."""
         failures = 0
         while not self._is_draining:
             try:
@@ -193,19 +217,20 @@ class Workers:
         with far, handoff.far_end:
             shared = memory.contents.descriptor, memory.counters_descriptor
             process = self._launch(Descriptors(far.fileno(), handoff.far_end.fileno(), *shared))
-        channel = Channel(self._desk.handlers, self._answering)
+        channel: Channel[WorkerCalls] = Channel(self._service, self._answering)
         worker = self._running[number] = _Worker(number, process, channel, handoff)
         await channel.open(near)
         return worker
 
     async def _run(self, worker: _Worker) -> tuple[str, _Ending]:
-        """Returns why it ended."""
-        await worker.channel.ask("beat")
+        """Starts a launched worker, and waits for its end. Returns why and how it ended."""
+        await worker.channel.ask(WorkerCalls.heartbeat)
         await self._may_start.wait()
-        self.publish()
+        self._changes.note_any_change()
+        self._publish()
         worker.is_informed = True
-        start = Start(worker.number, self._memory.workers, self._addresses, self._state)
-        if (problem := await worker.channel.ask("start", start)) == "":
+        start = Start(worker.number, self._memory.workers, self._addresses, self._changes.state)
+        if (problem := await worker.channel.ask(WorkerCalls.start, start)) == "":
             worker.ready_at = time.monotonic()
             if len(self.ready()) == self._memory.workers:
                 self._started.set()
@@ -223,6 +248,7 @@ class Workers:
         return why, _Ending.CRASHED if is_early and status != -signal.SIGKILL else _Ending.BY_CHANCE
 
     async def _end(self, worker: _Worker) -> int:
+        """Ends a worker's process, and gives back what it held. Returns its exit status."""
         status = await worker.process.end()
         worker.channel.close()
         worker.handoff.close()
@@ -237,10 +263,13 @@ class Workers:
         self._on_failure(self._failure)
 
     async def _tick(self) -> None:
-        """Counts ticks, not time: after a pause of its own, this process may just not have read."""
-        self.publish()
+        """Publishes changes, asks each worker for a sign of life, and ends any that has hung.
+
+        It counts ticks and not time: after a pause of its own, this process may just not have read.
+        """
+        self._publish()
         self._ticks += 1
-        self._heap.trim_if_due()
+        self._trimmer.trim_if_due()
         for worker in list(self._running.values()):
             worker.channel.silence += 1
             patience = _HUNG_SECONDS if worker.ready_at else _START_SECONDS
@@ -248,33 +277,35 @@ class Workers:
                 worker.has_hung = True
                 self._keepers.spawn(worker.process.end())
             elif worker.ready_at and self._ticks % _REPORT_EVERY_TICKS == 0:
-                self._ask_for_report(worker, "report")
+                self._ask_for_report(worker)
             else:
-                worker.channel.ask("beat")
+                worker.channel.ask(WorkerCalls.heartbeat)
 
-    def _note_adopted(self, worker: _Worker, adopted: asyncio.Future[Any]) -> None:
-        """One that has failed to follow a change could serve retired answers."""
+    def _end_unless_adopted(self, worker: _Worker, adopted: asyncio.Future[bool | None]) -> None:
+        """Ends a worker that failed to adopt a change, as it could serve retired answers."""
         if not adopted.result() and not worker.channel.closed.is_set():
             self._keepers.spawn(worker.process.end())
 
-    def _ask_for_report(self, worker: _Worker, how: str) -> asyncio.Future[Any]:
-        def absorb(reply: asyncio.Future[Any]) -> None:
-            if not reply.cancelled() and (report := reply.result()):
-                self._reports.absorb(worker.number, report)
-
-        (reply := worker.channel.ask(how)).add_done_callback(absorb)
+    def _ask_for_report(self, worker: _Worker) -> asyncio.Future[Report | None]:
+        reply = worker.channel.ask(WorkerCalls.report)
+        reply.add_done_callback(partial(self._absorb_report, worker))
         return reply
 
-    async def _replies(self, asked: list[asyncio.Future[Any]]) -> list[Any]:
-        if asked:
-            await asyncio.wait(asked, timeout=_PATIENCE_SECONDS)
-        return [each.result() for each in asked if each.done() and each.result()]
+    def _ask_to_drain(self, worker: _Worker) -> asyncio.Future[Report | None]:
+        reply = worker.channel.ask(WorkerCalls.drain)
+        reply.add_done_callback(partial(self._absorb_report, worker))
+        return reply
+
+    def _absorb_report(self, worker: _Worker, reply: asyncio.Future[Report | None]) -> None:
+        if not reply.cancelled() and (report := reply.result()):
+            self._reports.absorb(worker.number, report)
 
     def _informed(self) -> list[_Worker]:
+        """Lists the workers that have been sent the state, and so must be sent its changes."""
         return [each for each in self._running.values() if each.is_informed]
 
     def _heard(self) -> list[_Worker]:
-        """Those that are ready, less any that seems to have hung."""
+        """Lists the workers that are ready, less any that seems to have hung."""
         most = _PATIENCE_SECONDS / TICK_SECONDS
         return [each for each in self.ready() if each.channel.silence <= most]
 
@@ -282,7 +313,15 @@ class Workers:
         return [each.handoff for each in self._heard() or self.ready()]
 
 
+async def _prompt_replies(asked: Sequence[asyncio.Future[T | None]]) -> list[T]:
+    """Waits a short while for replies, and returns those that have come."""
+    if asked:
+        await asyncio.wait(asked, timeout=_PATIENCE_SECONDS)
+    return [result for each in asked if each.done() and (result := each.result())]
+
+
 def _in_words(status: int) -> str:
+    """Describes a process's exit status."""
     if status < 0:
         return f"it was ended by signal {-status} ({signal.strsignal(-status)})"
     return f"it exited with status {status}"

@@ -1,23 +1,24 @@
-"""What a worker tells its supervisor of its own work, whenever it is asked."""
+"""Makes a worker's report of its own work, and adds it to the supervisor's figures."""
 
 import time
 from collections.abc import Collection
 from operator import sub
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from infercache.app.serving import Serving
+from infercache.app.data_plane import DataPlane
+from infercache.app.runtime import Runtime
+from infercache.app.upstreams import Upstreams
 from infercache.telemetry import transfer
-from infercache.telemetry.activity import InFlight
+from infercache.telemetry.activity import Activity, InFlight
 from infercache.telemetry.trace import Lookups
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.replica import Replica
 from infercache_backends.tiers.slow import TierCounts, TierLevels
 
-if TYPE_CHECKING:
-    from infercache.app.parts import Parts
-
 
 class ReplicaReport(NamedTuple):
+    """What a worker's own calls have shown of one replica."""
+
     reachable: bool
     joined_at: float
     in_flight: int
@@ -25,13 +26,15 @@ class ReplicaReport(NamedTuple):
 
 
 class CatalogReport(NamedTuple):
+    """What a worker's own calls have shown of one upstream."""
+
     replicas: dict[str, ReplicaReport]
     served: set[str]
     """Names that the upstream answered for, though the catalog lacks them."""
 
 
 class Report(NamedTuple):
-    """Counts are since the last one."""
+    """What a worker has counted since its last report, and what it holds now."""
 
     counts: dict[str, transfer.Transfer]
     in_flight: InFlight
@@ -41,35 +44,39 @@ class Report(NamedTuple):
     cpu_seconds: float
     lookups: Lookups
     models: list[str]
-    """By their numbers in `lookups`."""
+    """The models' names, by their numbers in `lookups`."""
 
 
 class Reporter:
-    """A worker's side."""
+    """Makes one worker's reports."""
 
-    def __init__(self, worker: Serving, own_tiers: Collection[str]) -> None:
-        """The supervisor counts the lookups in the other tiers, as it does them."""
-        self._worker = worker
+    def __init__(
+        self, runtime: Runtime, upstreams: Upstreams, data: DataPlane, own_tiers: Collection[str]
+    ) -> None:
+        """`own_tiers` are those that the worker reads itself. The supervisor counts the others."""
+        self._runtime = runtime
+        self._upstreams = upstreams
+        self._data = data
         self._own_tiers = own_tiers
         self._cpu_seconds = 0.0
-        self._reported = {tier.name: TierCounts() for tier in worker.tiers.slow}
+        self._reported = {tier.name: TierCounts() for tier in data.tiers.slow}
 
     def report(self, trace_level: int) -> Report:
-        """From now on it samples as the supervisor does."""
-        worker, counted = self._worker, {}
-        for tier in worker.tiers.slow:
+        """Takes the worker's counts. Its next lookups are sampled at `trace_level`."""
+        runtime, data, counted = self._runtime, self._data, {}
+        for tier in data.tiers.slow:
             counts = TierCounts(*map(sub, tier.counts, self._reported[tier.name]))
             is_own = tier.name in self._own_tiers
             counted[tier.name] = counts if is_own else counts._replace(lookups=0, hits=0)
             self._reported[tier.name] = tier.counts
-        levels = {tier.name: tier.levels for tier in worker.tiers.slow}
-        catalogs = list(map(_report_on, worker.every_catalog()))
+        levels = {tier.name: tier.levels for tier in data.tiers.slow}
+        catalogs = list(map(_report_on, self._upstreams.every_catalog()))
         before, self._cpu_seconds = self._cpu_seconds, time.process_time()
-        calls, cpu = transfer.take(worker.counters), self._cpu_seconds - before
-        trace = worker.trace
-        traced = trace.lookups(), list(worker.counters.models) if trace.count else []
+        calls, cpu = transfer.take(runtime.counters), self._cpu_seconds - before
+        trace = runtime.trace
+        traced = trace.lookups(), list(runtime.counters.models) if trace.count else []
         trace.count, trace.level = 0, trace_level
-        return Report(calls, worker.in_flight(), levels, counted, catalogs, cpu, *traced)
+        return Report(calls, data.in_flight(), levels, counted, catalogs, cpu, *traced)
 
 
 def _report_on(catalog: Catalog) -> CatalogReport:
@@ -83,23 +90,28 @@ def _report_on(catalog: Catalog) -> CatalogReport:
     return CatalogReport(replicas, catalog.take_asked())
 
 
-class Reports:
-    """The supervisor's side."""
+class ReportCollector:
+    """Adds the workers' reports to the supervisor's counters, trace and replicas."""
 
-    def __init__(self, parts: "Parts") -> None:
+    def __init__(self, runtime: Runtime, upstreams: Upstreams, activity: Activity) -> None:
         self.cpu_seconds = 0.0
-        self._parts = parts
+        self._runtime = runtime
+        self._upstreams = upstreams
+        self._activity = activity
         self._calls: dict[int, dict[Replica, int]] = {}
-        """Each worker's in flight."""
+        """The calls that each worker had in flight at each replica, when it last reported."""
 
     def absorb(self, worker: int, report: Report) -> None:
-        parts = self._parts
+        """Takes in one worker's report."""
+        counters, catalogs = self._runtime.counters, self._upstreams.every_catalog()
         self.cpu_seconds += report.cpu_seconds
-        transfer.absorb(parts.counters, report.counts)
-        parts.trace.absorb(report.lookups, [parts.counters.model(n).number for n in report.models])
-        parts.activity.note(worker, report.in_flight, report.tier_levels, report.tier_counts)
+        transfer.absorb(counters, report.counts)
+        self._runtime.trace.absorb(
+            report.lookups, [counters.model(n).number for n in report.models]
+        )
+        self._activity.note(worker, report.in_flight, report.tier_levels, report.tier_counts)
         calls = {}
-        for catalog, (replicas, served) in zip(parts.every_catalog(), report.catalogs, strict=True):
+        for catalog, (replicas, served) in zip(catalogs, report.catalogs, strict=True):
             for name in served:
                 catalog.note_served(name)
             for replica in catalog.replicas.all:
@@ -110,7 +122,8 @@ class Reports:
         self._note_calls(worker, calls)
 
     def forget(self, worker: int) -> None:
-        self._parts.activity.forget(worker)
+        """Drops what a worker that has ended had in flight. Its counts stay."""
+        self._activity.forget(worker)
         self._note_calls(worker, {})
 
     def _note_calls(self, worker: int, calls: dict[Replica, int]) -> None:

@@ -1,19 +1,14 @@
-"""What a supervisor tells its workers: all that their policies and their balancing follow from."""
+"""Defines the state that a supervisor publishes, from which workers make policies and balance."""
 
 import copyreg
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from infercache.config.settings import Settings
-from infercache.models.state import Model
 from infercache.models.trust import Standing
 from infercache.protocol.outcome import Reason
-from infercache.upstream.catalog import Catalog
 from infercache.upstream.facts import ModelFacts
 from infercache.upstream.identity import KeyScheme
 from infercache_protos import inference
-
-if TYPE_CHECKING:
-    from infercache.app.parts import Parts
 
 TICK_SECONDS = 0.25
 """A supervisor is heard from this often, whether or not anything has changed."""
@@ -30,6 +25,8 @@ class Served(NamedTuple):
 
 
 class ReplicaState(NamedTuple):
+    """What the supervisor knows of one replica's health."""
+
     reachable: bool
     connected: bool
     joined_at: float
@@ -44,6 +41,8 @@ class Reach(NamedTuple):
 
 
 class ModelState(NamedTuple):
+    """One model's generation, what verification has made of it, and what it costs."""
+
     generation: bytes
     bans: frozenset[bytes]
     standing: Standing
@@ -58,7 +57,7 @@ class ModelState(NamedTuple):
 
 
 class State(NamedTuple):
-    """Lists are in the order of `every_catalog`."""
+    """All that a worker mirrors. The lists are in the order of `Upstreams.every_catalog`."""
 
     settings: Settings
     served: list[Served]
@@ -74,72 +73,18 @@ class State(NamedTuple):
     draining: bool
 
 
+StateChanges = dict[str, Any]
+"""The fields of `State` that have changed. Its `models` has only the models that have."""
+
+
 class Start(NamedTuple):
     """What a worker is told first."""
 
     number: int
     workers: int
     addresses: list[str]
-    """Of the ports that it serves."""
+    """The addresses of the ports that it serves."""
     state: State
-
-
-def state_of(parts: "Parts") -> State:
-    models, catalogs = parts.models, parts.every_catalog()
-    return State(
-        models.settings,
-        [
-            Served(each.models, each.loaded, each.is_triton, each.server_name, each.server_metadata)
-            for each in catalogs
-        ],
-        {name: home.replicas.name for name, home in list(models.homes.items())},
-        dict(models.key_schemes),
-        list(map(_reach_of, catalogs)),
-        {name: _state_of_model(model) for name, model in models.known.items()},
-        models.age_limit,
-        set(parts.local.pinned),
-        parts.trace.level,
-        parts.health.ready,
-        parts.health.draining,
-    )
-
-
-def changes_between(old: State, new: State) -> dict[str, Any]:
-    """The fields that differ. Of `models`, only those that do."""
-    changes = {
-        name: now
-        for name, then, now in zip(State._fields, old, new, strict=True)
-        if then is not now and then != now
-    }
-    if "models" in changes:
-        changes["models"] = {n: m for n, m in new.models.items() if old.models.get(n) != m}
-    return changes
-
-
-def _reach_of(catalog: Catalog) -> Reach:
-    replicas = {
-        each.address: ReplicaState(each.reachable, each.connected, each.joined_at)
-        for each in catalog.replicas.all
-    }
-    return Reach(dict(catalog.replicas.resolved), replicas, catalog.problem)
-
-
-def _state_of_model(model: Model) -> ModelState:
-    trust, unsplittable = model.trust, dict(model.unsplittable) if model.unsplittable else {}
-    policy = model.policy
-    return ModelState(
-        policy.generation,
-        policy.bans,
-        trust.standing,
-        trust.since,
-        trust.verify_at,
-        trust.doubted_at,
-        trust.rows_depend,
-        trust.confirmed,
-        trust.varying_tenant,
-        unsplittable,
-        float(f"{model.timing.cost:.2g}"),  # or it would be news at every tick
-    )
 
 
 def _config_from(data: bytes) -> inference.ModelConfig:

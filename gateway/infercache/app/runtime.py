@@ -1,0 +1,60 @@
+"""Holds what all the parts of one process share."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from infercache.config.settings import Settings
+from infercache.errors import ConfigError
+from infercache.services.health import Health
+from infercache.shared_counters import SharedCounters
+from infercache.telemetry.background import Background
+from infercache.telemetry.counters import Counters
+from infercache.telemetry.trace import TRACE_LENGTH, Trace
+
+if TYPE_CHECKING:
+    from infercache.app.tracing import Tracing
+
+_WORKERS_TRACE_LENGTH = TRACE_LENGTH // 2
+"""A worker's trace can be shorter, as it is emptied into the supervisor's every second."""
+
+
+class Runtime:
+    """The settings, clock, telemetry and health of one process."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        clock: Callable[[], float],
+        shared_counters: SharedCounters | None = None,
+    ) -> None:
+        self.settings = settings
+        """The settings at start-up. Rules that are reloaded are in the model table's."""
+        self.clock = clock
+        self.shared_counters = shared_counters
+        """A worker's view of what the other workers hold. It is None in any other process."""
+        self.counters = Counters()
+        self.health = Health(settings.upstreams)
+        self.chores = Background()
+        """Periodic work, and calls that outlive their callers. A drain cancels them."""
+        self.trace = Trace(_WORKERS_TRACE_LENGTH if shared_counters else TRACE_LENGTH)
+        """The sample of lookups from which advice is worked out."""
+        self.tracing = _tracing_if_wanted()
+
+
+def _tracing_if_wanted() -> "Tracing | None":
+    """Starts OpenTelemetry tracing if its environment variables ask for it."""
+
+    def variable(name: str) -> str:
+        return os.environ.get(f"OTEL_{name}", "").strip().lower()
+
+    if variable("SDK_DISABLED") == "true" or variable("TRACES_EXPORTER") == "none":
+        return None
+    switches = ("TRACES_EXPORTER", "EXPORTER_OTLP_ENDPOINT", "EXPORTER_OTLP_TRACES_ENDPOINT")
+    if not any(map(variable, switches)):
+        return None
+    try:
+        from infercache.app.tracing import Tracing  # slow to import
+    except ValueError as error:  # the SDK reads some of its variables as it loads
+        raise ConfigError(f"cannot start tracing ({error})") from None
+    return Tracing()
