@@ -12,6 +12,8 @@ def is_glob(text: str) -> bool:
 
 def covers(wide: str, narrow: str) -> bool:
     """Whether the glob `wide` surely matches all that the glob `narrow` does."""
+    if not is_glob(wide):
+        return wide == narrow  # `fnmatch` would compile a pattern for each of thousands of routes
     if not is_glob(narrow):
         return fnmatchcase(narrow, wide)
     # Only a star can stand for another glob's wildcards.
