@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from aiohttp import web
 
+from tests.support.internals import set_seconds
 from tests.support.scripted import Gate
 
 ALICE = {"authorization": "Bearer alice"}
@@ -34,7 +35,7 @@ async def test_only_a_server_that_is_unavailable_puts_off_a_recheck(rest, server
 
 
 async def test_a_server_that_hangs_puts_off_a_recheck(rest, server, monkeypatch):
-    monkeypatch.setattr("infercache.cache.path._LEAST_RECHECK_SECONDS", 0.05)
+    set_seconds(monkeypatch, "recheck", 0.05)
     await post(rest, ALICE)
     rest.clock.advance(300)
     server.handler = lambda _: Gate().pass_through()

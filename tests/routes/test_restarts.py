@@ -6,6 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
+from tests.support.internals import set_seconds
 from tests.support.scripted import Gate, until
 
 GLOB = "/v1/models/*:predict"
@@ -74,7 +75,7 @@ async def test_what_a_reply_that_cannot_be_stored_shows(start, server, response,
 async def test_a_hit_does_not_wait_long_for_a_server_that_hangs(
     start, server, monkeypatch, workers
 ):
-    monkeypatch.setattr("infercache.coherence.sampling._LEAST_PATIENCE", 0.05)
+    set_seconds(monkeypatch, "check after a restart", 0.05)
     rest = await start(workers=workers)
     await rest.post(b"old", path="/inference")
     await restart(rest, server, "m")

@@ -25,6 +25,8 @@ _SECONDS = {
     "disk read": "infercache_backends.disk.store._READ_SECONDS",
     "poll's patience": "infercache.upstream.questions.TIMEOUT_SECONDS",
     "index wait": "infercache.upstream.index._WAIT_SECONDS",
+    "check after a restart": "infercache.coherence.sampling._LEAST_PATIENCE",
+    "recheck": "infercache.cache.path._LEAST_RECHECK_SECONDS",
     "embedding": "infercache.reuse.similar._EMBED_SECONDS",
     "http connection": "infercache.frontends.brief_connections._MAX_SECONDS",
     "straggler": "infercache.coherence.stragglers._LEAST_GRACE_SECONDS",

@@ -31,7 +31,7 @@ FillMany = Callable[[Lookup, Fetch], Awaitable[Outcome | Filled]]
 Search = Callable[[list[bytes]], Awaitable[list[Found]]]
 """Looks keys up in the slow tiers."""
 
-_LEAST_RECHECK_SECONDS: Final = 2.0
+_LEAST_RECHECK_SECONDS = 2.0
 _POPULAR_USES: Final = 3
 _REFRESH_RETRY_SECONDS: Final = 5.0
 _REFRESHES_REMEMBERED: Final = 16384

@@ -17,7 +17,7 @@ from infercache_backends.entry import Entry
 from infercache_backends.tiers.stack import Found
 
 _LARGEST_BATCH_KEPT: Final = 1 << 20
-_LEAST_PATIENCE: Final = 10.0
+_LEAST_PATIENCE = 10.0
 """A model's first inference after a restart can be far slower than its others."""
 _PATIENCE_IN_AN_OUTAGE: Final = 1.0
 _REST_TIMES_THE_WAIT: Final = 10
