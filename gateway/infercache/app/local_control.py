@@ -98,7 +98,7 @@ class LocalControlPlane(ControlPlane):
     async def send_load(
         self, method: str, message: bytes, metadata: Metadata, timeout: float | None
     ) -> Reply:
-        return await repository.send_load(
+        return await repository.load_over_grpc(
             self.models, self._after_load, method, message, metadata, timeout
         )
 
@@ -106,7 +106,7 @@ class LocalControlPlane(ControlPlane):
         from infercache.frontends.http import relay  # imported only if the REST port is on
 
         catalogs = self.upstreams.http_catalogs
-        return await relay.send_load(self.models, catalogs, self._after_load, model, request)
+        return await relay.load_over_http(self.models, catalogs, self._after_load, model, request)
 
     async def totals(self) -> Counters:
         await self.followers.collect()

@@ -79,7 +79,7 @@ async def broadcast_load(
     ]
 
 
-async def send_load(
+async def load_over_grpc(
     models: ModelTable,
     after_load: AfterLoad,
     method: str,

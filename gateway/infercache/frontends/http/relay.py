@@ -164,7 +164,7 @@ class HttpRelay:
         return await self._send_load(model, request) or _whole(failed(ENDING, Dialect.OTHER))
 
 
-async def send_load(
+async def load_over_http(
     models: ModelTable,
     upstreams: Mapping[str, HttpCatalog],
     after_load: AfterLoad,
