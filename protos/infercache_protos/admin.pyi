@@ -238,14 +238,18 @@ class TierStats(_message.Message):
 class UpstreamStats(_message.Message):
     __slots__ = ("name", "replicas")
     class Replica(_message.Message):
-        __slots__ = ("address", "reachable", "calls_in_flight")
+        __slots__ = ("address", "reachable", "calls_in_flight", "fault", "problem")
         ADDRESS_FIELD_NUMBER: _ClassVar[int]
         REACHABLE_FIELD_NUMBER: _ClassVar[int]
         CALLS_IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+        FAULT_FIELD_NUMBER: _ClassVar[int]
+        PROBLEM_FIELD_NUMBER: _ClassVar[int]
         address: str
         reachable: bool
         calls_in_flight: int
-        def __init__(self, address: _Optional[str] = ..., reachable: _Optional[bool] = ..., calls_in_flight: _Optional[int] = ...) -> None: ...
+        fault: str
+        problem: str
+        def __init__(self, address: _Optional[str] = ..., reachable: _Optional[bool] = ..., calls_in_flight: _Optional[int] = ..., fault: _Optional[str] = ..., problem: _Optional[str] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     REPLICAS_FIELD_NUMBER: _ClassVar[int]
     name: str

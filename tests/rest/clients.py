@@ -32,7 +32,7 @@ def binary_for(data):
 def message(body=None, *lines, start=f"POST {INFER} HTTP/1.1", sized=True):
     """A request's bytes."""
     body = body_for() if body is None else body
-    lines = [start, "Host: test", *lines, *[f"Content-Length: {len(body)}"] * sized, "", ""]
+    lines = [start, "Host: localhost", *lines, *[f"Content-Length: {len(body)}"] * sized, "", ""]
     return "\r\n".join(lines).encode("latin-1") + body
 
 

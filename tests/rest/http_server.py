@@ -17,6 +17,15 @@ class Seen:
     """The headers in their sender's case, which aiohttp changes for the names that it knows."""
 
 
+def status(code):
+    """Makes a handler that answers with this status."""
+
+    async def handler(_request):
+        return web.Response(status=code)
+
+    return handler
+
+
 class HttpServer:
     """Answers with the request's body, unless `handler` is replaced. Probes are kept apart."""
 
@@ -25,6 +34,7 @@ class HttpServer:
         self.url = f"http{'s' * bool(tls)}://{host}:{self.port}"
         self.seen, self.probes = [], []
         self.handler = self.echo
+        self.health_path, self.health = "/v2/health/live", status(200)
 
     async def echo(self, request):
         body = await request.content.read()
@@ -40,10 +50,10 @@ class HttpServer:
         self.handler = handler
 
     async def _serve(self, request):
-        if request.path != "/v2/health/live" or "user-agent" in request.headers:
+        if request.path != self.health_path or "user-agent" in request.headers:
             return await self.handler(request)
         self.probes.append(request.headers)
-        return web.Response(status=404)
+        return await self.health(request)
 
     async def __aenter__(self):
         server = web.Server(self._serve, handler_cancellation=True, auto_decompress=False)

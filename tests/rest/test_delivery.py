@@ -107,7 +107,7 @@ async def test_an_inference_keeps_its_bytes_and_its_headers_case(start, server, 
     for _ in range(2):
         answer = await rest.ask(message(body, *map(": ".join, headers.items()), start=line))
         assert (answer.body, answer.status) == (body, "bypass" if "broken" in form else "miss")
-    hop = {"Host": f"127.0.0.1:{server.port}", "Content-Length": str(len(body))}
+    hop = {"Host": "localhost", "Content-Length": str(len(body))}
     seen = [(each.path, each.body, each.spelt) for each in server.seen]
     assert seen == [(line.split()[1], body, headers | hop)] * 2
 

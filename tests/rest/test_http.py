@@ -34,7 +34,7 @@ async def test_pipelined_requests_are_answered_in_order(rest, upstream):
 
 async def test_many_pipelined_requests_that_end_at_once(rest):
     raw = await rest.connect()
-    raw.send(b"GET /x HTTP/1.1\r\n\r\n" * 3000)
+    raw.send(b"GET /x HTTP/1.1\r\nHost: a\r\n\r\n" * 3000)
     assert {(await raw.answer()).code for _ in range(3000)} == {501}
 
 

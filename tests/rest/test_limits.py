@@ -78,7 +78,7 @@ async def test_one_connection_may_hold_half_of_bytes_in_flight(start, upstream):
 async def test_pipelined_requests_count_as_bytes_in_flight(start, upstream):
     rest = await start(limits={"bytes_in_flight": "1MiB"})
     gate, raw = upstream.hold(), await rest.connect()
-    raw.send(message() + b"GET /x HTTP/1.1\r\n\r\n" * 1000)
+    raw.send(message() + b"GET /x HTTP/1.1\r\nHost: a\r\n\r\n" * 1000)
     await gate.reached()
     assert rest.rest_listener.bytes_in_flight < 10_000
     gate.open()
@@ -93,7 +93,7 @@ async def test_pipelined_requests_give_way(start, upstream):
     await rest.ask(large(100_000))
     gate, hogs = upstream.hold(), [await rest.connect() for _ in range(2)]
     for hog in hogs:
-        hog.send(message() + b"GET /x HTTP/1.1\r\n\r\n" * 330)
+        hog.send(message() + b"GET /x HTTP/1.1\r\nHost: a\r\n\r\n" * 330)
     await until(lambda: rest.rest_listener.bytes_in_flight > 1_000_000)
     assert (await rest.ask(large(100_000))).status == "hit"
     gate.open()

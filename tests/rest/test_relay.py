@@ -30,10 +30,10 @@ async def test_a_request_passes_as_it_came_less_its_hop(relaying, server):
     assert (answer.body, seen.method, seen.path) == (b"abc", "PUT", "/a%2Fb/../c?d=%20")
     assert sorted(seen.headers.items()) == [
         ("Content-Length", "3"),
-        ("Host", f"127.0.0.1:{server.port}"),
+        ("Host", "localhost"),
         ("X-B3-Flags", "7"),
         ("X-Org", "A"),
-        ("X-Org", "B"),
+        ("x-org", "B"),
     ]
 
 

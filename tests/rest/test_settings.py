@@ -25,7 +25,7 @@ def test_flags_and_variables():
 
 
 @pytest.mark.parametrize(
-    "url", ["a:8000", "ftp://a", "http://a/v2", "http://u:secret@a", "http://a:x", "http://a:0"]
+    "url", ["a:8000", "ftp://a", "http://a/v2?b", "http://u:secret@a", "http://a:x", "http://a:0"]
 )
 def test_a_bad_url_is_refused_and_not_quoted(url):
     with pytest.raises(ConfigError, match=r"--http-upstream: .*urls\[0\]: must be http") as raised:

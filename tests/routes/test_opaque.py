@@ -55,7 +55,7 @@ async def test_all_that_could_change_the_answer_is_keyed_and_reaches_the_server(
     for line, seen in zip(lines, server.seen, strict=False):
         name, _, value = line.encode("latin-1").decode().partition(": ")
         assert {k.lower(): v for k, v in seen.headers.items()} == {
-            "host": server.url.removeprefix("http://"),
+            "host": "localhost",
             "content-length": "1",
             name.lower(): value,
         }

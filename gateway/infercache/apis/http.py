@@ -61,6 +61,7 @@ class HttpApi(Api):
         headers = [(spelling.get(name, name), value) for name, value in post.head.of_the_body]
         message = HttpRequest("POST", post.head.target, headers, post.body)
         message.spelling, message.ignored_response_headers = spelling, self.ignored_headers(model)
+        message.host = post.head.host
         return message
 
     def ignored_headers(self, model: Model) -> frozenset[bytes]:

@@ -1,5 +1,6 @@
 """A POST that may be cached: its line and headers, which clients repeat, and its body."""
 
+import re
 from typing import Final
 from urllib.parse import parse_qsl
 
@@ -14,6 +15,8 @@ from infercache.upstream.http_request import SET_FOR_EACH_HOP
 
 JSON_LENGTH: Final = b"inference-header-content-length"
 """Says where the JSON ends in a KServe body that binary tensors follow."""
+_ADDRESS: Final = re.compile(rb"(?:localhost|[\d.]+|\[[\da-fA-F:.]+\])(?::\d+)?")
+"""A `Host` that no web page of another site can make a browser send."""
 
 
 class PostHead:
@@ -30,14 +33,18 @@ class PostHead:
         """The headers that say how bodies are written, with their names in lower case."""
         self.spelling: dict[bytes, bytes] = {}
         """Each name that was not sent in lower case."""
+        self.host = b""
         metadata: Headers = []
         for sent, value in headers:
             name = sent.lower()
-            if name not in SET_FOR_EACH_HOP:
+            if name == b"host":
+                self.host = value.strip(BLANKS)
+            elif name not in SET_FOR_EACH_HOP:
                 kind = self.of_the_body if name.startswith(SAY_HOW_BODIES_ARE_WRITTEN) else metadata
                 kind.append((name, value.strip(BLANKS)))
                 if name != sent:
                     self.spelling[name] = sent
+        self.host_name = b"" if _ADDRESS.fullmatch(self.host) else self.host.lower()
         self.of_the_body.sort(key=lambda header: header[0])
         self.metadata: Metadata = tuple(metadata)
         query = parse_qsl(target.partition("?")[2].encode("latin-1").decode("ascii", "replace"))
@@ -62,7 +69,7 @@ class PostHead:
     def with_headers(self, of_the_body: Headers) -> "PostHead":
         """Makes a head like this one, with other headers to say how bodies are written."""
         spelt = [(self.spelling.get(n, n), value) for n, value in (*of_the_body, *self.metadata)]
-        return PostHead(self.model, self.version, self.target, spelt)
+        return PostHead(self.model, self.version, self.target, [(b"host", self.host), *spelt])
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -71,7 +78,7 @@ class Post(Request):
 
     def __init__(self, head: PostHead, body: bytes) -> None:
         super().__init__(head.model, head.version, b"", len(body), None)
-        self.credentials = head.credentials
+        self.credentials, self.host_name = head.credentials, head.host_name
         self.head = head
         self.body = body
         self.per_call_headers: Headers = []

@@ -111,4 +111,8 @@ def note_verdict(plan: Plan, reply: Reply, sent: float) -> None:
 
 
 def _caller_of(plan: Plan) -> Caller:
-    return plan.call.keyed.caller(plan.model.policy.header_filter, plan.request.credentials)
+    """Identifies the caller. A `Host` that the server may refuse counts as a credential."""
+    request, credentials = plan.request, plan.request.credentials
+    if request.host_name and plan.api.replicas(plan.model).see_callers_host:
+        credentials += ((b"host", request.host_name),)
+    return plan.call.keyed.caller(plan.model.policy.header_filter, credentials)

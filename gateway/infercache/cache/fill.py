@@ -103,7 +103,10 @@ class Filler:
             joined: dict[bytes, Flight] = {}
             for key in missing if joins_left else []:
                 flight = self._flights.find(key, rows)
-                if flight is not None and not (joins_left == _JOINS and self._passes.has(key)):
+                if flight is None or (joins_left == _JOINS and self._passes.has(key)):
+                    continue
+                # A caller whom the upstream has yet to judge must not pass on another's `Host`.
+                if lookup.takes_stored or flight.query.request.host_name == query.request.host_name:
                     joined[key] = flight
             joins_left = max(0, joins_left - 1)
             if own := [key for key in missing if key not in joined]:

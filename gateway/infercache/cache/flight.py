@@ -128,7 +128,9 @@ class Flights:
         # A fill that has hung must not hold its key for as long as callers keep coming. Until a
         # model has answered once, nothing says how long is too long.
         usual = flight.model.timing.latency * len(flight.query.keys)
-        if flight.was_left and _OVERDUE * usual <= self._clock() - flight.started:
+        if _OVERDUE * usual <= self._clock() - flight.started and (
+            flight.was_left or flight.query.api.replicas(flight.model).have_stranded_calls
+        ):
             return None
         return flight if monotonic() - flight.launched_at < self._fill_time else None
 

@@ -50,7 +50,7 @@ def _print_tables(replies: Replies) -> None:
     shadows = [_shadow_row(group) for group in groups if any(m.shadow.lookups for m in group)]
     tiers = [_tier_row(at, tier) for at, reply in replies.items() for tier in reply.tiers]
     replicas = [
-        [address, upstream.name, replica.address, "up" if replica.reachable else "down"]
+        [address, upstream.name, replica.address, _state_of(replica)]
         for address, reply in replies.items()
         for upstream in reply.upstreams
         for replica in upstream.replicas
@@ -115,3 +115,8 @@ def _tier_row(address: str, tier: admin.TierStats) -> list[str]:
 
 def _ratio(part: int, whole: int) -> str:
     return f"{part / whole:.1%}" if whole else "-"
+
+
+def _state_of(replica: admin.UpstreamStats.Replica) -> str:
+    """Says whether a replica takes calls, and if not, why."""
+    return "up" if replica.reachable else f"down ({replica.problem or replica.fault})"

@@ -27,10 +27,12 @@ from infercache.config.units import (
     Address,
     Duration,
     DurationOrNever,
+    Host,
     Location,
     RemoteAddress,
     Size,
     Url,
+    UrlPath,
     address_in,
     format_size,
     reaches,
@@ -145,6 +147,10 @@ class UpstreamSettings(Section):
 
     addresses: tuple[RemoteAddress, ...] = ()
     urls: tuple[Url, ...] = ()
+    host: Host | None = None
+    """The `Host` sent to `urls`. By default it is the url's, or for a loopback url the caller's."""
+    health_path: UrlPath | None = None
+    """What is probed at each of `urls`. By default the usual paths are tried."""
     identity: Identity | None = None
     """Gateways on one Redis or Memcached share answers only if this is the same."""
     translate_rest: bool = False
@@ -161,6 +167,10 @@ class UpstreamSettings(Section):
             raise ValueError("give it addresses for gRPC, urls for HTTP, or both")
         if self.translate_rest and not self.addresses:
             raise ValueError("translate_rest sends calls as gRPC, so give it addresses too")
+        if (self.host or self.health_path) and not self.urls:
+            raise ValueError("host and health_path apply to urls, so give it urls too")
+        if len({address_in(url) for url in self.urls}) < len(set(self.urls)):
+            raise ValueError("two urls have one host and port; give each an upstream of its own")
         return self
 
 

@@ -180,16 +180,44 @@ def address_in(url: str) -> str:
     return join_address(parts.hostname or "", usual if parts.port is None else parts.port)
 
 
+def is_loopback(address: str) -> bool:
+    """Whether HOST:PORT names this machine, whichever machine that is."""
+    host = split_address(address)[0].lower().rstrip(".")
+    try:
+        ip = ipaddress.ip_address(host)
+    except ValueError:
+        return "localhost" in host.split(".") or host in ("ip6-localhost", "ip6-loopback")
+    return ip.is_loopback or ip.is_unspecified
+
+
+_URL_PATH = r"[\w.~%!$&'()*+,;=:@/-]*"
+
+
+def _parse_host(value: object) -> str:
+    host = str(value).strip()
+    if not re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::\d{1,5})?", host, re.ASCII):
+        raise ValueError("must be a name with an optional port, such as model.example")
+    return host
+
+
+def _parse_url_path(value: object) -> str:
+    path = str(value).strip()
+    if not re.fullmatch(rf"/{_URL_PATH}(?:\?{_URL_PATH})?", path, re.ASCII):
+        raise ValueError("must be a path that starts with a slash, such as /health")
+    return path
+
+
 def _parse_url(value: object) -> str:
     """Checks an upstream's URL. No message quotes the URL, as it may hold a password."""
-    url = str(value).strip().removesuffix("/")
+    url = str(value).strip().rstrip("/")
     try:
-        if not re.fullmatch(r"https?://[^/?#@\s]+", url):
+        if not re.fullmatch(rf"https?://[^/?#@\s]+(?:/{_URL_PATH})?", url) or not url.isascii():
             raise ValueError
         _require_port(address_in(url))
     except ValueError:
         raise ValueError(
-            "must be http://HOST[:PORT] or https://HOST[:PORT], with no path or credentials"
+            "must be http://HOST[:PORT][/PATH] or https://HOST[:PORT][/PATH], in ASCII, "
+            "with no query or credentials"
         ) from None
     return url
 
@@ -198,6 +226,8 @@ Address = Annotated[str, BeforeValidator(_parse_address)]
 """HOST:PORT. To listen on port 0 is to take any free port."""
 RemoteAddress = Annotated[Address, AfterValidator(_require_port)]
 Url = Annotated[str, BeforeValidator(_parse_url)]
+Host = Annotated[str, BeforeValidator(_parse_host)]
+UrlPath = Annotated[str, BeforeValidator(_parse_url_path)]
 Location = Annotated[Path, BeforeValidator(parse_path)]
 Size = Annotated[int, BeforeValidator(parse_size)]
 Duration = Annotated[float, BeforeValidator(parse_duration)]

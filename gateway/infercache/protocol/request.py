@@ -16,6 +16,8 @@ class Request:
 
     rows: int = 0
     """How many rows it seems to have; zero if it does not look like a batch."""
+    host_name: bytes = b""
+    """The name by which an HTTP caller called the gateway; empty for an address or localhost."""
     credentials: Metadata = ()
     """Any that it carries outside its headers, as in a URL's query."""
 

@@ -118,6 +118,14 @@ def publish_upstream_metrics(metrics: Metrics, models: ModelTable) -> None:
             for state, up in (("reachable", True), ("unreachable", False))
         ]
 
+    def out() -> list[tuple[float, dict[str, str]]]:
+        return [
+            (1, {"upstream": name, "replica": each.address, "reason": str(each.fault)})
+            for name in models.catalogs
+            for each in models.replicas_of(name)
+            if not each.reachable
+        ]
+
     def steered() -> dict[str, Steering]:
         return {name: m.keep_warm.steering for name, m in models.known.items() if m.keep_warm}
 
@@ -125,6 +133,7 @@ def publish_upstream_metrics(metrics: Metrics, models: ModelTable) -> None:
     refreshes = _by_model_and("result", steered, attrgetter("refreshes"))
     kept = _by_model_and("source", steered, lambda s: Counter(each.source for each in s.kept.all))
     metrics.gauge("infercache_upstream_replicas", "Replicas of each upstream", replicas)
+    metrics.gauge("infercache_upstream_replica_out", "A replica that is given no calls", out)
     metrics.gauge("infercache_prefixes_kept", "Prefixes that are kept warm", kept)
     metrics.counter("infercache_prefix_requests", "Prompts sent, by their prefix", requests)
     metrics.counter("infercache_prefix_refreshes", "Requests that kept a prefix warm", refreshes)

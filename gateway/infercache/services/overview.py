@@ -48,6 +48,8 @@ class Overview:
                 upstream.replicas.add(
                     address=replica.address,
                     reachable=replica.reachable,
+                    fault="" if replica.reachable else replica.fault,
+                    problem=replica.problem,
                     calls_in_flight=replica.in_flight + replica.in_flight_elsewhere,
                 )
         return stats

@@ -20,6 +20,8 @@ class Lost(Reply):
 
     sent: bool = True
     """False if the server cannot have started on it."""
+    may_have_crossed_a_close: bool = False
+    """Whether the server may only have been closing an idle connection as the call was sent."""
 
 
 def lost(problem: str, *, sent: bool) -> Lost:

@@ -17,7 +17,7 @@ from infercache.upstream.offline import NoReplicas
 from infercache.upstream.questions import Questions, UnreachableError
 from infercache.upstream.record import CatalogRecord
 from infercache.upstream.reloads import ReloadWatch
-from infercache.upstream.replica import Replica
+from infercache.upstream.replica import Fault, Replica
 from infercache.upstream.replicas import Replicas
 from infercache.upstream.spending import Spent
 from infercache.upstream.survey import Surveyor
@@ -230,7 +230,7 @@ class Catalog:
         # Only now, so that no call reaches a new replica before its models are compared.
         joined = [each.replica for each in answered if not each.replica.reachable]
         for replica in joined:
-            replica.reachable, replica.joined_at = True, time.monotonic()
+            replica.admit()
         self.replicas.rescue_calls()
         if joined:
             self._watcher.replicas_may_differ(self, None)
@@ -256,8 +256,8 @@ class Catalog:
         try:
             await surveyor.survey(wanted)
         except UnreachableError as error:
-            replica.reachable = False
-            return f"{replica.address}: {error}"
+            replica.take_out(Fault.UNREACHABLE, f"{replica.address}: {error}")
+            return replica.problem
         return ""
 
     def _publish(self, surveyors: list[Surveyor]) -> None:

@@ -11,7 +11,7 @@ from infercache.protocol.status import Metadata
 from infercache.transport.tls import Renewed, client_context
 from infercache.upstream.connection import UpstreamConnection
 
-_CONNECT_SECONDS = 5.0
+CONNECT_SECONDS = 5.0
 # A host that vanishes sends no reset, and would leave calls with no deadline waiting for ever.
 _DEAD_PEER_OPTIONS = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_USER_TIMEOUT": 60_000}
 
@@ -61,7 +61,7 @@ class Dialer:
         """Connects, and waits for the server's SETTINGS."""
         host, port = split_address(address)
         name = (self._server_name or split_address(authority)[0]) if self._context else None
-        async with asyncio.timeout(_CONNECT_SECONDS):
+        async with asyncio.timeout(CONNECT_SECONDS):
             transport, connection = await asyncio.get_running_loop().create_connection(
                 lambda: UpstreamConnection(address, self._limits),
                 host,
@@ -70,7 +70,7 @@ class Dialer:
                 server_hostname=name,
             )
             try:
-                _detect_dead_peer(transport.get_extra_info("socket"))
+                detect_dead_peer(transport.get_extra_info("socket"))
                 if problem := await connection.greeted:
                     raise ConnectionError(f"{problem} ({self._hint()})")
             except BaseException:
@@ -79,7 +79,7 @@ class Dialer:
         return connection
 
 
-def _detect_dead_peer(connected: socket.socket) -> None:
+def detect_dead_peer(connected: socket.socket) -> None:
     """Turns on TCP keepalive and its timeouts, where the system has them."""
     connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name, value in _DEAD_PEER_OPTIONS.items():

@@ -1,7 +1,6 @@
 """The routes of one upstream, and which of its `urls` answer."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,19 +13,20 @@ from infercache.config.settings import Rule, Settings
 from infercache.config.units import address_in
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.status import Code, Metadata, RpcError, failure
-from infercache.transport.http_headers import lines_of
+from infercache.upstream.base_url import BaseUrl
 from infercache.upstream.catalog import Catalog, Watcher
 from infercache.upstream.facts import ModelFacts
-from infercache.upstream.http import HttpClient, NotSentError, OpenResponse
+from infercache.upstream.http_connection import OpenResponse
+from infercache.upstream.http_dialer import HttpDialer, NotSentError
+from infercache.upstream.http_health import PATIENCE_SECONDS, HealthCheck
 from infercache.upstream.http_replica import HttpReplica
 from infercache.upstream.http_request import HttpRequest
 from infercache.upstream.record import CatalogRecord
+from infercache.upstream.replica import Fault
 from infercache.upstream.replicas import NewReplica, Replicas
-from infercache.upstream.restart_watch import RestartWatch
 
-_PROBE = "/v2/health/live"
-"""Any status will do, so it need not be a path that the server has."""
-_PROBE_SECONDS = 3.0
+_EJECTED_SECONDS = 10.0
+"""How long a replica that fails real calls stays out before it is given another."""
 
 
 def _facts_of(route: Route) -> ModelFacts:
@@ -55,14 +55,16 @@ class HttpCatalog(Catalog):
     ) -> None:
         """Makes the catalog of one upstream. Raises ConfigError if a TLS file is unfit."""
         upstream = settings.upstreams[name]
-        self._client = client = HttpClient(name, upstream)
-        self._urls = urls = {address_in(url): url for url in upstream.urls}
+        dialer = HttpDialer(name, upstream)
+        self._urls = urls = {address_in(url): BaseUrl(url, upstream.host) for url in upstream.urls}
         replicas = new_replicas(
-            list(urls), lambda ip, address: HttpReplica(client, urls[address], ip)
+            list(urls), lambda ip, address: HttpReplica(dialer, urls[address], ip, lambda: self.all)
         )
+        replicas.see_callers_host = any(url.takes_callers_host for url in urls.values())
         super().__init__(replicas, read_metadata, watcher, upstream.refresh_every)
         self._is_published = False
-        self._watches: dict[HttpReplica, RestartWatch] = {}
+        self._health_path = upstream.health_path
+        self._checks: dict[HttpReplica, HealthCheck] = {}
         self.models = {
             each.name: _facts_of(each) for each in settings.routes if each.upstream == name
         }
@@ -81,81 +83,89 @@ class HttpCatalog(Catalog):
         return cast(list[HttpReplica], self.replicas.all)
 
     def problems(self) -> dict[str, str]:
-        """Says, for each url, why some address of it does not answer; "" if all do."""
-        found = {each.url: each.problem for each in sorted(self.all, key=lambda r: r.problem)}
+        """Says, for each url, why some address of it is out; "" if none is."""
+        found = {each.url.text: each.problem for each in sorted(self.all, key=lambda r: r.problem)}
         for address, url in self._urls.items():
-            found.setdefault(url, "" if self.replicas.resolved[address] else f"{url}: no such host")
+            is_known = self.replicas.resolved[address]
+            found.setdefault(url.text, "" if is_known else f"{url.text}: no such host")
         return found
 
     async def send(self, request: HttpRequest, affinity: bytes | None) -> OpenResponse:
         """Sends a request to the replica that `Replicas.pick` gives, or else any that connects."""
-        first, problems = self.replicas.pick(affinity), []
-        for replica in sorted(self.all, key=lambda each: (each is not first, not each.reachable)):
-            if affinity is not None:
-                self.replicas.place(affinity, replica)
+        replica, tried = cast(HttpReplica, self.replicas.pick(affinity)), []
+        while True:
             try:
                 return await replica.open(request)
-            except NotSentError as error:
-                problems.append(str(error))
-        problem = f"cannot reach upstreams.{self.replicas.name}.urls ({'; '.join(problems)})"
+            except NotSentError:
+                tried.append(replica)
+            if not (others := [each for each in self.all if each not in tried]):
+                break
+            replica = min(others, key=lambda each: (not each.reachable, each.load))
+            if affinity is not None:
+                self.replicas.place(affinity, replica)
+        problems = "; ".join(each.problem for each in tried)
+        problem = f"cannot reach upstreams.{self.replicas.name}.urls ({problems})"
         raise RpcError(failure(Code.UNAVAILABLE, problem))
 
     async def close(self) -> None:
         await super().close()
-        for watch in self._watches.values():
-            watch.close()
-        await self._client.close()
+        for check in self._checks.values():
+            check.close()
 
     async def _learn(self) -> None:
-        """Probes the replicas that are in doubt, and watches the live ones for restarts.
-
-        The others are not probed, as a busy replica may be slow to answer anything.
-        """
-        doubtful = [r for r in self.all if not r.reachable or (r.unanswered and not r.in_flight)]
-        await asyncio.gather(*map(self._probe, doubtful))
-        joined = [each for each in doubtful if not (each.problem or each.reachable)]
-        for replica in joined:
-            replica.reachable, replica.joined_at = True, time.monotonic()
+        """Probes every replica, and takes out or admits each as soon as its probe has ended."""
+        for replica in self._checks.keys() - self.all:
+            self._checks.pop(replica).close()
+        joined = any(await asyncio.gather(*map(self._look_at, self.all)))
         if not self._is_published:  # whether or not any url answers
             self._is_published = True
             self._watcher.catalog_changed()
         if joined and (self.loaded or len(self.all) > 1):
             self._watcher.replicas_may_differ(self, None)
-        if joined:
-            self._note_restart()
-        await self._watch_for_restarts()
-        is_up = any(each.reachable for each in self.all)
+        is_up = self.replicas.is_up
         self.loaded, self.is_restored = self.loaded or is_up, self.is_restored and not is_up
         self._note_outage("" if is_up else "; ".join(filter(None, self.problems().values())))
 
-    async def _watch_for_restarts(self) -> None:
-        """Watches the live replicas, if any of their answers are cached."""
-        watched = [each for each in self.all if each.reachable and self.models]
-        for replica in self._watches.keys() - watched:
-            self._watches.pop(replica).close()
-        await asyncio.gather(*map(self._watch, watched))
+    async def _look_at(self, replica: HttpReplica) -> bool:
+        """Acts on one replica's probe. Returns whether it has joined, maybe as a new process."""
+        if (check := self._checks.get(replica)) is None:
+            on_restart = partial(self._connection_closed, replica)
+            check = self._checks[replica] = HealthCheck(replica, self._health_path, on_restart)
+        fault, problem = await check.look(self.metadata)
+        if fault is Fault.SILENT:
+            if not (replica.problem or self._may_be_only_busy(replica)):
+                replica.take_out(fault, problem)
+        elif fault is not None:
+            if replica.reachable:
+                self._note_restart()
+            replica.take_out(fault, problem)
+        elif not (replica.reachable or self._stays_ejected(replica)):
+            is_new = not replica.joined_at or replica.fault not in (Fault.SILENT, Fault.FAILING)
+            replica.admit()
+            if is_new:
+                replica.failures = replica.turns_to_skip = replica.unanswered = 0
+                self._note_restart()
+            return is_new
+        return False
 
-    async def _watch(self, replica: HttpReplica) -> None:
-        """Polls the connection that is held to a replica, and notes it as down if that fails."""
-        if (watch := self._watches.get(replica)) is None:
-            connect = partial(self._client.connect, replica.url, replica.address)
-            watch = self._watches[replica] = RestartWatch(connect, self._note_restart)
-        host = replica.url.partition("://")[2].encode()
-        head = lines_of([(b"Host", host), *self.metadata])
-        try:
-            await watch.poll(b"GET %b HTTP/1.1\r\n%b\r\n" % (_PROBE.encode(), head))
-        except OSError as error:
-            replica.reachable, replica.problem = False, f"{replica.url}: {error or 'timed out'}"
-            self._note_restart()
+    def _may_be_only_busy(self, replica: HttpReplica) -> bool:
+        """Whether a replica that has missed a probe should keep its place regardless."""
+        quiet_for = time.monotonic() - max(replica.answered_at, replica.joined_at)
+        if not replica.reachable or quiet_for < PATIENCE_SECONDS:
+            return replica.reachable
+        has_calls = replica.in_flight + replica.in_flight_elsewhere > 0
+        return has_calls and not self._has_a_stand_in(replica)
 
-    async def _probe(self, replica: HttpReplica) -> None:
-        """Sends a replica a GET, and notes whether it answers with any status."""
-        with contextlib.suppress(NotSentError):  # the replica notes that itself
-            try:
-                async with asyncio.timeout(_PROBE_SECONDS):
-                    request = HttpRequest("GET", _PROBE, list(self.metadata), unpooled=True)
-                    (await replica.open(request)).close()
-                replica.problem = ""
-            except (RpcError, TimeoutError):
-                replica.reachable = False
-                replica.problem = f"{replica.url}: it does not answer in HTTP/1.1"
+    def _stays_ejected(self, replica: HttpReplica) -> bool:
+        is_recent = time.monotonic() - replica.out_since < _EJECTED_SECONDS
+        return replica.fault is Fault.FAILING and is_recent and self._has_a_stand_in(replica)
+
+    def _has_a_stand_in(self, replica: HttpReplica) -> bool:
+        return any(each.reachable and each is not replica for each in self.all)
+
+    def _connection_closed(self, replica: HttpReplica) -> None:
+        """Keeps calls off a replica that may be restarting, until it has been probed again."""
+        self._note_restart()
+        if replica.reachable and self._has_a_stand_in(replica):
+            replica.take_out(Fault.UNREACHABLE, f"{replica.url.text}: it closed its connection")
+            self._background.spawn(self.refresh())

@@ -1,11 +1,10 @@
 """Which gateways may share answers, and how the keys of an upstream's answers are made."""
 
-import ipaddress
 import socket
 from typing import NamedTuple
 
 from infercache.config.settings import Settings, UpstreamSettings
-from infercache.config.units import address_in, split_address
+from infercache.config.units import address_in, is_loopback
 
 
 class KeyScheme(NamedTuple):
@@ -27,25 +26,17 @@ def key_scheme(settings: Settings, name: str) -> KeyScheme:
     upstream = settings.upstreams[name]
     identity = configured_identity(upstream)
     addresses = (*upstream.addresses, *map(address_in, upstream.urls))
-    if upstream.identity is None and any(map(_is_loopback, addresses)):
+    if upstream.identity is None and any(map(is_loopback, addresses)):
         identity += f" on {socket.gethostname()}"  # every sidecar calls the same address
     return KeyScheme(settings.key_hash, identity)
 
 
 def configured_identity(upstream: UpstreamSettings) -> str:
     """Returns the part of an upstream's identity that is the same on every machine."""
-    return upstream.identity or " ".join(sorted({*upstream.addresses, *upstream.urls}))
+    host = f" as {upstream.host}" if upstream.host else ""
+    return upstream.identity or " ".join(sorted({*upstream.addresses, *upstream.urls})) + host
 
 
 def shares_a_store(settings: Settings) -> bool:
     """Whether a tier is in use that other gateways may share: Redis or Memcached."""
     return not {"redis", "memcached"}.isdisjoint(settings.caches.tiers_in_use(settings.tiers))
-
-
-def _is_loopback(address: str) -> bool:
-    host = split_address(address)[0].lower().rstrip(".")
-    try:
-        ip = ipaddress.ip_address(host)
-    except ValueError:
-        return "localhost" in host.split(".") or host in ("ip6-localhost", "ip6-loopback")
-    return ip.is_loopback or ip.is_unspecified

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
+from enum import StrEnum
 from time import monotonic
 
 from infercache.protocol.status import Metadata, Reply
+from infercache.telemetry.logs import log
 from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import UpstreamStream
 from infercache.upstream.http_request import HttpRequest
@@ -13,12 +15,30 @@ Message = bytes | HttpRequest
 """What a replica is sent: a gRPC message, or an HTTP request."""
 
 
+class Fault(StrEnum):
+    """Why a replica is given no new calls, while another can take them."""
+
+    UNREACHABLE = "unreachable"  # it refuses connections, or has not been reached yet
+    UNHEALTHY = "unhealthy"  # its health check answers with an error, as while a model loads
+    SILENT = "silent"  # its health check has no answer, so it is frozen or very busy
+    FAILING = "failing"  # it passes its health check, but fails real calls that others serve
+
+
 class Replica:
     """What balancing and verification know of a server, whichever protocol it speaks."""
 
     def __init__(self, address: str) -> None:
         self.address = address
         self.reachable = False
+        """Whether it is given new calls."""
+        self.fault = Fault.UNREACHABLE
+        """Why it is not, if it is not."""
+        self.problem = ""
+        """The same in words, for an operator."""
+        self.out_since = self.answered_at = 0.0
+        """When it was last taken out, and last began a reply, on the monotonic clock."""
+        self.failures = self.successes = self.turns_to_skip = 0
+        """Its latest run of failed or of successful calls, which `outliers.py` keeps."""
         self.in_flight = 0
         self.in_flight_elsewhere = 0
         """In a supervisor: its workers' calls."""
@@ -32,6 +52,20 @@ class Replica:
         self.on_disconnect: Callable[[], None] | None = None
         """Called when the server closes a connection that would have stayed open while it ran."""
         self._tally_since = 0.0
+
+    def take_out(self, fault: Fault, problem: str) -> None:
+        """Stops giving it new calls, and logs why."""
+        if self.reachable or fault is not self.fault or not self.problem:
+            self.out_since = monotonic()
+            log.warning("replica is out", replica=self.address, why=str(fault), problem=problem)
+        self.reachable, self.fault, self.problem = False, fault, problem
+
+    def admit(self) -> None:
+        """Starts giving it calls, for the first time or again."""
+        if self.problem:
+            log.info("replica is back", replica=self.address)
+        self.reachable, self.fault, self.problem = True, Fault.UNREACHABLE, ""
+        self.joined_at = monotonic()
 
     async def call(
         self,

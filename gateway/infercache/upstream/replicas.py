@@ -24,6 +24,7 @@ NewReplica = Callable[[str, str], Replica]
 
 _RESOLVE_SECONDS: Final = 3.0
 _PLACEMENTS: Final = 65536
+_TURNED_AWAY: Final = (502, 503)
 
 
 class Placement(NamedTuple):
@@ -55,6 +56,8 @@ class Replicas:
     ) -> None:
         self.name = name
         self.all: list[Replica] = []
+        self.see_callers_host = False
+        """Whether they are sent the caller's own `Host`, and so may refuse a caller for it."""
         self.resolved: dict[str, list[str]] = {address: [] for address in addresses}
         """Each configured address, with those that it last resolved to."""
         self._new_replica = new_replica
@@ -118,7 +121,11 @@ class Replicas:
         if affinity is not None:
             return self._placed(affinity, usable)
         self._turn = (self._turn + 1) % len(usable)
-        return min(usable[self._turn :] + usable[: self._turn], key=lambda r: r.load)
+        in_turn = usable[self._turn :] + usable[: self._turn]
+        willing = [replica for replica in in_turn if not replica.turns_to_skip]
+        for replica in usable:
+            replica.turns_to_skip = max(0, replica.turns_to_skip - 1)
+        return min(willing or in_turn, key=lambda replica: replica.load)
 
     def sample(self, most: int | None) -> list[Replica]:
         """Returns up to `most` reachable replicas: those that joined last, and others at random."""
@@ -174,12 +181,25 @@ class Replicas:
             replica = self.pick(affinity, placement)
             reply = await replica.call(message, metadata, timeout, method, repeatable=repeatable)
             tries -= 1
-            if not isinstance(reply, Lost) or (reply.sent and not repeatable):
+            if isinstance(reply, Lost):
+                if reply.sent and not repeatable:
+                    return replica, reply
+                # Once only: it may be this request that kills replicas.
+                repeatable = repeatable and not reply.sent
+                if not reply.may_have_crossed_a_close and (tries <= 0 or not self.is_up):
+                    return replica, reply
+            elif repeatable and reply.http is not None and reply.http.status in _TURNED_AWAY:
+                if not any(each.reachable and each is not replica for each in self.all):
+                    return replica, reply
+                reply.discard()
+                repeatable = False
+            else:
                 return replica, reply
-            if reply.sent:
-                repeatable = False  # once only: it may be this request that kills replicas
-            if tries <= 0 or not self.is_up:
-                return replica, reply
+
+    @property
+    def have_stranded_calls(self) -> bool:
+        """Whether calls are still on a replica that is out, while another takes new ones."""
+        return any(not each.reachable and each.in_flight for each in self.all) and self.is_up
 
     def rescue_calls(self) -> None:
         """Moves calls off the replicas that have stopped answering, if another does answer."""

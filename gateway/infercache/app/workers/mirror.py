@@ -11,6 +11,7 @@ from infercache.models.table import ModelTable
 from infercache.services.health import Health
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.facts import ModelFacts
+from infercache.upstream.replica import Fault
 from infercache_backends.store import LocalCache
 
 
@@ -111,6 +112,7 @@ def _adopt_reach(catalog: Catalog, reach: Reach) -> None:
         # One that has failed a call here stays out until the supervisor has seen it join again.
         if told.joined_at != replica.joined_at:
             replica.reachable, replica.connected_elsewhere, replica.joined_at = told
+            replica.fault, replica.problem = Fault.UNREACHABLE, ""
         replica.reachable &= told.reachable
         replica.connected_elsewhere &= told.connected
     catalog.replicas.rescue_calls()

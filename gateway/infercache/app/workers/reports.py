@@ -12,7 +12,7 @@ from infercache.telemetry import transfer
 from infercache.telemetry.activity import Activity, InFlight
 from infercache.telemetry.trace import Lookups
 from infercache.upstream.catalog import Catalog
-from infercache.upstream.replica import Replica
+from infercache.upstream.replica import Fault, Replica
 from infercache_backends.tiers.slow import TierCounts, TierLevels
 
 
@@ -23,6 +23,9 @@ class ReplicaReport(NamedTuple):
     joined_at: float
     in_flight: int
     unanswered: int
+    answered_at: float
+    fault: Fault
+    problem: str
 
 
 class CatalogReport(NamedTuple):
@@ -84,8 +87,10 @@ def _report_on(catalog: Catalog) -> CatalogReport:
     catalog.replicas.follow(catalog.replicas.resolved)  # closes those that have left and are idle
     catalog.replicas.rescue_calls()
     for each in catalog.replicas.all:
-        report = ReplicaReport(each.reachable, each.joined_at, each.in_flight, each.unanswered)
-        replicas[each.address] = report
+        calls = each.in_flight, each.unanswered, each.answered_at
+        replicas[each.address] = ReplicaReport(
+            each.reachable, each.joined_at, *calls, each.fault, each.problem
+        )
         each.unanswered = 0  # the supervisor's poll shows whether it has frozen
     return CatalogReport(replicas, catalog.take_asked())
 
@@ -116,7 +121,9 @@ class ReportCollector:
                 catalog.note_served(name)
             for replica in catalog.replicas.all:
                 if (told := replicas.get(replica.address)) and told.joined_at == replica.joined_at:
-                    replica.reachable &= told.reachable
+                    if replica.reachable and not told.reachable:
+                        replica.take_out(told.fault, told.problem or "a call to it failed")
+                    replica.answered_at = max(replica.answered_at, told.answered_at)
                     replica.unanswered += bool(told.unanswered and not told.in_flight)
                     calls[replica] = told.in_flight
         self._note_calls(worker, calls)

@@ -1,6 +1,7 @@
 """Compresses, decompresses and parses whole bodies, in a thread if that would stall the loop."""
 
 import asyncio
+from bisect import bisect_left
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -15,9 +16,17 @@ from infercache.protocol.status import over_limit
 COMPRESS_FROM: Final = 1024
 _QUICK_TO_INFLATE: Final = 128 << 10
 _QUICK_TO_DEFLATE: Final = 32 << 10
-_THREADS: Final = 2
+_LANES: Final = (1 << 20, 4 << 20, 16 << 20, 1 << 62)
+"""Each thread takes jobs of up to this many bytes, so that none waits behind far larger ones."""
+_USUAL_RATIO: Final = 8
+"""An honest body seldom inflates to more than this many times its size."""
 
 _T = TypeVar("_T")
+
+
+def over(quick: int, size: int) -> int:
+    """Returns the size of some work if it is too large to be quick, and otherwise zero."""
+    return size if size > quick else 0
 
 
 def _do(job: list[Callable[[], _T]]) -> _T:
@@ -26,20 +35,24 @@ def _do(job: list[Callable[[], _T]]) -> _T:
 
 
 class Bodies:
-    """Runs slow work on bodies in its own threads, so that DNS and the disk never wait for it."""
+    """Runs slow work on bodies in its own threads, so that DNS and the disk never wait for it.
+
+    Callers may look alike, so the threads are shared out by the size of the work.
+    """
 
     def __init__(self, max_size: int) -> None:
         self._max_size = max_size
-        self._threads = ThreadPoolExecutor(_THREADS, "rest")
+        self._lanes = [ThreadPoolExecutor(1, "rest") for _ in _LANES]
 
-    async def run(self, is_slow: bool, work: Callable[..., _T], *arguments: Any) -> _T:
-        """Calls `work`: in a thread if `is_slow`, and otherwise at once."""
-        if not is_slow:
+    async def run(self, slow_bytes: int, work: Callable[..., _T], *arguments: Any) -> _T:
+        """Calls `work` in the thread for jobs of `slow_bytes`, or at once if that is zero."""
+        if not slow_bytes:
             return work(*arguments)
+        lane = self._lanes[bisect_left(_LANES, slow_bytes)]
         # The pool keeps a cancelled job until its turn comes, and must not keep the body with it.
         job: list[Callable[[], _T]] = [partial(work, *arguments)]
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, _do, job)
+            return await asyncio.get_running_loop().run_in_executor(lane, _do, job)
         finally:
             job.clear()
 
@@ -54,8 +67,13 @@ class Bodies:
         plain = None
         if len(body) <= _QUICK_TO_INFLATE:
             plain = inflate(body, encoding, min(limit, _QUICK_TO_INFLATE))
-        if plain is None:
-            plain = await self.run(True, inflate, body, encoding, limit)
+        # Only inflating shows its size, so a body that outgrows a lane starts again in the next.
+        for most in _LANES[bisect_left(_LANES, min(limit, _USUAL_RATIO * len(body))) :]:
+            if plain is not None:
+                break
+            plain = await self.run(most, inflate, body, encoding, min(most, limit))
+            if most >= limit:
+                break
         if plain is None:
             what = f"the body is over {limit} bytes once decompressed"
             raise HttpError(413, over_limit("message_size", what))
@@ -67,9 +85,10 @@ class Bodies:
         body = response.body
         if not encoding or len(body) < COMPRESS_FROM:
             return response
-        body = await self.run(len(body) > _QUICK_TO_DEFLATE, deflate, body, encoding)
+        body = await self.run(over(_QUICK_TO_DEFLATE, len(body)), deflate, body, encoding)
         lines = b"%bcontent-encoding: %b\r\nvary: accept-encoding\r\n" % (response.lines, encoding)
         return Response(response.status, lines, body)
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for lane in self._lanes:
+            lane.shutdown(wait=False, cancel_futures=True)

@@ -255,6 +255,8 @@ class Connection(Wire):
             return HttpError(400, "Transfer-Encoding must be chunked, in HTTP/1.1").response
         if not head.target.path or head.target.method == "CONNECT":
             return HttpError(400, "the request's target must be a path, in ASCII").response
+        if not head.has_one_host and (head.hosts or not exchange.is_http_1_0):
+            return HttpError(400, "the request must have one Host header, naming a host").response
         return self._refusal
 
     def _head_too_large(self) -> Response:

@@ -26,6 +26,7 @@ VARYING: Final = PER_CALL | {JSON_LENGTH}
 """The headers that a client does not repeat from request to request."""
 _OF_THE_MESSAGE: Final = OF_THE_MESSAGE | {JSON_LENGTH}
 _RESERVED: Final = (b"content-", b"grpc-")
+_HOST: Final = re.compile(rb"[\w.~%!$&'()*+,;=:\[\]-]*")
 _GRPC_NAME: Final = re.compile(rb"[0-9a-z_.-]+")
 _GRPC_TEXT: Final = re.compile(rb"[ -~]*")
 _BASE64: Final = re.compile(rb"(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2,3})?")
@@ -80,6 +81,8 @@ class Head:
         self.target = Target(method.decode(), url, routes)
         self.rpc_path = inference_method(self.target.rpc)
         self.transfer_encoding = b",".join(values_of(headers, b"transfer-encoding"))
+        self.hosts = [value.strip(BLANKS) for name, value in headers if name.lower() == b"host"]
+        self.has_one_host = len(self.hosts) == 1 and _HOST.fullmatch(self.hosts[0]) is not None
         self.expects_continue = b"100-continue" in values_of(headers, b"expect")
         encodings = values_of(headers, b"content-encoding")
         self.encoding = b",".join([each for each in encodings if each != b"identity"])

@@ -6,7 +6,7 @@ from typing import Final
 from infercache.apis.kserve.rest import KSERVE_REST, RestInference
 from infercache.apis.post import JSON_LENGTH
 from infercache.cache.api import Api
-from infercache.frontends.http.bodies import COMPRESS_FROM, Bodies
+from infercache.frontends.http.bodies import COMPRESS_FROM, Bodies, over
 from infercache.frontends.http.delivery import Deliveries, Delivery, remedy
 from infercache.frontends.http.exchange import Answering, Exchange
 from infercache.frontends.http.posts import Posts, call_for
@@ -66,7 +66,7 @@ class Inferences:
     def serve(self, exchange: Exchange) -> Response | Answering:
         head = exchange.head
         model = self._models.served(head.target.model)
-        is_slow = bool(head.encoding) or _is_slow_to_read(exchange, exchange.received)
+        is_slow = bool(head.encoding or _slow_bytes_to_read(exchange, exchange.received))
         if model is None or is_slow or self._offline:
             return self._serve_slowly(exchange)
         delivery = self._delivery(model.catalog, model)
@@ -80,7 +80,7 @@ class Inferences:
         except UntranslatableError as error:
             return self._untranslated(exchange, str(error))
         outcome = self._infer(exchange.call(), read.request)
-        if not isinstance(outcome, Outcome) or _is_slow_to_write(outcome, read.form):
+        if not isinstance(outcome, Outcome) or _slow_bytes_to_write(outcome, read.form):
             return self._once_answered(exchange, outcome, read.form)
         response = _render(outcome, read.form)
         if head.reply_encoding and len(response.body) >= COMPRESS_FROM:
@@ -102,7 +102,7 @@ class Inferences:
         except (UntranslatableError, HttpError):  # the server may read it, or words the refusal
             return None
         return await self._bodies.run(
-            _is_slow_to_read(exchange, len(body)), _as_it_came, exchange, body
+            _slow_bytes_to_read(exchange, len(body)), _as_it_came, exchange, body
         )
 
     async def _is_recorded(
@@ -144,8 +144,8 @@ class Inferences:
             raise _refusal(delivery, catalog)
         try:
             body = await self._bodies.plain(exchange)
-            is_slow = _is_slow_to_read(exchange, len(body))
-            read = await self._bodies.run(is_slow, self._read, exchange, body, catalog)
+            slow = _slow_bytes_to_read(exchange, len(body))
+            read = await self._bodies.run(slow, self._read, exchange, body, catalog)
         except UntranslatableError as error:
             why = str(error)
         else:
@@ -157,9 +157,9 @@ class Inferences:
         self, exchange: Exchange, answer: Outcome | Pending, form: Form
     ) -> Response:
         outcome = await settled(answer)
-        if is_slow := _is_slow_to_write(outcome, form):
+        if slow := _slow_bytes_to_write(outcome, form):
             exchange.hold(len(outcome.body))
-        response = await self._bodies.run(is_slow, _render, outcome, form)
+        response = await self._bodies.run(slow, _render, outcome, form)
         return await self._bodies.encoded(response, exchange.head.reply_encoding)
 
 
@@ -188,14 +188,16 @@ def _refusal(delivery: Delivery, catalog: Catalog) -> HttpError:
     return HttpError(501, f"{why}; {remedy(catalog)}")
 
 
-def _is_slow_to_read(exchange: Exchange, size: int) -> bool:
+def _slow_bytes_to_read(exchange: Exchange, size: int) -> int:
+    """The size of a body's JSON if that is slow to read, and otherwise zero."""
     length = exchange.json_length
-    return (size if length is None else length) > THREAD_ABOVE_BYTES
+    return over(THREAD_ABOVE_BYTES, size if length is None else min(length, size))
 
 
-def _is_slow_to_write(outcome: Outcome, form: Form) -> bool:
-    is_large = len(outcome.body) > THREAD_ABOVE_BYTES
-    return is_large and (not form.binary or bool(form.exceptions))
+def _slow_bytes_to_write(outcome: Outcome, form: Form) -> int:
+    """The size of a reply that is slow to write as JSON, and otherwise zero."""
+    is_json = not form.binary or bool(form.exceptions)
+    return over(THREAD_ABOVE_BYTES, len(outcome.body)) if is_json else 0
 
 
 def _render(outcome: Outcome, form: Form) -> Response:

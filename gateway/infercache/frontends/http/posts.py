@@ -53,7 +53,7 @@ class Posts:
     async def _read_slowly(
         self, exchange: Exchange, api: HttpApi, head: PostHead, model: Model
     ) -> Response:
-        api, post = await self._bodies.run(True, read_post, api, head, exchange.body())
+        api, post = await self._bodies.run(exchange.received, read_post, api, head, exchange.body())
         response = self.serve(exchange, api, post, model)
         return response if isinstance(response, Response) else await response
 

@@ -10,7 +10,7 @@ from infercache.apis.kserve.rest import KSERVE_REST
 from infercache.cache.count import count
 from infercache.cache.fill import NOT_CACHED
 from infercache.cache.plan import Mode, Plan, Role
-from infercache.frontends.http.bodies import Bodies
+from infercache.frontends.http.bodies import Bodies, over
 from infercache.frontends.http.delivery import urls_setting
 from infercache.frontends.http.exchange import STREAMED, Exchange
 from infercache.frontends.http.pairing import align
@@ -35,8 +35,8 @@ from infercache.services.repository import ENDING, NOT_EXPLICIT, AfterLoad, broa
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Totals
 from infercache.upstream.catalog import Catalog
-from infercache.upstream.http import NotSentError
 from infercache.upstream.http_catalog import HttpCatalog
+from infercache.upstream.http_dialer import NotSentError
 from infercache.upstream.http_replica import HttpReplica
 from infercache.upstream.http_request import HttpRequest
 
@@ -116,9 +116,7 @@ class HttpRelay:
             elif bypass.reason is Reason.INVALID_REQUEST and ties.shared_memory:
                 bypass.reason = Reason.SHARED_MEMORY
             return ties.affinity(call.peer)
-        is_generation = target.kind is Kind.OTHER and target.model and target.method == "POST"
-        # Statistics and shared memory belong to one replica, so a client keeps to one.
-        return None if is_generation else call.peer.encode()
+        return call.peer.encode() if target.belongs_to_one_replica else None
 
     async def _ties(self, exchange: Exchange) -> Ties:
         try:
@@ -126,8 +124,8 @@ class HttpRelay:
         except (UntranslatableError, HttpError):  # the server may read it, or words the refusal
             return IN_DOUBT
         length = exchange.json_length
-        is_slow = (len(body) if length is None else length) > THREAD_ABOVE_BYTES
-        return await self._bodies.run(is_slow, ties_of, body, length)
+        slow = over(THREAD_ABOVE_BYTES, len(body) if length is None else min(length, len(body)))
+        return await self._bodies.run(slow, ties_of, body, length)
 
     async def _pass(self, bypass: Outcome, call: Call, exchange: Exchange) -> Reply:
         target = exchange.head.target
@@ -211,10 +209,11 @@ def _request_of(call: Call, exchange: Exchange) -> HttpRequest:
         headers = [header for header in headers if header[0].lower() not in _TRACE_CONTEXT]
         headers += [header for header in call.metadata if header[0] in _TRACE_CONTEXT]
     method, path = head.target.method, head.target.path
+    host = head.hosts[0] if head.hosts else b""
     if exchange.complete:
-        return HttpRequest(method, path, headers, exchange.body())
+        return HttpRequest(method, path, headers, exchange.body(), None, host)
     length = None if head.transfer_encoding else exchange.length
-    return HttpRequest(method, path, headers, _received(exchange), length)
+    return HttpRequest(method, path, headers, _received(exchange), length, host)
 
 
 async def _received(exchange: Exchange) -> AsyncIterator[bytes]:

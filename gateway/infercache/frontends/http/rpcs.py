@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import orjson
 
-from infercache.frontends.http.bodies import Bodies
+from infercache.frontends.http.bodies import Bodies, over
 from infercache.frontends.http.delivery import Deliveries, Delivery, remedy
 from infercache.frontends.http.exchange import Exchange
 from infercache.frontends.http.inferences import dialect_of
@@ -44,8 +44,8 @@ class Rpcs:
             if exchange.flaw:
                 raise UntranslatableError(exchange.flaw)
             body = await self._bodies.plain(exchange)
-            is_slow = len(body) > THREAD_ABOVE_BYTES
-            message = await self._bodies.run(is_slow, _request, target, body, catalog.server_name)
+            slow = over(THREAD_ABOVE_BYTES, len(body))
+            message = await self._bodies.run(slow, _request, target, body, catalog.server_name)
         except UntranslatableError as error:
             return await self._relay.untranslated(exchange, str(error))
         call = exchange.call()

@@ -31,6 +31,7 @@ _RPCS: Final = [
 _ANY_CONTROL: Final = re.compile(r"/+v2/repository(?:/[^/]+)?/models/(.+)/(?:un)?load")
 _ANY_MODEL: Final = re.compile(r"/+(?:v2/models/([^/]+)|v1/models/([^/:]+))")
 _STATISTICS: Final = re.compile(rf"(?:/v2/models|{MODEL_PATH})/stats")
+_OF_ONE_REPLICA: Final = re.compile(r"/+(?:v2/(?:system|cuda)sharedmemory/|metrics$)")
 
 
 class Kind(IntEnum):
@@ -66,6 +67,8 @@ class Target:
         self.is_control = control is not None or self.rpc.startswith("RepositoryModel")
         """Whether the request loads or unloads `model`."""
         self.is_statistics = method == "GET" and _STATISTICS.fullmatch(path) is not None
+        self.belongs_to_one_replica = self.is_statistics or _OF_ONE_REPLICA.match(plain) is not None
+        """Whether it is about statistics or shared memory, which each replica has its own of."""
         is_inference = self.rpc == "ModelInfer"
         self.kind = Kind.INFERENCE if is_inference else Kind.RPC if self.rpc else Kind.OTHER
         # However wide a route's glob, a load must happen each time.
