@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from infercache_protos import admin
-from tests.capacity.calls import ask_admin
+from tests.capacity.calls import ask as ask_admin
 from tests.rest.http_server import HttpServer, status
 from tests.support.scripted import Gate, until
 

@@ -26,6 +26,16 @@ async def test_an_ingress_gets_the_host_and_the_path_that_are_set(start, server,
     assert {probe["host"] for probe in server.probes} == {"model.example"}
 
 
+@pytest.mark.parametrize(
+    "path", ["/../b/x", "/x/%2e%2E/../b", "/..%2fb", "/v1/models/../..:predict/.."]
+)
+async def test_no_path_leads_out_of_the_urls_own(start, server, path):
+    rest = await start({"urls": [f"{server.url}/team/a"]})
+    server.seen.clear()
+    answer = await rest.ask(post(path, "localhost"))
+    assert (answer.code, "`..`" in answer.error, server.seen) == (400, True, [])
+
+
 def test_only_a_loopback_url_is_sent_the_callers_host():
     request = HttpRequest("GET", "/", [], host=b"gateway")
     heads = [BaseUrl(url, None).head_of(request) for url in ("http://a:1", "http://localhost:1")]

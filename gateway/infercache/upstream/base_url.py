@@ -2,14 +2,16 @@
 
 import re
 from typing import Final
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from infercache.config.units import address_in, is_loopback
+from infercache.protocol.status import Code, RpcError, failure
 from infercache.transport.http_headers import Headers, lines_of
 from infercache.upstream.http_request import SET_FOR_EACH_HOP, HttpRequest
 
 _URL: Final = re.compile(rb"(?:(?:https?:)?//([^/?#]*))?([/?#].*)?", re.IGNORECASE | re.DOTALL)
 _USUAL_PORT: Final = re.compile(rb":(?:80|443)$")
+_PARENT: Final = re.compile(r"[/\\]\.\.(?:[/\\;]|$)")
 _WITHOUT_A_BODY: Final = ("GET", "HEAD", "DELETE", "OPTIONS")
 
 
@@ -30,7 +32,12 @@ class BaseUrl:
         self._path = parts.path.encode()
 
     def head_of(self, request: HttpRequest) -> bytes:
-        """Writes a request's line and headers, up to the blank line that ends them."""
+        """Writes a request's line and headers, up to the blank line that ends them.
+
+        Raises RpcError if its path could lead out of the url's, to another team's server.
+        """
+        if self._path and _PARENT.search(unquote(request.path.partition("?")[0])):
+            raise RpcError(failure(Code.INVALID_ARGUMENT, "the path must have no `..` segment"))
         body, framing = request.body, b""
         if not isinstance(body, bytes) and request.length is None:
             framing = b"Transfer-Encoding: chunked\r\n"

@@ -69,12 +69,13 @@ class HttpReplica(Replica):
 
     async def open(self, request: HttpRequest) -> OpenResponse:
         """Sends a request, and returns its response unread. Raises NotSentError or RpcError."""
+        head = self.url.head_of(request)
         self.in_flight += 1
         self.unanswered += 1
         response = None
         try:
             connection = self._pool.take() or await self.dial(self._pool)
-            response = connection.send(self.url.head_of(request), request)
+            response = connection.send(head, request)
             while not response.has_its_head():
                 await response.next_news()
         except BaseException as error:
