@@ -158,7 +158,8 @@ async def test_a_replica_that_keeps_failing_is_ejected_and_named(start_pair, ser
     assert (await codes(rest, 60)).count(500) == 5
     await rest.poll()
     assert faults(rest) == ["failing", ""]
-    (shown, _) = (await ask_admin(rest, "Stats", admin.StatsRequest())).upstreams[0].replicas
+    stats = await ask_admin(rest, "Stats", admin.StatsRequest())
+    (shown, _) = admin.StatsResponse.FromString(stats.body).upstreams[0].replicas
     assert (shown.fault, "5 calls in a row" in shown.problem) == ("failing", True)
     labels = f'reason="failing",replica="127.0.0.1:{server.port}",upstream="default"'
     assert f"infercache_upstream_replica_out{{{labels}}} 1" in await rest.scrape_ops()
