@@ -6,6 +6,7 @@ import click
 
 from loadtest.benchmarks import (
     hits,
+    http_hop,
     misses,
     resident,
     routes,
@@ -29,6 +30,7 @@ SECTIONS = {
     "latency": (hits.latency, PAYLOADS),
     "misses": (misses.misses, ["embedding"]),
     "relayed": (misses.relayed, ["embedding"]),
+    "http-hop": (http_hop.cost, ["embedding"]),
     "tiers": (tiers.cost, PAYLOADS),
     "rows": (rows_cost.cost, rows_cost.INPUTS),
     "overhead": (resident.overhead, ["string"]),

@@ -38,16 +38,25 @@ static void begin_call(int socket, Call *call) {
     if (send(socket, frame.data, frame.size, MSG_NOSIGNAL) != frame.size) err(1, "send");
 }
 
+// A chunked body is taken to be text, in which only the last chunk looks like one.
+static bool is_whole(const Call *call, const char *body) {
+    const char name[] = "\r\ncontent-length:", last_chunk[] = "\r\n0\r\n\r\n";
+    const char *end = call->reply + call->received;
+    char head[body - call->reply + 1];
+    *(char *)mempcpy(head, call->reply, sizeof head - 1) = 0;
+    const char *length = strcasestr(head, name);
+    if (length) return end - body >= atol(length + strlen(name));
+    if (!strcasestr(head, "\r\ntransfer-encoding: chunked")) errx(1, "no length in %s", head);
+    return end > body && !strcmp(end - strlen(last_chunk), last_chunk);
+}
+
 // Reads once. True when the whole reply has come.
 static bool receive_reply(int socket, Call *call) {
     ssize_t size = read(socket, call->reply + call->received, BUFFER - 1 - call->received);
     if (size <= 0) errx(1, "the connection was lost");
     call->reply[call->received += size] = 0;
     char *end = strstr(call->reply, "\r\n\r\n");
-    if (!end) return false;
-    const char name[] = "\r\ncontent-length:", *length = strcasestr(call->reply, name);
-    if (!length) errx(1, "a reply has no length: %s", call->reply);
-    if (call->received < end + 4 - call->reply + atol(length + strlen(name))) return false;
+    if (!end || !is_whole(call, end + 4)) return false;
     if (strncmp(call->reply, "HTTP/1.1 200", 12)) errx(1, "a call ended with %s", call->reply);
     const char *own = id_is_a_header ? call->key : call->id;
     if (!strstr(end, own)) errx(1, "a reply lacks the id or key %s: %s", own, call->reply);

@@ -59,16 +59,20 @@ class ToRoute(OverHttp):
     """A payload's tensor as the whole body of a POST. The call's id is a header."""
 
     form: str = "binary"
+    folder: str = ""
+    """What its path has before the payload's name."""
+    way: str = ""
+    """What becomes of it there, for tables."""
 
     @property
     def label(self):
-        return self.payload.label
+        return f"{self.payload.label}, {self.way}" if self.way else self.payload.label
 
     @cached_property
     def frame(self):
         (body,) = inference.ModelInferRequest.FromString(self.payload.frame[5:]).raw_input_contents
         lines = [
-            f"POST /{self.name} HTTP/1.1",
+            f"POST {self.folder}/{self.name} HTTP/1.1",
             "Host: localhost",
             "User-Agent: infercache-load",
             "Accept: */*",

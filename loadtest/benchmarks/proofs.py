@@ -82,3 +82,11 @@ def relayed(gateway, upstream, payload, calls):
     expect("calls that bypassed", grown("infercache_requests_total", status="bypass"), calls)
     expect("lookups", grown("nv_cache_num_lookups"), 0)
     return run
+
+
+def relayed_off_the_routes(gateway, upstream, payload, calls):
+    """POSTs to a path that no route has, which belong to no model and so are not counted."""
+    with _growth(gateway) as grown:
+        run = forwarded(gateway, upstream, payload, calls)
+    expect("calls that a route took", grown("infercache_requests_total"), 0)
+    return run

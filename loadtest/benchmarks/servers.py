@@ -4,6 +4,7 @@ import socket
 import sys
 
 from infercache_protos import inference
+from loadtest.benchmarks import http_upstream
 from loadtest.benchmarks.build import c_program
 from loadtest.payloads import grpc_frame
 from loadtest.testbed.install import ROOT, install
@@ -20,8 +21,8 @@ listen relay
     timeout client 60s
     timeout server 60s
     http-reuse always
-    bind {address} proto h2
-    server upstream {upstream} proto h2
+    bind {address} {protocol}
+    server upstream {upstream} {protocol}
 """
 
 _NGINX_CONFIG = """
@@ -61,6 +62,7 @@ class _Listener(ServerProcess):
         super().__init__(**options)
         self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
+        self.url = f"http://{self.address}"
 
     def is_ready(self):
         with socket.socket() as probe:
@@ -90,7 +92,19 @@ def standard_replies(model, reply_bytes):
     }
 
 
-class FixedUpstream(_Listener):
+class _CountingUpstream(_Listener):
+    """A server that counts its inferences in a file, which it maps into its memory."""
+
+    def __init__(self):
+        super().__init__()
+        self._counter = self.directory / "inferences"
+        self._counter.write_bytes(bytes(8))
+
+    def inferences(self):
+        return int.from_bytes(self._counter.read_bytes(), sys.byteorder)
+
+
+class FixedUpstream(_CountingUpstream):
     """upstream.c, serving one model whose every answer is the same tensor of `reply_bytes`."""
 
     def __init__(self, model, reply_bytes):
@@ -98,23 +112,28 @@ class FixedUpstream(_Listener):
         self.replies = standard_replies(model, reply_bytes)
         for method, reply in self.replies.items():
             (self.directory / method).write_bytes(grpc_frame(reply))
-        self._counter = self.directory / "inferences"
-        self._counter.write_bytes(bytes(8))
 
     def command(self):
         return [c_program("upstream"), self.port, self._counter, *self.replies]
 
-    def inferences(self):
-        return int.from_bytes(self._counter.read_bytes(), sys.byteorder)
+
+class FixedHttpUpstream(_CountingUpstream):
+    """http_upstream.py, which answers any path with 1.5 KB of JSON, or with a stream of events."""
+
+    def command(self):
+        # With -P, or that folder's modules would hide packages of the same names.
+        return [sys.executable, "-P", http_upstream.__file__, self.port, self._counter]
 
 
 class HAProxy(_Listener):
-    """HAProxy on one thread, relaying HTTP/2 to an upstream."""
+    """HAProxy on one thread, relaying HTTP/2 or HTTP/1.1 to an upstream."""
 
-    def __init__(self, upstream, prefix):
+    def __init__(self, upstream, prefix, http2=True):
         super().__init__(prefix=prefix)
         self._config = self.directory / "haproxy.cfg"
-        self._config.write_text(_HAPROXY_CONFIG.format(address=self.address, upstream=upstream))
+        protocol = "proto h2" if http2 else ""
+        text = _HAPROXY_CONFIG.format(address=self.address, upstream=upstream, protocol=protocol)
+        self._config.write_text(text)
 
     def command(self):
         return [install("haproxy"), "-db", "-f", self._config]
@@ -125,7 +144,6 @@ class Nginx(_Listener):
 
     def __init__(self, upstream, prefix):
         super().__init__(prefix=prefix)
-        self.url = f"http://{self.address}"
         self._config = self.directory / "nginx.conf"
         self._config.write_text(_NGINX_CONFIG.format(address=self.address, upstream=upstream))
 

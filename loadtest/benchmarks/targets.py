@@ -21,6 +21,9 @@ TARGETS = {
     # Our CPU for a call, over HAProxy's.
     ("misses", "embedding"): ("at most", 4.0),
     ("relayed", "embedding"): ("at most", 2.5),
+    ("http-hop", "embedding relayed"): ("at most", 3.0),
+    ("http-hop", "embedding missed"): ("at most", 4.5),
+    ("http-hop", "embedding relayed with 200 events"): ("at most", 1.5),
     # The plain server's CPU for a Redis hit, over ours.
     ("tiers", "string"): ("at least", 2.0),
     # Resident bytes for an entry, beyond its key and reply.

@@ -15,13 +15,14 @@ import pytest
 from infercache_protos import inference
 from loadtest.benchmarks import proofs, targets
 from loadtest.benchmarks.http_payloads import OverHttp, ToRoute
+from loadtest.benchmarks.http_upstream import STREAMED
 from loadtest.benchmarks.load import cpu_seconds, send
 from loadtest.benchmarks.rounds import BASELINE, OURS, Plan
 from loadtest.benchmarks.rows_cost import Embeddings
-from loadtest.benchmarks.servers import FixedUpstream
+from loadtest.benchmarks.servers import FixedHttpUpstream, FixedUpstream
 from loadtest.payloads import PAYLOADS
 from loadtest.report import InvalidRun
-from loadtest.testbed.process import INFERCACHE, free_address
+from loadtest.testbed.process import INFERCACHE, GatewayProcess, free_address
 from tests.rest.http_server import HttpServer
 from tests.support.harness import Harness
 from tests.support.scripted import ScriptedUpstream
@@ -84,6 +85,19 @@ def test_calls_count_only_as_what_they_were():
         assert proofs.misses(gateway, upstream, PAYLOAD, 20).cpu > 0
         with pytest.raises(InvalidRun, match="bypassed: 0"):
             proofs.relayed(gateway, upstream, PAYLOAD, 10)
+
+
+def test_calls_to_an_http_upstream_count_only_as_what_they_were():
+    routed, streamed = ToRoute(PAYLOAD), ToRoute(PAYLOAD, folder=STREAMED)
+    with (
+        FixedHttpUpstream() as upstream,
+        GatewayProcess("--http-upstream", upstream.url, "--route=/embedding", rest=True) as gateway,
+    ):
+        assert proofs.misses(gateway, upstream, routed, 20).cpu > 0
+        with pytest.raises(InvalidRun, match="a route took: 10"):
+            proofs.relayed_off_the_routes(gateway, upstream, routed, 10)
+        # Only a stream's last event names its input, so the load has read each to its end.
+        assert proofs.relayed_off_the_routes(gateway, upstream, streamed, 20).cpu > 0
 
 
 @pytest.mark.parametrize("form", ["JSON", "binary"])
