@@ -1,17 +1,20 @@
-"""How soon real Triton answers again after an overload, directly and through the gateway."""
+"""How soon a gRPC or HTTP server answers after an overload, directly and through the gateway."""
 
 import asyncio
 import itertools
 import time
 from contextlib import AsyncExitStack
+from functools import partial
 
+import aiohttp
 import click
 import grpc
+from aiohttp import web
 
 from infercache_protos import inference
 from loadtest.payloads import MODEL_INFER
 from loadtest.report import InvalidRun, exit_on_missed, print_table
-from loadtest.testbed.process import GatewayProcess
+from loadtest.testbed.process import GatewayProcess, free_port
 from loadtest.testbed.triton import Model, Triton
 from loadtest.testbed.wire import Wire
 
@@ -42,27 +45,96 @@ _serial = itertools.count()
 
 
 def _unseen(model):
-    request = inference.ModelInferRequest(
-        model_name=model, raw_input_contents=[next(_serial).to_bytes(8)]
-    )
-    request.inputs.add(name="x", datatype="UINT8", shape=[1, 8])
-    return request.SerializeToString()
+    """A request: its model, and its input."""
+    return model, next(_serial).to_bytes(8)
+
+
+class OverGrpc:
+    """Real Triton, and the ways to it. What each method opens lasts as long as `stack`."""
+
+    label = "gRPC"
+
+    def __init__(self, stack):
+        self._stack = stack
+
+    async def server(self):
+        models = [Model(name, _CONFIG, _SOURCE.format(seconds=s)) for name, s in _SECONDS.items()]
+        return self._stack.enter_context(Triton(models)).address
+
+    def gateway(self, addresses):
+        """One that is not yet started, and the address at which it will take calls."""
+        upstreams = {"default": {"addresses": addresses}}
+        gateway = GatewayProcess(config={"upstreams": upstreams, "models": [{"match": "*"}]})
+        return gateway, gateway.address
+
+    async def client(self, address):
+        """A function that makes a call, and tells whether it was answered."""
+        channel = await self._stack.enter_async_context(grpc.aio.insecure_channel(address))
+        return partial(self._call, channel.unary_unary(MODEL_INFER))
+
+    async def _call(self, method, model, data, deadline):
+        request = inference.ModelInferRequest(model_name=model, raw_input_contents=[data])
+        request.inputs.add(name="x", datatype="UINT8", shape=[1, 8])
+        try:
+            await method(request.SerializeToString(), timeout=deadline)
+        except grpc.aio.AioRpcError:
+            return False
+        return True
+
+
+class OverHttp:
+    """The same for routes. Its server runs a model's calls in turn, unless the caller left."""
+
+    label = "HTTP"
+
+    def __init__(self, stack):
+        self._stack = stack
+        self._busy = {model: asyncio.Lock() for model in _SECONDS}
+
+    async def server(self):
+        runner = web.ServerRunner(web.Server(self._serve, handler_cancellation=True))
+        await runner.setup()
+        self._stack.push_async_callback(runner.cleanup)
+        await web.TCPSite(runner, "127.0.0.1", port := free_port(), backlog=1024).start()
+        return f"127.0.0.1:{port}"
+
+    def gateway(self, addresses):
+        upstreams = {"default": {"urls": [f"http://{address}" for address in addresses]}}
+        routes = [{"path": f"/{model}", "name": model} for model in _SECONDS]
+        gateway = GatewayProcess(config={"upstreams": upstreams, "routes": routes}, rest=True)
+        return gateway, gateway.rest_address
+
+    async def client(self, address):
+        session = aiohttp.ClientSession(
+            f"http://{address}", connector=aiohttp.TCPConnector(limit=0)
+        )
+        return partial(self._call, await self._stack.enter_async_context(session))
+
+    async def _serve(self, request):
+        body, model = await request.read(), request.path[1:]
+        if model in _SECONDS:
+            async with self._busy[model]:
+                await asyncio.sleep(_SECONDS[model])
+        return web.Response(body=body)
+
+    async def _call(self, session, model, data, deadline):
+        try:
+            async with asyncio.timeout(deadline), session.post(f"/{model}", data=data) as response:
+                return await response.read() == data
+        except (TimeoutError, aiohttp.ClientError):
+            return False
 
 
 class Callers:
     """Clients of some addresses. Each call goes to the next, and so does each retry."""
 
-    def __init__(self, channels):
-        self._methods = [channel.unary_unary(MODEL_INFER) for channel in channels]
+    def __init__(self, clients):
+        self._clients = clients
         self._turns = itertools.count()
 
     async def once(self, request, deadline=DEADLINE, turn=None):
-        method = self._methods[(next(self._turns) if turn is None else turn) % len(self._methods)]
-        try:
-            await method(request, timeout=deadline)
-        except grpc.aio.AioRpcError:
-            return False
-        return True
+        client = self._clients[(next(self._turns) if turn is None else turn) % len(self._clients)]
+        return await client(*request, deadline)
 
     async def seconds_to_answer(self, request):
         started = time.monotonic()
@@ -99,38 +171,48 @@ CASES = {burst: 1, hung: 1, frozen: 2}
 """With how many replicas each needs."""
 
 
-async def _recovery(case, through_gateway):
-    models = [Model(name, _CONFIG, _SOURCE.format(seconds=s)) for name, s in _SECONDS.items()]
+async def _recovery(protocol, case, through_gateway):
     async with AsyncExitStack() as stack:
-        triton = stack.enter_context(Triton(models))
-        wires = [await stack.enter_async_context(Wire(triton.address)) for _ in range(CASES[case])]
+        over = protocol(stack)
+        server = await over.server()
+        wires = [await stack.enter_async_context(Wire(server)) for _ in range(CASES[case])]
         addresses = [wire.address for wire in wires]
         if through_gateway:
-            config = {"upstreams": {"default": {"addresses": addresses}}}
-            gateway = GatewayProcess(config={**config, "models": [{"match": "*"}]})
+            gateway, address = over.gateway(addresses)
             stack.push_async_callback(asyncio.to_thread, gateway.close)
-            addresses = [(await asyncio.to_thread(gateway.start)).address]
-        channels = [grpc.aio.insecure_channel(address) for address in addresses]
-        callers = Callers([await stack.enter_async_context(channel) for channel in channels])
+            await asyncio.to_thread(gateway.start)
+            addresses = [address]
+        callers = Callers([await over.client(address) for address in addresses])
         for model in ("quick", "slow") * 10:
             if not await callers.once(_unseen(model), _GIVE_UP):
                 raise InvalidRun(f"the model {model} failed before the overload")
         return await case(callers, wires)
 
 
-async def _measure():
-    return {case: [await _recovery(case, through) for through in (False, True)] for case in CASES}
+PROTOCOLS = {"grpc": OverGrpc, "http": OverHttp}
+
+
+async def _measure(protocols):
+    return {
+        (protocol, case): [await _recovery(protocol, case, through) for through in (False, True)]
+        for protocol in protocols
+        for case in CASES
+    }
 
 
 @click.command(help=__doc__)
-def main():
-    measured = asyncio.run(_measure())
-    rows = [[case.__doc__, *(f"{s:.2f}" for s in seconds)] for case, seconds in measured.items()]
+@click.option("--protocol", type=click.Choice(list(PROTOCOLS)), help="Both by default.")
+def main(protocol):
+    measured = asyncio.run(_measure([PROTOCOLS[protocol]] if protocol else PROTOCOLS.values()))
+    rows = [
+        [f"{over.label}: {case.__doc__}", *(f"{s:.2f}" for s in seconds)]
+        for (over, case), seconds in measured.items()
+    ]
     print_table("Seconds to an answer", ["case", "directly", "through the gateway"], rows)
     exit_on_missed(
         [
-            f"{case.__name__}: {through - directly:.2f} s later than directly"
-            for case, (directly, through) in measured.items()
+            f"{case.__name__}, over {over.label}: {through - directly:.2f} s later than directly"
+            for (over, case), (directly, through) in measured.items()
             if through > directly + MARGIN
         ]
     )

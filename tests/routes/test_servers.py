@@ -1,11 +1,15 @@
 """Routes to real mosec, KServe v1 and llama.cpp, called as their users call them."""
 
 import asyncio
+import itertools
 import json
 import os
 import re
 import sys
+import time
+from collections import Counter
 
+import aiohttp
 import msgpack
 import numpy as np
 import openai
@@ -228,3 +232,45 @@ async def test_new_weights_in_llama_cpp_are_served_within_verify_every(start):
         status, new = await ask()
         assert (status, new != old) == ("miss", True)
         assert rest.counts("embed").verifications == {"same": 1, "changed": 1}
+
+
+async def test_only_calls_that_were_on_it_fail_when_a_llama_cpp_is_killed_and_restarted(llama):
+    cached, relayed = "/v1/embeddings", "/embeddings"
+    numbers, answered, failed = itertools.count(), Counter(), []
+
+    async def keep_calling(path):
+        while True:
+            began, body = time.monotonic(), {"input": f"a cat {next(numbers)}"}
+            async with session.post(gateway.url + path, json=body) as response:
+                text = await response.text()
+            if response.status == 200:
+                answered[path] += 1
+            else:
+                failed.append((path, began, text))
+
+    async def serves_more(server):
+        """Waits until it has had its share of further calls, and both kinds have been answered."""
+        embedded, goal = server.inputs_embedded(), answered + Counter({cached: 20, relayed: 20})
+        async with asyncio.timeout(60):
+            while server.inputs_embedded() < embedded + 20 or not answered >= goal:
+                await asyncio.sleep(0.02)
+
+    with (
+        EmbeddingsServer(1) as victim,
+        before(victim, "--http-upstream", llama.url, "--embeddings-route", cached) as gateway,
+    ):
+        async with aiohttp.ClientSession() as session, asyncio.TaskGroup() as group:
+            callers = [group.create_task(keep_calling(path)) for path in (cached, relayed) * 4]
+            await serves_more(victim)
+            assert not failed
+            victim.process.kill()
+            await asyncio.to_thread(victim.stop)
+            dead_at = time.monotonic()
+            await serves_more(llama)
+            await asyncio.to_thread(victim.start)
+            await serves_more(victim)
+            for caller in callers:
+                caller.cancel()
+        assert gateway.requests(status="miss") >= answered[cached]
+    # A fill that was on it is sent to the other, which a relayed POST must never be.
+    assert [each for each in failed if each[0] == cached or each[1] > dead_at] == []
