@@ -14,7 +14,10 @@ _PER_CALL = ("id", "created")
 
 
 def same_json(first: bytes, second: bytes, tolerance: Tolerance) -> bool:
-    """Compares two texts by value, less a top-level `id` and `created`. False if not JSON."""
+    """Compares two JSON texts by value, less a top-level `id` and `created`.
+
+    Texts that are not JSON, or are too long to parse, agree only if their bytes are equal.
+    """
     if first == second or max(len(first), len(second)) > MAX_JSON_BYTES:
         return first == second
     try:
@@ -44,7 +47,7 @@ def same_values(one: Any, other: Any, tolerance: Tolerance, precision: str = "FP
 
 
 def _alike(one: Any, other: Any, floats: tuple[list[float], list[float]]) -> bool:
-    """Whether all but the floats is equal. Those are gathered, to be compared at once."""
+    """Whether two values are equal apart from their floats, which are appended to `floats`."""
     kinds = {type(one), type(other)}
     if kinds in ({float}, {int, float}):  # some servers write 1.0 as 1
         floats[0].append(one)

@@ -65,7 +65,7 @@ class HttpApi(Api):
         return message
 
     def ignored_headers(self, model: Model) -> frozenset[bytes]:
-        """The response headers that neither forbid storing nor are replayed."""
+        """Names the response headers that neither forbid storing nor are replayed."""
         facts = model.policy.facts
         return frozenset() if facts is None else facts.ignored_response_headers
 
@@ -80,7 +80,11 @@ class HttpApi(Api):
         return Sharing.WHEN_COMPLETE if is_reusable else Sharing.NEVER
 
     def may_pass_on(self, query: Query, part: bytes) -> bool:
-        """Also looks for a request id too short to be told elsewhere, in JSON's id fields."""
+        """Whether other callers may be given this part of a body.
+
+        Beyond `Query.may_share`, it looks in JSON's id fields for the call's request id, which may
+        be too short to be recognised anywhere else.
+        """
         if not query.may_share(part):
             return False
         ids = [v for name, v in query.call.metadata if name.endswith(b"request-id") and v in part]
@@ -100,7 +104,7 @@ class HttpApi(Api):
         return len(response.body) <= (QUICK_BYTES >> 6 if encoding_of(response) else QUICK_BYTES)
 
     def head_for_others(self, query: Query, reply: Reply) -> Headers:
-        """The headers that describe the body, as opposed to the call or the server."""
+        """Returns the headers that describe the body, and not the call or the server."""
         ignored = self.ignored_headers(query.model)
         return [
             (name, value)
@@ -128,7 +132,10 @@ class HttpApi(Api):
         return Reply.of_http(HttpResponse(response.status, headers, response.body))
 
     def error_stands_for_batch(self, error: Reply) -> bool:
-        """A refusal of the body may quote it, or count its inputs, so the caller's own is sent."""
+        """Whether the error for some rows of a batch may be given as the whole batch's.
+
+        A refusal of the body may not, as it can quote that body or count its inputs.
+        """
         status = 0 if error.http is None else error.http.status
         return not (400 <= status < 500 and status not in (401, 403, 404, 408, 429))
 
@@ -159,13 +166,13 @@ def response_of(reply: Reply) -> HttpResponse:
 
 
 def encoding_of(response: HttpResponse) -> bytes:
-    """A response's Content-Encoding; empty if it is not compressed."""
+    """Returns a response's Content-Encoding; empty if it is not compressed."""
     encodings = values_of(response.headers, b"content-encoding")
     return b",".join([each for each in encodings if each != b"identity"])
 
 
 def inflated(body: bytes, most_bytes: int) -> bytes | None:
-    """Decompresses a gzip or deflate body. None if it is neither, or comes to more than this."""
+    """Decompresses a gzip or deflate body. None if it is neither, or exceeds `most_bytes`."""
     inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
     try:
         plain = inflater.decompress(body, most_bytes)

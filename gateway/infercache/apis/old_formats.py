@@ -44,9 +44,10 @@ class Upgraded(NamedTuple):
 
 
 def old_requests(query: Query) -> tuple[list[InferRequest], KeyedHeaders]:
-    """The request that a release made each of a query's keys from, and its keyed headers.
+    """Rebuilds the request that earlier releases keyed for each of a query's keys.
 
-    The list is empty if no release stored a right answer for it.
+    Returns those requests, and the headers that were keyed with them. The list is empty if no
+    release stored a right answer for the query.
     """
     request, headers = query.request, query.call.keyed
     if isinstance(request, rest.RestInference):
@@ -60,7 +61,10 @@ def old_requests(query: Query) -> tuple[list[InferRequest], KeyedHeaders]:
 
 
 def upgraded(query: Query, entry: Entry, is_a_recording: bool) -> Entry | None:
-    """Rewrites an old entry as it would be stored today. None if today it would not be."""
+    """Rewrites an old entry as it would be stored today. None if today it would not be.
+
+    A recording's entry is kept whatever its caching headers say.
+    """
     try:
         today = _answer(query, entry.body)
     except (ValueError, LookupError):
@@ -78,7 +82,10 @@ def upgraded(query: Query, entry: Entry, is_a_recording: bool) -> Entry | None:
 
 
 def has_a_callers_id(query: Query, answer: bytes) -> bool:
-    """Whether a new answer's `id` was made from X-Request-Id, as the old ones' then were."""
+    """Whether a new embeddings answer has an `id` made from its caller's X-Request-Id.
+
+    If so, the old answers hold their first callers' ids, and must not be served.
+    """
     is_embeddings = query.api is OPENAI_EMBEDDINGS
     return is_embeddings and REQUEST_ID_MARK in str(rows_in(answer)[0].fields.get("id"))
 
@@ -94,7 +101,7 @@ def _answer(query: Query, stored: bytes) -> Upgraded | None:
 
 
 def pinned_post(request: InferRequest) -> tuple[HttpApi, Post] | None:
-    """The POST that an old pin's request stands for; None if it is an inference."""
+    """Returns the POST that an old pin's request stands for; None if it is an inference."""
     parameters, inputs = request.envelope.parsed.parameters, request.envelope.parsed.inputs
     if not ("path" in parameters and "format" in parameters and len(request.tensors) == 1):
         return None
@@ -113,7 +120,10 @@ def pinned_post(request: InferRequest) -> tuple[HttpApi, Post] | None:
 
 
 def _as_inference(post: Post, inputs: list[bytes] | None) -> InferRequest:
-    """Writes a POST as a release did: its body, or else these of its embeddings inputs."""
+    """Writes a POST as the ModelInfer request that earlier releases made of it.
+
+    Its tensor is `inputs`, for some of an embeddings request's inputs, or else the body.
+    """
     request = inference.ModelInferRequest(model_name=post.model_name)
     request.parameters["format"].string_param = _FORMAT
     request.parameters["path"].string_param = post.head.target
@@ -132,7 +142,10 @@ def _as_inference(post: Post, inputs: list[bytes] | None) -> InferRequest:
 
 
 def _translated(query: Query, request: rest.RestInference) -> RestRequest | None:
-    """Only Triton's models saw a translated call as they see a REST one."""
+    """Translates a REST inference to gRPC, as earlier releases did. None if that fails.
+
+    It is also None unless the server is Triton, as other servers' models see the two differently.
+    """
     facts = query.model.policy.facts
     if facts is None or not query.model.policy.is_triton:
         return None
@@ -144,6 +157,7 @@ def _translated(query: Query, request: rest.RestInference) -> RestRequest | None
 
 
 def _rest_answer(query: Query, request: rest.RestInference, stored: bytes) -> Upgraded | None:
+    """Rewrites an old gRPC reply as the stored answer to a REST inference."""
     if (read := _translated(query, request)) is None:
         return None
     body, json_length = write_infer(stored, read.form)
@@ -154,6 +168,7 @@ def _rest_answer(query: Query, request: rest.RestInference, stored: bytes) -> Up
 
 
 def _embeddings_answer(outputs: Outputs) -> Upgraded:
+    """Rewrites an old embeddings answer, whose rows were kept as tensors."""
     count, rows = outputs.tensors["http.item"].shape[0], []
     items, rests = (
         unpack_elements(outputs.raw(name), count) for name in ("http.item", "http.rest")

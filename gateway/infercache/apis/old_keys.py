@@ -63,7 +63,7 @@ class OldKeys:
         )
 
     def keys_of(self, query: Query) -> list[bytes]:
-        """The old key for each of the query's keys, whether or not this gateway believes them."""
+        """Lists the old key for each of the query's keys, whether or not those are believed."""
         if not predates_key_format(query.version.generation):
             return []
         space, headers = self._keyspace(query), query.call.keyed
@@ -79,7 +79,7 @@ class OldKeys:
         return under_old_bans(keys, bans, tenant_header, space.hash_bytes, headers)
 
     async def find(self, query: Query, keys: list[bytes], search: Search) -> list[Found]:
-        """The old entries for these keys of the query, as if they were stored under those keys."""
+        """Returns the old entries for these keys of the query, rewritten under today's keys."""
         wanted = set(keys)
         pairs = zip(self.keys_of(query), query.keys, strict=False)
         new_keys = {old: new for old, new in pairs if new in wanted}
@@ -124,6 +124,7 @@ class OldKeys:
         return agreed
 
     def _keyspace(self, query: Query) -> Keyspace:
+        """Builds the query's format 1 keyspace, with the hash and fingerprint used then."""
         settings, model, space = self._models.settings, query.model, query.version.keyspace
         upstream, facts = model.catalog.replicas.name, model.policy.facts
         scheme = self._models.key_schemes[upstream]
@@ -136,7 +137,7 @@ class OldKeys:
         return old_keyspace(space, hash_bytes, query.version.generation, fingerprint)
 
     def _upgraded(self, query: Query, entry: Entry) -> Entry | None:
-        """The entry as it would be stored today; None if today it would not be."""
+        """Returns an old entry as it would be stored today; None if today it would not be."""
         if query.api.has_tensors:
             return entry
         upgraded: Entry | None = _posts().upgraded(query, entry, self._models.settings.offline)
@@ -144,12 +145,16 @@ class OldKeys:
 
 
 def _posts() -> ModuleType:
-    """The module for old POSTs, which a gateway with no REST port never loads."""
+    """Imports `old_formats`, which a gateway with no REST port never loads."""
     return import_module("infercache.apis.old_formats")
 
 
 def _with_a_new_request_id(query: Query) -> Query:
-    """Releases stored replies that quote their first caller's id. This shows if a server's do."""
+    """Copies a query, with a random X-Request-Id in place of its caller's.
+
+    Earlier releases stored replies that quote their first caller's id. The reply to the copy shows
+    whether this server's replies do.
+    """
     call = query.call.copy()
     others = [header for header in call.metadata if header[0] != b"x-request-id"]
     call.metadata = (*others, (b"x-request-id", secrets.token_hex(16).encode()))
@@ -159,7 +164,7 @@ def _with_a_new_request_id(query: Query) -> Query:
 def old_keyspace(
     new: Keyspace, hash_bytes: Hash, generation: bytes, fingerprint: bytes
 ) -> Keyspace:
-    """The format 1 twin of a keyspace. Its keys are whole digests, to which no ban is applied."""
+    """Makes the format 1 twin of a keyspace. Its keys are whole digests, with no ban applied."""
     names = length_prefixed("1") + new.names
     digest = hash_bytes(length_prefixed(names, generation, fingerprint, *new.header_filter.terms))
     dialect = dialect_of(hash_bytes, new.triton)

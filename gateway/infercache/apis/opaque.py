@@ -21,7 +21,7 @@ _MOST_INFLATED: Final = 64 << 20
 
 
 class Opaque(HttpApi):
-    """The API of any POST: the key is its bytes, and a hit is the server's."""
+    """The API for any POST. The key covers the body's bytes, and a hit replays the response's."""
 
     def __init__(self) -> None:
         self.name = OPAQUE
@@ -58,7 +58,7 @@ class Opaque(HttpApi):
         return outcome
 
     def agree(self, first: bytes, second: bytes, tolerance: Tolerance) -> bool:
-        """Compressed bodies are compared inflated, as gzip notes the time."""
+        """Compares two bodies as JSON, or else as bytes; both inflated, as gzip notes the time."""
         one, other = head_and_body(first)[1], head_and_body(second)[1]
         plain, other_plain = inflated(one, MAX_JSON_BYTES), inflated(other, MAX_JSON_BYTES)
         return same_json(plain or one, other_plain or other, tolerance)
@@ -67,6 +67,7 @@ class Opaque(HttpApi):
         return super().is_quick_to_compare(body) and b"content-encoding" not in body.lower()
 
     def _head(self, query: Query, reply: Reply) -> bytes:
+        """Writes the header lines that are stored with a response."""
         return lines_of(self.head_for_others(query, reply))
 
 
@@ -79,6 +80,7 @@ def stored_form(head: bytes, body: bytes) -> bytes:
 
 
 def head_and_body(stored: bytes) -> tuple[bytes, bytes]:
+    """Splits what `stored_form` wrote into its header lines and its body."""
     end = _LENGTH_BYTES + (stored[0] | stored[1] << 8 | stored[2] << 16 | stored[3] << 24)
     return stored[_LENGTH_BYTES:end], stored[end:]
 

@@ -31,7 +31,7 @@ def read_post(api: HttpApi, head: PostHead, body: bytes) -> tuple[HttpApi, Post]
 def post_on_behalf(
     routes: Sequence[Route], target: str, headers: Metadata, body: bytes
 ) -> tuple[HttpApi, Post]:
-    """Makes the POST that an operator describes. Raises RpcError.
+    """Makes the POST that an operator describes, and returns it with its API. Raises RpcError.
 
     `target` is a path, or the name of a route that has only one. The usual headers are added,
     unless they are given; an empty value takes one out.

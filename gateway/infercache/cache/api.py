@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Sharing(Enum):
-    """What a reply's headers say of giving it to callers other than the one who asked."""
+    """Whether a reply may be given to callers other than its own, as far as its headers show."""
 
     AS_IT_GROWS = auto()  # others get the same bytes, so they can read them as they arrive
     WHEN_COMPLETE = auto()  # it must be checked or rewritten for each, so others wait for its end
@@ -31,7 +31,7 @@ class Sharing(Enum):
 
 
 class Answers:
-    """What an API makes of a complete reply."""
+    """The answers that an API has cut from a complete reply, and what may be done with them."""
 
     def __init__(
         self, bodies: list[bytes], fault: Reason | None = None, is_private: bool = False
@@ -39,16 +39,18 @@ class Answers:
         self.bodies = bodies
         """The bytes to store for each key of the query; empty if the reply cannot be reused."""
         self.fault = fault
-        """Why they must not be stored. Calls that joined this one may still be given them."""
+        """Why the bodies must not be stored. Calls that joined may still be given them."""
         self.is_private = is_private
-        """Whether they may only complete the reply of the caller who asked."""
+        """Whether the bodies are only for the caller whose request was sent."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Api:
-    """One wire format. It keeps no state, and is only given requests that it has read itself.
+    """One wire format: how its requests are keyed and sent, and its replies stored and served.
 
-    A new API needs `name`, `key`, `message`, `answers` and `reply`. The rest have defaults.
+    An API keeps no state, and is only given requests that it has read itself. A new API needs
+    `name`, `key`, `message`, `answers` and `reply`. Pins, and verification with workers, also need
+    `pack` and `unpack`. The rest have defaults.
     """
 
     name: str = ""
@@ -62,15 +64,18 @@ class Api:
         raise NotImplementedError
 
     def rows_in(self, request: Request) -> int | None:
-        """How many rows a request claims to have; None if such a request is always cached whole."""
+        """Returns how many rows a request claims to have; None if it is always cached whole."""
         return None
 
     def batch(self, request: Request) -> Batch:
-        """Cuts a request for which `rows_in` gave a number. Raises UnsplittableError."""
+        """Cuts into rows a request for which `rows_in` gave a number. Raises UnsplittableError."""
         raise NotImplementedError
 
     def kind_of(self, request: Request) -> bytes:
-        """What two requests share if the replies to both can be cut into rows, or to neither."""
+        """Returns a label for the requests whose replies are laid out like this one's.
+
+        Once one reply cannot be cut into rows, the other requests of its kind are not cut either.
+        """
         return b""
 
     def normalized(self, request: Request, how: Normalize) -> Request | None:
@@ -84,25 +89,25 @@ class Api:
     # How do I ask a replica?
 
     def replicas(self, model: Model) -> Replicas:
-        """The replicas of a model that speak this API."""
+        """Returns the replicas of a model that speak this API."""
         return model.catalog.replicas
 
     def message(self, request: Request, model: Model) -> Message:
-        """What to send a replica for a request."""
+        """Builds the message that is sent to a replica for a request."""
         raise NotImplementedError
 
     def prompt(self, request: Request, prefixes: Prefixes) -> Prompt | None:
-        """The prompt by which a request is steered to a replica that has its prefix."""
+        """Returns the prompt that steers a request to a replica with its prefix, if it has one."""
         return None
 
     def retaining(self, request: Request, model: Model, tokens: int) -> Message:
-        """As `message`, asking the engine to keep the first `tokens` of the prompt cached."""
+        """Builds a `message` that asks the engine to keep the prompt's first `tokens` cached."""
         return self.message(request, model)
 
     # May this reply be stored, and as which bytes for each key?
 
     def sharing(self, query: "Query", reply: Reply) -> Sharing:
-        """Judges a reply whose body is still arriving."""
+        """Decides from a reply's headers whether, and when, calls that joined may have its body."""
         return Sharing.WHEN_COMPLETE
 
     def may_pass_on(self, query: "Query", part: bytes) -> bool:
@@ -117,7 +122,7 @@ class Api:
         raise NotImplementedError
 
     def lifetime(self, query: "Query", reply: Reply) -> float:
-        """For how many more seconds the server lets a reply be reused."""
+        """Returns for how many more seconds the server lets a reply be reused."""
         return inf
 
     def is_quick_to_cut(self, reply: Reply) -> bool:
@@ -131,11 +136,14 @@ class Api:
         raise NotImplementedError
 
     def head_for_others(self, query: "Query", reply: Reply) -> list[tuple[bytes, bytes]]:
-        """The headers that go with a body that is shared as it grows."""
+        """Returns the headers that calls which joined get with a body shared as it grows."""
         return []
 
     def error_for(self, other: "Query", sender: "Query", error: Reply) -> Reply | None:
-        """The error that an identical call would have got; None if only the upstream can say."""
+        """Returns the error to give `other`, which joined the flight that `sender` launched.
+
+        Returns None if the error may hold for its sender alone. Then `other` asks the upstream.
+        """
         return None
 
     def error_stands_for_batch(self, error: Reply) -> bool:
@@ -153,7 +161,10 @@ class Api:
         return True
 
     def model_behind(self, request: Request) -> str:
-        """Tells apart the models that one name leads to, as each must be verified by itself."""
+        """Names the model that a request reaches, where one route leads to several.
+
+        Each of those models is verified by itself. The name is empty if there is only one.
+        """
         return ""
 
     # How is a request kept, for a pin or for another process?

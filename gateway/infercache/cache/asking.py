@@ -13,7 +13,10 @@ from infercache.upstream.replicas import Placement
 
 
 async def ask(plan: Plan, *, is_fill: bool) -> tuple[Replica | None, Reply]:
-    """Asks the upstream. A fill is under no caller's deadline, and is safe to send twice."""
+    """Sends a planned request upstream. Returns the replica that took it, if any, and the reply.
+
+    An error is returned as a reply. A fill is under no caller's deadline, and may be sent twice.
+    """
     model, call, request = plan.model, plan.call, plan.request
     if not model.backlog.admits(model.name, size := request.size):
         what = f"requests that wait for the upstream hold {model.backlog.used} bytes"
@@ -66,7 +69,10 @@ async def steered(
 
 
 async def completed(reply: Reply, most_bytes: int, seconds: float) -> Reply:
-    """Reads the rest of a reply's body, for a call that the gateway makes by itself."""
+    """Reads the rest of a reply's body, for a call that the gateway makes by itself.
+
+    Returns the whole reply, or an error if the body breaks off or passes either limit.
+    """
     if reply.http is None or (rest := reply.http.rest) is None:
         return reply
     parts = [reply.http.body]
@@ -89,7 +95,7 @@ async def completed(reply: Reply, most_bytes: int, seconds: float) -> Reply:
 
 
 def access_of(plan: Plan) -> Access:
-    """Whether the caller may be given the model's stored answers."""
+    """Says whether the caller may have stored answers, or must first be judged by the upstream."""
     model, policy = plan.model, plan.model.policy
     access = model.credentials.access(
         _caller_of(plan), policy.mark, policy.upstream_mark, policy.recheck_credentials

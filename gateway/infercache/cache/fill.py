@@ -23,7 +23,10 @@ NOT_CACHED: Final = failure(
     Code.NOT_FOUND, "the answer is not cached, and the call is only-if-cached"
 )
 _JOINS: Final = 2
-"""After an error that may pass, the first call to wake launches again and the rest join it."""
+"""How many times a call may join others' flights before it must launch its own.
+
+After an error that may pass, the first call to wake launches again and the rest join it.
+"""
 
 
 class Filled(Enum):
@@ -68,7 +71,7 @@ class Filler:
         return Filled.COMPLETE
 
     def refresh(self, lookup: Lookup, keys: list[bytes], fetch: Fetch) -> None:
-        """Fills, in the background, those of the keys that are not under way, if there is room."""
+        """Launches a background flight for those keys that have none, if the limits allow it."""
         own = [key for key in keys if not self.is_filling(key, lookup.query)]
         if own and self._flights.may_refresh(lookup.query.model):
             self._flights.leave_refreshing(self._launch(lookup, own, fetch))
@@ -94,7 +97,11 @@ class Filler:
     async def _fetch_missing(
         self, lookup: Lookup, missing: list[bytes], fetch: Fetch
     ) -> Outcome | Filled:
-        """Joins the flights that are under way, and launches one for the other keys."""
+        """Joins the flights that are under way, and launches one for the other keys.
+
+        A flight that was joined may bring nothing that this call can use. The call then goes round
+        again, and after `_JOINS` rounds it stops joining and asks for itself.
+        """
         query, rows = lookup.query, len(lookup.query.keys)
         if query.batch is not None and self._passes.has(_whole_batches_like(query)):
             return await self._fetch_own(lookup, query.keys, fetch)
@@ -139,7 +146,12 @@ class Filler:
         return Filled.COMPLETE
 
     async def _fetch_own(self, lookup: Lookup, keys: list[bytes], fetch: Fetch) -> Outcome | Filled:
-        """Launches a flight. An error, or the reply to the caller's very request, ends the call."""
+        """Launches a flight for these keys, and waits for it.
+
+        If the flight carries the whole request, its reply is the call's outcome. If it carries only
+        some rows, their answers go into the lookup; or its error ends the call, if that error
+        stands for the whole batch.
+        """
         query = lookup.query
         if refusal := self._flights.refusal(query.model):
             return Outcome.of(refusal, Status.MISS, Reason.OVERLOADED)
@@ -169,6 +181,7 @@ class Filler:
         return outcome
 
     def _launch(self, lookup: Lookup, keys: list[bytes], fetch: Fetch) -> Flight:
+        """Starts a flight for these keys: the lookup's whole request, or some of its rows."""
         query = lookup.query.only(keys)
         flight = self._flights.new(query, query is not lookup.query)
         self._flights.launch(flight, self.fetcher.run(flight, fetch, set(lookup.expired)))
@@ -190,7 +203,7 @@ class Filler:
                     return None
                 await flight.news.next()
             assert flight.body is not None
-            self._flights.attend(flight)
+            self._flights.attend(flight)  # again, for the reader, which leaves when it is closed
             is_served = True
             return flight.body.new_reader(is_sender, partial(self._flights.leave, flight))
         finally:
@@ -221,9 +234,9 @@ def _streamed(flight: Flight, reader: Reader, status: Status) -> Outcome:
 
 
 def _error_for(query: Query, flight: Flight) -> Reply | None:
-    """The flight's error as this call would have got it; None if only the upstream can say.
+    """Returns a joined flight's error as this call would have got it, or None if unsure.
 
-    Another's batch can fail for a row that is not this call's, so the requests must be the same.
+    Another call's batch can fail for a row that is not this call's, so the keys must be the same.
     """
     if flight.stage is not Stage.DONE or not flight.reply.failed or flight.query.keys != query.keys:
         return None
@@ -236,5 +249,8 @@ def _stands_for_batch(flight: Flight) -> bool:
 
 
 def _whole_batches_like(query: Query) -> bytes:
-    """Names, for hit-for-pass, this tenant's batches whose replies could not be cut of late."""
+    """Makes the hit-for-pass key under which this tenant's batches of this kind are sent whole.
+
+    The key is set once the reply to a part of such a batch could not be cut into rows.
+    """
     return query.version.keyspace.digest + query.api.kind_of(query.request) + query.tenant

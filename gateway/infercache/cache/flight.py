@@ -70,6 +70,7 @@ class Flight:
     was_left: bool = False
     """Whether a caller has given up on it."""
     timer: asyncio.TimerHandle | None = None
+    """Cancels the flight at `fill_time`, if it has no caller then."""
     task: EagerTask[None]
     _by_key: dict[bytes, bytes] | None = None
 
@@ -81,17 +82,19 @@ class Flight:
         self.is_part = is_part
         """Whether it asks for only some rows of its sender's batch."""
         self.started = started
+        """When the flight was made, on the gateway's wall clock."""
         self.launched_at = monotonic()
-        """As `started`, on the clock that timers follow."""
+        """The same moment on the monotonic clock, which timers follow."""
         self.news = Signal()
         """Sent whenever its stage changes, or its body first becomes fit to share."""
 
     def move_to(self, stage: Stage) -> None:
+        """Sets the flight's stage, and wakes the calls that wait for it."""
         self.stage = stage
         self.news.send()
 
     def answer_for(self, key: bytes) -> bytes | None:
-        """The answer that a call which joined may take for one of its keys."""
+        """Returns the answer for a key, or None if a call that joined may not have one."""
         if self.answers.is_private or not self.answers.bodies:
             return None
         if self._by_key is None:
@@ -105,6 +108,7 @@ class Flights:
     def __init__(
         self, limits: Limits, room: FairLimit, abandoned: Elsewhere, clock: Callable[[], float]
     ) -> None:
+        """`room` counts flights against `queued_fills`, and `abandoned` those with no caller."""
         self._abandoned_gauge = abandoned
         self._fill_time = limits.fill_time
         self._most_abandoned = limits.abandoned_fills
@@ -135,17 +139,21 @@ class Flights:
         return flight if monotonic() - flight.launched_at < self._fill_time else None
 
     def refusal(self, model: Model) -> Reply | None:
-        """The error for a new miss of this model, if too many are waiting already."""
+        """Returns the error for a new miss of this model, if too many are waiting already."""
         if self._room.admits(model.name, 1):
             return None
         what = f"{self._room.used_by(model.name)} misses of this model wait for the upstream"
         return over_limit("queued_fills", f"{what}, and {self._room.used} in all")
 
     def new(self, query: Query, is_part: bool) -> Flight:
+        """Makes a flight, which is neither running nor in the table until `launch`."""
         return Flight(query, is_part, self._clock())
 
     def launch(self, flight: Flight, fill: Coroutine[Any, Any, None]) -> None:
-        """Starts a flight. Later callers join it, even if an earlier one for a key is still out."""
+        """Runs `fill` as the flight's task, and enters the flight in the table under its keys.
+
+        It replaces any earlier flight for a key, which runs on for the callers that it has.
+        """
         task = flight.task = EagerTask(fill, asyncio.get_running_loop())
         self._by_task[task] = flight
         for key in flight.query.keys:
@@ -171,7 +179,11 @@ class Flights:
             self._reclaim(flight)
 
     def leave(self, flight: Flight, is_served: bool) -> None:
-        """Notes that a call no longer attends a flight, and ends the flight if nobody needs it."""
+        """Notes that a call has stopped waiting for a flight, or reading it.
+
+        `is_served` is False if the call gave up. When the last call leaves, the flight is cancelled
+        if its reply cannot be stored, and otherwise runs on as abandoned.
+        """
         flight.callers -= 1
         if flight.task.done():
             return
@@ -186,12 +198,13 @@ class Flights:
             self._abandon(flight)
 
     async def close(self) -> None:
+        """Cancels every flight, and waits for them to end."""
         for task in self._by_task:
             task.cancel()
         await all_ended(self._by_task)
 
     def _abandon(self, flight: Flight) -> None:
-        """Lets a flight run on with no caller, in place of a younger one if there are too many."""
+        """Lets a flight run on with no caller. If too many do, the youngest is cancelled."""
         name, gauge = flight.model.name, self._abandoned_gauge
         abandoned = self._abandoned[name]
         gauge.add(int(flight not in abandoned), name)

@@ -69,7 +69,7 @@ def new_entry(
 
 
 def _ttl(query: Query, body: bytes, old: Entry | None, now: float) -> float:
-    """The TTL of a new answer. Under `max_ttl`, it doubles if the answer has not changed."""
+    """Returns the TTL of a new answer. Under `max_ttl`, it doubles if the answer is unchanged."""
     api, rule = query.api, query.model.policy.rule
     if rule.max_ttl is None or old is None:
         return rule.ttl

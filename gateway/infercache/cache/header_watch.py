@@ -12,7 +12,7 @@ _REMEMBERED: Final = 4096
 _MISSES_TO_WARN: Final = 50
 _MAX_HEADERS: Final = 64
 _LARGEST_BATCH: Final = 64 << 10
-"""Its rows were hashed, and now its whole must be."""
+"""The largest batch that is watched, in bytes, as watching one hashes it a second time."""
 
 
 class HeaderWatch:
@@ -25,6 +25,7 @@ class HeaderWatch:
         self._no_headers = KeyedHeaders(())
 
     def note_miss(self, query: Query) -> None:
+        """Blames the headers in which a miss differs from the last miss of the same request."""
         space, pairs = query.version.keyspace, query.call.keyed.pairs
         if not 0 < len(pairs) <= _MAX_HEADERS:
             return
@@ -41,6 +42,7 @@ class HeaderWatch:
             self._blame(query, sorted(differing))
 
     def _blame(self, query: Query, headers: list[bytes]) -> None:
+        """Counts a miss against these headers, and warns once when they have caused many."""
         names = tuple([name.decode("latin-1") for name in headers])
         # What is counted becomes a line to paste, which must never drop a credential.
         if not any(is_credential(name) for name in headers):

@@ -15,6 +15,7 @@ class Lookup:
     """
 
     distance: float | None = None
+    """How far away the furthest similar answer in `found` is; None if all are exact."""
     reason: Reason | None = None
     """Why an answer that was fetched was not stored."""
     insert_seconds: float = 0.0
@@ -26,23 +27,26 @@ class Lookup:
     def __init__(self, query: Query) -> None:
         self.query = query
         self.tier = LOCAL
+        """The tier to report: a slow one if any entry came from one."""
         self.found: dict[bytes, Entry] = {}
         """Fresh entries, and neighbours' that stand in for them."""
         self.expired: dict[bytes, Found] = {}
+        """Entries that are too old for this call, but may yet be served as stale."""
         self.stale: dict[bytes, Entry] = {}
         """The expired entries that are being served."""
         self.fetched: dict[bytes, bytes] = {}
+        """Answers from the flights that this call joined, or launched for some of its rows."""
         self.computed: dict[bytes, bytes] = {}
         """The sound answers that this call's own flight brought."""
 
     def served(self) -> list[bytes]:
-        """The answer for each key of a complete lookup, in order."""
+        """Returns the answer for each key of a complete lookup, in order."""
         entries = self.found | self.stale if self.stale else self.found
         keys = self.query.keys
         return [entries[key].body if key in entries else self.fetched[key] for key in keys]
 
     def missing(self) -> list[bytes]:
-        """The keys that have no answer yet, without repeats, in the batch's order."""
+        """Lists the keys with no fresh or fetched answer, once each, in the batch's order."""
         if len(self.found) == len(keys := self.query.keys):
             return []
         if len(keys) > 1:
@@ -50,6 +54,7 @@ class Lookup:
         return [key for key in keys if key not in self.found and key not in self.fetched]
 
     def judge(self, entry: Entry, now: float) -> Freshness:
+        """Says what an entry is good for to this call, which during a recheck is nothing."""
         if not self.takes_stored:
             return Freshness.TOO_OLD
         return judge(entry, self.query.model, self.query.call.control, now)
@@ -70,7 +75,10 @@ class Lookup:
                 self.add(Found(entry, LOCAL), now)
 
     def take_stale(self, allowed: Freshness, now: float) -> bool:
-        """Lets expired entries stand in, if every missing key has one that is good enough."""
+        """Lets expired entries stand in for the missing keys, and returns whether they do.
+
+        They do only if every missing key has one that is no staler than `allowed`.
+        """
         if not (self.expired and self.takes_stale and self.query.is_current):
             return False
         stale = [self.expired.get(key) for key in self.missing()]

@@ -38,7 +38,7 @@ _REFRESHES_REMEMBERED: Final = 16384
 
 
 class Verification(Protocol):
-    """What compares stored answers with the upstream's. `coherence/sampling.py` explains each."""
+    """The part of `coherence/sampling.py` that the path calls to have stored answers verified."""
 
     def note_hit(self, query: Query, bodies: list[bytes], created: float, now: float) -> None: ...
 
@@ -50,7 +50,7 @@ class Verification(Protocol):
 
 
 class Migration(Protocol):
-    """What finds the answers that releases stored under other keys. See `apis/old_keys.py`."""
+    """The part of `apis/old_keys.py` that finds answers stored under earlier releases' keys."""
 
     def may_hold(self, query: Query) -> bool: ...
 
@@ -79,7 +79,10 @@ class Cache:
         self._refreshed_at: FIFOCache[tuple[bytes, float], float] = FIFOCache(_REFRESHES_REMEMBERED)
 
     def answer(self, query: Query, fetch: Fetch, fill_many: FillMany) -> Outcome | Pending:
-        """Answers a query: at once if memory holds all of it, and otherwise with a coroutine."""
+        """Answers a query: at once if memory holds all of it, and otherwise with a coroutine.
+
+        `fill_many` gets the answers that are missing, and `fetch` is how its flights compute them.
+        """
         if query.mode is Mode.SHADOW:
             return self._shadowed(query)
         now, model, control = self._clock(), query.model, query.call.control
@@ -142,7 +145,11 @@ class Cache:
     async def _recheck(
         self, stored: Lookup, access: Access, fetch: Fetch, fill_many: FillMany
     ) -> tuple[Lookup, Outcome | Filled]:
-        """Fills every key, stored or not, so that the upstream judges the caller's credentials."""
+        """Fills every key, stored or not, so that the upstream judges the caller's credentials.
+
+        Returns the lookup to serve from, and how the fill ended. That lookup is `stored` if the
+        credentials were merely due for a check, and the upstream was too slow or unavailable.
+        """
         query, lookup = stored.query, Lookup(stored.query)
         lookup.takes_stored = False
         # An upstream that is down, or hangs, cannot judge them. It refuses bad ones quickly.
@@ -165,7 +172,7 @@ class Cache:
         return lookup, result
 
     async def _search(self, lookup: Lookup) -> None:
-        """Looks in every tier for the missing keys. An expired entry is noted too."""
+        """Looks in every tier for the missing keys, and adds fresh and expired entries alike."""
         query = lookup.query
         lookup.add_from(self._tiers.local, self._clock())
         if query.call.control.no_cache or not self._tiers.slow:
@@ -184,7 +191,10 @@ class Cache:
             self._promote(lookup, old)
 
     def _promote(self, lookup: Lookup, stored: list[Found]) -> None:
-        """Takes entries from a slow tier, and copies to the faster ones any that memory lacks."""
+        """Adds entries from a slow tier to the lookup, and copies them to the faster tiers.
+
+        An entry is not copied if memory already has one as new.
+        """
         model, now = lookup.query.model, self._clock()
         for found in stored:
             in_memory = self._tiers.local.peek(found.entry.key, now)
@@ -194,6 +204,7 @@ class Cache:
             lookup.add(found, now)
 
     async def _search_old_keys(self, lookup: Lookup, keys: list[bytes]) -> list[Found]:
+        """Looks in the slow tiers under the keys that earlier releases gave these answers."""
         if not (keys and self._migration.may_hold(lookup.query)):
             return []
         search = partial(self.search_slow_tiers, lookup)
@@ -213,7 +224,7 @@ class Cache:
         return []
 
     def _serve(self, lookup: Lookup, fetch: Fetch) -> Outcome | Filled:
-        """Makes the outcome of a complete lookup, unless its rows must not be joined."""
+        """Makes the outcome of a complete lookup; SEND_WHOLE if its rows must not be joined."""
         query, now = lookup.query, self._clock()
         if query.batch is not None and (
             not query.is_current or (lookup.fetched and _doubted_in(lookup))
@@ -273,7 +284,7 @@ class Cache:
 
 
 def _doubted_in(lookup: Lookup) -> Entry | None:
-    """An answer that was found, and is from before the upstream may have changed."""
+    """Returns a found entry that is from before the upstream may have changed, if there is one."""
     query = lookup.query
     return next((each for each in lookup.found.values() if query.is_in_doubt(each.created)), None)
 

@@ -54,6 +54,7 @@ class Plan:
     reason: Reason | None = None
     """Why it is bypassed, or is not normalised or answered by rows as the rule asks."""
     via: tuple[str, ...] = ()
+    """The labels that the plan adds to its outcome's `via`, such as `normalize`."""
 
     def __init__(self, mode: Mode, api: Api, call: Call, request: Request, model: Model) -> None:
         self.mode = mode
@@ -65,7 +66,7 @@ class Plan:
 
     @property
     def tenant(self) -> bytes:
-        """The tag of the caller's tenant; empty if it has none."""
+        """The tag of the caller's tenant; empty if the caller has none."""
         return _tenant_of(self.call, self.model.policy)
 
 
@@ -73,6 +74,7 @@ class Query(Plan):
     """A plan that looks in the cache."""
 
     batch: Batch | None = None
+    """The request cut into rows; None if it is cached whole, or is itself a part of a batch."""
     _places: dict[bytes, int] | None = None
 
     def __init__(
@@ -92,7 +94,7 @@ class Query(Plan):
 
     @property
     def is_current(self) -> bool:
-        """False once the model has changed, been purged or been suspended under the call."""
+        """Whether the query's keys still hold: no reload, purge or suspension has come since."""
         policy = self.model.policy
         version = policy.version_for(self.request.version)
         if version is None or policy.bypass not in (None, Reason.SHADOW):
@@ -105,13 +107,17 @@ class Query(Plan):
         )
 
     def patience(self, least: float) -> float:
-        """How long a call that has a stored answer waits for the upstream's word on it."""
+        """Returns the seconds that a call with a stored answer may wait for a check upstream.
+
+        That is a few times the model's usual latency, or `least` if that is longer, but never over
+        half of the time that the call has left.
+        """
         seconds = max(least, _TIMES_THE_USUAL * self.model.timing.latency * len(self.keys))
         left = self.call.time_left()
         return seconds if left is None else min(seconds, left / 2)
 
     def is_in_doubt(self, created: float) -> bool:
-        """Whether an answer of that time is from before the upstream may have changed."""
+        """Whether an answer created at that time is from before the upstream may have changed."""
         trust = self.model.trust
         return created < trust.doubted_at and trust.doubts(
             created, self.api.model_behind(self.request)
@@ -126,24 +132,34 @@ class Query(Plan):
         return self.api.answers(self, reply)
 
     def takes_as_exact(self, reply: Reply) -> bool:
-        """False if a step, or a gateway further upstream, gave a looser answer than was asked."""
+        """Whether a reply is exact enough to store under this query's keys.
+
+        It is not if a step, or a gateway further upstream, gave a looser answer than was asked for.
+        """
         return not isinstance(reply, Outcome) or reply.is_exact(self.mode is Mode.ROWS)
 
     def may_share(self, body: bytes) -> bool:
-        """Whether bytes from the upstream show nothing of this call that its key leaves out."""
+        """Whether bytes from the upstream may be stored, or given to other callers.
+
+        They may not if they quote something of this call that its key leaves out, such as a request
+        id, or if the call names several tenants.
+        """
         bans = self.version.keyspace.bans
         if bans is not None and bans.has_several_tenants(self.call.keyed):
             return False
         return not quotes_the_call(body, self.call.metadata, self.request)
 
     def asking(self, call: Call, request: Request, keys: list[bytes]) -> "Query":
-        """Makes a query like this one, for a request that is not to be cut into rows."""
+        """Copies this query with another call, request and keys. The copy has no `batch`."""
         query = Query(self.mode, self.api, call, request, self.model, self.version, keys)
         query.reason, query.via = self.reason, self.via
         return query
 
     def only(self, keys: Sequence[bytes]) -> "Query":
-        """Makes the query for some of these rows. It is sent and split, but never joined."""
+        """Makes the query for just these rows, or returns this query if they are all of it.
+
+        The reply to a part is cut into answers, but is never put together as a caller's reply.
+        """
         if self.batch is None or keys == self.keys:
             return self
         self._places = self._places or {key: row for row, key in enumerate(self.keys)}
@@ -151,10 +167,11 @@ class Query(Plan):
         return self.asking(self.call, part, list(keys))
 
     def note_unsplittable(self, error: UnsplittableError, reason: Reason) -> Reason:
-        """Bypasses requests of this kind from now on, and returns the reason to give for that.
+        """Notes that a reply could not be cut into rows, and returns the reason to report.
 
-        Other rows could fit by chance, into a wrong answer. If the reply was only too large, this
-        tenant's batches of about this size are cached whole instead.
+        Requests of this kind are bypassed from now on, as other rows could fit by chance, into a
+        wrong answer. If the reply was only too large, this tenant's batches of about this size are
+        cached whole instead.
         """
         rows = 0
         if isinstance(error, BatchTooLargeError):
@@ -212,7 +229,7 @@ def plan(
 
 
 def _reusing(api: Api, call: Call, request: Request, model: Model, by_steps: bool) -> Plan:
-    """Plans a request whose rule asks for steps or rows."""
+    """Plans a request by steps or by rows if its policy says so, and otherwise whole."""
     policy = model.policy
     # What is put together from rows must not be stored as an ensemble's exact answer.
     if by_steps and (policy.bypass or policy.has_step_by_rows):
@@ -276,13 +293,17 @@ def _by_rows(api: Api, call: Call, request: Request, model: Model) -> Plan:
 
 
 def _too_large_to_cut(api: Api, call: Call, request: Request, model: Model) -> Plan:
+    """Plans a batch under one key, with `batch-too-large` as the reason."""
     whole = _whole(api, call, request, model, None)
     whole.reason = Reason.BATCH_TOO_LARGE
     return whole
 
 
 def _runs_by_steps(policy: Policy, role: Role) -> bool:
-    """Whether an ensemble is run by its steps. One that is itself a step is, unless by rows."""
+    """Whether an ensemble is run by its steps.
+
+    It is if its rule says so, or if it is itself a step and is not cached by rows.
+    """
     facts = policy.facts
     wanted = policy.rule.steps or (role is Role.STEP and not policy.by_rows)
     return bool(wanted and facts and facts.steps and not facts.obstacle)
@@ -291,7 +312,10 @@ def _runs_by_steps(policy: Policy, role: Role) -> bool:
 def _kind_of(
     api: Api, call: Call, request: Request, model: Model, version: Version, rows: int = 0
 ) -> int:
-    """Names the requests whose replies are like this one's. `rows` adds size and tenant."""
+    """Makes the key in `Model.unsplittable` for requests whose replies are like this one's.
+
+    With `rows`, the key covers only this tenant's batches of about that many rows.
+    """
     tenant = _tenant_of(call, model.policy) if rows else b""
     kind = length_prefixed(version.keyspace.digest, api.kind_of(request), tenant)
     return xxh3_64_intdigest(kind, rows.bit_length())

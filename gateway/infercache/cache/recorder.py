@@ -25,6 +25,7 @@ class Recorder:
         self._clock = clock
 
     def note(self, query: Query, outcome: Outcome) -> None:
+        """Adds a call's keys to the trace, with the size of its reply, unless it failed."""
         if outcome.failed:
             return
         counts, keys = query.model.counts, query.keys
@@ -35,6 +36,7 @@ class Recorder:
             self._note_rows(query, outcome, size)
 
     def _add(self, keys: list[bytes], model: int, size: int) -> None:
+        """Traces those of the keys that are sampled. They share `size` bytes equally."""
         each, now = size // len(keys) + _ROW_ENVELOPE_BYTES if size and len(keys) > 1 else size, 0.0
         for key in keys:
             if (mark := self._trace.mark(key, model)) >= 0:
@@ -42,6 +44,7 @@ class Recorder:
                 self._trace.add(mark, each, now)
 
     def _note_rows(self, query: Query, outcome: Outcome, size: int) -> None:
+        """Traces the rows of a batch that is cached whole, so that `advise` can try `rows`."""
         counts, request = query.model.counts, query.request
         rows = request.rows
         if rows < 2 and not counts.has_batches:
@@ -69,7 +72,7 @@ class Recorder:
 
 
 def _size_of(outcome: Outcome) -> int:
-    """The bytes of a reply. One that is still arriving, at no stated length, counts as small."""
+    """Returns a reply's size. One that is still arriving, at no stated length, counts as small."""
     if outcome.http is None:
         return len(outcome.body)
     return outcome.http.length or len(outcome.http.body) or _UNKNOWN_BYTES

@@ -60,7 +60,11 @@ class Shadow:
         asked: float,
         sent: float,
     ) -> bool:
-        """Stores a complete reply, unless the entry agrees with it. False if the entry differed."""
+        """Compares a complete reply with the entry, and stores the reply unless they agree.
+
+        Returns False only if there was an entry and it differed. `asked` and `sent` are when the
+        request went out, on the wall clock and on the monotonic one.
+        """
         answers = await answers_in(query, reply)
         if answers.fault:
             return True

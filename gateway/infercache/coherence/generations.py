@@ -67,10 +67,12 @@ class Generation:
 
     @property
     def is_provisional(self) -> bool:
+        """Whether the token was made for want of another, so that a shared one replaces it."""
         return self.state in (State.PROVISIONAL, State.PROVISIONAL_OVERTAKEN)
 
     @property
     def is_unshared_rotation(self) -> bool:
+        """Whether the token was made to retire answers, and the shared store lacks it so far."""
         return self.state in (State.ROTATED, State.ROTATED_OVERTAKEN)
 
     def note(self, sighting: Sighting) -> None:

@@ -109,9 +109,10 @@ class RestartCheck:
         return {n: f"{f.fingerprint.hex()} {f.exact.hex()}" for n, f in models if f.config}
 
     def _vouching(self, upstream: str) -> dict[str, Readings]:
-        """Returns the readings that may be saved, by replica.
+        """Returns each replica's latest inference statistics that may be saved, by its address.
 
-        A saved reading vouches for stored answers, so those of untrusted models are left out.
+        After a restart, a saved reading vouches for stored answers, so those of untrusted models
+        are left out.
         """
         catalog = self._models.catalogs[upstream]
         ours = (model for model in self._models.known.values() if model.catalog is catalog)

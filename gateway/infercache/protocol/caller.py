@@ -27,13 +27,13 @@ class Caller:
     def __init__(
         self, credentials: list[tuple[bytes, bytes]], headers: list[tuple[bytes, bytes]]
     ) -> None:
-        """Marks a call's credentials or, if it has none, all of its keyed `headers`."""
+        """Hashes a call's credentials or, if it has none, all of its keyed `headers`."""
         self.has_credentials = bool(credentials)
         self.mark = mark_of(*[part for header in credentials or headers for part in header])
-        """Stands for them together, which is how the upstream accepts them."""
+        """One mark for all the credentials, as the upstream accepts them together."""
         tokens = [mark_of(*each) for each in credentials if each[0] == b"authorization"]
         self.refusal_marks = list({self.mark, *tokens[:1]})
-        """What a refusal is noted against. A token's holds whatever else comes with it."""
+        """The marks that a refusal counts against. A token is refused whatever comes with it."""
         self.expires = _earliest_expiry(b" ".join([value for _, value in credentials]))
 
 

@@ -64,7 +64,11 @@ class Neighbours:
         return Vectors()
 
     def allot(self, model: Model, message: bytes) -> int:
-        """Decides whether to keep a new neighbour's request. Returns its bytes if so, or else 0."""
+        """Decides whether to keep a new neighbour's request, for verifying it later.
+
+        Returns the size to charge for keeping it, or 0 if it is not kept. Each neighbour earns a
+        fixed allowance, so after a large request, none is kept until that one has been paid for.
+        """
         policy, size = model.policy, len(message) + _OVERHEAD
         if policy.rule.verify_every == math.inf or not message:
             return 0

@@ -56,6 +56,7 @@ class Overview:
 
 
 def _add_counts(row: admin.ModelStats, counts: ModelCounts) -> None:
+    """Copies a model's counters into its row of the admin API's statistics."""
     for (status, reason), count in counts.calls.items():
         row.calls_by_status[status] += count
         if reason:

@@ -161,7 +161,10 @@ class Purges:
         return bool(model and model.policy.rule.cache)
 
     def _pins_of(self, tag: bytes, model: str, pins: list[PinState]) -> list[PinState]:
-        """Selects one tenant's pins: of a model and its callers, or with "" of every model."""
+        """Selects the pins of the tenant with this tag: for a model and the ensembles that call it.
+
+        If `model` is empty, they are for every model.
+        """
         header = (self._models.settings.tenant_header or "").encode()
         names = self._invalidation.holding([model])
         return [

@@ -50,7 +50,11 @@ class Questions:
         return method in self.withheld and not self.withheld[method].is_denied
 
     async def ask(self, request: Message, reply_type: type[M], timeout: float = 0.0) -> M:
-        """Calls the RPC that the request is named for, unless the server is known to lack it."""
+        """Calls the RPC that the request is named for, and remembers if it is withheld.
+
+        Raises RefusedError for an error reply, and without a call if the RPC is known to be
+        lacking.
+        """
         method = request.DESCRIPTOR.name.removesuffix("Request")
         if self.lacks(method) and method != "ModelMetadata":  # which a mesh leaves to each model
             raise self.withheld[method].with_traceback(None)

@@ -42,7 +42,7 @@ class KServeGrpc(Api):
         return TensorBatch(tensors_in(request))
 
     def kind_of(self, request: Request) -> bytes:
-        """The outputs that it asks for, as some of a model's may have rows and others not."""
+        """Labels a request by the outputs that it asks for, as only some may have rows."""
         return length_prefixed(
             *[output.name for output in tensors_in(request).envelope.parsed.outputs]
         )

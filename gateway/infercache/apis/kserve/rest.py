@@ -38,13 +38,16 @@ _ID_MARK: Final = b"\0"
 _CLOUD_EVENT_ID: Final = b"ce-id"
 _SET_FOR_EACH_REPLY: Final = (b"content-encoding", JSON_LENGTH)
 _SPELT_BY_CLIENTS: Final = (b"accept", b"authorization", b"cookie")
-"""Each client library has its own way with these names, so no model can go by that."""
+"""Headers whose names' case is not keyed, as each client library spells them its own way."""
 _MOST_INFLATED: Final = 256 << 20
 _FIT_FOR_A_HEADER: Final = re.compile(rb"[ -~]+")
 
 
 class Unnamed(IntEnum):
-    """What a server gives as the response's `id` when the request has none. It is stored."""
+    """What a server gives as the response's `id` when the request has none.
+
+    The number is stored in each answer, so the values must not change.
+    """
 
     ABSENT = 0
     INVENTED = 1
@@ -64,7 +67,7 @@ class RestInference(Post):
         self.plain = plain
         self.json_length = json_length
         self.id_span = (0, 0)
-        """What the key leaves out."""
+        """The span of the `id` member in `plain`, which the key leaves out."""
         self.quoted_id = b""
         """Its `id` as JSON spells it; empty if it has none."""
         self.has_ties = False
@@ -93,7 +96,10 @@ class KServeRest(HttpApi):
         self.name = "kserve-rest"
 
     def read(self, head: PostHead, body: bytes) -> Post | None:
-        """Reads a request whose Inference-Header-Content-Length, if any, is in its head."""
+        """Reads an inference. None if its body is not KServe JSON.
+
+        The head must hold the request's Inference-Header-Content-Length, if it has one.
+        """
         length = head.header(JSON_LENGTH)
         plain = inflated(body, _MOST_INFLATED) if head.header(b"content-encoding") else body
         head = head.with_headers([each for each in head.of_the_body if each[0] != JSON_LENGTH])
@@ -120,7 +126,10 @@ class KServeRest(HttpApi):
         return message
 
     def ignored_headers(self, model: Model) -> frozenset[bytes]:
-        """MLServer marks every response as a CloudEvent, whose id is the request's."""
+        """Ignores `ce-id`, which would forbid storing any response from MLServer.
+
+        MLServer marks every response as a CloudEvent, whose id is the request's.
+        """
         return frozenset([_CLOUD_EVENT_ID])
 
     def answers(self, query: Query, reply: Reply) -> Answers:
@@ -194,7 +203,11 @@ KSERVE_REST: Final = KServeRest()
 def stored_form(
     head: bytes, plain: bytes, json_length: int, read: RestBody, flags: tuple[bool, bool, int]
 ) -> bytes:
-    """Writes a response as an answer. `json_length` is zero if it has no binary tensors."""
+    """Writes a response as an answer: a `_LAYOUT`, the header lines, and the body less its id.
+
+    `plain` is the decompressed body, and `read` says where its parts lie. `json_length` is zero if
+    it has no binary tensors. `flags` are the last three fields of the layout.
+    """
     (member, after), (value, value_end) = read.member, read.value
     filler = b""
     if not read.outside.has_id_hole:  # then a caller's goes first, where Triton puts it
@@ -210,7 +223,10 @@ def stored_form(
 
 
 def _unnamed(query: Query, quoted: bytes) -> Unnamed:
-    """Tells what a caller with no `id` gets, from the `id` in one response as JSON spells it."""
+    """Infers what `id` the server gives a request that has none.
+
+    `quoted` is the `id` in the response to this query, as JSON spells it.
+    """
     if not _text_of(quoted):
         return {b'""': Unnamed.EMPTY, b"null": Unnamed.NULL}.get(quoted, Unnamed.ABSENT)
     # An echo does not show it. A server that names itself Triton adds no id; the others do.
@@ -248,7 +264,10 @@ def _with_id(head: bytes, text: bytes) -> bytes:
 
 
 def _spellings(space: Keyspace, headers: KeyedHeaders, head: PostHead) -> bytes:
-    """How the keyed headers' names were spelt, as Triton shows them to a model in that case."""
+    """Returns the keyed headers' names in the case that the client sent, for the key.
+
+    Triton shows them to a model in that case. For any other server, the result is empty.
+    """
     if not space.triton:
         return b""
     keyed = [name for name, _ in headers.pairs if name not in _SPELT_BY_CLIENTS]
@@ -256,7 +275,7 @@ def _spellings(space: Keyspace, headers: KeyedHeaders, head: PostHead) -> bytes:
 
 
 def _text_of(quoted: bytes) -> bytes:
-    """The text of a JSON string, in UTF-8; empty for null. Raises UntranslatableError."""
+    """Decodes a JSON string to UTF-8; empty for null. Raises UntranslatableError."""
     try:
         text: str = (orjson.loads(quoted) or "") if quoted else ""
     except orjson.JSONDecodeError:

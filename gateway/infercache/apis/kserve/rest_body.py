@@ -20,7 +20,10 @@ _MEMO_BYTES: Final = 2048
 
 
 class Outside:
-    """What a body's JSON says outside its `id` and its data. Callers repeat it, so it is kept."""
+    """A body's JSON, parsed without its `id` and its tensors' data.
+
+    Callers repeat this part, so small ones are remembered.
+    """
 
     def __init__(self, skeleton: bytes) -> None:
         """Raises UntranslatableError if it is not a JSON object whose keys are unique."""
@@ -44,7 +47,10 @@ _known_outside: Final = lru_cache(_MEMO_ENTRIES)(Outside)
 
 
 class RestBody:
-    """Where the parts of a body lie. Raises UntranslatableError if it is not plain KServe JSON."""
+    """The positions of a body's `id` and data arrays, and the rest of its JSON as `outside`.
+
+    Making one raises UntranslatableError if the body is not plain KServe JSON.
+    """
 
     def __init__(self, body: bytes, json_end: int) -> None:
         cut = SplitBody(body, json_end, False)
@@ -63,7 +69,11 @@ class RestBody:
         self.outside = _outside(skeleton)
 
     def _note_id(self, skeleton: bytes, key: int, start: int, end: int, after: int) -> None:
-        """Takes its places in the skeleton, and keeps those in the body."""
+        """Sets `member` and `value`, by turning the id's offsets in the skeleton into the body's.
+
+        `key` is where the member starts, `start` and `end` bound its value, and `after` is past any
+        comma that follows.
+        """
         shift = 0
         for array in self.arrays[: skeleton.count(DATA_HOLE, 0, key)]:
             shift += array.end - array.start - 1
@@ -74,5 +84,6 @@ class RestBody:
 
 
 def _outside(skeleton: bytes) -> Outside:
+    """Parses a skeleton, or recalls a small one that was parsed before."""
     known: Outside = _known_outside(skeleton) if len(skeleton) <= _MEMO_BYTES else Outside(skeleton)
     return known

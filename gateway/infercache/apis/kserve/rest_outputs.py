@@ -42,7 +42,10 @@ def same_outputs(
 
 
 def _outputs(read: RestBody, body: bytes, position: int) -> dict[str, tuple[Any, memoryview]]:
-    """Each output by name, with its data: the text of a JSON array, or binary after `position`."""
+    """Maps each output's name to its JSON object and its data. Raises ValueError on a mismatch.
+
+    The data is the text of a JSON array, or a slice of the binary part, which starts at `position`.
+    """
     outputs, arrays, view = {}, iter(read.arrays), memoryview(body)
     for output in read.outside.document["outputs"]:
         if (size := _binary_size(output)) is not None:
@@ -73,6 +76,7 @@ def _is_filled(output: Any, data: memoryview) -> bool:
 def _same_output(
     output: Any, data: memoryview, twin: Any, twins_data: memoryview, tolerance: Tolerance
 ) -> bool:
+    """Whether two outputs agree: floats within the tolerance, and other data exactly."""
     datatype = output["datatype"]
     if not same_values(output, twin, tolerance):
         return False

@@ -99,7 +99,10 @@ class WorkerCalls(Protocol):
         """Returns what the worker has counted since its last report, and what it holds now."""
 
     def give_sample(self, model: str, behind: str) -> Offer | None:
-        """Gives up the hit that the worker would next have had verified."""
+        """Hands over the sampled hit that the worker would next have had verified.
+
+        `behind` is the `Api.model_behind` to take it for. The result is None for an unknown model.
+        """
 
     def quiesce(self) -> Awaitable[None]:
         """Waits until the worker holds no retired answer, and has none left to write."""
