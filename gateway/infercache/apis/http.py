@@ -15,7 +15,7 @@ from infercache.protocol.http_response import HttpResponse
 from infercache.protocol.key import Keyspace
 from infercache.protocol.request import Request
 from infercache.protocol.status import Reply
-from infercache.transport.http_headers import Headers, values_of
+from infercache.transport.http_headers import Headers, lines_of, values_of
 from infercache.upstream.http_request import HttpRequest
 from infercache.upstream.replicas import Replicas
 
@@ -116,19 +116,20 @@ class HttpApi(Api):
         response = error.http
         if response is None:
             return Reply(code=error.code, message=error.message)
+        if response.status < 400 or response.rest is not None:
+            return None
         # An error may quote any header, or a body that is spelt otherwise.
+        headers = self.head_for_others(sender, error)
         own = [v for name, v in sender.call.metadata if (name, v) not in other.call.metadata]
-        if (
-            response.status < 400
-            or response.rest is not None
-            or any(v in response.body for v in own)
-        ):
+        text = lines_of(headers) + response.body
+        if own and (encoding_of(response) or any(each in text for each in own)):
+            return None
+        if own and not sender.may_share(text):
             return None
         if response.terms is None or not response.terms.fit(sender.version.keyspace.header_filter):
             return None
         if as_post(other.request).body != as_post(sender.request).body:
             return None
-        headers = self.head_for_others(sender, error)
         return Reply.of_http(HttpResponse(response.status, headers, response.body))
 
     def error_stands_for_batch(self, error: Reply) -> bool:

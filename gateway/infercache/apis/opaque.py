@@ -86,6 +86,11 @@ def head_and_body(stored: bytes) -> tuple[bytes, bytes]:
 
 
 def _may_hide_a_quote(query: Query, reply: Reply) -> bool:
-    """Whether a response is compressed, and its call has an id that it could quote."""
-    has_ids = any(name in PER_CALL for name, _ in query.call.metadata)
-    return has_ids and bool(encoding_of(response_of(reply)))
+    """Whether a response is compressed, and must be inflated to see if it quotes its call.
+
+    One that cannot be inflated is taken on trust, unless its call has an id that it could quote.
+    """
+    encoding = encoding_of(response_of(reply))
+    if encoding in (b"gzip", b"deflate"):
+        return True
+    return bool(encoding) and any(name in PER_CALL for name, _ in query.call.metadata)

@@ -88,9 +88,8 @@ class KServeGrpc(Api):
         # Error texts can quote the id; the empty id is "in" every text, and so is never shared.
         if other.request.id != sender_id and (error.details or sender_id.decode() in error.message):
             return None
-        if (
-            not sender.may_share(error.message.encode())
-            and other.call.metadata != sender.call.metadata
+        if other.call.metadata != sender.call.metadata and (
+            error.details or not sender.may_share(error.message.encode())
         ):
             return None
         return Reply(trailers=error.details, code=error.code, message=error.message)

@@ -101,10 +101,12 @@ class KServeRest(HttpApi):
         The head must hold the request's Inference-Header-Content-Length, if it has one.
         """
         length = head.header(JSON_LENGTH)
-        plain = inflated(body, _MOST_INFLATED) if head.header(b"content-encoding") else body
+        is_plain = head.header(b"content-encoding").lower() in (b"", b"identity")
+        if (plain := body if is_plain else inflated(body, _MOST_INFLATED)) is None:
+            return None
         head = head.with_headers([each for each in head.of_the_body if each[0] != JSON_LENGTH])
         try:
-            return RestInference(head, body, plain or b"", int(length) if length else None)
+            return RestInference(head, body, plain, int(length) if length else None)
         except ValueError:
             return None
 
