@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import http.server
+import ssl
 import time
 
 import pytest
+import trustme
 
 from loadtest.testbed.process import free_port
 from tests.support.scripted import until
@@ -138,3 +141,57 @@ async def test_a_broken_response_is_a_503_that_does_not_quote_it(rest, server, r
     answer = await relay(rest)
     assert (answer.code, "broken" in answer.error, "secret" in answer.error) == (503, True, False)
     assert rest.replicas()[0].in_flight == 0
+
+
+class Plain(http.server.BaseHTTPRequestHandler):
+    """Python's own server, which answers each POST with as many bytes as its path says."""
+
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("content-length", "0")
+        self.end_headers()
+
+    def do_POST(self):
+        self.rfile.read(1)
+        self.server.callers.append(self.client_address)
+        self.send_response(200)
+        if self.protocol_version == "HTTP/1.1":
+            self.send_header("content-length", self.path[1:])
+        self.end_headers()
+        self.wfile.write(bytes(int(self.path[1:])))
+
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.asynccontextmanager
+async def plain_server(version, tls=None):
+    handler = type("Handler", (Plain,), {"protocol_version": version})
+    with http.server.HTTPServer(("127.0.0.1", free_port()), handler) as server:
+        server.callers = []
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        serving = asyncio.create_task(asyncio.to_thread(server.serve_forever, 0.01))
+        try:
+            yield server
+        finally:
+            await asyncio.gather(asyncio.to_thread(server.shutdown), serving)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+async def test_a_server_that_takes_one_connection_is_not_held_by_an_idle_one(start, workers):
+    async with plain_server("HTTP/1.1") as plain:
+        rest = await start({"urls": [f"http://127.0.0.1:{plain.server_port}"]}, workers=workers)
+        assert [(await rest.post(b"a", path="/1")).code for _ in range(3)] == [200] * 3
+        assert len(set(plain.callers)) == 3
+
+
+async def test_a_response_is_whole_though_tls_ends_without_notice(start, tmp_path):
+    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(ca_file := tmp_path / "ca.pem")
+    async with plain_server("HTTP/1.0", tls) as plain:
+        url = f"https://127.0.0.1:{plain.server_port}"
+        rest = await start({"urls": [url], "tls": {"ca_file": str(ca_file)}})
+        sizes = [len((await rest.post(b"a", path=f"/{3 << 20}")).body) for _ in range(5)]
+        assert sizes == [3 << 20] * 5

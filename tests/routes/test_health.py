@@ -155,12 +155,12 @@ async def test_a_lone_replica_that_is_busy_keeps_its_place(rest, server):
 async def test_a_replica_that_keeps_failing_is_ejected_and_named(start_pair, server):
     rest = await start_pair(http_listen="127.0.0.1:0")
     server.answer(status=500)
-    assert (await codes(rest, 60)).count(500) == 5
+    assert (await codes(rest, 60)).count(500) == 8
     await rest.poll()
     assert faults(rest) == ["failing", ""]
     stats = await ask_admin(rest, "Stats", admin.StatsRequest())
     (shown, _) = admin.StatsResponse.FromString(stats.body).upstreams[0].replicas
-    assert (shown.fault, "5 calls in a row" in shown.problem) == ("failing", True)
+    assert (shown.fault, "8 calls in a row" in shown.problem) == ("failing", True)
     labels = f'reason="failing",replica="127.0.0.1:{server.port}",upstream="default"'
     assert f"infercache_upstream_replica_out{{{labels}}} 1" in await rest.scrape_ops()
     async with rest.session.get(f"http://{rest.gateway.http_address}/") as page:
@@ -183,7 +183,7 @@ async def test_bad_requests_eject_no_replica(start_pair, server, other, good_bet
 async def test_an_ejected_replica_returns_when_no_other_is_left(start_pair, server, other):
     rest = await start_pair()
     server.answer(status=500)
-    await codes(rest, 30)
+    await codes(rest, 60)
     other.health = status(503)
     for _ in range(2):
         await rest.poll()

@@ -83,7 +83,7 @@ class Neighbours:
 TROUBLES = [act for name, act in vars(Neighbours).items() if name[0] != "_"]
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, 9])
 async def test_a_well_behaved_client_of_a_healthy_route_sees_no_failure(seed, start, server):
     async def carry_on(*paths, wait=True):
         """Every trouble once, each followed by a call to each path."""

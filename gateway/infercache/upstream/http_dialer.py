@@ -2,7 +2,7 @@
 
 import asyncio
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from infercache.config.settings import UpstreamSettings, UpstreamTls
 from infercache.config.units import split_address
@@ -42,6 +42,10 @@ class HttpDialer:
             if not connection.is_open:
                 raise ConnectionError("the server hung up")
             detect_dead_peer(transport.get_extra_info("socket"))
+            if tls:
+                # uvloop drops what it has yet to decrypt if the socket ends while reading is
+                # paused. With this, the socket is not read for as long as it holds any.
+                cast(Any, transport).set_read_buffer_limits(high=1, low=0)
         except OSError as error:
             raise NotSentError(f"{url.text}: {str(error) or 'timed out'}") from None
         return connection

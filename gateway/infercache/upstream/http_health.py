@@ -22,7 +22,7 @@ USUAL_PATHS: Final = ("/v2/health/live", "/health", "/readyz", "/healthz", "/pin
 PATIENCE_SECONDS: Final = 2.0
 """A probe that has had no answer for this long is missed."""
 _GIVE_UP_SECONDS: Final = 30.0
-_SECOND_CONNECTION_SECONDS: Final = 1.0
+_SECOND_CONNECTION_SECONDS: Final = 0.8
 _NO_ANSWER: Final = "it does not answer its health check"
 _UNAVAILABLE: Final = (502, 503, 504)
 _CLOSES_TO_IGNORE: Final = 3
@@ -137,17 +137,27 @@ class HealthCheck(ConnectionOwner):
         """Lets the connection go if it is the only one that the server takes at a time."""
         self._rounds_held += 1
         if self._serves_several is None and self._held is not None and self._held.is_open:
-            second = await self._replica.dial(ConnectionOwner())
-            try:
-                async with asyncio.timeout(_SECOND_CONNECTION_SECONDS):
-                    await self._get(second, self._path or USUAL_PATHS[0], metadata)
-                self._serves_several = True
-            except (TimeoutError, RpcError):
-                self._serves_several = False
-            finally:
-                second.abort()
+            self._serves_several = await self._answers_beside(self._held, metadata)
+            self._replica.takes_one_connection = self._serves_several is False
         if not self._serves_several:
             self._let_go()
+
+    async def _answers_beside(self, held: HttpConnection, metadata: Metadata) -> bool | None:
+        """Whether the server answers a second connection. None if it is too busy to tell."""
+        path = self._path or USUAL_PATHS[0]
+        second = await self._replica.dial(ConnectionOwner())
+        asking = asyncio.create_task(self._get(second, path, metadata))
+        try:
+            await asyncio.wait([asking], timeout=_SECOND_CONNECTION_SECONDS)
+            if not asking.done() and held.is_open:
+                await self._get(held, path, metadata)
+                await asyncio.wait([asking], timeout=_SECOND_CONNECTION_SECONDS / 4)
+                if not asking.done():
+                    return False
+            return True if asking.done() and not asking.exception() else None
+        finally:
+            asking.cancel()
+            second.abort()
 
     def _let_go(self) -> None:
         if self._held is not None:

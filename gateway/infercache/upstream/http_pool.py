@@ -24,6 +24,8 @@ class ConnectionPool(ConnectionOwner):
     """The idle connections to one address, with the most recently used last."""
 
     def __init__(self) -> None:
+        self.keeps_none = False
+        """Whether each connection is closed after one request."""
         self._idle: list[HttpConnection] = []
         self._idle_limit = _USUAL_IDLE_LIMIT
         self._learnt_at = 0.0
@@ -43,7 +45,7 @@ class ConnectionPool(ConnectionOwner):
         return None
 
     def on_idle(self, connection: HttpConnection) -> None:
-        if self._is_closed:
+        if self._is_closed or self.keeps_none:
             connection.abort()
             return
         if connection.keep_alive != self._keep_alive:

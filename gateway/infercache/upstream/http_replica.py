@@ -74,6 +74,7 @@ class HttpReplica(Replica):
         self.unanswered += 1
         response = None
         try:
+            self._pool.keeps_none = self.takes_one_connection
             connection = self._pool.take() or await self.dial(self._pool)
             response = connection.send(head, request)
             while not response.has_its_head():

@@ -11,8 +11,9 @@ from typing import Final
 from infercache.upstream.replica import Fault, Replica
 
 FAILING_STATUSES: Final = (500, 502, 503, 504)
-_FAILURES_TO_EJECT: Final = 5
-_SUCCESSES_ELSEWHERE: Final = 12
+_FAILURES_TO_EJECT: Final = 8
+_SUCCESSES_ELSEWHERE: Final = 32
+"""With these, requests that are bad at random eject a replica under once in 10**8 calls."""
 
 
 def note_success(replica: Replica) -> None:
@@ -28,7 +29,7 @@ def note_failure(replica: Replica, replicas: Sequence[Replica]) -> None:
             each.successes = 0  # only what they serve from now on speaks against this one
     replica.successes = 0
     replica.failures += 1
-    replica.turns_to_skip = min(replica.failures + 1, 2 * _FAILURES_TO_EJECT) * len(others)
+    replica.turns_to_skip = min(replica.failures + 1, _FAILURES_TO_EJECT) * len(others)
     is_alone_in_failing = any(each.successes >= _SUCCESSES_ELSEWHERE for each in others)
     if replica.reachable and replica.failures >= _FAILURES_TO_EJECT and is_alone_in_failing:
         problem = f"it failed {replica.failures} calls in a row, while another failed none"

@@ -49,6 +49,8 @@ class Replica:
         self.answered: dict[tuple[str, str], int] = {}
         """OK replies by model and version, to calls sent since the tally last restarted."""
         self.joined_at = 0.0
+        self.takes_one_connection = False
+        """Whether it serves one connection at a time, so an idle one would keep callers out."""
         self.on_disconnect: Callable[[], None] | None = None
         """Called when the server closes a connection that would have stayed open while it ran."""
         self._tally_since = 0.0

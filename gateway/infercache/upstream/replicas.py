@@ -176,9 +176,8 @@ class Replicas:
 
         The call moves on from a dead replica if it was never sent or, once, if it is `repeatable`.
         """
-        tries = len(self.all)
+        tries, replica = len(self.all), self.pick(affinity, placement)
         while True:
-            replica = self.pick(affinity, placement)
             reply = await replica.call(message, metadata, timeout, method, repeatable=repeatable)
             tries -= 1
             if isinstance(reply, Lost):
@@ -195,6 +194,20 @@ class Replicas:
                 repeatable = False
             else:
                 return replica, reply
+            replica = self._pick_again(replica, affinity, placement)
+
+    def _pick_again(
+        self, failed: Replica, affinity: bytes | None, placement: Placement | None
+    ) -> Replica:
+        """Picks a replica for a call that one has failed: another, unless it must stay there."""
+        others = [each for each in self.all if each.reachable and each is not failed]
+        if affinity is not None or not others:
+            return self.pick(affinity, placement)
+        choose = None if placement is None else placement.choose
+        replica = choose(others) if choose else min(others, key=lambda each: each.load)
+        if placement is not None:
+            placement.note(replica)
+        return replica
 
     @property
     def have_stranded_calls(self) -> bool:

@@ -88,7 +88,9 @@ def _served_by(each: Catalog) -> Served:
 
 def _reach_of(catalog: Catalog) -> Reach:
     replicas = {
-        each.address: ReplicaState(each.reachable, each.connected, each.joined_at)
+        each.address: ReplicaState(
+            each.reachable, each.connected, each.joined_at, each.takes_one_connection
+        )
         for each in catalog.replicas.all
     }
     return Reach(dict(catalog.replicas.resolved), replicas, catalog.problem)

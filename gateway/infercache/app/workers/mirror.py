@@ -111,8 +111,9 @@ def _adopt_reach(catalog: Catalog, reach: Reach) -> None:
             continue
         # One that has failed a call here stays out until the supervisor has seen it join again.
         if told.joined_at != replica.joined_at:
-            replica.reachable, replica.connected_elsewhere, replica.joined_at = told
+            replica.reachable, replica.connected_elsewhere, replica.joined_at = told[:3]
             replica.fault, replica.problem = Fault.UNREACHABLE, ""
+        replica.takes_one_connection = told.takes_one_connection
         replica.reachable &= told.reachable
         replica.connected_elsewhere &= told.connected
     catalog.replicas.rescue_calls()

@@ -30,6 +30,7 @@ class ReplicaState(NamedTuple):
     reachable: bool
     connected: bool
     joined_at: float
+    takes_one_connection: bool
 
 
 class Reach(NamedTuple):
