@@ -35,5 +35,5 @@ def test_a_response_is_the_same_once_its_rows_are_joined(rows, fields, tokens):
     data = [{"index": at, "embedding": vector} for at, (vector, _) in enumerate(rows)]
     document = {**fields, "data": data, "usage": {"all": tokens, "of": {"a": 3, "b": None}}}
     cut = cut_response(b"a: \xe9\r\n", json.dumps(document).encode(), [n for _, n in rows], "")
-    head, body = join_rows(rows_in(b"".join(row.stored() for row in cut)), "")
-    assert (head, repr(json.loads(body))) == (b"a: \xe9\r\n", repr(document))
+    head, pieces = join_rows(rows_in(b"".join(row.stored() for row in cut)), "")
+    assert (head, repr(json.loads(b"".join(pieces)))) == (b"a: \xe9\r\n", repr(document))

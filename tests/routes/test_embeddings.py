@@ -1,8 +1,11 @@
 """An embeddings route, input by input, before a scripted server."""
 
 import asyncio
+import base64
 import json
 
+import numpy as np
+import orjson
 import pytest
 from aiohttp import web
 
@@ -178,6 +181,68 @@ async def test_a_batch_of_the_largest_size_is_cached(rest, embedder):
     given = [f"{number:0300}" for number in range(2048)]
     miss, hit = await embed(rest, given), await embed(rest, given)
     assert (hit.status, items(hit.json)) == ("hit", items(miss.json))
+
+
+def vector_for(text, encoding_format):
+    numbers = np.arange(3072, dtype="<f4") / 7 + int(text)
+    return base64.b64encode(numbers).decode() if encoding_format == "base64" else numbers.tolist()
+
+
+@pytest.fixture
+def wide(server):
+    """The server gives vectors of 3,072 floats, at no stated length. Returns its batches' sizes."""
+    sizes = []
+
+    async def handler(request):
+        fields = json.loads(await request.content.read())
+        sizes.append(len(fields["input"]))
+        data = [
+            {"index": at, "embedding": vector_for(text, fields.get("encoding_format"))}
+            for at, text in enumerate(fields["input"])
+        ]
+        response = web.Response(body=orjson.dumps({"data": data}), content_type="application/json")
+        response.enable_chunked_encoding()
+        return response
+
+    server.handler = handler
+    return sizes
+
+
+def texts(start, stop):
+    return [str(number) for number in range(start, stop)]
+
+
+@pytest.mark.parametrize(("encoding_format", "count"), [("float", 200), ("base64", 2048)])
+async def test_a_response_of_many_megabytes_is_cached_by_input(start, wide, encoding_format, count):
+    """It is joined in a thread, stored in several turns, and written from its rows in several."""
+    rest, half = await start(caches={"local": {"size": "256MiB"}}), count // 2
+    for first, status in ((0, "miss"), (0, "hit"), (half, "partial"), (half, "hit")):
+        given = texts(first, first + count)
+        answer = await embed(rest, given, encoding_format=encoding_format)
+        assert answer.status == status
+        assert orjson.loads(answer.body)["data"] == [
+            {"index": at, "embedding": vector_for(text, encoding_format)}
+            for at, text in enumerate(given)
+        ]
+    assert (wide, rest.entries_in_memory()) == ([count, half], count + half)
+
+
+async def test_a_large_hit_counts_as_bytes_in_flight(start, wide):
+    rest = await start(limits={"bytes_in_flight": "4MiB"})
+    for first in range(0, 160, 20):
+        await embed(rest, texts(first, first + 20), encoding_format="base64")
+    for count, code in [(100, 200)] * 3 + [(160, 429), (100, 200)]:
+        assert (await embed(rest, texts(0, count), encoding_format="base64")).code == code
+
+
+async def test_a_response_too_large_to_hold_passes_and_later_ones_are_cached_by_input(start, wide):
+    rest = await start(limits={"message_size": "512KiB"})
+    assert len((await embed(rest, texts(0, 31))).json["data"]) == 31
+    assert rest.entries_in_memory() == 0
+    await until(lambda: rest.counts("embed").calls == {("miss", "too-large"): 1})
+    for first, status in ((0, "miss"), (8, "partial")):
+        answer = await embed(rest, texts(first, first + 16), encoding_format="base64")
+        assert answer.status == status
 
 
 @pytest.mark.parametrize(("weight", "verdict"), [(1.001, "same"), (2, "changed")])

@@ -70,7 +70,7 @@ async def test_an_oversized_batch_costs_only_its_own_tenant_its_rows(start, serv
         oversized = await embed(rest, [f"wide {number}" for number in range(100)], A)
         assert [len(item["embedding"]) for item in oversized.json["data"]] == [4000] * 100
         await rest.gateway.settle()
-    assert oversized.headers["infercache-reason"] in ("batch-too-large", "uncacheable")
+    assert oversized.headers["infercache-reason"] == "too-large"
     await embed(rest, TEXTS[:90], B)
     answer = await embed(rest, TEXTS, B)
     assert (answer.status, len(answer.json["data"])) == ("partial", 100)

@@ -3,6 +3,7 @@
 import asyncio
 from time import monotonic
 
+from infercache.cache.growing import joined
 from infercache.cache.plan import Plan
 from infercache.models.credentials import Access
 from infercache.protocol.caller import Caller, mark_of
@@ -90,7 +91,7 @@ async def completed(reply: Reply, most_bytes: int, seconds: float) -> Reply:
         rest.close()
     if size > most_bytes:
         return over_limit("message_size", f"the response is over {most_bytes} bytes")
-    reply.http.body, reply.http.rest = b"".join(parts), None
+    reply.http.body, reply.http.rest = await joined(parts), None
     return reply
 
 

@@ -9,14 +9,14 @@ from infercache.cache.api import Answers, Sharing, answers_in
 from infercache.cache.asking import ask
 from infercache.cache.flight import GIVEN_UP, Flight, Stage
 from infercache.cache.freshness import Freshness, judge, new_entry
-from infercache.cache.growing import BodyBudget, GrowingBody
+from infercache.cache.growing import BodyBudget, GrowingBody, joined
 from infercache.cache.hit_for_pass import HitForPass
 from infercache.cache.plan import Mode, Query
 from infercache.models.coordinator import Storing
 from infercache.protocol.cache_control import CacheControl
 from infercache.protocol.http_response import BodyStream, HttpResponse
 from infercache.protocol.outcome import Outcome, Reason
-from infercache.protocol.request import BatchTooLargeError, UnsplittableError
+from infercache.protocol.request import UnsplittableError
 from infercache.protocol.status import Code, Reply, RpcError, failure
 from infercache.upstream.replica import Replica
 from infercache_backends.entry import Entry
@@ -31,6 +31,8 @@ _QUOTES_ANOTHER: Final = failure(
 )
 _OVERLAP: Final = 256
 """Each piece is checked with this much of the last, as a quoted id may lie across two."""
+_ROWS_PER_TURN: Final = 128
+"""Other calls are served after this many of a batch's rows are stored."""
 _REASONS: Final = {
     Storing.RETIRED: Reason.RETIRED,
     Storing.TOO_LARGE: Reason.TOO_LARGE,
@@ -66,8 +68,10 @@ class Fetcher:
             return
         rest = response.rest
         flight.sharing = query.api.sharing(query, reply)
-        if not query.takes_as_exact(reply) or (response.length or 0) > self.budget.largest:
-            flight.sharing = Sharing.NEVER
+        if flight.sharing is Sharing.NEVER or not query.takes_as_exact(reply):
+            self._note_unshared(flight, _why_unshared(flight))
+        elif (response.length or 0) > self.budget.largest:
+            self._note_unshared(flight, Reason.ERROR if reply.failed else Reason.TOO_LARGE)
         # The rows of a part are needed whole, to complete their caller's reply.
         body = flight.body = GrowingBody(
             self.budget, flight.is_part or flight.sharing is not Sharing.NEVER
@@ -75,7 +79,7 @@ class Fetcher:
         try:
             last = await self._follow(flight, body, response, rest)
             if body.is_kept:
-                response.body, response.rest = body.whole(last), None
+                response.body, response.rest = await joined(body.pieces_with(last)), None
                 await self._conclude(flight, replica, asked, sent)
             # Only now, so that a caller which has had all of its reply finds it stored.
             body.add(last)
@@ -94,8 +98,6 @@ class Fetcher:
         """Adds the upstream's pieces to the body, all but the last, which it returns."""
         query, piece, before = flight.query, response.body, b""
         response.body = b""
-        if flight.sharing is Sharing.NEVER:
-            self._note_unshared(flight, _why_unshared(flight))
         flight.move_to(Stage.GROWING if body.is_kept else Stage.PASSING)
         while True:
             if flight.sharing is Sharing.AS_IT_GROWS and piece:
@@ -143,28 +145,30 @@ class Fetcher:
     def _note_unshared(self, flight: Flight, reason: Reason) -> None:
         flight.sharing, flight.reason = Sharing.NEVER, reason
         self.passes.add(flight.query.keys)
-        if reason is Reason.TOO_LARGE and flight.query.mode is Mode.ROWS:
-            flight.query.note_unsplittable(BatchTooLargeError(), reason)
 
     async def store(
         self, query: Query, bodies: list[bytes], asked: float, reply: Reply
     ) -> Reason | None:
         """Stores a reply's answers in every tier. Returns why some were not kept, if any."""
-        if not query.is_current:
-            return Reason.RETIRED
         model, now, asked = query.model, self._clock(), asked - _age_of(reply)
-        lifetime = query.api.lifetime(query, reply)
-        entries: list[Entry] = []
-        for index, key in enumerate(query.keys):
-            old = self._tiers.local.peek(key, now) if model.policy.refreshes_ahead else None
-            entries.append(new_entry(query, key, bodies[index], asked, now, old, lifetime))
-        storing = model.coordinator.store(model, entries, query.call.time_left())
-        results: list[Storing] = storing if isinstance(storing, list) else await storing
+        keys, lifetime = query.keys, query.api.lifetime(query, reply)
         reason = None
-        for index, result in enumerate(results):
-            if self._tiers.slow and result not in (Storing.RETIRED, Storing.SUPERSEDED):
-                result = self._write_behind(query, entries[index], result, now)
-            reason = _REASONS.get(result) or reason
+        for start in range(0, len(keys), _ROWS_PER_TURN):
+            if start:
+                await asyncio.sleep(0)
+            if not query.is_current:
+                return Reason.RETIRED
+            entries: list[Entry] = []
+            for index in range(start, min(start + _ROWS_PER_TURN, len(keys))):
+                key = keys[index]
+                old = self._tiers.local.peek(key, now) if model.policy.refreshes_ahead else None
+                entries.append(new_entry(query, key, bodies[index], asked, now, old, lifetime))
+            storing = model.coordinator.store(model, entries, query.call.time_left())
+            results: list[Storing] = storing if isinstance(storing, list) else await storing
+            for index, result in enumerate(results):
+                if self._tiers.slow and result not in (Storing.RETIRED, Storing.SUPERSEDED):
+                    result = self._write_behind(query, entries[index], result, now)
+                reason = _REASONS.get(result) or reason
         return reason
 
     def _write_behind(self, query: Query, entry: Entry, in_memory: Storing, now: float) -> Storing:

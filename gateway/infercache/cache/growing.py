@@ -15,6 +15,7 @@ from infercache.protocol.status import Code, Reply, RpcError, failure
 
 _PIECE_OVERHEAD: Final = 64
 _READ_AT_ONCE: Final = 64 << 10
+_QUICK_TO_JOIN: Final = 2 << 20
 _LEAST_LAG: Final = 1 << 20
 """How far a reader may always be behind the quickest, in bytes, however spent the budget is."""
 _TOO_SLOW: Final = failure(
@@ -30,6 +31,13 @@ class BodyBudget:
         self.largest = largest
         """The most bytes of one body."""
         self.free = free
+
+
+async def joined(pieces: list[bytes]) -> bytes:
+    """Joins the pieces of a body, in a thread if they are large. `join` gives up the GIL itself."""
+    if sum([len(piece) for piece in pieces]) <= _QUICK_TO_JOIN:
+        return b"".join(pieces)
+    return await asyncio.to_thread(b"".join, pieces)
 
 
 class Signal:
@@ -86,9 +94,9 @@ class GrowingBody:
             self._cut_off_stragglers()
         self.grown.send()
 
-    def whole(self, last: bytes) -> bytes:
-        """Joins the pieces of a body that is kept, and its last one, which is yet to be added."""
-        return b"".join([*self._pieces, last])
+    def pieces_with(self, last: bytes) -> list[bytes]:
+        """Lists the pieces of a body that is kept, and its last one, which is yet to be added."""
+        return [*self._pieces, last]
 
     def end(self, error: Reply | None = None) -> None:
         if self.ending is None:

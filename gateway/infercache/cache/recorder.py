@@ -73,6 +73,8 @@ class Recorder:
 
 def _size_of(outcome: Outcome) -> int:
     """Returns a reply's size. One that is still arriving, at no stated length, counts as small."""
+    if outcome.pieces is not None:
+        return sum([len(piece) for piece in outcome.pieces])
     if outcome.http is None:
         return len(outcome.body)
     return outcome.http.length or len(outcome.http.body) or _UNKNOWN_BYTES

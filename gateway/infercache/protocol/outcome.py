@@ -118,6 +118,8 @@ class Outcome(Reply):
 
     head: bytes = b""
     """The header lines that go with `body`, in an answer that an HTTP API has put together."""
+    pieces: list[bytes | memoryview] | None = None
+    """Stands in for a `body` that would be slow to join. Only a call that `streams` gets it."""
     may_compress: bool = False
     """Whether the server compressed that answer, so its caller should get it compressed too."""
     tier: str = ""

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 from typing import Any, Final
 
 import numpy as np
@@ -14,7 +15,13 @@ from infercache.apis.openai_embeddings.request import (
     InputBatch,
     read_embeddings,
 )
-from infercache.apis.openai_embeddings.response import Row, cut_response, join_rows, rows_in
+from infercache.apis.openai_embeddings.response import (
+    Row,
+    cut_response,
+    join_rows,
+    rows_in,
+    stored_rows,
+)
 from infercache.apis.post import Post, PostHead
 from infercache.cache.api import Answers
 from infercache.cache.plan import Mode, Query
@@ -32,6 +39,7 @@ from infercache.transport.http_headers import lines_of
 from infercache.upstream.http_request import HttpRequest
 
 _QUICK_TO_READ: Final = 64 << 10
+_QUICK_TO_JOIN: Final = 1 << 20
 _MAX_FIELDS_BYTES: Final = 4096
 """Each row repeats what the response says beside its items."""
 _LONGEST_NAME: Final = 512
@@ -106,7 +114,7 @@ class OpenAiEmbeddings(HttpApi):
             isinstance(e, list | dict) for e in beside
         )
         if is_simple and self.is_reusable(query, response) and query.may_share(line):
-            stored = [row.stored() for row in rows]
+            stored = stored_rows(rows)
             return Answers(stored if query.mode is Mode.ROWS else [b"".join(stored)])
         if query.batch is not None or query.mode is not Mode.ROWS:
             return Answers([], Reason.UNCACHEABLE)  # its caller gets the response as it came
@@ -118,12 +126,19 @@ class OpenAiEmbeddings(HttpApi):
         ]
         private = [row._replace(head="", fields=usages[at]) for at, row in enumerate(rows)]
         private[0] = rows[0]._replace(head=lines, is_own=True)
-        return Answers([row.stored() for row in private], Reason.UNCACHEABLE, is_private=True)
+        return Answers(stored_rows(private), Reason.UNCACHEABLE, is_private=True)
 
     def reply(self, query: Query, bodies: list[bytes]) -> Outcome:
         rows = [row for body in bodies for row in rows_in(body)]
-        head, body = join_rows(rows, request_id_in(query.call.metadata))
-        outcome = Outcome(body)
+        head, pieces = join_rows(rows, request_id_in(query.call.metadata))
+        size = 0
+        for body in bodies:
+            size += len(body)
+        if size > _QUICK_TO_JOIN and query.call.streams:
+            outcome = Outcome()
+            outcome.pieces = pieces
+        else:
+            outcome = Outcome(b"".join(pieces))
         outcome.head = head
         return outcome
 
@@ -159,6 +174,7 @@ def request_id_in(metadata: Metadata) -> str:
 
 def _compared(row: Row) -> list[Any]:
     """What verification compares of a row. An input's share of `usage` depends on its batch."""
+    time.sleep(0)  # a batch is compared in a thread, where compiled code would keep the GIL
     vector = json.loads(bytes(row.vector))
     if isinstance(vector, str):
         vector = np.frombuffer(base64.b64decode(vector), "<f4").tolist()

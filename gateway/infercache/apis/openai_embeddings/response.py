@@ -5,6 +5,7 @@ row is one line of JSON, which `Row` describes, and then the text of its vector.
 """
 
 import re
+import time
 import uuid
 from itertools import accumulate, pairwise
 from typing import Any, Final, NamedTuple
@@ -19,6 +20,8 @@ _VECTOR_START: Final = re.compile(rb'"embedding"\s*:\s*[\["]')
 _QUOTE: Final = 0x22
 _MAX_OUTSIDE_VECTORS: Final = 32 << 20
 _DATA_HOLE: Final = b'"\\u0000data"'
+_BYTES_PER_TURN: Final = 512 << 10
+"""A thread lets the event loop run after this much. What is cut in the loop itself is smaller."""
 
 
 class Row(NamedTuple):
@@ -38,6 +41,15 @@ class Row(NamedTuple):
     def stored(self) -> bytes:
         line = orjson.dumps([len(self.vector), *self[:4], self.is_own])
         return b"".join([line, b"\n", self.vector])
+
+
+def stored_rows(rows: list[Row]) -> list[bytes]:
+    """Writes each row as it is stored."""
+    stored, unbroken = [], 0
+    for row in rows:
+        stored.append(row.stored())
+        unbroken = _give_way(unbroken + len(row.vector))
+    return stored
 
 
 def rows_in(stored: bytes) -> list[Row]:
@@ -72,10 +84,11 @@ def cut_response(head: bytes, body: bytes, weights: list[int], request_id: str) 
     return rows
 
 
-def join_rows(rows: list[Row], request_id: str) -> tuple[bytes, bytes]:
-    """Makes the header lines and the body of a response. Raises MixedAnswersError.
+def join_rows(rows: list[Row], request_id: str) -> tuple[bytes, list[bytes | memoryview]]:
+    """Makes the header lines of a response, and the pieces of its body. Raises MixedAnswersError.
 
-    What a response says once is taken from the first row, or from the caller's own.
+    No vector is copied. What a response says once is taken from the first row, or from the
+    caller's own.
     """
     first = next((row for row in rows if row.is_own), rows[0])
     model, fields = first.fields.get("model"), first.fields
@@ -96,7 +109,15 @@ def join_rows(rows: list[Row], request_id: str) -> tuple[bytes, bytes]:
         parts.append(b'%b{"index":%d,%b"embedding":' % (opening, index, others))
         parts.append(row.vector)
     parts.append(b"}]" + after)
-    return first.head.encode("latin-1"), b"".join(parts)
+    return first.head.encode("latin-1"), parts
+
+
+def _give_way(unbroken: int) -> int:
+    """Lets other threads run if this many bytes make a turn. Returns the new count."""
+    if unbroken < _BYTES_PER_TURN:
+        return unbroken
+    time.sleep(0)  # compiled code never gives up the GIL unasked
+    return 0
 
 
 def _without_vectors(body: bytes) -> tuple[Any, dict[str, tuple[memoryview, int]]]:
@@ -106,7 +127,7 @@ def _without_vectors(body: bytes) -> tuple[Any, dict[str, tuple[memoryview, int]
     """
     pieces: list[bytes] = []
     vectors: dict[str, tuple[memoryview, int]] = {}
-    view, position, copied = memoryview(body), 0, 0
+    view, position, copied, unbroken = memoryview(body), 0, 0, 0
     while found := _VECTOR_START.search(body, position):
         start = position = found.end() - 1
         is_base64 = body[start] == _QUOTE
@@ -120,6 +141,7 @@ def _without_vectors(body: bytes) -> tuple[Any, dict[str, tuple[memoryview, int]
         pieces += [body[copied:start], b'"\\u0000%d"' % len(vectors)]
         vectors[f"\0{len(vectors)}"] = view[start:end], length
         position = copied = end
+        unbroken = _give_way(unbroken + end - start)
     text = b"".join([*pieces, body[copied:]])
     if len(text) > _MAX_OUTSIDE_VECTORS or text.count(b"\\u0000") != len(vectors):
         raise ValueError

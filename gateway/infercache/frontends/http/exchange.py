@@ -183,14 +183,19 @@ class Exchange:
                 connection.write(b"0\r\n\r\n")
             return
         self.close()
-        if len(response.body) >= _CHECKED_FROM:
+        pieces = response.pieces
+        size = len(response.body) if pieces is None else sum([len(piece) for piece in pieces])
+        if size >= _CHECKED_FROM:
             try:
-                connection.account.check(len(response.body))
+                connection.account.check(size)
             except Exception as error:
                 response = response_to_exception(error)
-        body = response.body
-        head = self._head(response.status, response.lines, b"content-length: %d\r\n" % len(body))
-        connection.write(head, b"" if self.head.method == b"HEAD" else body)
+                pieces, size = None, len(response.body)
+        head = self._head(response.status, response.lines, b"content-length: %d\r\n" % size)
+        if pieces is None:
+            connection.write(head, b"" if self.head.method == b"HEAD" else response.body)
+        else:
+            connection.write_pieces([head, *pieces])
 
     def send_head(self, status: int, lines: bytes, length: int | None) -> None:
         """Begins a response whose body follows through `send`."""

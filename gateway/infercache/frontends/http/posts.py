@@ -1,5 +1,6 @@
 """Serves the POSTs that go upstream as they came: to routes, and KServe REST inferences."""
 
+import asyncio
 from collections.abc import Callable
 
 from infercache.apis.http import HttpApi
@@ -9,6 +10,7 @@ from infercache.cache.api import Api
 from infercache.frontends.http.bodies import Bodies
 from infercache.frontends.http.exchange import STREAMED, Answering, Exchange
 from infercache.frontends.http.responses import Response, failed, lines_about, relayed_lines
+from infercache.frontends.http.wire import BYTES_PER_TURN
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
@@ -86,7 +88,9 @@ def _from_the_cache(outcome: Outcome) -> Response:
     if outcome.code:
         return failed(outcome, Dialect.OTHER)
     lines = outcome.head if outcome.age is None else b"%bage: %d\r\n" % (outcome.head, outcome.age)
-    return Response(200, lines + lines_about(outcome), outcome.body)
+    response = Response(200, lines + lines_about(outcome), outcome.body)
+    response.pieces = outcome.pieces
+    return response
 
 
 async def _stream(
@@ -95,7 +99,12 @@ async def _stream(
     try:
         exchange.send_head(response.status, lines, response.length)
         await exchange.send(response.body)
+        written = 0
         while part := await rest.read():
             await exchange.send(part)
+            written += len(part)
+            if written >= BYTES_PER_TURN:  # neither call waits while a quick client catches up
+                written = 0
+                await asyncio.sleep(0)
     finally:
         rest.close()

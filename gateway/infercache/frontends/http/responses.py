@@ -19,6 +19,9 @@ _OURS_TO_SET: Final = (b"content-", b"grpc-", b"infercache-", b"inference-header
 class Response:
     """A whole response. `lines` are its headers, less those that frame it."""
 
+    pieces: list[bytes | memoryview] | None = None
+    """Stands in for a `body` that would be slow to join."""
+
     def __init__(self, status: int, lines: bytes, body: bytes) -> None:
         self.status = status
         self.lines = lines

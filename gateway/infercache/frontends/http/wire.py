@@ -11,6 +11,8 @@ from infercache.frontends.http.states import ConnectionState
 LINGER_SECONDS: Final = 1.0
 _WRITE_BATCH: Final = 256 << 10
 _JOIN_BELOW: Final = 32 << 10
+BYTES_PER_TURN: Final = 2 << 20
+"""Other connections are served after this much is written, as the socket may never fill."""
 
 
 class Wire(asyncio.BufferedProtocol):
@@ -82,6 +84,13 @@ class Wire(asyncio.BufferedProtocol):
         self._charge(len(head) + len(body))
         self._flush()
 
+    def write_pieces(self, pieces: list[bytes | memoryview]) -> None:
+        """Writes as `write` does, but never makes a copy of the whole."""
+        if not (self.closed or self.transport.is_closing()):
+            self._unsent.extend([memoryview(piece) for piece in pieces])
+            self._charge(sum([len(piece) for piece in pieces]))
+            self._flush()
+
     async def drained(self) -> None:
         """Waits while the socket is full."""
         if self.paused:
@@ -133,11 +142,15 @@ class Wire(asyncio.BufferedProtocol):
         transport, unsent = self.transport, self._unsent
         if transport.is_closing():
             return
+        written = 0
         while unsent and not self.paused and not transport.is_closing():
-            data = unsent.popleft()
-            if len(data) > _WRITE_BATCH:
-                unsent.appendleft(data[_WRITE_BATCH:])
-            transport.write(data[:_WRITE_BATCH])
+            if written >= BYTES_PER_TURN:
+                self.pause_writing()
+                self.resume_writing()
+                return
+            batch = self._next_batch()
+            written += len(batch)
+            transport.write(batch)
         if unsent:
             return
         self._charge(-self._charged)
@@ -148,6 +161,21 @@ class Wire(asyncio.BufferedProtocol):
             transport.resume_reading()
             if transport.can_write_eof():
                 transport.write_eof()
+
+    def _next_batch(self) -> bytes | memoryview:
+        """Takes what to write next from the queue: part of a large piece, or several small ones."""
+        unsent = self._unsent
+        data = unsent.popleft()
+        if (size := len(data)) > _WRITE_BATCH:
+            unsent.appendleft(data[_WRITE_BATCH:])
+            return data[:_WRITE_BATCH]
+        if len(unsent) < 2:  # a head and its body are not worth a copy
+            return data
+        batch = [data]
+        while unsent and size + len(unsent[0]) <= _WRITE_BATCH:
+            size += len(unsent[0])
+            batch.append(unsent.popleft())
+        return b"".join(batch)
 
     def _shut(self, state: ConnectionState) -> None:
         """Moves to a closed state, and drops the requests if the connection was not yet closed."""
