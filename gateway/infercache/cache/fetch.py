@@ -31,8 +31,8 @@ _QUOTES_ANOTHER: Final = failure(
 )
 _OVERLAP: Final = 256
 """Each piece is checked with this much of the last, as a quoted id may lie across two."""
-_ROWS_PER_TURN: Final = 128
-"""Other calls are served after this many of a batch's rows are stored."""
+ROWS_PER_TURN: Final = 128
+"""Other calls are served after this many of a batch's rows are stored or looked up."""
 _REASONS: Final = {
     Storing.RETIRED: Reason.RETIRED,
     Storing.TOO_LARGE: Reason.TOO_LARGE,
@@ -153,13 +153,13 @@ class Fetcher:
         model, now, asked = query.model, self._clock(), asked - _age_of(reply)
         keys, lifetime = query.keys, query.api.lifetime(query, reply)
         reason = None
-        for start in range(0, len(keys), _ROWS_PER_TURN):
+        for start in range(0, len(keys), ROWS_PER_TURN):
             if start:
                 await asyncio.sleep(0)
             if not query.is_current:
                 return Reason.RETIRED
             entries: list[Entry] = []
-            for index in range(start, min(start + _ROWS_PER_TURN, len(keys))):
+            for index in range(start, min(start + ROWS_PER_TURN, len(keys))):
                 key = keys[index]
                 old = self._tiers.local.peek(key, now) if model.policy.refreshes_ahead else None
                 entries.append(new_entry(query, key, bodies[index], asked, now, old, lifetime))

@@ -14,7 +14,7 @@ from typing import Final, Protocol
 from cachetools import FIFOCache
 
 from infercache.cache.asking import access_of, ask
-from infercache.cache.fetch import Fetch
+from infercache.cache.fetch import ROWS_PER_TURN, Fetch
 from infercache.cache.fill import NOT_CACHED, Filled, Filler
 from infercache.cache.freshness import Freshness, is_near_expiry, judge
 from infercache.cache.lookup import Lookup
@@ -87,6 +87,8 @@ class Cache:
             return self._shadowed(query)
         now, model, control = self._clock(), query.model, query.call.control
         local, keys = self._tiers.local, query.keys
+        if len(keys) > ROWS_PER_TURN and query.call.streams:  # tensors' rows have a bound in bytes
+            return self._in_turns(query, fetch, fill_many)
         stored = [local.get(keys[0], now)] if query.batch is None else local.get_many(keys, now)
         fresh = [
             entry
@@ -99,6 +101,17 @@ class Cache:
         for entry in fresh:
             lookup.found[entry.key] = entry
         return self._miss(lookup, fetch, fill_many)
+
+    async def _in_turns(self, query: Query, fetch: Fetch, fill_many: FillMany) -> Outcome:
+        """Answers a large batch, and lets other calls run while its rows are read from memory."""
+        lookup, model, control = Lookup(query), query.model, query.call.control
+        for start in range(0, len(query.keys), ROWS_PER_TURN):
+            now = self._clock()
+            for entry in self._tiers.local.get_many(query.keys[start : start + ROWS_PER_TURN], now):
+                if entry is not None and judge(entry, model, control, now) is Freshness.FRESH:
+                    lookup.found[entry.key] = entry
+            await asyncio.sleep(0)
+        return await self._miss(lookup if query.is_current else Lookup(query), fetch, fill_many)
 
     def _hit(self, query: Query, entries: list[Entry], fetch: Fetch, now: float) -> Outcome | None:
         """Serves a fresh entry for each key. Returns None if anything must be checked first."""

@@ -6,7 +6,7 @@ from time import monotonic
 from infercache.cache.api import Sharing, all_agree, answers_in
 from infercache.cache.asking import ask
 from infercache.cache.fetch import Fetcher
-from infercache.cache.growing import BodyBudget
+from infercache.cache.growing import BodyBudget, joined
 from infercache.cache.plan import Query
 from infercache.protocol.http_response import BodyStream, HttpResponse
 from infercache.protocol.outcome import Outcome, Reason, Status
@@ -104,7 +104,7 @@ class _Copying:
             self._size += len(part)
             self._budget.free -= len(part)
             if self._rest.is_finished:
-                await self._on_complete(b"".join(self._parts))
+                await self._on_complete(await joined(self._parts))
             if self._rest.is_finished or self._size > self._budget.largest or self._budget.free < 0:
                 self._forget()
         return part
