@@ -139,6 +139,21 @@ async def test_a_break_after_the_first_byte_ends_its_readers_and_moves_no_fill(s
         assert await (await speak(rest)).read() == b"whole"
 
 
+@pytest.mark.parametrize(
+    ("ending", "reason"),
+    [([b"two"], ""), ([BREAK], "error"), ([b"x" * MIB] * 2, "too-large")],
+    ids=["stored", "broken", "large"],
+)
+async def test_a_streamed_call_is_counted_with_what_became_of_it(start, server, ending, reason):
+    rest = await start(limits={"message_size": "1MiB"})
+    server.handler = Speaker(b"one", gate := Gate(), *ending)
+    readers = [await listening(rest, b"one") for _ in range(2)]
+    gate.open()
+    await asyncio.gather(*[each.read() for each in readers], return_exceptions=True)
+    await until(lambda: sum(rest.counts("m").calls.values()) == 2)
+    assert rest.counts("m").calls == {("miss", reason): 1, ("coalesced", reason): 1}
+
+
 async def test_a_break_before_the_first_byte_moves_the_fill(start, server):
     async with HttpServer() as other:
         rest = await start({"urls": [server.url, other.url]})

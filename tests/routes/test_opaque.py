@@ -175,7 +175,7 @@ async def test_responses_that_together_pass_their_room_stream_on(start, server):
     server.handler, rest = large, await start(limits={"bytes_in_flight": 400_000})
     calls = [rest.post(body, path="/inference") for body in (b"a", b"b")]
     await gate.reached(2)
-    await until(lambda: sum(rest.counts().calls.values()) == 2)
+    await until(lambda: rest.lookups() == 4)  # each is counted at its head, and still reads
     gate.open()
     assert [(await call).body for call in calls] == [bytes(60_000)] * 2
     assert rest.entries_in_memory() == 1

@@ -1,8 +1,10 @@
 """Counts what became of each inference. Nothing else adds to these counters."""
 
+from functools import partial
 from time import monotonic
 from typing import Final
 
+from infercache.cache.growing import Reader
 from infercache.cache.plan import Mode, Plan, Query, Role
 from infercache.protocol.outcome import Outcome, Reason, Status
 
@@ -14,7 +16,12 @@ _SERVED_AFTER_A_MISS: Final = (Status.COALESCED, Status.STALE, Status.SIMILAR)
 def count(plan: Plan, outcome: Outcome, role: Role, waited: bool) -> None:
     """Counts a call. A step or an embedding counts as a lookup of its model, but not as a call."""
     counts = plan.model.counts
-    if role is Role.CLIENT:
+    rest = None if outcome.http is None else outcome.http.rest
+    if role is Role.CLIENT and isinstance(rest, Reader) and rest.is_open:
+        # Only its end shows whether it was stored, and a counter cannot be taken back.
+        seconds = monotonic() - plan.call.started
+        rest.report = partial(_count_streamed, plan, outcome.status, outcome.reason, seconds)
+    elif role is Role.CLIENT:
         label = outcome.status, outcome.reason or ""
         counts.calls[label] = calls = counts.calls[label] + 1
         if waited:
@@ -46,3 +53,12 @@ def count(plan: Plan, outcome: Outcome, role: Role, waited: bool) -> None:
     if outcome.rows_hit is not None:
         counts.rows += len(plan.keys)
         counts.rows_hit += outcome.rows_hit
+
+
+def _count_streamed(
+    plan: Plan, status: Status, at_first: Reason | None, seconds: float, at_last: Reason | None
+) -> None:
+    """Counts a call whose response has been streamed. `seconds` is how long its head took."""
+    counts, label = plan.model.counts, (status, at_last or at_first or "")
+    counts.calls[label] += 1
+    counts.durations[label].add(seconds)

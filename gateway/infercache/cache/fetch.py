@@ -82,10 +82,12 @@ class Fetcher:
                 response.body, response.rest = await joined(body.pieces_with(last)), None
                 await self._conclude(flight, replica, asked, sent)
             # Only now, so that a caller which has had all of its reply finds it stored.
+            body.reason = flight.reason
             body.add(last)
             body.end()
         except RpcError as error:
             flight.reply, flight.reason = error.reply, Reason.ERROR
+            body.reason = Reason.ERROR
             body.end(error.reply)
             flight.move_to(Stage.DONE)
         finally:
@@ -110,6 +112,7 @@ class Fetcher:
             body.add(piece)
             if not body.is_kept and flight.stage is Stage.GROWING:
                 self._note_unshared(flight, Reason.TOO_LARGE)
+                body.reason = Reason.TOO_LARGE
                 flight.move_to(Stage.PASSING)
             elif piece and body.count == 1:
                 flight.news.send()

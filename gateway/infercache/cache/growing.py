@@ -11,6 +11,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Final
 
+from infercache.protocol.outcome import Reason
 from infercache.protocol.status import Code, Reply, RpcError, failure
 
 _PIECE_OVERHEAD: Final = 64
@@ -70,6 +71,8 @@ class GrowingBody:
         """How many pieces have arrived."""
         self.ending: Reply | None = None
         """How it ended, once it has: OK, or the error that broke it off."""
+        self.reason: Reason | None = None
+        """Why it was not stored, as far as is known."""
         self.grown = Signal()
         self._taken = Signal()
         self._budget = budget
@@ -178,12 +181,18 @@ class Reader:
         self.is_the_senders = is_the_senders
         self.error: Reply | None = None
         """Why it was cut off, if it was."""
+        self.report: Callable[[Reason | None], None] | None = None
+        """Is told at the close why the body was not stored, or did not reach this reader."""
         self._body = body
         self._on_close: Callable[[bool], None] | None = on_close
 
     @property
     def is_finished(self) -> bool:
         return self._body.ending is _END and self.position == self._body.count
+
+    @property
+    def is_open(self) -> bool:
+        return self._on_close is not None
 
     async def read(self) -> bytes:
         body = self._body
@@ -203,3 +212,5 @@ class Reader:
         if on_close is not None:
             self._body.remove(self)
             on_close(self.is_finished)
+            if self.report is not None:
+                self.report(self._body.reason if self.error is None else Reason.ERROR)
