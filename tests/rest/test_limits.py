@@ -93,7 +93,7 @@ async def test_pipelined_requests_give_way(start, upstream):
     await rest.ask(large(100_000))
     gate, hogs = upstream.hold(), [await rest.connect() for _ in range(2)]
     for hog in hogs:
-        hog.send(message() + b"GET /x HTTP/1.1\r\nHost: a\r\n\r\n" * 330)
+        hog.send(message() + b"GET /x HTTP/1.1\r\nHost: a\r\n\r\n" * 275)
     await until(lambda: rest.rest_listener.bytes_in_flight > 1_000_000)
     assert (await rest.ask(large(100_000))).status == "hit"
     gate.open()
