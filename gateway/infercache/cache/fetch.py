@@ -146,6 +146,7 @@ class Fetcher:
         flight.move_to(Stage.DONE)
 
     def _note_unshared(self, flight: Flight, reason: Reason) -> None:
+        """Notes that a reply is for its sender alone, so that identical calls do not wait."""
         flight.sharing, flight.reason = Sharing.NEVER, reason
         self.passes.add(flight.query.keys)
 

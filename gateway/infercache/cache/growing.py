@@ -102,6 +102,7 @@ class GrowingBody:
         return [*self._pieces, last]
 
     def end(self, error: Reply | None = None) -> None:
+        """Marks the body complete, or broken off by `error`. Only the first call counts."""
         if self.ending is None:
             self.ending, self.is_kept = error or _END, False
             self.grown.send()
@@ -135,6 +136,7 @@ class GrowingBody:
         return pieces
 
     def remove(self, reader: "Reader") -> None:
+        """Forgets a reader, and frees the pieces that only it needed."""
         if reader in self._readers:
             self._readers.remove(reader)
             self.drop_what_was_read()
@@ -149,6 +151,7 @@ class GrowingBody:
         self._taken.send()
 
     def _cut_off_stragglers(self) -> None:
+        """Ends the slowest readers' calls, until what is held for the rest fits the budget."""
         self.drop_what_was_read()
         newest = len(self._pieces[-1]) if self._pieces else 0
         while self._held - newest > _LEAST_LAG and self._is_over_budget():

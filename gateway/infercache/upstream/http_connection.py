@@ -6,6 +6,7 @@ from time import monotonic
 from typing import Any, Final, cast
 
 import httptools
+from mypy_extensions import mypyc_attr
 
 from infercache.protocol.status import Reply, RpcError
 from infercache.transport.http_headers import Headers
@@ -103,6 +104,7 @@ class OpenResponse:
             waiter.set_result(None)
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class ConnectionOwner:
     """Whom a connection tells that it is free for another request, or that it is gone."""
 
