@@ -15,6 +15,7 @@ from infercache.protocol.http_response import HttpResponse
 from infercache.protocol.key import Keyspace
 from infercache.protocol.request import Request
 from infercache.protocol.status import Reply
+from infercache.protocol.terms import Terms
 from infercache.transport.http_headers import Headers, lines_of, values_of
 from infercache.upstream.http_request import HttpRequest
 from infercache.upstream.replicas import Replicas
@@ -69,9 +70,13 @@ class HttpApi(Api):
         facts = model.policy.facts
         return frozenset() if facts is None else facts.ignored_response_headers
 
+    def terms(self, query: Query, response: HttpResponse) -> Terms | None:
+        """The terms on which a response may be reused; None if it may not."""
+        return response.terms
+
     def is_reusable(self, query: Query, response: HttpResponse) -> bool:
         """Whether a response's status and headers let other callers have it."""
-        terms = response.terms
+        terms = self.terms(query, response)
         is_whole = response.status == 200 and response.is_framed
         return is_whole and terms is not None and terms.fit(query.version.keyspace.header_filter)
 
@@ -94,7 +99,7 @@ class HttpApi(Api):
         )
 
     def lifetime(self, query: Query, reply: Reply) -> float:
-        terms = response_of(reply).terms
+        terms = self.terms(query, response_of(reply))
         return 0.0 if terms is None else terms.lifetime
 
     def is_quick_to_cut(self, reply: Reply) -> bool:
@@ -164,6 +169,13 @@ class HttpApi(Api):
 def response_of(reply: Reply) -> HttpResponse:
     assert reply.http is not None
     return reply.http
+
+
+def uncompressed(request: HttpRequest) -> HttpRequest:
+    """Makes a request ask for its response uncompressed, and returns it."""
+    request.headers = [h for h in request.headers if h[0].lower() != b"accept-encoding"]
+    request.headers.append((b"accept-encoding", b"identity"))
+    return request
 
 
 def encoding_of(response: HttpResponse) -> bytes:

@@ -20,6 +20,7 @@ from infercache.apis.openai_embeddings.response import REQUEST_ID_MARK, cut_resp
 from infercache.apis.post import Post, PostHead
 from infercache.apis.registry import read_post
 from infercache.cache.plan import Query
+from infercache.config.routes import CHAT
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.kserve.compare import Outputs
 from infercache.protocol.kserve.request import InferRequest, read_request
@@ -50,6 +51,8 @@ def old_requests(query: Query) -> tuple[list[InferRequest], KeyedHeaders]:
     release stored a right answer for the query.
     """
     request, headers = query.request, query.call.keyed
+    if query.api.name == CHAT:
+        return [], headers
     if isinstance(request, rest.RestInference):
         as_grpc = [(n, v.rstrip(b"=") if n.endswith(b"-bin") else v) for n, v in headers.pairs]
         headers = KeyedHeaders(tuple(each for each in as_grpc if each[0] != b"accept"))

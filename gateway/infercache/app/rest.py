@@ -7,6 +7,7 @@ from infercache.frontends.http.bodies import Bodies
 from infercache.frontends.http.connection import Handlers
 from infercache.frontends.http.delivery import Deliveries
 from infercache.frontends.http.inferences import Inferences
+from infercache.frontends.http.model_list import ModelList
 from infercache.frontends.http.posts import Posts
 from infercache.frontends.http.relay import HttpRelay
 from infercache.frontends.http.rpcs import Rpcs
@@ -50,6 +51,7 @@ class RestPort:
             Kind.ROUTE: posts.serve_route,
             Kind.INFERENCE: inferences.serve,
             Kind.RPC: Rpcs(models, deliveries, rpcs, relay, bodies).serve,
+            Kind.MODEL_LIST: ModelList(settings.routes, upstreams.http_catalogs).serve,
             Kind.OTHER: relay.serve,
         }
         gauges = runtime.shared_counters.ports[1] if runtime.shared_counters else None

@@ -9,6 +9,7 @@ from mypy_extensions import mypyc_attr
 
 from infercache.config.prefixes import Prefixes, Prompt
 from infercache.config.reuse import Normalize, Tolerance
+from infercache.config.settings import Rule
 from infercache.models.state import Model
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import Keyspace
@@ -57,7 +58,14 @@ class Api:
     has_tensors: bool = False
     """Whether `steps`, `similar` and `status_in_parameters` apply to its requests."""
 
+    drifts: bool = False
+    """Whether the same weights may now and then give another answer, as an LLM's do."""
+
     # What are this request's keys?
+
+    def refusal(self, request: Request, rule: Rule) -> Reason | None:
+        """Returns why this rule does not cache the request, though another rule might."""
+        return None
 
     def key(self, space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
         """Makes the key of a whole request, from all in it that could change the answer."""
@@ -99,6 +107,14 @@ class Api:
     def prompt(self, request: Request, prefixes: Prefixes) -> Prompt | None:
         """Returns the prompt that steers a request to a replica with its prefix, if it has one."""
         return None
+
+    def routing_text(self, request: Request) -> bytes | None:
+        """Returns the prompt by whose prefix a request is routed even with no rule to say so."""
+        return None
+
+    def is_worth_finishing(self, request: Request) -> bool:
+        """Whether a fill may run on, to be stored, once all its callers have left."""
+        return True
 
     def retaining(self, request: Request, model: Model, tokens: int) -> Message:
         """Builds a `message` that asks the engine to keep the prompt's first `tokens` cached."""
@@ -155,6 +171,14 @@ class Api:
     def agree(self, first: bytes, second: bytes, tolerance: Tolerance) -> bool:
         """Whether two stored answers are the same, allowing for noise."""
         return first == second
+
+    def probe(self, request: Request) -> Request:
+        """Makes the request that verifies this one's answer, which may be a cheaper one."""
+        return request
+
+    def are_of_one_model(self, first: bytes, second: bytes) -> bool:
+        """Whether two answers name the same model, which no drift would change."""
+        return True
 
     def is_quick_to_compare(self, body: bytes) -> bool:
         """Whether `agree` may run in the event loop on this answer."""

@@ -190,11 +190,13 @@ class Flights:
         flight.was_left = flight.was_left or not is_served
         if flight.callers:
             return
-        if flight.sharing is Sharing.NEVER:
+        query, is_refresh = flight.query, flight in self._refreshes.get(flight.model.name, ())
+        is_wanted = is_refresh or query.api.is_worth_finishing(query.request)
+        if flight.sharing is Sharing.NEVER or not is_wanted:
             flight.task.cancel()
             return
         self._time(flight)
-        if flight not in self._refreshes.get(flight.model.name, ()):
+        if not is_refresh:
             self._abandon(flight)
 
     async def close(self) -> None:

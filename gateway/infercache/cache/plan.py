@@ -193,7 +193,7 @@ def plan(
     policy = model.policy
     if policy.header_filter.addresses:
         call = call.keying(policy.header_filter.addresses)
-    refusal = request.bypass or call.control.bypass
+    refusal = _refusal(api, call, request, policy)
     if policy.suspended_tenant and policy.suspended_tenant == _tenant_of(call, policy):
         refusal = refusal or Reason.NONDETERMINISTIC
     if role is Role.CLIENT and not policy.reuses:
@@ -228,6 +228,11 @@ def plan(
     return planned
 
 
+def _refusal(api: Api, call: Call, request: Request, policy: Policy) -> Reason | None:
+    """Returns why this call is not cached, although its model may be."""
+    return request.bypass or call.control.bypass or api.refusal(request, policy.rule)
+
+
 def _reusing(api: Api, call: Call, request: Request, model: Model, by_steps: bool) -> Plan:
     """Plans a request by steps or by rows if its policy says so, and otherwise whole."""
     policy = model.policy
@@ -246,7 +251,7 @@ def _reusing(api: Api, call: Call, request: Request, model: Model, by_steps: boo
 
 def _whole(api: Api, call: Call, request: Request, model: Model, bypass: Reason | None) -> Plan:
     """Plans a request under one key, unless there is a reason to bypass it."""
-    shadowed = bypass is Reason.SHADOW and not (request.bypass or call.control.bypass)
+    shadowed = bypass is Reason.SHADOW and not _refusal(api, call, request, model.policy)
     if bypass is not None and not shadowed:
         return _bypass(api, call, request, model, bypass)
     policy, asked = model.policy, request.version

@@ -91,6 +91,12 @@ gateway_options = all_of(
         help="Cache the POSTs to this path or glob, as in /inference. Repeatable.",
     ),
     click.option(
+        "--chat-route",
+        metavar="PATH",
+        multiple=True,
+        help="Route an OpenAI-style chat API by prefix, and cache what repeats. Repeatable.",
+    ),
+    click.option(
         "--embeddings-route",
         metavar="PATH",
         multiple=True,

@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from typing import Final
 
 from infercache.cache.plan import Query
+from infercache.coherence.drift import Drift
 from infercache.models.policy import Policy
 
 _MAX_MODELS_BEHIND: Final = 32
 _IDLE_SECONDS: Final = 600.0
+_TURNS_IF_IT_DRIFTS: Final = 8
+"""Only several answers together can tell new weights from drift."""
 
 
 @dataclass(slots=True)
@@ -39,7 +42,9 @@ class Sampler:
     """The hit to verify next."""
     oldest_hit: float = 0.0
     """When the oldest answer that has been offered in its place was made."""
-    last_keys: Sequence[bytes] = ()
+    checked: list[Sequence[bytes]] = field(default_factory=list)
+    """The keys of the last few hits that were verified, with the latest last."""
+    drift: Drift = field(default_factory=Drift)
     last_at: float = 0.0
 
     def consider(self, new: Sample) -> Sample:
@@ -55,7 +60,9 @@ class Sampler:
     def note_check(self, sample: Sample, now: float) -> None:
         """Notes that a sample is being verified, and schedules the next check."""
         policy = sample.query.model.policy
-        self.last_at, self.last_keys = now, sample.query.keys
+        keys, remembered = sample.query.keys, _TURNS_IF_IT_DRIFTS if sample.query.api.drifts else 1
+        self.checked = [*[each for each in self.checked if each != keys], keys][-remembered:]
+        self.last_at = now
         if behind_of(sample.query):
             self.due_at = now + policy.rule.verify_every
 
@@ -65,12 +72,17 @@ class Sampler:
         But one request may be refused now, or get the same answer from any weights. An answer that
         is older than the last check is as good a sample as the one checked, so they take turns.
         """
-        new_was_checked, old_was_checked = (s.query.keys == self.last_keys for s in (new, old))
-        if old_was_checked and not new_was_checked and new.created <= self.last_at:
+        new_turn, old_turn = self._turn_of(new), self._turn_of(old)
+        if new_turn < old_turn and new.created <= self.last_at:
             return True
-        if new_was_checked and not old_was_checked and old.created <= self.last_at:
+        if old_turn < new_turn and old.created <= self.last_at:
             return False
         return new.created < old.created
+
+    def _turn_of(self, sample: Sample) -> int:
+        """Ranks a sample by how lately it was verified. One that has not been comes first."""
+        keys = sample.query.keys
+        return self.checked.index(keys) if keys in self.checked else -1
 
 
 @dataclass(slots=True)

@@ -32,6 +32,7 @@ class Verdict(StrEnum):
 
     SAME = "same"
     CHANGED = "changed"
+    DRIFTED = "drifted"
     NONDETERMINISTIC = "nondeterministic"
     REPLICAS_DIFFER = "replicas-differ"
     ROWS_DEPEND = "rows-depend"
@@ -69,7 +70,11 @@ class Verifier:
         query, model = sample.query, sample.query.model
         generation, suspended = model.policy.generation, model.trust.suspension is not None
         doubted_at = model.trust.doubted_at if query.is_in_doubt(sample.created) else 0.0
-        verdict = await self._compare(query, None if suspended else sample.bodies, bool(doubted_at))
+        if query.api.drifts and not suspended:
+            verdict = await self._compare_allowing_drift(sample, checks, bool(doubted_at))
+        else:
+            cached = None if suspended else sample.bodies
+            verdict = await self._compare(query, cached, bool(doubted_at))
         by_rows = verdict is Verdict.CHANGED and query.mode is Mode.ROWS
         if by_rows and await rows_depend([query, checks.last_batch], self._models.settings.limits):
             verdict = Verdict.ROWS_DEPEND
@@ -142,12 +147,37 @@ class Verifier:
             return Verdict.CHANGED
         return Verdict.REPLICAS_DIFFER
 
+    async def _compare_allowing_drift(
+        self, sample: Sample, checks: Checks, in_doubt: bool
+    ) -> Verdict:
+        """Compares one replica's answer with the cached one, where a lone difference is only drift.
+
+        After a restart, hits wait for this one check, so there a difference counts as a change.
+        """
+        query, model = sample.query, sample.query.model
+        everyone = query.api.replicas(model)
+        replicas = everyone.sample(2 if in_doubt else 1) or everyone.all[: 2 * in_doubt]
+        if not (answers := list((await self._ask(query, replicas, in_doubt)).values())):
+            return Verdict.INCONCLUSIVE
+        if not all(
+            each and query.api.are_of_one_model(sample.bodies[0], each[0]) for each in answers
+        ):
+            return Verdict.CHANGED
+        differs = not all([await all_agree(query, sample.bodies, each) for each in answers])
+        drift = checks.samplers.of(query, sample.created).drift
+        if drift.is_too_much(query.version.generation, query.keys, differs):
+            return Verdict.CHANGED
+        if differs and (in_doubt or model.trust.is_inherited(sample.created)):
+            return Verdict.CHANGED
+        return Verdict.DRIFTED if differs else Verdict.SAME
+
     async def _ask(
         self, query: Query, replicas: Sequence[Replica], in_doubt: bool
     ) -> dict[Replica, list[bytes]]:
         """Returns each replica's answers: empty if it now gives none. Errors are left out."""
         # The latest version can move on while replicas are being compared.
-        query = query.asking(query.call, query.request, query.keys)
+        whole = query.request
+        query = query.asking(query.call, query.api.probe(whole), query.keys)
         query.version = query.model.policy.version_for(query.request.version) or query.version
         limits, sent = self._models.settings.limits, time.monotonic()
         calls = {each: ask_replica(query, each, limits) for each in replicas}
@@ -162,7 +192,8 @@ class Verifier:
                 answers = Answers([])
             if not answers.fault:
                 found[replica] = answers.bodies
-                query.model.tally(replica, query.version, sent, len(query.keys))
+                if query.request is whole:  # a cheaper probe says nothing of an answer's cost
+                    query.model.tally(replica, query.version, sent, len(query.keys))
             elif _shows_a_change(reply, in_doubt):
                 found[replica] = []
         return found

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from infercache.config import environment, yaml_text
 from infercache.config.draft import Draft, describe
-from infercache.config.routes import DEFAULT_UPSTREAM, EMBEDDINGS, OPAQUE
+from infercache.config.routes import CHAT, DEFAULT_UPSTREAM, EMBEDDINGS, OPAQUE
 from infercache.config.rules import rules_with
 from infercache.config.settings import Settings
 from infercache.errors import ConfigError
@@ -19,6 +19,7 @@ SHORTHANDS: dict[str, Callable[[str], Any]] = {
     "http_upstream": environment.split_list,
     "route": environment.split_list,
     "embeddings_route": environment.split_list,
+    "chat_route": environment.split_list,
     "model": environment.split_list,
     "cache_config": str.split,
     "response_cache_byte_size": str,
@@ -63,7 +64,7 @@ def load_settings(
         return _flag(name) if name in flags else _variable(name)
 
     # The narrower kind first, so that `--route '/v1/*'` does not hide it.
-    for name, api in (("embeddings_route", EMBEDDINGS), ("route", OPAQUE)):
+    for name, api in (("chat_route", CHAT), ("embeddings_route", EMBEDDINGS), ("route", OPAQUE)):
         for path in dict.fromkeys(given.get(name, ())):
             draft.append("routes", {"path": path, "api": api}, origin(name))
     settings = draft.validate()

@@ -13,6 +13,7 @@ from infercache.config.section import Section
 DEFAULT_UPSTREAM: Final = "default"
 OPAQUE: Final = "opaque"
 EMBEDDINGS: Final = "openai-embeddings"
+CHAT: Final = "openai-chat"
 _LONGEST_NAME = 512
 _OF_THE_BODY = (
     "content-encoding",
@@ -60,17 +61,39 @@ class Route(Section):
     path: Annotated[str, AfterValidator(_path)]
     upstream: str = DEFAULT_UPSTREAM
     name: Annotated[str, AfterValidator(_name)]
-    api: Literal["opaque", "openai-embeddings"] = OPAQUE
+    api: Literal["opaque", "openai-embeddings", "openai-chat"] = OPAQUE
+    model: Annotated[str, AfterValidator(_name)] | None = None
+    """A glob. Only bodies whose `model` matches take this route, so others can share its path."""
     ignore_response_headers: frozenset[Annotated[str, AfterValidator(_header)]] = frozenset()
     """Response headers that neither forbid storing nor are replayed."""
 
     @model_validator(mode="before")
     @classmethod
-    def _named_after_its_path(cls, fields: Any) -> Any:
-        return {"name": fields.get("path"), **fields} if isinstance(fields, dict) else fields
+    def _named_after_its_model_or_path(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        return {"name": fields.get("model") or fields.get("path"), **fields}
+
+    @property
+    def serves_models(self) -> bool:
+        """Whether its upstream's models belong in `GET /v1/models`."""
+        return self.api == CHAT or self.model is not None
 
 
-def route_for(routes: Iterable[Route], target: str) -> Route | None:
-    """Returns the first route that a request's path matches. `target` may have a query."""
-    path = target.partition("?")[0]
-    return next((each for each in routes if fnmatchcase(path, each.path)), None)
+def routes_for(routes: Iterable[Route], target: str) -> list[Route]:
+    """Lists the routes that a request's path matches, up to the first that takes any model."""
+    path, found = target.partition("?")[0], []
+    for route in routes:
+        if fnmatchcase(path, route.path):
+            found.append(route)
+            if route.model is None:
+                break
+    return found
+
+
+def route_for_model(routes: Iterable[Route], model: str | None) -> Route | None:
+    """Returns the first of these routes that takes a body with this `model`, or with none."""
+    for route in routes:
+        if route.model is None or (model is not None and fnmatchcase(model, route.model)):
+            return route
+    return None

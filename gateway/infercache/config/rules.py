@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from infercache.config.globs import covers, is_glob
-from infercache.config.routes import EMBEDDINGS
+from infercache.config.routes import EMBEDDINGS, Route
 from infercache.config.settings import Rule, Settings, inapplicable_to
 
 
@@ -68,13 +68,23 @@ def rules_with(rules: Iterable[Rule], globs: Iterable[str]) -> tuple[Rule, ...]:
 
 def hidden_rules(settings: Settings) -> list[str]:
     """Returns a warning for each rule or route that an earlier glob keeps from applying."""
-    paths = [route.path for route in settings.routes]
+    routes = settings.routes
     return [
-        f"the route {path} never applies, as {first} comes first"
-        for at, path in enumerate(paths)
-        if (first := next((each for each in paths[:at] if covers(each, path)), None))
+        f"the route {_label(route)} never applies, as {_label(first)} comes first"
+        for at, route in enumerate(routes)
+        if (first := next((each for each in routes[:at] if _hides(each, route)), None))
     ] + [
         f"the rule for {rule.match!r} never applies, as the one for {wide.match!r} comes first"
         for at, rule in enumerate(settings.models)
         if (wide := next((r for r in settings.models[:at] if covers(r.match, rule.match)), None))
     ]
+
+
+def _hides(first: Route, later: Route) -> bool:
+    if not covers(first.path, later.path):
+        return False
+    return first.model is None or (later.model is not None and covers(first.model, later.model))
+
+
+def _label(route: Route) -> str:
+    return route.path if route.model is None else f"{route.path} for {route.model}"

@@ -21,7 +21,7 @@ from infercache.config.caches import MIB, CacheSettings, TierName
 from infercache.config.globs import is_glob
 from infercache.config.prefixes import Prefixes
 from infercache.config.reuse import Normalize, Similar, Tolerance
-from infercache.config.routes import DEFAULT_UPSTREAM, OPAQUE, Route
+from infercache.config.routes import CHAT, DEFAULT_UPSTREAM, EMBEDDINGS, Route
 from infercache.config.section import Section
 from infercache.config.units import (
     Address,
@@ -197,6 +197,10 @@ class Rule(Section):
     when_full: Literal["evict", "keep"] = "evict"
     rows: bool = False
     steps: bool = False
+    sampled: bool = False
+    """Whether chat calls that sample are cached too."""
+    streams: bool = False
+    """Whether chat calls that ask for a stream are cached too."""
     normalize: Normalize | None = None
     similar: Similar | None = None
     prefixes: Prefixes | None = None
@@ -212,9 +216,10 @@ _Numbered = list[tuple[int, Rule]]
 
 
 def inapplicable_to(api: str) -> tuple[str, ...]:
-    """Lists the settings of a rule that need tensors which this API's routes do not have."""
-    unparsed = ("rows", "normalize") if api == OPAQUE else ()
-    return ("steps", "similar", "prefixes", "status_in_parameters", *unparsed)
+    """Lists the settings of a rule that mean nothing for this API's routes."""
+    of_batches = () if api == EMBEDDINGS else ("rows", "normalize")
+    of_chat = () if api == CHAT else ("sampled", "streams")
+    return ("steps", "similar", "prefixes", "status_in_parameters", *of_batches, *of_chat)
 
 
 class PinSettings(Section):
@@ -370,7 +375,9 @@ class Settings(Section):
                     f"set upstreams.{route.upstream}.urls{flag}"
                 )
             namesakes = (each for each in self.routes[:index] if each.name == route.name)
-            if any(dict(each, path=route.path) != dict(route) for each in namesakes):
+            if any(
+                dict(each, path=route.path, model=route.model) != dict(route) for each in namesakes
+            ):
                 yield (
                     f"route {route.name!r}: is given twice, with another upstream, api or other "
                     "setting; remove or rename one"

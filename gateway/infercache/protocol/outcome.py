@@ -59,6 +59,12 @@ class Reason(StrEnum):
     """The request is malformed, or servers differ on what it means."""
     UNTRANSLATABLE = "untranslatable"
     """A REST inference was to be sent as gRPC, but has no single meaning there."""
+    SAMPLED = "sampled"
+    """A chat call has no `temperature: 0` or `seed`, and the rule does not say `sampled`."""
+    STREAM = "stream"
+    """A chat call asks for a stream, and the rule does not say `streams`."""
+    EXTERNAL_STATE = "external-state"
+    """A chat call depends on something outside its body, such as a remote image."""
     NO_STORE = "no-store"
     """The caller sent `cache-control: no-store`."""
 
@@ -77,6 +83,8 @@ class Reason(StrEnum):
     # The reply was not stored.
     ERROR = "error"
     """The reply is an error or a redirect."""
+    UNFINISHED = "unfinished"
+    """A chat answer is empty, was cut short, or holds an error."""
     NO_OUTPUTS = "no-outputs"
     """The reply is OK, but has no outputs."""
     BAD_SHAPE = "bad-shape"
@@ -126,6 +134,8 @@ class Outcome(Reply):
     age: int | None = None
     via: tuple[str, ...] = ()
     """Which of `normalize`, `rows` and `steps` shaped it."""
+    tokens: int = 0
+    """The tokens that an engine took to make it, if it was put together from a stored answer."""
     answers_saved: int = 0
     seconds_saved: float = 0.0
     """The model time that cached answers saved, by the costs that they were stored with."""

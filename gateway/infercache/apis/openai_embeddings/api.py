@@ -8,7 +8,13 @@ from typing import Any, Final
 import numpy as np
 
 from infercache.apis.compare_json import same_values
-from infercache.apis.http import HttpApi, encoding_of, for_a_rewritten_body, response_of
+from infercache.apis.http import (
+    HttpApi,
+    encoding_of,
+    for_a_rewritten_body,
+    response_of,
+    uncompressed,
+)
 from infercache.apis.openai_embeddings.request import (
     TEXT,
     Embeddings,
@@ -91,10 +97,7 @@ class OpenAiEmbeddings(HttpApi):
 
     def message(self, request: Request, model: Model) -> HttpRequest:
         """The response has to be read, so it is asked for uncompressed."""
-        message = super().message(request, model)
-        message.headers = [h for h in message.headers if h[0].lower() != b"accept-encoding"]
-        message.headers.append((b"accept-encoding", b"identity"))
-        return message
+        return uncompressed(super().message(request, model))
 
     def answers(self, query: Query, reply: Reply) -> Answers:
         response, weights = response_of(reply), _read(query.request).weights()

@@ -10,6 +10,7 @@ from infercache.frontends.http.heads import Head, add_metadata
 from infercache.frontends.http.responses import (
     HttpError,
     Response,
+    openai_error_body,
     response_to_exception,
     status_line,
 )
@@ -191,9 +192,12 @@ class Exchange:
             except Exception as error:
                 response = response_to_exception(error)
                 pieces, size = None, len(response.body)
+        body = response.body
+        if response.problem and self.head.target.speaks_openai:
+            size = len(body := openai_error_body(response))
         head = self._head(response.status, response.lines, b"content-length: %d\r\n" % size)
         if pieces is None:
-            connection.write(head, b"" if self.head.method == b"HEAD" else response.body)
+            connection.write(head, b"" if self.head.method == b"HEAD" else body)
         else:
             connection.write_pieces([head, *pieces])
 

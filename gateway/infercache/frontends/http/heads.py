@@ -90,7 +90,7 @@ class Head:
         self.flaw = ""
         """Why the headers cannot be translated, if they cannot."""
         self._baggage = baggage
-        self._as_post: AsPost | None = None
+        self._as_post: dict[str, AsPost] = {}
         metadata: Headers = []
         if (route := self.target.route) is None:
             self.flaw = add_metadata(metadata, for_next_hop(headers))
@@ -101,16 +101,18 @@ class Head:
         self.keyed = KeyedHeaders(self.metadata + baggage)
         self.control = cache_control_of(self.metadata)
 
-    def as_post(self) -> AsPost:
-        """Reads it for a route, or for a KServe inference that is not translated."""
-        if self._as_post is None:
-            target = self.target
-            name, version = (
-                (target.route.name, "") if target.route else (target.model, target.version)
-            )
+    def as_post(self, route: Route | None = None) -> AsPost:
+        """Reads it for one of its routes, or for a KServe inference that is not translated."""
+        target = self.target
+        name, version = (route.name, "") if route else (target.model, target.version)
+        if (read := self._as_post.get(name)) is None:
             head = PostHead(name, version, target.path, for_next_hop(self.headers))
-            self._as_post = AsPost(head, self._baggage)
-        return self._as_post
+            read = self._as_post[name] = AsPost(head, self._baggage)
+        return read
+
+    def as_post_to(self, model: str) -> AsPost:
+        """Returns what `as_post` has read for this model or route."""
+        return self._as_post[model]
 
 
 class HeadReader:

@@ -3,13 +3,20 @@
 import asyncio
 from collections.abc import Callable
 
-from infercache.apis.http import HttpApi
+from infercache.apis.http import QUICK_BYTES, HttpApi
 from infercache.apis.post import JSON_LENGTH, Post, PostHead
-from infercache.apis.registry import ROUTE_APIS, read_post
+from infercache.apis.registry import ROUTE_APIS, no_route_for, read_post, route_for_body
 from infercache.cache.api import Api
+from infercache.config.routes import Route
 from infercache.frontends.http.bodies import Bodies
 from infercache.frontends.http.exchange import STREAMED, Answering, Exchange
-from infercache.frontends.http.responses import Response, failed, lines_about, relayed_lines
+from infercache.frontends.http.responses import (
+    HttpError,
+    Response,
+    failed,
+    lines_about,
+    relayed_lines,
+)
 from infercache.frontends.http.wire import BYTES_PER_TURN
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
@@ -32,8 +39,24 @@ class Posts:
         self._bodies = bodies
 
     def serve_route(self, exchange: Exchange) -> Response | Answering:
-        route, head = exchange.head.target.route, exchange.head.as_post().head
-        assert route is not None
+        """Serves a POST whose path is a route's."""
+        routes = exchange.head.target.routes
+        if routes[0].model is None:
+            return self._serve_by(routes[0], exchange)
+        if exchange.received > QUICK_BYTES:
+            return self._choose_slowly(exchange)
+        return self._serve_by(route_for_body(routes, exchange.body()), exchange)
+
+    async def _choose_slowly(self, exchange: Exchange) -> Response:
+        routes, body = exchange.head.target.routes, exchange.body()
+        route = await self._bodies.run(len(body), route_for_body, routes, body)
+        response = self._serve_by(route, exchange)
+        return response if isinstance(response, Response) else await response
+
+    def _serve_by(self, route: Route | None, exchange: Exchange) -> Response | Answering:
+        if route is None:
+            raise HttpError(404, no_route_for(exchange.body()[:QUICK_BYTES]))
+        head = exchange.head.as_post(route).head
         if exchange.json_length is not None or exchange.flaw:  # it says how the body is written
             lengths = [
                 (JSON_LENGTH, v) for name, v in exchange.varying if name.lower() == JSON_LENGTH
@@ -73,7 +96,7 @@ class Posts:
 
 def call_for(exchange: Exchange, post: Post) -> Call:
     """Makes the call of a POST, whose metadata is its headers as they came."""
-    read, call = exchange.head.as_post(), exchange.call()
+    read, call = exchange.head.as_post_to(post.model_name), exchange.call()
     call.metadata, call.keyed, call.control = read.head.metadata, read.keyed, read.control
     call.streams, post.per_call_headers = True, exchange.varying
     for sent, value in exchange.varying:

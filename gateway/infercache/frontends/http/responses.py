@@ -1,5 +1,6 @@
 """Responses as HTTP/1.1 writes them, and the gateway's own errors as responses."""
 
+import json
 from functools import lru_cache
 from http import HTTPStatus
 from typing import Final
@@ -26,6 +27,8 @@ class Response:
         self.status = status
         self.lines = lines
         self.body = body
+        self.problem = ""
+        """What went wrong, if it is an error of the gateway's own."""
 
 
 class HttpError(Exception):
@@ -39,13 +42,25 @@ class HttpError(Exception):
 
 def refusal(status: int, why: Reply) -> Response:
     """Makes a JSON error response with this status and the reply's message."""
-    return Response(status, JSON, error_body(why.message))
+    response = Response(status, JSON, error_body(why.message))
+    response.problem = why.message
+    return response
 
 
 def failed(reply: Reply, dialect: Dialect) -> Response:
     """Makes the error response for a failed reply, as a server of this dialect would."""
     status, body = write_error(reply.code, reply.message, dialect)
-    return Response(status, JSON + lines_about(reply), body)
+    response = Response(status, JSON + lines_about(reply), body)
+    response.problem = reply.message
+    return response
+
+
+def openai_error_body(response: Response) -> bytes:
+    """Writes an error of the gateway's own in the shape that OpenAI's clients read."""
+    kind = "invalid_request_error" if response.status < 500 else "server_error"
+    kind = "rate_limit_error" if response.status == 429 else kind
+    error = {"message": response.problem, "type": kind, "param": None, "code": None}
+    return json.dumps({"error": error}).encode()
 
 
 def response_to_exception(error: Exception) -> Response:

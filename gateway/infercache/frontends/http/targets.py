@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from httptools import HttpParserInvalidURLError, parse_url
 
 from infercache.apis.registry import MODEL_PATH
-from infercache.config.routes import Route, route_for
+from infercache.config.routes import CHAT, DEFAULT_UPSTREAM, Route, routes_for
 
 _CONTROL: Final = r"/v2/repository/models/(?P<model>[^/]+)"
 _RPCS: Final = [
@@ -40,6 +40,7 @@ class Kind(IntEnum):
     ROUTE = auto()
     INFERENCE = auto()
     RPC = auto()
+    MODEL_LIST = auto()
     OTHER = auto()
 
 
@@ -72,9 +73,20 @@ class Target:
         is_inference = self.rpc == "ModelInfer"
         self.kind = Kind.INFERENCE if is_inference else Kind.RPC if self.rpc else Kind.OTHER
         # However wide a route's glob, a load must happen each time.
-        self.route = route_for(routes, path) if method == "POST" and not self.is_control else None
+        self.routes = routes_for(routes, path) if method == "POST" and not self.is_control else []
+        """The routes that share its path. If there are several, the body's `model` chooses."""
+        self.route = self.routes[0] if self.routes else None
         if self.route is not None:
             self.kind = Kind.ROUTE
+        elif method == "GET" and path == "/v1/models" and _lists_several_upstreams(routes):
+            self.kind = Kind.MODEL_LIST
+        self.speaks_openai = self.kind is Kind.MODEL_LIST or any(r.api == CHAT for r in self.routes)
+        """Whether the gateway's own errors take OpenAI's shape, which alone its clients show."""
+
+
+def _lists_several_upstreams(routes: Sequence[Route]) -> bool:
+    """Whether the default upstream's own list of models would be wrong for the gateway."""
+    return any(r.model or (r.serves_models and r.upstream != DEFAULT_UPSTREAM) for r in routes)
 
 
 def _origin_form(url: bytes) -> str:

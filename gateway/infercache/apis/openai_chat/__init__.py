@@ -1,0 +1,1 @@
+"""OpenAI's chat and text completions, as LLM engines serve them."""

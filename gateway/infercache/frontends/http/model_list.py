@@ -1,0 +1,76 @@
+"""Answers `GET /v1/models` with the models of every upstream that has a chat route."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import orjson
+
+from infercache.apis.http import uncompressed
+from infercache.apis.openai_chat.request import fields_in
+from infercache.config.routes import Route, route_for_model
+from infercache.frontends.http.exchange import Exchange
+from infercache.frontends.http.responses import JSON, Response, failed, relayed_lines
+from infercache.protocol.kserve.rest.dialect import Dialect
+from infercache.protocol.status import Code, RpcError, failure
+from infercache.upstream.http_catalog import HttpCatalog
+from infercache.upstream.http_request import HttpRequest
+
+_PATIENCE_SECONDS = 10.0
+_LONGEST_LIST = 4 << 20
+
+
+class ModelList:
+    """Merges the upstreams' lists, and leaves out the models that no route would send there."""
+
+    def __init__(self, routes: Sequence[Route], upstreams: Mapping[str, HttpCatalog]) -> None:
+        self._routes = routes
+        self._upstreams = upstreams
+
+    async def serve(self, exchange: Exchange) -> Response:
+        """Asks each upstream with the caller's own headers. One that fails is left out."""
+        names = list(dict.fromkeys(each.upstream for each in self._routes if each.serves_models))
+        head = exchange.head
+        request = HttpRequest("GET", head.target.path, head.headers + exchange.varying)
+        request.host = head.hosts[0] if head.hosts else b""
+        responses = await asyncio.gather(*[self._ask(name, request) for name in names])
+        lists = {
+            name: data
+            for name, response in zip(names, responses, strict=True)
+            if response.status == 200
+            and isinstance(data := fields_in(response.body).get("data"), list)
+        }
+        if not lists:
+            return responses[0]
+        merged: dict[str, Any] = {}
+        for name, data in lists.items():
+            for each in data:
+                if isinstance(each, dict) and self._goes_to(str(each.get("id")), name):
+                    merged.setdefault(str(each.get("id")), each)
+        return Response(200, JSON, orjson.dumps({"object": "list", "data": [*merged.values()]}))
+
+    def _goes_to(self, model: str, upstream: str) -> bool:
+        """Whether a call for this model, to some path, would be sent to this upstream."""
+        routes = [each for each in self._routes if each.serves_models]
+        for path in {each.path for each in routes}:
+            route = route_for_model([each for each in routes if each.path == path], model)
+            if route is not None and route.upstream == upstream:
+                return True
+        return False
+
+    async def _ask(self, upstream: str, request: HttpRequest) -> Response:
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                opened = await self._upstreams[upstream].send(uncompressed(request), None)
+                with closing(opened):
+                    body = b""
+                    while part := await opened.read():
+                        if len(body := body + part) > _LONGEST_LIST:
+                            raise RpcError(failure(Code.INTERNAL, "the list of models is too long"))
+        except RpcError as error:
+            return failed(error.reply, Dialect.OTHER)
+        except TimeoutError:
+            problem = f"upstream {upstream!r} did not list its models in time"
+            return failed(failure(Code.DEADLINE_EXCEEDED, problem), Dialect.OTHER)
+        return Response(opened.status, relayed_lines(opened.headers), body)
