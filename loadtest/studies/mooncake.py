@@ -11,11 +11,11 @@ from itertools import cycle, takewhile
 from pathlib import Path
 
 from infercache.config.prefixes import TOKEN_BYTES, Prompt
-from infercache.upstream.prefixes.router import PrefixRouter, marks_of
+from infercache.upstream.prefixes.router import WINDOW_PER_REPLICA, PrefixRouter, marks_of
 from loadtest.report import exit_on_missed, print_table
 
 REPLICAS, BLOCKS_PER_REPLICA, TOKENS_PER_BLOCK = 4, 4000, 512
-WINDOW = 64
+WINDOW = WINDOW_PER_REPLICA * REPLICAS
 MIN_REUSED, MAX_LOAD = 24.0, 1.25
 
 
@@ -32,7 +32,7 @@ def round_robin():
 
 
 def by_prefix():
-    router, idle = PrefixRouter(), dict.fromkeys(range(REPLICAS), 0)
+    router, idle = PrefixRouter(), {str(replica): 0 for replica in range(REPLICAS)}
 
     def place(blocks, tokens):
         # The trace has no tokens, so a block's id stands for each of its own.
@@ -40,7 +40,7 @@ def by_prefix():
         marks = marks_of(prompt[: tokens * TOKEN_BYTES])
         replica = router.choose(marks, idle)
         router.note(replica, marks, REPLICAS)
-        return replica
+        return int(replica)
 
     return place
 

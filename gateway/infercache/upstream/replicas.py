@@ -15,6 +15,7 @@ from infercache.shared_counters import Placements
 from infercache.telemetry.logs import log
 from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import Lost
+from infercache.upstream.prefixes.router import PrefixRouter
 from infercache.upstream.replica import Message, Replica
 
 Resolver = Callable[[str], Awaitable[list[str]]]
@@ -35,6 +36,12 @@ class Placement(NamedTuple):
 
     choose: Callable[[Sequence[Replica]], Replica] | None
     note: Callable[[Replica], None]
+
+
+def chosen_by(router: PrefixRouter, marks: list[int], replicas: Sequence[Replica]) -> Replica:
+    """Returns the replica that a router chooses for a prompt with these marks."""
+    address = router.choose(marks, {replica.address: replica.load for replica in replicas})
+    return next(replica for replica in replicas if replica.address == address)
 
 
 async def resolve_by_dns(host: str) -> list[str]:

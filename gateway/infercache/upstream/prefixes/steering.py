@@ -10,7 +10,7 @@ from infercache.upstream.prefixes.kept import KeptPrefixes, Prefix
 from infercache.upstream.prefixes.router import PrefixRouter, marks_of
 from infercache.upstream.prefixes.warmth import Warmth
 from infercache.upstream.replica import Replica
-from infercache.upstream.replicas import Placement, Replicas
+from infercache.upstream.replicas import Placement, Replicas, chosen_by
 
 
 class Steering:
@@ -23,7 +23,7 @@ class Steering:
         self.kept = KeptPrefixes(settings, keep_first)
         self.requests: Counter[str] = Counter()
         self.refreshes: Counter[str] = Counter()
-        self._router: PrefixRouter[Replica] = PrefixRouter()
+        self._router = PrefixRouter()
         self._warmth: dict[Replica, Warmth] = {}
         self.configure(facts, settings, keep_first)
 
@@ -47,12 +47,12 @@ class Steering:
 
         def choose(usable: Sequence[Replica]) -> Replica:
             self._follow_replicas()
-            return self._router.choose(marks, {replica: replica.load for replica in usable})
+            return chosen_by(self._router, marks, usable)
 
         def note(replica: Replica) -> None:
             self._follow_replicas()
             if warmth := self._warmth.get(replica):
-                self._router.note(replica, marks, len(self._warmth))
+                self._router.note(replica.address, marks, len(self._warmth))
                 warmth.note_request(prompt, used)
                 on_placed()
 
@@ -89,7 +89,7 @@ class Steering:
     def start_cold(self) -> None:
         """Forgets what every replica has seen, because a reload has emptied the engine's cache."""
         for replica in self._warmth:
-            self._router.forget(replica)
+            self._router.forget(replica.address)
         self._warmth.clear()
 
     def _follow_replicas(self) -> None:
@@ -97,7 +97,7 @@ class Steering:
         present = {replica for replica in self.replicas.all if replica.reachable}
         for replica, warmth in list(self._warmth.items()):
             if replica not in present or warmth.joined_at != replica.joined_at:
-                self._router.forget(replica)
+                self._router.forget(replica.address)
                 del self._warmth[replica]
         for replica in present - self._warmth.keys():
             self._warmth[replica] = Warmth(replica.joined_at)
