@@ -188,6 +188,7 @@ TOOLS = {
     "h2load": Tool(Apt("nghttp2-client", "usr/bin/h2load"), program="h2load"),
     "haproxy": Tool(Apt("haproxy", "usr/sbin/haproxy"), program="haproxy"),
     "nginx": Tool(Apt("nginx", "usr/sbin/nginx"), program="nginx"),
+    "smg": Tool(Venv(("smg==1.13.0",)), program="smg"),
     "nghttp2": Tool(CondaForge("libnghttp2")),
     "llama": Tool(CondaForge("llama.cpp=*=cpu*"), program="llama-server"),
     "gguf": Tool(Venv(("gguf>=0.19,<1", "huggingface-hub", "safetensors"))),
