@@ -28,7 +28,7 @@ async def ask(plan: Plan, *, is_fill: bool) -> tuple[Replica | None, Reply]:
         if model.policy.has_prefixes:
             message, placement = await steered(plan, affinity)
         else:
-            message = plan.api.message(request, model)
+            message, placement = plan.api.message(request, model), _by_prefix(plan)
         replica, reply = await plan.api.replicas(model).call(
             message,
             call.metadata,
@@ -45,6 +45,15 @@ async def ask(plan: Plan, *, is_fill: bool) -> tuple[Replica | None, Reply]:
     if model.policy.facts is None and not reply.failed:
         model.catalog.note_served(model.name)
     return replica, reply
+
+
+def _by_prefix(plan: Plan) -> Placement | None:
+    """Places a request by its prompt, if its API has one and there is a choice of replicas."""
+    replicas = plan.api.replicas(plan.model)
+    if len(replicas.all) < 2:
+        return None
+    text = plan.api.routing_text(plan.request)
+    return None if text is None else replicas.by_prefix(text)
 
 
 async def steered(

@@ -15,7 +15,7 @@ from infercache.shared_counters import Placements
 from infercache.telemetry.logs import log
 from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import Lost
-from infercache.upstream.prefixes.router import PrefixRouter
+from infercache.upstream.prefixes.router import PrefixRouter, marks_of
 from infercache.upstream.replica import Message, Replica
 
 Resolver = Callable[[str], Awaitable[list[str]]]
@@ -42,6 +42,15 @@ def chosen_by(router: PrefixRouter, marks: list[int], replicas: Sequence[Replica
     """Returns the replica that a router chooses for a prompt with these marks."""
     address = router.choose(marks, {replica.address: replica.load for replica in replicas})
     return next(replica for replica in replicas if replica.address == address)
+
+
+def _take_turn(usable: list[Replica]) -> list[Replica]:
+    """Returns the replicas that do not sit out this turn, or failing that all, and counts it."""
+    willing = [replica for replica in usable if not replica.turns_to_skip]
+    if len(willing) < len(usable):
+        for replica in usable:
+            replica.turns_to_skip = max(0, replica.turns_to_skip - 1)
+    return willing or usable
 
 
 async def resolve_by_dns(host: str) -> list[str]:
@@ -71,6 +80,7 @@ class Replicas:
         self._resolver = resolver
         self._prefer_ipv6 = False
         self._turn = 0
+        self._router = PrefixRouter()
         self._placements: LRUCache[bytes, Replica] = LRUCache(_PLACEMENTS)
         self._shared = shared
         self._salt = " ".join(addresses).encode()
@@ -119,7 +129,7 @@ class Replicas:
         """Returns the least busy replica, or the one that calls with this `affinity` stay on."""
         if placement is not None:
             choose = placement.choose if affinity is None else None
-            replica = choose(self.usable()) if choose else self.pick(affinity)
+            replica = choose(_take_turn(self.usable())) if choose else self.pick(affinity)
             placement.note(replica)
             return replica
         if len(self.all) == 1 and affinity is None:
@@ -129,10 +139,15 @@ class Replicas:
             return self._placed(affinity, usable)
         self._turn = (self._turn + 1) % len(usable)
         in_turn = usable[self._turn :] + usable[: self._turn]
-        willing = [replica for replica in in_turn if not replica.turns_to_skip]
-        for replica in usable:
-            replica.turns_to_skip = max(0, replica.turns_to_skip - 1)
-        return min(willing or in_turn, key=lambda replica: replica.load)
+        return min(_take_turn(in_turn), key=lambda replica: replica.load)
+
+    def by_prefix(self, prompt: bytes) -> Placement:
+        """Returns the placement that sends a prompt where every other gateway would send it."""
+        marks = marks_of(prompt)
+        return Placement(
+            lambda usable: chosen_by(self._router, marks, usable),
+            lambda replica: self._router.note(replica.address, marks, len(self.all)),
+        )
 
     def sample(self, most: int | None) -> list[Replica]:
         """Returns up to `most` reachable replicas: those that joined last, and others at random."""
@@ -198,6 +213,8 @@ class Replicas:
                 if not any(each.reachable and each is not replica for each in self.all):
                     return replica, reply
                 reply.discard()
+                # Other calls may have used up its turns, and a placement would choose it again.
+                replica.turns_to_skip = max(1, replica.turns_to_skip)
                 repeatable = False
             else:
                 return replica, reply
