@@ -5,7 +5,6 @@ from collections import Counter
 
 import pytest
 
-from infercache.upstream.prefixes import router as routing
 from infercache.upstream.prefixes.router import PrefixRouter, marks_of
 from loadtest.studies import mooncake
 
@@ -99,12 +98,11 @@ def test_prompts_too_short_to_cache_go_to_the_least_loaded():
     assert {place(router, b"hello") for _ in FLEET} == set(FLEET)
 
 
-def test_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(routing, "_MARKS_PER_GENERATION", 100)
+def test_memory_is_bounded():
     router = PrefixRouter()
-    for n in range(2000):
-        place(router, text(n // 2, 100) + text(-n), {f"{n}:1": 0, f"{n}:2": 99})
-    assert len(router) <= 4 * 120
+    for n in range(8000):
+        place(router, text(n // 2, 100) + text(-n, 8000), {f"{n}:1": 0, f"{n}:2": 99})
+    assert len(router) <= 132_000
     assert max(map(len, (router._calls_to, router._calls_with, router._forks_after))) <= 128
     assert len(marks_of(bytes(1 << 20))) < 50
 
