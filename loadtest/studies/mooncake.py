@@ -39,7 +39,7 @@ def by_prefix():
         prompt = b"".join(Prompt.prefix([block]).data * TOKENS_PER_BLOCK for block in blocks)
         marks = marks_of(prompt[: tokens * TOKEN_BYTES])
         replica = router.choose(marks, idle)
-        router.note(replica, marks, REPLICAS)
+        router.note(replica, marks, list(idle))
         return int(replica)
 
     return place

@@ -19,7 +19,7 @@ def text(name, size=1000):
 def place(router, prompt, in_flight=IDLE):
     marks = marks_of(prompt)
     address = router.choose(marks, in_flight)
-    router.note(address, marks, len(in_flight))
+    router.note(address, marks, list(in_flight))
     return address
 
 
@@ -91,6 +91,13 @@ def test_a_conversation_that_spilled_stays_until_that_replica_loses_its_cache():
     assert place(router, said[:1000]) == home
     router.forget(other)
     assert place(router, said) == home
+
+
+@pytest.mark.parametrize("address", FLEET)
+def test_a_prompt_that_a_stream_took_to_a_replica_is_found_there(address):
+    router = PrefixRouter()
+    router.note(address, marks_of(text("A")), FLEET)
+    assert place(router, text("A") + text("more")) == address
 
 
 def test_prompts_too_short_to_cache_go_to_the_least_loaded():

@@ -153,8 +153,8 @@ async def test_streams_that_share_a_prefix_land_together_until_their_replica_die
         places = {name: set() for name in "AB"}
         for n, name in enumerate("AAABBABA"):
             places[name].add(await place_of(harness, replicas, f"{system(name)}{n}"))
-        (doomed,), (survivor,) = places.values()
-        assert doomed is not survivor
+        (doomed,), (_,) = places.values()
+        (survivor,) = [server for server in replicas if server is not doomed]
         call = harness.client.stream(MODEL_STREAM_INFER, timeout=30)
         await call.write(asking(system("A"), "chat").SerializeToString())
         for _ in range(3):

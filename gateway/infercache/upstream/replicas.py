@@ -144,10 +144,14 @@ class Replicas:
     def by_prefix(self, prompt: bytes) -> Placement:
         """Returns the placement that sends a prompt where every other gateway would send it."""
         marks = marks_of(prompt)
-        return Placement(
-            lambda usable: chosen_by(self._router, marks, usable),
-            lambda replica: self._router.note(replica.address, marks, len(self.all)),
-        )
+
+        def choose(usable: Sequence[Replica]) -> Replica:
+            return chosen_by(self._router, marks, usable)
+
+        def note(replica: Replica) -> None:
+            self._router.note(replica.address, marks, [each.address for each in self.usable()])
+
+        return Placement(choose, note)
 
     def sample(self, most: int | None) -> list[Replica]:
         """Returns up to `most` reachable replicas: those that joined last, and others at random."""

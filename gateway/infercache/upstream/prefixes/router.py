@@ -49,7 +49,7 @@ class PrefixRouter:
         self._next: dict[int, int] = {}
         """For each mark, the one that last followed it."""
         self._strays: dict[int, str] = {}
-        """For marks that spilled when they were new, the replica that took them."""
+        """For marks that missed their key's first replica when new, the one that took them."""
         self._older_next: dict[int, int] = {}
         self._older_strays: dict[int, str] = {}
         self._recent: deque[tuple[str, int, list[int]]] = deque()
@@ -63,7 +63,7 @@ class PrefixRouter:
         return tables + len(self._older_next) + len(self._older_strays)
 
     def choose(self, marks: list[int], in_flight: dict[str, int]) -> str:
-        """Returns the address of the replica for a prompt. `note` should follow.
+        """Returns the address of the replica for a prompt.
 
         `in_flight` has the count of running calls for every replica that may be chosen.
         """
@@ -76,32 +76,30 @@ class PrefixRouter:
         within = self._within_bounds(
             in_flight, _SPARE_CALLS_IF_COMMON if is_common else _SPARE_CALLS
         )
-        home = _first_for(key, list(in_flight))
         known = self._known(marks)
-        chosen = home
         if known > depth:
             last = marks[known - 1]
-            chosen = self._strays.get(last) or self._older_strays.get(last) or home
-        if chosen not in within:
-            if home in within or (within and not is_common):
-                chosen = _first_for(key, within)
-            else:
-                chosen = self._least_loaded(in_flight)
-        if chosen != home:
-            for mark in marks[max(known, depth) :]:
-                self._strays[mark] = chosen
-        return chosen
+            holder = self._strays.get(last, "") or self._older_strays.get(last, "")
+            if holder in within:
+                return holder
+        if not within or (is_common and _first_for(key, list(in_flight)) not in within):
+            return self._least_loaded(in_flight)
+        return _first_for(key, within)
 
-    def note(self, address: str, marks: list[int], replicas: int) -> None:
-        """Records that a prompt was sent to a replica. `replicas` is how many there are."""
-        key = marks[self._key_depth(marks, self._common_count(replicas))] if marks else 0
+    def note(self, address: str, marks: list[int], fleet: list[str]) -> None:
+        """Records that a prompt was sent to a replica of `fleet`, whoever chose that one."""
+        depth = self._key_depth(marks, self._common_count(len(fleet)))
+        key = marks[depth] if marks else 0
+        if address != _first_for(key, fleet):
+            for mark in marks[max(self._known(marks), depth) :]:
+                self._strays[mark] = address
         forks = self._follow(marks)
         self._recent.append((address, key, forks))
         self._calls_to[address] = self._calls_to.get(address, 0) + 1
         _add(self._calls_with, key, 1)
         for mark in forks:
             _add(self._forks_after, mark, 1)
-        while len(self._recent) > WINDOW_PER_REPLICA * replicas:
+        while len(self._recent) > WINDOW_PER_REPLICA * len(fleet):
             self._drop_oldest_call()
 
     def forget(self, address: str) -> None:

@@ -52,7 +52,7 @@ class Steering:
         def note(replica: Replica) -> None:
             self._follow_replicas()
             if warmth := self._warmth.get(replica):
-                self._router.note(replica.address, marks, len(self._warmth))
+                self._router.note(replica.address, marks, [each.address for each in self._warmth])
                 warmth.note_request(prompt, used)
                 on_placed()
 
