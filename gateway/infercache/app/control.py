@@ -13,7 +13,7 @@ from infercache.reuse.neighbours import NeighbourIndex
 from infercache.telemetry.counters import Counters
 
 if TYPE_CHECKING:
-    from infercache.frontends.http.relay import Whole
+    from infercache.frontends.http.loads import Whole
     from infercache.upstream.http_request import HttpRequest
 
 

@@ -27,7 +27,7 @@ from infercache.upstream.replicas import Resolver
 from infercache.upstream.spending import Spent
 
 if TYPE_CHECKING:
-    from infercache.frontends.http.relay import Whole
+    from infercache.frontends.http.loads import Whole
     from infercache.upstream.http_request import HttpRequest
 
 
@@ -103,10 +103,10 @@ class LocalControlPlane(ControlPlane):
         )
 
     async def send_http_load(self, model: str, request: "HttpRequest") -> "Whole":
-        from infercache.frontends.http import relay  # imported only if the REST port is on
+        from infercache.frontends.http import loads  # imported only if the REST port is on
 
         catalogs = self.upstreams.http_catalogs
-        return await relay.load_over_http(self.models, catalogs, self._after_load, model, request)
+        return await loads.load_over_http(self.models, catalogs, self._after_load, model, request)
 
     async def totals(self) -> Counters:
         await self.followers.collect()

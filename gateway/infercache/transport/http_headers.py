@@ -11,6 +11,10 @@ Headers = list[tuple[bytes, bytes]]
 BLANKS: Final = b" \t"
 _TOKEN: Final = re.compile(rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL: Final = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+_MOST_REMEMBERED: Final = 1024
+_LONGEST_REMEMBERED: Final = 64
+_usual_names: Final[set[bytes]] = set()
+"""Names that are known to travel. Every call has much the same ones."""
 
 
 def values_of(headers: Headers, wanted: bytes) -> list[bytes]:
@@ -29,9 +33,18 @@ def lines_of(headers: Headers) -> bytes:
 
 def for_next_hop(headers: Headers) -> Headers:
     """Drops the hop-by-hop headers, and any header that could break out of its line."""
-    dropped = HOP_BY_HOP.union(values_of(headers, b"connection"))
-    return [
-        (name, value)
-        for name, value in headers
-        if name.lower() not in dropped and _TOKEN.fullmatch(name) and not _CONTROL.search(value)
-    ]
+    kept = [header for header in headers if _travels(header[0]) and not _CONTROL.search(header[1])]
+    if len(kept) < len(headers) and (named := values_of(headers, b"connection")):
+        return [header for header in kept if header[0].lower() not in named]
+    return kept
+
+
+def _travels(name: bytes) -> bool:
+    """Whether a header's name is well formed, and is not one of those for a single hop."""
+    if name in _usual_names:
+        return True
+    if name.lower() in HOP_BY_HOP or not _TOKEN.fullmatch(name):
+        return False
+    if len(_usual_names) < _MOST_REMEMBERED and len(name) <= _LONGEST_REMEMBERED:
+        _usual_names.add(name)
+    return True

@@ -19,7 +19,7 @@ from infercache.telemetry.transfer import Transfer
 from infercache_backends.entry import Fields
 
 if TYPE_CHECKING:
-    from infercache.frontends.http.relay import Whole
+    from infercache.frontends.http.loads import Whole
     from infercache.upstream.http_request import HttpRequest
 
 TallyFields = tuple[str, bytes, float, float, int]

@@ -24,7 +24,7 @@ from infercache.upstream.replicas import Placement
 from infercache_backends.entry import Entry
 
 if TYPE_CHECKING:
-    from infercache.frontends.http.relay import Whole
+    from infercache.frontends.http.loads import Whole
     from infercache.upstream.http_request import HttpRequest
 
 _SHORT_DEADLINE_SECONDS = 3.0

@@ -19,7 +19,7 @@ from infercache.telemetry import transfer
 from infercache_backends.entry import Entry, Fields
 
 if TYPE_CHECKING:
-    from infercache.frontends.http.relay import Whole
+    from infercache.frontends.http.loads import Whole
     from infercache.upstream.http_request import HttpRequest
 
 

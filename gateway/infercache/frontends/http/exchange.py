@@ -201,8 +201,8 @@ class Exchange:
         else:
             connection.write_pieces([head, *pieces])
 
-    def send_head(self, status: int, lines: bytes, length: int | None) -> None:
-        """Begins a response whose body follows through `send`."""
+    def send_head(self, status: int, lines: bytes, length: int | None, start: bytes) -> None:
+        """Begins a response, in one write with the `start` of its body. The rest is for `send`."""
         self._response_state, framing = ResponseState.UNCHUNKED, b""
         if length is not None:
             framing = b"" if status == 204 else b"content-length: %d\r\n" % length
@@ -210,16 +210,21 @@ class Exchange:
             self.keep_alive = False
         elif status not in (204, 304) and self.head.method != b"HEAD":
             self._response_state, framing = ResponseState.CHUNKED, b"transfer-encoding: chunked\r\n"
-        self._connection.write(self._head(status, lines, framing))
+        self._connection.write(self._head(status, lines, framing), self._framed(start))
 
     async def send(self, part: bytes) -> None:
         """Sends a part of the response's body, and waits while the client is not reading."""
         if self.task is None:
             raise asyncio.CancelledError
         if part:
-            is_chunked = self._response_state is ResponseState.CHUNKED
-            self._connection.write(b"%x\r\n%b\r\n" % (len(part), part) if is_chunked else part)
-            await self._connection.drained()
+            self._connection.write(self._framed(part))
+            if self._connection.paused:
+                await self._connection.drained()
+
+    def _framed(self, part: bytes) -> bytes:
+        if part and self._response_state is ResponseState.CHUNKED:
+            return b"%x\r\n%b\r\n" % (len(part), part)
+        return part
 
     def _head(self, status: int, lines: bytes, framing: bytes) -> bytes:
         """Builds the response's head, and decides whether the connection stays open after it."""

@@ -120,8 +120,7 @@ async def _stream(
     exchange: Exchange, response: HttpResponse, rest: BodyStream, lines: bytes
 ) -> None:
     try:
-        exchange.send_head(response.status, lines, response.length)
-        await exchange.send(response.body)
+        exchange.send_head(response.status, lines, response.length, response.body)
         written = 0
         while part := await rest.read():
             await exchange.send(part)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from typing import Final
 
 from infercache.apis.kserve.rest import KSERVE_REST
 from infercache.cache.count import count
@@ -13,6 +14,7 @@ from infercache.cache.plan import Mode, Plan, Role
 from infercache.frontends.http.bodies import Bodies, over
 from infercache.frontends.http.delivery import urls_setting
 from infercache.frontends.http.exchange import STREAMED, Exchange
+from infercache.frontends.http.loads import Whole, as_whole
 from infercache.frontends.http.pairing import align
 from infercache.frontends.http.responses import (
     HttpError,
@@ -29,27 +31,20 @@ from infercache.protocol.kserve.rest.infer_request import THREAD_ABOVE_BYTES
 from infercache.protocol.kserve.rest.ties import IN_DOUBT, Ties, ties_of
 from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.request import Request
-from infercache.protocol.status import Code, Reply, RpcError, failure
+from infercache.protocol.status import Reply, RpcError
 from infercache.services.model_statistics import json_with_hits
-from infercache.services.repository import ENDING, NOT_EXPLICIT, AfterLoad, broadcast_load
+from infercache.services.repository import ENDING
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Totals
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.http_catalog import HttpCatalog
-from infercache.upstream.http_dialer import NotSentError
-from infercache.upstream.http_replica import HttpReplica
 from infercache.upstream.http_request import HttpRequest
 
 Pass = Callable[[Call, Exchange], Awaitable[Reply]]
 
-_TRACE_CONTEXT = (b"traceparent", b"tracestate")
-_NOT_ATTEMPTED = (401, 403, 404, 405, 501)
-_MAX_CONTROL_REPLY = 1 << 20
-_MAX_STATISTICS = 1 << 20
+_TRACE_CONTEXT: Final = (b"traceparent", b"tracestate")
+_MAX_STATISTICS: Final = 1 << 20
 """Longer ones pass without the gateway's hits."""
-
-Whole = tuple[int, bytes, bytes]
-"""A response's status, header lines and body."""
 
 
 @dataclass
@@ -136,8 +131,7 @@ class HttpRelay:
             # A server finishes a load that its caller gave up on, so the gateway does too.
             sending = self._background.spawn(self._control(target.model, request))
             status, lines, body = await asyncio.shield(sending)
-            exchange.send_head(status, lines, len(body))
-            await exchange.send(body)
+            exchange.send_head(status, lines, len(body), body)
             return Reply()
         if (affinity := await self._affinity(call, exchange, bypass)) is not None:
             align(affinity, catalog.replicas, upstream.replicas)
@@ -150,56 +144,15 @@ class HttpRelay:
                 while part := await response.read():
                     parts.append(part)
                 body = json_with_hits(await self._totals(), b"".join(parts))
-                exchange.send_head(response.status, lines, len(body))
-                await exchange.send(body)
+                exchange.send_head(response.status, lines, len(body), body)
                 return Reply()
-            exchange.send_head(response.status, lines, response.length)
-            while part := await response.read():
-                await exchange.send(part)
+            exchange.send_head(response.status, lines, response.length, response.read_arrived())
+            while not response.is_finished:
+                await exchange.send(await response.read())
         return Reply()
 
     async def _control(self, model: str, request: HttpRequest) -> Whole:
-        return await self._send_load(model, request) or _whole(failed(ENDING, Dialect.OTHER))
-
-
-async def load_over_http(
-    models: ModelTable,
-    upstreams: Mapping[str, HttpCatalog],
-    after_load: AfterLoad,
-    model: str,
-    request: HttpRequest,
-) -> Whole:
-    """Broadcasts an HTTP load or unload. Returns the response with the highest status."""
-    catalog = models.catalog_for(model) if model else models.default_catalog
-    upstream = upstreams[catalog.replicas.name]
-    try:
-        usable = upstream.replicas.usable()
-    except RpcError as error:  # no name resolves
-        return _whole(failed(error.reply, Dialect.OTHER))
-    # A replica that was down may be back, so all are asked.
-    ask, retire = partial(_ask, request=request), partial(after_load, catalog, model)
-    responses = await broadcast_load(upstream.all, usable, ask, retire)
-    return _whole(max(responses, key=lambda each: each.status))
-
-
-def _whole(response: Response) -> Whole:
-    return response.status, response.lines, response.body
-
-
-async def _ask(replica: HttpReplica, request: HttpRequest) -> tuple[bool, Response]:
-    """Sends a load to one replica. Returns whether it may have acted, and its response."""
-    try:
-        with closing(await replica.open(request)) as response:
-            body = b""
-            while part := await response.read():
-                if len(body := body + part) > _MAX_CONTROL_REPLY:
-                    raise RpcError(failure(Code.INTERNAL, "the upstream's response is too long"))
-    except NotSentError as error:
-        return False, failed(failure(Code.UNAVAILABLE, str(error)), Dialect.OTHER)
-    except RpcError as error:
-        return True, failed(error.reply, Dialect.OTHER)
-    turned_away = response.status in _NOT_ATTEMPTED or NOT_EXPLICIT.encode() in body
-    return not turned_away, Response(response.status, relayed_lines(response.headers), body)
+        return await self._send_load(model, request) or as_whole(failed(ENDING, Dialect.OTHER))
 
 
 def _request_of(call: Call, exchange: Exchange) -> HttpRequest:
@@ -213,9 +166,19 @@ def _request_of(call: Call, exchange: Exchange) -> HttpRequest:
     if exchange.complete:
         return HttpRequest(method, path, headers, exchange.body(), None, host)
     length = None if head.transfer_encoding else exchange.length
-    return HttpRequest(method, path, headers, _received(exchange), length, host)
+    return HttpRequest(method, path, headers, _Received(exchange), length, host)
 
 
-async def _received(exchange: Exchange) -> AsyncIterator[bytes]:
-    while part := await exchange.receive():
-        yield part
+class _Received:
+    """Iterates over the pieces of a request's body, as they come."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if part := await self._exchange.receive():
+            return part
+        raise StopAsyncIteration
