@@ -53,7 +53,7 @@ class StatsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelStats, _Mapping]]] = ..., tiers: _Optional[_Iterable[_Union[TierStats, _Mapping]]] = ..., upstreams: _Optional[_Iterable[_Union[UpstreamStats, _Mapping]]] = ..., calls_in_flight: _Optional[int] = ..., fills_in_flight: _Optional[int] = ...) -> None: ...
 
 class ModelStats(_message.Message):
-    __slots__ = ("name", "upstream", "bypass_reason", "calls_by_status", "calls_by_reason", "entries", "bytes", "seconds_saved", "rotations_by_cause", "shadow", "similar", "is_route", "rows", "rows_hit", "headers")
+    __slots__ = ("name", "upstream", "bypass_reason", "calls_by_status", "calls_by_reason", "entries", "bytes", "seconds_saved", "rotations_by_cause", "shadow", "similar", "is_route", "rows", "rows_hit", "headers", "tokens_saved", "reuse_by_replica")
     class CallsByStatusEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -75,6 +75,13 @@ class ModelStats(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class ReuseByReplicaEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: ReuseStats
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[ReuseStats, _Mapping]] = ...) -> None: ...
     NAME_FIELD_NUMBER: _ClassVar[int]
     UPSTREAM_FIELD_NUMBER: _ClassVar[int]
     BYPASS_REASON_FIELD_NUMBER: _ClassVar[int]
@@ -90,6 +97,8 @@ class ModelStats(_message.Message):
     ROWS_FIELD_NUMBER: _ClassVar[int]
     ROWS_HIT_FIELD_NUMBER: _ClassVar[int]
     HEADERS_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_SAVED_FIELD_NUMBER: _ClassVar[int]
+    REUSE_BY_REPLICA_FIELD_NUMBER: _ClassVar[int]
     name: str
     upstream: str
     bypass_reason: str
@@ -105,7 +114,17 @@ class ModelStats(_message.Message):
     rows: int
     rows_hit: int
     headers: CostlyHeaders
-    def __init__(self, name: _Optional[str] = ..., upstream: _Optional[str] = ..., bypass_reason: _Optional[str] = ..., calls_by_status: _Optional[_Mapping[str, int]] = ..., calls_by_reason: _Optional[_Mapping[str, int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., seconds_saved: _Optional[float] = ..., rotations_by_cause: _Optional[_Mapping[str, int]] = ..., shadow: _Optional[_Union[ShadowStats, _Mapping]] = ..., similar: _Optional[_Union[SimilarStats, _Mapping]] = ..., is_route: _Optional[bool] = ..., rows: _Optional[int] = ..., rows_hit: _Optional[int] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ...) -> None: ...
+    tokens_saved: int
+    reuse_by_replica: _containers.MessageMap[str, ReuseStats]
+    def __init__(self, name: _Optional[str] = ..., upstream: _Optional[str] = ..., bypass_reason: _Optional[str] = ..., calls_by_status: _Optional[_Mapping[str, int]] = ..., calls_by_reason: _Optional[_Mapping[str, int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., seconds_saved: _Optional[float] = ..., rotations_by_cause: _Optional[_Mapping[str, int]] = ..., shadow: _Optional[_Union[ShadowStats, _Mapping]] = ..., similar: _Optional[_Union[SimilarStats, _Mapping]] = ..., is_route: _Optional[bool] = ..., rows: _Optional[int] = ..., rows_hit: _Optional[int] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ..., tokens_saved: _Optional[int] = ..., reuse_by_replica: _Optional[_Mapping[str, ReuseStats]] = ...) -> None: ...
+
+class ReuseStats(_message.Message):
+    __slots__ = ("prompt_tokens", "cached_tokens")
+    PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CACHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    prompt_tokens: int
+    cached_tokens: int
+    def __init__(self, prompt_tokens: _Optional[int] = ..., cached_tokens: _Optional[int] = ...) -> None: ...
 
 class CostlyHeaders(_message.Message):
     __slots__ = ("names", "misses", "lookups")
@@ -462,7 +481,7 @@ class PrefixRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., text: _Optional[str] = ..., tokens: _Optional[_Iterable[int]] = ..., id: _Optional[str] = ...) -> None: ...
 
 class PrefixInfo(_message.Message):
-    __slots__ = ("model", "id", "source", "is_text", "length", "uses", "refreshes")
+    __slots__ = ("model", "id", "source", "is_text", "length", "uses", "refreshes", "reuse")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
@@ -470,6 +489,7 @@ class PrefixInfo(_message.Message):
     LENGTH_FIELD_NUMBER: _ClassVar[int]
     USES_FIELD_NUMBER: _ClassVar[int]
     REFRESHES_FIELD_NUMBER: _ClassVar[int]
+    REUSE_FIELD_NUMBER: _ClassVar[int]
     model: str
     id: str
     source: str
@@ -477,7 +497,8 @@ class PrefixInfo(_message.Message):
     length: int
     uses: int
     refreshes: int
-    def __init__(self, model: _Optional[str] = ..., id: _Optional[str] = ..., source: _Optional[str] = ..., is_text: _Optional[bool] = ..., length: _Optional[int] = ..., uses: _Optional[int] = ..., refreshes: _Optional[int] = ...) -> None: ...
+    reuse: ReuseStats
+    def __init__(self, model: _Optional[str] = ..., id: _Optional[str] = ..., source: _Optional[str] = ..., is_text: _Optional[bool] = ..., length: _Optional[int] = ..., uses: _Optional[int] = ..., refreshes: _Optional[int] = ..., reuse: _Optional[_Union[ReuseStats, _Mapping]] = ...) -> None: ...
 
 class ListPrefixesRequest(_message.Message):
     __slots__ = ()

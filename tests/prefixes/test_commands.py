@@ -32,8 +32,8 @@ async def test_pin_list_and_unpin(cli, tmp_path, named_by):
         assert refreshed(upstream) == [A, B]
         await send(harness, B + "1", B + "2")
         assert [line.split()[1:] for line in (await run("list")).splitlines()[1:3]] == [
-            ["m", A_ID, "config", str(len(A)), "bytes", "0", "1"],
-            ["m", B_ID, "admin", str(len(B)), "bytes", "2", "1"],
+            ["m", A_ID, "config", str(len(A)), "bytes", "0", "1", "-"],
+            ["m", B_ID, "admin", str(len(B)), "bytes", "2", "1", "-"],
         ]
         assert "max is 2" in await run("pin", "m", "--text", system("C"), status=1)
         assert f"unpinned {B_ID}" in await run("unpin", "m", named_by, name)

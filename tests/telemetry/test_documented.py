@@ -8,10 +8,27 @@ from infercache.coherence.invalidation import Cause
 from infercache.coherence.verification import Verdict
 from infercache.protocol.outcome import Reason, Status
 from loadtest.testbed.process import Metrics, http_get
+from tests.chat.counting import SYSTEM, CountingEngine, talk
+from tests.chat.engine import CHAT, ask
+from tests.rest.clients import Rest
 from tests.support.harness import Harness
 from tests.support.scripted import ScriptedUpstream, until
 
 DOCS = Path(__file__).parents[2] / "docs"
+
+
+async def scrape_of_a_chat():
+    """Returns the metrics of a gateway that has had one chat call with a kept prefix."""
+    async with (
+        CountingEngine() as engine,
+        Rest(
+            upstreams={"default": {"urls": [engine.url]}},
+            routes=[{"path": CHAT, "api": "openai-chat"}],
+            models=[{"match": CHAT, "prefixes": {"keep": [SYSTEM]}}],
+        ) as rest,
+    ):
+        await ask(rest, talk())
+        return await rest.scrape_ops()
 
 
 async def test_the_documented_metrics_are_those_of_a_scrape(tmp_path):
@@ -32,6 +49,7 @@ async def test_the_documented_metrics_are_those_of_a_scrape(tmp_path):
         assert [(await harness.infer()).status for _ in range(2)] == ["miss", "hit"]
         await until(lambda: harness.steering().refreshes)
         scrape = await asyncio.to_thread(http_get, f"http://{harness.gateway.http_address}/metrics")
+    scrape += await scrape_of_a_chat()
     documented = re.findall(r"^\| `(\w+)` \|", (DOCS / "monitoring.md").read_text(), re.MULTILINE)
     scraped = {re.sub("_(bucket|count|sum)$", "", name) for name in Metrics(scrape).names}
     assert scraped == set(documented)

@@ -16,6 +16,7 @@ from infercache.protocol.key import Keyspace
 from infercache.protocol.outcome import Outcome, Reason
 from infercache.protocol.request import Batch, Request
 from infercache.protocol.status import Reply
+from infercache.telemetry.counters import Usage
 from infercache.upstream.replica import Message
 from infercache.upstream.replicas import Replicas
 
@@ -60,6 +61,9 @@ class Api:
 
     drifts: bool = False
     """Whether the same weights may now and then give another answer, as an LLM's do."""
+
+    reports_usage: bool = False
+    """Whether its responses end with counts of tokens, which `usage` reads."""
 
     # What are this request's keys?
 
@@ -119,6 +123,10 @@ class Api:
     def retaining(self, request: Request, model: Model, tokens: int) -> Message:
         """Builds a `message` that asks the engine to keep the prompt's first `tokens` cached."""
         return self.message(request, model)
+
+    def usage(self, tail: bytes) -> Usage | None:
+        """Reads from the last bytes of a response how much of its prompt the engine reused."""
+        return None
 
     # May this reply be stored, and as which bytes for each key?
 

@@ -5,6 +5,7 @@ from time import monotonic
 
 from infercache.cache.growing import joined
 from infercache.cache.plan import Plan
+from infercache.cache.usage import watch_usage
 from infercache.models.credentials import Access
 from infercache.protocol.caller import Caller, mark_of
 from infercache.protocol.outcome import Outcome, Reason, Status
@@ -42,6 +43,8 @@ async def ask(plan: Plan, *, is_fill: bool) -> tuple[Replica | None, Reply]:
     finally:
         model.backlog.add(model.name, -size)
     note_verdict(plan, reply, sent)
+    if plan.api.reports_usage and reply.http is not None and reply.http.status == 200:
+        watch_usage(plan, replica, placement, reply.http)
     if model.policy.facts is None and not reply.failed:
         model.catalog.note_served(model.name)
     return replica, reply

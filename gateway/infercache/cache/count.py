@@ -40,6 +40,8 @@ def count(plan: Plan, outcome: Outcome, role: Role, waited: bool) -> None:
     lookups, by_steps = plan.version.counts, bool(outcome.via) and "steps" in outcome.via
     lookups.answers_saved += outcome.answers_saved
     lookups.seconds_saved += outcome.seconds_saved
+    if outcome.tokens and outcome.status is not Status.MISS:
+        lookups.tokens_saved += outcome.tokens
     if outcome.status is Status.HIT and not by_steps:
         lookups.hits += 1
         lookups.hit_seconds += outcome.lookup_seconds

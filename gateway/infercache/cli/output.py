@@ -52,6 +52,11 @@ def print_yaml(value: object) -> None:
     click.echo(yaml.dump(value, Dumper=_OneLineDumper, sort_keys=False, width=_UNWRAPPED), nl=False)
 
 
+def ratio(part: int, whole: int) -> str:
+    """Formats a share as a percentage, or as a dash if there is nothing to share."""
+    return f"{part / whole:.1%}" if whole else "-"
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Prints a table whose cells are never cut. In a pipe each row is one line, for grep."""
     columns = (Column(printable(name), overflow="fold") for name in headings)

@@ -7,12 +7,13 @@ import click
 from infercache.cli.admin_options import with_fleet, with_id
 from infercache.cli.fleet import Fleet
 from infercache.cli.options import all_of, single_option, utf8_text
-from infercache.cli.output import print_table, say
+from infercache.cli.output import print_table, ratio, say
 from infercache.cli.pins import unpinned
 from infercache.config.prefixes import Prompt, read_prefix
 from infercache.errors import ConfigError
 from infercache_protos import admin
 
+_HEADINGS = ["gateway", "model", "id", "source", "length", "uses", "refreshes", "reused"]
 _with_prefix = all_of(
     click.argument("model", type=utf8_text),
     single_option("--text", help="The prefix itself."),
@@ -38,12 +39,12 @@ def list_(fleet: Fleet) -> None:
 
 def _print_list(replies: dict[str, admin.ListPrefixesResponse]) -> None:
     rows = [
-        [at, each.model, each.id, each.source, _length(each), str(each.uses), str(each.refreshes)]
+        [at, each.model, each.id, each.source, _length(each), *_use(each)]
         for at, reply in replies.items()
         for each in reply.prefixes
     ]
     if rows:
-        print_table(["gateway", "model", "id", "source", "length", "uses", "refreshes"], rows)
+        print_table(_HEADINGS, rows)
     else:
         say("No prefix is kept.")
 
@@ -90,6 +91,12 @@ def _prompt(text: str | None, file: Path | None) -> Prompt:
         return read_prefix(file, "--file") if file else Prompt.prefix(text or "")
     except ValueError as error:
         raise ConfigError(str(error)) from None
+
+
+def _use(prefix: admin.PrefixInfo) -> list[str]:
+    """Formats a prefix's uses, its refreshes, and the share of its calls' tokens reused."""
+    reused = ratio(prefix.reuse.cached_tokens, prefix.reuse.prompt_tokens)
+    return [str(prefix.uses), str(prefix.refreshes), reused]
 
 
 def _length(prefix: admin.PrefixInfo) -> str:

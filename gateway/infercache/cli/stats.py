@@ -9,7 +9,7 @@ from google.protobuf.json_format import MessageToDict
 
 from infercache.cli.admin_options import with_fleet
 from infercache.cli.fleet import Fleet
-from infercache.cli.output import print_json, print_table, say
+from infercache.cli.output import print_json, print_table, ratio, say
 from infercache.config.units import format_duration, format_size
 from infercache.services.status.history import Tally
 from infercache_protos import admin
@@ -19,6 +19,7 @@ Replies = dict[str, admin.StatsResponse]
 _MODEL_HEADINGS = "model,state,calls,hits,misses,bypassed,hit ratio,time saved,entries,size"
 _ROW_HEADINGS = "model by rows,rows,rows hit,hit ratio"
 _SHADOW_HEADINGS = "shadow model,lookups,would hit,hit ratio,would save,would differ"
+_TOKEN_HEADINGS = "chat route,replica,prompt tokens,reused,share reused,tokens saved"
 _TIER_HEADINGS = "gateway,tier,entries,size,capacity,evictions,state"
 
 
@@ -58,6 +59,7 @@ def _print_tables(replies: Replies) -> None:
     for headings, rows in [
         (_MODEL_HEADINGS, [_model_row(group) for group in groups]),
         (_ROW_HEADINGS, [_rows_row(group) for group in groups if any(m.rows for m in group)]),
+        (_TOKEN_HEADINGS, [row for group in groups for row in _token_rows(group)]),
         (_SHADOW_HEADINGS, shadows),
         (_TIER_HEADINGS, tiers),
         ("gateway,upstream,replica,state", replicas),
@@ -78,7 +80,26 @@ def _print_tables(replies: Replies) -> None:
 def _rows_row(group: Sequence[admin.ModelStats]) -> list[str]:
     """Formats the table row of a model that is cached by rows, summed over the gateways."""
     rows, hit = sum(model.rows for model in group), sum(model.rows_hit for model in group)
-    return [group[0].name, str(rows), str(hit), _ratio(hit, rows)]
+    return [group[0].name, str(rows), str(hit), ratio(hit, rows)]
+
+
+def _token_rows(group: Sequence[admin.ModelStats]) -> list[list[str]]:
+    """Formats the table rows of a chat route's tokens: in all, and then on each replica."""
+    sent: Counter[str] = Counter()
+    reused: Counter[str] = Counter()
+    for model in group:
+        for address, reuse in model.reuse_by_replica.items():
+            sent[address] += reuse.prompt_tokens
+            reused[address] += reuse.cached_tokens
+    saved = sum(model.tokens_saved for model in group)
+
+    def row(replica: str, prompt: int, cached: int, last: str) -> list[str]:
+        counts = [str(prompt), str(cached)] if prompt else ["-", "-"]
+        return [group[0].name, replica, *counts, ratio(cached, prompt), last]
+
+    replicas = [row(address, sent[address], reused[address], "-") for address in sorted(sent)]
+    total = row("(all)", sent.total(), reused.total(), str(saved))
+    return [total, *replicas] if sent or saved else []
 
 
 def _model_row(group: Sequence[admin.ModelStats]) -> list[str]:
@@ -91,7 +112,7 @@ def _model_row(group: Sequence[admin.ModelStats]) -> list[str]:
         group[0].name,
         ", ".join(sorted({model.bypass_reason or "cached" for model in group})),
         *map(str, (calls.total(), hits, lookups - hits, calls.total() - lookups)),
-        _ratio(hits, lookups),
+        ratio(hits, lookups),
         format_duration(sum(model.seconds_saved for model in group)),
         str(sum(model.entries for model in group)),
         format_size(sum(model.bytes for model in group)),
@@ -104,17 +125,13 @@ def _shadow_row(group: Sequence[admin.ModelStats]) -> list[str]:
     hits = sum(model.shadow.hits for model in group)
     saved = format_duration(sum(model.shadow.seconds_saved for model in group))
     differed = sum(model.shadow.differed for model in group)
-    return [group[0].name, str(lookups), str(hits), _ratio(hits, lookups), saved, str(differed)]
+    return [group[0].name, str(lookups), str(hits), ratio(hits, lookups), saved, str(differed)]
 
 
 def _tier_row(address: str, tier: admin.TierStats) -> list[str]:
     sizes = format_size(tier.bytes), format_size(tier.capacity) if tier.capacity else "-"
     state = "failing" if tier.failing else "ok"
     return [address, tier.name, str(tier.entries), *sizes, str(tier.evictions), state]
-
-
-def _ratio(part: int, whole: int) -> str:
-    return f"{part / whole:.1%}" if whole else "-"
 
 
 def _state_of(replica: admin.UpstreamStats.Replica) -> str:

@@ -28,6 +28,12 @@ class Prompt:
 
     data: bytes = field(repr=False)
     is_text: bool
+    whole: bytes = field(default=b"", repr=False)
+    """All of a conversation, whose `data` is only its system prompt."""
+    frame: bytes = field(default=b"", repr=False)
+    """What a refresh must repeat beside that system prompt, such as the model and the tools."""
+    opening: int = 0
+    """A hash of the conversation's first question, which tells it from others."""
 
     @classmethod
     def prefix(cls, value: str | Sequence[int]) -> "Prompt":
@@ -54,7 +60,7 @@ class Prompt:
     @property
     def tokens(self) -> int:
         """The prompt's length in tokens, which for text is an estimate."""
-        return -(-len(self.data) // TOKEN_BYTES)
+        return -(-len(self.whole or self.data) // TOKEN_BYTES)
 
     @property
     def token_ids(self) -> tuple[int, ...]:
@@ -120,7 +126,8 @@ def _template(value: object) -> bytes:
 class Prefixes(Section):
     """Which prefixes of a model's prompts are kept warm, and how they are refreshed."""
 
-    input: str = Field(min_length=1)
+    input: str | None = Field(default=None, min_length=1)
+    """The input that holds a KServe model's prompt. A chat route has none."""
     keep: tuple[Annotated[Prompt, PlainValidator(_prefix)], ...] = ()
     max: int | None = Field(default=None, ge=0, le=MOST_PREFIXES)
     """How many prefixes are kept warm. If this is unset, only pinned prefixes are."""
@@ -139,6 +146,17 @@ class Prefixes(Section):
     def most_pins(self) -> int:
         """How many prefixes may be pinned."""
         return MOST_PREFIXES if self.max is None else self.max
+
+    def unfit_for_chat(self) -> list[str]:
+        """Describes each setting that only a KServe model can have, starting with its name."""
+        problems = [
+            f"{name}: it does not apply to a chat route; remove it"
+            for name in ("input", "template", "stream")
+            if getattr(self, name) is not None
+        ]
+        if not all(prefix.is_text for prefix in self.keep):
+            problems.append("keep: a chat route keeps system prompts; give text, not token ids")
+        return problems
 
     @model_validator(mode="after")
     def _pins_fit(self) -> Self:

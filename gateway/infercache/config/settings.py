@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
 from itertools import combinations
 from typing import Annotated, Any, Literal, Self
 
@@ -218,8 +219,8 @@ _Numbered = list[tuple[int, Rule]]
 def inapplicable_to(api: str) -> tuple[str, ...]:
     """Lists the settings of a rule that mean nothing for this API's routes."""
     of_batches = () if api == EMBEDDINGS else ("rows", "normalize")
-    of_chat = () if api == CHAT else ("sampled", "streams")
-    return ("steps", "similar", "prefixes", "status_in_parameters", *of_batches, *of_chat)
+    of_chat = () if api == CHAT else ("sampled", "streams", "prefixes")
+    return ("steps", "similar", "status_in_parameters", *of_batches, *of_chat)
 
 
 class PinSettings(Section):
@@ -336,6 +337,7 @@ class Settings(Section):
             (self._unknown_upstreams(rules), ("upstreams", "routes")),
             (self._unserved_routes(), ("upstreams",)),
             (self._rules_unfit_for_routes(rules), ()),
+            (self._unfit_prefixes(rules), ("routes",)),
             (self._unfit_caches(rules), ("caches", "tiers")),
             (self._short_max_ttls(rules), ("ttl",)),
             (self._offline_shadow(), ()),
@@ -401,6 +403,23 @@ class Settings(Section):
                 yield (
                     f"models[{index}].upstream: route {route.name!r} goes to {route.upstream!r}; "
                     "change it under routes"
+                )
+
+    def _unfit_prefixes(self, rules: _Numbered) -> Iterator[str]:
+        """Reports `prefixes` that lack a KServe model's input, or give one to a chat route."""
+        apis = {route.name: route.api for route in self.routes}
+        chats = [name for name, api in apis.items() if api == CHAT]
+        for index, rule in rules:
+            if (prefixes := rule.prefixes) is None:
+                continue
+            if rule.match in chats:
+                yield from (f"models[{index}].prefixes.{p}" for p in prefixes.unfit_for_chat())
+            elif prefixes.input is None and not (
+                rule.match in apis or any(fnmatchcase(name, rule.match) for name in chats)
+            ):
+                yield (
+                    f"models[{index}].prefixes.input: is required, as {rule.match!r} matches no "
+                    "chat route; name the input that holds the prompt"
                 )
 
     def _unfit_caches(self, rules: _Numbered) -> Iterator[str]:

@@ -91,7 +91,9 @@ def _unsupported_setting(policy: Policy) -> str:
     if facts is None:
         return ""
     inputs = {declared.name for declared in facts.config.input} if facts.config else None
-    if inputs and rule.prefixes and (name := rule.prefixes.input) not in inputs:
+    if rule.prefixes and not (rule.prefixes.input or facts.api):
+        return "needs `prefixes.input`, to name the input that holds its prompt"
+    if inputs and rule.prefixes and (name := rule.prefixes.input or "") not in inputs:
         return f"has no input {name!r} to find prefixes in; {suggest(name, inputs)}"
     if facts.obstacle:
         return ""

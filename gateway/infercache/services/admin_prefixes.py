@@ -7,6 +7,7 @@ from infercache.models.table import ModelTable
 from infercache.protocol.kserve.tensors import datatype_of
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.services.admin_calls import AdminMethods, no_such_model
+from infercache.services.overview import reuse_stats
 from infercache.upstream.prefixes.keep_warm import KeepWarm
 from infercache.upstream.prefixes.kept import Prefix
 from infercache.upstream.prefixes.steering import Steering
@@ -59,7 +60,7 @@ class AdminPrefixes:
         if model.policy.facts is None:
             raise no_such_model(name, self._models.known)
         if model.keep_warm is None:
-            problem = f"the rule for {name!r} has no `prefixes`; add it, naming the prompt's input"
+            problem = f"the rule for {name!r} has no `prefixes`; add that setting"
             raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
         return model.keep_warm
 
@@ -76,6 +77,8 @@ def _prompt(request: admin.PrefixRequest) -> Prompt:
 
 def _check_kind(steering: Steering, prompt: Prompt) -> None:
     """Refuses a prefix of the wrong kind: it would match no request, and fail every refresh."""
+    if steering.facts.api and not prompt.is_text:
+        raise ValueError("a chat route keeps system prompts; give text, not token ids")
     config, name = steering.facts.config, steering.settings.input
     for declared in config.input if config else ():
         if declared.name == name and (datatype_of(declared) == "BYTES") != prompt.is_text:
@@ -92,4 +95,5 @@ def _describe(model: str, prefix: Prefix) -> admin.PrefixInfo:
         length=len(prefix.prompt.data) if prefix.prompt.is_text else prefix.prompt.tokens,
         uses=prefix.uses,
         refreshes=prefix.refreshes,
+        reuse=reuse_stats(prefix.reuse) if prefix.reuse.reports else None,
     )

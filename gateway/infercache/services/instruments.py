@@ -1,6 +1,6 @@
 """Every metric: its name, its meaning, and what it reads when it is scraped.
 
-No label holds a prompt, a tensor or anything made from one.
+No label holds a prompt, a tensor or anything made from one, except a kept prefix's id.
 """
 
 from collections import Counter, defaultdict
@@ -79,6 +79,14 @@ def publish_call_metrics(metrics: Metrics, counters: Counters) -> None:
     def by(label: str, field: str) -> Reading:
         return _by_model_and(label, lambda: counters.models, attrgetter(field))
 
+    def by_replica(field: str) -> Reading:
+        return lambda: [
+            (getattr(reuse, field), {"model": model, "replica": address})
+            for model, counts in counters.models.items()
+            for address, reuse in counts.known_reuse().items()
+        ]
+
+    chats = partial(each, is_used=lambda c: c.reuse or c.tokens_saved)
     cached = partial(each, is_used=lambda c: c.versions)
     by_rows = partial(each, is_used=lambda c: c.rows)
     shadowed = partial(each, is_used=lambda c: c.shadow.lookups)
@@ -86,6 +94,9 @@ def publish_call_metrics(metrics: Metrics, counters: Counters) -> None:
     for name, description, read in (
         ("requests", "ModelInfer calls, by what became of them", requests),
         ("saved_seconds", "Model time that hits saved", cached("saved.most_seconds")),
+        ("saved_tokens", "Tokens of chat calls that the cache answered", chats("tokens_saved")),
+        ("prompt_tokens", "Prompt tokens that engines were sent", by_replica("prompt_tokens")),
+        ("prompt_tokens_cached", "Those that an engine reused", by_replica("cached_tokens")),
         ("rotations", "Times that a model's answers were retired", by("cause", "rotations")),
         ("verifications", "Hits that were verified", by("verdict", "verifications")),
         ("rows", "Rows in batches that were answered by row", by_rows("rows")),
@@ -129,6 +140,14 @@ def publish_upstream_metrics(metrics: Metrics, models: ModelTable) -> None:
     def steered() -> dict[str, Steering]:
         return {name: m.keep_warm.steering for name, m in models.known.items() if m.keep_warm}
 
+    def by_prefix(field: str) -> Reading:
+        return lambda: [
+            (getattr(prefix.reuse, field), {"model": model, "prefix": prefix.prompt.id})
+            for model, steering in steered().items()
+            for prefix in steering.kept.all
+            if prefix.reuse.reports
+        ]
+
     requests = _by_model_and("match", steered, attrgetter("requests"))
     refreshes = _by_model_and("result", steered, attrgetter("refreshes"))
     kept = _by_model_and("source", steered, lambda s: Counter(each.source for each in s.kept.all))
@@ -137,6 +156,11 @@ def publish_upstream_metrics(metrics: Metrics, models: ModelTable) -> None:
     metrics.gauge("infercache_prefixes_kept", "Prefixes that are kept warm", kept)
     metrics.counter("infercache_prefix_requests", "Prompts sent, by their prefix", requests)
     metrics.counter("infercache_prefix_refreshes", "Requests that kept a prefix warm", refreshes)
+    for name, description, field in (
+        ("prompt_tokens", "Prompt tokens of calls with a kept prefix", "prompt_tokens"),
+        ("prompt_tokens_cached", "Those that an engine reused", "cached_tokens"),
+    ):
+        metrics.counter(f"infercache_prefix_{name}", description, by_prefix(field))
 
 
 def publish_tier_metrics(

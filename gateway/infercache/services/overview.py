@@ -6,7 +6,7 @@ from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.outcome import Reason
 from infercache.telemetry.activity import Activity
-from infercache.telemetry.counters import Counters, ModelCounts
+from infercache.telemetry.counters import Counters, ModelCounts, ReuseCounts
 from infercache_backends.store import LocalCapacity
 from infercache_backends.tiers.stack import Tiers
 from infercache_protos import admin
@@ -63,11 +63,19 @@ def _add_counts(row: admin.ModelStats, counts: ModelCounts) -> None:
             row.calls_by_reason[reason] += count
     row.rotations_by_cause.update(dict(counts.rotations))
     row.seconds_saved, row.rows, row.rows_hit = counts.saved.seconds, counts.rows, counts.rows_hit
+    row.tokens_saved = counts.tokens_saved
+    for address, reuse in counts.known_reuse().items():
+        row.reuse_by_replica[address].CopyFrom(reuse_stats(reuse))
     if counts.similar.lookups or counts.similar.unusable:
         row.similar.CopyFrom(admin.SimilarStats(**asdict(counts.similar)))
     if counts.shadow.lookups:
         row.shadow.CopyFrom(admin.ShadowStats(**asdict(counts.shadow)))
         row.shadow.seconds_saved = counts.would_save.seconds
+
+
+def reuse_stats(counts: ReuseCounts) -> admin.ReuseStats:
+    """Reports prompt tokens, and those of them that an engine reused."""
+    return admin.ReuseStats(prompt_tokens=counts.prompt_tokens, cached_tokens=counts.cached_tokens)
 
 
 def costly_headers(counts: ModelCounts, model: Model | None) -> admin.CostlyHeaders:

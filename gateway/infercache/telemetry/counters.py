@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Final, NamedTuple
 
 from infercache.telemetry.durations import Durations
 from infercache.telemetry.savings import Savings
@@ -16,6 +16,32 @@ Label = tuple[str, str]
 _MAX_MODELS: Final = 2000
 _MAX_VERSIONS: Final = 32
 _MAX_HEADER_SETS: Final = 32
+_MAX_REPLICAS: Final = 256
+
+
+class Usage(NamedTuple):
+    """What an engine said of one call's prompt."""
+
+    prompt_tokens: int
+    cached_tokens: int | None
+    """Those that its prefix cache held; None if it did not say."""
+
+
+@dataclass(slots=True)
+class ReuseCounts:
+    """Counts prompt tokens, and those of them that an engine's prefix cache held."""
+
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    reports: int = 0
+    """The calls that gave their cached tokens. Until one has, the share is unknown, not zero."""
+
+    def add(self, usage: Usage) -> None:
+        """Counts a call. One that gives no cached tokens had none, as some engines omit a zero."""
+        self.prompt_tokens += usage.prompt_tokens
+        if usage.cached_tokens is not None:
+            self.cached_tokens += usage.cached_tokens
+            self.reports += 1
 
 
 @dataclass(slots=True)
@@ -32,6 +58,8 @@ class LookupCounts:
     answers_saved: int = 0
     seconds_saved: float = 0.0
     """The sum of the costs that the saved answers were stored with."""
+    tokens_saved: int = 0
+    """The prompt and output tokens of the chat answers that no engine had to make again."""
 
 
 @dataclass(slots=True)
@@ -85,6 +113,8 @@ class ModelCounts:
     has_no_rows: bool = False
     header_misses: Counter[tuple[str, ...]] = field(default_factory=Counter)
     """Misses that would have hit but for these headers."""
+    reuse: dict[str, ReuseCounts] = field(default_factory=dict)
+    """By the address of the replica."""
     saved: Savings = field(default_factory=Savings)
     would_save: Savings = field(default_factory=Savings)
 
@@ -99,6 +129,21 @@ class ModelCounts:
         """Counts misses that were due only to these headers, for a bounded number of sets."""
         if names in self.header_misses or len(self.header_misses) < _MAX_HEADER_SETS:
             self.header_misses[names] += misses
+
+    @property
+    def tokens_saved(self) -> int:
+        return sum([each.tokens_saved for each in self.versions.values()])
+
+    def reuse_on(self, address: str) -> ReuseCounts:
+        """Returns a replica's counts of prompt tokens. Replicas past the limit share one label."""
+        if (counts := self.reuse.get(address)) is not None:
+            return counts
+        label = address if len(self.reuse) < _MAX_REPLICAS else OTHER_MODELS
+        return self.reuse.setdefault(label, ReuseCounts())
+
+    def known_reuse(self) -> dict[str, ReuseCounts]:
+        """Returns the counts of each replica, or none if no replica reports cached tokens."""
+        return self.reuse if any(each.reports for each in self.reuse.values()) else {}
 
     def calls_by_status(self) -> Counter[str]:
         calls: Counter[str] = Counter()

@@ -21,6 +21,7 @@ class Transfer(NamedTuple):
     shadow: _Numbers
     asked: _Numbers
     header_misses: dict[tuple[str, ...], int]
+    reuse: dict[str, _Numbers]
 
 
 def take(counters: Counters) -> dict[str, Transfer]:
@@ -32,7 +33,7 @@ def copy_lookups(counters: Counters) -> dict[str, Transfer]:
     """Returns the lookup counts of each model's versions, and resets nothing."""
     return {
         name: Transfer(
-            {}, {v: asdict(each) for v, each in counts.versions.items()}, (0, 0), {}, {}, {}, {}
+            {}, {v: asdict(each) for v, each in counts.versions.items()}, (0, 0), {}, {}, {}, {}, {}
         )
         for name, counts in counters.models.items()
     }
@@ -54,11 +55,13 @@ def absorb(counters: Counters, transfers: dict[str, Transfer]) -> None:
         _add(counts.asked, transfer.asked)
         for names, misses in transfer.header_misses.items():
             counts.note_header_misses(names, misses)
+        for address, numbers in transfer.reuse.items():
+            _add(counts.reuse_on(address), numbers)
 
 
 def _has_any(counts: ModelCounts) -> bool:
     similar = counts.similar
-    if counts.calls or counts.shadow.lookups or similar.lookups or similar.unusable:
+    if counts.calls or counts.reuse or counts.shadow.lookups or similar.lookups or similar.unusable:
         return True
     return any(each.hits or each.misses for each in counts.versions.values())
 
@@ -75,8 +78,10 @@ def _take(counts: ModelCounts) -> Transfer:
     similar, shadow = _take_numbers(counts.similar), _take_numbers(counts.shadow)
     header_misses = dict(counts.header_misses)
     counts.header_misses.clear()
+    reuse = {address: asdict(each) for address, each in counts.reuse.items()}
+    counts.reuse.clear()
     return Transfer(
-        calls, versions, rows, similar, shadow, _take_numbers(counts.asked), header_misses
+        calls, versions, rows, similar, shadow, _take_numbers(counts.asked), header_misses, reuse
     )
 
 

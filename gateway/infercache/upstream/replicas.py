@@ -12,6 +12,7 @@ from cachetools import LRUCache
 from infercache.config.units import join_address, split_address
 from infercache.protocol.status import Code, Metadata, Reply, RpcError, failure
 from infercache.shared_counters import Placements
+from infercache.telemetry.counters import Usage
 from infercache.telemetry.logs import log
 from infercache.transport.methods import MODEL_INFER
 from infercache.upstream.calls import Lost
@@ -36,6 +37,8 @@ class Placement(NamedTuple):
 
     choose: Callable[[Sequence[Replica]], Replica] | None
     note: Callable[[Replica], None]
+    on_answer: Callable[[Usage | None], None] | None = None
+    """Is told when an engine has answered the call, and what it said of the prompt's tokens."""
 
 
 def chosen_by(router: PrefixRouter, marks: list[int], replicas: Sequence[Replica]) -> Replica:

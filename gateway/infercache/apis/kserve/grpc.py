@@ -58,7 +58,7 @@ class KServeGrpc(Api):
         return tensors_in(request).message
 
     def prompt(self, request: Request, prefixes: Prefixes) -> Prompt | None:
-        return prompt_of(tensors_in(request), prefixes.input)
+        return prompt_of(tensors_in(request), prefixes.input) if prefixes.input else None
 
     def retaining(self, request: Request, model: Model, tokens: int) -> bytes:
         facts = model.policy.facts

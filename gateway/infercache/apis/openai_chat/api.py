@@ -18,11 +18,14 @@ from infercache.apis.http import (
     uncompressed,
 )
 from infercache.apis.opaque import head_and_body, stored_form
+from infercache.apis.openai_chat.prompt import prompt_of
 from infercache.apis.openai_chat.request import Chat, read_chat
 from infercache.apis.openai_chat.response import Completion, begin_alike, completion_in
+from infercache.apis.openai_chat.usage import usage_in
 from infercache.apis.post import Post, PostHead
 from infercache.cache.api import Answers, Sharing
 from infercache.cache.plan import Query
+from infercache.config.prefixes import Prefixes, Prompt
 from infercache.config.reuse import Tolerance
 from infercache.config.routes import CHAT
 from infercache.config.settings import Rule
@@ -35,6 +38,7 @@ from infercache.protocol.outcome import Outcome, Reason
 from infercache.protocol.request import Request
 from infercache.protocol.status import Reply
 from infercache.protocol.terms import Terms, terms_of
+from infercache.telemetry.counters import Usage
 from infercache.transport.http_headers import lines_of, values_of
 from infercache.upstream.http_request import HttpRequest
 
@@ -55,6 +59,7 @@ class OpenAiChat(HttpApi):
     def __init__(self) -> None:
         self.name = CHAT
         self.drifts = True
+        self.reports_usage = True
 
     def read(self, head: PostHead, body: bytes) -> Post:
         return read_chat(head, body)
@@ -81,6 +86,12 @@ class OpenAiChat(HttpApi):
     def message(self, request: Request, model: Model) -> HttpRequest:
         """Asks for the response uncompressed, as it has to be read."""
         return uncompressed(super().message(request, model))
+
+    def prompt(self, request: Request, prefixes: Prefixes) -> Prompt | None:
+        return prompt_of(as_chat(request))
+
+    def usage(self, tail: bytes) -> Usage | None:
+        return usage_in(tail)
 
     def routing_text(self, request: Request) -> bytes | None:
         chat = as_chat(request)

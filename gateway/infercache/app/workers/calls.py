@@ -5,7 +5,7 @@ so mypy checks both ends. Values are pickled, so models and replicas go by name 
 """
 
 from collections.abc import Awaitable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from infercache.app.workers.offers import Offer
 from infercache.app.workers.reports import Report
@@ -15,6 +15,7 @@ from infercache.models.coordinator import Storing
 from infercache.protocol.outcome import Reason
 from infercache.protocol.status import Metadata, Reply
 from infercache.reuse.neighbours import Nearest, Point
+from infercache.telemetry.counters import Usage
 from infercache.telemetry.transfer import Transfer
 from infercache_backends.entry import Fields
 
@@ -24,6 +25,17 @@ if TYPE_CHECKING:
 
 TallyFields = tuple[str, bytes, float, float, int]
 """The arguments of a `Tally` that follow its replica."""
+
+
+class Steered(NamedTuple):
+    """What the supervisor makes of a prompt."""
+
+    retained: int
+    """How many of its tokens the engine should retain."""
+    address: str
+    """Its replica; empty if the worker must choose."""
+    kept: list[str]
+    """The ids of the kept prefixes that it starts with."""
 
 
 class SupervisorCalls(Protocol):
@@ -56,8 +68,11 @@ class SupervisorCalls(Protocol):
     def retire_changed(self, model: str, generation: bytes) -> None:
         """Retires a generation of answers that turned out to be from two different models."""
 
-    def steer(self, model: str, prompt: Prompt | None, address: str | None) -> tuple[int, str]:
-        """Notes a prompt. Returns the tokens to retain, and the given address or else the best."""
+    def steer(self, model: str, prompt: Prompt | None, address: str | None) -> Steered:
+        """Notes a prompt, and chooses its replica unless an address is given."""
+
+    def note_answer(self, model: str, kept: list[str], frame: bytes, usage: Usage | None) -> None:
+        """Notes that an engine has answered a call which used these kept prefixes."""
 
     def nearest(self, point: Point) -> Awaitable[Nearest | None]:
         """Finds the stored answer whose request's vector is nearest."""

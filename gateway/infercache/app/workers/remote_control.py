@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from infercache.app.control import ControlPlane
-from infercache.app.workers.calls import SupervisorCalls
+from infercache.app.workers.calls import Steered, SupervisorCalls
 from infercache.app.workers.link import Link
 from infercache.app.workers.local_cache import WorkerCache
 from infercache.app.workers.offers import Offer
@@ -18,7 +18,7 @@ from infercache.protocol.outcome import Reason
 from infercache.protocol.status import Metadata, Reply
 from infercache.reuse.neighbours import Nearest, Point
 from infercache.telemetry import transfer
-from infercache.telemetry.counters import Counters
+from infercache.telemetry.counters import Counters, Usage
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Placement
 from infercache_backends.entry import Entry
@@ -121,12 +121,17 @@ class RemoteCoordinator(Coordinator):
             to = replicas.pick(affinity)
         chosen = to.address if to else None
         told = await self._link.ask(SupervisorCalls.steer, model.name, prompt, chosen)
-        retained, address = told or (0, None)
+        retained, address, kept = told or Steered(0, "", [])
 
         def choose(usable: Sequence[Replica]) -> Replica:
             return min(usable, key=lambda each: (each.address != address, each.load))
 
-        return retained, Placement(choose, lambda _: None) if address else None
+        def on_answer(usage: Usage | None) -> None:
+            if prompt is not None and kept:
+                note = SupervisorCalls.note_answer
+                self._link.tell(note, model.name, kept, prompt.frame, usage)
+
+        return retained, Placement(choose, lambda _: None, on_answer) if address else None
 
     def _is_for_memory(self, entry: Entry) -> bool:
         """Whether an entry is worth sending. Without a local tier, only a pinned one is."""

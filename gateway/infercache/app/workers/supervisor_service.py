@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from infercache.app.local_control import LocalControlPlane
-from infercache.app.workers.calls import SupervisorCalls, TallyFields
+from infercache.app.workers.calls import Steered, SupervisorCalls, TallyFields
 from infercache.app.workers.changes import ChangeTracker
 from infercache.app.workers.offers import Offer, verify_offered
 from infercache.coherence.samples import Sample, behind_of
@@ -16,6 +16,7 @@ from infercache.protocol.outcome import Reason
 from infercache.protocol.status import Metadata, Reply
 from infercache.reuse.neighbours import Nearest, Point
 from infercache.telemetry import transfer
+from infercache.telemetry.counters import Usage
 from infercache_backends.entry import Entry, Fields
 
 if TYPE_CHECKING:
@@ -84,18 +85,25 @@ class SupervisorService(SupervisorCalls):
         if known := self._models.known.get(model):
             self._coordinator.retire_changed(known, generation)
 
-    def steer(self, model: str, prompt: Prompt | None, address: str | None) -> tuple[int, str]:
+    def steer(self, model: str, prompt: Prompt | None, address: str | None) -> Steered:
         known = self._models.known.get(model)
         if known is None or known.keep_warm is None or not known.catalog.replicas.all:
-            return 0, ""
+            return Steered(0, "", [])
         retained, placement = known.keep_warm.steer(prompt)
-        if placement is None:
-            return retained, ""
+        if prompt is None or placement is None:
+            return Steered(retained, "", [])
         if address is None:
-            return retained, known.catalog.replicas.pick(None, placement).address
-        if replica := known.catalog.replicas.at(address):
+            address = known.catalog.replicas.pick(None, placement).address
+        elif replica := known.catalog.replicas.at(address):
             placement.note(replica)
-        return retained, address
+        kept = known.keep_warm.steering.kept.used_by(prompt)
+        return Steered(retained, address, [prefix.prompt.id for prefix in kept])
+
+    def note_answer(self, model: str, kept: list[str], frame: bytes, usage: Usage | None) -> None:
+        if (known := self._models.known.get(model)) and known.keep_warm:
+            for prefix in known.keep_warm.steering.kept.all:
+                if prefix.prompt.id in kept:
+                    prefix.note_answer(frame, usage)
 
     async def nearest(self, point: Point) -> Nearest | None:
         return await self._control.neighbour_index.nearest(point)

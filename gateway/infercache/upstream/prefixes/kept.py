@@ -2,12 +2,13 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from infercache.config.prefixes import TOKEN_BYTES, Prefixes, Prompt
+from infercache.telemetry.counters import ReuseCounts, Usage
 
 _RECENT_PROMPTS = 64
 _LONGEST_LEARNED = 64 << 10
@@ -16,6 +17,9 @@ _USES_TO_KEEP = 3
 _SAME_PREFIX = 0.8
 """A prefix that is this share of a longer one counts as the same: questions often start alike."""
 _HALF_LIFE_PROMPTS = 1024
+_MOST_FRAMES = 4
+_FRAME_IDLE_USES = 256
+"""A frame is forgotten once its prefix has been used this often without it."""
 
 
 @dataclass(slots=True, eq=False)
@@ -27,6 +31,27 @@ class Prefix:
     uses: int = 0
     refreshes: int = 0
     popularity: float = 0.0
+    frames: dict[bytes, int] = field(default_factory=dict, repr=False)
+    """The frames in which an engine has accepted the prefix, each with `uses` at the last time."""
+    reuse: ReuseCounts = field(default_factory=ReuseCounts)
+
+    def note_answer(self, frame: bytes, usage: Usage | None) -> None:
+        """Learns from a call that started with the prefix, and that the engine accepted."""
+        if usage is not None:
+            self.reuse.add(usage)
+        oldest = self.uses - _FRAME_IDLE_USES
+        self.frames = {each: used for each, used in self.frames.items() if used > oldest}
+        # A new frame displaces none, or a salt that differs in each call would cause endless work.
+        if frame and (frame in self.frames or len(self.frames) < _MOST_FRAMES):
+            self.frames[frame] = self.uses
+
+
+class Framed(NamedTuple):
+    """A prefix in one frame, which an engine caches apart from the same prefix in another."""
+
+    prefix: Prefix
+    frame: bytes
+    """Empty for a KServe model, whose prompt is all in one input."""
 
 
 class KeptPrefixes:
@@ -85,11 +110,16 @@ class KeptPrefixes:
     def note(self, prompt: Prompt) -> list[Prefix]:
         """Counts a real request. Returns the kept prefixes that its prompt starts with."""
         if len(self.pinned) < (self._settings.max or 0):
-            self._learn(Prompt(prompt.data[:_LONGEST_LEARNED], prompt.is_text))
-        used = [prefix for prefix in self.all if prompt.starts_with(prefix.prompt)]
+            start = prompt.data[:_LONGEST_LEARNED]
+            self._learn(Prompt(start, prompt.is_text, opening=prompt.opening))
+        used = self.used_by(prompt)
         for prefix in used:
             prefix.uses += 1
         return used
+
+    def used_by(self, prompt: Prompt) -> list[Prefix]:
+        """Returns the kept prefixes that a prompt starts with."""
+        return [prefix for prefix in self.all if prompt.starts_with(prefix.prompt)]
 
     def _learn(self, prompt: Prompt) -> None:
         """Updates the candidates and their popularity from one prompt."""
@@ -154,13 +184,18 @@ def _longest_shared(prompt: Prompt, others: Sequence[Prompt], least: int) -> Pro
     Only prompts that go on to differ count, so a repeat or the next turn of a chat does not.
     """
     data, longest = prompt.data, 0
+    if len(data) < least:
+        return None
     for other in others:
         if other.is_text == prompt.is_text and other.data[:least] == data[:least]:
             size = min(len(data), len(other.data))
             ours, theirs = (np.frombuffer(each, np.uint8, size) for each in (data, other.data))
-            longest = max(longest, int((ours != theirs).argmax()))
+            shared = int((ours != theirs).argmax())
+            if ours[shared] == theirs[shared] and prompt.opening != other.opening:
+                shared = size  # they differ only after their system prompts
+            longest = max(longest, shared)
     if prompt.is_text:
-        while longest and data[longest] & 0xC0 == 0x80:  # not in the middle of a character
+        while 0 < longest < len(data) and data[longest] & 0xC0 == 0x80:  # not inside a character
             longest -= 1
     else:
         longest -= longest % TOKEN_BYTES

@@ -32,6 +32,7 @@ def refresh_request(
     The request is the operator's template, or else the least that the model's config suggests, with
     the prefix as its prompt.
     """
+    assert settings.input is not None
     request = ModelInferRequest.FromString(settings.template or b"")
     request.model_name = model
     raw = bool(request.raw_input_contents) or not request.inputs

@@ -2,11 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from infercache.config.prefixes import Prefixes, Prompt
+from infercache.telemetry.counters import Usage
 from infercache.upstream.facts import ModelFacts
-from infercache.upstream.prefixes.kept import KeptPrefixes, Prefix
+from infercache.upstream.prefixes.kept import Framed, KeptPrefixes, Prefix
 from infercache.upstream.prefixes.router import PrefixRouter, marks_of
 from infercache.upstream.prefixes.warmth import Warmth
 from infercache.upstream.replica import Replica
@@ -42,8 +43,10 @@ class Steering:
         if prompt is None:
             self.requests["no-prompt"] += 1
             return 0, None
-        used, marks = self.kept.note(prompt), marks_of(prompt.data)
-        self.requests["kept" if used else "other"] += 1
+        kept, marks = self.kept.note(prompt), marks_of(prompt.whole or prompt.data)
+        self.requests["kept" if kept else "other"] += 1
+        frame = prompt.frame
+        used = [Framed(prefix, frame) for prefix in kept if frame in self._frames_of(prefix)]
 
         def choose(usable: Sequence[Replica]) -> Replica:
             self._follow_replicas()
@@ -56,18 +59,23 @@ class Steering:
                 warmth.note_request(prompt, used)
                 on_placed()
 
-        pinned = [p.prompt.tokens for p in used if p.source != "learned" and not prompt.is_text]
-        retained = max(pinned) if pinned and self.settings.retention_hints else 0
-        return retained, Placement(choose if self.settings.affinity else None, note)
+        def on_answer(usage: Usage | None) -> None:
+            for prefix in kept:
+                prefix.note_answer(frame, usage)
 
-    def due(self) -> list[tuple[Replica, Prefix]]:
+        pinned = [p.prompt.tokens for p in kept if p.source != "learned" and not prompt.is_text]
+        retained = max(pinned) if pinned and self.settings.retention_hints else 0
+        return retained, Placement(choose if self.settings.affinity else None, note, on_answer)
+
+    def due(self) -> list[tuple[Replica, Framed]]:
         """Returns the refreshes to send, most urgent first.
 
         A new replica gets every kept prefix. Later it gets those that it serves, and those that no
         replica serves.
         """
         self._follow_replicas()
-        kept, risks = self.kept.all, {}
+        kept = [Framed(each, frame) for each in self.kept.all for frame in self._frames_of(each)]
+        risks = {}
         served = {prefix for warmth in self._warmth.values() for prefix in warmth.serves}
         for replica, warmth in self._warmth.items():
             warmth.keep_only(kept)
@@ -79,12 +87,20 @@ class Steering:
         due = (pair for pair, eviction_risk in risks.items() if eviction_risk >= 1)
         return sorted(due, key=risks.__getitem__, reverse=True)
 
-    def note_refresh(self, replica: Replica, prefix: Prefix, *, failed: bool = False) -> None:
+    def note_refresh(self, replica: Replica, prefix: Framed, *, failed: bool = False) -> None:
         """Records that a refresh was sent or, with `failed`, that it must be sent again."""
         if warmth := self._warmth.get(replica):
             warmth.note_seen(prefix)
             if failed:
                 del warmth.seen_at[prefix]
+
+    def _frames_of(self, prefix: Prefix) -> Collection[bytes]:
+        """Returns the frames in which a prefix is refreshed.
+
+        On a route they are only those in which callers have sent it, so that no prompt reaches
+        the cache of a salt that has not had it.
+        """
+        return (b"",) if self.settings.input and not self.facts.api else prefix.frames
 
     def start_cold(self) -> None:
         """Forgets what every replica has seen, because a reload has emptied the engine's cache."""
