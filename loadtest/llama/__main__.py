@@ -17,7 +17,7 @@ MOST_WITHOUT_HELP = 0.5
 BURST = 3 * SLOTS * REPLICAS
 PLAIN, KEEP_WARM, IN_BURST = "plain", "affinity and keep-warm", "the same, in a burst"
 MODES = {
-    PLAIN: None,
+    PLAIN: {"affinity": False, "refreshes_per_second": 0},
     "affinity": {"refreshes_per_second": 0},
     # Three pins leave five slots, and the last refresh waits for two others. The budget is
     # ample, or the result would depend on how fast the machine sends calls.
@@ -29,9 +29,9 @@ def measure(mode, seed, uses):
     """Yields for each phase its name, its tally, and the tokens computed to warm up for it."""
     prompts = Prompts(seed)
     with cold_fleet(prompts.pins, MODES[mode]) as fleet:
+        fleet.send_in_turn(prompts.pinned())
         if mode == KEEP_WARM:
             fleet.wait_for_refreshes(REPLICAS * len(prompts.pins))
-        fleet.send_in_turn(prompts.pinned())
         warm_up = fleet.tally()
         fleet.send_in_turn(prompts.mixed(uses))
         yield mode, fleet.tally(), warm_up.computed

@@ -1,6 +1,7 @@
 """A real llama-server on loopback, with SmolLM2 and a prefix cache of a few slots."""
 
 import json
+import re
 import urllib.request
 from pathlib import Path
 
@@ -13,6 +14,13 @@ SLOTS = 8
 TIMEOUT = 120
 _SLOT_TOKENS = 512
 _http = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def post_json(url, **fields):
+    """Posts a JSON object, and returns the parsed response."""
+    body, headers = json.dumps(fields).encode(), {"content-type": "application/json"}
+    with _http.open(urllib.request.Request(url, body, headers), timeout=TIMEOUT) as reply:
+        return json.load(reply)
 
 
 def converted_model():
@@ -30,20 +38,25 @@ class LlamaServer(ServerProcess):
         self._program, self._model = install("llama"), converted_model()
         super().__init__()
         self._port = free_port()
-        self._url = f"http://127.0.0.1:{self._port}"
+        self.url = f"http://127.0.0.1:{self._port}"
 
     def command(self):
         return [
             *(self._program, "--model", self._model, "--host", "127.0.0.1", "--port", self._port),
             *("--threads", 1, "--parallel", SLOTS, "--ctx-size", SLOTS * _SLOT_TOKENS),
-            *("--cache-ram", 0, "--slot-prompt-similarity", 0.5),
+            *("--cache-ram", 0, "--slot-prompt-similarity", 0.5, "--metrics"),
         ]
 
     def is_ready(self):
-        return http_ok(f"{self._url}/health")
+        return http_ok(f"{self.url}/health")
 
     def is_idle(self):
-        return not any(slot["is_processing"] for slot in json.loads(http_get(f"{self._url}/slots")))
+        return not any(slot["is_processing"] for slot in json.loads(http_get(f"{self.url}/slots")))
+
+    def tokens_computed(self):
+        """Returns how many prompt tokens the server has computed, for all its callers."""
+        metrics = http_get(f"{self.url}/metrics")
+        return int(float(re.search(r"^llamacpp:prompt_tokens_total (\S+)", metrics, re.M)[1]))
 
     def complete(self, prompt, max_tokens):
         return self._post("completion", prompt=prompt, n_predict=max_tokens, temperature=0)
@@ -57,7 +70,4 @@ class LlamaServer(ServerProcess):
             raise InvalidRun(f"the model says that France's capital is {text!r}: {self._model}")
 
     def _post(self, path, **fields):
-        body, headers = json.dumps(fields).encode(), {"content-type": "application/json"}
-        request = urllib.request.Request(f"{self._url}/{path}", body, headers)
-        with _http.open(request, timeout=TIMEOUT) as reply:
-            return json.load(reply)
+        return post_json(f"{self.url}/{path}", **fields)

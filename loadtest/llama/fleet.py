@@ -1,18 +1,28 @@
-"""A gateway before two cold llama.cpp replicas, and the count of what they compute."""
+"""A gateway with a chat route before two cold llama.cpp replicas, and the count of their work."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from loadtest.llama.adapter import MODEL, adapter_for, completion_request
-from loadtest.llama.engine import TIMEOUT, LlamaServer
+from loadtest.llama.engine import TIMEOUT, LlamaServer, post_json
 from loadtest.report import InvalidRun, expect
-from loadtest.testbed.calls import Client
 from loadtest.testbed.process import GatewayProcess, wait_until
 
 REPLICAS = 2
+_CHAT = "/v1/chat/completions"
+_BEFORE_A_SYSTEM_PROMPT = "<|im_start|>system\n"
 _NEW_TOKENS = 4
 _QUIET_SECONDS = 0.5
+
+
+class Work(NamedTuple):
+    """The prompt tokens of one call, as its engine counted them."""
+
+    system: str
+    computed: int
+    reused: int
 
 
 @dataclass(frozen=True)
@@ -24,83 +34,85 @@ class Tally:
     reused_share: float
     """Of the pinned prefix tokens in callers' prompts."""
     prefixes_computed: int
-    """How often the better part of a pinned prefix was computed, for a caller or a refresh."""
+    """How often the better part of a pinned prefix was computed for a caller."""
 
 
 class Fleet:
-    def __init__(self, gateway, client, engines, ledger, pins):
-        self._gateway, self._client, self._engines, self._ledger = gateway, client, engines, ledger
-        self._pin_tokens = {pin: engines[0].count_tokens(pin) for pin in pins}
-        self._tallied = self._sent = 0
+    def __init__(self, gateway, engines, pins):
+        self._gateway, self._engines = gateway, engines
+        self._pin_tokens = {p: engines[0].count_tokens(_BEFORE_A_SYSTEM_PROMPT + p) for p in pins}
+        self._works, self._reused = [], 0
+        self._tallied = self._totals()
 
     def send_in_turn(self, prompts):
-        for prompt in prompts:
-            self.send_at_once([prompt])
+        self._works += map(self._send, prompts)
 
     def send_at_once(self, prompts):
-        infer = self._client.stub.ModelInfer.future
-        calls = [infer(completion_request(p, _NEW_TOKENS), timeout=TIMEOUT) for p in prompts]
-        self._sent += len(calls)
-        for call in calls:
-            if call.exception():
-                raise InvalidRun(f"a call ended with {call.code().name}: {call.details()}")
+        with ThreadPoolExecutor(len(prompts)) as pool:
+            self._works += pool.map(self._send, prompts)
 
     def wait_for_refreshes(self, count):
         wait_until(lambda: self._refreshes() >= count, f"{count} refreshes", TIMEOUT)
 
     def tally(self):
-        """The engines' work since the last tally, once the refreshes have ended."""
-        self._settle()
-        works, self._tallied = self._ledger[self._tallied :], len(self._ledger)
-        refreshes = [work for work in works if work.prompt in self._pin_tokens]
-        expect("calls that reached the engines", len(works) - len(refreshes), self._sent)
-        calls, self._sent = self._sent, 0
-        pinned = [
-            (work, tokens)
-            for work in works
-            for pin, tokens in self._pin_tokens.items()
-            if work.prompt.startswith(pin)
-        ]
-        asked = [(work, tokens) for work, tokens in pinned if work not in refreshes]
-        reused = sum(min(work.reused, tokens) for work, tokens in asked)
+        """Counts the engines' work since the last tally, once the refreshes have ended."""
+        before, self._tallied = self._tallied, self._settled_totals()
+        refreshes, computed = (now - then for now, then in zip(self._tallied, before, strict=True))
+        works, self._works = self._works, []
+        self._reused += sum(work.reused for work in works)
+        counted = self._gateway.metrics().total("infercache_prompt_tokens_cached_total")
+        expect("reused tokens that the gateway counted", counted, self._reused)
+        pinned = [(w, self._pin_tokens[w.system]) for w in works if w.system in self._pin_tokens]
+        reused = sum(min(work.reused, tokens) for work, tokens in pinned)
         return Tally(
-            calls=calls,
-            refreshes=len(refreshes),
-            computed=sum(work.computed for work in works),
-            computed_by_refreshes=sum(work.computed for work in refreshes),
-            reused_share=reused / sum(tokens for _, tokens in asked),
+            calls=len(works),
+            refreshes=refreshes,
+            computed=computed,
+            computed_by_refreshes=computed - sum(work.computed for work in works),
+            reused_share=reused / sum(tokens for _, tokens in pinned),
             prefixes_computed=sum(work.reused < tokens / 2 for work, tokens in pinned),
         )
 
+    def _send(self, prompt):
+        system, question = prompt
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
+        fields = {"model": "smollm2", "temperature": 0, "max_tokens": _NEW_TOKENS}
+        try:
+            timings = post_json(self._gateway.url + _CHAT, messages=messages, **fields)["timings"]
+        except OSError as error:
+            raise InvalidRun(f"a call failed: {error}") from None
+        return Work(system, timings["prompt_n"], timings["cache_n"])
+
     def _refreshes(self):
-        """As the gateway counts them."""
+        """Returns the gateway's count of refreshes."""
         metrics = self._gateway.metrics()
         if metrics.total("infercache_prefix_refreshes_total", result="failed"):
             raise InvalidRun(f"a refresh failed:\n{self._gateway.log}")
-        return metrics.total("infercache_prefix_refreshes_total")
+        return int(metrics.total("infercache_prefix_refreshes_total"))
 
-    def _settle(self):
+    def _totals(self):
+        """Returns the refreshes so far, and the prompt tokens that the engines have computed."""
+        return self._refreshes(), sum(engine.tokens_computed() for engine in self._engines)
+
+    def _settled_totals(self):
         while True:
-            finished = len(self._ledger)
+            totals = self._totals()
             wait_until(lambda: all(e.is_idle() for e in self._engines), "idle engines", TIMEOUT)
             time.sleep(_QUIET_SECONDS)
-            if len(self._ledger) == finished and all(e.is_idle() for e in self._engines):
-                break
-        seen = sum(work.prompt in self._pin_tokens for work in self._ledger)
-        expect("refreshes that the gateway counted", self._refreshes(), seen)
+            if self._totals() == totals and all(e.is_idle() for e in self._engines):
+                return totals
 
 
 @contextmanager
 def cold_fleet(pins, settings):
-    """`settings` are the model's `prefixes`, less its input and pins; None leaves them all out."""
-    rule = {"match": MODEL, "cache": False}
-    if settings is not None:
-        rule["prefixes"] = {"input": "prompt", "keep": pins, **settings}
+    """Starts a `Fleet`. `settings` are the route's `prefixes`, less its pins."""
     with ExitStack() as stack:
-        engines, ledger = [stack.enter_context(LlamaServer()) for _ in range(REPLICAS)], []
+        engines = [stack.enter_context(LlamaServer()) for _ in range(REPLICAS)]
         for engine in engines:
             engine.check_model()
-        addresses = [stack.enter_context(adapter_for(engine, ledger)) for engine in engines]
-        config = {"upstreams": {"default": {"addresses": addresses}}, "models": [rule]}
-        gateway = stack.enter_context(GatewayProcess(config=config))
-        yield Fleet(gateway, stack.enter_context(Client(gateway.address)), engines, ledger, pins)
+        config = {
+            "upstreams": {"default": {"urls": [engine.url for engine in engines]}},
+            "routes": [{"path": _CHAT, "name": "chat", "api": "openai-chat"}],
+            "models": [{"match": "chat", "cache": False, "prefixes": {"keep": pins, **settings}}],
+        }
+        yield Fleet(stack.enter_context(GatewayProcess(config=config, rest=True)), engines, pins)

@@ -1,4 +1,7 @@
-"""Seeded traffic: three system prompts among unrelated ones. Only their lengths matter."""
+"""Seeded traffic: three system prompts among unrelated ones. Only their lengths matter.
+
+A prompt is a system message and a question.
+"""
 
 import random
 
@@ -9,22 +12,22 @@ office paper picture question river road school season station story summer tabl
 train village water weather window winter world
 """
 _WORDS = _VOCABULARY.split()
-_PREFIX_WORDS, _QUESTION_WORDS, _UNRELATED_WORDS = 255, 8, 16
+_PREFIX_WORDS, _QUESTION_WORDS, _UNRELATED_WORDS = 253, 4, 8
 UNRELATED_PER_PINNED = 7
 
 
 class Prompts:
     def __init__(self, seed):
         self._random = random.Random(seed)
-        # The line end keeps a question's first word out of the prefix's last token.
-        self.pins = [self._words(_PREFIX_WORDS) + "\n" for _ in range(3)]
+        self.pins = [self._words(_PREFIX_WORDS) for _ in range(3)]
 
     def pinned(self):
         """A new question after each system prompt."""
-        return [pin + self._words(_QUESTION_WORDS) for pin in self.pins]
+        return [(pin, self._words(_QUESTION_WORDS)) for pin in self.pins]
 
     def unrelated(self, count):
-        return [self._words(_UNRELATED_WORDS) for _ in range(count)]
+        """Makes calls that share no start, as they would with the template's own system prompt."""
+        return [(self._words(_UNRELATED_WORDS), self._words(_QUESTION_WORDS)) for _ in range(count)]
 
     def mixed(self, uses):
         """Each system prompt so many times, in a random order among unrelated ones."""
