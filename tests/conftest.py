@@ -24,6 +24,7 @@ _UNFIT = {
     "as-it-came": ["grpc_only"],
     "route": ["grpc_only", "kserve_only"],
     "embeddings": ["grpc_only", "kserve_only"],
+    "chat": ["grpc_only", "kserve_only"],
 }
 """The marks of the scenarios that cannot run over each front end."""
 
@@ -42,15 +43,15 @@ def pytest_generate_tests(metafunc):
     """A scenario in a module marked `both_front_ends` runs over gRPC and over REST.
 
     If it is marked `over_routes` too, it also runs over each API that reaches an HTTP server: an
-    opaque route, an embeddings route, and REST as it came. And it runs with two workers: over the
-    opaque route if it can, and over gRPC. `with_workers` adds only the last.
+    opaque route, an embeddings route, a chat route, and REST as it came. And it runs with two
+    workers: over the opaque route if it can, and over gRPC. `with_workers` adds only the last.
     """
     is_marked = metafunc.definition.get_closest_marker("both_front_ends")
     if is_marked and inspect.iscoroutinefunction(metafunc.function):
         marks = {mark.name for mark in metafunc.definition.iter_markers()}
         routes = ["route"] * ("over_routes" in marks)
         workers = [f"{name}+workers" for name in ("grpc", *routes)]
-        others = ["embeddings", "as-it-came"] * len(routes)
+        others = ["embeddings", "chat", "as-it-came"] * len(routes)
         metafunc.parametrize(
             "front_end", ["grpc", "rest", *routes, *others, *workers], indirect=True
         )
@@ -90,14 +91,15 @@ def front_end(request):
 def _switches_for(name):
     if name == "grpc":
         return {}
-    from tests.support.http_formats import Embeddings, Opaque  # only after `activate`
+    from tests.support.http_formats import Chat, Embeddings, Opaque  # only after `activate`
 
     switches = {"harness.Harness.over_rest": True}
     if name == "as-it-came":
         switches["harness.Harness.urls"] = switches["scripted.ScriptedUpstream.urls"] = {}
     elif name != "rest":
         both = ["harness.Harness.over_routes", "scripted.ScriptedUpstream.over_http"]
-        switches |= dict.fromkeys(both, Opaque() if name == "route" else Embeddings())
+        written = {"route": Opaque, "embeddings": Embeddings, "chat": Chat}[name]
+        switches |= dict.fromkeys(both, written())
     return switches
 
 

@@ -70,7 +70,7 @@ async def test_a_fill_that_is_joined_again_no_longer_counts_as_abandoned(upstrea
             {"bytes_in_flight": "800KiB"},
             "bytes_in_flight",
             marks=pytest.mark.not_over(
-                "embeddings", "as-it-came", why="JSON is several times as long"
+                "embeddings", "chat", "as-it-came", why="JSON is several times as long"
             ),
         ),
     ],

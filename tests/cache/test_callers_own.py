@@ -26,7 +26,7 @@ def saying(text):
 
 
 @pytest.mark.parametrize(("settings", "second"), [({}, "miss"), ({"key_hash": "xxh3"}, "hit")])
-@pytest.mark.not_over("embeddings", "as-it-came", why="the bytes that are hashed are JSON")
+@pytest.mark.not_over("embeddings", "chat", "as-it-came", why="the bytes that are hashed are JSON")
 async def test_a_crafted_collision_of_xxh3_has_two_keys_by_default(upstream, settings, second):
     async with Harness(upstream, **settings) as harness:
         results = [await harness.infer(request_for(colliding(*each))) for each in ((1, 9), (9, 1))]

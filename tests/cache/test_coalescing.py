@@ -37,7 +37,7 @@ async def test_a_hundred_cold_calls_make_one_execution(harness, upstream, front_
     results = await asyncio.gather(*calls)
     assert len(upstream.inferences) == 1
     assert [result.status for result in results] == ["miss"] + [joined(front_end)] * 99
-    has_ids = front_end not in ("route", "embeddings")
+    has_ids = front_end not in ("route", "embeddings", "chat")
     assert [result.reply.id for result in results] == (ids if has_ids else [""] * 100)
     assert {result.output for result in results} == {b"w1:x"}
     counted = harness.counted("miss"), harness.counted("coalesced")

@@ -19,7 +19,7 @@ async def test_trailers(harness, front_end):
         "infercache-status": "hit",
         "infercache-tier": "local",
         "infercache-age": "7",
-        **({"age": "7"} if front_end in ("route", "as-it-came") else {}),
+        **({"age": "7"} if front_end in ("route", "chat", "as-it-came") else {}),
     }
 
 
@@ -51,7 +51,7 @@ async def test_a_hit_carries_the_callers_own_id(kind, key_hash):
             assert (result.status, result.reply) == ("hit", expected)
 
 
-@pytest.mark.not_over("embeddings", why="so long a response is labelled before its end")
+@pytest.mark.not_over("embeddings", "chat", why="so long a response is labelled before its end")
 async def test_an_answer_too_large_is_delivered_and_counted_but_not_stored(upstream):
     async with Harness(upstream, caches={"local": {"size": "64KiB"}}) as harness:
         await harness.infer()

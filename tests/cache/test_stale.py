@@ -17,7 +17,7 @@ REFUSALS = [
             code=StatusCode.UNAVAILABLE, details="This protocol is restricted, expecting header 'k'"
         ),
         marks=pytest.mark.not_over(
-            "route", "embeddings", "as-it-came", why="over HTTP, Triton refuses with 403"
+            "route", "embeddings", "chat", "as-it-came", why="over HTTP, Triton refuses with 403"
         ),
     ),
 ]

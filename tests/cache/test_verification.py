@@ -10,6 +10,7 @@ from tests.support.internals import COOL_OFF_SECONDS
 from tests.support.scripted import Gate, ScriptedModel, ScriptedUpstream, Step, weights_then_input
 
 pytestmark = [pytest.mark.both_front_ends, pytest.mark.over_routes]
+BY_ONE_DIFFERENCE = pytest.mark.not_over("chat", why="there, one difference is taken for drift")
 
 
 @pytest.fixture
@@ -38,6 +39,7 @@ async def test_at_most_once_an_interval_with_the_callers_metadata(harness, upstr
     assert metadata[0] in upstream.inferences[-1].metadata
 
 
+@BY_ONE_DIFFERENCE
 async def test_the_oldest_answer_does_not_starve_one_that_is_never_first(harness, upstream):
     harness.clock.advance(1)
     await harness.infer(request_for(b"y"))
@@ -67,6 +69,7 @@ async def test_an_error_is_inconclusive(harness, upstream):
 
 
 @pytest.mark.parametrize(("pause", "reason"), [(0, "nondeterministic"), (400, None)])
+@BY_ONE_DIFFERENCE
 async def test_three_changes_suspend_only_within_ten_minutes(harness, upstream, pause, reason):
     for weights in (b"w2:", b"w3:", b"w4:"):
         upstream.weights = weights
@@ -81,6 +84,7 @@ async def test_three_changes_suspend_only_within_ten_minutes(harness, upstream, 
     "cure",
     ["cool-off", "purge", pytest.param("reload", marks=pytest.mark.kserve_only("no statistics"))],
 )
+@BY_ONE_DIFFERENCE
 async def test_what_lifts_a_suspension(harness, upstream, cure):
     serial = itertools.count()
     upstream.models["m"].compute = lambda r, _: weights_then_input(r, b"%d" % next(serial))
@@ -99,6 +103,7 @@ async def test_what_lifts_a_suspension(harness, upstream, cure):
     assert harness.counts().rotations[cure] == 1
 
 
+@BY_ONE_DIFFERENCE
 async def test_an_old_answer_is_not_hidden_by_a_newer_one(harness, upstream):
     upstream.weights = b"w2:"
     harness.clock.advance(1)
@@ -108,6 +113,7 @@ async def test_an_old_answer_is_not_hidden_by_a_newer_one(harness, upstream):
     assert (await harness.infer()).output == b"w2:x"
 
 
+@BY_ONE_DIFFERENCE
 async def test_an_oldest_answer_that_never_changes_does_not_hide_the_rest(harness, upstream):
     harness.clock.advance(1)
     await harness.infer(request_for(b"other"))
@@ -157,6 +163,7 @@ async def test_the_first_hit_after_a_reconnection(harness, upstream):
 
 @pytest.mark.parametrize("versions", [("1",), ("2",)], ids=["same-version", "new-version"])
 @pytest.mark.not_over("as-it-came", why="each replica has its own REST port")
+@BY_ONE_DIFFERENCE
 async def test_a_replica_joins_with_other_weights(upstream, versions):
     hosts = {"pods": ["127.0.0.1"]}
     async with (
@@ -184,6 +191,7 @@ async def test_a_replica_joins_with_other_weights(upstream, versions):
         assert harness.counts().rotations["rollout"] == 1
 
 
+@BY_ONE_DIFFERENCE
 async def test_replicas_that_differ_from_the_start_and_after_a_purge(upstream):
     async with ScriptedUpstream(weights=b"w2:") as other, Harness(upstream, other) as harness:
         for _ in range(2):

@@ -16,7 +16,7 @@ pytestmark = [
     pytest.mark.both_front_ends,
     pytest.mark.over_routes,
     pytest.mark.not_over(
-        "embeddings", "as-it-came", why="these are slow, and no API sees identity"
+        "embeddings", "chat", "as-it-came", why="these are slow, and no API sees identity"
     ),
 ]
 

@@ -50,6 +50,28 @@ class Embeddings(Opaque):
         return web.json_response({"data": [item]}, headers=headers)
 
 
+class Chat(Opaque):
+    """The tensor is the one message of a greedy chat, and the answer is the one choice's."""
+
+    api = "openai-chat"
+
+    def body_of(self, data):
+        messages = [{"role": "user", "content": data.decode("latin-1")}]
+        return json.dumps({"temperature": 0, "messages": messages}).encode()
+
+    def data_in(self, body):
+        return json.loads(body)["messages"][0]["content"].encode("latin-1")
+
+    def output_in(self, body):
+        return json.loads(body)["choices"][0]["message"]["content"][1:-1].encode("latin-1")
+
+    def respond(self, reply, headers):
+        # In brackets, so that no answer is empty.
+        message = {"content": f"[{reply.raw_output_contents[0].decode('latin-1')}]"}
+        choice = {"message": message, "finish_reason": "stop"}
+        return web.json_response({"choices": [choice]}, headers=headers)
+
+
 class KServeRest:
     """The server's side of `RestCalls`."""
 
