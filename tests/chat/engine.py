@@ -48,7 +48,8 @@ class Engine(HttpServer):
         about = {"id": f"chatcmpl-{given}", "model": self.models[0]}
         if fields.get("stream"):
             return await self._stream(request, about, words)
-        choice = {"index": 0, "message": {"content": "".join(words)}, "finish_reason": "stop"}
+        reason = "length" if len(words) < 20 else "stop"
+        choice = {"index": 0, "message": {"content": "".join(words)}, "finish_reason": reason}
         usage = {"prompt_tokens": 5, "completion_tokens": len(words)}
         return web.json_response({**about, "choices": [choice], "usage": usage})
 

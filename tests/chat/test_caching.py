@@ -5,6 +5,8 @@ import json
 import pytest
 from aiohttp import web
 
+from infercache.apis.registry import post_on_behalf
+from infercache.config.routes import Route
 from tests.chat.engine import CHAT, ask, chat, event
 from tests.rest.clients import message
 from tests.support.scripted import Gate, until
@@ -29,6 +31,8 @@ def showing(**part):
         chat(temperature=0.9, seed=7),
         chat("see https://example.com/a.png"),
         showing(type="image_url", image_url={"url": "data:image/png;base64,AAAA"}),
+        showing(type="video", video=["data:image/png;base64,AAAA"]),
+        showing(type="input_audio", input_audio={"data": "AAAA"}),
     ],
 )
 async def test_a_call_that_can_repeat_hits_with_the_same_bytes(rest, engine, fields):
@@ -49,6 +53,9 @@ async def test_a_call_that_can_repeat_hits_with_the_same_bytes(rest, engine, fie
         (chat(web_search_options={}), "external-state"),
         (showing(type="image_url", image_url={"url": "https://example.com/a"}), "external-state"),
         (showing(type="image_url", image_url="/data/a.png"), "external-state"),
+        (showing(type="video", video=["https://example.com/1.jpg"]), "external-state"),
+        (showing(input_audio={"data": "https://example.com/a.wav"}), "external-state"),
+        (chat(session_params={"id": "1"}), "external-state"),
         (showing(type="file", file={"file_id": "file-1"}), "external-state"),
     ],
 )
@@ -186,9 +193,57 @@ async def test_a_hit_has_an_id_made_from_its_own_request_id(start, stream, where
     assert b'"chatcmpl-' in third.body and b"alice" not in third.body and b"\0" not in third.body
 
 
-async def test_an_answer_that_quotes_its_user_is_not_stored(rest, engine):
-    engine.answer(body=json.dumps({"choices": [choice()], "user": "alice"}).encode())
-    assert labels(await ask(rest, chat(user="alice"))) == ("miss", "uncacheable")
+@pytest.mark.parametrize("user", ["alice", "bo", "zoë"])
+async def test_an_answer_that_quotes_its_user_is_not_stored(rest, engine, user):
+    engine.answer(body=json.dumps({"choices": [choice()], "user": user}).encode())
+    assert labels(await ask(rest, chat(user=user))) == ("miss", "uncacheable")
+
+
+async def test_content_that_reads_like_the_request_id_is_left_alone(rest, engine):
+    engine.answer(body=json.dumps({"id": "42", "choices": [choice("42")]}).encode())
+    await ask(rest, chat(request_id="42"))
+    hit = await ask(rest, chat(request_id="43"))
+    assert (hit.status, hit.json) == ("hit", {"id": "43", "choices": [choice("42")]})
+
+
+async def test_a_request_id_that_the_engine_escapes_is_replaced_too(rest):
+    await ask(rest, chat(request_id="zoë's"))
+    hit = await ask(rest, chat(request_id="mine"))
+    assert (hit.status, hit.json["id"]) == ("hit", "chatcmpl-mine")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "is_stored"), [(["a", "b"], False), ([[1], [2]], False), ([1, 2], True)]
+)
+async def test_each_prompt_of_a_batch_needs_its_choice(start, engine, prompt, is_stored):
+    rest = await start({"streams": True})
+    engine.answer(body=WORD + END + DONE, content_type="text/event-stream")
+    await ask(rest, chat(messages=None, prompt=prompt, stream=True))
+    assert rest.entries_in_memory() == is_stored
+
+
+def test_a_packed_request_keeps_its_key_though_escapes_would_make_it_too_long():
+    body = json.dumps(chat("语" * 200_000), ensure_ascii=False).encode()
+    api, post = post_on_behalf([Route(path=CHAT, api="openai-chat")], CHAT, (), body)
+    assert api.unpack(api.pack(post)).keyed() == post.keyed()
+
+
+@pytest.mark.parametrize("given", ["a1", "alices-own"])
+@pytest.mark.parametrize("where", ["header", "body"])
+async def test_a_stream_that_joins_another_has_its_own_id(start, engine, where, given):
+    def asking(own):
+        if where == "header":
+            return ask(rest, chat(stream=True), {"x-request-id": own})
+        return ask(rest, chat(stream=True, request_id=own))
+
+    rest, engine.gate = await start({"streams": True}), Gate()
+    first = asking(given)
+    await until(lambda: engine.asked)
+    second = asking("mine")
+    await until(lambda: rest.lookups() == 2)
+    engine.gate.open()
+    assert (await second).body == (await first).body.replace(given.encode(), b"mine")
+    assert len(engine.asked) == 1
 
 
 async def open_stream(rest):

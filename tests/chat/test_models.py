@@ -55,3 +55,24 @@ async def test_the_list_is_refused_to_a_caller_whom_every_upstream_refuses(rest,
     answer = await rest.http("GET", "/v1/models", headers={"authorization": "Bearer bad"})
     assert (answer.code, answer.body) == (401, b"no")
     assert other.seen[0].headers["authorization"] == "Bearer bad"
+
+
+async def test_a_browser_may_read_the_list_if_it_may_read_the_engines(rest, engine):
+    engine.answer(body=b'{"data": []}', headers={"Access-Control-Allow-Origin": "*", "ETag": "1"})
+    answer = await rest.http("GET", "/v1/models", headers={"if-none-match": "1"})
+    assert (answer.headers["access-control-allow-origin"], "etag" in answer.headers) == ("*", False)
+    assert "if-none-match" not in engine.seen[0].headers
+
+
+async def test_an_offline_gateway_asks_no_engine_for_its_models(start, engine, tmp_path):
+    settings = {
+        "routes": [{"path": CHAT, "name": "chat", "api": "openai-chat", "model": "m"}],
+        "caches": {"disk": {"path": tmp_path / "recording"}},
+    }
+    await ask(rest := await start(**settings))
+    await rest.gateway.drain()
+    rest, seen = await start(offline=True, **settings), len(engine.seen)
+    assert (await ask(rest)).status == "hit"
+    answer = await rest.http("GET", "/v1/models")
+    assert (answer.code, len(engine.seen)) == (404, seen)
+    assert "offline" in answer.error["message"]

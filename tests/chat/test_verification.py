@@ -1,5 +1,7 @@
 """Verification of chat answers is cheap, finds new weights, and lets greedy output drift."""
 
+import json
+
 import pytest
 
 from tests.chat.engine import ask, chat
@@ -67,3 +69,35 @@ async def test_the_text_of_a_sampled_answer_is_not_compared(start, engine):
     await run(rest, 1, temperature=1)
     engine.weights = "whatever"
     assert set(await run(rest, 5, temperature=1)) == {"hit"}
+
+
+def saying(content, finish_reason="stop", tool=None, **more):
+    calls = {"tool_calls": [{"function": {"name": tool}}]} if tool else {}
+    choice = {"message": {"content": content, **calls, **more}, "finish_reason": finish_reason}
+    return json.dumps({"choices": [choice]}).encode()
+
+
+@pytest.mark.parametrize(
+    ("stored", "probed", "verdict"),
+    [
+        (saying("12"), saying("1", "length"), "same"),
+        (saying("caf é"), saying("caf \ufffd", "length"), "same"),
+        (saying(None, tool="f"), saying("<tool_call>", "length"), "same"),
+        (saying("a", reasoning="so I"), saying(None, "length", reasoning="so"), "same"),
+        (saying("1"), saying("12"), "drifted"),
+        (saying("12"), saying("1"), "drifted"),
+        (saying("12"), saying(""), "drifted"),
+        (saying("Yes"), saying("Yes, but", "length"), "drifted"),
+        (saying("Yes"), saying(None, "length", reasoning="so"), "drifted"),
+        (saying(None, tool="f"), saying(None, tool="g"), "drifted"),
+        (saying(None, tool="f"), saying("No"), "drifted"),
+    ],
+    ids=range(11),
+)
+async def test_only_an_answer_that_was_cut_short_may_be_the_start_of_another(
+    rest, engine, stored, probed, verdict
+):
+    for body in (stored, probed):
+        engine.answer(body=body)
+        await run(rest, 1, ["a"])
+    assert rest.counts("chat").verifications == {verdict: 1}

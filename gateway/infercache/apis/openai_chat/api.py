@@ -4,6 +4,8 @@ A stored answer is a byte of flags, four bytes that count its tokens, and then t
 form of an opaque route's. A NUL stands in its `id` where the first caller's request id stood.
 """
 
+import json
+import re
 import uuid
 from time import time
 from typing import Final
@@ -20,7 +22,7 @@ from infercache.apis.http import (
 from infercache.apis.opaque import head_and_body, stored_form
 from infercache.apis.openai_chat.prompt import prompt_of
 from infercache.apis.openai_chat.request import Chat, read_chat
-from infercache.apis.openai_chat.response import Completion, begin_alike, completion_in
+from infercache.apis.openai_chat.response import Completion, completion_in
 from infercache.apis.openai_chat.usage import usage_in
 from infercache.apis.post import Post, PostHead
 from infercache.cache.api import Answers, Sharing
@@ -48,8 +50,7 @@ _IS_PROBE: Final = 4
 _HAS_ID_MARK: Final = 8
 _BEFORE_THE_RESPONSE: Final = 5
 _ID_MARK: Final = b"\0"
-_LEAST_TELLING: Final = 4
-"""An unkeyed value that is shorter than this would be found in a response by chance."""
+_ID_FIELD: Final = re.compile(rb'("id"\s*:\s*)("(?:[^"\\]|\\.)*")')
 _LONGEST_NAME: Final = 512
 
 
@@ -120,10 +121,7 @@ class OpenAiChat(HttpApi):
         return Sharing.AS_IT_GROWS if _is_event_stream(response) else Sharing.WHEN_COMPLETE
 
     def may_pass_on(self, query: Query, part: bytes) -> bool:
-        values = as_chat(query.request).unkeyed_values()
-        if any(len(value) >= _LEAST_TELLING and value in part for value in values):
-            return False
-        return super().may_pass_on(query, part)
+        return not as_chat(query.request).is_quoted_in(part) and super().may_pass_on(query, part)
 
     def answers(self, query: Query, reply: Reply) -> Answers:
         chat, response = as_chat(query.request), response_of(reply)
@@ -137,7 +135,7 @@ class OpenAiChat(HttpApi):
         flags = _IS_STREAM * is_stream | _IS_PROBE * chat.is_probe
         flags |= 0 if chat.asks_to_repeat else _IS_SAMPLED
         if (own := _request_id(query)) and own in (made := orjson.dumps(completion.id)):
-            body = body.replace(made, _ID_MARK.join(made.rsplit(own, 1)))
+            body = _with_id(body, completion.id, _ID_MARK.join(made.rsplit(own, 1)))
             flags, headers = flags | _HAS_ID_MARK, for_a_rewritten_body(headers)
         if not (chat.is_probe or self.may_pass_on(query, body)):
             return Answers([], Reason.UNCACHEABLE)
@@ -163,8 +161,8 @@ class OpenAiChat(HttpApi):
         if one.model != other.model or flags & _IS_SAMPLED:
             return one.model == other.model
         if flags & _IS_PROBE:
-            return begin_alike(one.reasoning, other.reasoning) and begin_alike(one.text, other.text)
-        return (one.reasoning, one.text) == (other.reasoning, other.text)
+            return one.begins_like(other)
+        return (one.reasoning, one.text, one.tools) == (other.reasoning, other.text, other.tools)
 
     def are_of_one_model(self, first: bytes, second: bytes) -> bool:
         return _completion(first).model == _completion(second).model
@@ -202,8 +200,7 @@ def _is_event_stream(response: HttpResponse) -> bool:
 
 def _is_an_answer(completion: Completion, chat: Chat) -> bool:
     """Whether every choice that was asked for has finished, and says something."""
-    choices = chat.fields.get("n")
-    if not completion.is_finished(max(1, choices) if type(choices) is int else 1):
+    if not completion.is_finished(chat.choices):
         return False
     return chat.is_probe or not completion.has_an_empty_choice
 
@@ -216,6 +213,12 @@ def _request_id(query: Query) -> bytes:
             given = value.decode("latin-1")
     written: bytes = orjson.dumps(given) if isinstance(given, str) else b'""'
     return written[1:-1]
+
+
+def _with_id(body: bytes, old: str, new: bytes) -> bytes:
+    """Replaces a response's `id`, however it is escaped, and no content that reads the same."""
+    spellings = (orjson.dumps(old), json.dumps(old).encode())
+    return _ID_FIELD.sub(lambda found: found[1] + new if found[2] in spellings else found[0], body)
 
 
 def _completion(stored: bytes) -> Completion:

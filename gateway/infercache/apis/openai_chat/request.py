@@ -1,6 +1,7 @@
 """Reads a chat or text completion request: its prompt, and whether its answer can repeat."""
 
 import json
+import re
 from typing import Any, Final
 
 import orjson
@@ -11,12 +12,20 @@ from infercache.protocol.outcome import Reason
 
 UNKEYED_FIELDS: Final = ("prompt_cache_key", "request_id", "safety_identifier", "user")
 """They say who asks, and cannot change the answer. Every other field is keyed."""
+_LEAST_TELLING: Final = 4
+"""An unkeyed value that is shorter than this would be found in a response by chance."""
 PROBE_TOKENS: Final = 8
 _TOKEN_LIMITS: Final = ("max_tokens", "max_completion_tokens", "n_predict", "max_new_tokens")
 _NOT_IN_A_PROBE: Final = ("stream", "stream_options", "min_tokens", "min_new_tokens")
-_OF_THE_SERVERS_STATE: Final = ("kv_transfer_params", "store", "web_search_options")
+_OF_THE_SERVERS_STATE: Final = (
+    "kv_transfer_params",
+    "session_params",
+    "store",
+    "web_search_options",
+)
 _REFERENCES: Final = ("url", "image", "video", "path", "file_id", "uuid")
 """The ends of the names by which a part of a message points at something outside the request."""
+_LOCATIONS: Final = ("http://", "https://", "file://")
 _RANDOM_SEED: Final = 0xFFFFFFFF
 """llama.cpp's way to write -1."""
 _MOST_RESPELT: Final = 1 << 20
@@ -36,6 +45,7 @@ class Chat(Post):
         self.is_probe = False
         """Whether verification made it, to ask for only the first tokens."""
         self._keyed: bytes | None = None
+        self._unkeyed: list[tuple[bytes, bytes]] | None = None
 
     @property
     def model_field(self) -> str:
@@ -52,6 +62,14 @@ class Chat(Post):
         if type(temperature) in (int, float) and temperature == 0:
             return True
         return type(seed) is int and seed >= 0 and seed != _RANDOM_SEED
+
+    @property
+    def choices(self) -> int:
+        """How many it asks for: `n` for each prompt. A list of token ids is one prompt."""
+        each, prompt = self.fields.get("n"), self.fields.get("prompt")
+        is_batch = isinstance(prompt, list) and not any(isinstance(one, int) for one in prompt)
+        prompts = len(prompt) if isinstance(prompt, list) and is_batch else 1
+        return max(1, prompts * (each if type(each) is int else 1))
 
     @property
     def has_external_state(self) -> bool:
@@ -79,11 +97,21 @@ class Chat(Post):
             self._keyed = _respelt(self.body) or b" " + self.body
         return self._keyed
 
-    def unkeyed_values(self) -> list[bytes]:
-        """The text of each unkeyed field that the keyed ones do not hold too."""
-        given = [self.fields.get(name) for name in UNKEYED_FIELDS]
-        texts = [orjson.dumps(each).strip(b'"') for each in given if each is not None]
-        return [text for text in texts if text not in self.keyed()]
+    def is_quoted_in(self, part: bytes) -> bool:
+        """Whether part of a response shows an unkeyed field, other than from the keyed ones."""
+        if self._unkeyed is None:
+            self._unkeyed = self._unkeyed_texts()
+        return any(_shows(part, name, text) for name, text in self._unkeyed)
+
+    def _unkeyed_texts(self) -> list[tuple[bytes, bytes]]:
+        """Each unkeyed field's name and text, with and without escapes for what is not ASCII."""
+        found: list[tuple[bytes, bytes]] = []
+        for name in UNKEYED_FIELDS:
+            if isinstance(value := self.fields.get(name), str) and value:
+                escaped, plain = json.dumps(value).encode()[1:-1], orjson.dumps(value)[1:-1]
+                if len(plain) < _LEAST_TELLING or escaped not in self.keyed():
+                    found += [(name.encode(), each) for each in {escaped, plain}]
+        return found
 
     def has_input(self, text: bytes) -> bool:
         return text in self.keyed()
@@ -139,7 +167,20 @@ def _respelt(body: bytes) -> bytes | None:
         text: str = _ENCODER.encode({name: fields[name] for name in sorted(fields)})
     except (ValueError, RecursionError):
         return None
-    return text.encode()
+    # Escapes make it longer, and a pin's body, which is this text, must have the same key.
+    return text.encode() if len(text) <= _MOST_RESPELT else None
+
+
+def _shows(part: bytes, name: bytes, text: bytes) -> bool:
+    """Whether a response holds an unkeyed field's text: a short one, where an engine puts it."""
+    if text not in part:
+        return False
+    if len(text) >= _LEAST_TELLING:
+        return True
+    in_an_id = rb'|"id"\s*:\s*"(?:[^"]*-)?' if name == b"request_id" else b""
+    return (
+        re.search(rb'(?:"%b"\s*:\s*"%b)%b"' % (name, in_an_id, re.escape(text)), part) is not None
+    )
 
 
 def _text(value: object) -> str:
@@ -153,15 +194,19 @@ def _text(value: object) -> str:
 
 def _refers_out(content: object) -> bool:
     """Whether a message's content names an image, a file or the like, and does not hold it."""
-    pending = [content]
+    pending: list[tuple[str, object]] = [("", content)]
     while pending:
-        value = pending.pop()
-        if isinstance(value, list):
-            pending += value
+        name, value = pending.pop()
+        if isinstance(value, list):  # a video may be a list of its frames' URLs
+            pending += [(name, each) for each in value]
         elif isinstance(value, dict):
-            for name, inner in value.items():
-                if not isinstance(inner, str):
-                    pending.append(inner)
-                elif name.endswith(_REFERENCES) and not inner.startswith("data:"):
-                    return True
+            pending += value.items()
+        elif isinstance(value, str) and _is_a_reference(name, value):
+            return True
     return False
+
+
+def _is_a_reference(name: str, value: str) -> bool:
+    if name == "data":
+        return value.startswith(_LOCATIONS)
+    return name.endswith(_REFERENCES) and not value.startswith("data:")

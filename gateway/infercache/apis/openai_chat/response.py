@@ -25,17 +25,33 @@ class Completion:
         self.text = ""
         """What the first choice says."""
         self.reasoning = ""
+        self.tools = ""
+        """The names of the tools that it calls."""
+        self.is_cut = False
+        """Whether it ran into the limit on tokens, and so would have said more."""
         self._finished: dict[int, bool] = {}
         self._with_output: set[int] = set()
 
     def is_finished(self, choices: int) -> bool:
-        """Whether there are at least this many choices, and each has ended and says something."""
+        """Whether there are at least this many choices, and each has ended."""
         finished = self._finished
         return len(finished) >= choices and all(finished.values())
 
     @property
     def has_an_empty_choice(self) -> bool:
         return len(self._with_output) < len(self._finished)
+
+    def begins_like(self, other: "Completion") -> bool:
+        """Whether both could be one answer, of which either may have been cut short."""
+        if self.tools and other.tools:
+            return _begin_alike(self.tools, other.tools) and _begin_alike(self.text, other.text)
+        for whole, rest in ((self, other), (other, self)):
+            # An engine returns a tool call or a thought that was cut short as text, or as nothing.
+            is_plain = not (whole.is_cut or whole.tools or whole.reasoning)
+            says_more = not _trimmed(whole.text).startswith(_trimmed(rest.text))
+            if is_plain and (says_more or rest.tools or rest.reasoning.strip()):
+                return False
+        return _begin_alike(self.reasoning, other.reasoning) and _begin_alike(self.text, other.text)
 
     def add(self, document: dict[str, Any]) -> None:
         """Takes in a response, or one of its events. Raises ValueError if that is an error."""
@@ -60,6 +76,9 @@ class Completion:
         if index == 0:
             self.text += text
             self.reasoning += reasoning
+            self.is_cut = self.is_cut or reason == "length"
+            for call in message.get("tool_calls") or ():
+                self.tools += str((call.get("function") or {}).get("name") or "")
 
 
 def completion_in(body: bytes, is_stream: bool) -> Completion | None:
@@ -79,10 +98,15 @@ def completion_in(body: bytes, is_stream: bool) -> Completion | None:
     return completion
 
 
-def begin_alike(one: str, other: str) -> bool:
-    """Whether two texts are the same as far as the shorter goes, which may end mid-character."""
-    first, second = (each.strip().rstrip(_CUT_CHARACTER) for each in (one, other))
+def _begin_alike(one: str, other: str) -> bool:
+    """Whether two texts are the same as far as the shorter goes."""
+    first, second = _trimmed(one), _trimmed(other)
     return first.startswith(second) or second.startswith(first)
+
+
+def _trimmed(text: str) -> str:
+    """Leaves out outer white space, and a last character that was cut in two."""
+    return text.rstrip(_CUT_CHARACTER).strip()
 
 
 def _tokens_in(document: dict[str, Any]) -> int:

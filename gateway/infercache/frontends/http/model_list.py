@@ -19,6 +19,9 @@ from infercache.upstream.http_request import HttpRequest
 
 _PATIENCE_SECONDS = 10.0
 _LONGEST_LIST = 4 << 20
+_NOT_SENT = (b"content-length", b"if-modified-since", b"if-none-match", b"range")
+"""No body is sent, and each upstream's whole list is needed."""
+_FOR_BROWSERS = (b"access-control-", b"vary")
 
 
 class ModelList:
@@ -32,7 +35,8 @@ class ModelList:
         """Asks each upstream with the caller's own headers. One that fails is left out."""
         names = list(dict.fromkeys(each.upstream for each in self._routes if each.serves_models))
         head = exchange.head
-        request = HttpRequest("GET", head.target.path, head.headers + exchange.varying)
+        headers = [h for h in head.headers + exchange.varying if h[0].lower() not in _NOT_SENT]
+        request = HttpRequest("GET", head.target.path, headers)
         request.host = head.hosts[0] if head.hosts else b""
         responses = await asyncio.gather(*[self._ask(name, request) for name in names])
         lists = {
@@ -48,7 +52,10 @@ class ModelList:
             for each in data:
                 if isinstance(each, dict) and self._goes_to(str(each.get("id")), name):
                     merged.setdefault(str(each.get("id")), each)
-        return Response(200, JSON, orjson.dumps({"object": "list", "data": [*merged.values()]}))
+        lines = responses[names.index(next(iter(lists)))].lines.splitlines(keepends=True)
+        kept = b"".join([each for each in lines if each.lower().startswith(_FOR_BROWSERS)])
+        listed = orjson.dumps({"object": "list", "data": [*merged.values()]})
+        return Response(200, JSON + kept, listed)
 
     def _goes_to(self, model: str, upstream: str) -> bool:
         """Whether a call for this model, to some path, would be sent to this upstream."""
