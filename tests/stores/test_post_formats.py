@@ -29,18 +29,21 @@ INFERENCE = (
 )
 ANSWER = b'{"model_name":"m","id":"7","outputs":[{"name":"y","shape":[1],"data":[2]}]}'
 VECTORS = b'{"data": [{"index": 0, "embedding": [0.5, 1]}], "usage": {"total_tokens": 3}}'
+SPACE = keyspace(
+    HASHES["blake3"],
+    generation=b"G" * 16,
+    fingerprint=b"",
+    ignored_metadata=frozenset(),
+    upstream="default",
+    model="m",
+    version="",
+    revision="",
+    triton=True,
+)
 
 
 def posts():
     """Each API's key, packed request and stored answer."""
-    scope = {"upstream": "default", "model": "m", "version": "", "revision": "", "triton": True}
-    space = keyspace(
-        HASHES["blake3"],
-        generation=b"G" * 16,
-        fingerprint=b"",
-        ignored_metadata=frozenset(),
-        **scope,
-    )
     parts = RestBody(ANSWER, len(ANSWER))
     samples = [
         ("/a?b", b"body", stored_form(HEAD, b"answer")),
@@ -55,14 +58,37 @@ def posts():
     for target, body, answer in samples:
         api, post = post_on_behalf(ROUTES, target, (), body)
         keyed = Call.on_behalf(post.head.metadata).keyed
-        key, packed = api.key(space, keyed, post), api.pack(post)
-        assert api.key(space, keyed, api.unpack(packed)) == key
+        key, packed = api.key(SPACE, keyed, post), api.pack(post)
+        assert api.key(SPACE, keyed, api.unpack(packed)) == key
         found[api.name] = {"key": key.hex(), "request": packed.hex(), "answer": answer.hex()}
     return found
 
 
 def test_posts_are_keyed_packed_and_stored_as_their_samples():
     assert posts() == json.loads(golden("posts-2.json"))
+
+
+@pytest.mark.parametrize("sample", json.loads(golden("chat-1.json")), ids=["whole", "stream"])
+async def test_a_chat_is_keyed_packed_and_stored_as_its_sample(sample):
+    assert await chat_sample(sample["body"], sample["type"], sample["response"]) == sample
+
+
+async def chat_sample(body, kind, response):
+    """What a gateway stores for this exchange, which it must then replay."""
+    route = {"path": "/c", "name": "m", "api": "openai-chat"}
+    api, post = post_on_behalf([Route(**route)], "/c", (), body.encode())
+    async with HttpServer() as server:
+        server.answer(body=response.encode(), content_type=kind)
+        upstreams, rules = {"default": {"urls": [server.url]}}, [{"match": "m", "streams": True}]
+        async with Rest(upstreams=upstreams, routes=[route], models=rules) as gateway:
+            _, hit = [await gateway.post(body.encode(), path="/c") for _ in "12"]
+            (stored,) = gateway.bodies_in_memory()
+    assert (hit.status, hit.body.decode()) == ("hit", response)
+    keyed = Call.on_behalf(post.head.metadata).keyed
+    key, packed = api.key(SPACE, keyed, post), api.pack(post)
+    assert api.key(SPACE, keyed, api.unpack(packed)) == key
+    made = {"key": key.hex(), "request": packed.hex(), "answer": stored.hex()}
+    return {"body": body, "type": kind, "response": response, **made}
 
 
 @pytest.mark.parametrize("sample", OLD, ids=lambda sample: sample["api"])
