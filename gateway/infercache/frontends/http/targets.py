@@ -76,11 +76,13 @@ class Target:
         self.routes = routes_for(routes, path) if method == "POST" and not self.is_control else []
         """The routes that share its path. If there are several, the body's `model` chooses."""
         self.route = self.routes[0] if self.routes else None
+        lists_models = method == "GET" and path == "/v1/models"
         if self.route is not None:
             self.kind = Kind.ROUTE
-        elif method == "GET" and path == "/v1/models" and _lists_several_upstreams(routes):
+        elif lists_models and _lists_several_upstreams(routes):
             self.kind = Kind.MODEL_LIST
-        self.speaks_openai = self.kind is Kind.MODEL_LIST or any(r.api == CHAT for r in self.routes)
+        is_of_chat = any(each.api == CHAT for each in (routes if lists_models else self.routes))
+        self.speaks_openai = self.kind is Kind.MODEL_LIST or is_of_chat
         """Whether the gateway's own errors take OpenAI's shape, which alone its clients show."""
 
 
