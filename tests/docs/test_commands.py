@@ -93,8 +93,8 @@ async def written_to(redis, gateway):
 
 
 def blocks_using(program):
-    """Two pages are followed against real servers instead, in tests/routes and tests/offline."""
-    pages = [page for page in PAGES if page.name not in ("routes.md", "replay.md")]
+    """Three pages are followed against real servers instead: in tests/routes, chat and offline."""
+    pages = [page for page in PAGES if page.name not in ("routes.md", "chat.md", "replay.md")]
     return [block for block in blocks(*SHELL, pages=pages) if uses_of(program, block)]
 
 
