@@ -34,6 +34,7 @@ _REASONS: dict[str, str] = {
     Reason.TOO_LARGE: "The request or its answer was too large",
     Reason.TOO_LARGE_TO_NORMALIZE: "The request was too large to normalise",
     Reason.FULL: "The cache had no room",
+    Reason.BUSY: "The supervisor was too far behind to store the answer",
     Reason.NOT_A_BATCH: "The request or its answer could not be cut into rows",
     Reason.BATCH_TOO_LARGE: "The batch was too large for the model, or to cut into rows",
     Reason.ROWS_DIFFER: "The rows' answers did not fit together, as with padding",
