@@ -238,12 +238,12 @@ async def test_a_stream_that_joins_another_has_its_own_id(start, engine, where, 
 
     rest, engine.gate = await start({"streams": True}), Gate()
     first = asking(given)
-    await until(lambda: engine.asked)
-    second = asking("mine")
-    await until(lambda: rest.lookups() == 2)
+    await until(lambda: rest.counted("miss", model="chat"))
+    second, lookups = asking("mine"), rest.lookups()
+    await until(lambda: rest.lookups() > lookups)
     engine.gate.open()
     assert (await second).body == (await first).body.replace(given.encode(), b"mine")
-    assert len(engine.asked) == 1
+    assert ((await second).status, len(engine.asked)) == ("coalesced", 1)
 
 
 async def open_stream(rest):
