@@ -7,7 +7,7 @@ from pathlib import Path
 from infercache.coherence.invalidation import Cause
 from infercache.coherence.verification import Verdict
 from infercache.protocol.outcome import Reason, Status
-from loadtest.testbed.process import Metrics, http_get
+from loadtest.testbed.process import Metrics, free_address, http_get
 from tests.chat.counting import SYSTEM, CountingEngine, talk
 from tests.chat.engine import CHAT, ask
 from tests.rest.clients import Rest
@@ -18,11 +18,11 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 async def scrape_of_a_chat():
-    """Returns the metrics of a gateway that has had one chat call with a kept prefix."""
+    """Returns the metrics of a gateway that has a replica out, and has had a call with a prefix."""
     async with (
         CountingEngine() as engine,
         Rest(
-            upstreams={"default": {"urls": [engine.url]}},
+            upstreams={"default": {"urls": [engine.url, f"http://{free_address()}"]}},
             routes=[{"path": CHAT, "api": "openai-chat"}],
             models=[{"match": CHAT, "prefixes": {"keep": [SYSTEM]}}],
         ) as rest,
