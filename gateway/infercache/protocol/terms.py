@@ -3,7 +3,7 @@
 import math
 import re
 from email.utils import mktime_tz, parsedate_tz
-from typing import NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol
 
 _STREAMS = (
     b"text/event-stream",
@@ -12,6 +12,10 @@ _STREAMS = (
     b"application/stream+json",
     b"multipart/x-mixed-replace",
     b"application/cloudevents",
+)
+_SET_NO_LIMIT: Final = frozenset({b"content-type", b"date"})
+_HEEDED: Final = _SET_NO_LIMIT | set(
+    b"age cache-control ce-id expires pragma set-cookie vary".split()
 )
 _FORBIDDING = frozenset({b"no-store", b"no-cache", b"private"})
 _DIRECTIVE = re.compile(rb'([\w-]+)(?:\s*=\s*"?([\w-]*))?')
@@ -40,12 +44,17 @@ class Terms(NamedTuple):
         return all(keyed.separates(name) for name in self.varies_by)
 
 
+_NO_LIMITS: Final = Terms(math.inf, 0, ())
+
+
 def terms_of(headers: list[tuple[bytes, bytes]], now: float) -> Terms | None:
     """Reads a response's headers as a shared cache does. None if no other caller may have it."""
     fields: dict[bytes, bytes] = {}
     for sent, value in headers:
-        name = sent.lower()
-        fields[name] = (fields[name] + b"," if name in fields else b"") + value.strip().lower()
+        if (name := sent.lower()) in _HEEDED:
+            fields[name] = (fields[name] + b"," if name in fields else b"") + value.strip().lower()
+    if fields.keys() <= _SET_NO_LIMIT:  # as most responses do
+        return None if fields.get(b"content-type", b"").startswith(_STREAMS) else _NO_LIMITS
     directives = _DIRECTIVE.findall(fields.get(b"cache-control", fields.get(b"pragma", b"")))
     if (
         b"set-cookie" in fields

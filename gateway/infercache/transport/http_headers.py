@@ -19,8 +19,10 @@ _usual_names: Final[set[bytes]] = set()
 
 def values_of(headers: Headers, wanted: bytes) -> list[bytes]:
     """Returns the items of a comma-separated header, from all of its lines, in lower case."""
-    lines = b",".join([value for name, value in headers if name.lower() == wanted])
-    return [item.strip(BLANKS) for item in lines.lower().split(b",") if item.strip(BLANKS)]
+    size = len(wanted)
+    lines = [value for name, value in headers if len(name) == size and name.lower() == wanted]
+    items = b",".join(lines).lower().split(b",") if lines else lines
+    return [item.strip(BLANKS) for item in items if item.strip(BLANKS)]
 
 
 def lines_of(headers: Headers) -> bytes:
@@ -28,12 +30,21 @@ def lines_of(headers: Headers) -> bytes:
 
     Whatever an upstream put in a header, it cannot add a line or change the framing.
     """
-    return b"".join([name + b": " + value + b"\r\n" for name, value in for_next_hop(headers)])
+    parts: list[bytes] = []
+    for name, value in for_next_hop(headers):
+        parts.append(name)
+        parts.append(b": ")
+        parts.append(value)
+        parts.append(b"\r\n")
+    return b"".join(parts)
 
 
 def for_next_hop(headers: Headers) -> Headers:
     """Drops the hop-by-hop headers, and any header that could break out of its line."""
-    kept = [header for header in headers if _travels(header[0]) and not _CONTROL.search(header[1])]
+    kept = [header for header in headers if _travels(header[0])]
+    # All values are searched at once, as nearly always none has a control character.
+    if _CONTROL.search(b"".join([header[1] for header in kept])):
+        kept = [header for header in kept if not _CONTROL.search(header[1])]
     if len(kept) < len(headers) and (named := values_of(headers, b"connection")):
         return [header for header in kept if header[0].lower() not in named]
     return kept

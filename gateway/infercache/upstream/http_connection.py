@@ -34,6 +34,8 @@ class OpenResponse:
         self.is_framed = False
         """False if the body ends only with its connection, so that a break cannot be seen."""
         self.on_close: Callable[[], None] | None = None
+        self.shortcut: Callable[[bytes], bool] | None = None
+        """Is offered a piece that a reader waits for, to save waking it. Says if it took it."""
         self._connection: HttpConnection | None = connection
         """None once nothing more will arrive."""
         self._pieces: list[bytes] = []
@@ -97,6 +99,15 @@ class OpenResponse:
         """Takes word from the connection that the response is complete, or has broken off."""
         self._connection, self._error = None, error
         self.wake()
+
+    def pass_on(self) -> None:
+        """Hands what has just arrived to the shortcut, or else wakes the reader."""
+        pieces, shortcut = self._pieces, self.shortcut
+        is_simple = self._waiter is not None and len(pieces) == 1 and self._unread <= _MOST_UNREAD
+        if shortcut is not None and is_simple and shortcut(pieces[0]):
+            self._pieces, self._unread = [], 0
+        else:
+            self.wake()
 
     def wake(self) -> None:
         waiter, self._waiter = self._waiter, None
@@ -215,7 +226,7 @@ class HttpConnection(asyncio.Protocol):
         if self._is_complete:
             self._finish(response)
         elif response.status:
-            response.wake()
+            response.pass_on()
         elif self._head_size > _LARGEST_HEAD:
             self.abort(f"its headers are over {_LARGEST_HEAD} bytes")
 

@@ -221,6 +221,13 @@ class Exchange:
             if self._connection.paused:
                 await self._connection.drained()
 
+    def send_if_room(self, part: bytes) -> bool:
+        """Sends a part of the body, unless the client is behind. Returns whether it did."""
+        if self.task is None or self._connection.paused:
+            return False
+        self._connection.write(self._framed(part))
+        return True
+
     def _framed(self, part: bytes) -> bytes:
         if part and self._response_state is ResponseState.CHUNKED:
             return b"%x\r\n%b\r\n" % (len(part), part)

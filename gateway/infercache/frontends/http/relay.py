@@ -147,6 +147,7 @@ class HttpRelay:
                 exchange.send_head(response.status, lines, len(body), body)
                 return Reply()
             exchange.send_head(response.status, lines, response.length, response.read_arrived())
+            response.shortcut = exchange.send_if_room
             while not response.is_finished:
                 await exchange.send(await response.read())
         return Reply()
