@@ -3,8 +3,11 @@ BIN := .venv/bin
 LOWEST := .venv/lowest
 # The install leaves compiling to `compile`, which shows its progress and which `lint` can do without.
 INSTALL := INFERCACHE_INTERPRETED=1 $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable .
+# The suites that mostly start and kill processes. They would take `make test` past ten minutes.
+SLOW := tests/deploy/test_containers.py tests/docs/test_commands.py tests/loadtest tests/rolling \
+	tests/limits/test_leaks.py tests/redis/test_outages.py tests/workers/test_kills.py
 
-.PHONY: compile demo demo-lowest test test-cluster test-packaging lint bench protos manifests
+.PHONY: compile demo demo-lowest test test-slow testbed test-cluster test-packaging lint bench protos manifests
 
 # Does nothing if no source has changed.
 compile: .venv/.project
@@ -20,12 +23,17 @@ demo-lowest: | $(BIN)/uv
 	$(LOWEST)/bin/infercache demo
 
 # Tests wait on servers much of the time, so four at once pay even on two cores.
-test: .venv/.dev compile
+test: testbed
+	$(BIN)/pytest --numprocesses 4 --ignore tests/test_packaging.py \
+		--ignore tests/deploy/test_cluster.py $(addprefix --ignore ,$(SLOW)) $(ARGS)
+
+test-slow: testbed
+	$(BIN)/pytest --numprocesses 4 $(SLOW) $(ARGS)
+
+testbed: .venv/.dev compile
 	$(BIN)/python -m loadtest.testbed.install triton mlserver mlserver-sklearn kserve grpcurl perf_analyzer \
 		redis kustomize helm promtool memcached mosec llama gguf haproxy
 	@$(BIN)/python -m compileall -q gateway backends protos loadtest
-	$(BIN)/pytest --numprocesses 4 --ignore tests/test_packaging.py \
-		--ignore tests/deploy/test_cluster.py $(ARGS)
 
 test-cluster: .venv/.dev
 	$(BIN)/python -m loadtest.testbed.install helm etcd kubernetes-server kubernetes-client
