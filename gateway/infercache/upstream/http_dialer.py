@@ -40,7 +40,7 @@ class HttpDialer:
                     partial(HttpConnection, owner), *split_address(address), **tls
                 )
             if not connection.is_open:
-                raise ConnectionError("the server hung up")
+                raise ConnectionError("it hung up, or does not answer in HTTP/1.1")
             detect_dead_peer(transport.get_extra_info("socket"))
             if tls:
                 # uvloop drops what it has yet to decrypt if the socket ends while reading is
