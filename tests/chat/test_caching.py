@@ -238,9 +238,9 @@ async def test_a_stream_that_joins_another_has_its_own_id(start, engine, where, 
 
     rest, engine.gate = await start({"streams": True}), Gate()
     first = asking(given)
-    await until(lambda: rest.counted("miss", model="chat"))
-    second, lookups = asking("mine"), rest.lookups()
-    await until(lambda: rest.lookups() > lookups)
+    await engine.gate.reached()
+    second = asking("mine")
+    await until(lambda: rest.lookups() == 2)
     engine.gate.open()
     assert (await second).body == (await first).body.replace(given.encode(), b"mine")
     assert ((await second).status, len(engine.asked)) == ("coalesced", 1)

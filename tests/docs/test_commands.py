@@ -49,10 +49,16 @@ PRINTS = {
 }
 
 
-def rules_on(page):
-    """Those of the page's first example, if it has any, and one for every other model."""
+def operated_on(page, stage):
+    """The rules and routes of the page's first example that has rules, and a rule for the rest."""
     examples = (yaml.safe_load(block.text) for block in blocks("yaml", pages=[page]))
-    return [*next((each["models"] for each in examples if "models" in each), []), {"match": "*"}]
+    first = next((each for each in examples if "models" in each), {})
+    settings = {"models": [*first.get("models", []), {"match": "*"}]}
+    if "routes" in first:
+        upstream = {"addresses": [stage.upstreams[1].address], "urls": [stage.http_server.url]}
+        settings |= {"routes": first["routes"], "upstreams": {"default": upstream}}
+        settings["rest_listen"] = free_address()
+    return settings
 
 
 def without_admin(flags):
@@ -100,7 +106,7 @@ def blocks_using(program):
 
 @pytest.mark.parametrize("block", blocks_using("infercache"), ids=str)
 async def test_infercache_commands_run(block, stage):
-    async with Harness(stage.upstreams[1], models=rules_on(block.page)) as operated:
+    async with Harness(stage.upstreams[1], **operated_on(block.page, stage)) as operated:
         for arguments in uses_of("infercache", block):
             name, *flags = map(stage.substitute, arguments)
             if name in ("serve", "check"):

@@ -153,7 +153,7 @@ async def test_a_gateway_still_hits_once_the_cluster_has_given_a_node_up(upstrea
         clients = [node.client() for node in cluster.nodes]
         async with Harness(upstream, caches={"redis": cluster.settings | TIMEOUTS}) as harness:
             await statuses()
-            held = [len(client.keys("infercache:e:" + "?" * 32)) for client in clients]
+            held = [len(client.keys("infercache:e:" + "?" * 48)) for client in clients]
             assert sum(held) == len(KEYS)
             cluster.nodes[0].kill()
             for client in clients[1:]:

@@ -65,4 +65,4 @@ async def test_a_shutdown_during_a_poll_takes_no_model_away(monkeypatch, flags, 
                 await harness.poll()
             hit = await harness.infer(request)
     assert (hit.status, hit.output) == ("hit", miss.output)
-    assert [entry["event"] for entry in logs] == ["upstream unreachable"]
+    assert [entry["event"] for entry in logs] == ["replica is out", "upstream unreachable"]
