@@ -9,6 +9,8 @@ from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, long_length
 _MAX_FIELDS: Final = 64
 _MAX_MESSAGE_BYTES: Final = 16 << 10
 """The largest that a request may be once its raw tensors are emptied."""
+_BLOCK_BYTES: Final = 64 << 10
+"""Tensors are hashed in whole blocks of this size. BLAKE3 is three times slower on ragged ones."""
 _LONGEST_HEADER: Final = 6
 _EMPTY_TENSOR: Final = bytes((REQUEST_RAW_TAG, 0))
 
@@ -46,6 +48,8 @@ class IncrementalScan:
         self._missing = 0
         """The bytes of the current field that have yet to arrive."""
         self._hasher: Any = None
+        self._unhashed: list[bytes | memoryview] = []
+        self._unhashed_size = 0
 
     @property
     def is_whole(self) -> bool:
@@ -96,8 +100,15 @@ class IncrementalScan:
 
     def _hash(self, part: bytes | memoryview) -> None:
         """Hashes part of the current tensor, and appends the digest if the tensor ends there."""
-        self._hasher.update(part)
+        self._unhashed.append(part)
+        self._unhashed_size += len(part)
         self._missing -= len(part)
+        if self._missing and self._unhashed_size < _BLOCK_BYTES:
+            return
+        gathered = memoryview(b"".join(self._unhashed))
+        end = len(gathered) - (len(gathered) % _BLOCK_BYTES if self._missing else 0)
+        self._hasher.update(gathered[:end])
+        self._unhashed, self._unhashed_size = [bytes(gathered[end:])], len(gathered) - end
         if not self._missing:
             self.digests += self._hasher.digest()
             self._hasher = None
