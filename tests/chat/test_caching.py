@@ -238,9 +238,9 @@ async def test_a_stream_that_joins_another_has_its_own_id(start, engine, where, 
 
     rest, engine.gate = await start({"streams": True}), Gate()
     first = asking(given)
-    await engine.gate.reached()
+    await until(lambda: rest.lookups() == 2)  # its lookup is counted, and it is reading
     second = asking("mine")
-    await until(lambda: rest.lookups() == 2)
+    await until(lambda: rest.lookups() == 3)
     engine.gate.open()
     assert (await second).body == (await first).body.replace(given.encode(), b"mine")
     assert ((await second).status, len(engine.asked)) == ("coalesced", 1)
