@@ -28,7 +28,7 @@ class Opaque(HttpApi):
 
     def key(self, space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
         post, hash_bytes = as_post(request), space.hash_bytes
-        return key_of(space, headers, post.head.digest(hash_bytes) + hash_bytes(post.body))
+        return key_of(space, headers, post.head.digest(hash_bytes) + post.body_digest(hash_bytes))
 
     def is_quick_to_read(self, size: int) -> bool:
         return True

@@ -81,8 +81,16 @@ class Post(Request):
         self.credentials, self.host_name = head.credentials, head.host_name
         self.head = head
         self.body = body
+        self._hashed_with: Hash | None = None
+        self._digest = b""
         self.per_call_headers: Headers = []
         """As they were spelt. Their values go upstream in the call's metadata."""
+
+    def body_digest(self, hash_bytes: Hash) -> bytes:
+        """Returns the digest of its body. It is kept, as a miss makes a second key from it."""
+        if hash_bytes is not self._hashed_with:
+            self._digest, self._hashed_with = hash_bytes(self.body), hash_bytes
+        return self._digest
 
     def has_input(self, text: bytes) -> bool:
         return self.body.count(text) > self.id.count(text)
