@@ -1,0 +1,28 @@
+"""What llama.cpp's server needs on loopback, whether it serves chat or embeddings."""
+
+from pathlib import Path
+
+from loadtest.testbed.install import install, run
+from loadtest.testbed.process import ServerProcess, free_port, http_ok
+
+
+class LlamaServer(ServerProcess):
+    """Runs llama.cpp's server. A subclass's `command` chooses the model and the flags."""
+
+    def __init__(self):
+        super().__init__()
+        self._port = free_port()
+        self.url = f"http://127.0.0.1:{self._port}"
+
+    def serving(self, family, source):
+        """Returns the start of the command. `FAMILY_gguf.py` writes the model if it is missing."""
+        environment = install("gguf")
+        model = environment / f"{family}-{str(source).replace('/', '-')}.gguf"
+        if not model.exists():
+            script = Path(__file__).with_name(f"{family}_gguf.py")
+            # With -P, or this folder's modules would hide packages of the same names.
+            run(environment / "bin/python", "-P", script, source, model)
+        return install("llama"), "--model", model, "--host", "127.0.0.1", "--port", self._port
+
+    def is_ready(self):
+        return http_ok(f"{self.url}/health")
