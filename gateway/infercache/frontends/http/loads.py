@@ -1,14 +1,13 @@
 """Sends a load or unload that came over REST to every replica."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from functools import partial
 
 from infercache.frontends.http.responses import (
     Response,
     failed,
-    relayed_lines,
 )
+from infercache.frontends.http.whole_response import read_whole
 from infercache.models.table import ModelTable
 from infercache.protocol.kserve.rest.dialect import Dialect
 from infercache.protocol.status import Code, RpcError, failure
@@ -52,14 +51,11 @@ def as_whole(response: Response) -> Whole:
 async def _ask(replica: HttpReplica, request: HttpRequest) -> tuple[bool, Response]:
     """Sends a load to one replica. Returns whether it may have acted, and its response."""
     try:
-        with closing(await replica.open(request)) as response:
-            body = b""
-            while part := await response.read():
-                if len(body := body + part) > _MAX_CONTROL_REPLY:
-                    raise RpcError(failure(Code.INTERNAL, "the upstream's response is too long"))
+        opened = await replica.open(request)
+        response = await read_whole(opened, _MAX_CONTROL_REPLY, "the upstream's response")
     except NotSentError as error:
         return False, failed(failure(Code.UNAVAILABLE, str(error)), Dialect.OTHER)
     except RpcError as error:
         return True, failed(error.reply, Dialect.OTHER)
-    turned_away = response.status in _NOT_ATTEMPTED or NOT_EXPLICIT.encode() in body
-    return not turned_away, Response(response.status, relayed_lines(response.headers), body)
+    turned_away = response.status in _NOT_ATTEMPTED or NOT_EXPLICIT.encode() in response.body
+    return not turned_away, response

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from typing import Any
 
 import orjson
@@ -11,7 +10,8 @@ from infercache.apis.http import uncompressed
 from infercache.apis.openai_chat.request import fields_in
 from infercache.config.routes import Route, route_for_model
 from infercache.frontends.http.exchange import Exchange
-from infercache.frontends.http.responses import JSON, Response, failed, relayed_lines
+from infercache.frontends.http.responses import JSON, Response, failed
+from infercache.frontends.http.whole_response import read_whole
 from infercache.protocol.kserve.rest.dialect import Dialect
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.upstream.http_catalog import HttpCatalog
@@ -70,14 +70,9 @@ class ModelList:
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 opened = await self._upstreams[upstream].send(uncompressed(request), None)
-                with closing(opened):
-                    body = b""
-                    while part := await opened.read():
-                        if len(body := body + part) > _LONGEST_LIST:
-                            raise RpcError(failure(Code.INTERNAL, "the list of models is too long"))
+                return await read_whole(opened, _LONGEST_LIST, "the list of models")
         except RpcError as error:
             return failed(error.reply, Dialect.OTHER)
         except TimeoutError:
             problem = f"upstream {upstream!r} did not list its models in time"
             return failed(failure(Code.DEADLINE_EXCEEDED, problem), Dialect.OTHER)
-        return Response(opened.status, relayed_lines(opened.headers), body)
