@@ -7,7 +7,7 @@ from typing import Final
 import orjson
 from mypy_extensions import mypyc_attr
 
-from infercache.apis.post import Post, PostHead, as_post
+from infercache.apis.post import LETS_PUTS_BE_STORED, Post, PostHead, as_post
 from infercache.cache.api import Api, Sharing
 from infercache.cache.plan import Query
 from infercache.models.state import Model
@@ -49,7 +49,7 @@ class HttpApi(Api):
     def describe(self, space: Keyspace, request: Request) -> list[tuple[str, str]]:
         head = as_post(request).head
         headers = [(f"header {n.decode()}", v.decode("latin-1")) for n, v in head.of_the_body]
-        return [("path", head.target), *headers, ("body", space.brief(as_post(request).body))]
+        return [("path", head.line), *headers, ("body", space.brief(as_post(request).body))]
 
     def replicas(self, model: Model) -> Replicas:
         return model.http_replicas
@@ -60,7 +60,7 @@ class HttpApi(Api):
         if post.per_call_headers:
             spelling = {name.lower(): name for name, _ in post.per_call_headers} | spelling
         headers = [(spelling.get(name, name), value) for name, value in post.head.of_the_body]
-        message = HttpRequest("POST", post.head.target, headers, post.body)
+        message = HttpRequest(post.head.method, post.head.target, headers, post.body)
         message.spelling, message.ignored_response_headers = spelling, self.ignored_headers(model)
         message.host = post.head.host
         return message
@@ -76,6 +76,9 @@ class HttpApi(Api):
 
     def is_reusable(self, query: Query, response: HttpResponse) -> bool:
         """Whether a response's status and headers let other callers have it."""
+        is_put = as_post(query.request).head.method == "PUT"
+        if is_put and LETS_PUTS_BE_STORED.encode() not in self.ignored_headers(query.model):
+            return False
         terms = self.terms(query, response)
         is_whole = response.status == 200 and response.is_framed
         return is_whole and terms is not None and terms.fit(query.version.keyspace.header_filter)
@@ -123,6 +126,8 @@ class HttpApi(Api):
             return Reply(code=error.code, message=error.message)
         if response.status < 400 or response.rest is not None:
             return None
+        if as_post(other.request).head.method == "PUT":  # it may be a write, to be tried itself
+            return None
         # An error may quote any header, or a body that is spelt otherwise.
         headers = self.head_for_others(sender, error)
         own = [v for name, v in sender.call.metadata if (name, v) not in other.call.metadata]
@@ -155,13 +160,15 @@ class HttpApi(Api):
         post = as_post(request)
         head = post.head
         headers = [[part.decode("latin-1") for part in header] for header in head.of_the_body]
-        return orjson.dumps([head.model, head.version, head.target, headers]) + b"\n" + post.body
+        method = [] if head.method == "POST" else [head.method]
+        line = orjson.dumps([head.model, head.version, head.target, headers, *method])
+        return line + b"\n" + post.body
 
     def unpack(self, packed: bytes) -> Request:
         line, _, body = packed.partition(b"\n")
-        model, version, target, headers = orjson.loads(line)
+        model, version, target, headers, *method = orjson.loads(line)
         sent = [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
-        if (post := self.read(PostHead(model, version, target, sent), body)) is None:
+        if (post := self.read(PostHead(model, version, target, sent, *method), body)) is None:
             raise ValueError(f"not a request of the API {self.name}")
         return post
 

@@ -17,7 +17,7 @@ from infercache.apis.kserve.rest_body import RestBody
 from infercache.apis.openai_embeddings.api import OPENAI_EMBEDDINGS
 from infercache.apis.openai_embeddings.request import Embeddings
 from infercache.apis.openai_embeddings.response import REQUEST_ID_MARK, cut_response, rows_in
-from infercache.apis.post import Post, PostHead
+from infercache.apis.post import Post, PostHead, as_post
 from infercache.apis.registry import read_post
 from infercache.cache.plan import Query
 from infercache.config.routes import CHAT
@@ -51,7 +51,7 @@ def old_requests(query: Query) -> tuple[list[InferRequest], KeyedHeaders]:
     release stored a right answer for the query.
     """
     request, headers = query.request, query.call.keyed
-    if query.api.name == CHAT:
+    if query.api.name == CHAT or as_post(request).head.method != "POST":
         return [], headers
     if isinstance(request, rest.RestInference):
         as_grpc = [(n, v.rstrip(b"=") if n.endswith(b"-bin") else v) for n, v in headers.pairs]

@@ -15,6 +15,12 @@ from infercache.upstream.http_request import SET_FOR_EACH_HOP
 
 JSON_LENGTH: Final = b"inference-header-content-length"
 """Says where the JSON ends in a KServe body that binary tensors follow."""
+LETS_PUTS_BE_STORED: Final = "cache-control"
+"""A PUT's response is stored only if its route has this in `ignore_response_headers`.
+
+HTTP forbids caching a PUT, which is mostly a write: of A, B and A again, the last must arrive too.
+A route that disregards `Cache-Control`, as TorchServe's must, has set HTTP's rules aside.
+"""
 _ADDRESS: Final = re.compile(rb"(?:localhost|[\d.]+|\[[\da-fA-F:.]+\])(?::\d+)?")
 """A `Host` that no web page of another site can make a browser send."""
 
@@ -26,9 +32,13 @@ class PostHead:
     rule can take them out of the key. The other headers are the call's metadata.
     """
 
-    def __init__(self, model: str, version: str, target: str, headers: Headers) -> None:
+    def __init__(
+        self, model: str, version: str, target: str, headers: Headers, method: str = "POST"
+    ) -> None:
         """`target` is the path and query. `headers` are end-to-end ones, as they were spelt."""
         self.model, self.version, self.target = model, version, target
+        self.method = method
+        """POST, or PUT, by which some servers take inferences too."""
         self.of_the_body: Headers = []
         """The headers that say how bodies are written, with their names in lower case."""
         self.spelling: dict[bytes, bytes] = {}
@@ -54,22 +64,28 @@ class PostHead:
         self._hashed_with: Hash | None = None
         self._digest = b""
 
+    @property
+    def line(self) -> str:
+        """Its path and query, after its method unless that is POST."""
+        return self.target if self.method == "POST" else f"{self.method} {self.target}"
+
     def header(self, wanted: bytes) -> bytes:
         """The value of one of `of_the_body`; empty if it was not sent."""
         return b", ".join([value for name, value in self.of_the_body if name == wanted])
 
     def digest(self, hash_bytes: Hash) -> bytes:
-        """The digest of its path and of `of_the_body`."""
+        """The digest of its method, its path and `of_the_body`."""
         if hash_bytes is not self._hashed_with:
             parts = [part for header in self.of_the_body for part in header]
-            self._digest = hash_bytes(length_prefixed(self.target, *parts))
+            self._digest = hash_bytes(length_prefixed(self.line, *parts))
             self._hashed_with = hash_bytes
         return self._digest
 
     def with_headers(self, of_the_body: Headers) -> "PostHead":
         """Makes a head like this one, with other headers to say how bodies are written."""
         spelt = [(self.spelling.get(n, n), value) for n, value in (*of_the_body, *self.metadata)]
-        return PostHead(self.model, self.version, self.target, [(b"host", self.host), *spelt])
+        headers = [(b"host", self.host), *spelt]
+        return PostHead(self.model, self.version, self.target, headers, self.method)
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

@@ -77,7 +77,7 @@ class OpenAiChat(HttpApi):
         chat = as_chat(request)
         # The response is always asked for uncompressed, so what the caller accepts is not keyed.
         keyed = [part for h in chat.head.of_the_body if h[0] != b"accept-encoding" for part in h]
-        parts = length_prefixed(CHAT, chat.head.target, *keyed, space.hash_bytes(chat.keyed()))
+        parts = length_prefixed(CHAT, chat.head.line, *keyed, space.hash_bytes(chat.keyed()))
         return key_of(space, headers, space.hash_bytes(parts))
 
     def describe(self, space: Keyspace, request: Request) -> list[tuple[str, str]]:

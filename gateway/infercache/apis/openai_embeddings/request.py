@@ -50,7 +50,7 @@ class Embeddings(Post):
         """Makes the key of a request like this one for each of these inputs alone."""
         # The response is always asked for uncompressed, so what the caller accepts is not keyed.
         keyed = [part for h in self.head.of_the_body if h[0] != b"accept-encoding" for part in h]
-        shared = space.hash_bytes(length_prefixed(self.kind, self.fields, self.head.target, *keyed))
+        shared = space.hash_bytes(length_prefixed(self.kind, self.fields, self.head.line, *keyed))
         return [key_of(space, headers, shared + each) for each in inputs]
 
     def weights(self) -> list[int]:

@@ -106,7 +106,7 @@ class Head:
         target = self.target
         name, version = (route.name, "") if route else (target.model, target.version)
         if (read := self._as_post.get(name)) is None:
-            head = PostHead(name, version, target.path, for_next_hop(self.headers))
+            head = PostHead(name, version, target.path, for_next_hop(self.headers), target.method)
             read = self._as_post[name] = AsPost(head, self._baggage)
         return read
 

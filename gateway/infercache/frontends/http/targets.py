@@ -9,8 +9,9 @@ from urllib.parse import unquote
 
 from httptools import HttpParserInvalidURLError, parse_url
 
+from infercache.apis.post import LETS_PUTS_BE_STORED
 from infercache.apis.registry import MODEL_PATH
-from infercache.config.routes import CHAT, DEFAULT_UPSTREAM, Route, routes_for
+from infercache.config.routes import CHAT, DEFAULT_UPSTREAM, OPAQUE, Route, routes_for
 
 _CONTROL: Final = r"/v2/repository/models/(?P<model>[^/]+)"
 _RPCS: Final = [
@@ -73,7 +74,7 @@ class Target:
         is_inference = self.rpc == "ModelInfer"
         self.kind = Kind.INFERENCE if is_inference else Kind.RPC if self.rpc else Kind.OTHER
         # However wide a route's glob, a load must happen each time.
-        self.routes = routes_for(routes, path) if method == "POST" and not self.is_control else []
+        self.routes = [] if self.is_control else _routes_taking(method, path, routes)
         """The routes that share its path. If there are several, the body's `model` chooses."""
         self.route = self.routes[0] if self.routes else None
         lists_models = method == "GET" and path == "/v1/models"
@@ -84,6 +85,20 @@ class Target:
         is_of_chat = any(each.api == CHAT for each in (routes if lists_models else self.routes))
         self.speaks_openai = self.kind is Kind.MODEL_LIST or is_of_chat
         """Whether the gateway's own errors take OpenAI's shape, which alone its clients show."""
+
+
+def _routes_taking(method: str, path: str, routes: Sequence[Route]) -> list[Route]:
+    """Lists the routes that may serve a request.
+
+    An opaque route takes even the PUTs that it may not store, so that `stats` shows them.
+    """
+    if method == "POST":
+        return routes_for(routes, path)
+    found = routes_for(routes, path) if method == "PUT" else []
+    if not found or found[0].model is not None:
+        return []
+    may_store = LETS_PUTS_BE_STORED in found[0].ignore_response_headers
+    return found if may_store or found[0].api == OPAQUE else []
 
 
 def _lists_several_upstreams(routes: Sequence[Route]) -> bool:
