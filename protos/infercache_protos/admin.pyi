@@ -434,6 +434,24 @@ class ListPinsResponse(_message.Message):
     budget: int
     def __init__(self, pins: _Optional[_Iterable[_Union[PinInfo, _Mapping]]] = ..., bytes: _Optional[int] = ..., budget: _Optional[int] = ...) -> None: ...
 
+class DescribeModelRequest(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    def __init__(self, model: _Optional[str] = ...) -> None: ...
+
+class DescribeModelResponse(_message.Message):
+    __slots__ = ("metadata", "is_batched", "optional_inputs", "shape_tensors")
+    METADATA_FIELD_NUMBER: _ClassVar[int]
+    IS_BATCHED_FIELD_NUMBER: _ClassVar[int]
+    OPTIONAL_INPUTS_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_TENSORS_FIELD_NUMBER: _ClassVar[int]
+    metadata: _inference_pb2.ModelMetadataResponse
+    is_batched: bool
+    optional_inputs: _containers.RepeatedScalarFieldContainer[str]
+    shape_tensors: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, metadata: _Optional[_Union[_inference_pb2.ModelMetadataResponse, _Mapping]] = ..., is_batched: _Optional[bool] = ..., optional_inputs: _Optional[_Iterable[str]] = ..., shape_tensors: _Optional[_Iterable[str]] = ...) -> None: ...
+
 class WarmRequest(_message.Message):
     __slots__ = ("call",)
     CALL_FIELD_NUMBER: _ClassVar[int]

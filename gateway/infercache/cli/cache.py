@@ -11,8 +11,8 @@ from infercache_protos import admin
 
 
 @click.command()
-@with_call
 @with_fleet
+@with_call
 def explain(fleet: Fleet, call: admin.ClientCall) -> None:
     """Say whether a request would hit, and if not, why.
 

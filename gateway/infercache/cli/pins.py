@@ -21,9 +21,9 @@ from infercache_protos import admin
 
 
 @click.command()
+@with_patient_fleet
 @with_call
 @with_header_files
-@with_patient_fleet
 def pin(fleet: Fleet, call: admin.ClientCall, header_files: dict[str, str]) -> None:
     """Keep a request's answer in memory, and fresh.
 
@@ -43,10 +43,10 @@ def _pinned(reply: admin.PinResponse) -> str:
 @click.command()
 @click.argument("file", required=False)
 @with_id("pin_id", "pins")
+@with_fleet
 @with_reader
 @with_headers
 @with_header_files
-@with_fleet
 def unpin(
     fleet: Fleet,
     file: str | None,

@@ -59,7 +59,7 @@ def purge(
     is_rest = False
     if model and file is not None:
         route = route or (model if _is_route(fleet, model) else None)
-        reader = RequestReader(None, model_version or "", route)
+        reader = RequestReader(fleet, None, model_version or "", route)
         call, is_rest = reader.read_for(model, file)
         request.call.CopyFrom(add_headers(headers, call))
     source = click.get_current_context().get_parameter_source("timeout")

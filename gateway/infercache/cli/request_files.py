@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 import click
 
+from infercache.cli.fleet import Fleet
 from infercache.cli.options import Command, single_option, utf8_text
 from infercache.errors import ConfigError
 from infercache.files.body_file import bodies_in, read_body
@@ -29,6 +30,7 @@ class RequestReader:
     takes.
     """
 
+    fleet: Fleet
     model: str | None
     version: str
     route: str | None = None
@@ -88,7 +90,10 @@ class RequestReader:
 
 
 def with_reader(command: Command) -> Command:
-    """Adds the flags that say what FILE is, and passes the command one `reader` in their place."""
+    """Adds the flags that say what FILE is, and passes the command one `reader` in their place.
+
+    It goes below `with_fleet`, as the reader may have to ask a gateway about a model.
+    """
 
     @single_option(
         "--model", type=utf8_text, metavar="NAME", help="Read FILE as REST, sent to this model."
@@ -110,6 +115,6 @@ def with_reader(command: Command) -> Command:
             model, route = None, model
         if model == "" or (model_version and not model):
             raise click.UsageError("give --model the name of the model that FILE is sent to")
-        command(reader=RequestReader(model, model_version or "", route), **rest)
+        command(reader=RequestReader(rest["fleet"], model, model_version or "", route), **rest)
 
     return run

@@ -27,6 +27,7 @@ Verdict = tuple[str, list[str]]
 
 @click.command()
 @click.argument("file")
+@with_patient_fleet
 @with_reader
 @with_headers
 @click.option(
@@ -36,7 +37,6 @@ Verdict = tuple[str, list[str]]
     show_default=True,
     help="How many requests are in flight at once.",
 )
-@with_patient_fleet
 def warm(
     fleet: Fleet, file: str, reader: RequestReader, headers: Headers, concurrency: int
 ) -> None:

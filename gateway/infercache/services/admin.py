@@ -1,4 +1,4 @@
-"""The admin RPCs that look into the cache: Stats, Explain and Advise."""
+"""The admin RPCs that look into the cache: Stats, Explain, DescribeModel and Advise."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from infercache_protos import admin
 
 @dataclass
 class Admin:
-    """Serves Stats, Explain and Advise."""
+    """Serves Stats, Explain, DescribeModel and Advise."""
 
     _models: ModelTable
     _overview: Overview
@@ -29,6 +29,7 @@ class Admin:
     def add_to(self, methods: AdminMethods) -> None:
         methods.add("Stats", admin.StatsRequest, self._read_stats)
         methods.add("Explain", admin.ExplainRequest, self._explain)
+        methods.add("DescribeModel", admin.DescribeModelRequest, self._describe_model)
         methods.add("Advise", admin.AdviseRequest, self._advise)
 
     async def _read_stats(self, _request: admin.StatsRequest) -> admin.StatsResponse:
@@ -38,6 +39,22 @@ class Admin:
     async def _explain(self, asked: admin.ExplainRequest) -> admin.ExplainResponse:
         api, request, headers = read_call(asked.call, self._models.settings.routes)
         return await self._explainer.explain(api, Call.on_behalf(headers), request)
+
+    async def _describe_model(
+        self, request: admin.DescribeModelRequest
+    ) -> admin.DescribeModelResponse:
+        """Describes a model's tensors, for a command whose file gives only their values."""
+        facts = (await self._models.look_up(request.model)).policy.facts
+        if facts is None:
+            raise no_such_model(request.model, self._models.known)
+        inputs = facts.config.input if facts.config else ()
+        described = admin.DescribeModelResponse(
+            is_batched=bool(facts.max_batch_size),
+            optional_inputs=[each.name for each in inputs if each.optional],
+            shape_tensors=[each.name for each in inputs if each.is_shape_tensor],
+        )
+        described.metadata.ParseFromString(facts.metadata)
+        return described
 
     async def _advise(self, request: admin.AdviseRequest) -> admin.AdviseResponse:
         """Returns the advice for one model or all, with the settings that it would change."""
