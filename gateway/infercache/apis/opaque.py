@@ -6,8 +6,8 @@ from infercache.apis.compare_json import MAX_JSON_BYTES, same_json
 from infercache.apis.http import HttpApi, encoding_of, inflated, response_of
 from infercache.apis.post import as_post
 from infercache.cache.api import Answers, Sharing
+from infercache.cache.comparison import Comparison
 from infercache.cache.plan import Query
-from infercache.config.reuse import Tolerance
 from infercache.config.routes import OPAQUE
 from infercache.protocol.headers import PER_CALL, KeyedHeaders
 from infercache.protocol.key import Keyspace, key_of
@@ -57,11 +57,11 @@ class Opaque(HttpApi):
         outcome.head = head
         return outcome
 
-    def agree(self, first: bytes, second: bytes, tolerance: Tolerance) -> bool:
+    def agree(self, first: bytes, second: bytes, comparison: Comparison) -> bool:
         """Compares two bodies as JSON, or else as bytes; both inflated, as gzip notes the time."""
         one, other = head_and_body(first)[1], head_and_body(second)[1]
         plain, other_plain = inflated(one, MAX_JSON_BYTES), inflated(other, MAX_JSON_BYTES)
-        return same_json(plain or one, other_plain or other, tolerance)
+        return same_json(plain or one, other_plain or other, comparison)
 
     def is_quick_to_compare(self, body: bytes) -> bool:
         return super().is_quick_to_compare(body) and b"content-encoding" not in body.lower()

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from mypy_extensions import mypyc_attr
 
+from infercache.cache.comparison import Comparison
 from infercache.config.prefixes import Prefixes, Prompt
-from infercache.config.reuse import Normalize, Tolerance
+from infercache.config.reuse import Normalize
 from infercache.config.settings import Rule
 from infercache.models.state import Model
 from infercache.protocol.headers import KeyedHeaders
@@ -176,8 +177,8 @@ class Api:
 
     # Do two answers agree?
 
-    def agree(self, first: bytes, second: bytes, tolerance: Tolerance) -> bool:
-        """Whether two stored answers are the same, allowing for noise."""
+    def agree(self, first: bytes, second: bytes, comparison: Comparison) -> bool:
+        """Whether two stored answers are the same, allowing for noise and ignored fields."""
         return first == second
 
     def probe(self, request: Request) -> Request:
@@ -217,15 +218,20 @@ async def answers_in(query: "Query", reply: Reply) -> Answers:
     return await asyncio.to_thread(query.answers, reply)
 
 
-async def all_agree(query: "Query", first: list[bytes], second: list[bytes]) -> bool:
-    """Whether two lists of answers to a query agree, compared in a thread if they are large."""
-    api, tolerance = query.api, query.model.policy.rule.tolerance
+async def all_agree(
+    query: "Query", first: list[bytes], second: list[bytes], comparison: Comparison | None = None
+) -> bool:
+    """Whether two lists of answers to a query agree, compared in a thread if they are large.
+
+    A caller that wants to know which fields differ gives its own `comparison`.
+    """
+    api, terms = query.api, comparison or Comparison.under(query.model.policy)
     if len(first) != len(second):
         return False
     pairs = [(one, other) for one, other in zip(first, second, strict=True) if one != other]
 
     def compare() -> bool:
-        return all(api.agree(one, other, tolerance) for one, other in pairs)
+        return all(api.agree(one, other, terms) for one, other in pairs)
 
     if not pairs or (len(pairs) == 1 and all(map(api.is_quick_to_compare, pairs[0]))):
         return compare()

@@ -4,6 +4,7 @@ from enum import IntEnum, auto
 from math import inf
 from typing import Final
 
+from infercache.cache.comparison import Comparison
 from infercache.cache.plan import Query
 from infercache.models.state import Model
 from infercache.protocol.cache_control import CacheControl
@@ -74,7 +75,8 @@ def _ttl(query: Query, body: bytes, old: Entry | None, now: float) -> float:
     if rule.max_ttl is None or old is None:
         return rule.ttl
     if body != old.body and not (
-        api.is_quick_to_compare(body) and api.agree(old.body, body, rule.tolerance)
+        api.is_quick_to_compare(body)
+        and api.agree(old.body, body, Comparison.under(query.model.policy))
     ):
         return rule.ttl
     life = old.fresh_until - old.created

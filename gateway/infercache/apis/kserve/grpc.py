@@ -3,9 +3,10 @@
 from typing import Final
 
 from infercache.cache.api import Answers, Api
+from infercache.cache.comparison import Comparison
 from infercache.cache.plan import Mode, Query
 from infercache.config.prefixes import Prefixes, Prompt
-from infercache.config.reuse import Normalize, Tolerance
+from infercache.config.reuse import Normalize
 from infercache.models.state import Model
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.headers import KeyedHeaders
@@ -94,8 +95,8 @@ class KServeGrpc(Api):
             return None
         return Reply(trailers=error.details, code=error.code, message=error.message)
 
-    def agree(self, first: bytes, second: bytes, tolerance: Tolerance) -> bool:
-        return same_answer(first, second, tolerance)
+    def agree(self, first: bytes, second: bytes, comparison: Comparison) -> bool:
+        return same_answer(first, second, comparison.tolerance)
 
     def is_quick_to_compare(self, body: bytes) -> bool:
         return len(body) <= QUICK_BYTES

@@ -17,8 +17,8 @@ from infercache.apis.kserve.rest_body import RestBody
 from infercache.apis.kserve.rest_outputs import fault_in, same_outputs
 from infercache.apis.post import JSON_LENGTH, Post, PostHead
 from infercache.cache.api import Answers
+from infercache.cache.comparison import Comparison
 from infercache.cache.plan import Query
-from infercache.config.reuse import Tolerance
 from infercache.models.state import Model
 from infercache.protocol.digest import length_prefixed, new_hasher
 from infercache.protocol.headers import KeyedHeaders
@@ -179,8 +179,8 @@ class KServeRest(HttpApi):
         outcome.may_compress = compressed
         return outcome
 
-    def agree(self, first: bytes, second: bytes, tolerance: Tolerance) -> bool:
-        return same_outputs(*_without_id(first), *_without_id(second), tolerance)
+    def agree(self, first: bytes, second: bytes, comparison: Comparison) -> bool:
+        return same_outputs(*_without_id(first), *_without_id(second), comparison.tolerance)
 
     def model_behind(self, request: Request) -> str:
         return self.name

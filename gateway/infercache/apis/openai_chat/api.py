@@ -26,9 +26,9 @@ from infercache.apis.openai_chat.response import Completion, completion_in
 from infercache.apis.openai_chat.usage import usage_in
 from infercache.apis.post import Post, PostHead
 from infercache.cache.api import Answers, Sharing
+from infercache.cache.comparison import Comparison
 from infercache.cache.plan import Query
 from infercache.config.prefixes import Prefixes, Prompt
-from infercache.config.reuse import Tolerance
 from infercache.config.routes import CHAT
 from infercache.config.settings import Rule
 from infercache.models.state import Model
@@ -155,7 +155,7 @@ class OpenAiChat(HttpApi):
     def probe(self, request: Request) -> Request:
         return as_chat(request).probe()
 
-    def agree(self, first: bytes, second: bytes, tolerance: Tolerance) -> bool:
+    def agree(self, first: bytes, second: bytes, comparison: Comparison) -> bool:
         """Compares `model` and the text: as far as a probe's goes, and not at all if sampled."""
         one, other, flags = _completion(first), _completion(second), first[0] | second[0]
         if one.model != other.model or flags & _IS_SAMPLED:

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from infercache.apis.compare_json import same_values
+from infercache.apis.compare_json import same_fields
 from infercache.apis.http import (
     HttpApi,
     encoding_of,
@@ -30,8 +30,9 @@ from infercache.apis.openai_embeddings.response import (
 )
 from infercache.apis.post import Post, PostHead
 from infercache.cache.api import Answers
+from infercache.cache.comparison import Comparison
 from infercache.cache.plan import Mode, Query
-from infercache.config.reuse import Normalize, Tolerance
+from infercache.config.reuse import Normalize
 from infercache.config.routes import EMBEDDINGS
 from infercache.models.state import Model
 from infercache.protocol.digest import length_prefixed
@@ -145,13 +146,13 @@ class OpenAiEmbeddings(HttpApi):
         outcome.head = head
         return outcome
 
-    def agree(self, first: bytes, second: bytes, tolerance: Tolerance) -> bool:
+    def agree(self, first: bytes, second: bytes, comparison: Comparison) -> bool:
         """Compares the items and the model. Embedding servers mostly compute in FP16."""
         try:
             one, other = ([_compared(row) for row in rows_in(each)] for each in (first, second))
         except ValueError:
             return False
-        return same_values(one, other, tolerance, "FP16")
+        return same_fields(one, other, comparison, "FP16")
 
     def model_behind(self, request: Request) -> str:
         return f"{_read(request).head.target} {_read(request).model_field}"[:_LONGEST_NAME]
@@ -175,13 +176,13 @@ def request_id_in(metadata: Metadata) -> str:
     return ""
 
 
-def _compared(row: Row) -> list[Any]:
+def _compared(row: Row) -> dict[str, Any]:
     """What verification compares of a row. An input's share of `usage` depends on its batch."""
     time.sleep(0)  # a batch is compared in a thread, where compiled code would keep the GIL
     vector = json.loads(bytes(row.vector))
     if isinstance(vector, str):
         vector = np.frombuffer(base64.b64decode(vector), "<f4").tolist()
-    return [row.fields.get("model"), row.item, vector]
+    return {"model": row.fields.get("model"), "data": row.item | {"embedding": vector}}
 
 
 def _read(request: Request) -> Embeddings:
