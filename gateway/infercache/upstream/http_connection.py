@@ -1,6 +1,7 @@
 """One HTTP/1.1 connection to a replica, which carries one request at a time. llhttp parses."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable
 from time import monotonic
 from typing import Any, Final, cast
@@ -147,7 +148,7 @@ class HttpConnection(asyncio.Protocol):
         self._owner = owner
         self._parser: Any = httptools.HttpResponseParser(self)
         self._is_head_request = False
-        self._is_complete = self._is_reusable = self._is_paused = False
+        self._is_complete = self._is_reusable = self._is_paused = self._is_broken = False
         self._head_size = 0
         self._upload: asyncio.Task[None] | None = None
         self._writable: asyncio.Future[None] | None = None
@@ -231,6 +232,8 @@ class HttpConnection(asyncio.Protocol):
             self.abort(f"its headers are over {_LARGEST_HEAD} bytes")
 
     def connection_lost(self, exc: Exception | None) -> None:
+        if exc is not None and self.is_open and self.response and not self.response.status:
+            self._read_last_words()
         was_open, self.is_open, response = self.is_open, False, self.response
         self._parser = None  # it refers to this connection
         if response is not None and response.status and not response.is_framed and exc is None:
@@ -249,13 +252,30 @@ class HttpConnection(asyncio.Protocol):
         if writable is not None and not writable.done():
             writable.set_result(None)
 
+    def _read_last_words(self) -> None:
+        """Reads a response that came before the connection broke.
+
+        A server may refuse an upload and close without reading it. If a write then fails first,
+        the transport gives up with that refusal still in the socket.
+        """
+        transport = self._transport
+        if transport.get_extra_info("sslcontext") is not None:
+            return
+        try:
+            data = os.read(transport.get_extra_info("socket").fileno(), _MOST_UNREAD)
+        except OSError:
+            return
+        if data:
+            self._is_broken = True
+            self.data_received(data)
+
     def _finish(self, response: OpenResponse) -> None:
         """Ends a complete response, and gives the connection back if it can carry another."""
         self.response, self._is_complete = None, False
         response.end(None)
         # A server that answers early would take the rest of the request for the next one.
         is_all_sent = self._upload is None and not self._transport.get_write_buffer_size()
-        if self._is_reusable and is_all_sent:
+        if self._is_reusable and is_all_sent and not self._is_broken:
             self.resume_reading()
             self.idle_since = monotonic()
             self._owner.on_idle(self)
