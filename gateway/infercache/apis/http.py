@@ -38,6 +38,9 @@ _ID_FIELD: Final = re.compile(rb'[iI][dD]"\s*:\s*"?([^",}\s]+)')
 class HttpApi(Api):
     """An API whose requests are POSTs. A subclass adds `key`, `answers` and `reply`."""
 
+    reads_responses: bool = False
+    """Whether responses are asked for uncompressed, so that `Accept-Encoding` is not keyed."""
+
     def read(self, head: PostHead, body: bytes) -> Post | None:
         """Reads a POST. None if its body is not this API's, so that it must be taken as opaque."""
         return Post(head, body)
@@ -47,9 +50,19 @@ class HttpApi(Api):
         return size <= QUICK_BYTES
 
     def describe(self, space: Keyspace, request: Request) -> list[tuple[str, str]]:
-        head = as_post(request).head
+        post = as_post(request)
+        digest = post.body_digest(space.hash_bytes).hex()[:12]
+        return [*self.describe_head(post), ("body", f"{len(post.body)} bytes, {digest}")]
+
+    def describe_head(self, post: Post) -> list[tuple[str, str]]:
+        """Lists what is keyed of a request's line and of the headers about its body."""
+        head = self.keyed_head(post)
         headers = [(f"header {n.decode()}", v.decode("latin-1")) for n, v in head.of_the_body]
-        return [("path", head.line), *headers, ("body", space.brief(as_post(request).body))]
+        return [("path", head.line), *headers]
+
+    def keyed_head(self, post: Post) -> PostHead:
+        """Returns a request's head, less what cannot change its answer."""
+        return post.head.for_any_encoding() if self.reads_responses else post.head
 
     def replicas(self, model: Model) -> Replicas:
         return model.http_replicas
@@ -63,7 +76,7 @@ class HttpApi(Api):
         message = HttpRequest(post.head.method, post.head.target, headers, post.body)
         message.spelling, message.ignored_response_headers = spelling, self.ignored_headers(model)
         message.host = post.head.host
-        return message
+        return uncompressed(message) if self.reads_responses else message
 
     def ignored_headers(self, model: Model) -> frozenset[bytes]:
         """Names the response headers that neither forbid storing nor are replayed."""
@@ -158,7 +171,7 @@ class HttpApi(Api):
 
     def pack(self, request: Request) -> bytes:
         post = as_post(request)
-        head = post.head
+        head = post.head.for_any_encoding() if self.reads_responses else post.head
         headers = [[part.decode("latin-1") for part in header] for header in head.of_the_body]
         method = [] if head.method == "POST" else [head.method]
         line = orjson.dumps([head.model, head.version, head.target, headers, *method])

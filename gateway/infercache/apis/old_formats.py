@@ -14,6 +14,7 @@ from infercache.apis import opaque
 from infercache.apis.http import HttpApi
 from infercache.apis.kserve import rest
 from infercache.apis.kserve.rest_body import RestBody
+from infercache.apis.multipart import Upload
 from infercache.apis.openai_embeddings.api import OPENAI_EMBEDDINGS
 from infercache.apis.openai_embeddings.request import Embeddings
 from infercache.apis.openai_embeddings.response import REQUEST_ID_MARK, cut_response, rows_in
@@ -100,6 +101,11 @@ def _answer(query: Query, stored: bytes) -> Upgraded | None:
     if isinstance(query.request, Embeddings):
         return _embeddings_answer(Outputs(stored))
     head, body = (bytes(Outputs(stored).raw(name)) for name in ("http.head", "http.body"))
+    is_compressed = b"content-encoding" in head.lower()
+    if isinstance(upload := query.request, Upload) and (
+        is_compressed or upload.is_quoted_in(head + body)
+    ):
+        return None  # today's key has no boundary
     return Upgraded(opaque.stored_form(head, body), head) if body else None
 
 
@@ -115,7 +121,7 @@ def pinned_post(request: InferRequest) -> tuple[HttpApi, Post] | None:
     ]
     head = PostHead(request.model_name, "", parameters["path"].string_param, headers)
     if "fields" not in parameters:
-        return opaque.OPAQUE_API, Post(head, bytes(request.tensors[0]))
+        return opaque.OPAQUE_API, opaque.OPAQUE_API.read(head, bytes(request.tensors[0]))
     texts = unpack_elements(request.tensors[0], inputs[0].shape[0])
     given = [each.decode() if inputs[0].name == "text" else json.loads(each) for each in texts]
     fields = json.loads(parameters["fields"].string_param) | {"input": given}

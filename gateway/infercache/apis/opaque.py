@@ -4,7 +4,8 @@ from typing import Final
 
 from infercache.apis.compare_json import MAX_JSON_BYTES, same_json
 from infercache.apis.http import HttpApi, encoding_of, inflated, response_of
-from infercache.apis.post import as_post
+from infercache.apis.multipart import Upload, read_upload
+from infercache.apis.post import Post, PostHead, as_post
 from infercache.cache.api import Answers, Sharing
 from infercache.cache.comparison import Comparison
 from infercache.cache.plan import Query
@@ -18,6 +19,7 @@ from infercache.transport.http_headers import lines_of
 
 _LENGTH_BYTES: Final = 4
 _MOST_INFLATED: Final = 64 << 20
+_QUICK_TO_KEY: Final = 1 << 20
 
 
 class Opaque(HttpApi):
@@ -26,19 +28,31 @@ class Opaque(HttpApi):
     def __init__(self) -> None:
         self.name = OPAQUE
 
+    def read(self, head: PostHead, body: bytes) -> Post:
+        return read_upload(head, body) or Post(head, body)
+
+    def keyed_head(self, post: Post) -> PostHead:
+        return post.keyed_head if isinstance(post, Upload) else post.head
+
     def key(self, space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
         post, hash_bytes = as_post(request), space.hash_bytes
-        return key_of(space, headers, post.head.digest(hash_bytes) + post.body_digest(hash_bytes))
+        return key_of(
+            space, headers, self.keyed_head(post).digest(hash_bytes) + post.body_digest(hash_bytes)
+        )
 
     def is_quick_to_read(self, size: int) -> bool:
-        return True
+        return size <= _QUICK_TO_KEY
+
+    def may_pass_on(self, query: Query, part: bytes) -> bool:
+        return not _quotes_the_boundary(query, part) and super().may_pass_on(query, part)
 
     def sharing(self, query: Query, reply: Reply) -> Sharing:
         if not self.is_reusable(query, response_of(reply)) or not query.may_share(
             self._head(query, reply)
         ):
             return Sharing.NEVER
-        return Sharing.WHEN_COMPLETE if _may_hide_a_quote(query, reply) else Sharing.AS_IT_GROWS
+        must_be_checked = isinstance(query.request, Upload) or _may_hide_a_quote(query, reply)
+        return Sharing.WHEN_COMPLETE if must_be_checked else Sharing.AS_IT_GROWS
 
     def answers(self, query: Query, reply: Reply) -> Answers:
         response, head = response_of(reply), self._head(query, reply)
@@ -46,6 +60,8 @@ class Opaque(HttpApi):
         if _may_hide_a_quote(query, reply):
             plain = inflated(response.body, _MOST_INFLATED)
         if not (plain and self.is_reusable(query, response)):
+            return Answers([], Reason.UNCACHEABLE)
+        if _quotes_the_boundary(query, head):
             return Answers([], Reason.UNCACHEABLE)
         if not (query.may_share(head) and self.may_pass_on(query, plain)):
             return Answers([], Reason.UNCACHEABLE)
@@ -85,12 +101,18 @@ def head_and_body(stored: bytes) -> tuple[bytes, bytes]:
     return stored[_LENGTH_BYTES:end], stored[end:]
 
 
+def _quotes_the_boundary(query: Query, part: bytes) -> bool:
+    return isinstance(query.request, Upload) and query.request.is_quoted_in(part)
+
+
 def _may_hide_a_quote(query: Query, reply: Reply) -> bool:
     """Whether a response is compressed, and must be inflated to see if it quotes its call.
 
-    One that cannot be inflated is taken on trust, unless its call has an id that it could quote.
+    One that cannot be inflated is taken on trust, unless it could quote an id or a boundary.
     """
     encoding = encoding_of(response_of(reply))
     if encoding in (b"gzip", b"deflate"):
         return True
-    return bool(encoding) and any(name in PER_CALL for name, _ in query.call.metadata)
+    if not encoding:
+        return False
+    return isinstance(query.request, Upload) or any(n in PER_CALL for n, _ in query.call.metadata)

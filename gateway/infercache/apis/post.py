@@ -63,6 +63,7 @@ class PostHead:
         )
         self._hashed_with: Hash | None = None
         self._digest = b""
+        self._for_any_encoding: PostHead | None = None
 
     @property
     def line(self) -> str:
@@ -87,6 +88,17 @@ class PostHead:
         headers = [(b"host", self.host), *spelt]
         return PostHead(self.model, self.version, self.target, headers, self.method)
 
+    def with_header(self, name: bytes, value: bytes) -> "PostHead":
+        """Makes a head like this one, with one of `of_the_body` replaced, or left out if empty."""
+        others = [header for header in self.of_the_body if header[0] != name]
+        return self.with_headers([*others, (name, value)] if value else others)
+
+    def for_any_encoding(self) -> "PostHead":
+        """Returns this head less its `Accept-Encoding`, to key an uncompressed response."""
+        if self._for_any_encoding is None:
+            self._for_any_encoding = self.with_header(b"accept-encoding", b"")
+        return self._for_any_encoding
+
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Post(Request):
@@ -105,8 +117,12 @@ class Post(Request):
     def body_digest(self, hash_bytes: Hash) -> bytes:
         """Returns the digest of its body. It is kept, as a miss makes a second key from it."""
         if hash_bytes is not self._hashed_with:
-            self._digest, self._hashed_with = hash_bytes(self.body), hash_bytes
+            self._digest, self._hashed_with = self.hash_body(hash_bytes), hash_bytes
         return self._digest
+
+    def hash_body(self, hash_bytes: Hash) -> bytes:
+        """Hashes all of its body that is keyed."""
+        return hash_bytes(self.body)
 
     def has_input(self, text: bytes) -> bool:
         return self.body.count(text) > self.id.count(text)

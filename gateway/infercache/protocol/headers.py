@@ -174,6 +174,8 @@ class KeyedHeaders:
         self._hashed_with: Hash | None = None
         self._tags: list[bytes] | None = None
         self._callers: dict[bytes, Caller] = {}
+        self.twin: KeyedHeaders | None = None
+        """Where an API keeps the form in which it keys these headers, so as to make that once."""
 
     def caller(self, chosen: HeaderFilter, in_the_url: Metadata) -> Caller:
         """Identifies the caller, by the headers that the filter keeps and the URL's credentials.

@@ -13,13 +13,12 @@ from typing import Final
 import orjson
 
 from infercache.apis.http import (
-    HttpApi,
     encoding_of,
     for_a_rewritten_body,
     response_of,
-    uncompressed,
 )
 from infercache.apis.opaque import head_and_body, stored_form
+from infercache.apis.openai_api import OpenAiApi, accepting_anything
 from infercache.apis.openai_chat.prompt import prompt_of
 from infercache.apis.openai_chat.request import Chat, read_chat
 from infercache.apis.openai_chat.response import Completion, completion_in
@@ -31,7 +30,6 @@ from infercache.cache.plan import Query
 from infercache.config.prefixes import Prefixes, Prompt
 from infercache.config.routes import CHAT
 from infercache.config.settings import Rule
-from infercache.models.state import Model
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.http_response import HttpResponse
@@ -42,7 +40,6 @@ from infercache.protocol.status import Reply
 from infercache.protocol.terms import Terms, terms_of
 from infercache.telemetry.counters import Usage
 from infercache.transport.http_headers import lines_of, values_of
-from infercache.upstream.http_request import HttpRequest
 
 _IS_STREAM: Final = 1
 _IS_SAMPLED: Final = 2
@@ -54,11 +51,11 @@ _ID_FIELD: Final = re.compile(rb'("id"\s*:\s*)("(?:[^"\\]|\\.)*")')
 _LONGEST_NAME: Final = 512
 
 
-class OpenAiChat(HttpApi):
+class OpenAiChat(OpenAiApi):
     """The API of `/v1/chat/completions` and `/v1/completions`."""
 
     def __init__(self) -> None:
-        self.name = CHAT
+        super().__init__(CHAT)
         self.drifts = True
         self.reports_usage = True
 
@@ -75,18 +72,13 @@ class OpenAiChat(HttpApi):
 
     def key(self, space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
         chat = as_chat(request)
-        # The response is always asked for uncompressed, so what the caller accepts is not keyed.
-        keyed = [part for h in chat.head.of_the_body if h[0] != b"accept-encoding" for part in h]
+        keyed = [part for header in self.keyed_head(chat).of_the_body for part in header]
         parts = length_prefixed(CHAT, chat.head.line, *keyed, space.hash_bytes(chat.keyed()))
-        return key_of(space, headers, space.hash_bytes(parts))
+        return key_of(space, accepting_anything(headers), space.hash_bytes(parts))
 
     def describe(self, space: Keyspace, request: Request) -> list[tuple[str, str]]:
-        of_the_head = [p for p in super().describe(space, request)[:-1] if "accept-" not in p[0]]
-        return [*of_the_head, ("fields", space.brief(as_chat(request).keyed()))]
-
-    def message(self, request: Request, model: Model) -> HttpRequest:
-        """Asks for the response uncompressed, as it has to be read."""
-        return uncompressed(super().message(request, model))
+        chat = as_chat(request)
+        return [*self.describe_head(chat), ("fields", space.brief(chat.keyed()))]
 
     def prompt(self, request: Request, prefixes: Prefixes) -> Prompt | None:
         return prompt_of(as_chat(request))
@@ -173,9 +165,8 @@ class OpenAiChat(HttpApi):
 
     def pack(self, request: Request) -> bytes:
         chat = as_chat(request)
-        keyed = [header for header in chat.head.of_the_body if header[0] != b"accept-encoding"]
         body = chat.keyed().removeprefix(b" ")
-        return super().pack(Chat(chat.head.with_headers(keyed), body, chat.fields))
+        return super().pack(Chat(chat.head, body, chat.fields))
 
     def _is_shareable(self, query: Query, reply: Reply) -> bool:
         """Whether a response's status and headers let other callers have it."""

@@ -9,12 +9,11 @@ import numpy as np
 
 from infercache.apis.compare_json import same_fields
 from infercache.apis.http import (
-    HttpApi,
     encoding_of,
     for_a_rewritten_body,
     response_of,
-    uncompressed,
 )
+from infercache.apis.openai_api import OpenAiApi
 from infercache.apis.openai_embeddings.request import (
     TEXT,
     Embeddings,
@@ -34,7 +33,6 @@ from infercache.cache.comparison import Comparison
 from infercache.cache.plan import Mode, Query
 from infercache.config.reuse import Normalize
 from infercache.config.routes import EMBEDDINGS
-from infercache.models.state import Model
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import Keyspace
@@ -43,7 +41,6 @@ from infercache.protocol.outcome import Outcome, Reason
 from infercache.protocol.request import Batch, Request
 from infercache.protocol.status import Metadata, Reply
 from infercache.transport.http_headers import lines_of
-from infercache.upstream.http_request import HttpRequest
 
 _QUICK_TO_READ: Final = 64 << 10
 _QUICK_TO_JOIN: Final = 1 << 20
@@ -55,11 +52,11 @@ _WHOLE_BATCH: Final = b"\xff"
 _NOT_PASSED_ON: Final = (b"content-length", b"age")
 
 
-class OpenAiEmbeddings(HttpApi):
+class OpenAiEmbeddings(OpenAiApi):
     """The API of `/v1/embeddings`."""
 
     def __init__(self) -> None:
-        self.name = EMBEDDINGS
+        super().__init__(EMBEDDINGS)
 
     def read(self, head: PostHead, body: bytes) -> Post | None:
         return read_embeddings(head, body)
@@ -89,16 +86,11 @@ class OpenAiEmbeddings(HttpApi):
 
     def describe(self, space: Keyspace, request: Request) -> list[tuple[str, str]]:
         read = _read(request)
-        of_the_head = [p for p in super().describe(space, request)[:-1] if "accept-" not in p[0]]
         fields = (
             read.fields if len(read.fields) <= _LONGEST_NAME else space.brief(read.fields.encode())
         )
         inputs = f"{len(read.inputs)} of {read.kind}, {space.brief(length_prefixed(*read.inputs))}"
-        return [*of_the_head, ("fields", fields), ("input", inputs)]
-
-    def message(self, request: Request, model: Model) -> HttpRequest:
-        """The response has to be read, so it is asked for uncompressed."""
-        return uncompressed(super().message(request, model))
+        return [*self.describe_head(read), ("fields", fields), ("input", inputs)]
 
     def answers(self, query: Query, reply: Reply) -> Answers:
         response, weights = response_of(reply), _read(query.request).weights()
@@ -159,10 +151,7 @@ class OpenAiEmbeddings(HttpApi):
 
     def pack(self, request: Request) -> bytes:
         read = _read(request)
-        plain = read.with_inputs(read.inputs)
-        keyed = [header for header in read.head.of_the_body if header[0] != b"accept-encoding"]
-        plain.head = read.head.with_headers(keyed)
-        return super().pack(plain)
+        return super().pack(read.with_inputs(read.inputs))
 
 
 OPENAI_EMBEDDINGS: Final = OpenAiEmbeddings()

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, Final
 
+from infercache.apis.openai_api import accepting_anything
 from infercache.apis.post import Post, PostHead
 from infercache.files.json_keys import unique_keys
 from infercache.protocol.digest import length_prefixed
@@ -48,8 +49,8 @@ class Embeddings(Post):
 
     def keys(self, space: Keyspace, headers: KeyedHeaders, inputs: list[bytes]) -> list[bytes]:
         """Makes the key of a request like this one for each of these inputs alone."""
-        # The response is always asked for uncompressed, so what the caller accepts is not keyed.
-        keyed = [part for h in self.head.of_the_body if h[0] != b"accept-encoding" for part in h]
+        keyed = [part for header in self.head.for_any_encoding().of_the_body for part in header]
+        headers = accepting_anything(headers)
         shared = space.hash_bytes(length_prefixed(self.kind, self.fields, self.head.line, *keyed))
         return [key_of(space, headers, shared + each) for each in inputs]
 
