@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import hashlib
 import random
+import socket
 from email import message_from_bytes
 
 import openai
@@ -15,6 +16,8 @@ from infercache.apis.multipart import Upload
 from infercache.apis.opaque import OPAQUE_API
 from infercache.apis.post import PostHead
 from infercache.protocol.call import Call
+from infercache.upstream.http_connection import ConnectionOwner, HttpConnection
+from infercache.upstream.http_request import HttpRequest
 from tests.rest.clients import message
 from tests.stores.test_post_formats import SPACE
 from tests.support.scripted import Gate, until
@@ -194,18 +197,21 @@ def test_uploads_share_a_key_exactly_when_a_parser_finds_the_same_parts():
     assert len(set(keys_by_form.values())) == len(keys_by_form) > 300
 
 
-@pytest.mark.parametrize("path", ["/inference", "/relayed"])
-async def test_an_early_refusal_of_an_upload_reaches_its_caller(start, path):
-    async def refuse(reader, writer):
-        if (await reader.read(1000)).startswith(b"POST"):
-            writer.write(b"HTTP/1.1 413 Too Large\r\ncontent-length: 3\r\n\r\nbig")
-        else:
-            writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\nconnection: close\r\n\r\n")
-        writer.transport.abort()
+async def test_a_refusal_is_read_even_if_the_upload_breaks_first():
+    loop = asyncio.get_running_loop()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        _, connection = await loop.create_connection(
+            lambda: HttpConnection(ConnectionOwner()), *listener.getsockname()
+        )
+        accepted, _ = listener.accept()
 
-    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as strict:
-        port = strict.sockets[0].getsockname()[1]
-        rest = await start({"urls": [f"http://127.0.0.1:{port}"]})
-        for number in range(10):
-            answer = await rest.post(bytes([number]) * (8 << 20), path=path)
-            assert (answer.code, answer.body) == (413, b"big")
+    async def pieces():
+        yield b"a"
+        await asyncio.sleep(0)
+        with accepted:  # it closes with the request unread, and so resets the connection
+            accepted.sendall(b"HTTP/1.1 413 Too Large\r\ncontent-length: 3\r\n\r\nbig")
+        yield bytes(1 << 20)
+
+    request = HttpRequest("POST", "/", [], pieces(), 1 + (1 << 20))
+    response = connection.send(b"POST / HTTP/1.1\r\n\r\n", request)
+    assert (await response.read(), response.status) == (b"big", 413)
