@@ -18,6 +18,7 @@ from infercache.protocol.status import RpcError
 from infercache.transport.framing import Deframer
 from infercache.transport.header_repair import BadHeadersError, HeaderRepair
 from infercache_protos import inference
+from tests.fuzz.json_key import json_key, json_seeds
 from tests.fuzz.translator import body_seeds, translator
 
 LIMIT = 2048
@@ -171,6 +172,7 @@ def frame_seeds():
 TARGETS = {
     "scanner": (scanner, request_seeds),
     "translator": (translator, body_seeds),
+    "json-key": (json_key, json_seeds),
     "deframer": (deframer, message_seeds),
     "header-repair": (header_repair, frame_seeds),
 }

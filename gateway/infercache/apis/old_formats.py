@@ -21,7 +21,7 @@ from infercache.apis.openai_embeddings.response import REQUEST_ID_MARK, cut_resp
 from infercache.apis.post import Post, PostHead, as_post
 from infercache.apis.registry import read_post
 from infercache.cache.plan import Query
-from infercache.config.routes import CHAT
+from infercache.config.routes import CHAT, JSON
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.kserve.compare import Outputs
 from infercache.protocol.kserve.request import InferRequest, read_request
@@ -52,7 +52,7 @@ def old_requests(query: Query) -> tuple[list[InferRequest], KeyedHeaders]:
     release stored a right answer for the query.
     """
     request, headers = query.request, query.call.keyed
-    if query.api.name == CHAT or as_post(request).head.method != "POST":
+    if query.api.name in (CHAT, JSON) or as_post(request).head.method != "POST":
         return [], headers
     if isinstance(request, rest.RestInference):
         as_grpc = [(n, v.rstrip(b"=") if n.endswith(b"-bin") else v) for n, v in headers.pairs]

@@ -74,6 +74,12 @@ class PostHead:
         """The value of one of `of_the_body`; empty if it was not sent."""
         return b", ".join([value for name, value in self.of_the_body if name == wanted])
 
+    @property
+    def is_plain_utf8(self) -> bool:
+        """Whether its body is neither compressed nor said to be in another character set."""
+        charset = self.header(b"content-type").lower().partition(b"charset=")[2].strip(b'"')
+        return charset in (b"", b"utf-8") and not self.header(b"content-encoding")
+
     def digest(self, hash_bytes: Hash) -> bytes:
         """The digest of its method, its path and `of_the_body`."""
         if hash_bytes is not self._hashed_with:

@@ -91,6 +91,12 @@ gateway_options = all_of(
         help="Cache the POSTs to this path or glob, as in /inference. Repeatable.",
     ),
     click.option(
+        "--json-route",
+        metavar="PATH",
+        multiple=True,
+        help="Like --route, for JSON bodies, whatever their white space. Repeatable.",
+    ),
+    click.option(
         "--chat-route",
         metavar="PATH",
         multiple=True,

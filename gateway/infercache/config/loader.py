@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from infercache.config import environment, yaml_text
 from infercache.config.draft import Draft, describe
-from infercache.config.routes import CHAT, DEFAULT_UPSTREAM, EMBEDDINGS, OPAQUE
+from infercache.config.routes import CHAT, DEFAULT_UPSTREAM, EMBEDDINGS, JSON, OPAQUE
 from infercache.config.rules import rules_with
 from infercache.config.settings import Settings
 from infercache.errors import ConfigError
@@ -20,11 +20,19 @@ SHORTHANDS: dict[str, Callable[[str], Any]] = {
     "route": environment.split_list,
     "embeddings_route": environment.split_list,
     "chat_route": environment.split_list,
+    "json_route": environment.split_list,
     "model": environment.split_list,
     "cache_config": str.split,
     "response_cache_byte_size": str,
 }
 """The flags that are not named after a top-level setting, and how each one's variable is read."""
+_ROUTE_FLAGS = {
+    "chat_route": CHAT,
+    "embeddings_route": EMBEDDINGS,
+    "json_route": JSON,
+    "route": OPAQUE,
+}
+"""The API of each flag's routes. Narrower kinds come first, so `--route '/v1/*'` hides none."""
 
 
 def config_file(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Path | None:
@@ -63,8 +71,7 @@ def load_settings(
     def origin(name: str) -> str:
         return _flag(name) if name in flags else _variable(name)
 
-    # The narrower kind first, so that `--route '/v1/*'` does not hide it.
-    for name, api in (("chat_route", CHAT), ("embeddings_route", EMBEDDINGS), ("route", OPAQUE)):
+    for name, api in _ROUTE_FLAGS.items():
         for path in dict.fromkeys(given.get(name, ())):
             draft.append("routes", {"path": path, "api": api}, origin(name))
     settings = draft.validate()

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from infercache.config.globs import covers, is_glob
-from infercache.config.routes import EMBEDDINGS, Route
+from infercache.config.routes import Route
 from infercache.config.settings import Rule, Settings, inapplicable_to
 
 
@@ -19,14 +19,14 @@ def rule_for(settings: Settings, model_name: str) -> Rule | None:
     return None
 
 
-def rule_for_route(settings: Settings, name: str, api: str) -> Rule:
+def rule_for_route(settings: Settings, route: Route) -> Rule:
     """Returns a route's rule, less the settings that do not apply to its API.
 
-    A route is cached even if no rule matches it, and embeddings by rows unless a rule says not.
+    A route is cached even if no rule matches it, and its batches by rows unless a rule says not.
     """
-    rule = rule_for(settings, name) or Rule(match="*", ttl=settings.ttl)
-    changes = {key: Rule.model_fields[key].default for key in inapplicable_to(api)}
-    if api == EMBEDDINGS and "rows" not in rule.model_fields_set:
+    rule = rule_for(settings, route.name) or Rule(match="*", ttl=settings.ttl)
+    changes = {key: Rule.model_fields[key].default for key in inapplicable_to(route)}
+    if route.has_batches and "rows" not in rule.model_fields_set:
         changes["rows"] = True
     return rule.model_copy(update=changes)
 

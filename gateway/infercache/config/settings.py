@@ -216,11 +216,12 @@ class Rule(Section):
 _Numbered = list[tuple[int, Rule]]
 
 
-def inapplicable_to(api: str) -> tuple[str, ...]:
-    """Lists the settings of a rule that mean nothing for this API's routes."""
-    of_batches = () if api == EMBEDDINGS else ("rows", "normalize")
-    of_chat = () if api == CHAT else ("sampled", "streams", "prefixes")
-    return ("steps", "similar", "status_in_parameters", *of_batches, *of_chat)
+def inapplicable_to(route: Route) -> tuple[str, ...]:
+    """Lists the settings of a rule that mean nothing for a route."""
+    of_batches = () if route.has_batches else ("rows",)
+    of_texts = () if route.api == EMBEDDINGS else ("normalize",)
+    of_chat = () if route.api == CHAT else ("sampled", "streams", "prefixes")
+    return ("steps", "similar", "status_in_parameters", *of_batches, *of_texts, *of_chat)
 
 
 class PinSettings(Section):
@@ -393,12 +394,9 @@ class Settings(Section):
                 if named := [each.name for each in self.routes if each.path == rule.match]:
                     yield f"models[{index}].match: that route has a name; write {named[0]!r}"
                 continue
-            for key in inapplicable_to(route.api):
+            for key in inapplicable_to(route):
                 if getattr(rule, key):
-                    yield (
-                        f"models[{index}].{key}: it does not apply to an {route.api} route; "
-                        "remove it"
-                    )
+                    yield (f"models[{index}].{key}: it does not apply to {route.kind}; remove it")
             if "upstream" in rule.model_fields_set and rule.upstream != route.upstream:
                 yield (
                     f"models[{index}].upstream: route {route.name!r} goes to {route.upstream!r}; "

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from infercache.apis.by_name import api_named
+from infercache.apis.by_name import unpacked
 from infercache.apis.kserve.grpc import KSERVE_GRPC
 from infercache.cache.api import Api
 from infercache.capacity.pinned_request import Pin
@@ -60,7 +60,7 @@ def configured_pins(settings: Settings) -> list[Pin]:
 def read_packed(routes: Sequence[Route], api_name: str, packed: bytes) -> tuple[Api, Request]:
     """Reads a saved pin's request. Releases named no API, and kept a POST as an inference."""
     if api_name:
-        return api_named(api_name), api_named(api_name).unpack(packed)
+        return unpacked(api_name, packed, routes)
     request = read_request(packed)
     if all(route.name != request.model_name for route in routes):
         return KSERVE_GRPC, request

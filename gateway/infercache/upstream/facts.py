@@ -11,6 +11,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from infercache.config.routes import Route
 from infercache.protocol.digest import length_prefixed
 from infercache.protocol.outcome import Reason
 from infercache_protos import inference
@@ -61,6 +62,8 @@ class ModelFacts:
     metadata: bytes = field(default=b"", compare=False)
     """Its ModelMetadataResponse, for an offline gateway to give."""
     ignored_response_headers: frozenset[bytes] = frozenset()
+    route: Route | None = None
+    """The route's settings, if the model is a route."""
 
     @property
     def opted_in(self) -> bool:

@@ -34,7 +34,7 @@ def _facts_of(route: Route) -> ModelFacts:
     ignored = sorted(name.encode() for name in route.ignore_response_headers)
     # What was stored by ignoring a header must not outlive the setting that allowed it.
     facts = ModelFacts(route.name, frozenset(), "", length_prefixed(*ignored), api=route.api)
-    return replace(facts, ignored_response_headers=frozenset(ignored))
+    return replace(facts, ignored_response_headers=frozenset(ignored), route=route)
 
 
 class HttpCatalog(Catalog):
@@ -70,7 +70,8 @@ class HttpCatalog(Catalog):
         }
 
     def rule_for(self, settings: Settings, facts: ModelFacts) -> Rule:
-        rule = rule_for_route(settings, facts.name, facts.api)
+        assert facts.route is not None
+        rule = rule_for_route(settings, facts.route)
         return for_replay(rule) if settings.offline else rule
 
     def restore(self, record: CatalogRecord) -> None:

@@ -77,9 +77,7 @@ class InputBatch(Batch):
 
 def read_embeddings(head: PostHead, body: bytes) -> Embeddings | None:
     """Reads a request. None if it is not a list of inputs that every server would read alike."""
-    charset = head.header(b"content-type").lower().partition(b"charset=")[2].strip(b'"')
-    is_plain = charset in (b"", b"utf-8") and not head.header(b"content-encoding")
-    if len(body) > _MAX_BODY_BYTES or not is_plain:
+    if len(body) > _MAX_BODY_BYTES or not head.is_plain_utf8:
         return None
     try:
         fields = _DECODER.decode(body.decode())

@@ -7,11 +7,11 @@ row is one line of JSON, which `Row` describes, and then the text of its vector.
 import re
 import time
 import uuid
-from itertools import accumulate, pairwise
 from typing import Any, Final, NamedTuple
 
 import orjson
 
+from infercache.apis.usage_shares import shares, total
 from infercache.protocol.request import MixedAnswersError
 
 REQUEST_ID_MARK: Final = "\0"
@@ -74,7 +74,7 @@ def cut_response(head: bytes, body: bytes, weights: list[int], request_id: str) 
         if request_id and isinstance(made := fields.get("id"), str) and request_id in made:
             fields["id"] = REQUEST_ID_MARK.join(made.rsplit(request_id, 1))
         rows, lines = [], head.decode("latin-1")
-        for index, usage in enumerate(_shares(fields.get("usage"), weights)):
+        for index, usage in enumerate(shares(fields.get("usage"), weights)):
             vector, dimensions = _vector_of(by_index[index].pop("embedding"), vectors)
             rows.append(Row(lines, _with_usage(fields, usage), by_index[index], dimensions, vector))
     except (LookupError, TypeError, AttributeError) as error:
@@ -97,7 +97,7 @@ def join_rows(rows: list[Row], request_id: str) -> tuple[bytes, list[bytes | mem
             row.dimensions != first.dimensions or row.fields.get("model") != model for row in rows
         ):
             raise MixedAnswersError
-        fields = _with_usage(fields, _total([row.fields.get("usage") for row in rows]))
+        fields = _with_usage(fields, total([row.fields.get("usage") for row in rows]))
     if isinstance(made := fields.get("id"), str) and REQUEST_ID_MARK in made:
         fields["id"] = made.replace(REQUEST_ID_MARK, request_id or uuid.uuid4().hex)
     fields["data"] = "\0data"
@@ -165,25 +165,3 @@ def _vector_of(
 
 def _with_usage(fields: dict[str, Any], usage: object) -> dict[str, Any]:
     return fields | {"usage": usage} if "usage" in fields else fields
-
-
-def _shares(usage: Any, weights: list[int]) -> list[Any]:
-    """Divides `usage` among the inputs, by their weights. Whole numbers add up exactly."""
-    if isinstance(usage, dict):
-        columns = {key: _shares(value, weights) for key, value in usage.items()}
-        return [{key: each[row] for key, each in columns.items()} for row in range(len(weights))]
-    whole = sum(weights)
-    if type(usage) is int:
-        ends = [(usage * so_far + whole // 2) // whole for so_far in accumulate(weights)]
-        return [end - start for start, end in pairwise([0, *ends])]
-    return [usage * each / whole if type(usage) is float else usage for each in weights]
-
-
-def _total(usages: list[Any]) -> Any:
-    """Adds up the inputs' shares of `usage`."""
-    first = usages[0]
-    if isinstance(first, dict):
-        whole = [each for each in usages if isinstance(each, dict)]
-        return {key: _total([each.get(key) for each in whole]) for key in first}
-    numbers = [each for each in usages if type(each) in (int, float)]
-    return sum(numbers) if type(first) in (int, float) else first

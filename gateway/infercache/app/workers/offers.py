@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from infercache.apis.by_name import api_named
+from infercache.apis.by_name import unpacked
 from infercache.cache.plan import Mode, Query
 from infercache.coherence.samples import Sample
 from infercache.coherence.sampling import Checks, Sampling, is_due
@@ -34,10 +34,14 @@ class PlainQuery(NamedTuple):
 
     def revive(self, models: ModelTable) -> Query | None:
         """Makes the query again in this process. Returns None if its answers are retired."""
-        model, api = models.known.get(self.model), api_named(self.api)
-        request = api.unpack(self.message)
-        version = model.policy.version_for(request.version) if model else None
-        if model is None or version is None or version.keyspace.digest != self.keyspace:
+        if (model := models.known.get(self.model)) is None:
+            return None
+        facts = model.policy.facts
+        api, request = unpacked(
+            self.api, self.message, [facts.route] if facts and facts.route else []
+        )
+        version = model.policy.version_for(request.version)
+        if version is None or version.keyspace.digest != self.keyspace:
             return None
         call = Call.on_behalf(self.metadata).keying(model.policy.header_filter.addresses)
         query = Query(self.mode, api, call, request, model, version, self.keys)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
+from infercache.apis.http import HttpApi
 from infercache.apis.post import JSON_LENGTH, PostHead
 from infercache.config.routes import Route
 from infercache.frontends.http.encodings import preferred_encoding
@@ -61,6 +62,8 @@ class AsPost:
         self.head = head
         self.keyed = KeyedHeaders(head.metadata + baggage)
         self.control = cache_control_of(head.metadata)
+        self.api: HttpApi | None = None
+        """Its route's API, once that has been looked up."""
 
 
 class Head:

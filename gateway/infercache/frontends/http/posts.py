@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from infercache.apis.http import QUICK_BYTES, HttpApi
 from infercache.apis.post import JSON_LENGTH, Post, PostHead
-from infercache.apis.registry import ROUTE_APIS, no_route_for, read_post, route_for_body
+from infercache.apis.registry import api_of, model_in, no_route_for, read_post
 from infercache.cache.api import Api
-from infercache.config.routes import Route
+from infercache.config.routes import route_for_model
 from infercache.frontends.http.bodies import Bodies
 from infercache.frontends.http.exchange import STREAMED, Answering, Exchange
 from infercache.frontends.http.responses import (
@@ -40,29 +40,30 @@ class Posts:
 
     def serve_route(self, exchange: Exchange) -> Response | Answering:
         """Serves a POST whose path is a route's."""
-        routes = exchange.head.target.routes
-        if routes[0].model is None:
-            return self._serve_by(routes[0], exchange)
+        if exchange.head.target.routes[0].model is None:
+            return self._serve_for(None, exchange)
         if exchange.received > QUICK_BYTES:
             return self._choose_slowly(exchange)
-        return self._serve_by(route_for_body(routes, exchange.body()), exchange)
+        return self._serve_for(model_in(exchange.body()), exchange)
 
     async def _choose_slowly(self, exchange: Exchange) -> Response:
-        routes, body = exchange.head.target.routes, exchange.body()
-        route = await self._bodies.run(len(body), route_for_body, routes, body)
-        response = self._serve_by(route, exchange)
+        named = await self._bodies.run(exchange.received, model_in, exchange.body())
+        response = self._serve_for(named, exchange)
         return response if isinstance(response, Response) else await response
 
-    def _serve_by(self, route: Route | None, exchange: Exchange) -> Response | Answering:
-        if route is None:
-            raise HttpError(404, no_route_for(exchange.body()[:QUICK_BYTES]))
-        head = exchange.head.as_post(route).head
+    def _serve_for(self, named: str | None, exchange: Exchange) -> Response | Answering:
+        """Serves a POST by the route that takes bodies whose `model` is `named`."""
+        if (route := route_for_model(exchange.head.target.routes, named)) is None:
+            raise HttpError(404, no_route_for(named))
+        read = exchange.head.as_post(route)
+        head = read.head
         if exchange.json_length is not None or exchange.flaw:  # it says how the body is written
             lengths = [
                 (JSON_LENGTH, v) for name, v in exchange.varying if name.lower() == JSON_LENGTH
             ]
             head = head.with_headers(head.of_the_body + lengths)
-        api, model = ROUTE_APIS[route.api], self._models.known[route.name]
+        api = read.api = read.api or api_of(route)
+        model = self._models.known[route.name]
         if not api.is_quick_to_read(exchange.received):
             return self._read_slowly(exchange, api, head, model)
         api, post = read_post(api, head, exchange.body())

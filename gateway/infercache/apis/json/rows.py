@@ -1,0 +1,134 @@
+"""Cuts the response to a JSON batch into a stored row for each element, and joins rows again.
+
+A stored row is `ROW_MARK`, one line of JSON that `Row` describes, and then its element's text.
+"""
+
+import re
+from typing import Any, Final, NamedTuple
+
+import orjson
+
+from infercache.apis.compare_json import same_json
+from infercache.apis.json.echoes import check_unquoted, filled, with_holes
+from infercache.apis.json.request import JsonPost, has_list_of
+from infercache.apis.json.text import compact, elements, list_of, members, object_of, swap
+from infercache.apis.usage_shares import shares, total
+from infercache.cache.comparison import Comparison
+from infercache.protocol.request import BatchTooLargeError, MixedAnswersError, UnsplittableError
+
+ROW_MARK: Final = b"\xff\xff\xff\xff"
+"""No whole answer begins with this, as those begin with the length of their header lines."""
+_MOST_BYTES: Final = 32 << 20
+_MOST_BYTES_BESIDE_LIST: Final = 4096
+"""Each row repeats what the response says beside its list."""
+_TOKEN_COUNTS: Final = ("usage", "prompt_eval_count")
+_COUNT_NAME: Final = re.compile(r"count|size|len|total|num|^n(_|$)", re.IGNORECASE)
+_OF_THE_MODEL: Final = ("model", "model_name", "model_version")
+
+
+class FieldsDifferError(UnsplittableError):
+    """Rows came with different values in the fields beside their lists."""
+
+    def __init__(self, paths: list[str]) -> None:
+        super().__init__()
+        self.paths = paths
+
+
+class Row(NamedTuple):
+    """What is stored for one element."""
+
+    head: str
+    """The response's header lines."""
+    envelope: str
+    """The response with an empty list, and with null for each of `counts`."""
+    counts: dict[str, Any]
+    """This element's share of each field that adds up over a batch."""
+    element: bytes
+
+    def stored(self) -> bytes:
+        return b"".join([ROW_MARK, orjson.dumps(self[:3]), b"\n", self.element])
+
+    def as_a_response(self, list_path: list[str]) -> bytes:
+        """Writes the row as the response to its element alone, less its counts."""
+        return swap(self.envelope.encode(), list_path, list_of([self.element]))[0]
+
+
+def row_in(stored: bytes) -> Row:
+    end = stored.index(b"\n")
+    head, envelope, counts = orjson.loads(stored[len(ROW_MARK) : end])
+    return Row(head, envelope, counts, stored[end + 1 :])
+
+
+def cut_response(head: bytes, body: bytes, request: JsonPost) -> list[Row]:
+    """Makes a row for each element of a request.
+
+    Raises UnsplittableError if the response's list has another length, and ValueError if this
+    response cannot be stored for another reason.
+    """
+    if len(body) > _MOST_BYTES:
+        raise BatchTooLargeError
+    count, batch = request.rows, request.batch()
+    envelope, listed = swap(compact(body), request.layout.response_list, b"[]")
+    answers = elements(listed, count)
+    if answers is None or len(answers) != count:
+        raise UnsplittableError
+    if len(envelope) > _MOST_BYTES_BESIDE_LIST:
+        raise ValueError("too much stands beside the list")
+    if batch.has_ignored:
+        envelope = with_holes(envelope, batch.ignored_beside)
+        answers = [
+            with_holes(answer, batch.ignored_beside + inside)
+            for answer, inside in zip(answers, batch.ignored_inside, strict=True)
+        ]
+        ignored = [each for some in (batch.ignored_beside, *batch.ignored_inside) for each in some]
+        check_unquoted(b" ".join([head, envelope, *answers]), ignored)
+    if has_list_of(orjson.loads(envelope), count):
+        raise ValueError("another list may hold a part of each answer")
+    envelope, counts = _without_counts(envelope, request)
+    lines, beside = head.decode("latin-1"), envelope.decode()
+    return [Row(lines, beside, counts[at], answer) for at, answer in enumerate(answers)]
+
+
+def join_rows(rows: list[Row], request: JsonPost, comparison: Comparison) -> bytes:
+    """Makes the body of a response. What it says beside its list is taken from the first row.
+
+    Raises UnsplittableError if the rows differ there, other than as `comparison` allows.
+    """
+    first, batch = rows[0], request.batch()
+    envelope = first.envelope.encode()
+    for other in {row.envelope for row in rows} - {first.envelope}:
+        if not same_json(envelope, other.encode(), comparison):
+            if any(path in _OF_THE_MODEL for path in comparison.differing):
+                raise MixedAnswersError
+            raise FieldsDifferError(comparison.differing)
+    if first.counts:
+        sums = total([row.counts for row in rows])
+        envelope = object_of(members(envelope) | {name: orjson.dumps(sums[name]) for name in sums})
+    answers = [row.element for row in rows]
+    if batch.has_ignored:
+        envelope = filled(envelope, batch.ignored_beside)
+        answers = [
+            filled(answer, batch.ignored_beside + inside)
+            for answer, inside in zip(answers, batch.ignored_inside, strict=True)
+        ]
+    return swap(envelope, request.layout.response_list, list_of(answers))[0]
+
+
+def _without_counts(envelope: bytes, request: JsonPost) -> tuple[bytes, list[dict[str, Any]]]:
+    """Takes out the fields that count tokens or elements, and gives each element its share."""
+    counts: list[dict[str, Any]] = [{} for _ in request.elements]
+    if not envelope.startswith(b"{"):
+        return envelope, counts
+    fields = members(envelope)
+    for name, text in fields.items():
+        if name in _TOKEN_COUNTS:
+            weights = [len(each) for each in request.elements]
+        elif text == b"%d" % request.rows and _COUNT_NAME.search(name):
+            weights = [1] * request.rows
+        else:
+            continue
+        if name not in request.layout.response_list[:1]:
+            for row, share in zip(counts, shares(orjson.loads(text), weights), strict=True):
+                row[name] = share
+            fields[name] = b"null"
+    return object_of(fields), counts
