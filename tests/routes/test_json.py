@@ -174,3 +174,15 @@ async def test_a_large_body_for_an_unknown_model_is_told_the_cause(start):
     answer = await ask(rest, text="x" * 200_000, model="large-1")
     assert answer.code == 404
     assert "no route serves the model 'large-1'" in answer.body.decode()
+
+
+async def test_an_upload_to_a_json_route_hits_whatever_its_boundary(rest, server):
+    server.answer(body=b"{}")
+    statuses = []
+    for boundary in ("first-boundary", "other-boundary"):
+        body = (
+            f"--{boundary}\r\ncontent-disposition: form-data; name=a\r\n\r\nx\r\n--{boundary}--\r\n"
+        )
+        kind = {"content-type": f"multipart/form-data; boundary={boundary}"}
+        statuses.append((await rest.post(body.encode(), kind, "/predict")).status)
+    assert statuses == ["miss", "hit"]

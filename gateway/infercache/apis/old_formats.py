@@ -121,7 +121,7 @@ def pinned_post(request: InferRequest) -> tuple[HttpApi, Post] | None:
     ]
     head = PostHead(request.model_name, "", parameters["path"].string_param, headers)
     if "fields" not in parameters:
-        return opaque.OPAQUE_API, opaque.OPAQUE_API.read(head, bytes(request.tensors[0]))
+        return opaque.OPAQUE_API, opaque.read_opaque(head, bytes(request.tensors[0]))
     texts = unpack_elements(request.tensors[0], inputs[0].shape[0])
     given = [each.decode() if inputs[0].name == "text" else json.loads(each) for each in texts]
     fields = json.loads(parameters["fields"].string_param) | {"input": given}

@@ -28,11 +28,11 @@ class Opaque(HttpApi):
     def __init__(self) -> None:
         self.name = OPAQUE
 
-    def read(self, head: PostHead, body: bytes) -> Post:
-        return read_upload(head, body) or Post(head, body)
+    def read(self, head: PostHead, body: bytes) -> Post | None:
+        return read_opaque(head, body)
 
     def keyed_head(self, post: Post) -> PostHead:
-        return post.keyed_head if isinstance(post, Upload) else post.head
+        return post.keyed_head if isinstance(post, Upload) else super().keyed_head(post)
 
     def key(self, space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
         post, hash_bytes = as_post(request), space.hash_bytes
@@ -88,6 +88,11 @@ class Opaque(HttpApi):
 
 
 OPAQUE_API: Final = Opaque()
+
+
+def read_opaque(head: PostHead, body: bytes) -> Post:
+    """Reads any POST: as an upload, if it is one, and otherwise as its bytes."""
+    return read_upload(head, body) or Post(head, body)
 
 
 def stored_form(head: bytes, body: bytes) -> bytes:

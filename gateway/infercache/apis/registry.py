@@ -11,7 +11,7 @@ import msgspec
 from infercache.apis.http import HttpApi
 from infercache.apis.json.api import JsonApi
 from infercache.apis.kserve.rest import KSERVE_REST, RestInference
-from infercache.apis.opaque import OPAQUE_API
+from infercache.apis.opaque import OPAQUE_API, read_opaque
 from infercache.apis.openai_chat.api import OPENAI_CHAT
 from infercache.apis.openai_embeddings.api import OPENAI_EMBEDDINGS
 from infercache.apis.post import Post, PostHead
@@ -40,7 +40,7 @@ def api_of(route: Route) -> HttpApi:
 def read_post(api: HttpApi, head: PostHead, body: bytes) -> tuple[HttpApi, Post]:
     """Reads a POST to a route. A body that the route's API cannot read is taken as opaque."""
     post = api.read(head, body)
-    return (OPAQUE_API, Post(head, body)) if post is None else (api, post)
+    return (OPAQUE_API, read_opaque(head, body)) if post is None else (api, post)
 
 
 def model_in(body: bytes) -> str | None:

@@ -19,4 +19,5 @@ class Comparison:
     @classmethod
     def under(cls, policy: Policy) -> "Comparison":
         """Begins a comparison of one model's answers."""
-        return cls(policy.rule.tolerance)
+        route = policy.facts.route if policy.facts else None
+        return cls(policy.rule.tolerance, route.ignore_response_fields if route else frozenset())

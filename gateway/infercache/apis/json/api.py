@@ -10,7 +10,6 @@ from infercache.apis.http import (
     encoding_of,
     for_a_rewritten_body,
     response_of,
-    uncompressed,
 )
 from infercache.apis.json.echoes import check_unquoted, filled, with_holes
 from infercache.apis.json.request import JsonPost, Layout, read_json
@@ -22,15 +21,12 @@ from infercache.cache.api import Answers, Sharing
 from infercache.cache.comparison import Comparison
 from infercache.cache.plan import Mode, Query
 from infercache.config.routes import JSON, Route
-from infercache.models.state import Model
-from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import Keyspace
 from infercache.protocol.outcome import Outcome, Reason
 from infercache.protocol.request import Batch, Request, UnsplittableError
 from infercache.protocol.status import Reply
 from infercache.telemetry.logs import log
 from infercache.transport.http_headers import lines_of
-from infercache.upstream.http_request import HttpRequest
 
 _LONGEST_NAME: Final = 512
 
@@ -41,15 +37,13 @@ class JsonApi(Opaque):
     def __init__(self, route: Route | None) -> None:
         self.name = JSON
         self._layout = Layout(route)
+        self.reads_responses = route is not None and bool(route.ignore_fields or route.batch)
 
     def read(self, head: PostHead, body: bytes) -> Post | None:
         return read_json(head, body, self._layout)
 
     def is_quick_to_read(self, size: int) -> bool:
         return size <= QUICK_BYTES
-
-    def key(self, space: Keyspace, headers: KeyedHeaders, request: Request) -> bytes:
-        return _read(request).key(space, headers)
 
     def rows_in(self, request: Request) -> int | None:
         return request.rows or None
@@ -64,16 +58,10 @@ class JsonApi(Opaque):
 
     def describe(self, space: Keyspace, request: Request) -> list[tuple[str, str]]:
         read = _read(request)
-        parts = [part for part in super().describe(space, request) if part[0] != "body"]
-        parts.append(("body, with no white space", space.brief(read.keyed)))
+        parts = [*self.describe_head(read), ("body, with no white space", space.brief(read.keyed))]
         if names := sorted({field.name for field in read.ignored}):
             parts.append(("sent, with values not keyed", ", ".join(names)))
         return parts
-
-    def message(self, request: Request, model: Model) -> HttpRequest:
-        """A response that will have to be read is asked for uncompressed."""
-        message = super().message(request, model)
-        return uncompressed(message) if request.rows or _read(request).ignored else message
 
     def sharing(self, query: Query, reply: Reply) -> Sharing:
         sharing = super().sharing(query, reply)

@@ -9,7 +9,7 @@ from infercache.apis.json.ignored import Ignored, Paths, without
 from infercache.apis.json.text import compact, elements, list_of, swap
 from infercache.apis.post import Post, PostHead
 from infercache.config.routes import JSON, WHOLE_BODY, Route
-from infercache.protocol.digest import length_prefixed
+from infercache.protocol.digest import Hash, length_prefixed
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import Keyspace, key_of
 from infercache.protocol.outcome import Reason
@@ -61,10 +61,9 @@ class JsonPost(Post):
         """The fields that are not keyed, anywhere in the request."""
         return self._without_ignored()[1]
 
-    def key(self, space: Keyspace, headers: KeyedHeaders) -> bytes:
-        """Makes the key of the whole request."""
-        hash_bytes = space.hash_bytes
-        return key_of(space, headers, _JSON + self.head.digest(hash_bytes) + hash_bytes(self.keyed))
+    def hash_body(self, hash_bytes: Hash) -> bytes:
+        # Tagged, so that it is not the digest of an opaque body with these very bytes.
+        return _JSON + hash_bytes(self.keyed)
 
     def has_input(self, text: bytes) -> bool:
         return text in self.keyed
@@ -103,7 +102,7 @@ class ElementBatch(Batch):
 
     def keys(self, space: Keyspace, headers: KeyedHeaders) -> list[bytes]:
         request, hash_bytes = self._request, space.hash_bytes
-        head = request.head.digest(hash_bytes)
+        head = request.head.for_any_encoding().digest(hash_bytes)
         shared = hash_bytes(length_prefixed(request.layout.row_tag, head, self.keyed_envelope))
         return [key_of(space, headers, shared + each) for each in self._keyed_elements]
 
