@@ -32,9 +32,8 @@ def count(plan: Plan, outcome: Outcome, role: Role, waited: bool) -> None:
         return
     if plan.mode is Mode.SHADOW:
         if outcome.reason is Reason.SHADOW and not plan.call.control.only_if_cached:
-            counts.shadow.lookups += 1
-            counts.shadow.hits += outcome.would_match is not None
-            counts.shadow.differed += outcome.would_match is False
+            counts.shadow.lookups += len(plan.keys)
+            counts.shadow.hits += outcome.answers_saved
             counts.shadow.seconds_saved += outcome.seconds_saved
         return
     lookups, by_steps = plan.version.counts, bool(outcome.via) and "steps" in outcome.via

@@ -18,7 +18,7 @@ from infercache.cache.fetch import ROWS_PER_TURN, Fetch
 from infercache.cache.fill import NOT_CACHED, Filled, Filler
 from infercache.cache.freshness import Freshness, is_near_expiry, judge
 from infercache.cache.lookup import Lookup
-from infercache.cache.plan import Mode, Plan, Query
+from infercache.cache.plan import Plan, Query, ShadowQuery
 from infercache.cache.shadow import Shadow
 from infercache.models.credentials import Access
 from infercache.protocol.outcome import Outcome, Pending, Reason, Status
@@ -83,7 +83,7 @@ class Cache:
 
         `fill_many` gets the answers that are missing, and `fetch` is how its flights compute them.
         """
-        if query.mode is Mode.SHADOW:
+        if isinstance(query, ShadowQuery):
             return self._shadowed(query)
         now, model, control = self._clock(), query.model, query.call.control
         local, keys = self._tiers.local, query.keys
@@ -104,6 +104,10 @@ class Cache:
 
     async def _in_turns(self, query: Query, fetch: Fetch, fill_many: FillMany) -> Outcome:
         """Answers a large batch, and lets other calls run while its rows are read from memory."""
+        return await self._miss(await self._read_in_turns(query), fetch, fill_many)
+
+    async def _read_in_turns(self, query: Query) -> Lookup:
+        """Reads a query's fresh entries from memory, some rows at a time. Each counts as a use."""
         lookup, model, control = Lookup(query), query.model, query.call.control
         for start in range(0, len(query.keys), ROWS_PER_TURN):
             now = self._clock()
@@ -111,7 +115,7 @@ class Cache:
                 if entry is not None and judge(entry, model, control, now) is Freshness.FRESH:
                     lookup.found[entry.key] = entry
             await asyncio.sleep(0)
-        return await self._miss(lookup if query.is_current else Lookup(query), fetch, fill_many)
+        return lookup if query.is_current else Lookup(query)
 
     def _hit(self, query: Query, entries: list[Entry], fetch: Fetch, now: float) -> Outcome | None:
         """Serves a fresh entry for each key. Returns None if anything must be checked first."""
@@ -272,16 +276,17 @@ class Cache:
                     due.append(key)
         self._filler.refresh(Lookup(query), due, fetch)
 
-    async def _shadowed(self, query: Query) -> Outcome:
+    async def _shadowed(self, query: ShadowQuery) -> Outcome:
         """Looks a call up as if the cache were in use, and then forwards it regardless."""
         if query.call.control.only_if_cached:
             return Outcome.of(NOT_CACHED, Status.BYPASS, Reason.SHADOW)
-        lookup = Lookup(query)
-        self._tiers.local.get(query.keys[0], self._clock())  # counts as a use
+        lookup = await self._read_in_turns(query.trial)
         await self._search(lookup)
+        if lookup.missing():
+            lookup.take_stale(Freshness.STALE_WHILE_REFRESH, self._clock())
         if not lookup.found:
-            self._filler.header_watch.note_miss(query)
-        return await self._shadow.forward(query, lookup.found.get(query.keys[0]))
+            self._filler.header_watch.note_miss(query.trial)
+        return await self._shadow.forward(query.forwarded, lookup)
 
     async def preview(self, query: Query) -> Lookup:
         """Returns what `answer` would find, with nothing promoted, counted as used or filled."""

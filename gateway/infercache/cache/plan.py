@@ -181,6 +181,22 @@ class Query(Plan):
         return reason
 
 
+class ShadowQuery(Query):
+    """A plan that forwards a call as it came, and only tries the query that its rule asks for.
+
+    Its request, keys and batch are those of the trial.
+    """
+
+    def __init__(self, trial: Query, request: Request) -> None:
+        api, call, model = trial.api, trial.call, trial.model
+        super().__init__(Mode.SHADOW, api, call, trial.request, model, trial.version, trial.keys)
+        self.reason, self.batch = Reason.SHADOW, trial.batch
+        self.trial = trial
+        """The query that would answer the call, were its model not under shadow."""
+        self.forwarded = _bypass(api, call, request, model, Reason.SHADOW)
+        """The plan that sends the caller's own request upstream."""
+
+
 def plan(
     api: Api,
     call: Call,
@@ -196,6 +212,8 @@ def plan(
     refusal = _refusal(api, call, request, policy)
     if policy.suspended_tenant and policy.suspended_tenant == _tenant_of(call, policy):
         refusal = refusal or Reason.NONDETERMINISTIC
+    if policy.bypass is Reason.SHADOW and not refusal:
+        return _shadowed(api, call, request, model)
     if role is Role.CLIENT and not policy.reuses:
         return _whole(api, call, request, model, policy.bypass or refusal)
     if role is Role.EMBEDDER and policy.has_similar:  # it could go in circles
@@ -210,8 +228,20 @@ def plan(
     as_sent = _whole(api, call, request, model, policy.bypass) if pinned else None
     if isinstance(as_sent, Query) and as_sent.keys[0] in pinned:
         return as_sent
+    return _by_the_rule(api, call, request, model, by_steps)
 
-    how = None if call.control.exact else policy.rule.normalize
+
+def _shadowed(api: Api, call: Call, request: Request, model: Model) -> Plan:
+    """Plans a call under shadow. An ensemble is tried whole, as its steps are not run here."""
+    trial = _by_the_rule(api, call, request, model, False)
+    if isinstance(trial, Query):
+        return ShadowQuery(trial, request)
+    return _bypass(api, call, request, model, trial.reason or Reason.SHADOW)
+
+
+def _by_the_rule(api: Api, call: Call, request: Request, model: Model, by_steps: bool) -> Plan:
+    """Plans a request that may be cached, once it is normalised if its rule says so."""
+    how = None if call.control.exact else model.policy.rule.normalize
     try:
         rewritten = api.normalized(request, how) if how else None
     except TooLargeToNormalizeError:
@@ -251,16 +281,13 @@ def _reusing(api: Api, call: Call, request: Request, model: Model, by_steps: boo
 
 def _whole(api: Api, call: Call, request: Request, model: Model, bypass: Reason | None) -> Plan:
     """Plans a request under one key, unless there is a reason to bypass it."""
-    shadowed = bypass is Reason.SHADOW and not _refusal(api, call, request, model.policy)
-    if bypass is not None and not shadowed:
+    if bypass is not None:
         return _bypass(api, call, request, model, bypass)
     policy, asked = model.policy, request.version
     if (version := policy.versions.get(asked) or policy.version_for(asked)) is None:
-        return _bypass(api, call, request, model, bypass or Reason.UNKNOWN_VERSION)
+        return _bypass(api, call, request, model, Reason.UNKNOWN_VERSION)
     keys = [api.key(version.keyspace, call.keyed, request)]
-    query = Query(Mode.SHADOW if shadowed else Mode.WHOLE, api, call, request, model, version, keys)
-    query.reason = bypass
-    return query
+    return Query(Mode.WHOLE, api, call, request, model, version, keys)
 
 
 def _bypass(api: Api, call: Call, request: Request, model: Model, reason: Reason) -> Plan:

@@ -49,7 +49,7 @@ class Recorder:
         rows = request.rows
         if rows < 2 and not counts.has_batches:
             return
-        if outcome.status in (Status.HIT, Status.COALESCED) or outcome.would_match:
+        if outcome.status in (Status.HIT, Status.COALESCED) or outcome.answers_saved:
             counts.asked.rows += rows if counts.has_batches else 0
             return
         facts = query.model.policy.facts

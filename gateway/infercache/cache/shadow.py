@@ -1,5 +1,6 @@
 """Forwards a shadowed call, and compares its reply with what the cache would have answered."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from time import monotonic
 
@@ -7,9 +8,11 @@ from infercache.cache.api import Sharing, all_agree, answers_in
 from infercache.cache.asking import ask
 from infercache.cache.fetch import Fetcher
 from infercache.cache.growing import BodyBudget, joined
-from infercache.cache.plan import Query
+from infercache.cache.lookup import Lookup
+from infercache.cache.plan import Plan, Query
 from infercache.protocol.http_response import BodyStream, HttpResponse
 from infercache.protocol.outcome import Outcome, Reason, Status
+from infercache.protocol.request import UnsplittableError
 from infercache.protocol.status import Reply
 from infercache.telemetry.logs import log
 from infercache.upstream.replica import Replica
@@ -23,24 +26,23 @@ class Shadow:
         self._fetcher = fetcher
         self._clock = clock
 
-    async def forward(self, query: Query, entry: Entry | None) -> Outcome:
-        """Asks the upstream. `entry` is the one that the call would have hit."""
-        asked, sent = self._clock(), monotonic()
-        replica, reply = await ask(query, is_fill=False)
+    async def forward(self, forwarded: Plan, lookup: Lookup) -> Outcome:
+        """Asks the upstream. `lookup` holds the entries that the call would have hit."""
+        query, asked, sent = lookup.query, self._clock(), monotonic()
+        replica, reply = await ask(forwarded, is_fill=False)
         outcome = Outcome.of(reply, Status.BYPASS, Reason.SHADOW)
-        if entry is not None:
-            outcome.would_match = True  # until an answer shows otherwise
-            outcome.seconds_saved = 0.0 if reply.failed else entry.cost
+        for key in query.keys:
+            outcome.answers_saved += key in lookup.found or key in lookup.stale
+            if key in lookup.found and not reply.failed:
+                outcome.seconds_saved += lookup.found[key].cost
         response = reply.http
         if response is None or response.rest is None:
-            if not await self._conclude(query, entry, replica, reply, asked, sent):
-                outcome.would_match = False
+            await self._conclude(lookup, replica, reply, asked, sent)
             return outcome
 
         async def on_complete(body: bytes) -> None:
             response.body, response.rest = body, None
-            if not await self._conclude(query, entry, replica, reply, asked, sent):
-                query.model.counts.shadow.differed += 1  # the call itself is counted already
+            await self._conclude(lookup, replica, reply, asked, sent)
 
         if not query.call.streams:
             reply.discard()
@@ -52,29 +54,46 @@ class Shadow:
         return outcome
 
     async def _conclude(
-        self,
-        query: Query,
-        entry: Entry | None,
-        replica: Replica | None,
-        reply: Reply,
-        asked: float,
-        sent: float,
-    ) -> bool:
-        """Compares a complete reply with the entry, and stores the reply unless they agree.
+        self, lookup: Lookup, replica: Replica | None, reply: Reply, asked: float, sent: float
+    ) -> None:
+        """Compares a complete reply with the entries, and stores what was missing or differed.
 
-        Returns False only if there was an entry and it differed. `asked` and `sent` are when the
-        request went out, on the wall clock and on the monotonic one.
+        `asked` and `sent` are when the request went out, on the wall clock and on the monotonic
+        one.
         """
-        answers = await answers_in(query, reply)
+        query = lookup.query
+        try:
+            answers = await answers_in(query, reply)
+        except UnsplittableError as error:
+            query.note_unsplittable(error, Reason.NOT_A_BATCH)
+            return
         if answers.fault:
-            return True
-        query.model.tally(replica, query.version, sent, 1)
-        if entry is not None:
-            if await all_agree(query, [entry.body], answers.bodies):
-                return True
+            return
+        query.model.tally(replica, query.version, sent, len(query.keys))
+        bodies = dict(zip(query.keys, answers.bodies, strict=True))
+        if wrong := await _differing(query, lookup.found | lookup.stale, bodies):
+            query.model.counts.shadow.differed += sum([key in wrong for key in query.keys])
             log.warning("a cached answer would have differed", model=query.model.name)
-        await self._fetcher.store(query, answers.bodies, asked, reply)
-        return entry is None
+        keys = [key for key in bodies if key in wrong or key not in lookup.found]
+        storing = query.asking(query.call, query.request, keys)
+        await self._fetcher.store(storing, [bodies[key] for key in keys], asked, reply)
+
+
+async def _differing(
+    query: Query, entries: dict[bytes, Entry], bodies: dict[bytes, bytes]
+) -> set[bytes]:
+    """Returns the keys whose entries disagree with the upstream's answers."""
+    stored = [entry.body for entry in entries.values()]
+    if await all_agree(query, stored, [bodies[key] for key in entries]):
+        return set()
+    if len(entries) == 1:
+        return set(entries)
+    wrong = set()
+    for key, entry in entries.items():
+        if not await all_agree(query, [entry.body], [bodies[key]]):
+            wrong.add(key)
+        await asyncio.sleep(0)  # other calls are served between a large batch's rows
+    return wrong
 
 
 class _Copying:

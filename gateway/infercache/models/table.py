@@ -322,6 +322,9 @@ class ModelTable:
         rule, scheme = self._rule(facts), self.key_schemes[model.catalog.replicas.name]
         # Rows cut from batches must never answer a model that is cached whole.
         revision = rule.revision + "\0rows" * self._is_by_rows(facts) + salt
+        # Under shadow, a normalised request's key holds the answer to the request as it came.
+        if rule.normalize and (rule.cache == "shadow" or self.settings.shadow):
+            revision += "\0shadow"
         versions = {}
         for name in facts.versions or ("",):
             space = keyspace(

@@ -137,13 +137,12 @@ class Outcome(Reply):
     tokens: int = 0
     """The tokens that an engine took to make it, if it was put together from a stored answer."""
     answers_saved: int = 0
+    """How many of its answers came from the cache; or under shadow, how many would have."""
     seconds_saved: float = 0.0
     """The model time that cached answers saved, by the costs that they were stored with."""
     distance: float | None = None
     """Of a `similar` answer: how far its farthest neighbour was."""
     rows_hit: int | None = None
-    would_match: bool | None = None
-    """Under shadow, if the call would have hit: whether the stored answer was right."""
     lookup_seconds: float = 0.0
     insert_seconds: float = 0.0
 
