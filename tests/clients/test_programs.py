@@ -9,6 +9,7 @@ import pytest
 
 from loadtest.testbed.calls import unseen
 from loadtest.testbed.install import install, run
+from loadtest.testbed.process import run_infercache
 
 SERVICE = "inference.GRPCInferenceService"
 REQUESTS = "infercache_requests_total"
@@ -44,11 +45,11 @@ def perf_analyzer(gateway, tmp_path):
     Not by `--request-count`, which waits for ever if a reply comes before its window opens.
     """
 
-    def measure(*flags, over_http=False):
+    def measure(*flags, over_http=False, model="double", shape=("--shape", "x:4")):
         to = ("-u", gateway.rest_address) if over_http else ("-i", "grpc", "-u", gateway.address)
         printed = run(
-            *(install("perf_analyzer"), *to, "-m", "double"),
-            *("--shape", "x:4", "--measurement-mode", "count_windows"),
+            *(install("perf_analyzer"), *to, "-m", model),
+            *(*shape, "--measurement-mode", "count_windows"),
             *("--measurement-request-count", COUNT, "--stability-percentage", 10**9, *flags),
             cwd=tmp_path,
             timeout=100,
@@ -88,3 +89,29 @@ def test_perf_analyzer_with_no_version_when_every_call_hits(perf_analyzer, gatew
     before = gateway.requests(status="miss")
     assert perf_analyzer() >= COUNT
     assert gateway.requests(status="miss") - before <= 1
+
+
+STEPS = [
+    {"values": {"content": [0.1, 2.0], "shape": [2]}, "text": ["é"], "Flag": [True]},
+    {"text": ["b"], "values": {"content": [1e-3, -4.5, 6.0], "shape": [3]}},
+    {"values": {"b64": "AACAPw==", "shape": [1]}, "text": {"b64": "AgAAAGhp"}, "Flag": [False]},
+]
+
+
+@pytest.mark.parametrize("gateway", ["nghttp2"], indirect=True, scope="session")
+@pytest.mark.parametrize(
+    ("model", "shape", "data"),
+    [
+        ("mixed", (), STEPS),
+        ("double", ("--shape", "x:3"), [[{"x": [1, 2, 3]}, {"x": [4, 5, 6]}], [{"x": [7, 8, 9]}]]),
+    ],
+)
+def test_perf_analyzer_hits_what_its_input_data_warmed(
+    perf_analyzer, gateway, new_hits, tmp_path, model, shape, data
+):
+    (file := tmp_path / "input.json").write_text(json.dumps({"data": data}, indent=2))
+    warmed = run_infercache("warm", str(file), "--model", model, "--admin", gateway.admin_address)
+    assert "3 read: 3 computed" in warmed.stdout
+    before = gateway.requests(status="miss")
+    assert perf_analyzer("--input-data", file, model=model, shape=shape) >= COUNT
+    assert new_hits() >= COUNT and gateway.requests(status="miss") == before

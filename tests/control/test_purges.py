@@ -147,7 +147,7 @@ async def test_the_file_may_be_in_either_form(upstream, run, file_of, form):
         await harness.infer()
         printed = await run(harness, "purge", "m", "--request", file_of(content))
         assert "purged that request from m" in printed
-        printed = await run(harness, "purge", "m", "--request", file_of(content), status=1)
+        printed = await run(harness, "purge", "m", "--request", file_of(content), status=status)
         assert ("no gateway held an answer" in printed, "purged" in printed) == (True, False)
         assert ((await harness.infer()).status, harness.entries_in_memory()) == ("miss", 1)
 
@@ -190,9 +190,9 @@ async def test_mistakes_are_named(upstream, run, file_of):
     sequence = request_for(parameters={"sequence_id": {"int64_param": 1}})
     async with Harness(upstream) as harness:
         assert "set tenant_header" in await run(harness, "purge", "--tenant", "red", status=1)
-        for content, problem in (
-            (request_for(model="n"), "is for model 'n'"),
-            (sequence, "sequence"),
+        for content, problem, status in (
+            (request_for(model="n"), "model_name is 'n'", 2),
+            (sequence, "sequence", 1),
         ):
             assert problem in await run(
                 harness, "purge", "m", "--request", file_of(content), status=1

@@ -101,8 +101,8 @@ async def test_a_mistake_is_named(rest, file, flags, problem):
     assert done.returncode and problem in done.stdout
 
 
-async def test_what_an_editor_adds_changes_no_key(rest, file):
-    await as_curl(rest)
+async def test_a_byte_order_mark_changes_no_key(rest, file):
+    await as_curl(rest, BODY + b"\r\n")
     file.write_bytes(codecs.BOM_UTF8 + BODY + b"\r\n")
     assert ": hit (" in await run(rest, "explain", file, "--route", "m")
 
@@ -112,15 +112,15 @@ async def test_what_an_editor_adds_changes_no_key(rest, file):
     [
         (b'{"a": 1}\n\n[2]\n', [(1, b'{"a": 1}'), (3, b"[2]")]),
         (codecs.BOM_UTF8 + b'{"a": 1}\r\n{"a\r\n', [(1, b'{"a": 1}'), (2, None)]),
-        ('{"é": 1}\r\n'.encode("utf-16"), [(1, '{"é": 1}'.encode())]),
-        (b"[1]\n\n", [(1, b"[1]\n")]),
+        ('{"é": 1}\r\n'.encode("utf-16"), [(1, '{"é": 1}\r\n'.encode())]),
+        (b"[1]\n\n", [(1, b"[1]\n\n")]),
         (b"[\n[1]\n]", [(1, b"[\n[1]\n]")]),
         (b"\x81\xa1x\n\x01", [(1, b"\x81\xa1x\n\x01")]),
         (b"\xff\xfea\0", [(1, b"\xff\xfea\0")]),
     ],
 )
 def test_the_bodies_in_a_file(content, bodies):
-    assert list(bodies_in(content)) == bodies
+    assert list(bodies_in("f", content)) == bodies
 
 
 async def test_check(server):

@@ -13,7 +13,7 @@ import click
 from infercache.cli.admin_options import Headers, add_headers, with_headers, with_patient_fleet
 from infercache.cli.fleet import Fleet, Link
 from infercache.cli.output import ProgressBars, say
-from infercache.cli.request_files import RequestReader, with_reader
+from infercache.cli.request_files import Found, RequestReader, with_reader
 from infercache.errors import ConfigError
 from infercache.files.json_text import opened, shown_name
 from infercache.protocol.outcome import Reason, Status
@@ -29,6 +29,11 @@ Verdict = tuple[str, list[str]]
 @click.argument("file")
 @with_patient_fleet
 @with_reader
+@click.option(
+    "--array",
+    type=click.Choice(["bodies", "body"]),
+    help="With --route, whether a JSON array holds bodies or is one.  [default: bodies if objects]",
+)
 @with_headers
 @click.option(
     "--concurrency",
@@ -38,16 +43,25 @@ Verdict = tuple[str, list[str]]
     help="How many requests are in flight at once.",
 )
 def warm(
-    fleet: Fleet, file: str, reader: RequestReader, headers: Headers, concurrency: int
+    fleet: Fleet,
+    file: str,
+    reader: RequestReader,
+    array: str | None,
+    headers: Headers,
+    concurrency: int,
 ) -> None:
     """Fill the cache from a file of requests.
 
-    FILE holds ModelInferRequests in JSON, as for grpcurl, or with --model REST bodies: one, an
-    array, or one a line. With --route it holds one body, or one JSON body a line. A bad record is
-    reported with its line, and the others go on.
+    FILE holds one request, an array, or one a line: grpcurl's JSON, OpenAI's batch lines, or with
+    --route that route's bodies. With --model it may also hold REST bodies, or be perf_analyzer's
+    input data. A bad record is reported with its line, and the others go on.
     """
+    if array and reader.route is None:
+        raise click.UsageError("--array describes the file of a --route; give one")
     with opened(file) as stream:
-        warming = _Warming(fleet, shown_name(file), stream, reader, headers, concurrency)
+        name = shown_name(file)
+        calls = reader.read_many(name, stream, array)
+        warming = _Warming(fleet, name, stream, calls, headers, concurrency)
         # Any call tells which addresses are one gateway.
         fleet.ask("Stats", admin.StatsRequest(), admin.StatsResponse, warming.run)
     if warming.tally[_FAILED]:
@@ -61,7 +75,7 @@ class _Warming:
     _fleet: Fleet
     _name: str
     _stream: BinaryIO
-    _reader: RequestReader
+    _calls: Iterable[Found]
     _headers: Headers
     _concurrency: int
     tally: Counter[str] = field(default_factory=Counter)
@@ -88,7 +102,7 @@ class _Warming:
         """Sends the records as they are read, with a bounded number in flight."""
         in_flight: set[Future[Verdict]] = set()
         try:
-            for line, call in self._reader.read_many(self._name, self._stream):
+            for line, call in self._calls:
                 if len(in_flight) == self._concurrency:
                     done, in_flight = wait(in_flight, return_when=FIRST_COMPLETED)
                     self._count(done)

@@ -1,6 +1,7 @@
 """Reads the bodies that are posted to routes.
 
-A body's bytes make its key, so they are changed only to undo what an editor adds.
+A body's bytes make its key, so a file of one body is taken as it is, last line break included.
+Only JSON in an encoding that HTTP does not allow for it is rewritten, as UTF-8.
 """
 
 import codecs
@@ -9,35 +10,48 @@ from collections.abc import Iterator
 
 from infercache.files.json_text import read_bytes
 
+_JSON_LINES = (".jsonl", ".ndjson")
+_LINES_TO_JUDGE_BY = 5
+
 
 def read_body(name: str) -> bytes:
     """Reads one body from a path, or from standard input for `-`. Raises ConfigError."""
-    return _as_sent(read_bytes(name))
+    return as_one_body(name, read_bytes(name))
 
 
-def bodies_in(content: bytes) -> Iterator[tuple[int, bytes | None]]:
+def as_one_body(name: str, content: bytes) -> bytes:
+    """Returns the body that a whole file stands for."""
+    if not _is_json(text := _in_utf8(content)):
+        return content
+    return text.strip(b"\r\n") if name.lower().endswith(_JSON_LINES) else text
+
+
+def bodies_in(name: str, content: bytes) -> Iterator[tuple[int, bytes | None]]:
     """Yields each body in a file, with its line number.
 
     JSON Lines holds a body on each line, and any other file is one body. None stands for a line
     that is not JSON.
     """
-    sent = _as_sent(content)
+    whole = as_one_body(name, content)
     lines = [line.removeprefix(codecs.BOM_UTF8) for line in _in_utf8(content).splitlines()]
     filled = [(number, line) for number, line in enumerate(lines, start=1) if line.strip()]
-    if _is_json(sent) or not any(line[:1] in b"{[" and _is_json(line) for _, line in filled[:5]):
-        yield 1, sent
+    first = (line for _, line in filled[:_LINES_TO_JUDGE_BY])
+    if _is_json(whole) or not any(line[:1] in b"{[" and _is_json(line) for line in first):
+        yield 1, whole
     else:
         yield from ((number, line if _is_json(line) else None) for number, line in filled)
 
 
-def _as_sent(content: bytes) -> bytes:
-    """Strips what an editor adds to JSON: an encoding, a byte order mark, a last line break."""
-    text = _in_utf8(content)
-    return text.removesuffix(b"\n").removesuffix(b"\r") if _is_json(text) else content
+def json_in(body: bytes) -> object:
+    """Parses a body. Returns None if it is not JSON in UTF-8."""
+    try:
+        return json.loads(body.decode())
+    except (ValueError, RecursionError):
+        return None
 
 
 def _in_utf8(content: bytes) -> bytes:
-    """Re-encodes UTF-16 or UTF-32 text as UTF-8. Content that is not text is left as it is."""
+    """Re-encodes text as UTF-8 with no byte order mark. What is not text is left as it is."""
     try:
         return content.decode(json.detect_encoding(content)).encode()
     except UnicodeError:
@@ -45,8 +59,4 @@ def _in_utf8(content: bytes) -> bytes:
 
 
 def _is_json(text: bytes) -> bool:
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return True
+    return json_in(text) is not None

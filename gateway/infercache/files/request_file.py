@@ -39,8 +39,10 @@ def origin_of(name: str, line: int) -> str:
     return f"{name}:{line}" if line else name
 
 
-def request_from(origin: str, value: object, model: str = "") -> inference.ModelInferRequest:
-    """Builds the request that parsed JSON stands for, sent to `model` unless it names a model.
+def request_from(
+    origin: str, value: object, model: str = "", version: str = ""
+) -> inference.ModelInferRequest:
+    """Builds the request that parsed JSON stands for, sent to `model` and `version` if given.
 
     Raises ConfigError, which starts with `origin`.
     """
@@ -49,9 +51,13 @@ def request_from(origin: str, value: object, model: str = "") -> inference.Model
         json_format.ParseDict(_checked_message(value, request.DESCRIPTOR, ()), request)
     except json_format.ParseError as error:
         raise ConfigError(f"{origin}: {error}") from None
+    for field, given in (("model_name", model), ("model_version", version)):
+        if given and (written := getattr(request, field)) not in ("", given):
+            raise ConfigError(f"{origin}: {field} is {written!r}, but the command names {given!r}")
     request.model_name = request.model_name or model
+    request.model_version = request.model_version or version
     if not request.model_name:
-        raise ConfigError(f'{origin}: names no model; add "model_name"')
+        raise ConfigError(f'{origin}: names no model; add "model_name", or give --model')
     return request
 
 

@@ -3,23 +3,21 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice, tee
 from typing import BinaryIO, NamedTuple
 
 from infercache.errors import ConfigError
+from infercache.files.json_parts import Part
 from infercache.files.json_text import LARGEST_TEXT, reading
 from infercache.files.request_file import parse_request
 from infercache_protos import inference
 
 _PARSER = json.JSONDecoder()
 _RECORD_START = re.compile(r'[{"]|(?P<stray>[^\s,\[\]][^{\]\n]*)')
-_WHOLE_REQUEST = re.compile(r'\{.*"(model_?[nN]ame|inputs)".*\}\s*')
+_WHOLE_REQUEST = re.compile(r'\{.*"(model_?[nN]ame|inputs|custom_id)".*\}\s*')
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LINES_TO_JUDGE_BY = 5
-
-Parse = Callable[[str, str, int], inference.ModelInferRequest]
-"""Reads one request, given its file's name, its text and its line. Raises ConfigError."""
 
 
 class Record(NamedTuple):
@@ -31,11 +29,20 @@ class Record(NamedTuple):
     """Why there is no request. It starts with FILE:LINE."""
 
 
-def read_requests(name: str, stream: BinaryIO, parse: Parse = parse_request) -> Iterator[Record]:
-    """Yields a record for each request in a file. A bad request's record holds its problem.
+def read_requests(name: str, stream: BinaryIO) -> Iterator[Record]:
+    """Yields a record for each request in grpcurl's form. A bad one's record holds its problem.
 
     Raises ConfigError if the rest of the file cannot be read.
     """
+    for part in split_records(name, stream):
+        try:
+            yield Record(part.line, parse_request(name, text_of(name, part), part.line))
+        except ConfigError as error:
+            yield Record(part.line, None, str(error))
+
+
+def split_records(name: str, stream: BinaryIO) -> Iterator[Part]:
+    """Yields each record of a file, unparsed. Raises ConfigError if the rest cannot be read."""
     lines, ahead = tee(_lines(name, stream))
     head = list(islice(filter(str.strip, ahead), _LINES_TO_JUDGE_BY))
     del ahead  # or it would keep every line
@@ -46,17 +53,14 @@ def read_requests(name: str, stream: BinaryIO, parse: Parse = parse_request) -> 
     # Taken a line at a time, a record with a bracket missing cannot swallow those after it.
     for line, text in enumerate(lines, start=1) if is_json_lines else _values(name, lines):
         if text.strip():
-            yield _record(name, line, text.rstrip(), parse)
+            yield Part(line, text.rstrip())
 
 
-def _record(name: str, line: int, text: str, parse: Parse) -> Record:
-    """Parses one request's text into a record, which holds the problem if the text is bad."""
-    if _UNDECODED.search(text):
-        return Record(line, None, f"{name}:{line}: is not UTF-8 text; save it as UTF-8")
-    try:
-        return Record(line, parse(name, text, line))
-    except ConfigError as error:
-        return Record(line, None, str(error))
+def text_of(name: str, record: Part) -> str:
+    """Returns a record's text. Raises ConfigError if its bytes were not valid in their encoding."""
+    if _UNDECODED.search(record.text):
+        raise ConfigError(f"{name}:{record.line}: is not UTF-8 text; save it as UTF-8")
+    return record.text
 
 
 def _lines(name: str, stream: BinaryIO) -> Iterator[str]:
