@@ -147,7 +147,7 @@ async def test_the_file_may_be_in_either_form(upstream, run, file_of, form):
         await harness.infer()
         printed = await run(harness, "purge", "m", "--request", file_of(content))
         assert "purged that request from m" in printed
-        printed = await run(harness, "purge", "m", "--request", file_of(content), status=status)
+        printed = await run(harness, "purge", "m", "--request", file_of(content), status=1)
         assert ("no gateway held an answer" in printed, "purged" in printed) == (True, False)
         assert ((await harness.infer()).status, harness.entries_in_memory()) == ("miss", 1)
 
@@ -195,7 +195,7 @@ async def test_mistakes_are_named(upstream, run, file_of):
             (sequence, "sequence", 1),
         ):
             assert problem in await run(
-                harness, "purge", "m", "--request", file_of(content), status=1
+                harness, "purge", "m", "--request", file_of(content), status=status
             )
         for words, problem in (
             (["--tenant", ""], "--tenant is empty"),

@@ -93,3 +93,19 @@ async def test_an_item_that_fails_is_named_by_its_line(run):
     text = json.dumps([{"input": "a"}, {"input": "bad"}], indent=1)
     result = await run("warm", "-", "--route=embed", input=text)
     assert (result.exit_code, "standard input:5: " in result.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("bodies", b'[\n {\n  "input": "a"\n },\n]', "is not valid JSON"),
+        ("bodies.json", b'// exported\n[\n {\n  "input": "a"\n }\n]', ":1: is not valid JSON"),
+        ("bodies.json", b'[\n {"input": "caf\xe9"}\n]', ":2: is not UTF-8"),
+    ],
+)
+async def test_a_broken_array_is_not_sent_as_a_body(run, embedder, tmp_path, name, content, words):
+    (file := tmp_path / name).write_bytes(content)
+    result = await run("warm", file, "--route=m")
+    assert (result.exit_code, words in result.stderr, embedder.bodies) == (2, True, [])
+    await run("warm", file, "--route=m", "--array=body")
+    assert embedder.bodies == [content]

@@ -12,9 +12,16 @@ from infercache.cli.fleet import Fleet
 from infercache.cli.options import Command, single_option, utf8_text
 from infercache.cli.output import as_lines, say
 from infercache.errors import ConfigError
-from infercache.files.body_file import as_one_body, bodies_in, json_in
+from infercache.files.body_file import as_one_body, bodies_in, is_meant_as_json, json_in
 from infercache.files.json_parts import Part
-from infercache.files.json_text import parse_json, read_all, read_bytes, read_text, shown_name
+from infercache.files.json_text import (
+    decoded,
+    parse_json,
+    read_all,
+    read_bytes,
+    read_text,
+    shown_name,
+)
 from infercache.files.openai_batch import is_batch_line, post_in
 from infercache.files.request_file import origin_of, request_from
 from infercache.files.request_stream import split_records, text_of
@@ -179,17 +186,26 @@ def _route_bodies(name: str, content: bytes, array: str | None) -> list[tuple[in
     """
     bodies = list(bodies_in(name, content))
     whole = bodies[0][1] if len(bodies) == 1 else None
-    if whole is None or not isinstance(items := json_in(whole), list):
+    if whole is None or array == "body":
+        return bodies
+    if not isinstance(items := json_in(whole), list):
+        if items is None and (array or is_meant_as_json(name, whole)):
+            _check_json(name, whole)
+        return bodies
+    if array is None and not all(isinstance(item, dict) for item in items):
+        say(f"{name}: the array is one body; to send each item, add --array bodies", err=True)
         return bodies
     if array is None:
-        array = "bodies" if all(isinstance(item, dict) for item in items) else "body"
-        said = "each item of the array is sent as a body; to send the array whole, add --array body"
-        if array == "body":
-            said = "the array is sent as one body; to send each of its items, add --array bodies"
-        say(f"{name}: {said}", err=True)
-    if array == "body":
-        return bodies
+        say(f"{name}: each item is a body; to send the array whole, add --array body", err=True)
     return [(item.line, item.as_body()) for item in Part(1, whole.decode()).items()]
+
+
+def _check_json(name: str, content: bytes) -> None:
+    """Raises ConfigError, which says where the content stops being JSON."""
+    try:
+        parse_json(name, decoded(name, content))
+    except ConfigError as error:
+        raise ConfigError(f"{error}; or to send the file as it is, add --array body") from None
 
 
 def _translated(origin: str, text: str, model: str, version: str) -> inference.ModelInferRequest:

@@ -6,12 +6,14 @@ Only JSON in an encoding that HTTP does not allow for it is rewritten, as UTF-8.
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 
 from infercache.files.json_text import read_bytes
 
 _JSON_LINES = (".jsonl", ".ndjson")
 _LINES_TO_JUDGE_BY = 5
+_ARRAY_OF_OBJECTS = re.compile(rb"\s*\[\s*\{")
 
 
 def read_body(name: str) -> bytes:
@@ -40,6 +42,12 @@ def bodies_in(name: str, content: bytes) -> Iterator[tuple[int, bytes | None]]:
         yield 1, whole
     else:
         yield from ((number, line if _is_json(line) else None) for number, line in filled)
+
+
+def is_meant_as_json(name: str, content: bytes) -> bool:
+    """Whether a file is named as JSON, or begins as an array of JSON bodies does."""
+    is_named = name.lower().endswith((".json", *_JSON_LINES))
+    return is_named or bool(_ARRAY_OF_OBJECTS.match(_in_utf8(content)))
 
 
 def json_in(body: bytes) -> object:

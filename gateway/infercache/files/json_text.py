@@ -66,7 +66,11 @@ def read_all(name: str, stream: BinaryIO) -> bytes:
 
 def read_text(name: str) -> str:
     """Reads a file as UTF-8, UTF-16 or UTF-32 text, as JSON allows. Raises ConfigError."""
-    content, name = read_bytes(name), shown_name(name)
+    return decoded(shown_name(name), read_bytes(name))
+
+
+def decoded(name: str, content: bytes) -> str:
+    """Decodes the content of the JSON file `name`. Raises ConfigError."""
     try:
         return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
