@@ -177,6 +177,26 @@ async def test_a_piece_that_quotes_its_senders_id_reaches_no_other_caller(rest, 
     assert rest.entries_in_memory() == 0
 
 
+@pytest.mark.parametrize(("rest_of_it", "is_a_quote"), [(b"rs-id", True), (b"rs", False)])
+async def test_what_may_begin_a_quote_waits_for_the_next_piece(
+    rest, server, rest_of_it, is_a_quote
+):
+    gates = Gate(), Gate(), Gate()
+    pieces = b"one", gates[0], b"for the-se", gates[1], b"nde", gates[2], rest_of_it + b"."
+    server.handler = Speaker(*pieces)
+    sender = await listening(rest, b"one", {"x-request-id": "the-senders-id"})
+    joiner = await listening(rest, b"one", {"x-request-id": "the-joiners-id"})
+    reading = asyncio.create_task(joiner.content.readany())
+    for gate, piece in zip(gates, pieces[2::2], strict=True):
+        gate.open()
+        assert await sender.content.readexactly(len(piece)) == piece
+    if is_a_quote:
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await reading
+    else:
+        assert await reading + await joiner.read() == b"for the-senders."
+
+
 @pytest.mark.parametrize("slow_one", ["sender", "joiner"])
 async def test_a_slow_reader_holds_up_nobody_and_still_gets_it_all(start, server, slow_one):
     rest = await start(caches={"local": {"size": "256MiB"}})

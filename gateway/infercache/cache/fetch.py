@@ -14,6 +14,7 @@ from infercache.cache.hit_for_pass import HitForPass
 from infercache.cache.plan import Mode, Query
 from infercache.models.coordinator import Storing
 from infercache.protocol.cache_control import CacheControl
+from infercache.protocol.echo import begun_quote
 from infercache.protocol.http_response import BodyStream, HttpResponse
 from infercache.protocol.outcome import Outcome, Reason
 from infercache.protocol.request import UnsplittableError
@@ -102,14 +103,16 @@ class Fetcher:
         response.body = b""
         flight.move_to(Stage.GROWING if body.is_kept else Stage.PASSING)
         while True:
+            withheld = 0
             if flight.sharing is Sharing.AS_IT_GROWS and piece:
                 if not query.api.may_pass_on(query, before + piece):
                     body.cut_off_others(_QUOTES_ANOTHER)
                     flight.sharing = Sharing.WHEN_COMPLETE
                 before = (before + piece)[-_OVERLAP:]
+                withheld = begun_quote(before, query.call.metadata, query.request)
             if rest.is_finished:
                 return piece
-            body.add(piece)
+            body.add(piece, withheld)
             if not body.is_kept and flight.stage is Stage.GROWING:
                 self._note_unshared(flight, Reason.TOO_LARGE)
                 body.reason = Reason.TOO_LARGE
@@ -182,7 +185,9 @@ class Fetcher:
         admission = self._tiers.write_behind(entry, now)
         if in_memory is Storing.STORED or admission is Admission.STORED:
             return Storing.STORED
-        return Storing.TOO_LARGE if admission is Admission.TOO_LARGE else Storing.FULL
+        if admission is Admission.TOO_LARGE:
+            return Storing.TOO_LARGE
+        return Storing.BUSY if in_memory is Storing.BUSY else Storing.FULL
 
     def _end_grace(self, query: Query, expired: set[bytes]) -> None:
         """Drops the stale answers to a request that the upstream now refuses."""

@@ -69,6 +69,8 @@ class GrowingBody:
         """Whether every piece is held, so that a new reader can start from the first."""
         self.count = 0
         """How many pieces have arrived."""
+        self.shared = 0
+        """How many of them callers other than the sender may read."""
         self.ending: Reply | None = None
         """How it ended, once it has: OK, or the error that broke it off."""
         self.reason: Reason | None = None
@@ -85,12 +87,20 @@ class GrowingBody:
         """Whether a new reader would get the body from its first byte."""
         return len(self._pieces) == self.count
 
-    def add(self, piece: bytes) -> None:
-        """Appends a piece. If the body then passes its budget, it is no longer kept."""
+    def add(self, piece: bytes, withheld: int = 0) -> None:
+        """Appends a piece. If the body then passes its budget, it is no longer kept.
+
+        The body's last `withheld` bytes are for the sender alone, until a later piece frees them.
+        """
         if not piece:
             return
         self._pieces.append(piece)
         self.count += 1
+        shared = self.count
+        while withheld > 0 and self.count - shared < len(self._pieces):
+            shared -= 1
+            withheld -= len(self._pieces[shared - self.count])
+        self.shared = max(self.shared, shared)
         self._charge(len(piece) + _PIECE_OVERHEAD)
         if self._held > self._budget.largest or self._budget.free < 0:
             self.is_kept = False
@@ -105,12 +115,13 @@ class GrowingBody:
         """Marks the body complete, or broken off by `error`. Only the first call counts."""
         if self.ending is None:
             self.ending, self.is_kept = error or _END, False
+            self.shared = self.shared if error else self.count
             self.grown.send()
             self.drop_what_was_read()
 
     async def until_wanted(self) -> None:
         """Waits until the next piece should be read from the upstream."""
-        while not (self.is_kept or any(each.position == self.count for each in self._readers)):
+        while not (self.is_kept or any(each.position == each.limit for each in self._readers)):
             await self._taken.next()
 
     def new_reader(self, is_the_senders: bool, on_close: Callable[[bool], None]) -> "Reader":
@@ -124,11 +135,12 @@ class GrowingBody:
         for reader in [each for each in self._readers if not each.is_the_senders]:
             self._cut_off(reader, error)
 
-    def pieces_from(self, position: int) -> list[bytes]:
-        """The pieces from this one on, as far as is worth joining for one write."""
+    def pieces_between(self, position: int, limit: int) -> list[bytes]:
+        """The pieces from `position` up to `limit`, as far as is worth joining for one write."""
         pieces: list[bytes] = []
         size = 0
-        for piece in islice(self._pieces, position - self.count + len(self._pieces), None):
+        dropped = self.count - len(self._pieces)
+        for piece in islice(self._pieces, position - dropped, limit - dropped):
             if pieces and (size + len(piece)) > _READ_AT_ONCE:
                 break
             pieces.append(piece)
@@ -190,6 +202,11 @@ class Reader:
         self._on_close: Callable[[bool], None] | None = on_close
 
     @property
+    def limit(self) -> int:
+        """How many pieces it may read so far."""
+        return self._body.count if self.is_the_senders else self._body.shared
+
+    @property
     def is_finished(self) -> bool:
         return self._body.ending is _END and self.position == self._body.count
 
@@ -199,11 +216,11 @@ class Reader:
 
     async def read(self) -> bytes:
         body = self._body
-        while self.error is None and self.position == body.count and body.ending is None:
+        while self.error is None and self.position == self.limit and body.ending is None:
             await body.grown.next()
         if self.error is not None:
             raise RpcError(self.error)
-        pieces = body.pieces_from(self.position)
+        pieces = body.pieces_between(self.position, self.limit)
         if not pieces and body.ending is not None and body.ending is not _END:
             raise RpcError(body.ending)
         self.position += len(pieces)

@@ -41,6 +41,10 @@ class Request:
         """Whether this text is in the keyed part of the request, so a reply may quote it."""
         return False
 
+    def unkeyed_texts(self) -> list[bytes]:
+        """Lists the values in its body, other than `id`, that its key leaves out."""
+        return []
+
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Batch:

@@ -99,18 +99,22 @@ class Chat(Post):
 
     def is_quoted_in(self, part: bytes) -> bool:
         """Whether part of a response shows an unkeyed field, other than from the keyed ones."""
-        if self._unkeyed is None:
-            self._unkeyed = self._unkeyed_texts()
-        return any(_shows(part, name, text) for name, text in self._unkeyed)
+        return any(_shows(part, name, text) for name, text in self._unkeyed_fields())
 
-    def _unkeyed_texts(self) -> list[tuple[bytes, bytes]]:
+    def unkeyed_texts(self) -> list[bytes]:
+        return [text for _, text in self._unkeyed_fields()]
+
+    def _unkeyed_fields(self) -> list[tuple[bytes, bytes]]:
         """Each unkeyed field's name and text, with and without escapes for what is not ASCII."""
+        if self._unkeyed is not None:
+            return self._unkeyed
         found: list[tuple[bytes, bytes]] = []
         for name in UNKEYED_FIELDS:
             if isinstance(value := self.fields.get(name), str) and value:
                 escaped, plain = json.dumps(value).encode()[1:-1], orjson.dumps(value)[1:-1]
                 if len(plain) < _LEAST_TELLING or escaped not in self.keyed():
                     found += [(name.encode(), each) for each in {escaped, plain}]
+        self._unkeyed = found
         return found
 
     def has_input(self, text: bytes) -> bool:
