@@ -1,4 +1,4 @@
-"""Streams, shared memory and sequences always reach Triton."""
+"""Shared memory, sequences, and streams that no rule caches always reach Triton."""
 
 import os
 

@@ -28,6 +28,7 @@ from infercache.services.recorded import Recorded
 from infercache.services.reflection import Reflection
 from infercache.services.relay import Relay
 from infercache.services.repository import Repository
+from infercache.services.stream_infer import StreamInfer
 from infercache.shared_counters import Elsewhere, PortGauges
 from infercache.telemetry.activity import InFlight
 from infercache.transport.methods import INFERENCE_SERVICE, MODEL_INFER
@@ -125,6 +126,7 @@ class DataPlane:
         handlers.in_pieces[MODEL_INFER] = InPieces(inference.new_scan, inference.model_infer_pieces)
         for service in (
             relay,
+            StreamInfer(models, inference),
             MergedIndex(models),
             ModelStatistics(relay.about_one_model, control.totals),
             Repository(control.send_load, self._runtime.chores),

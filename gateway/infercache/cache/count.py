@@ -6,6 +6,7 @@ from typing import Final
 
 from infercache.cache.growing import Reader
 from infercache.cache.plan import Mode, Plan, Query, Role
+from infercache.models.state import Model
 from infercache.protocol.outcome import Outcome, Reason, Status
 
 _TIME_EVERY: Final = 31
@@ -54,6 +55,11 @@ def count(plan: Plan, outcome: Outcome, role: Role, waited: bool) -> None:
     if outcome.rows_hit is not None:
         counts.rows += len(plan.keys)
         counts.rows_hit += outcome.rows_hit
+
+
+def count_relayed(model: Model, reason: Reason) -> None:
+    """Counts a request that is relayed on a stream. It is not timed: it may have many replies."""
+    model.counts.calls[Status.BYPASS, reason] += 1
 
 
 def _count_streamed(

@@ -201,7 +201,7 @@ class Rule(Section):
     sampled: bool = False
     """Whether chat calls that sample are cached too."""
     streams: bool = False
-    """Whether chat calls that ask for a stream are cached too."""
+    """Whether calls on ModelStreamInfer, and chat calls that ask for a stream, are cached too."""
     normalize: Normalize | None = None
     similar: Similar | None = None
     prefixes: Prefixes | None = None

@@ -66,6 +66,8 @@ class Policy:
     has_prefixes: bool = False
     status_in_parameters: bool = False
     """These three are the rule's, which is slow to read."""
+    streams: bool = False
+    """Whether its calls on ModelStreamInfer take the path of unary calls."""
     has_step_by_rows: bool = False
     has_similar: bool = False
     """Whether it, or a step of it, takes similar answers."""
@@ -98,3 +100,13 @@ class Policy:
     def holds_any(self, names: Collection[str]) -> bool:
         """Whether the model's answers are made from those of any of these models."""
         return not self.callees.isdisjoint(names)
+
+
+def caches_streams(rule: Rule, facts: ModelFacts, is_triton: bool) -> bool:
+    """Whether a model's calls on ModelStreamInfer are cached, unless something forbids caching.
+
+    Unless the rule says, they are if Triton's own cache would take them. Another server's never
+    are, since nothing there shows how many replies a request gets.
+    """
+    is_wanted = rule.streams if "streams" in rule.model_fields_set else facts.opted_in
+    return is_wanted and is_triton and bool(rule.cache)

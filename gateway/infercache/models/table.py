@@ -18,7 +18,7 @@ from infercache.errors import ConfigError
 from infercache.models.coordinator import Coordinator
 from infercache.models.credentials import Credentials
 from infercache.models.fair_limit import FairLimit
-from infercache.models.policy import Policy, Version
+from infercache.models.policy import Policy, Version, caches_streams
 from infercache.models.state import Model
 from infercache.protocol.caller import mark_of
 from infercache.protocol.digest import HASHES, length_prefixed
@@ -298,6 +298,7 @@ class ModelTable:
             similar=rule.similar,
             has_prefixes=rule.prefixes is not None,
             status_in_parameters=rule.status_in_parameters,
+            streams=caches_streams(rule, facts, model.catalog.is_triton),
             has_step_by_rows=any(map(self._is_by_rows, steps)),
             has_similar=any(self._rule(each).similar for each in (facts, *steps)),
             callees=callees,

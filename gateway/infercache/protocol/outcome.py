@@ -62,7 +62,7 @@ class Reason(StrEnum):
     SAMPLED = "sampled"
     """A chat call has no `temperature: 0` or `seed`, and the rule does not say `sampled`."""
     STREAM = "stream"
-    """A chat call asks for a stream, and the rule does not say `streams`."""
+    """The call is on a stream or asks for one, and the model's streams are not cached."""
     EXTERNAL_STATE = "external-state"
     """A chat call depends on something outside its body, such as a remote image."""
     NO_STORE = "no-store"

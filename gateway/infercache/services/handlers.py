@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Final, Protocol, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
@@ -14,7 +14,7 @@ M = TypeVar("M", bound=Message)
 
 
 class Stream(Protocol):
-    """The client's side of a streaming call, on either listener."""
+    """The calling side of a stream."""
 
     async def receive(self) -> bytes | None:
         """Returns the client's next message, or None after its last."""
@@ -25,9 +25,22 @@ class Stream(Protocol):
         """Sends a message, and waits while the client is not reading."""
 
 
+Early = Callable[[bytes], bytes | None]
+"""Is offered a message as it arrives. Returns a small reply to send at once, or TAKEN if it will
+reply later, or None to leave the message for `receive`."""
+TAKEN: Final = b""
+
+
+class ClientStream(Stream, Protocol):
+    """The client's side of a streaming call, on either listener."""
+
+    def offer_early(self, early: Early | None) -> None:
+        """Lets the listener offer `early` the messages that arrive while `receive` waits."""
+
+
 UnaryHandler = Callable[[Call, bytes], Reply | Coroutine[Any, Any, Reply]]
 """Returns the reply itself when it need not wait. It may raise RpcError."""
-StreamHandler = Callable[[Call, Stream], Awaitable[Reply]]
+StreamHandler = Callable[[Call, ClientStream], Awaitable[Reply]]
 
 
 @dataclass(frozen=True, slots=True)

@@ -88,7 +88,19 @@ class Inference:
     ) -> Outcome | Pending:
         """Plans a request, carries the plan out, and counts the outcome."""
         started = monotonic()
-        planned = plan(api, call, request, model, self._pinned, role)
+        return self._counted(plan(api, call, request, model, self._pinned, role), role, started)
+
+    def answer_unless_bypassed(
+        self, call: Call, request: Request, model: Model
+    ) -> Outcome | Pending | Reason:
+        """Answers a stream's request like a ModelInfer call, or else only says why to bypass it."""
+        planned = plan(KSERVE_GRPC, call, request, model, self._pinned)
+        if planned.mode is Mode.BYPASS:
+            return planned.reason or Reason.STREAM
+        return self._counted(planned, Role.CLIENT, call.started)
+
+    def _counted(self, planned: Plan, role: Role, started: float) -> Outcome | Pending:
+        """Carries out a plan that was begun at that time, and counts the outcome."""
         outcome = self.carry_out(planned)
         if isinstance(outcome, Outcome):
             return self._finished(planned, outcome, role, monotonic() - started, False)

@@ -1,4 +1,4 @@
-"""Passes every RPC but ModelInfer upstream as bytes: the servers' messages conflict."""
+"""Passes every RPC but the inferences upstream as bytes: the servers' messages conflict."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -6,17 +6,11 @@ from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
-from infercache.apis.kserve.grpc import KSERVE_GRPC
-from infercache.cache.asking import steered
-from infercache.cache.plan import Mode, Plan
-from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
-from infercache.protocol.kserve.request import read_request
-from infercache.protocol.request import Request
-from infercache.protocol.status import Code, Reply, RpcError, failure
+from infercache.protocol.status import Reply, RpcError
 from infercache.services.handlers import RpcHandlers, Stream
-from infercache.transport.methods import MODEL_STREAM_INFER, inference_method
+from infercache.transport.methods import inference_method
 from infercache.upstream.replica import Replica
 from infercache.upstream.replicas import Placement, Replicas
 from infercache.upstream.resend import Resender
@@ -28,7 +22,7 @@ _TRIES_IF_REFUSED = 3
 
 
 @dataclass
-class _Destination:
+class Destination:
     """Where a stream goes."""
 
     replicas: Replicas
@@ -48,7 +42,7 @@ class _Destination:
 
 @dataclass
 class Relay:
-    """Serves the RPCs and streams that are never cached, by choosing a replica for each."""
+    """Serves the RPCs that are never cached, by choosing a replica for each."""
 
     _models: ModelTable
 
@@ -57,7 +51,6 @@ class Relay:
             methods.unary[inference_method(name)] = self.about_one_model
         for name in _ABOUT_THE_SERVER:
             methods.unary[inference_method(name)] = self._ask
-        methods.streams[MODEL_STREAM_INFER] = self._stream_infer
         methods.fallback = self._server_wide
 
     async def about_one_model(self, call: Call, message: bytes) -> Reply:
@@ -86,62 +79,8 @@ class Relay:
 
         Each client keeps to one replica, which holds the shared memory that it registers.
         """
-        destination = _Destination(self._models.default_catalog.replicas, call.peer.encode())
-        return await _pipe(call, client, _received(client), destination)
-
-    async def _stream_infer(self, call: Call, client: Stream) -> Reply:
-        """Relays ModelStreamInfer to the replica that its first request would go to."""
-        replicas = self._models.default_catalog.replicas
-        one_place = len(self._models.catalogs) == 1 and len(replicas.all) == 1
-        is_steered = any(rule.prefixes for rule in self._models.settings.models)
-        if (one_place and not is_steered) or (first := await client.receive()) is None:
-            return await _pipe(call, client, _received(client), _Destination(replicas))
-        request = read_request(first)
-        name = request.model_name
-        replicas = self._models.catalog_for(name).replicas
-        destination = _Destination(replicas, request.affinity(call.peer))
-        if is_steered:
-            model = await self._models.look_up(name)
-            first, destination.placement = await _steered(
-                call, request, model, destination.affinity
-            )
-        requests = self._following(call, first, client, destination)
-        del first, request  # a stream can last for days
-        return await _pipe(call, client, requests, destination)
-
-    async def _following(
-        self, call: Call, message: bytes, client: Stream, destination: _Destination
-    ) -> AsyncIterator[bytes]:
-        """Yields a stream's requests, and notes their sequences and prefixes on its replica.
-
-        Raises RpcError at a request for another upstream's model.
-        """
-        yield message
-        async for message in _received(client):
-            replicas, replica = destination.replicas, destination.replica
-            assert replica is not None
-            request = read_request(message)
-            name = request.model_name
-            if self._models.catalog_for(name).replicas is not replicas:
-                problem = (
-                    f"model {name[:100]!r} is not on upstream {replicas.name!r}, where this "
-                    "stream's first request put it; open one stream for each upstream"
-                )
-                raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
-            if request.envelope.sequence is not None:
-                replicas.place(request.envelope.sequence, replica)
-            model = self._models.known.get(name)
-            yield (await _steered(call, request, model, None, replica))[0] if model else message
-
-
-async def _steered(
-    call: Call, request: Request, model: Model, affinity: bytes | None, to: Replica | None = None
-) -> tuple[bytes, Placement | None]:
-    """Returns what to send for one request of a stream, and how to place it by its prompt."""
-    plan = Plan(Mode.BYPASS, KSERVE_GRPC, call, request, model)
-    message, placement = await steered(plan, affinity, to)
-    assert isinstance(message, bytes)
-    return message, placement
+        destination = Destination(self._models.default_catalog.replicas, call.peer.encode())
+        return await pipe(call, client, destination)
 
 
 async def _received(client: Stream) -> AsyncIterator[bytes]:
@@ -149,15 +88,13 @@ async def _received(client: Stream) -> AsyncIterator[bytes]:
         yield message
 
 
-async def _pipe(
-    call: Call, client: Stream, requests: AsyncIterator[bytes], destination: _Destination
-) -> Reply:
+async def pipe(call: Call, client: Stream, destination: Destination) -> Reply:
     """Relays a stream both ways, and opens it again if the upstream refuses it unread.
 
     Each direction holds one message at a time, so a slow reader slows the writer.
     """
     tries = _TRIES_IF_REFUSED
-    with contextlib.closing(Resender(requests)) as sender:
+    with contextlib.closing(Resender(_received(client))) as sender:
         while True:
             replica = await destination.connect()
             with await replica.stream(call.method, call.metadata, call.time_left()) as upstream:

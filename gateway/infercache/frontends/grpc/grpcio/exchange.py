@@ -13,7 +13,7 @@ from infercache.frontends.grpc import refusals
 from infercache.frontends.grpc.grpcio.metadata import to_grpcio
 from infercache.protocol.call import Call
 from infercache.protocol.status import Code, Metadata, Reply, RpcError, over_limit
-from infercache.services.handlers import UnaryHandler
+from infercache.services.handlers import Early, UnaryHandler
 from infercache.transport.inbox import charge_for_replies
 from infercache.transport.labels import labels_of
 
@@ -94,6 +94,9 @@ class Exchange:
             raise RpcError(over_limit("message_size", what))
         self._hold_request(len(message))
         return message
+
+    def offer_early(self, early: Early | None) -> None:
+        """Does nothing, as grpcio hands over messages only through `receive`."""
 
     async def send_initial(self, metadata: Metadata) -> None:
         """Sends the initial metadata, unless there is none or the response has begun."""

@@ -10,9 +10,9 @@ from infercache.frontends.grpc import refusals
 from infercache.frontends.grpc.headers import GrpcCall
 from infercache.protocol.kserve.pieces import IncrementalScan, size_of_all
 from infercache.protocol.status import DEADLINE_EXCEEDED, Code, Metadata, Reply, RpcError, failure
-from infercache.services.handlers import StreamHandler
+from infercache.services.handlers import Early, StreamHandler
 from infercache.transport.endpoint import COPY_BELOW
-from infercache.transport.framing import Deframer, plain_length
+from infercache.transport.framing import PREFIX_BYTES, Deframer, plain_length
 from infercache.transport.grpc_headers import NOT_GRPC, PLAIN_RESPONSE, RESPONSE, trailers_of
 from infercache.transport.header_limits import METADATA_TOO_LARGE, fits, fitted
 from infercache.transport.inbox import Inbox, charge_for_replies
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _SHUTTING_DOWN: Final = failure(Code.UNAVAILABLE, "the gateway is shutting down")
 _SCAN_FROM: Final = 64 << 10
 """A message of this size is scanned as it arrives. A smaller message is quicker to join."""
+_EARLY_BACKLOG: Final = 64 << 10
+"""With more than this unsent, a stream's replies go through `send`, which waits for the client."""
 
 
 class Exchange:
@@ -232,6 +234,9 @@ class StreamExchange(Exchange):
     """A call whose handler receives and sends its messages one by one."""
 
     _sending_since: float | None = None
+    _early: Early | None = None
+    _is_caught_up = False
+    """Whether the handler waits for a message, and has been given all the DATA that has come."""
 
     def __init__(
         self, connection: "Connection", stream_id: int, call: GrpcCall, handler: StreamHandler
@@ -251,11 +256,47 @@ class StreamExchange(Exchange):
             return
         self.client_done = end
         try:
-            self._inbox.push(chunks)
-        except RpcError as error:
-            self.finish(error.reply)
+            if self._early is not None and self._is_caught_up:
+                chunks = self._answer_early(self._early, chunks)
+            if chunks:
+                self._is_caught_up = False
+                self._inbox.push(chunks)
+        except Exception as error:
+            self.finish(refusals.reply_to_exception(self._call, error))
         if end:
             self._inbox.end(whole=True)
+
+    def offer_early(self, early: Early | None) -> None:
+        self._early = early
+
+    def _answer_early(self, early: Early, chunks: list[bytes]) -> list[bytes]:
+        """Offers the whole messages at the start of some DATA, and returns the rest of it."""
+        if self._inbox.deframer.mid_message:
+            return chunks
+        for at, chunk in enumerate(chunks):
+            taken = self._answer_from(early, chunk)
+            if taken:
+                self._connection.acknowledge(self._id, taken)
+            if taken < len(chunk):
+                return [chunk[taken:], *chunks[at + 1 :]]
+        return []
+
+    def _answer_from(self, early: Early, chunk: bytes) -> int:
+        """Offers a chunk's messages while they are taken. Returns how many bytes those were."""
+        connection, taken = self._connection, 0
+        while not self.finished and connection.h2.queued_body_size(self._id) <= _EARLY_BACKLOG:
+            start = taken + PREFIX_BYTES
+            size = plain_length(chunk[taken:start])
+            if not 0 < size <= min(len(chunk) - start, connection.limits.message_size):
+                break
+            if (reply := early(chunk[start : start + size])) is None:
+                break
+            if reply:
+                self._send_message((), reply)
+            taken = start + size
+            if taken == len(chunk):
+                break
+        return taken
 
     def close(self) -> None:
         super().close()
@@ -263,10 +304,12 @@ class StreamExchange(Exchange):
 
     async def receive(self) -> bytes | None:
         """Waits for the client's next message. Returns None after the last."""
+        self._is_caught_up = True
         try:
             message = await self._inbox.receive()
         except RpcError as error:
             self.finish(error.reply)
+        self._is_caught_up = False
         if self.finished:
             # Not None, which a relay would pass on as a clean end of the stream.
             raise asyncio.CancelledError
