@@ -68,7 +68,7 @@ def whole(client, requests, metadata=()):
     replies = []
     try:
         for reply in call:
-            replies.append(reply)  # noqa: PERF402
+            replies.append(reply)
     except grpc.RpcError:
         pass
     return replies, call.code(), call.details() or ""
@@ -160,7 +160,9 @@ def mixed_requests(chance, switch, sequence):
             request = infer_request(
                 kind, inputs, parameters=parameters, version=version, typed=typed
             )
-        request.id = f"d{number}" if kind in DECOUPLED else chance.choice(["", "same", f"r{number}"])
+        request.id = (
+            f"d{number}" if kind in DECOUPLED else chance.choice(["", "same", f"r{number}"])
+        )
         requests.append(request)
     start, end = (
         infer_request(stateful, {"x": x[:1]}, parameters={"sequence_id": sequence, flag: True})
@@ -236,7 +238,9 @@ def test_a_cancelled_stream_leaves_nothing_held(triton, streaming, client, switc
     hit = infer_request("versioned", {"x": unseen()})
     with OpenStream(client) as stream:
         stream.ask(hit)
-        stream.send(infer_request("double", {"x": unseen()}, parameters={"wait_while": str(switch)}))
+        stream.send(
+            infer_request("double", {"x": unseen()}, parameters={"wait_while": str(switch)})
+        )
         stream.send(hit)
         wait_until(lambda: held()[0] == 1 and held()[1] > 0, "the miss to be held")
         stream.replies.cancel()
@@ -265,7 +269,7 @@ def test_hits_behind_a_slow_request_are_held_within_a_bound(triton, switch):
         with OpenStream(client) as stream:
             for request in (slow, *[hit] * 128):
                 stream.send(request)
-        wait_until(lambda: calls(gateway, "versioned", status="hit") >= 32)
-        assert calls(gateway, "versioned", status="hit") == 32
+        wait_until(lambda: calls(gateway, "versioned", status="hit") >= 8, timeout=5)
+        assert calls(gateway, "versioned", status="hit") == 8
         switch.unlink()
         assert sum(not reply.error_message for reply in stream.replies) == 129

@@ -63,7 +63,7 @@ class _InferStream:
         self._inference = inference
         self._call = call
         self._client = client
-        self._order = ReplyOrder()
+        self._order = ReplyOrder(models.settings.limits.bytes_in_flight)
         self._loop = asyncio.get_running_loop()
         self._uses_cache = _may_cache_streams(models)
         """False from the first request that may get any number of replies in the ordered lane."""

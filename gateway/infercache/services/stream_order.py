@@ -14,6 +14,8 @@ from infercache.transport.inbox import charge_for_replies
 _MOST_TURNS: Final = 4096
 _MOST_BYTES: Final = 32 << 20
 """With this many turns or bytes held, a stream takes no more requests."""
+_SHARE_OF_THE_LIMIT: Final = 8
+"""Nor past this part of `limits.bytes_in_flight`, as the limit would end it instead."""
 _READ_AHEAD: Final = 64 << 10
 """With this many bytes of replies held, no more are read from the upstream."""
 _MESSAGE_OVERHEAD: Final = 64
@@ -34,7 +36,7 @@ class Turn:
 class ReplyOrder:
     """Holds each reply until those before it have been sent, and says when to stop reading."""
 
-    def __init__(self) -> None:
+    def __init__(self, bytes_in_flight: int) -> None:
         self.initial: Metadata = ()
         """The upstream's initial metadata, until it has been passed on."""
         self.ending: Reply | None = None
@@ -45,6 +47,7 @@ class ReplyOrder:
         self._relayed: deque[Turn] = deque()
         """The turns that the upstream stream owes replies, in the order that it will give them."""
         self._request_bytes = self._reply_bytes = 0
+        self._most_bytes = min(_MOST_BYTES, bytes_in_flight // _SHARE_OF_THE_LIMIT)
         self._charge = charge_for_replies.get()
         self._changed = asyncio.Event()
 
@@ -57,7 +60,7 @@ class ReplyOrder:
     def is_full(self) -> bool:
         """Whether the client's next request must wait."""
         held = self._request_bytes + self._reply_bytes
-        return len(self._turns) >= _MOST_TURNS or held >= _MOST_BYTES
+        return len(self._turns) >= _MOST_TURNS or held > self._most_bytes
 
     @property
     def awaits_the_cache(self) -> bool:
