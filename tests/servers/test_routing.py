@@ -72,6 +72,17 @@ def test_mlservers_stream_replies_stay_bare(kind, direct, cached):
     assert replies == bare_stream(direct, requests)
 
 
+@pytest.mark.parametrize("kind", ["mlserver"])
+def test_mlservers_streams_are_relayed_and_counted_whatever_the_rule_says(kind, server, direct):
+    upstreams = {"default": {"addresses": [server.address]}}
+    config = {"upstreams": upstreams, "models": [{"match": "*", "streams": True}]}
+    requests = two_requests(kind)[:1] * 3
+    with GatewayProcess(config=config) as gateway, Client(gateway.address) as client:
+        assert client.infer(requests[0]).status == "miss"
+        assert bare_stream(client, requests) == bare_stream(direct, requests)
+        assert gateway.metrics().total("infercache_requests_total", reason="stream") == 3
+
+
 def test_kserve_refuses_a_stream_as_it_would_directly(cached):
     with pytest.raises(grpc.RpcError) as refusal:
         cached.stream(two_requests("kserve"))

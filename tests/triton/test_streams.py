@@ -14,6 +14,8 @@ from loadtest.testbed.calls import TIMEOUT, Client, infer_request, unseen
 from loadtest.testbed.process import GatewayProcess, wait_until
 from tests.triton.test_relay import BAD_REQUESTS
 
+ORDINARY = ("double", "double", "around_double", "versioned", "opted_in", "by_position")
+UNUSUAL = ("bad", "failing", "mute", "large")
 DECOUPLED = ("one_by_one", "around_one_by_one")
 SEQUENCES = itertools.count(1 << 40)
 AS_STATUS = (("triton_grpc_error", "true"),)
@@ -137,10 +139,7 @@ def mixed_requests(chance, switch, sequence):
     requests, stateful = [], chance.choice(["running_total", "around_total"])
     for number in range(chance.randint(1, 40)):
         x = np.arange(chance.randint(1, 3), dtype=np.int32) + chance.randint(0, 2)
-        kind = chance.choice(
-            ["double", "double", "around_double", "versioned", "opted_in", "by_position"]
-            + [stateful, stateful, *DECOUPLED, "bad", "failing", "mute", "large"]
-        )
+        kind = chance.choice([*ORDINARY, *UNUSUAL, *DECOUPLED, stateful, stateful])
         parameters = {"triton_enable_empty_final_response": True} if chance.random() < 0.2 else {}
         if kind == "bad":
             request = type(BAD_REQUESTS["no model"])()
