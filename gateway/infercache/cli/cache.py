@@ -16,8 +16,8 @@ from infercache_protos import admin
 def explain(fleet: Fleet, call: admin.ClientCall) -> None:
     """Say whether a request would hit, and if not, why.
 
-    FILE is a ModelInferRequest in JSON, as for grpcurl, or with --model or --route a body; - is
-    standard input. No model is called, and nothing changes.
+    FILE holds one request, in any form that `warm` reads; - is standard input.
+    No model is called, and nothing changes.
     """
     fleet.ask("Explain", admin.ExplainRequest(call=call), admin.ExplainResponse, _print_verdicts)
 

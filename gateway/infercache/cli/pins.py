@@ -27,8 +27,8 @@ from infercache_protos import admin
 def pin(fleet: Fleet, call: admin.ClientCall, header_files: dict[str, str]) -> None:
     """Keep a request's answer in memory, and fresh.
 
-    FILE is a ModelInferRequest in JSON, as for grpcurl, or with --model or --route a body; - is
-    standard input. The command returns once the answer is computed.
+    FILE holds one request, in any form that `warm` reads; - is standard input.
+    The command returns once the answer is computed.
     """
     request = admin.PinRequest(call=call, metadata_files=header_files)
     fleet.tell("Pin", request, admin.PinResponse, _pinned)
