@@ -5,7 +5,7 @@ import json
 import pytest
 from aiohttp import web
 
-from infercache.apis.registry import post_on_behalf
+from infercache.apis.on_behalf import post_on_behalf
 from infercache.config.routes import Route
 from tests.chat.engine import CHAT, ask, chat, event
 from tests.rest.clients import message

@@ -6,7 +6,7 @@ import grpc
 import pytest
 from aiohttp import web
 
-from infercache.apis.registry import post_on_behalf
+from infercache.apis.on_behalf import post_on_behalf
 from tests.support.harness import Harness
 from tests.support.scripted import Gate, ScriptedUpstream, Step, until
 

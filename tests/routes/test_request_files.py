@@ -76,7 +76,12 @@ async def test_every_command_takes_one_line_of_a_batch(run, rest):
     [
         ('[{"a": 1.0}, {"b":"]"}]', [], [b'{"a": 1.0}', b'{"b":"]"}'], "add --array body\n"),
         ('[\n {\n  "a b": "\\" é"\n }\n]\n', [], ['{"a b":"\\" é"}'.encode()], "--array body\n"),
-        ('[{"a": 1}, {"b": 2}]\n', ["--array=body"], [b'[{"a": 1}, {"b": 2}]\n'], ""),
+        (
+            '[{"a": 1}, {"b": 2}]\n',
+            ["--array=body"],
+            [b'[{"a": 1}, {"b": 2}]' + end for end in (b"\n", b"")],
+            "",
+        ),
         ("[[1], [2]]", [], [b"[[1], [2]]"], "add --array bodies\n"),
         ("[[1], [2]]", ["--array=bodies"], [b"[1]", b"[2]"], ""),
         (f"[{batch_line('a')}]", ["--array=bodies"], [b'{"input": "a"}'], ""),

@@ -93,7 +93,7 @@ async def test_a_real_client_hits_with_the_same_file_only(start, server, tmp_pat
     assert len(server.seen) == 3
 
 
-@pytest.mark.parametrize("path", ["/inference"])
+@pytest.mark.parametrize("path", ["/inference", "/embeddings"])
 async def test_an_upload_goes_upstream_as_it_came_and_hits_on_any_route(rest, server, path):
     server.answer(body=b"a cat")
     assert [(await upload(rest, each, path=path)).status for each in BOUNDARIES] == ["miss", "hit"]

@@ -8,9 +8,9 @@ import pytest
 from infercache.apis import old_formats
 from infercache.apis.kserve import rest
 from infercache.apis.kserve.rest_body import RestBody
+from infercache.apis.on_behalf import post_on_behalf
 from infercache.apis.opaque import stored_form
 from infercache.apis.openai_embeddings.response import cut_response
-from infercache.apis.registry import post_on_behalf
 from infercache.cache.plan import plan
 from infercache.config.routes import Route
 from infercache.protocol.call import Call

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from infercache.capacity.advice.adviser import Adviser
 from infercache.config.rules import rule_for
 from infercache.models.table import ModelTable
-from infercache.protocol.call import Call
 from infercache.protocol.outcome import Reason
 from infercache.services.admin_calls import AdminMethods, no_such_model
-from infercache.services.described_calls import read_call
 from infercache.services.explain import Explainer
 from infercache.services.overview import Overview, costly_headers
 from infercache.telemetry.counters import Totals
@@ -37,8 +35,7 @@ class Admin:
         return self._overview.read()
 
     async def _explain(self, asked: admin.ExplainRequest) -> admin.ExplainResponse:
-        api, request, headers = read_call(asked.call, self._models.settings.routes)
-        return await self._explainer.explain(api, Call.on_behalf(headers), request)
+        return await self._explainer.explain(asked.call)
 
     async def _describe_model(
         self, request: admin.DescribeModelRequest

@@ -1,5 +1,6 @@
 """Says what would become of a call, and why. It follows the call's plan, and changes nothing."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.request import BatchTooLargeError, Request, UnsplittableError
 from infercache.reuse.graph import NotReproducibleError
 from infercache.reuse.steps import combined, run_graph
+from infercache.services.described_calls import Described, other_spellings, read_call
 from infercache_backends.store import LocalCache
 from infercache_protos import admin
 
@@ -33,6 +35,7 @@ _WORDS = {
     Freshness.TOO_OLD: "the stored answer is older than the call's cache-control allows",
     Freshness.EXPIRED: _EXPIRED,
 }
+_NOT_HELD = (Status.PARTIAL, Status.MISS)
 _BY_STEPS = (
     "the call runs by steps, each through the cache under its own rule, and those after one that "
     "misses may still hit; explain a step's request to see that step"
@@ -49,8 +52,25 @@ class Explainer:
     _cache: Cache
     _clock: Callable[[], float]
 
-    async def explain(self, api: Api, call: Call, request: Request) -> admin.ExplainResponse:
-        """Says what status a call would get, why, and what its key is made of."""
+    async def explain(self, call: admin.ClientCall) -> admin.ExplainResponse:
+        """Says what status a call would get, why, and what its key is made of.
+
+        If it would miss as it is written, and hit as some client spells it, that is what is told.
+        """
+        routes = self._models.settings.routes
+        best = await self._explain(read_call(call, routes))
+        for other, how in other_spellings(call, routes, only_likely=False):
+            if best.status not in _NOT_HELD:
+                break
+            told = await self._explain(other)
+            if told.status != Status.BYPASS and _shortfall(told) < _shortfall(best):
+                best = told
+                best.explanation += f", but only for the request as it is sent with {how}"
+            await asyncio.sleep(0)
+        return best
+
+    async def _explain(self, described: Described) -> admin.ExplainResponse:
+        api, request, call = described.api, described.request, Call.on_behalf(described.metadata)
         model = await self._models.look_up(request.model_name)
         planned = plan(api, call, request, model, self._local.pinned)
         outcome, lookup = await self._foresee(planned)
@@ -144,6 +164,11 @@ class Explainer:
         entry, told.tier = lookup.expired[key]
         told.age_seconds = max(0, int(now - entry.created))
         return _WORDS[lookup.judge(entry, now)]
+
+
+def _shortfall(told: admin.ExplainResponse) -> int:
+    """Ranks a verdict: 0 if the cache answers, 1 if it does in part, and 2 for a miss."""
+    return _NOT_HELD.index(told.status) + 1 if told.status in _NOT_HELD else 0
 
 
 def _key_parts(query: Query) -> list[tuple[str, str]]:

@@ -78,6 +78,11 @@ class Inference:
             return self._once_found(api, call, request)
         return self.answer(api, call, request, model, Role.CLIENT)
 
+    async def fill_on_behalf(self, api: Api, call: Call, request: Request) -> Outcome:
+        """Answers another spelling of a call that an operator has described, uncounted."""
+        model = await self._models.look_up(request.model_name)
+        return await settled(self.carry_out(plan(api, call, request, model, self._pinned)))
+
     async def is_stored(self, api: Api, call: Call, request: Request, model: Model) -> bool:
         """Whether a call would be answered from the cache. Nothing is counted or promoted."""
         planned = plan(api, call, request, model, self._pinned)

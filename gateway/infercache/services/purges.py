@@ -1,6 +1,7 @@
 """The Purge RPC: retires or erases the answers of a model, of a tenant or to a request."""
 
 import asyncio
+import contextlib
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from infercache.protocol.headers import tenant_tag
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.services.admin_calls import AdminMethods, no_such_model
 from infercache.services.answer_keys import AnswerKeys
-from infercache.services.described_calls import read_call
+from infercache.services.described_calls import other_spellings, read_call
 from infercache.services.eraser import Eraser
 from infercache.telemetry.background import Background
 from infercache_backends.erasure import Erasure
@@ -69,6 +70,7 @@ class Purges:
             whole = self._invalidation.ban_tenant(models, tag)
         elif is_partial:
             keys = await self._keys_of(request)
+            await self._add_other_spellings(request.call, keys, pins)
             doomed = self._pins_under(keys, pins)  # before any ban changes their keys
             response.was_stored = await self._keys.any_stored(keys)
             await self._eraser.unpin(doomed, response.erasure)
@@ -129,6 +131,23 @@ class Purges:
         if (model := await self._models.look_up(name)).policy.facts is None:
             raise no_such_model(name, self._models.known)
         return await self._keys.of(api, Call.on_behalf(headers), read, model)
+
+    async def _add_other_spellings(
+        self, call: admin.ClientCall, keys: dict[str, set[bytes]], pins: list[PinState]
+    ) -> None:
+        """Adds the keys of the same POST as other clients send it.
+
+        A model has room for only so many bans, so those with no entry and no pin are left out.
+        """
+        for other, _ in other_spellings(call, self._models.settings.routes, only_likely=False):
+            api, read, headers = other
+            model = await self._models.look_up(read.model_name)
+            with contextlib.suppress(RpcError):  # this spelling is never cached
+                own = await self._keys.of(api, Call.on_behalf(headers), read, model)
+                if self._pins_under(own, pins) or await self._keys.any_stored(own):
+                    for name, found in own.items():
+                        keys.setdefault(name, set()).update(found)
+            await asyncio.sleep(0)
 
     def _add_rest_twins(
         self,

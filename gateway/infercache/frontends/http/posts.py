@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from infercache.apis.http import QUICK_BYTES, HttpApi
+from infercache.apis.opaque import Opaque
 from infercache.apis.post import JSON_LENGTH, Post, PostHead
 from infercache.apis.registry import api_of, model_in, no_route_for, read_post
 from infercache.cache.api import Api
@@ -21,6 +22,7 @@ from infercache.frontends.http.wire import BYTES_PER_TURN
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
+from infercache.protocol.digest import HASHES
 from infercache.protocol.http_response import BodyStream, HttpResponse
 from infercache.protocol.kserve.rest.dialect import Dialect
 from infercache.protocol.outcome import Outcome, Pending, settled
@@ -79,9 +81,18 @@ class Posts:
     async def _read_slowly(
         self, exchange: Exchange, api: HttpApi, head: PostHead, model: Model
     ) -> Response:
-        api, post = await self._bodies.run(exchange.received, read_post, api, head, exchange.body())
+        api, post = await self._bodies.run(
+            exchange.received, self._read, api, head, exchange.body()
+        )
         response = self.serve(exchange, api, post, model)
         return response if isinstance(response, Response) else await response
+
+    def _read(self, api: HttpApi, head: PostHead, body: bytes) -> tuple[HttpApi, Post]:
+        """Reads a large POST in a thread, and hashes it there too if its key will need that."""
+        api, post = read_post(api, head, body)
+        if isinstance(api, Opaque) and not post.rows:
+            post.body_digest(HASHES[self._models.settings.key_hash])
+        return api, post
 
     async def _once_answered(self, exchange: Exchange, answer: Outcome | Pending) -> Response:
         outcome = await settled(answer)
