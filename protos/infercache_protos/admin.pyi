@@ -53,7 +53,7 @@ class StatsResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelStats, _Mapping]]] = ..., tiers: _Optional[_Iterable[_Union[TierStats, _Mapping]]] = ..., upstreams: _Optional[_Iterable[_Union[UpstreamStats, _Mapping]]] = ..., calls_in_flight: _Optional[int] = ..., fills_in_flight: _Optional[int] = ...) -> None: ...
 
 class ModelStats(_message.Message):
-    __slots__ = ("name", "upstream", "bypass_reason", "calls_by_status", "calls_by_reason", "entries", "bytes", "seconds_saved", "rotations_by_cause", "shadow", "similar", "is_route", "rows", "rows_hit", "headers", "tokens_saved", "reuse_by_replica")
+    __slots__ = ("name", "upstream", "bypass_reason", "calls_by_status", "calls_by_reason", "entries", "bytes", "seconds_saved", "rotations_by_cause", "shadow", "similar", "is_route", "rows", "rows_hit", "headers", "tokens_saved", "reuse_by_replica", "hints")
     class CallsByStatusEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -99,6 +99,7 @@ class ModelStats(_message.Message):
     HEADERS_FIELD_NUMBER: _ClassVar[int]
     TOKENS_SAVED_FIELD_NUMBER: _ClassVar[int]
     REUSE_BY_REPLICA_FIELD_NUMBER: _ClassVar[int]
+    HINTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     upstream: str
     bypass_reason: str
@@ -116,7 +117,8 @@ class ModelStats(_message.Message):
     headers: CostlyHeaders
     tokens_saved: int
     reuse_by_replica: _containers.MessageMap[str, ReuseStats]
-    def __init__(self, name: _Optional[str] = ..., upstream: _Optional[str] = ..., bypass_reason: _Optional[str] = ..., calls_by_status: _Optional[_Mapping[str, int]] = ..., calls_by_reason: _Optional[_Mapping[str, int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., seconds_saved: _Optional[float] = ..., rotations_by_cause: _Optional[_Mapping[str, int]] = ..., shadow: _Optional[_Union[ShadowStats, _Mapping]] = ..., similar: _Optional[_Union[SimilarStats, _Mapping]] = ..., is_route: _Optional[bool] = ..., rows: _Optional[int] = ..., rows_hit: _Optional[int] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ..., tokens_saved: _Optional[int] = ..., reuse_by_replica: _Optional[_Mapping[str, ReuseStats]] = ...) -> None: ...
+    hints: _containers.RepeatedCompositeFieldContainer[Hint]
+    def __init__(self, name: _Optional[str] = ..., upstream: _Optional[str] = ..., bypass_reason: _Optional[str] = ..., calls_by_status: _Optional[_Mapping[str, int]] = ..., calls_by_reason: _Optional[_Mapping[str, int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., seconds_saved: _Optional[float] = ..., rotations_by_cause: _Optional[_Mapping[str, int]] = ..., shadow: _Optional[_Union[ShadowStats, _Mapping]] = ..., similar: _Optional[_Union[SimilarStats, _Mapping]] = ..., is_route: _Optional[bool] = ..., rows: _Optional[int] = ..., rows_hit: _Optional[int] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ..., tokens_saved: _Optional[int] = ..., reuse_by_replica: _Optional[_Mapping[str, ReuseStats]] = ..., hints: _Optional[_Iterable[_Union[Hint, _Mapping]]] = ...) -> None: ...
 
 class ReuseStats(_message.Message):
     __slots__ = ("prompt_tokens", "cached_tokens")
@@ -125,6 +127,22 @@ class ReuseStats(_message.Message):
     prompt_tokens: int
     cached_tokens: int
     def __init__(self, prompt_tokens: _Optional[int] = ..., cached_tokens: _Optional[int] = ...) -> None: ...
+
+class Hint(_message.Message):
+    __slots__ = ("cause", "names", "misses", "finding", "advice", "lines")
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    MISSES_FIELD_NUMBER: _ClassVar[int]
+    FINDING_FIELD_NUMBER: _ClassVar[int]
+    ADVICE_FIELD_NUMBER: _ClassVar[int]
+    LINES_FIELD_NUMBER: _ClassVar[int]
+    cause: str
+    names: _containers.RepeatedScalarFieldContainer[str]
+    misses: int
+    finding: str
+    advice: str
+    lines: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, cause: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., misses: _Optional[int] = ..., finding: _Optional[str] = ..., advice: _Optional[str] = ..., lines: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CostlyHeaders(_message.Message):
     __slots__ = ("names", "misses", "lookups")
@@ -161,7 +179,7 @@ class AdviseResponse(_message.Message):
     def __init__(self, models: _Optional[_Iterable[_Union[ModelAdvice, _Mapping]]] = ..., size: _Optional[int] = ..., seconds_observed: _Optional[float] = ..., sampled_share: _Optional[float] = ..., smallest_sure_size: _Optional[int] = ..., reserved: _Optional[int] = ..., lacks_local: _Optional[bool] = ...) -> None: ...
 
 class ModelAdvice(_message.Message):
-    __slots__ = ("name", "lookups", "by_rows", "is_enough", "ttl", "ceiling", "by_size", "by_ttl", "rows", "headers", "rule", "differed")
+    __slots__ = ("name", "lookups", "by_rows", "is_enough", "ttl", "ceiling", "by_size", "by_ttl", "rows", "headers", "rule", "differed", "hints")
     NAME_FIELD_NUMBER: _ClassVar[int]
     LOOKUPS_FIELD_NUMBER: _ClassVar[int]
     BY_ROWS_FIELD_NUMBER: _ClassVar[int]
@@ -174,6 +192,7 @@ class ModelAdvice(_message.Message):
     HEADERS_FIELD_NUMBER: _ClassVar[int]
     RULE_FIELD_NUMBER: _ClassVar[int]
     DIFFERED_FIELD_NUMBER: _ClassVar[int]
+    HINTS_FIELD_NUMBER: _ClassVar[int]
     name: str
     lookups: int
     by_rows: bool
@@ -186,7 +205,8 @@ class ModelAdvice(_message.Message):
     headers: CostlyHeaders
     rule: RuleInForce
     differed: int
-    def __init__(self, name: _Optional[str] = ..., lookups: _Optional[int] = ..., by_rows: _Optional[bool] = ..., is_enough: _Optional[bool] = ..., ttl: _Optional[float] = ..., ceiling: _Optional[float] = ..., by_size: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., by_ttl: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., rows: _Optional[_Union[AdvicePoint, _Mapping]] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ..., rule: _Optional[_Union[RuleInForce, _Mapping]] = ..., differed: _Optional[int] = ...) -> None: ...
+    hints: _containers.RepeatedCompositeFieldContainer[Hint]
+    def __init__(self, name: _Optional[str] = ..., lookups: _Optional[int] = ..., by_rows: _Optional[bool] = ..., is_enough: _Optional[bool] = ..., ttl: _Optional[float] = ..., ceiling: _Optional[float] = ..., by_size: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., by_ttl: _Optional[_Iterable[_Union[AdvicePoint, _Mapping]]] = ..., rows: _Optional[_Union[AdvicePoint, _Mapping]] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ..., rule: _Optional[_Union[RuleInForce, _Mapping]] = ..., differed: _Optional[int] = ..., hints: _Optional[_Iterable[_Union[Hint, _Mapping]]] = ...) -> None: ...
 
 class RuleInForce(_message.Message):
     __slots__ = ("match", "ignore_metadata", "max_ttl")

@@ -119,10 +119,12 @@ async def test_hits_outlast_an_outage_and_misses_resume_after_it(harness, upstre
 @pytest.mark.parametrize(
     ("header", "rule", "vary_input", "blamed"),
     [
-        ("x-session", {}, False, ["x-session"]),
-        ("x-session", {}, True, []),
+        ("x-hop", {}, False, ["headers"]),
+        ("x-hop", {}, True, []),
+        ("x-session", {}, False, ["credentials"]),
         ("x-session", {"ignore_metadata": ["x-session"]}, False, []),
-        ("authorization", {}, False, []),
+        ("authorization", {}, False, ["credentials"]),
+        ("authorization", {}, True, []),
     ],
 )
 @pytest.mark.one_worker("each worker compares its own misses")
@@ -132,7 +134,10 @@ async def test_the_warning_about_one_header(upstream, header, rule, vary_input, 
             for n in range(60):
                 request = request_for(b"%d" % (n * vary_input))
                 await harness.infer(request, metadata=[(header, f"secret-{n}"), ("x-team", "a")])
-    assert [line["header"] for line in lines if "header" in line] == blamed
+                if n % 20 == 19:
+                    await harness.poll()
+    warnings = [(line["cause"], line["add"]) for line in lines if "add" in line]
+    assert warnings == [(cause, [f'ignore_metadata: ["{header}"]']) for cause in blamed]
     assert "secret" not in str(lines)
 
 

@@ -41,6 +41,11 @@ async def ask_in_rounds(harness, model="m", rounds=4, seconds_apart=100):
         harness.clock.advance(seconds_apart)
 
 
+async def watch_for_half_a_day(harness):
+    harness.clock.advance(12 * 3600)
+    await harness.infer()
+
+
 def echo_rows(request, _weights):
     reply = inference.ModelInferResponse(raw_output_contents=request.raw_input_contents)
     reply.outputs.add(name="y", datatype="UINT8", shape=request.inputs[0].shape)
@@ -85,8 +90,12 @@ async def test_sizes_and_ttls_that_the_gateway_does_not_have(cli, scripted, shad
 
         printed = await run(cli, harness, "advise")
         assert "m: 1,000 calls in 5m; with no limit of size or age, 75.0% would hit" in printed
-        assert settings_in(printed) == {"caches": {"local": {"size": "4MiB"}}}
+        assert "caches:" not in printed
         assert "Ceiling 75.0%" in cards_in(await page_of(harness))["m"]
+
+        await watch_for_half_a_day(harness)
+        printed = await run(cli, harness, "advise")
+        assert settings_in(printed) == {"caches": {"local": {"size": "4MiB"}}}
 
 
 async def test_it_says_when_it_has_seen_too_little(cli, scripted):
@@ -108,6 +117,8 @@ async def test_what_rows_would_add_is_what_they_do_add(cli, batched):
         advice = await advice_on(cli, harness)
         assert (advice["ceiling"], advice["rows"]["hit_ratio"]) == (0, 1 - 65 / 2000)
         assert "- match: m\n  rows: true" in await run(cli, harness, "advise")
+        harness.change_rule(rows=True)
+        assert "rows: true" not in await run(cli, harness, "advise")
     async with Harness(batched, rule={"rows": True}) as harness:
         for batch in batches[:3]:
             await harness.infer(batch)
@@ -139,12 +150,31 @@ async def test_several_headers_that_cost_hits_are_named_with_the_line_to_add(cli
 
 
 @pytest.mark.parametrize("header", ["authorization", "x-api-key", "x-org"])
-async def test_no_credential_or_tenant_is_suggested(cli, scripted, header):
+async def test_a_credential_is_named_but_never_put_in_the_settings(cli, scripted, header):
     async with Harness(scripted, tenant_header="x-org") as harness:
         for n in range(20):
             await harness.infer(metadata=[(header, f"{n}"), ("x-hop", f"{n}")])
         for command in ("stats", "advise"):
-            assert header not in await run(cli, harness, command)
+            printed = await run(cli, harness, command)
+            assert "models:" not in printed
+            assert (
+                (header in printed) == (header != "x-org") == ("to anyone who reaches" in printed)
+            )
+
+
+async def test_callers_who_each_keep_their_credential_are_not_blamed(cli, scripted):
+    async with Harness(scripted) as harness:
+        for n in range(40):
+            await harness.infer(metadata=[("authorization", f"{n % 20}")])
+        assert "authorization" not in await run(cli, harness, "stats")
+
+
+@pytest.mark.parametrize("rule", [{"ttl": "never"}, {"ttl": "24h"}, {"max_ttl": "24h"}])
+async def test_no_smaller_size_is_advised_before_answers_could_expire(cli, scripted, rule):
+    async with Harness(scripted, rule=rule) as harness:
+        await ask_in_rounds(harness)
+        await watch_for_half_a_day(harness)
+        assert "caches:" not in await run(cli, harness, "advise")
 
 
 @pytest.mark.parametrize(("rules", "of_n"), [([], "shadow"), ([{"match": "m"}], "not-enabled")])
@@ -188,6 +218,7 @@ async def test_a_smaller_size_suits_every_model_and_the_reserves(cli, scripted, 
         await ask_in_rounds(harness)
         scripted.weights = bytes(20_000)
         await ask_in_rounds(harness, "n", rounds=3)
+        await watch_for_half_a_day(harness)
         assert "caches:" not in await run(cli, harness, "advise", "m")
         printed = await run(cli, harness, "advise")
         assert settings_in(printed) == {"caches": {"local": {"size": size}}}

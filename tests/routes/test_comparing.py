@@ -60,6 +60,7 @@ def test_the_timings_of_well_known_servers_are_skipped(respond):
         (lambda n: {"y": 1 + n / 1e9, "ms": n / 2, "at": {"host": str(n)}}, ["at.host", "ms"]),
         (lambda n: {"y": 1, **({"note": None} if n == 2 else {})}, ["note"]),
         (lambda n: [0] * n, [""]),
+        (lambda n: {"id": n, "y": n}, ["y", ""]),
     ],
 )
 def test_a_field_that_could_be_an_answer_is_compared_and_named(respond, named):

@@ -30,7 +30,11 @@ def same_json(first: bytes, second: bytes, comparison: Comparison) -> bool:
     except (ValueError, RecursionError):
         return False
     ignored = comparison.ignored | (timing_fields(one) & timing_fields(other))
-    return same_fields(one, other, Comparison(comparison.tolerance, ignored, comparison.differing))
+    if same_fields(one, other, Comparison(comparison.tolerance, ignored, comparison.differing)):
+        return True
+    if isinstance(one, dict) and one.keys() <= {*ignored, *comparison.differing}:
+        comparison.differing.append("")  # no other field is left to be the answer
+    return False
 
 
 def same_values(one: Any, other: Any, tolerance: Tolerance, precision: str = "FP32") -> bool:

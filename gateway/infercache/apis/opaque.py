@@ -79,6 +79,9 @@ class Opaque(HttpApi):
         plain, other_plain = inflated(one, MAX_JSON_BYTES), inflated(other, MAX_JSON_BYTES)
         return same_json(plain or one, other_plain or other, comparison)
 
+    def keyed_body(self, request: Request) -> bytes:
+        return as_post(request).body
+
     def is_quick_to_compare(self, body: bytes) -> bool:
         return super().is_quick_to_compare(body) and b"content-encoding" not in body.lower()
 

@@ -22,6 +22,7 @@ from infercache.capacity.pinning import TEND_SECONDS, Pins
 from infercache.config.settings import Settings
 from infercache.errors import ConfigError
 from infercache.frontends.sockets import address_of, bind
+from infercache.models.hints import log_new_hints
 from infercache.models.report import ModelReport
 from infercache.services.admin_calls import admin_token
 from infercache.services.described_calls import configured_pins, read_packed
@@ -187,6 +188,7 @@ class Gateway:
         await control.followers.collect()  # which models are busy, and which replicas have failed
         await asyncio.gather(*(catalog.poll() for catalog in self.models.catalogs_of(upstream)))
         control.verifier.review_suspensions()
+        log_new_hints(self.models.known.values())
         control.price_savings(after_a_poll=True)
         try:
             if await prepare_loaded(control) or await restore_silent(control, [upstream]):

@@ -99,6 +99,10 @@ class Api:
         """Lists the parts of a request that are in its key, as names and values for `explain`."""
         return []
 
+    def keyed_body(self, request: Request) -> bytes:
+        """Returns a request's body if a route's `ignore_fields` could apply to it; else empty."""
+        return b""
+
     # How do I ask a replica?
 
     def replicas(self, model: Model) -> Replicas:

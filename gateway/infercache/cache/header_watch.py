@@ -1,27 +1,30 @@
-"""Finds the headers that alone keep a model's calls from hitting."""
+"""Finds the request headers that alone keep a model's calls from hitting."""
 
 from typing import Final
 
 from cachetools import LRUCache
 
+from infercache.cache.novelty import Novelty
 from infercache.cache.plan import Query
 from infercache.protocol.headers import KeyedHeaders, is_credential
-from infercache.telemetry.logs import log
+from infercache.telemetry.counters import Culprit
 
 _REMEMBERED: Final = 4096
-_MISSES_TO_WARN: Final = 50
 _MAX_HEADERS: Final = 64
+_LONGEST_NAME: Final = 64
 _LARGEST_BATCH: Final = 64 << 10
 """The largest batch that is watched, in bytes, as watching one hashes it a second time."""
 
+_Hashed = list[tuple[bytes, int]]
+"""Headers with hashes for values, as those may be large or secret."""
+
 
 class HeaderWatch:
-    """Compares the headers of misses that have the same request, `authorization` and tenant."""
+    """Compares the headers of misses that have the same request and tenant."""
 
     def __init__(self) -> None:
-        # Values are kept as hashes, as they may be large or secret.
         self._last_seen: LRUCache[int, frozenset[tuple[bytes, int]]] = LRUCache(_REMEMBERED)
-        self._blamed: LRUCache[tuple[str, tuple[str, ...]], int] = LRUCache(_REMEMBERED)
+        self._novelty = Novelty()
         self._no_headers = KeyedHeaders(())
 
     def note_miss(self, query: Query) -> None:
@@ -29,30 +32,33 @@ class HeaderWatch:
         space, pairs = query.version.keyspace, query.call.keyed.pairs
         if not 0 < len(pairs) <= _MAX_HEADERS:
             return
-        chosen = space.header_filter
-        keyed = [(name, hash(value)) for name, value in pairs if chosen.keeps(name)]
-        identity = tuple([each for each in keyed if each[0] in chosen.identities])
-        if len(identity) == len(keyed) or (query.batch and query.request.size > _LARGEST_BATCH):
+        if query.batch and query.request.size > _LARGEST_BATCH:
             return
-        headers = frozenset([(name[:64], value) for name, value in keyed])
-        content = hash((query.api.key(space, self._no_headers, query.request), identity))
-        differing = {name for name, _ in headers ^ self._last_seen.get(content, headers)}
-        self._last_seen[content] = headers
-        if differing:
-            self._blame(query, sorted(differing))
+        chosen, counts = space.header_filter, query.model.counts
+        keyed = [
+            (n, hash(value)) for n, value in pairs if len(n) <= _LONGEST_NAME and chosen.keeps(n)
+        ]
+        identity = [each for each in keyed if each[0] in chosen.identities]
+        one_off = [
+            (name, value)
+            for name, value in keyed
+            if name != chosen.tenant_header
+            and is_credential(name)
+            and self._novelty.is_always_new(query.model.name, name, value)
+        ]
+        if len(identity) == len(keyed) and not one_off:
+            return
+        request = query.api.key(space, self._no_headers, query.request)
+        if one_off and (names := self._differing(hash((request, query.tenant)), one_off)):
+            counts.blame(Culprit.CREDENTIALS, names, len(query.keys))
+        names = self._differing(hash((request, tuple(identity))), keyed)
+        # These go into settings to paste, which must never drop a credential.
+        if names and not any(is_credential(name.encode("latin-1")) for name in names):
+            counts.blame(Culprit.HEADERS, names, len(query.keys))
 
-    def _blame(self, query: Query, headers: list[bytes]) -> None:
-        """Counts a miss against these headers, and warns once when they have caused many."""
-        names = tuple([name.decode("latin-1") for name in headers])
-        # What is counted becomes a line to paste, which must never drop a credential.
-        if not any(is_credential(name) for name in headers):
-            query.model.counts.note_header_misses(names, len(query.keys))
-        suspect = query.model.name, names
-        self._blamed[suspect] = self._blamed.get(suspect, 0) + 1
-        if self._blamed[suspect] == _MISSES_TO_WARN:
-            log.warning(
-                "headers keep calls from hitting",
-                model=query.model.name,
-                header=", ".join(names),
-                hint="if they are no identity and the model ignores them, use ignore_metadata",
-            )
+    def _differing(self, content: int, hashed: _Hashed) -> tuple[str, ...]:
+        """Names the headers that differ from those of the last miss with this content."""
+        headers = frozenset(hashed)
+        names = {name for name, _ in headers ^ self._last_seen.get(content, headers)}
+        self._last_seen[content] = headers
+        return tuple([name.decode("latin-1") for name in sorted(names)])

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from infercache.cache.plan import Query
+from infercache.cache.route_watch import RouteWatch
 from infercache.protocol.outcome import Outcome, Reason, Status
 from infercache.protocol.request import UnsplittableError
 from infercache.telemetry.trace import ROW_BIT, Trace
@@ -11,18 +12,21 @@ from infercache.telemetry.trace import ROW_BIT, Trace
 _LARGEST_TO_CUT: Final = 1 << 20
 _ROW_ENVELOPE_BYTES: Final = 40
 _UNKNOWN_BYTES: Final = 4096
+_ASKED_UPSTREAM: Final = (Status.MISS, Status.BYPASS)
 _STORABLE: Final = (None, Reason.SHADOW, Reason.FULL, Reason.TOO_LARGE, Reason.RETIRED)
 
 
 class Recorder:
     """Adds a call's keys to the trace; and for a batch that is cached whole, its rows' keys too.
 
-    Only a miss is cut into rows, as a hit's would all have hit.
+    Only a miss is cut into rows, as a hit's would all have hit. A route's misses are also shown
+    to the watch that finds their causes.
     """
 
     def __init__(self, trace: Trace, clock: Callable[[], float]) -> None:
         self._trace = trace
         self._clock = clock
+        self._watch = RouteWatch()
 
     def note(self, query: Query, outcome: Outcome) -> None:
         """Adds a call's keys to the trace, with the size of its reply, unless it failed."""
@@ -34,6 +38,12 @@ class Recorder:
         self._add(keys, counts.number, size)
         if query.batch is None and not counts.has_no_rows:
             self._note_rows(query, outcome, size)
+        if (
+            outcome.http is not None
+            and outcome.status in _ASKED_UPSTREAM
+            and not outcome.answers_saved
+        ):
+            self._watch.note_miss(query, outcome)
 
     def _add(self, keys: list[bytes], model: int, size: int) -> None:
         """Traces those of the keys that are sampled. They share `size` bytes equally."""

@@ -1,6 +1,7 @@
 """`infercache advise`: the hit ratio at each size and TTL, and the settings that follow from it."""
 
 import glob
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -9,15 +10,19 @@ import click
 
 from infercache.cli.admin_options import with_patient_fleet
 from infercache.cli.fleet import Fleet
+from infercache.cli.hints import merged_hints, print_hint
 from infercache.cli.options import utf8_text
 from infercache.cli.output import print_json, print_table, print_yaml, say
 from infercache.config.units import format_duration, format_size
+from infercache.telemetry.counters import Culprit
 from infercache_protos import admin
 
 Advice = dict[str, Any]
 
 _CLOSE_ENOUGH = 0.01
 _ROWS_MUST_ADD = 0.05
+_SECONDS_TO_SHRINK = 12 * 3600
+"""Less traffic than this may have left out a busy hour, or a model that is called later."""
 
 
 @click.command()
@@ -85,6 +90,7 @@ def _merged_model(models: Sequence[admin.ModelAdvice]) -> Advice:
         "headers": sorted({name for model in models for name in model.headers.names}),
         "header_misses": sum(model.headers.misses for model in models),
         "header_lookups": sum(model.headers.lookups for model in models),
+        "hints": merged_hints(hint for model in models for hint in model.hints),
     }
 
 
@@ -130,10 +136,22 @@ def _settings(advice: Advice, is_of_all: bool) -> Advice:
         size = max(_knee_of(model["by_size"])["size"] for model in models.values())
         # The sizes were tried under today's rules, and each new rule keeps more.
         if size <= advice["size"]:
-            size = _size_for_all(advice) if is_of_all and not rules else advice["size"]
+            may_shrink = is_of_all and not rules and _has_seen_it_fill(advice)
+            size = _size_for_all(advice) if may_shrink else advice["size"]
         if size != advice["size"]:
             settings = {"caches": {"local": {"size": format_size(size)}}, **settings}
     return settings
+
+
+def _has_seen_it_fill(advice: Advice) -> bool:
+    """Whether the traffic seen shows all that the cache must hold.
+
+    It does not until answers have had time to expire, nor while something keeps calls from hitting.
+    """
+    models = advice["models"].values()
+    ttls = [model["max_ttl"] or model["ttl"] or math.inf for model in models]
+    is_long = advice["seconds_observed"] >= max(_SECONDS_TO_SHRINK, *ttls)
+    return is_long and not any(model["hints"] for model in models)
 
 
 def _size_for_all(advice: Advice) -> int:
@@ -171,6 +189,9 @@ def _print(advice: Advice) -> None:
         if headers := model["headers"]:
             share = model["header_misses"] / max(model["header_lookups"], model["lookups"])
             say(f"At least {share:.1%} of lookups missed only for {', '.join(headers)}.")
+        for hint in model["hints"]:
+            if hint["cause"] != Culprit.HEADERS:  # those are in the settings below
+                print_hint(name, hint)
         say()
     if advice["settings"]:
         say("# Merge these into your settings. Traffic that lasts longer may want more room.")

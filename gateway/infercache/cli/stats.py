@@ -1,6 +1,5 @@
 """`infercache stats`: prints the gateways' hits, misses and savings, as tables or as JSON."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -9,6 +8,7 @@ from google.protobuf.json_format import MessageToDict
 
 from infercache.cli.admin_options import with_fleet
 from infercache.cli.fleet import Fleet
+from infercache.cli.hints import merged_hints, print_hint
 from infercache.cli.output import print_json, print_table, ratio, say
 from infercache.config.units import format_duration, format_size
 from infercache.services.status.history import Tally
@@ -68,13 +68,8 @@ def _print_tables(replies: Replies) -> None:
             print_table(headings.split(","), rows)
             say()
     for group in groups:
-        if names := sorted({name for model in group for name in model.headers.names}):
-            misses = sum(model.headers.misses for model in group)
-            say(
-                f"{group[0].name}: at least {misses} calls missed only for {', '.join(names)}. "
-                "If they are no identity and the model ignores them, add to its rule:",
-                f"  ignore_metadata: {json.dumps(names)}",
-            )
+        for hint in merged_hints(hint for model in group for hint in model.hints):
+            print_hint(group[0].name, hint)
 
 
 def _rows_row(group: Sequence[admin.ModelStats]) -> list[str]:

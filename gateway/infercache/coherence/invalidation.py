@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from infercache.cache.comparison import Comparison
 from infercache.coherence.generations import Generations
 from infercache.config.settings import Settings
 from infercache.models.state import Model
@@ -24,9 +25,14 @@ class Cause(StrEnum):
     VERIFICATION = "verification"
     ROLLOUT = "rollout"
     COOL_OFF = "cool-off"
+    SETTINGS = "settings"
 
 
-_EVENTS = {Cause.PURGE: Event.CLEARED, Cause.VERIFICATION: Event.RETIRED}
+_EVENTS = {
+    Cause.PURGE: Event.CLEARED,
+    Cause.SETTINGS: Event.CLEARED,
+    Cause.VERIFICATION: Event.RETIRED,
+}
 
 
 @dataclass
@@ -127,7 +133,17 @@ class Invalidation:
 
     def rebuild_models(self, settings: Settings) -> None:
         """Rebuilds the table of models, and retires the answers that its changes put in doubt."""
+        suspended = [
+            (model, Comparison.under(model.policy))
+            for model in self._models.known.values()
+            if model.trust.suspension or model.trust.varying_tenant or model.trust.rows_depend
+        ]
         vanished, rolled_out, reconfigured, replaced = self._models.rebuild(settings)
+        # A verdict holds only for the tolerance and the ignored fields that it was reached with.
+        if judged_otherwise := [
+            m.name for m, was in suspended if Comparison.under(m.policy) != was
+        ]:
+            self.rotate(judged_otherwise, Cause.SETTINGS)
         self._doubt_callers_of([self._models.known[name] for name in replaced])
         for name in vanished:
             self._generations.rotate(name)  # it may come back with other weights

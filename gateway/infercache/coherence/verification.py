@@ -8,6 +8,7 @@ from typing import Final
 
 from infercache.cache.api import Answers, all_agree, answers_in
 from infercache.cache.asking import note_verdict
+from infercache.cache.comparison import Comparison
 from infercache.cache.plan import Mode, Query
 from infercache.coherence.invalidation import Cause, Invalidation
 from infercache.coherence.row_check import rows_depend
@@ -25,6 +26,8 @@ from infercache.upstream.replica import Replica
 COOL_OFF_SECONDS: Final = 1800.0
 _RECHECK_SECONDS: Final = 2.0
 _MAX_REPLICAS_ASKED: Final = 8
+_MOST_FIELDS_NAMED: Final = 16
+_LONGEST_PATH: Final = 512
 
 
 class Verdict(StrEnum):
@@ -127,7 +130,12 @@ class Verifier:
         """Compares the replicas' answers with the cached ones, or with None with each other."""
 
         async def all_same(pairs: Iterable[tuple[list[bytes], list[bytes]]]) -> bool:
-            return all([await all_agree(query, *pair) for pair in pairs])
+            comparison = Comparison.under(query.model.policy)
+            if all([await all_agree(query, one, other, comparison) for one, other in pairs]):
+                return True
+            named = sorted({path[:_LONGEST_PATH] for path in comparison.differing})
+            query.model.trust.varying_fields = tuple(named[:_MOST_FIELDS_NAMED])
+            return False
 
         everyone = query.api.replicas(query.model)
         replicas = everyone.sample(_MAX_REPLICAS_ASKED if cached else None)

@@ -22,7 +22,8 @@ _EXPLANATIONS = {
     ),
     Reason.REPLICAS_DIFFER: "the upstream's replicas disagree about it, as in a rollout",
     Reason.NONDETERMINISTIC: (
-        "it gave different answers to one request; purge it to try again, or raise its `tolerance`"
+        "it gave different answers to one request; raise its `tolerance`, give its route "
+        "`ignore_response_fields`, or purge it to try again"
     ),
     Reason.SHADOW: "under `--shadow` or `cache: shadow`, hits are counted but not served",
     Reason.UNKNOWN_VERSION: "the upstream does not list that version",

@@ -15,7 +15,7 @@ from infercache.models.policy import Policy, Version
 from infercache.models.timing import Timing
 from infercache.models.trust import Trust
 from infercache.protocol.outcome import Reason
-from infercache.telemetry.counters import ModelCounts
+from infercache.telemetry.counters import Culprit, ModelCounts
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.prefixes.keep_warm import KeepWarm
 from infercache.upstream.replica import Replica
@@ -54,6 +54,7 @@ class Model:
         default_factory=lambda: FIFOCache(_MAX_UNSPLITTABLE)
     )
     """The kinds of request whose replies could not be cached by rows, and why."""
+    hints_logged: set[Culprit] = field(default_factory=set)
 
     def start_cold(self) -> None:
         """Forgets what was learned of the model's speed and prefixes, after a reload."""

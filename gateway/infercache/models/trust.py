@@ -70,6 +70,8 @@ class Trust:
     varying_tenant: bytes = b""
     """The tag of the one tenant whose answers vary. If a second's do, the model is suspended."""
     varying_since: float = 0.0
+    varying_fields: tuple[str, ...] = ()
+    """The paths of the JSON fields in which verification last found two answers to differ."""
     _changes: deque[tuple[float, bytes]] = field(
         default_factory=lambda: deque(maxlen=_CHANGES_TOO_MANY)
     )

@@ -69,6 +69,27 @@ def terms_of(headers: list[tuple[bytes, bytes]], now: float) -> Terms | None:
     return Terms(lifetime, age, varies_by) if lifetime > 0 and b"*" not in varies_by else None
 
 
+def forbidding_headers(
+    headers: list[tuple[bytes, bytes]], keyed: Filter, now: float
+) -> tuple[str, ...]:
+    """Names the fewest headers without which a response could be reused.
+
+    There are none if it can be as it is, or if it is a stream, which never can.
+    """
+
+    def is_reusable_without(names: set[bytes]) -> bool:
+        terms = terms_of([each for each in headers if each[0].lower() not in names], now)
+        return terms is not None and terms.fit(keyed)
+
+    forbidding = {name.lower() for name, _ in headers} & (_HEEDED - _SET_NO_LIMIT)
+    if not is_reusable_without(forbidding):
+        return ()
+    for name in sorted(forbidding):
+        if is_reusable_without(forbidding - {name}):
+            forbidding.remove(name)
+    return tuple([name.decode() for name in sorted(forbidding)])
+
+
 def _lifetime(
     directives: list[tuple[bytes, bytes]], fields: dict[bytes, bytes], now: float
 ) -> float:

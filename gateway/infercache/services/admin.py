@@ -9,7 +9,7 @@ from infercache.models.table import ModelTable
 from infercache.protocol.outcome import Reason
 from infercache.services.admin_calls import AdminMethods, no_such_model
 from infercache.services.explain import Explainer
-from infercache.services.overview import Overview, costly_headers
+from infercache.services.overview import Overview, add_hints
 from infercache.telemetry.counters import Totals
 from infercache_protos import admin
 
@@ -67,7 +67,7 @@ class Admin:
         advice.models.extend(each for each in every.models if request.model in ("", each.name))
         for model in advice.models:
             known = self._models.known.get(model.name)
-            model.headers.CopyFrom(costly_headers(counters.model(model.name), known))
+            add_hints(model, counters.model(model.name), known)
             if known and known.policy.bypass is Reason.SHADOW:
                 model.differed = known.counts.shadow.differed
             if rule := rule_for(settings, model.name):

@@ -2,16 +2,15 @@
 
 from dataclasses import asdict, dataclass
 
+from infercache.models.hints import hints_for
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
 from infercache.protocol.outcome import Reason
 from infercache.telemetry.activity import Activity
-from infercache.telemetry.counters import Counters, ModelCounts, ReuseCounts
+from infercache.telemetry.counters import Counters, Culprit, ModelCounts, ReuseCounts
 from infercache_backends.store import LocalCapacity
 from infercache_backends.tiers.stack import Tiers
 from infercache_protos import admin
-
-_FEWEST_HEADER_MISSES, _LEAST_HEADER_SHARE = 5, 0.02
 
 
 @dataclass
@@ -37,7 +36,7 @@ class Overview:
                 row.bypass_reason = model.policy.bypass or ""
             row.entries, row.bytes = usage.get(name, (0, 0))
             _add_counts(row, counts)
-            row.headers.CopyFrom(costly_headers(counts, self._models.known.get(name)))
+            add_hints(row, counts, model)
         levels = self._activity.tier_levels().items()
         failing = {name for name, each in levels if each.reads_stopped or each.writes_stopped}
         for name, occupancy in self._tiers.occupancy(self._local).items():
@@ -78,21 +77,13 @@ def reuse_stats(counts: ReuseCounts) -> admin.ReuseStats:
     return admin.ReuseStats(prompt_tokens=counts.prompt_tokens, cached_tokens=counts.cached_tokens)
 
 
-def costly_headers(counts: ModelCounts, model: Model | None) -> admin.CostlyHeaders:
-    """Reports the headers that have kept a model's calls from hitting.
-
-    It leaves out those that have made little difference, or that ignoring would do nothing for.
-    """
-    costly = admin.CostlyHeaders(lookups=counts.asked.answers)
-    if model is None or (version := model.policy.versions.get("")) is None:
-        return costly
-    least = max(_FEWEST_HEADER_MISSES, counts.asked.answers * _LEAST_HEADER_SHARE)
-    chosen, named = version.keyspace.header_filter, model.policy.rule.key_metadata or frozenset()
-    found: set[str] = set()
-    for names, misses in counts.header_misses.items():
-        keyed = [name for name in names if chosen.keeps(name.encode("latin-1"))]
-        if keyed and misses >= least and named.isdisjoint(keyed):
-            found.update(keyed)
-            costly.misses += misses
-    costly.names.extend(sorted(found))
-    return costly
+def add_hints(
+    row: admin.ModelStats | admin.ModelAdvice, counts: ModelCounts, model: Model | None
+) -> None:
+    """Reports what has kept a model's calls from hitting."""
+    row.headers.lookups = counts.asked.answers
+    for hint in hints_for(model) if model else ():
+        row.hints.add(**hint._asdict())
+        if hint.cause is Culprit.HEADERS:
+            row.headers.names.extend(hint.names)
+            row.headers.misses = hint.misses

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Final, NamedTuple
 
 from infercache.telemetry.durations import Durations
@@ -15,8 +16,24 @@ Label = tuple[str, str]
 
 _MAX_MODELS: Final = 2000
 _MAX_VERSIONS: Final = 32
-_MAX_HEADER_SETS: Final = 32
+_MAX_SETS_BLAMED: Final = 32
 _MAX_REPLICAS: Final = 256
+
+
+class Culprit(StrEnum):
+    """What keeps a model's calls from hitting."""
+
+    HEADERS = "headers"
+    CREDENTIALS = "credentials"
+    FIELDS = "fields"  # of the request's body
+    WHITE_SPACE = "white-space"
+    RESPONSE_HEADERS = "response-headers"
+    RESPONSE_FIELDS = "response-fields"
+    INPUT = "input"  # fields that the answer changed with, which clears them of blame
+
+
+Blame = tuple[Culprit, tuple[str, ...]]
+"""A cause of misses, with the names of its headers or fields."""
 
 
 class Usage(NamedTuple):
@@ -91,6 +108,8 @@ class AskedCounts:
     answers: int = 0
     rows: int = 0
     """The rows in batches that are cached whole."""
+    watched: int = 0
+    """The misses of a route whose bodies and responses were looked into."""
 
 
 @dataclass(slots=True)
@@ -111,8 +130,8 @@ class ModelCounts:
     asked: AskedCounts = field(default_factory=AskedCounts)
     has_batches: bool = False
     has_no_rows: bool = False
-    header_misses: Counter[tuple[str, ...]] = field(default_factory=Counter)
-    """Misses that would have hit but for these headers."""
+    blamed: Counter[Blame] = field(default_factory=Counter)
+    """The misses that are put down to each cause."""
     reuse: dict[str, ReuseCounts] = field(default_factory=dict)
     """By the address of the replica."""
     saved: Savings = field(default_factory=Savings)
@@ -125,10 +144,13 @@ class ModelCounts:
         self.saved.price(answers, sum(each.seconds_saved for each in versions), cost, is_final)
         self.would_save.price(shadow.hits, shadow.seconds_saved, cost, is_final)
 
-    def note_header_misses(self, names: tuple[str, ...], misses: int) -> None:
-        """Counts misses that were due only to these headers, for a bounded number of sets."""
-        if names in self.header_misses or len(self.header_misses) < _MAX_HEADER_SETS:
-            self.header_misses[names] += misses
+    def blame(self, culprit: Culprit, names: tuple[str, ...], misses: int) -> None:
+        """Counts misses against headers or fields, for a bounded number of sets of each kind."""
+        blamed = self.blamed
+        # Fields that have been blamed can always be cleared.
+        is_known = (culprit, names) in blamed or (Culprit.FIELDS, names) in blamed
+        if is_known or sum([each is culprit for each, _ in blamed]) < _MAX_SETS_BLAMED:
+            blamed[culprit, names] += misses
 
     @property
     def tokens_saved(self) -> int:

@@ -3,7 +3,7 @@
 from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
-from infercache.telemetry.counters import Counters, Label, ModelCounts
+from infercache.telemetry.counters import Blame, Counters, Label, ModelCounts
 
 _Numbers = dict[str, float]
 _LEVELS = ("threshold",)
@@ -20,7 +20,7 @@ class Transfer(NamedTuple):
     similar: _Numbers
     shadow: _Numbers
     asked: _Numbers
-    header_misses: dict[tuple[str, ...], int]
+    blamed: dict[Blame, int]
     reuse: dict[str, _Numbers]
 
 
@@ -53,8 +53,8 @@ def absorb(counters: Counters, transfers: dict[str, Transfer]) -> None:
         _add(counts.similar, transfer.similar)
         _add(counts.shadow, transfer.shadow)
         _add(counts.asked, transfer.asked)
-        for names, misses in transfer.header_misses.items():
-            counts.note_header_misses(names, misses)
+        for (culprit, names), misses in transfer.blamed.items():
+            counts.blame(culprit, names, misses)
         for address, numbers in transfer.reuse.items():
             _add(counts.reuse_on(address), numbers)
 
@@ -76,12 +76,12 @@ def _take(counts: ModelCounts) -> Transfer:
     rows, counts.rows, counts.rows_hit = (counts.rows, counts.rows_hit), 0, 0
     versions = {name: _take_numbers(each) for name, each in counts.versions.items()}
     similar, shadow = _take_numbers(counts.similar), _take_numbers(counts.shadow)
-    header_misses = dict(counts.header_misses)
-    counts.header_misses.clear()
+    blamed = dict(counts.blamed)
+    counts.blamed.clear()
     reuse = {address: asdict(each) for address, each in counts.reuse.items()}
     counts.reuse.clear()
     return Transfer(
-        calls, versions, rows, similar, shadow, _take_numbers(counts.asked), header_misses, reuse
+        calls, versions, rows, similar, shadow, _take_numbers(counts.asked), blamed, reuse
     )
 
 

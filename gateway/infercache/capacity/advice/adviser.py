@@ -13,6 +13,7 @@ from infercache.capacity.advice.simulation import Findings, Job, Misses, ModelSe
 from infercache.config.caches import LocalSettings
 from infercache.models.table import ModelTable
 from infercache.models.upkeep import quota_of
+from infercache.protocol.outcome import Reason
 from infercache.protocol.status import Code, RpcError, failure
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import AskedCounts, Counters
@@ -103,7 +104,18 @@ class Adviser:
             advice.models[-1].by_rows = self._is_by_rows(name)
         if self._supersedes_latest(advice):
             self.latest = advice
+        self._fit_to_settings(self.latest)
         return self.latest
+
+    def _fit_to_settings(self, advice: admin.AdviseResponse) -> None:
+        """Puts today's settings in advice of any age, so that it offers nothing that is set."""
+        advice.size = self._local.capacity
+        for each in advice.models:
+            if (model := self._models.known.get(each.name)) is not None:
+                rule = model.policy.rule
+                each.ttl = rule.ttl if math.isfinite(rule.ttl) else 0.0
+                if rule.rows or model.trust.rows_depend:
+                    each.ClearField("rows")
 
     def _supersedes_latest(self, advice: admin.AdviseResponse) -> bool:
         """Whether new advice should replace the advice from an earlier trace.
@@ -149,7 +161,7 @@ class Adviser:
     def _is_by_rows(self, name: str) -> bool:
         """Whether the model is already cached by rows."""
         model = self._models.known.get(name)
-        return bool(model and model.policy.by_rows and model.policy.bypass is None)
+        return bool(model and model.policy.by_rows and model.policy.bypass in (None, Reason.SHADOW))
 
 
 async def _simulate_in_child(job: Job) -> Findings | None:
@@ -189,7 +201,6 @@ def _describe(
     advice.is_enough = (
         asked.answers >= FEWEST_LOOKUPS and findings.sampled[number] >= FEWEST_LOOKUPS / 4
     )
-    advice.ttl = model.ttl if math.isfinite(model.ttl) else 0.0
     for size, misses in findings.by_size.items():
         advice.by_size.add(
             size=size, hit_ratio=ratio(misses), seconds_saved=ratio(misses) * every_answer
