@@ -201,13 +201,20 @@ async def test_a_change_to_the_tolerance_ends_a_suspension(start, server):
     assert await send_and_verify(rest) == "hit"
 
 
-async def test_an_embeddings_route_skips_the_fields_that_it_names(start, server):
+@pytest.mark.parametrize(
+    "api",
+    [
+        {"api": "openai-embeddings"},
+        {"api": "json"},
+        {"api": "json", "batch": {"request": "input", "response": "data"}},
+    ],
+)
+async def test_each_api_skips_the_fields_that_its_route_names(start, server, api):
     item = {"index": 0, "embedding": [0.5]}
     serve(server, lambda body: {"data": [item | {"ms": next(_serial)}]})
-    route = ROUTE | {"api": "openai-embeddings", "ignore_response_fields": ["data.ms"]}
-    rest = await start(routes=[route])
+    rest = await start(routes=[ROUTE | api | {"ignore_response_fields": ["data.ms"]}])
     for _ in range(2):
-        await send(rest, [{"input": "a"}])
+        await send(rest, [{"input": ["a"]}])
         rest.clock.advance(30)
     await rest.verified()
     assert rest.counts().verifications == {"same": 1}
