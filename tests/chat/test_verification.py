@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.chat.engine import ask, chat
+from tests.chat.engine import Engine, ask, chat
 
 QUESTIONS = [f"q{number}" for number in range(6)]
 
@@ -101,3 +101,22 @@ async def test_only_an_answer_that_was_cut_short_may_be_the_start_of_another(
         engine.answer(body=body)
         await run(rest, 1, ["a"])
     assert rest.counts("chat").verifications == {verdict: 1}
+
+
+async def test_no_old_replicas_answer_outlives_a_rollout(start, engine):
+    async with Engine() as second:
+        rest = await start(upstreams={"default": {"urls": [engine.url, second.url]}})
+        await run(rest, 1)
+        second.weights, second.models = "new", ("next",)
+        while not rest.counts("chat").verifications.keys() - {"same", "drifted"}:
+            await run(rest, 1)
+        answers = [await ask(rest, chat(text)) for text in QUESTIONS]
+        assert {each.headers["infercache-reason"] for each in answers} == {"replicas-differ"}
+
+        engine.weights, engine.models = "new", ("next",)
+        rest.clock.advance(3)
+        await rest.poll()
+        await rest.verified()
+        for status in ("miss", "hit"):
+            answers = [await ask(rest, chat(text)) for text in QUESTIONS]
+            assert {(each.status, b"new-" in each.body) for each in answers} == {(status, True)}

@@ -75,9 +75,13 @@ class Verifier:
         doubted_at = model.trust.doubted_at if query.is_in_doubt(sample.created) else 0.0
         if query.api.drifts and not suspended:
             verdict = await self._compare_allowing_drift(sample, checks, bool(doubted_at))
+            if verdict is Verdict.CHANGED and await self._is_a_rollout(query):
+                verdict = Verdict.REPLICAS_DIFFER
         else:
             cached = None if suspended else sample.bodies
             verdict = await self._compare(query, cached, bool(doubted_at))
+            if query.api.drifts and verdict is Verdict.NONDETERMINISTIC:
+                verdict = Verdict.INCONCLUSIVE
         by_rows = verdict is Verdict.CHANGED and query.mode is Mode.ROWS
         if by_rows and await rows_depend([query, checks.last_batch], self._models.settings.limits):
             verdict = Verdict.ROWS_DEPEND
@@ -160,11 +164,14 @@ class Verifier:
     ) -> Verdict:
         """Compares one replica's answer with the cached one, where a lone difference is only drift.
 
-        After a restart, hits wait for this one check, so there a difference counts as a change.
+        After a restart, hits wait for this one check, so it asks every replica, and a
+        difference counts as a change.
         """
         query, model = sample.query, sample.query.model
         everyone = query.api.replicas(model)
-        replicas = everyone.sample(2 if in_doubt else 1) or everyone.all[: 2 * in_doubt]
+        replicas = everyone.sample(_MAX_REPLICAS_ASKED if in_doubt else 1)
+        if in_doubt and not replicas:  # one may be back before its next probe
+            replicas = everyone.all[:_MAX_REPLICAS_ASKED]
         if not (answers := list((await self._ask(query, replicas, in_doubt)).values())):
             return Verdict.INCONCLUSIVE
         if not all(
@@ -178,6 +185,15 @@ class Verifier:
         if differs and (in_doubt or model.trust.is_inherited(sample.created)):
             return Verdict.CHANGED
         return Verdict.DRIFTED if differs else Verdict.SAME
+
+    async def _is_a_rollout(self, query: Query) -> bool:
+        """Whether the replicas differ from each other, twice running.
+
+        Retiring the answers would then not do, as the old replicas would store theirs again.
+        """
+        if len(query.api.replicas(query.model).sample(2)) < 2:
+            return False
+        return await self._compare(query, None, False) is Verdict.REPLICAS_DIFFER
 
     async def _ask(
         self, query: Query, replicas: Sequence[Replica], in_doubt: bool
