@@ -95,6 +95,18 @@ class CondaForge:
 
 
 @dataclass(frozen=True)
+class CondaAndPyPI:
+    """A Python package from conda-forge, with packages from PyPI in the same environment."""
+
+    base: CondaForge
+    requirements: tuple[str, ...]
+
+    def install(self, prefix):
+        self.base.install(prefix)
+        uv("pip", "install", "--python", prefix, *self.requirements)
+
+
+@dataclass(frozen=True)
 class Apt:
     """A Debian package and the libraries that the system lacks, unpacked rather than installed."""
 
@@ -123,7 +135,7 @@ class Apt:
 
 @dataclass(frozen=True)
 class Tool:
-    source: Venv | CondaForge | Apt
+    source: Venv | CondaForge | CondaAndPyPI | Apt
     program: str | None = None
     """Taken from PATH if it is there. A tool without one is an environment."""
     finish: Callable[[Path], None] | None = None
@@ -167,6 +179,15 @@ TOOLS = {
     "mlserver-sklearn": Tool(Venv(("mlserver==1.7.1", "mlserver-sklearn==1.7.1"))),
     "kserve": Tool(Venv(("kserve==0.21.0",))),
     "mosec": Tool(Venv(("mosec==0.9.8", "msgpack"))),
+    "bentoml": Tool(Venv(("bentoml==1.4.40",))),
+    "ollama": Tool(CondaForge("ollama=0.24.0=cpu*")),
+    # PyPI's torch brings gigabytes of CUDA. TorchServe imports PyYAML without declaring it.
+    "torchserve": Tool(
+        CondaAndPyPI(
+            CondaForge("pytorch=2.13.0=cpu_generic_py311*"), ("torchserve==0.12.0", "pyyaml")
+        )
+    ),
+    "java": Tool(CondaForge("openjdk=17"), program="java"),
     # PyPI's own perf-analyzer needs glibc 2.38; the one in this wheel runs on older systems.
     "perf_analyzer": Tool(
         Venv((), without_dependencies=("tritonclient==2.51.0",)),

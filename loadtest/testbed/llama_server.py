@@ -6,6 +6,17 @@ from loadtest.testbed.install import install, run
 from loadtest.testbed.process import ServerProcess, free_port, http_ok
 
 
+def gguf_model(family, source):
+    """Returns the path of a model, which `FAMILY_gguf.py` writes if it is missing."""
+    environment = install("gguf")
+    model = environment / f"{family}-{str(source).replace('/', '-')}.gguf"
+    if not model.exists():
+        script = Path(__file__).with_name(f"{family}_gguf.py")
+        # With -P, or this folder's modules would hide packages of the same names.
+        run(environment / "bin/python", "-P", script, source, model)
+    return model
+
+
 class LlamaServer(ServerProcess):
     """Runs llama.cpp's server. A subclass's `command` chooses the model and the flags."""
 
@@ -15,13 +26,8 @@ class LlamaServer(ServerProcess):
         self.url = f"http://127.0.0.1:{self._port}"
 
     def serving(self, family, source):
-        """Returns the start of the command. `FAMILY_gguf.py` writes the model if it is missing."""
-        environment = install("gguf")
-        model = environment / f"{family}-{str(source).replace('/', '-')}.gguf"
-        if not model.exists():
-            script = Path(__file__).with_name(f"{family}_gguf.py")
-            # With -P, or this folder's modules would hide packages of the same names.
-            run(environment / "bin/python", "-P", script, source, model)
+        """Returns the start of the command."""
+        model = gguf_model(family, source)
         return install("llama"), "--model", model, "--host", "127.0.0.1", "--port", self._port
 
     def is_ready(self):

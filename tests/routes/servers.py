@@ -8,7 +8,9 @@ from loadtest.testbed.process import ServerProcess, free_port, http_ok
 PROGRAMS = Path(__file__).with_name("programs")
 
 
-class _HttpServer(ServerProcess):
+class HttpServerProcess(ServerProcess):
+    """A server at `url`, on a free loopback port."""
+
     start_timeout = 100.0
 
     def __init__(self):
@@ -20,7 +22,7 @@ class _HttpServer(ServerProcess):
         return http_ok(self.url)
 
 
-class Mosec(_HttpServer):
+class Mosec(HttpServerProcess):
     def __init__(self):
         super().__init__()
         self.set_weight(2)
@@ -41,6 +43,6 @@ class Mosec(_HttpServer):
         ]
 
 
-class KServeV1(_HttpServer):
+class KServeV1(HttpServerProcess):
     def command(self):
         return [install("kserve") / "bin/python", PROGRAMS / "kserve_v1_server.py", self.port]

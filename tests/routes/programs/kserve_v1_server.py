@@ -1,9 +1,11 @@
 """Serves KServe's own REST application on one address: `ModelServer` would bind them all.
 
-It runs in KServe's environment, as `kserve_v1_server.py PORT`.
+It runs in KServe's environment, as `kserve_v1_server.py PORT`. Each instance that a model is
+given adds a line to the file `inputs`.
 """
 
 import sys
+from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
@@ -22,6 +24,8 @@ class Scale(Model):
 
     async def predict(self, payload, headers=None):
         rows = payload["instances"] if isinstance(payload, dict) else []
+        with Path("inputs").open("a") as inputs:
+            inputs.writelines(f"{row}\n" for row in rows)
         return {"predictions": [self.weight * x for x in rows], "given": type(payload).__name__}
 
 
