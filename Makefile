@@ -7,7 +7,7 @@ INSTALL := INFERCACHE_INTERPRETED=1 $(BIN)/uv pip install --quiet --compile-byte
 SLOW := tests/deploy/test_containers.py tests/docs/test_commands.py tests/loadtest tests/rolling \
 	tests/limits/test_leaks.py tests/redis/test_outages.py tests/workers/test_kills.py
 
-.PHONY: compile demo demo-lowest test test-slow testbed test-cluster test-packaging lint bench protos manifests
+.PHONY: compile demo demo-lowest test test-slow test-services testbed test-cluster test-packaging lint bench protos manifests
 
 # Does nothing if no source has changed.
 compile: .venv/.project
@@ -24,11 +24,15 @@ demo-lowest: | $(BIN)/uv
 
 # Tests wait on servers much of the time, so four at once pay even on two cores.
 test: testbed
-	$(BIN)/pytest --numprocesses 4 --ignore tests/test_packaging.py \
+	$(BIN)/pytest --numprocesses 4 --ignore tests/test_packaging.py --ignore tests/services \
 		--ignore tests/deploy/test_cluster.py $(addprefix --ignore ,$(SLOW)) $(ARGS)
 
 test-slow: testbed
 	$(BIN)/pytest --numprocesses 4 $(SLOW) $(ARGS)
+
+test-services: .venv/.dev compile
+	$(BIN)/python -m loadtest.testbed.install bentoml ollama torchserve java kserve mosec llama gguf triton
+	$(BIN)/pytest tests/services $(ARGS)
 
 testbed: .venv/.dev compile
 	$(BIN)/python -m loadtest.testbed.install triton mlserver mlserver-sklearn kserve grpcurl perf_analyzer \

@@ -121,7 +121,7 @@ class TorchServe(RecordingServer):
 
 
 class Ollama(servers.HttpServerProcess):
-    """Serves the tiny models `embedder` and `llm`, once `create_models` has been called."""
+    """Serves the tiny models `embedder` and `llm`."""
 
     def __init__(self):
         self._program = install("ollama") / "bin/ollama"
@@ -137,11 +137,13 @@ class Ollama(servers.HttpServerProcess):
     def command(self):
         return [self._program, "serve"]
 
-    def create_models(self):
+    def start(self):
+        super().start()
         for name, family in (("embedder", "bert"), ("llm", "llama")):
             modelfile = self.directory / "Modelfile"
             modelfile.write_text(f"FROM {gguf_model(family, 1)}\nPARAMETER num_thread 1\n")
             run(self._program, "create", name, "--file", modelfile, env=self.env)
+        return self
 
     def inputs(self):
         return re.findall(r'msg="embedding request" input=(.*)', self.log)

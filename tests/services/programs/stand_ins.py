@@ -42,7 +42,7 @@ async def embed(request):
 
 if __name__ == "__main__":
     app = web.Application()
-    app.router.add_post("/v1/models/{model}:predict", predict)
+    app.router.add_post("/v1/models/{model:.+}:predict", predict)
     app.router.add_post("/embed", embed)
     app.router.add_get("/health", lambda _: web.Response())
     web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]))
