@@ -8,6 +8,7 @@ from loadtest.testbed.chat import ChatServer
 from loadtest.testbed.embeddings import EmbeddingsServer
 from loadtest.testbed.process import GatewayProcess
 from tests.routes.servers import Mosec
+from tests.services.recipes import CASES
 from tests.services.servers import BentoML, KServeV1, Ollama, StandIns, TorchServe
 
 _SERVERS = {
@@ -23,22 +24,22 @@ _SERVERS = {
 
 
 @pytest.fixture(scope="session")
-def server_of():
-    """Returns a case's server, which starts when it is first asked for."""
+def shared():
+    """Returns the process kept under a key, which `make` provides when it is first asked for."""
     started = {}
     with contextlib.ExitStack() as stack:
 
-        def server_of(case):
-            if case.server not in started:
-                started[case.server] = stack.enter_context(_SERVERS[case.server]())
-            return started[case.server]
+        def shared(key, make):
+            if key not in started:
+                started[key] = stack.enter_context(make())
+            return started[key]
 
-        yield server_of
+        yield shared
 
 
 @pytest.fixture
-def server(server_of, case):
-    return server_of(case)
+def server(shared, case):
+    return shared(case.server, _SERVERS[case.server])
 
 
 @pytest.fixture
@@ -48,11 +49,12 @@ def verify_every():
 
 
 @pytest.fixture
-def gateway(server, case, verify_every):
+def gateway(shared, server, case, verify_every):
+    """A gateway with all the recipes that are tried on the case's server."""
+    routes = {each.recipe: each.route for each in CASES.values() if each.server == case.server}
     config = {
         "upstreams": {"default": {"urls": [server.url]}},
-        "routes": [case.route],
-        "models": [{"match": case.route["path"], "verify_every": verify_every}],
+        "routes": list(routes.values()),
+        "models": [{"match": "*", "verify_every": verify_every}],
     }
-    with GatewayProcess(config=config, rest=True) as started:
-        yield started
+    return shared((case.server, verify_every), lambda: GatewayProcess(config=config, rest=True))

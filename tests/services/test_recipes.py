@@ -33,17 +33,19 @@ def test_a_repeat_hits_and_is_the_servers_own_answer(case, server, gateway):
 @pytest.mark.parametrize("verify_every", ["100ms"])
 def test_hits_survive_verification(case, gateway):
     numbers = [unseen(), unseen()] if case in LISTS.values() else [unseen()]
-    case.send(gateway, *numbers)
 
     def verifications(**labels):
-        return gateway.metrics().total("infercache_verifications_total", **labels)
+        metric = "infercache_verifications_total"
+        return gateway.metrics().total(metric, model=case.route["path"], **labels)
 
     def hits_until_verified_thrice():
         assert case.send(gateway, *numbers).headers["infercache-status"] == "hit", gateway.log
-        return verifications() >= 3
+        return verifications() >= before + 3
 
+    case.send(gateway, *numbers)
+    before = verifications()
     wait_until(hits_until_verified_thrice, "three verifications")
-    assert verifications(verdict="match") >= 3
+    assert verifications() <= verifications(verdict="same")
 
 
 @each_of(LISTS)
