@@ -73,7 +73,7 @@ class Stage:
             address = match[0]
             if (port := address.rpartition(":")[2]) in _LISTENS:
                 return self.listens[_LISTENS[port]]
-            if port in ("8000", "8080"):
+            if port in ("8000", "8080", "11434"):
                 return self.http_server.url.removeprefix("http://")
             assert port in ("8001", "8081"), f"nothing stands in for {address}"
             if address not in servers:

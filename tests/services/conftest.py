@@ -1,4 +1,4 @@
-"""The HTTP servers of the manual's recipes, and gateways that have those recipes as their routes."""
+"""The HTTP servers of the manual's recipes, and gateways with those recipes as routes."""
 
 import contextlib
 

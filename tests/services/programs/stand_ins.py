@@ -1,6 +1,6 @@
-"""Stands in for TensorFlow Serving and TEI, which their makers ship only as images or packages of
-their own. It follows TensorFlow Serving's REST reference, and TEI's `/embed` handler.
+"""Stands in for TensorFlow Serving and TEI, which PyPI, Debian and conda-forge do not have.
 
+It follows TensorFlow Serving's REST reference, and the types and headers of TEI's `/embed`.
 Usage: `stand_ins.py PORT`. Each input that it is given adds a line to `$INPUTS_FILE`.
 """
 
@@ -27,10 +27,11 @@ async def predict(request):
 
 
 async def embed(request):
-    """One text or a list of them gets a bare list of vectors, with the timings in headers."""
+    """An input is a text or a list of token ids. One, or a list of them, gets a list of vectors."""
     began = time.perf_counter()
     inputs = (await request.json())["inputs"]
-    texts = [inputs] if isinstance(inputs, str) else inputs
+    is_single = isinstance(inputs, str) or isinstance(inputs[0], int)
+    texts = [str(each) for each in ([inputs] if is_single else inputs)]
     record(texts)
     vectors = [[len(text) / 7, sum(text.encode()) / 7] for text in texts]
     headers = {
