@@ -12,6 +12,7 @@ import tritonclient.grpc as tritonclient
 
 from loadtest.testbed.calls import TIMEOUT, Client, infer_request, unseen
 from loadtest.testbed.process import GatewayProcess, wait_until
+from tests.triton import models
 from tests.triton.test_relay import BAD_REQUESTS
 
 ORDINARY = ("double", "double", "around_double", "versioned", "opted_in", "by_position")
@@ -21,14 +22,32 @@ SEQUENCES = itertools.count(1 << 40)
 AS_STATUS = (("triton_grpc_error", "true"),)
 VARIANTS = {"nghttp2": {}, "grpcio": {"listener": "grpcio"}, "workers": {"workers": 2}}
 
+# Triton 2.51 can crash on a final flag that comes by itself while it is busy, so this model sends
+# the flag with its last reply.
+IN_PIECES = models.python_model(
+    "in_pieces",
+    models.X_TO_Y + "model_transaction_policy {decoupled: true}",
+    """
+    sender = request.get_response_sender()
+    for element in inputs["x"][:-1]:
+        sender.send(reply(y=np.array([element])))
+    sender.send(reply(y=inputs["x"][-1:]), flags=pb.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+    """,
+)
+
 
 def gateway_for(triton, rules, **settings):
     upstreams = {"default": {"addresses": [triton.address]}}
     return GatewayProcess(config={"upstreams": upstreams, "models": rules, **settings})
 
 
+@pytest.fixture(scope="module")
+def in_pieces(triton):
+    triton.load(IN_PIECES)
+
+
 @pytest.fixture(scope="module", params=VARIANTS)
-def streaming(request, triton):
+def streaming(request, triton, in_pieces):
     rules = [
         {"match": "by_position", "cache": False},
         {"match": "opted_in", "streams": False},
@@ -139,7 +158,7 @@ def mixed_requests(chance, switch, sequence):
     requests, stateful = [], chance.choice(["running_total", "around_total"])
     for number in range(chance.randint(1, 40)):
         x = np.arange(chance.randint(1, 3), dtype=np.int32) + chance.randint(0, 2)
-        kind = chance.choice([*ORDINARY, *UNUSUAL, *DECOUPLED, stateful, stateful])
+        kind = chance.choice([*ORDINARY, *UNUSUAL, *["in_pieces", stateful] * 2])
         parameters = {"triton_enable_empty_final_response": True} if chance.random() < 0.2 else {}
         if kind == "bad":
             request = type(BAD_REQUESTS["no model"])()
@@ -160,7 +179,7 @@ def mixed_requests(chance, switch, sequence):
                 kind, inputs, parameters=parameters, version=version, typed=typed
             )
         request.id = (
-            f"d{number}" if kind in DECOUPLED else chance.choice(["", "same", f"r{number}"])
+            f"d{number}" if kind == "in_pieces" else chance.choice(["", "same", f"r{number}"])
         )
         requests.append(request)
     start, end = (
@@ -185,27 +204,19 @@ def test_mixed_streams_are_answered_as_triton_answers_them(streaming, direct, cl
     for seed in range(15):
         requests = mixed_requests(random.Random(seed), switch, next(SEQUENCES))
         # Triton 2.51 aborts if a decoupled model and another write to one stream at once.
-        expected = direct.stream([each for each in requests if each.model_name in DECOUPLED])
-        expected += direct.stream([each for each in requests if each.model_name not in DECOUPLED])
+        expected = direct.stream([each for each in requests if each.model_name == "in_pieces"])
+        expected += direct.stream([each for each in requests if each.model_name != "in_pieces"])
         got = client.stream(mixed_requests(random.Random(seed), switch, next(SEQUENCES)))
         assert as_promised(got) == as_promised(expected), seed
     wait_until(lambda: calls(streaming, "double", status="hit") > hits, "some of them to hit")
 
 
-@pytest.mark.parametrize("fault", ["model", "unknown input", "unknown model"])
-def test_triton_grpc_error_ends_a_stream_as_it_does_on_triton(direct, client, switch, fault):
+@pytest.mark.parametrize("fault", ["unknown input", "unknown model"])
+def test_under_triton_grpc_error_a_bad_request_fails_as_on_triton(direct, client, fault):
+    """A model's own error is left to a scripted server, as Triton 2.51 can crash on it."""
     good = infer_request("double", {"x": unseen()}, id="good")
-    failing = infer_request("double", {"x": unseen()}, parameters={"fail_while": str(switch)})
-    ends = []
-    for each in (direct, client):
-        with OpenStream(each, metadata=AS_STATUS) as stream:
-            replies = [stream.ask(good), stream.ask(good)]
-            try:
-                replies.append(stream.ask(BAD_REQUESTS.get(fault, failing)))
-            except grpc.RpcError as error:
-                replies.append((error.code(), error.details()))
-        ends.append(replies)
-    assert ends[0] == ends[1]
+    requests = [good, BAD_REQUESTS[fault], good]
+    assert whole(client, requests, AS_STATUS) == whole(direct, requests, AS_STATUS)
 
 
 @pytest.mark.parametrize("slow", [{}, {"sequence_id": 5}], ids=["miss", "relayed"])
@@ -216,7 +227,7 @@ def test_a_hit_waits_its_turn_and_a_decoupled_reply_does_not(client, switch, slo
         stream.ask(hit)
         stream.send(infer_request("double", {"x": unseen()}, parameters=parameters, id="slow"))
         stream.send(hit)
-        free = infer_request("one_by_one", {"x": unseen()[:1]}, id="free")
+        free = infer_request("in_pieces", {"x": unseen()[:1]}, id="free")
         assert stream.ask(free).infer_response.id == "free"
         switch.unlink()
     assert [reply.infer_response.id for reply in stream.replies] == ["slow", "hit"]
