@@ -1,7 +1,9 @@
 """A JSON route: what its key leaves out, and that no caller sees another's ignored values."""
 
 import asyncio
+import html
 import json
+from urllib.parse import quote, quote_plus
 
 import pytest
 from aiohttp import web
@@ -127,6 +129,13 @@ async def test_a_response_with_the_value_elsewhere_is_not_stored(rest, service, 
     answers = [await ask(rest, request_id=each) for each in values]
     assert [each.status for each in answers] == ["miss", "miss"]
     assert rest.entries_in_memory() == 0
+
+
+@pytest.mark.parametrize("escape", [quote, quote_plus, html.escape, json.dumps])
+async def test_a_value_that_is_escaped_inside_a_string_is_not_stored(rest, service, escape):
+    service.respond = lambda fields: {"link": escape(fields["request_id"])}
+    for each in ("Zoë <zoe+1@example.com>", "Bob <bob@example.com>"):
+        assert (await ask(rest, request_id=each)).json == {"link": escape(each)}
 
 
 async def test_a_value_in_a_stored_header_is_not_stored(rest, service):

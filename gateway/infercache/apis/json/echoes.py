@@ -5,10 +5,12 @@ numbered hole there, which each hit fills with its own caller's value. A respons
 anywhere else is not stored.
 """
 
+import html
 import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, Final
+from urllib.parse import unquote, unquote_plus
 
 from infercache.apis.json.ignored import BLANK, Ignored
 
@@ -73,12 +75,23 @@ def check_unquoted(answer: bytes, ignored: Iterable[Ignored]) -> None:
         return
     if len(wanted) * len(answer) > _MOST_BYTES_SEARCHED:
         raise EchoError
-    text = _HOLE.sub(b'""', answer).decode(errors="replace")
-    if "\\" in text:
-        text += "\n" + _ESCAPES.sub(lambda run: str(json.loads(f'"{run[0]}"')), text)
-    text = text.lower()
-    if any(_shows(text, each) for each in wanted):
-        raise EchoError
+    for text in _readings(_HOLE.sub(b'""', answer).decode(errors="replace")):
+        lower = text.lower()
+        if any(_shows(lower, each) for each in wanted):
+            raise EchoError
+
+
+def _readings(text: str) -> set[str]:
+    """Returns a text as it is, and with the escapes of JSON, of URLs and of HTML undone."""
+    plain = _unescaped(text)
+    inner = _unescaped(plain)  # a string may hold JSON of its own
+    return {text, plain, inner, unquote(inner), unquote_plus(inner), html.unescape(inner)}
+
+
+def _unescaped(text: str) -> str:
+    if "\\" not in text:
+        return text
+    return _ESCAPES.sub(lambda run: str(json.loads(f'"{run[0]}"')), text)
 
 
 def _value_of(field: Ignored) -> Any:
