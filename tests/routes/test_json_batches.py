@@ -163,6 +163,31 @@ async def test_token_counts_are_shared_out_and_added_up(rest, service):
     assert (answer.status, answer.json["prompt_eval_count"]) == ("partial", 20)
 
 
+@pytest.mark.parametrize("name", ["count", "batch_size", "numPredictions", "n_instances"])
+async def test_a_count_of_the_elements_is_each_callers_own(rest, service, name):
+    service.beside = lambda fields: {name: len(fields["instances"])}
+    await predict(rest, [1, 2, 3])
+    answer = await predict(rest, [3, 1])
+    assert (answer.status, answer.json[name]) == ("hit", 2)
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        lambda fields: {"num_classes": 2},
+        lambda fields: {"size": 1},
+        lambda fields: {"country": 1},
+        lambda fields: {"num_images": len(fields["instances"])},
+        lambda fields: {"meta": {"count": len(fields["instances"])}},
+    ],
+    ids=["num_classes", "size", "country", "num_images", "meta.count"],
+)
+async def test_a_field_that_only_may_count_the_elements_is_never_wrong(rest, service, beside):
+    service.beside = beside
+    for instances in ([1, 2], [1], [2], [3], [2, 3], [1, 2, 3], [3, 1]):
+        assert (await predict(rest, instances)).json == service.respond({"instances": instances})
+
+
 @pytest.mark.parametrize(("ignored", "status"), [([], "miss"), (["latency_ms"], "partial")])
 async def test_rows_that_differ_beside_the_list_are_joined_only_if_that_is_ignored(
     start_with, service, ignored, status

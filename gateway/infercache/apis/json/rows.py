@@ -22,7 +22,9 @@ _MOST_BYTES: Final = 32 << 20
 _MOST_BYTES_BESIDE_LIST: Final = 4096
 """Each row repeats what the response says beside its list."""
 _TOKEN_COUNTS: Final = ("usage", "prompt_eval_count")
-_COUNT_NAME: Final = re.compile(r"count|size|len|total|num|^n(_|$)", re.IGNORECASE)
+_WORD: Final = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_COUNTING: Final = frozenset(["count", "len", "length", "n", "num", "number", "size", "total"])
+_ELEMENTS: Final = frozenset(["batch", "of", "input", "instance", "item", "prediction", "result"])
 _OF_THE_MODEL: Final = ("model", "model_name", "model_version")
 
 
@@ -85,6 +87,8 @@ def cut_response(head: bytes, body: bytes, request: JsonPost) -> list[Row]:
     if has_list_of(orjson.loads(envelope), count):
         raise ValueError("another list may hold a part of each answer")
     envelope, counts = _without_counts(envelope, request)
+    if _may_count(orjson.loads(envelope), count):
+        raise ValueError("a field may count the elements, or equal their number by chance")
     lines, beside = head.decode("latin-1"), envelope.decode()
     return [Row(lines, beside, counts[at], answer) for at, answer in enumerate(answers)]
 
@@ -123,7 +127,7 @@ def _without_counts(envelope: bytes, request: JsonPost) -> tuple[bytes, list[dic
     for name, text in fields.items():
         if name in _TOKEN_COUNTS:
             weights = [len(each) for each in request.elements]
-        elif text == b"%d" % request.rows and _COUNT_NAME.search(name):
+        elif text == b"%d" % request.rows and _counts_elements(name, request):
             weights = [1] * request.rows
         else:
             continue
@@ -132,3 +136,27 @@ def _without_counts(envelope: bytes, request: JsonPost) -> tuple[bytes, list[dic
                 row[name] = share
             fields[name] = b"null"
     return object_of(fields), counts
+
+
+def _counts_elements(name: str, request: JsonPost) -> bool:
+    """Whether a field's name says that it counts a batch: `num_inputs` does, `num_classes` not."""
+    lists = _words(" ".join(request.layout.request_list + request.layout.response_list))
+    words = _words(name)
+    counted = words - _COUNTING
+    if not counted:
+        return words == {"count"}  # a lone `size`, `n` or `total` may be of anything
+    return counted != words and counted <= _ELEMENTS | lists
+
+
+def _may_count(value: Any, count: int) -> bool:
+    """Whether a parsed value has a field, at any depth, that is named as a count and equals this."""
+    return isinstance(value, dict) and any(
+        (type(each) is int and each == count and not _COUNTING.isdisjoint(_words(name)))
+        or _may_count(each, count)
+        for name, each in value.items()
+    )
+
+
+def _words(name: str) -> set[str]:
+    """Splits a name in any style into its words, in lower case and with no plural `s`."""
+    return {word.lower().removesuffix("s") for word in _WORD.findall(name)}
