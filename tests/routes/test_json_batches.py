@@ -55,6 +55,10 @@ def post(rest, document):
     return rest.post(body, {"content-type": "application/json"}, "/predict")
 
 
+def numbered(instances):
+    return [{"index": place, "score": each} for place, each in enumerate(instances)]
+
+
 def predict(rest, instances, **fields):
     return post(rest, {"instances": instances, **fields})
 
@@ -147,8 +151,10 @@ async def test_a_request_with_a_second_list_as_long_is_cached_whole(rest, servic
         lambda fields: {"predictions": fields["instances"], "labels": fields["instances"]},
         lambda fields: {"predictions": [sum(fields["instances"])]},
         lambda fields: {"error": f"no model for {fields['instances']}"},
+        lambda fields: {"predictions": numbered(fields["instances"])},
+        lambda fields: {"predictions": numbered(fields["instances"])[::-1]},
     ],
-    ids=["a second list", "one answer for all", "no list"],
+    ids=["a second list", "one answer for all", "no list", "numbered", "ranked"],
 )
 async def test_a_response_that_cannot_be_cut_is_never_joined(rest, service, respond):
     service.respond = respond

@@ -74,6 +74,8 @@ def cut_response(head: bytes, body: bytes, request: JsonPost) -> list[Row]:
     answers = elements(listed, count)
     if answers is None or len(answers) != count:
         raise UnsplittableError
+    if _are_numbered(answers):
+        raise ValueError("each answer holds a place in this batch")
     if len(envelope) > _MOST_BYTES_BESIDE_LIST:
         raise ValueError("too much stands beside the list")
     if batch.has_ignored:
@@ -116,6 +118,14 @@ def join_rows(rows: list[Row], request: JsonPost, comparison: Comparison) -> byt
             for answer, inside in zip(answers, batch.ignored_inside, strict=True)
         ]
     return swap(envelope, request.layout.response_list, list_of(answers))[0]
+
+
+def _are_numbered(answers: list[bytes]) -> bool:
+    """Whether the answers' `index` fields are the places in their batch, in any order."""
+    if not all(each.startswith(b"{") and b'"index":' in each for each in answers):
+        return False
+    places = {members(each).get("index") for each in answers}
+    return places == {b"%d" % place for place in range(len(answers))}
 
 
 def _without_counts(envelope: bytes, request: JsonPost) -> tuple[bytes, list[dict[str, Any]]]:
