@@ -181,12 +181,12 @@ async def test_a_count_of_the_elements_is_each_callers_own(rest, service, name):
     "beside",
     [
         lambda fields: {"num_classes": 2},
-        lambda fields: {"size": 1},
+        lambda fields: {"input_size": 1},
         lambda fields: {"country": 1},
         lambda fields: {"num_images": len(fields["instances"])},
         lambda fields: {"meta": {"count": len(fields["instances"])}},
     ],
-    ids=["num_classes", "size", "country", "num_images", "meta.count"],
+    ids=["num_classes", "input_size", "country", "num_images", "meta.count"],
 )
 async def test_a_field_that_only_may_count_the_elements_is_never_wrong(rest, service, beside):
     service.beside = beside

@@ -23,8 +23,9 @@ _MOST_BYTES_BESIDE_LIST: Final = 4096
 """Each row repeats what the response says beside its list."""
 _TOKEN_COUNTS: Final = ("usage", "prompt_eval_count")
 _WORD: Final = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_COUNTING: Final = frozenset(["count", "len", "length", "n", "num", "number", "size", "total"])
-_ELEMENTS: Final = frozenset(["batch", "of", "input", "instance", "item", "prediction", "result"])
+_COUNTING: Final = frozenset(["count", "n", "num", "number", "total"])
+_MEASURING: Final = _COUNTING | {"len", "length", "size"}
+_ELEMENTS: Final = frozenset(["input", "instance", "item", "prediction", "result"])
 _OF_THE_MODEL: Final = ("model", "model_name", "model_version")
 
 
@@ -150,18 +151,18 @@ def _without_counts(envelope: bytes, request: JsonPost) -> tuple[bytes, list[dic
 
 def _counts_elements(name: str, request: JsonPost) -> bool:
     """Whether a field's name says that it counts a batch: `num_inputs` does, `num_classes` not."""
+    words = _words(name) - {"of"}
+    if words in ({"count"}, {"batch", "size"}):
+        return True
     lists = _words(" ".join(request.layout.request_list + request.layout.response_list))
-    words = _words(name)
     counted = words - _COUNTING
-    if not counted:
-        return words == {"count"}  # a lone `size`, `n` or `total` may be of anything
-    return counted != words and counted <= _ELEMENTS | lists
+    return 0 < len(counted) < len(words) and counted <= _ELEMENTS | lists
 
 
 def _may_count(value: Any, count: int) -> bool:
-    """Whether a parsed value has a field, at any depth, that is named as a count and equals this."""
+    """Whether a parsed value has a field, at any depth, that is named as a count and is this."""
     return isinstance(value, dict) and any(
-        (type(each) is int and each == count and not _COUNTING.isdisjoint(_words(name)))
+        (type(each) is int and each == count and not _MEASURING.isdisjoint(_words(name)))
         or _may_count(each, count)
         for name, each in value.items()
     )
