@@ -210,7 +210,7 @@ async def test_a_change_to_the_tolerance_ends_a_suspension(start, server):
     ],
 )
 async def test_each_api_skips_the_fields_that_its_route_names(start, server, api):
-    item = {"index": 0, "embedding": [0.5]}
+    item = {"embedding": [0.5]} | ({} if "batch" in api else {"index": 0})
     serve(server, lambda body: {"data": [item | {"ms": next(_serial)}]})
     rest = await start(routes=[ROUTE | api | {"ignore_response_fields": ["data.ms"]}])
     for _ in range(2):
