@@ -120,6 +120,7 @@ async def test_the_lines_that_are_offered_make_it_hit(
         for command in ("stats", "advise"):
             printed = (await cli(command, f"--admin={rest.gateway.admin_address}")).stdout
             assert "".join(f"\n  {line}" for line in lines) in printed
+            assert "in its route, and restart:" in printed  # routes are not reloaded
             assert "secret" not in f"{printed} {card} {logs}"
 
     monkeypatch.setattr(Rest, "workers", 1)
