@@ -6,6 +6,8 @@ import random
 import pytest
 from aiohttp import web
 
+from infercache.models.hints import hints_for
+
 V1 = {"request": "instances", "response": "predictions"}
 
 
@@ -217,3 +219,27 @@ async def test_a_rule_can_have_batches_cached_whole(start_with, service):
     rest = await start_with(models=[{"match": "m", "rows": False}])
     statuses = [(await predict(rest, each)).status for each in ([1, 2], [1], [1, 2])]
     assert statuses == ["miss", "miss", "hit"]
+
+
+async def test_a_flat_list_of_token_ids_is_one_input(start_with, service):
+    rest = await start_with({"request": "inputs", "response": "."})
+    service.respond = lambda fields: [[sum(fields["inputs"])]]
+    answers = [await post(rest, {"inputs": each}) for each in ([7], [8], [7, 7], [7, 8], [7, 8])]
+    assert [each.json for each in answers] == [[[7]], [[8]], [[14]], [[15]], [[15]]]
+    assert answers[-1].status == "hit"
+
+
+@pytest.mark.parametrize(
+    ("beside", "why"),
+    [
+        (lambda f: {"labels": f["instances"]}, "has a second list as long as the batch"),
+        (lambda f: {"trace": f["request_id"]}, "has an ignored field's value"),
+        (lambda _: {"predictions": "none"}, "is not strict JSON with a list"),
+    ],
+)
+async def test_a_response_that_is_refused_names_its_cause(start_with, service, beside, why):
+    rest, service.beside = await start_with(ignore_fields=["request_id"]), beside
+    for call in range(5):
+        await predict(rest, [1, 2], request_id=f"call-{call}")
+    (hint,) = hints_for(rest.gateway.models.known["m"])
+    assert (hint.misses, why in hint.finding) == (5, True)

@@ -45,6 +45,8 @@ class Answers:
         """Why the bodies must not be stored. Calls that joined may still be given them."""
         self.is_private = is_private
         """Whether the bodies are only for the caller whose request was sent."""
+        self.why = ""
+        """What in the body makes it uncacheable, in words that quote nothing of it."""
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

@@ -19,6 +19,7 @@ from infercache.protocol.http_response import BodyStream, HttpResponse
 from infercache.protocol.outcome import Outcome, Reason
 from infercache.protocol.request import UnsplittableError
 from infercache.protocol.status import Code, Reply, RpcError, failure
+from infercache.telemetry.counters import Culprit
 from infercache.upstream.replica import Replica
 from infercache_backends.entry import Entry
 from infercache_backends.store import Admission
@@ -146,6 +147,8 @@ class Fetcher:
             flight.insert_seconds = monotonic() - started
         elif answers.fault is Reason.UNCACHEABLE or _is_the_servers_own_failure(reply):
             self.passes.add(query.keys)
+            if answers.why:
+                query.model.counts.blame(Culprit.RESPONSE_BODY, (answers.why,), 1)
         flight.move_to(Stage.DONE)
 
     def _note_unshared(self, flight: Flight, reason: Reason) -> None:

@@ -38,6 +38,10 @@ _WORDS = {
         "If the server's answers may be reused, and hold nothing of a session, set in its route, "
         "and restart:",
     ),
+    Culprit.RESPONSE_BODY: (
+        "were not stored, as the response {names}",
+        "Change the service's response, or take `ignore_fields` or `batch` out of its route.",
+    ),
     Culprit.RESPONSE_FIELDS: (
         "two responses to one request differed in {names}",
         "If that is no part of the answer, set in its route, and restart:",
@@ -111,6 +115,10 @@ def _of_a_route(model: Model, route: Route) -> Iterator[Hint]:
     if names:
         line = _line("ignore_response_headers", ignored, names)
         yield _hint(Culprit.RESPONSE_HEADERS, names, misses, line)
+
+    names, misses = _blamed(model, Culprit.RESPONSE_BODY, watched, list)
+    if names and (route.ignore_fields or route.batch):
+        yield _hint(Culprit.RESPONSE_BODY, names, misses)
 
     fields = route.ignore_fields
     names, misses = _blamed(model, Culprit.FIELDS, watched, lambda n: {*n} - fields)

@@ -29,6 +29,7 @@ class Culprit(StrEnum):
     WHITE_SPACE = "white-space"
     RESPONSE_HEADERS = "response-headers"
     RESPONSE_FIELDS = "response-fields"
+    RESPONSE_BODY = "response-body"  # its one name is a clause that says what is wrong
     INPUT = "input"  # fields that the answer changed with, which clears them of blame
 
 

@@ -11,9 +11,16 @@ from infercache.apis.http import (
     for_a_rewritten_body,
     response_of,
 )
-from infercache.apis.json.echoes import check_unquoted, filled, with_holes
+from infercache.apis.json.echoes import EchoError, check_unquoted, filled, with_holes
 from infercache.apis.json.request import JsonPost, Layout, read_json
-from infercache.apis.json.rows import ROW_MARK, FieldsDifferError, cut_response, join_rows, row_in
+from infercache.apis.json.rows import (
+    ROW_MARK,
+    FieldsDifferError,
+    TiedToItsBatchError,
+    cut_response,
+    join_rows,
+    row_in,
+)
 from infercache.apis.json.text import members
 from infercache.apis.opaque import Opaque, stored_form
 from infercache.apis.post import Post, PostHead
@@ -85,8 +92,10 @@ class JsonApi(Opaque):
                 stored = [stored_form(head, body)]
         except UnsplittableError:
             raise
-        except ValueError:
-            return Answers([], Reason.UNCACHEABLE)
+        except ValueError as error:
+            refused = Answers([], Reason.UNCACHEABLE)
+            refused.why = _why_not_stored(error)
+            return refused
         if not self.may_pass_on(query, b"".join(stored)):
             return Answers([], Reason.UNCACHEABLE)
         return Answers(stored)
@@ -129,6 +138,14 @@ class JsonApi(Opaque):
 
     def pack(self, request: Request) -> bytes:
         return super().pack(Post(_read(request).head, _read(request).text))
+
+
+def _why_not_stored(error: ValueError) -> str:
+    if isinstance(error, EchoError):
+        return "has an ignored field's value where a hit could not replace it"
+    if isinstance(error, TiedToItsBatchError):
+        return str(error)
+    return "is not strict JSON with a list where `batch` says"
 
 
 def _is_rewritten(query: Query) -> bool:

@@ -19,6 +19,7 @@ MOST_ELEMENTS: Final = 2048
 _MOST_BYTES: Final = 8 << 20
 """A longer body is opaque, as the parser holds the interpreter for as long as it runs."""
 _MOST_BYTES_BESIDE_LIST: Final = 256 << 10
+_NAMES_OF_A_TEXT: Final = ("input", "inputs", "input_ids", "prompt", "tokens")
 _JSON: Final = JSON.encode()
 
 
@@ -142,8 +143,14 @@ def _find_elements(request: JsonPost) -> None:
         found, envelope = [], b""
     if found == []:  # it may be a command, as when Ollama is told to load a model
         request.bypass = Reason.NOT_A_BATCH
-    elif found is not None and _elements_stand_alone(envelope, len(found)):
+    elif found and _elements_stand_alone(envelope, len(found)) and not _are_tokens(request, found):
         request.envelope, request.elements, request.rows = envelope, found, len(found)
+
+
+def _are_tokens(request: JsonPost, found: list[bytes]) -> bool:
+    """Whether a list may be the token ids of one input, as TEI and OpenAI's API read `[7, 8]`."""
+    path = request.layout.request_list
+    return bool(path) and path[-1] in _NAMES_OF_A_TEXT and all(map(bytes.isdigit, found))
 
 
 def _elements_stand_alone(envelope: bytes, count: int) -> bool:

@@ -37,6 +37,10 @@ class FieldsDifferError(UnsplittableError):
         self.paths = paths
 
 
+class TiedToItsBatchError(ValueError):
+    """A response holds only for its own batch. The message completes "the response ..."."""
+
+
 class Row(NamedTuple):
     """What is stored for one element."""
 
@@ -76,9 +80,9 @@ def cut_response(head: bytes, body: bytes, request: JsonPost) -> list[Row]:
     if answers is None or len(answers) != count:
         raise UnsplittableError
     if _are_numbered(answers):
-        raise ValueError("each answer holds a place in this batch")
+        raise TiedToItsBatchError("numbers its answers by their places in the batch")
     if len(envelope) > _MOST_BYTES_BESIDE_LIST:
-        raise ValueError("too much stands beside the list")
+        raise TiedToItsBatchError("has over 4 KiB beside its list")
     if batch.has_ignored:
         envelope = with_holes(envelope, batch.ignored_beside)
         answers = [
@@ -88,10 +92,10 @@ def cut_response(head: bytes, body: bytes, request: JsonPost) -> list[Row]:
         ignored = [each for some in (batch.ignored_beside, *batch.ignored_inside) for each in some]
         check_unquoted(b" ".join([head, envelope, *answers]), ignored)
     if has_list_of(orjson.loads(envelope), count):
-        raise ValueError("another list may hold a part of each answer")
+        raise TiedToItsBatchError("has a second list as long as the batch")
     envelope, counts = _without_counts(envelope, request)
     if _may_count(orjson.loads(envelope), count):
-        raise ValueError("a field may count the elements, or equal their number by chance")
+        raise TiedToItsBatchError("has a field that may count the batch's elements")
     lines, beside = head.decode("latin-1"), envelope.decode()
     return [Row(lines, beside, counts[at], answer) for at, answer in enumerate(answers)]
 
