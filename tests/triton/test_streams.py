@@ -125,13 +125,13 @@ def test_fifty_streamed_calls_run_once_and_share_their_entry(triton, streaming, 
 
 
 @pytest.mark.parametrize(("model", "runs", "relayed"), [("opted_in", 1, 0), ("double", 50, 50)])
-def test_by_default_only_response_cache_turns_it_on(triton, gateway, model, runs, relayed):
-    ran, counted = triton.executions(model), calls(gateway, model)
-    bypassed = calls(gateway, model, status="bypass", reason="stream")
-    stream_with_tritonclient(gateway, model, unseen(), 50)
-    assert triton.executions(model) - ran == runs
-    assert calls(gateway, model) - counted == 50
-    assert calls(gateway, model, status="bypass", reason="stream") - bypassed == relayed
+def test_by_default_only_response_cache_turns_it_on(triton, model, runs, relayed):
+    with gateway_for(triton, [{"match": "*", "verify_every": "never"}]) as gateway:
+        ran = triton.executions(model)
+        stream_with_tritonclient(gateway, model, unseen(), 50)
+        assert triton.executions(model) - ran == runs
+        assert calls(gateway, model) == 50
+        assert calls(gateway, model, status="bypass", reason="stream") == relayed
 
 
 def test_streams_false_overrules_response_cache(triton, client):
