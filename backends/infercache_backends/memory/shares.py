@@ -74,7 +74,7 @@ class Shares:
         """
         if (victim := self._spare_entry(None, 0)) != NONE:
             return victim
-        occupied = (share for share in self._by_group.values() if share.entries)
+        occupied = [share for share in self._by_group.values() if share.entries]
         most = max(occupied, key=lambda share: share.used - share.reserve, default=None)
         return NONE if most is None else most.policy.victim()
 

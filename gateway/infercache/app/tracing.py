@@ -167,8 +167,8 @@ def _carrying(span: Span, headers: Metadata) -> Metadata:
     """Returns the headers with their trace context replaced by this span's."""
     carrier: dict[str, str] = {}
     _W3C.inject(carrier, trace.set_span_in_context(span))
-    others = (header for header in headers if header[0] not in _CONTEXT_HEADERS)
-    return (*others, *((name.encode(), value.encode()) for name, value in carrier.items()))
+    others = [header for header in headers if header[0] not in _CONTEXT_HEADERS]
+    return (*others, *[(name.encode(), value.encode()) for name, value in carrier.items()])
 
 
 @contextlib.contextmanager

@@ -149,13 +149,13 @@ class Verifier:
         if not answers or (cached is None and len(answers) < len(replicas)):
             return Verdict.INCONCLUSIVE
         expected = next(iter(answers.values())) if cached is None else cached
-        if await all_same((expected, answer) for answer in answers.values()):
+        if await all_same([(expected, answer) for answer in answers.values()]):
             return Verdict.SAME
         again = await self._ask(query, list(answers), in_doubt)
-        if not await all_same((answers[replica], answer) for replica, answer in again.items()):
+        if not await all_same([(answers[replica], answer) for replica, answer in again.items()]):
             return Verdict.NONDETERMINISTIC
         first, *others = answers.values()
-        if cached is not None and await all_same((first, answer) for answer in others):
+        if cached is not None and await all_same([(first, answer) for answer in others]):
             return Verdict.CHANGED
         return Verdict.REPLICAS_DIFFER
 

@@ -27,11 +27,11 @@ def cache_control_of(metadata: Metadata) -> CacheControl:
 
     Unknown directives are ignored, and an unreadable age counts as zero, as in HTTP.
     """
-    value = b",".join(value for name, value in metadata if name == b"cache-control")
+    value = b",".join([value for name, value in metadata if name == b"cache-control"])
     names = set()
     max_age = math.inf
     for directive in value.lower().split(b","):
-        name, _, argument = (part.strip(b' \t"') for part in directive.partition(b"="))
+        name, _, argument = [part.strip(b' \t"') for part in directive.partition(b"=")]
         names.add(name)
         if name == b"max-age":
             max_age = min(max_age, int(argument[:_MAX_AGE_DIGITS]) if argument.isdigit() else 0)

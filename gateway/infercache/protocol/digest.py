@@ -38,5 +38,5 @@ def new_hasher(hash_bytes: Hash) -> Any:
 
 def length_prefixed(*parts: bytes | str) -> bytes:
     """Joins parts so that no two different lists give the same bytes."""
-    encoded = (part.encode() if isinstance(part, str) else part for part in parts)
-    return b"".join(len(part).to_bytes(8) + part for part in encoded)
+    encoded = [part.encode() if isinstance(part, str) else part for part in parts]
+    return b"".join([len(part).to_bytes(8) + part for part in encoded])

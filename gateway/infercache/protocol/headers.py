@@ -202,6 +202,6 @@ class KeyedHeaders:
         if hash_bytes is not self._hashed_with:
             self._digests, self._hashed_with = {}, hash_bytes
         if (digest := self._digests.get(chosen.identity)) is None:
-            parts = (part for header in self.pairs if chosen.keeps(header[0]) for part in header)
+            parts = [part for header in self.pairs if chosen.keeps(header[0]) for part in header]
             digest = self._digests[chosen.identity] = hash_bytes(length_prefixed(*parts))
         return digest

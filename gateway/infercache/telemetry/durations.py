@@ -59,5 +59,5 @@ class Durations:
     def merged(parts: Iterable["Durations"]) -> tuple[list[int], float]:
         """Sums histograms into cumulative buckets, ending with all calls, and total seconds."""
         parts = list(parts)
-        buckets = map(sum, zip(*(part._buckets for part in parts), strict=True))
+        buckets = map(sum, zip(*[part._buckets for part in parts], strict=True))
         return list(accumulate(buckets)), sum(part._seconds for part in parts)

@@ -50,7 +50,7 @@ def fitted(headers: Metadata, limit: int) -> Metadata:
     )
     if fits(shortened, limit):
         return shortened
-    return (*(each for each in headers if each[0] in (b":status", b"content-type")), *_TOO_LARGE)
+    return (*[each for each in headers if each[0] in (b":status", b"content-type")], *_TOO_LARGE)
 
 
 def _cut(text: bytes, length: int) -> bytes:
