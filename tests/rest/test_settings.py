@@ -56,7 +56,7 @@ def test_with_the_port_off_none_of_it_is_imported():
         from infercache.app import Gateway
         from infercache.config.loader import load_settings
         Gateway(load_settings({"upstream": ["127.0.0.1:1"]}, {}))
-        parts = "httptools", "simdjson", "frontends.http", "protocol.kserve.rest", "http_catalog"
+        parts = "httptools", "frontends.http", "protocol.kserve.rest", "http_catalog"
         print([name for name in sys.modules if any(part in name for part in parts)])
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

@@ -3,11 +3,15 @@
 import json
 import struct
 import time
+from array import array as typed_array
+from functools import cache
+from itertools import chain
+from types import GenericAlias
 from typing import Any, Final
 
+import msgspec
 import numpy as np
 import orjson
-import simdjson
 
 from infercache.protocol.kserve.rest.dialect import Dialect, UntranslatableError
 from infercache.protocol.kserve.rest.document import MAX_DEPTH, shown
@@ -41,8 +45,9 @@ Millions of numbers or empty arrays would each become an object before they were
 _BETWEEN_BRACKETS: Final = ord("[") + 1
 _WHITESPACE: Final = b" \t\r\n"
 _NOT_STRUCTURE: Final = bytes(set(range(256)) - set(b"[],"))
-_parsers: Final[list[Any]] = []
-"""The idle parsers. A parser reuses its buffers, so two threads must not share one."""
+_OPENING: Final = b"[" + _WHITESPACE
+_UNUSUAL: Final = (msgspec.DecodeError, ValueError, OverflowError, struct.error)
+"""What the quick ways raise for an array that they leave to `_read_slowly`."""
 
 
 class Input:
@@ -64,11 +69,9 @@ class Input:
         self.binary_size = 0
         self.floats = datatype.startswith("FP")
         self.wide = "d" if self.floats else "Q" if datatype == "UINT64" else "q"
-        self.parsed_as = "d" if self.floats else "u" if datatype == "UINT64" else "i"
         self.code = _STRUCT_CODES.get(datatype, "")
         self.is_few = 0 < count <= _FEW and datatype not in ("BOOL", "BYTES", "BF16")
         self.pack: Any = struct.Struct(f"<{count}{self.code}").pack if self.is_few else None
-        self.unpack: Any = struct.Struct(f"{count}{self.wide}").unpack if self.is_few else None
 
     def refusal(self, why: str) -> UntranslatableError:
         """Returns the error that says why this input's data cannot be translated."""
@@ -101,21 +104,30 @@ def _read_few(tensor: Input, text: bytes) -> bytes:
     Returns empty bytes if the array is unusual or wrong, which leaves it to `_read_numbers`.
     """
     try:
-        raw: bytes = tensor.pack(*tensor.unpack(_parse(tensor, text)))
-    except (ValueError, TypeError, RuntimeError, OverflowError, struct.error):
+        raw: bytes = tensor.pack(*_parse(tensor, text))
+    except _UNUSUAL:
         return b""
     return raw
 
 
-def _parse(tensor: Input, text: bytes) -> Any:
-    """Parses an array with simdjson, into a flat buffer of 64-bit numbers."""
-    try:
-        parser = _parsers.pop()
-    except IndexError:
-        parser = simdjson.Parser()
-    numbers = parser.parse(text).as_buffer(of_type=tensor.parsed_as)
-    _parsers.append(parser)
+def _parse(tensor: Input, text: bytes) -> list[Any]:
+    """Parses an array whose numbers all lie at one depth, into a flat list."""
+    depth = text.count(b"[", 0, len(text) - len(text.lstrip(_OPENING)))
+    if depth > _MAX_DATA_DEPTH:
+        raise ValueError
+    numbers: list[Any] = _decoder(tensor.floats, depth).decode(text)
+    for _ in range(depth - 1):
+        numbers = list(chain.from_iterable(numbers))
     return numbers
+
+
+@cache
+def _decoder(floats: bool, depth: int) -> Any:
+    """Makes the decoder for lists of floats or of integers, nested this deep."""
+    kind: Any = float if floats else int
+    for _ in range(depth):
+        kind = GenericAlias(list, kind)
+    return msgspec.json.Decoder(kind)
 
 
 def _read_in_chunks(tensor: Input, body: bytes, start: int, end: int) -> bytes:
@@ -157,8 +169,8 @@ def _read_numbers(tensor: Input, text: bytes) -> bytes:
     wide: Any = None
     if tensor.datatype != "BOOL":
         try:
-            wide = np.frombuffer(_parse(tensor, text), tensor.wide)
-        except (ValueError, TypeError, RuntimeError):
+            wide = np.frombuffer(typed_array(tensor.wide, _parse(tensor, text)), tensor.wide)
+        except _UNUSUAL:
             wide = None
     try:
         if wide is None:
@@ -174,7 +186,7 @@ def _read_numbers(tensor: Input, text: bytes) -> bytes:
 
 
 def _read_slowly(tensor: Input, text: bytes) -> list[Any]:
-    """Parses an array with the standard library: for booleans, and whatever simdjson refuses."""
+    """Parses an array with the standard library: for booleans, and whatever msgspec refuses."""
     constants = {"NaN": np.nan, "Infinity": np.inf, "-Infinity": -np.inf} if tensor.triton else {}
     try:
         nested = json.loads(
