@@ -71,6 +71,9 @@ def scanner(data):
     else:
         expected.outputs.add(name="another")
     different = read_request(expected.SerializeToString())
+    for tensor in expected.inputs if request.envelope.is_typed else []:
+        tensor.contents.bytes_contents.append(b"")
+        assert key_of(read_request(expected.SerializeToString()), True) != key_of(different, True)
     for triton in (False, True):
         assert key_of(same, triton) == key_of(request, triton) != key_of(different, triton)
 
@@ -141,7 +144,15 @@ def request_seeds():
     typed = inference.ModelInferRequest(model_name="m")
     typed.inputs.add(name="x", shape=[2], contents={"int_contents": [1, -1]})
     typed.inputs.add(name="y", contents={"fp32_contents": [0.5], "bytes_contents": [b"a"]})
-    return [raw.SerializeToString(deterministic=True), typed.SerializeToString()]
+    plain = inference.ModelInferRequest(model_name="m", id="a")
+    for field, values in {
+        "bool_contents": [True, False],
+        "int_contents": [0, 300, 1 << 27],
+        "fp64_contents": [0.5],
+        "bytes_contents": [b"a", b"", bytes(130)],
+    }.items():
+        plain.inputs.add(name=field[:3], contents={field: values})
+    return [each.SerializeToString(deterministic=True) for each in (raw, typed, plain)]
 
 
 def message_seeds():

@@ -29,6 +29,8 @@ from infercache.protocol.digest import HASHES, Hash, length_prefixed
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.key import Keyspace, dialect_of
 from infercache.protocol.kserve.key import derive_key
+from infercache.protocol.kserve.request import InferRequest, tensors_in
+from infercache.protocol.kserve.rows import TensorBatch
 from infercache.protocol.outcome import Reason
 from infercache.protocol.request import UnsplittableError
 from infercache.telemetry.background import Background
@@ -71,7 +73,9 @@ class OldKeys:
             requests, headers = _posts().old_requests(query)
             keys = [derive_key(space, headers, request) for request in requests]
         elif query.batch is None:
-            keys = [query.api.key(space, headers, query.request)]
+            keys = [_old_key(space, headers, tensors_in(query.request))]
+        elif isinstance(batch := query.batch, TensorBatch) and not batch.request.tensors:
+            keys = [_old_key(space, headers, batch.row(index)) for index in range(batch.size)]
         else:
             keys = query.batch.keys(space, headers)
         tenant_header = (self._models.settings.tenant_header or "").encode()
@@ -142,6 +146,13 @@ class OldKeys:
             return entry
         upgraded: Entry | None = _posts().upgraded(query, entry, self._models.settings.offline)
         return upgraded
+
+
+def _old_key(space: Keyspace, headers: KeyedHeaders, request: InferRequest) -> bytes:
+    """Makes a request's format 1 digest, in which typed contents were part of the envelope."""
+    if request.envelope.is_typed:
+        request = InferRequest(b"", request.envelope, b"", [], None)
+    return derive_key(space, headers, request)
 
 
 def _posts() -> ModuleType:

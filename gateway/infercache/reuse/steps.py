@@ -46,7 +46,7 @@ async def fetch_by_steps(models: ModelTable, infer: Infer, query: Query) -> tupl
 async def run_graph(plan: Plan, models: ModelTable, infer: Infer) -> Outcome:
     """Runs an ensemble's steps, each as soon as its inputs exist. Raises NotReproducibleError."""
     policy, request = plan.model.policy, tensors_in(plan.request)
-    version = policy.resolve(request.envelope.version)
+    version = policy.resolve(request.declared.version)
     if not (policy.facts and policy.facts.config and version):
         raise NotReproducibleError
     graph = Graph(policy.facts.config, request)

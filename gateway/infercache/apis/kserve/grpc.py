@@ -37,7 +37,7 @@ class KServeGrpc(Api):
         return derive_key(space, headers, tensors_in(request))
 
     def rows_in(self, request: Request) -> int:
-        return tensors_in(request).envelope.first_dimension
+        return tensors_in(request).declared.first_dimension
 
     def batch(self, request: Request) -> Batch:
         return TensorBatch(tensors_in(request))
@@ -45,7 +45,7 @@ class KServeGrpc(Api):
     def kind_of(self, request: Request) -> bytes:
         """Labels a request by the outputs that it asks for, as only some may have rows."""
         return length_prefixed(
-            *[output.name for output in tensors_in(request).envelope.parsed.outputs]
+            *[output.name for output in tensors_in(request).declared.parsed.outputs]
         )
 
     def normalized(self, request: Request, how: Normalize) -> Request | None:

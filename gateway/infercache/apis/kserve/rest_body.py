@@ -1,10 +1,10 @@
 """Finds the `id` in a KServe REST request or response, without parsing its tensors' data."""
 
 import re
-from functools import lru_cache
 from itertools import islice
 from typing import Any, Final
 
+from infercache.protocol.kserve.memo import Memo
 from infercache.protocol.kserve.rest.dialect import UntranslatableError
 from infercache.protocol.kserve.rest.document import read_object
 from infercache.protocol.kserve.rest.skeleton import DATA_HOLE, ID_HOLE, SplitBody
@@ -15,8 +15,6 @@ _ID_MEMBER: Final = re.compile(
 )
 _MOST_CANDIDATES: Final = 4
 """Parameters may have an "id" of their own. With more before the real one, that stays keyed."""
-_MEMO_ENTRIES: Final = 1024
-_MEMO_BYTES: Final = 2048
 
 
 class Outside:
@@ -43,7 +41,7 @@ class Outside:
         """Whether it is a request that uses a sequence or shared memory."""
 
 
-_known_outside: Final = lru_cache(_MEMO_ENTRIES)(Outside)
+_outsides: Final = Memo(Outside)
 
 
 class RestBody:
@@ -85,5 +83,4 @@ class RestBody:
 
 def _outside(skeleton: bytes) -> Outside:
     """Parses a skeleton, or recalls a small one that was parsed before."""
-    known: Outside = _known_outside(skeleton) if len(skeleton) <= _MEMO_BYTES else Outside(skeleton)
-    return known
+    return _outsides.for_size(len(skeleton))(skeleton)

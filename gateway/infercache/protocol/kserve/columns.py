@@ -131,7 +131,7 @@ def _typed_rows(tensor: Tensor, size: int) -> list[Raw]:
     field, values = filled[0]
     tag = field.number << 3 | 2
     if name == "bytes_contents":
-        rows = (values[start : start + elements] for start in range(0, len(values), elements))
+        rows = [values[start : start + elements] for start in range(0, len(values), elements)]
         return [inference.InferTensorContents(bytes_contents=r).SerializeToString() for r in rows]
     numbers = packed(tensor.contents, name)
     width = len(numbers) // size

@@ -19,8 +19,8 @@ _MAX_SHOWN: Final = 256
 def derive_key(space: Keyspace, headers: KeyedHeaders, request: InferRequest) -> bytes:
     """Makes the key of a whole request."""
     hash_bytes = space.hash_bytes
-    envelope = request.envelope.digests.get(space.dialect) or _digest_envelope(
-        space, request.envelope
+    envelope = request.declared.digests.get(space.dialect) or _digest_envelope(
+        space, request.declared
     )
     if request.hashed_with is not hash_bytes:
         request.tensor_digests, request.hashed_with = request.hash_tensors(hash_bytes), hash_bytes

@@ -1,6 +1,5 @@
 """Reads a ModelInfer request: which model it is for, and whether it may be cached at all."""
 
-from functools import lru_cache
 from typing import Final
 
 from google.protobuf.message import DecodeError
@@ -13,15 +12,17 @@ from infercache.protocol.kserve.bulk import (
     without_tensors,
 )
 from infercache.protocol.kserve.columns import Cutter
+from infercache.protocol.kserve.memo import Memo
 from infercache.protocol.kserve.pieces import IncrementalScan
 from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, UnscannableError, scan
+from infercache.protocol.kserve.typed import cut_contents
 from infercache.protocol.outcome import Reason
 from infercache.protocol.request import Request
 from infercache_protos import inference
 
 _SEQUENCE_PARAMETERS: Final = ("sequence_id", "sequence_start", "sequence_end")
-_MEMO_ENTRIES: Final = 1024
-_MEMO_ENVELOPE_BYTES: Final = 2048
+_TYPED_MARK: Final = b"typed"
+"""Follows the digests of typed contents, which raw tensors of the same bytes must not share."""
 
 
 class Envelope:
@@ -49,8 +50,10 @@ class Envelope:
         )
         self.bypass = self.bypass or self._reason_to_bypass()
         inputs = self.parsed.inputs
-        typed = any(each.HasField("contents") and each.contents.ListFields() for each in inputs)
-        self.raw_inputs = 0 if typed else len(inputs)
+        self.is_typed = any(
+            each.HasField("contents") and each.contents.ListFields() for each in inputs
+        )
+        self.raw_inputs = 0 if self.is_typed else len(inputs)
         """How many raw tensors go with it."""
         shape = list(inputs[0].shape[:2]) if inputs else []
         is_batch = len(shape) > 1 or (len(shape) == 1 and inputs[0].datatype == "BYTES")
@@ -79,7 +82,7 @@ class Envelope:
         return None
 
 
-_known_envelope = lru_cache(_MEMO_ENTRIES)(Envelope)
+_envelopes: Final = Memo(Envelope)
 
 
 def _sequence_of(request: inference.ModelInferRequest) -> bytes | None:
@@ -103,12 +106,18 @@ class InferRequest(Request):
     ) -> None:
         super().__init__(envelope.model_name, envelope.version, request_id, len(message), bypass)
         self.rows = envelope.rows
-        self.envelope = envelope
+        self.declared = envelope
+        """The envelope with any typed contents emptied, which is all that a hit needs."""
         self._message = message
         self._tensors = tensors
         self.tensor_digests = b""
         self.hashed_with: Hash | None = None
         """The key function's memo: the digests of its tensors, and the hash that made them."""
+
+    @property
+    def envelope(self) -> Envelope:
+        """The whole envelope, with any typed contents."""
+        return self.declared
 
     @property
     def message(self) -> bytes:
@@ -130,13 +139,38 @@ class InferRequest(Request):
 
     def affinity(self, peer: str) -> bytes | None:
         """Returns what ties the request to one replica: its client's memory, or its sequence."""
-        return peer.encode() if self.envelope.shared_memory else self.envelope.sequence
+        return peer.encode() if self.declared.shared_memory else self.declared.sequence
 
 
 def tensors_in(request: Request) -> InferRequest:
     """Narrows a request's type to InferRequest, where its API is known to have tensors."""
     assert isinstance(request, InferRequest)
     return request
+
+
+class _Typed(InferRequest):
+    """A request with typed contents, which are keyed by their bytes. A hit never parses them."""
+
+    def __init__(
+        self,
+        message: bytes,
+        declared: Envelope,
+        request_id: bytes,
+        contents: list[bytes | memoryview],
+        whole: Envelope | None,
+    ) -> None:
+        super().__init__(message, declared, request_id, [], None)
+        self._contents = contents
+        self._whole = whole
+
+    @property
+    def envelope(self) -> Envelope:
+        if self._whole is None:
+            self._whole = Envelope(scan(self._message, REQUEST_RAW_TAG)[0])
+        return self._whole
+
+    def hash_tensors(self, hash_bytes: Hash) -> bytes:
+        return b"".join([hash_bytes(each) for each in self._contents]) + _TYPED_MARK
 
 
 class _Unjoined(InferRequest):
@@ -180,7 +214,7 @@ def read_pieces(pieces: list[bytes], scanned: IncrementalScan) -> InferRequest:
     The request takes the list over, and may empty it.
     """
     if scanned.is_whole and not (emptied := read_request(scanned.message)).bypass:
-        return _Unjoined(emptied, pieces, scanned)
+        return _Unjoined(emptied, pieces, scanned) if emptied.tensors else emptied
     return read_request(b"".join(pieces))
 
 
@@ -189,12 +223,35 @@ def read_request(message: bytes) -> InferRequest:
 
     It never raises: a request that must not be cached has `bypass` set.
     """
+    if (cut := cut_contents(message)) is not None:
+        emptied = _read_whole(cut[0])
+        if emptied.bypass is None and not emptied.tensors:
+            return _Typed(message, emptied.declared, emptied.id, cut[1], None)
+    request = _read_whole(message)
+    return _respelt(request) if request.bypass is None and request.declared.is_typed else request
+
+
+def _respelt(request: InferRequest) -> InferRequest:
+    """Has protobuf write typed contents that `cut_contents` left, so that they are keyed alike."""
+    emptied = inference.ModelInferRequest()
+    emptied.CopyFrom(request.envelope.parsed)
+    contents: list[bytes | memoryview] = []
+    for tensor in emptied.inputs:
+        contents.append(tensor.contents.SerializeToString())
+        if contents[-1]:
+            tensor.contents.Clear()
+    serialized = emptied.SerializeToString(deterministic=True)
+    declared = _envelopes.for_size(len(serialized))(serialized)
+    return _Typed(request.message, declared, request.id, contents, request.envelope)
+
+
+def _read_whole(message: bytes) -> InferRequest:
+    """Reads a request, and leaves any typed contents in its envelope."""
     try:
         serialized, request_id, tensors = scan(message, REQUEST_RAW_TAG)
     except UnscannableError as error:
         return _read_unscannable(message, error)
-    is_small = len(serialized) <= _MEMO_ENVELOPE_BYTES
-    envelope = _known_envelope(serialized) if is_small else Envelope(serialized)
+    envelope = _envelopes.for_size(len(serialized))(serialized)
     if tensors and len(tensors) != envelope.raw_inputs:
         bypass = envelope.bypass or Reason.INVALID_REQUEST
         return InferRequest(message, envelope, request_id, tensors, bypass)

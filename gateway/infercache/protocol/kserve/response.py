@@ -1,11 +1,11 @@
 """Checks a ModelInfer reply before it is stored, and gives it each caller's own `id`."""
 
-from functools import lru_cache
 from typing import Final
 
 from google.protobuf.message import DecodeError
 
 from infercache.protocol.kserve.bulk import MAX_PARTS, MAX_REPLY_BYTES, is_cheap_to_parse
+from infercache.protocol.kserve.memo import Memo
 from infercache.protocol.kserve.scan import (
     ID_TAG,
     REPLY_RAW_TAG,
@@ -25,8 +25,6 @@ from infercache.protocol.outcome import Reason
 from infercache.protocol.status import Metadata
 from infercache_protos import inference
 
-_MEMO_ENTRIES: Final = 256
-_MEMO_ENVELOPE_BYTES: Final = 1024
 _ID_HEADERS: Final = [bytes((ID_TAG, length)) for length in range(0x80)]
 
 
@@ -52,8 +50,7 @@ def inspect_reply(message: bytes, version: str | None) -> tuple[bytes | None, Re
     """
     try:
         envelope, reply_id, tensors = scan(message, REPLY_RAW_TAG)
-        is_small = len(envelope) <= _MEMO_ENVELOPE_BYTES
-        layout: _Layout = _known_layout(envelope) if is_small else _Layout(envelope)
+        layout = _layouts.for_size(len(envelope))(envelope)
     except (UnscannableError, DecodeError):
         return None, Reason.UNKNOWN_FIELD
     if reply_id:
@@ -97,7 +94,7 @@ class _Layout:
         return True
 
 
-_known_layout: Final = lru_cache(_MEMO_ENTRIES)(_Layout)
+_layouts: Final = Memo(_Layout)
 
 
 def _typed_holds(datatype: Datatype, contents: inference.InferTensorContents, count: int) -> bool:

@@ -1,7 +1,6 @@
 """Cuts requests and replies along their batch dimension, and joins replies again."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Final
 
 from infercache.protocol.headers import KeyedHeaders
@@ -13,6 +12,7 @@ from infercache.protocol.kserve.columns import (
     note_sizes,
 )
 from infercache.protocol.kserve.key import derive_key, derive_keys
+from infercache.protocol.kserve.memo import Memo
 from infercache.protocol.kserve.pieces import size_of_all
 from infercache.protocol.kserve.request import InferRequest, read_request
 from infercache.protocol.kserve.response import with_id
@@ -38,9 +38,6 @@ _MAX_REPEATED_BYTES: Final = 4 << 20
 """Each row repeats its message's names and parameters."""
 _MAX_TYPED_BYTES: Final = 1 << 20
 _MAX_RAW_BYTES: Final = 16 << 20
-
-_MEMO_ENTRIES: Final = 256
-_MEMO_ENVELOPE_BYTES: Final = 1024
 
 
 class TensorBatch(Batch):
@@ -137,8 +134,7 @@ def join_replies(bodies: list[bytes], request_id: bytes = b"") -> bytes:
     _check_cost(len(bodies), len(tensors), 0, size_of_all(bodies))
     columns = _raw_columns(bodies, envelope, tensors)
     sizes = tuple([size_of_all(column) for column in columns])
-    is_small = len(envelope) <= _MEMO_ENVELOPE_BYTES
-    pieces = [(_known_batch if is_small else _batch_envelope)(envelope, len(bodies), sizes)]
+    pieces = [_batch_envelopes.for_size(len(envelope))(envelope, len(bodies), sizes)]
     for index, column in enumerate(columns):
         pieces.append(field_header(REPLY_RAW_TAG, sizes[index]))
         pieces += column
@@ -163,7 +159,7 @@ def _batch_envelope(envelope: bytes, rows: int, raw_sizes: Sequence[int]) -> byt
     return whole.SerializeToString()
 
 
-_known_batch: Final = lru_cache(_MEMO_ENTRIES)(_batch_envelope)
+_batch_envelopes: Final = Memo(_batch_envelope)
 
 
 def _check_cost(rows: int, raw_tensors: int, rebuilt_parts: int, size: int) -> None:

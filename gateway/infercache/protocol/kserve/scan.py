@@ -8,7 +8,7 @@ REQUEST_RAW_TAG: Final = 7 << 3 | 2
 REPLY_RAW_TAG: Final = 6 << 3 | 2
 _MAX_FIELDS: Final = 8192
 _MAX_ID_BYTES: Final = 1 << 20
-_COPY_BELOW: Final = 4096  # where a copy is quicker than a view
+COPY_BELOW: Final = 4096  # where a copy is quicker than a view
 _MAX_INTERLEAVED: Final = 64 << 10
 """The largest envelope that may alternate with tensors, since each turn copies it again."""
 
@@ -43,7 +43,7 @@ def scan(message: bytes, raw_tag: int) -> tuple[bytes, bytes, list[bytes | memor
             end = start + length
             if tag == raw_tag:
                 tensors.append(
-                    message[start:end] if length < _COPY_BELOW else memoryview(message)[start:end]
+                    message[start:end] if length < COPY_BELOW else memoryview(message)[start:end]
                 )
             elif tag == ID_TAG:
                 id_bytes += length

@@ -160,14 +160,14 @@ def part_count(
 
 def too_many_strings(tensors: Iterable[Tensor]) -> bool:
     """Whether the tensors have so many BYTES elements that walking them would stall the loop."""
-    counts = (element_count(each.shape) or 0 for each in tensors if each.datatype == "BYTES")
+    counts = [element_count(each.shape) or 0 for each in tensors if each.datatype == "BYTES"]
     return sum(counts) > _MAX_STRINGS
 
 
 def too_many_integers(tensors: Iterable[Tensor]) -> bool:
     """Whether the tensors have so many typed integers that converting them would stall the loop."""
-    fields = (field for each in tensors for field in each.contents.ListFields())
-    counts = (len(values) for field, values in fields if field.name not in TYPED_FLOATS)
+    fields = [field for each in tensors for field in each.contents.ListFields()]
+    counts = [len(values) for field, values in fields if field.name not in TYPED_FLOATS]
     return sum(counts) > _MAX_TYPED_INTEGERS
 
 

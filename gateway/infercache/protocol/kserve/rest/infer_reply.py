@@ -3,13 +3,13 @@
 import json
 import struct
 import time
-from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 import orjson
 from google.protobuf.message import DecodeError
 
+from infercache.protocol.kserve.memo import Memo
 from infercache.protocol.kserve.rest.dialect import Dialect, UntranslatableError
 from infercache.protocol.kserve.rest.document import shown
 from infercache.protocol.kserve.scan import REPLY_RAW_TAG, UnscannableError, scan
@@ -21,8 +21,6 @@ from infercache.protocol.kserve.tensors import (
 )
 from infercache_protos import inference
 
-_MEMO_ENTRIES: Final = 1024
-_MEMO_ENVELOPE_BYTES: Final = 2048
 _CHUNK_ELEMENTS: Final = 1 << 15
 """The elements written at a time, so that other threads can run in between."""
 _FEW: Final = 64
@@ -91,7 +89,7 @@ class _Layout:
         self.typed: Any = reply.outputs
 
 
-_cached_layout: Final = lru_cache(_MEMO_ENTRIES)(_Layout)
+_layouts: Final = Memo(_Layout)
 
 
 def write_infer(body: bytes, form: Form) -> tuple[bytes, int | None]:
@@ -107,9 +105,10 @@ def write_infer(body: bytes, form: Form) -> tuple[bytes, int | None]:
         reply_id, tensors = reply.id.encode(), list(reply.raw_output_contents)
         reply.ClearField("raw_output_contents")
         envelope = reply.SerializeToString()
-    is_repeated = len(tensors) > 0 and len(envelope) + form.size <= _MEMO_ENVELOPE_BYTES
-    layout = _cached_layout(envelope, form) if is_repeated else _Layout(envelope, form)
-    if not tensors:
+    if tensors:
+        layout = _layouts.for_size(len(envelope) + form.size)(envelope, form)
+    else:
+        layout = _Layout(envelope, form)
         tensors = [raw_from_typed(each.datatype, each.contents) for each in layout.typed]
     if len(tensors) != len(layout.outputs):
         raise UntranslatableError("the reply has not one raw tensor for each output")

@@ -1,9 +1,9 @@
 """Translates a REST infer request into the ModelInfer request that tritonclient would send."""
 
-from functools import lru_cache
 from typing import Any, Final
 
 from infercache.protocol.digest import Hash
+from infercache.protocol.kserve.memo import Memo
 from infercache.protocol.kserve.request import InferRequest, read_request
 from infercache.protocol.kserve.rest.dialect import Dialect, UntranslatableError
 from infercache.protocol.kserve.rest.infer_reply import Form
@@ -15,10 +15,8 @@ from infercache.protocol.kserve.tensors import DATATYPES, datatype_of, element_c
 
 THREAD_ABOVE_BYTES: Final = 128 << 10
 """The size above which a request's JSON is better read, or a reply's written, in a thread."""
-_MEMO_ENTRIES: Final = 1024
-_MEMO_SKELETON_BYTES: Final = 2048
 
-_cached_template: Final = lru_cache(_MEMO_ENTRIES)(read_template)
+_templates: Final = Memo(read_template)
 
 
 class RestRequest:
@@ -70,9 +68,8 @@ def read_infer(
 
 def _template_of(split: SplitBody, model: str, version: str, dialect: Dialect) -> Template | None:
     """Returns the template for a body's skeleton, from a cache if the skeleton is short."""
-    if len(split.skeleton) + len(model) + len(version) > _MEMO_SKELETON_BYTES:
-        return read_template(split.skeleton, model, version, dialect)
-    return _cached_template(split.skeleton, model, version, dialect)
+    size = len(split.skeleton) + len(model) + len(version)
+    return _templates.for_size(size)(split.skeleton, model, version, dialect)
 
 
 def _read_bare_tensor(
