@@ -7,5 +7,5 @@ evicted.
 
 A lone process keeps the bytes in `private`, and workers keep them in the `shared` package. Both
 exist because the shared arena copies and checksums each body, which makes it at least twice as slow
-on small hits and far slower on large ones, and because it needs Linux's `os.memfd_create`.
+on small hits and far slower on large ones, and because it needs Linux's `memfd_create`.
 """

@@ -1,6 +1,7 @@
 """Maps the shared file into one process, and reads and writes its words and bytes by address."""
 
 import ctypes
+import errno
 import mmap
 import os
 from typing import Any, Final
@@ -19,6 +20,9 @@ from infercache_backends.shared.layout import (
 
 _LEAST_WINDOW: Final = 1 << 20
 _MAP_FAILED: Final = ctypes.c_void_p(-1).value
+# Linux's numbers. Python has these names only if the system that it was built on had them.
+_MFD_CLOEXEC: Final = 1
+_MADV_REMOVE: Final = 9
 _LIBC: Final[Any] = ctypes.CDLL(None, use_errno=True)
 _LIBC.mmap.restype = ctypes.c_void_p
 _LIBC.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
@@ -29,9 +33,15 @@ _LIBC.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 def shared_file(size: int = FILE_BYTES) -> int:
     """Creates a nameless file of zeroed memory, and returns its descriptor.
 
-    The file is freed when its last holder closes it.
+    The file is freed when its last holder closes it. Unlike one in /dev/shm, it has no small limit
+    past which a write is a SIGBUS.
     """
-    descriptor = os.memfd_create("infercache")
+    # Through libc, because conda-forge's Python is built for an old one and has no os.memfd_create.
+    if not hasattr(_LIBC, "memfd_create"):
+        raise OSError(errno.ENOSYS, "the C library has no memfd_create")
+    descriptor: int = _LIBC.memfd_create(b"infercache", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise _libc_error()
     try:
         os.fchmod(descriptor, 0o600)
         os.ftruncate(descriptor, size)
@@ -39,6 +49,23 @@ def shared_file(size: int = FILE_BYTES) -> int:
         os.close(descriptor)
         raise
     return descriptor
+
+
+def can_release_pages() -> bool:
+    """Tries whether this system takes back the pages of a shared file. gVisor does not.
+
+    Raises OSError if it cannot make or map such a file at all.
+    """
+    arena = Arena(shared_file(), mmap.PROT_READ | mmap.PROT_WRITE)
+    released = arena.release(0)
+    arena.close()
+    return released
+
+
+def _libc_error() -> OSError:
+    """Returns the error of the call to libc that has just failed."""
+    number = ctypes.get_errno()
+    return OSError(number, os.strerror(number))
 
 
 class Window:
@@ -53,13 +80,13 @@ class Window:
             None, size, protection, mmap.MAP_SHARED, descriptor, region << REGION_BITS
         )
         if self._start == _MAP_FAILED:
-            raise OSError(number := ctypes.get_errno(), os.strerror(number))
+            raise _libc_error()
         self.bytes = memoryview((ctypes.c_char * size).from_address(self._start)).cast("B")
         self.words = self.bytes.cast("q")
 
     def release_from(self, offset: i64) -> bool:
         """Frees the pages from `offset` to the window's end. Returns whether the system did so."""
-        result: int = _LIBC.madvise(self._start + offset, self.size - offset, mmap.MADV_REMOVE)
+        result: int = _LIBC.madvise(self._start + offset, self.size - offset, _MADV_REMOVE)
         return result == 0
 
     def unmap(self) -> None:
@@ -121,7 +148,7 @@ class Arena:
     def release(self, start: i64) -> bool:
         """Gives the whole pages of a region from this address on back to the system.
 
-        Returns whether it did, after which they read as zeros. Some sandboxes refuse.
+        Returns whether it did, after which they read as zeros. It refuses locked pages, for one.
         """
         window = self._windows[start >> REGION_BITS]
         first = -(-(start & IN_REGION) // mmap.PAGESIZE) * mmap.PAGESIZE

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ def read_memory(root: Path = Path("/")) -> Memory:
 
 def usable_cpus(root: Path = Path("/")) -> int:
     """Returns how many CPUs this process may run on, or its cgroup's quota if that is less."""
-    counts = [len(os.sched_getaffinity(0))]
+    counts = [_schedulable_cpus()]
     for mount, files in _QUOTA_FILES:
         for folder in _own_cgroups(root, mount):
             with contextlib.suppress(OSError, ValueError):  # "max" is no number, and no quota
@@ -47,6 +48,13 @@ def usable_cpus(root: Path = Path("/")) -> int:
                 quota, period = map(int, text.split())
                 counts += [max(1, quota // period)] if quota > 0 else []
     return min(counts)
+
+
+def _schedulable_cpus() -> int:
+    """Returns how many CPUs the system may run this process on. Only Linux can restrict that."""
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def _own_cgroups(root: Path, controller: str) -> list[Path]:

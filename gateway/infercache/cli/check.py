@@ -71,6 +71,7 @@ async def _check(
     upstream, the url and any problem in reaching it.
     """
     from infercache.app import Gateway
+    from infercache.app.workers.memory import require_shared_memory
     from infercache.frontends.http.delivery import rest_notes
     from infercache.models.report import blind_spots
     from infercache.services.admin_calls import admin_token
@@ -78,7 +79,9 @@ async def _check(
     from infercache.services.validation import unmatched
 
     admin_token(settings, _as_bound(settings.admin_listen))
-    gateway = Gateway(settings.model_copy(update={"workers": 1}))  # it may be for another machine
+    require_shared_memory(settings)
+    # Whether the workers fit in memory is left to `serve`, which may run on a larger machine.
+    gateway = Gateway(settings.model_copy(update={"workers": 1}))
     reports = await gateway.check()
     unseen = [note for each in gateway.upstreams.catalogs.values() for note in blind_spots(each)]
     unseen += rest_notes(gateway.models)
