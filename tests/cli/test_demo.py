@@ -33,11 +33,16 @@ async def server():
     await server.stop()
 
 
-def test_it_runs_even_when_its_ports_are_taken():
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_it_runs_with_no_warning_even_when_its_ports_are_taken(workers):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"
-        done = run_infercache("demo", *(f"{flag}={address}" for flag in PORTS))
+        done = run_infercache(
+            "demo", "--workers", workers, *(f"{flag}={address}" for flag in PORTS)
+        )
     assert done.returncode == 0, done.stdout
+    assert done.stdout.startswith("Model server on")
+    assert "warning" not in done.stdout
     calls = {name: int(n) for name, n in re.findall(r"(?m)^(hit|miss) +(\d+)", done.stdout)}
     assert calls["hit"] > calls["miss"] > 0
     assert f"ran {calls['miss']} times for {sum(calls.values())} calls" in done.stdout

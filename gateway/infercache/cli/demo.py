@@ -25,19 +25,22 @@ from infercache.telemetry.logs import configure_logging
     help="For REST clients, likewise.",
 )
 @address_option("--http-listen", "http_listen", "For the status page and metrics, likewise.")
-def demo(keep: bool, listen: str, rest_listen: str, http_listen: str) -> None:
+@click.option(
+    "--workers", metavar="N", default="1", show_default=True, help="Processes that serve, or auto."
+)
+def demo(keep: bool, listen: str, rest_listen: str, http_listen: str, workers: str) -> None:
     """Run a small model server, the gateway and some traffic."""
     # Idle BLAS threads spin, which would disturb the latencies on a small machine.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    configure_logging("warning", "auto")
-    uvloop.run(_demo(keep, listen, rest_listen, http_listen))
+    uvloop.run(_demo(keep, listen, rest_listen, http_listen, workers))
 
 
-async def _demo(keep: bool, listen: str, rest_listen: str, http_listen: str) -> None:
-    from infercache.demo.stack import running_stack
+async def _demo(keep: bool, listen: str, rest_listen: str, http_listen: str, workers: str) -> None:
+    from infercache.demo.stack import LOG_LEVEL, running_stack
     from infercache.demo.traffic import DIRECT, curl_line, grpcurl_line, send_traffic
 
-    async with running_stack(listen, rest_listen, http_listen) as (server, gateway):
+    configure_logging(LOG_LEVEL, "auto")
+    async with running_stack(listen, rest_listen, http_listen, workers) as (server, gateway):
         say(f"Model server on {server.address}, gateway on {gateway.address}.", "")
         measured = await send_traffic(server.address, gateway.address)
         direct = median(measured.seconds[DIRECT])

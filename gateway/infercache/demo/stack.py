@@ -9,14 +9,19 @@ from infercache.config.units import join_address, split_address
 from infercache.demo.server import MODEL, ModelServer
 from infercache.frontends.sockets import CannotListenError
 
+LOG_LEVEL = "warning"
 _ADMIN_LISTEN = "127.0.0.1:8103"
-_RULES = f"[{{match: {MODEL}, verify_every: never}}]"
-"""With no verification, the model runs exactly once for each miss."""
+_VARIABLES = {
+    # With no verification, the model runs exactly once for each miss.
+    "INFERCACHE_MODELS": f"[{{match: {MODEL}, verify_every: never}}]",
+    # Few enough for the usual limit of 1,024 open files.
+    "INFERCACHE_LIMITS_CONNECTIONS": "256",
+}
 
 
 @asynccontextmanager
 async def running_stack(
-    listen: str, rest_listen: str, http_listen: str
+    listen: str, rest_listen: str, http_listen: str, workers: str = "1"
 ) -> AsyncIterator[tuple[ModelServer, Gateway]]:
     """Runs the model server and a gateway for as long as the block lasts."""
     async with AsyncExitStack() as stack:
@@ -29,20 +34,20 @@ async def running_stack(
             "http_listen": http_listen,
             "admin_listen": _ADMIN_LISTEN,
         }
-        gateway = await _start_gateway(server.address, wanted)
+        gateway = await _start_gateway(server.address, wanted, workers)
         stack.push_async_callback(gateway.drain)
         yield server, gateway
 
 
-async def _start_gateway(upstream: str, wanted: dict[str, str]) -> Gateway:
+async def _start_gateway(upstream: str, wanted: dict[str, str], workers: str) -> Gateway:
     """Starts a gateway on the wanted addresses, with a free port for any that is taken."""
     addresses: dict[str, str] = {}
     for setting, address in wanted.items():
         addresses[setting] = _on_any_port(address) if address in addresses.values() else address
     while True:
-        flags = {"upstream": [upstream], **addresses}
+        flags = {"upstream": [upstream], "workers": workers, "log_level": LOG_LEVEL, **addresses}
         # Not the process's environment: variables meant for a real gateway must not reach this one.
-        gateway = Gateway(load_settings(flags, environ={"INFERCACHE_MODELS": _RULES}))
+        gateway = Gateway(load_settings(flags, environ=_VARIABLES))
         try:
             await gateway.start()
         except CannotListenError as error:
