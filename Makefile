@@ -1,26 +1,41 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
-# The install leaves compiling to `compile`, which shows its progress and which `lint` can do without.
+WHEEL_DEMOS := demo-python3.13 demo-python3.14
+# The install leaves compiling to `compile`, which shows its progress and which `demo` and `lint` do without.
 INSTALL := INFERCACHE_INTERPRETED=1 $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable .
 # The suites that mostly start and kill processes. They would take `make test` past ten minutes.
 SLOW := tests/deploy/test_containers.py tests/docs/test_commands.py tests/loadtest tests/rolling \
 	tests/limits/test_leaks.py tests/redis/test_outages.py tests/workers/test_kills.py
 
-.PHONY: compile demo demo-lowest test test-slow test-services testbed test-cluster test-packaging lint bench protos manifests
+.PHONY: compile demo demo-lowest demo-wheels $(WHEEL_DEMOS) test test-slow test-services testbed \
+	test-cluster test-packaging lint bench protos manifests
 
 # Does nothing if no source has changed.
 compile: .venv/.project
 	@$(BIN)/python -m compiling.build
 
-demo: compile
+# It does not wait for the compiler, but uses a build that is up to date.
+demo: .venv/.project
 	$(BIN)/infercache demo
 
 # The demo, on the lowest version of each dependency that pyproject.toml allows.
-demo-lowest: | $(BIN)/uv
+demo-lowest: compile
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[similar]'
 	$(LOWEST)/bin/infercache demo
+
+# The demo with two workers, from a wheel, on each of the newer Pythons. Translating takes one core.
+demo-wheels: .venv/.dev
+	$(MAKE) --jobs 2 --output-sync --no-print-directory $(WHEEL_DEMOS)
+
+$(WHEEL_DEMOS): demo-%: .venv/.dev
+	$(BIN)/python -m loadtest.testbed.install $*
+	$(BIN)/uv venv --quiet --clear --python .tools/$*/bin/python .venv/$*
+	CFLAGS=-O0 $(BIN)/uv build --wheel --python .venv/$* --out-dir .venv/$*/dist
+	$(BIN)/uv pip install --quiet --python .venv/$* --only-binary :all: .venv/$*/dist/*.whl
+	.venv/$*/bin/infercache --version | grep -w compiled
+	.venv/$*/bin/infercache demo --workers 2
 
 # Tests wait on servers much of the time, so four at once pay even on two cores.
 test: testbed
@@ -50,6 +65,8 @@ lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
+	$(BIN)/python -m compiling.check
 	$(BIN)/lint-imports
 	$(BIN)/python protos/generate.py --check
 

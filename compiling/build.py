@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import tomllib
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from importlib.machinery import EXTENSION_SUFFIXES
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +19,7 @@ from compiling.toolchain import BuildError, NoCompilerError, Toolchain, fingerpr
 from infercache_compiled import BUILD_CACHE, BUILT, MANIFEST, SWITCH, digest, switched_off
 
 ROOT = Path(__file__).parent.parent
+_FILES_PER_REPORT = 25
 
 
 def build(out: Path, work: Path) -> bool:
@@ -45,10 +46,33 @@ def build_in_place() -> bool:
     return build(Path(BUILT), ROOT / "build")
 
 
-def _refresh(out: Path, toolchain: Toolchain, cache: Path) -> None:
+def translate(folder: Path, platform: str = sys.platform) -> str:
+    """Has mypyc write the modules' C for a platform into `folder`, and returns its warnings."""
+    files, packages = _listed()
+    roots = os.pathsep.join(sorted({str(package.parent) for package in packages}))
+    done = subprocess.run(
+        [sys.executable, "-m", "compiling.translate", platform, str(folder), *files],
+        cwd=ROOT,
+        env=os.environ | {"MYPYPATH": roots, "PYTHONHASHSEED": "0"},
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+    if done.returncode:
+        raise BuildError(
+            f"{done.stdout}mypyc refused the modules in pyproject.toml's tool.infercache.compiled"
+        )
+    return done.stdout
+
+
+def _listed() -> tuple[list[str], list[Path]]:
+    """Reads from pyproject.toml the files to compile, and the folders of the wheel's packages."""
     tool = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]
     packages = [Path(path) for path in tool["hatch"]["build"]["targets"]["wheel"]["packages"]]
-    files = sorted(set(tool["infercache"]["compiled"]))
+    return sorted(set(tool["infercache"]["compiled"])), packages
+
+
+def _refresh(out: Path, toolchain: Toolchain, cache: Path) -> None:
+    files, packages = _listed()
     recipe = [digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
     # The digests are taken first, so that an edit made during the build leaves it stale.
     manifest = {
@@ -62,8 +86,10 @@ def _refresh(out: Path, toolchain: Toolchain, cache: Path) -> None:
     started = time.monotonic()
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        extensions = _translate(files, packages, folder)
-        _say(f"Translated {len(files)} modules to C in {time.monotonic() - started:.0f} s.")
+        _say(f"Compiling infercache, which can take two minutes. {SWITCH}=1 skips this.")
+        _say(f"Translating {len(files)} modules to C...")
+        sys.stderr.write(translate(folder))
+        extensions = json.loads((folder / "extensions.json").read_text())
         _compile(extensions, folder, toolchain, cache)
         # The manifest goes first and comes back last, so a half-made build is never used.
         (out / MANIFEST).unlink(missing_ok=True)
@@ -78,15 +104,6 @@ def _digests(package: Path) -> dict[str, str]:
     """Covers every module, since compiled code holds the constants and types that it imports."""
     paths = sorted([*package.rglob("*.py"), *package.rglob("*.pyi")])
     return {str(path.relative_to(package)): digest(path) for path in paths if path.is_file()}
-
-
-def _translate(files: list[str], packages: list[Path], folder: Path) -> dict[str, Any]:
-    roots = os.pathsep.join(sorted({str(package.parent) for package in packages}))
-    command = [sys.executable, "-m", "compiling.translate", str(folder), *files]
-    environment = os.environ | {"MYPYPATH": roots, "PYTHONHASHSEED": "0"}
-    if subprocess.run(command, cwd=ROOT, env=environment).returncode:
-        raise BuildError("mypyc refused the modules in pyproject.toml's tool.infercache.compiled")
-    return dict(json.loads((folder / "extensions.json").read_text()))
 
 
 def _compile(extensions: dict[str, Any], folder: Path, toolchain: Toolchain, cache: Path) -> None:
@@ -109,6 +126,12 @@ def _compile(extensions: dict[str, Any], folder: Path, toolchain: Toolchain, cac
             source: pool.submit(compile_one, Path(source), flags[source])
             for source in sorted(flags, key=os.path.getsize, reverse=True)
         }
+        _say(f"Compiling {len(objects)} C files...")
+        for count, done in enumerate(as_completed(objects.values()), 1):
+            done.result()
+            if count % _FILES_PER_REPORT == 0:
+                _say(f"  {count} of {len(objects)}")
+        _say("Linking...")
         list(pool.map(link_one, extensions))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -1,7 +1,8 @@
-"""Turns Python modules into C: `python -m compiling.translate FOLDER FILE...`.
+"""Turns Python modules into C: `python -m compiling.translate PLATFORM FOLDER FILE...`.
 
-FOLDER gets the C files, and `extensions.json`, which says how to build them. This is a process of
-its own because mypyc exits on an error, and holds much memory.
+PLATFORM is a value of `sys.platform`. FOLDER gets the C files, and `extensions.json`, which says
+how to build them. This is a process of its own because mypyc exits on an error, and holds much
+memory.
 """
 
 import json
@@ -20,9 +21,9 @@ MYPY_FLAGS = [
 ]
 
 
-def main(folder: str, *files: str) -> None:
+def main(platform: str, folder: str, *files: str) -> None:
     extensions = mypycify(
-        [*MYPY_FLAGS, f"--cache-dir={folder}/mypy", *files],
+        [*MYPY_FLAGS, f"--platform={platform}", f"--cache-dir={folder}/mypy", *files],
         opt_level="2",
         debug_level="0",
         multi_file=True,

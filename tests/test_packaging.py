@@ -198,6 +198,21 @@ def test_a_type_error_fails_the_install(venv, checkout):
         uv("build", "--wheel", "--python", venv, checkout)
 
 
+def test_a_warning_fails_our_own_check_but_not_the_install(venv, checkout, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(checkout / "gateway"))
+    (checkout / LEAF).write_text(LEAF_SOURCE.format("len([*(each for each in 'ab')])"))
+    with pytest.raises(InstallError, match=r"leaf\.py:5: warning"):
+        run(sys.executable, "-m", "compiling.check", cwd=checkout)
+    assert "leaf.py:5: warning" in uv("build", "--wheel", "--python", venv, checkout)
+
+
+def test_our_own_check_finds_what_only_linux_has(checkout, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(checkout / "gateway"))
+    (checkout / LEAF).write_text("import mmap\n\nADVICE = mmap.MADV_REMOVE\n")
+    with pytest.raises(InstallError, match=r"exited 1:\nmypyc, for darwin:\n.*MADV_REMOVE"):
+        run(sys.executable, "-m", "compiling.check", cwd=checkout)
+
+
 def test_an_error_in_the_c_fails_the_install(venv, checkout):
     # The macro leaves Python.h whole, and breaks the C that mypyc writes.
     broken = os.environ | {"CFLAGS": "-O0 -DCPyStatics=0"}

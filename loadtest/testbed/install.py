@@ -187,6 +187,9 @@ TOOLS = {
             CondaForge("pytorch=2.13.0=cpu_generic_py311*"), ("torchserve==0.12.0", "pyyaml")
         )
     ),
+    # The versions that the wheel is tried on, beside the one that runs the tests.
+    "python3.13": Tool(CondaForge("python=3.13")),
+    "python3.14": Tool(CondaForge("python=3.14")),
     "java": Tool(CondaForge("openjdk=17"), program="java"),
     # PyPI's own perf-analyzer needs glibc 2.38; the one in this wheel runs on older systems.
     "perf_analyzer": Tool(
