@@ -32,6 +32,7 @@ class RestPort:
     ) -> None:
         settings, tracing = runtime.settings, runtime.tracing
         self._bodies = bodies = Bodies(settings.limits.message_size)
+        models.on_change.append(bodies.renditions.clear)
         infer = tracing.unary(inference.infer, "http") if tracing else inference.infer
         post = tracing.unary(inference.post, "http") if tracing else inference.post
         rpcs = tracing.methods(rpcs, "http") if tracing else rpcs

@@ -85,6 +85,8 @@ class ModelTable:
     """Where each model was last found, so that it can be unloaded and loaded again."""
     key_schemes: dict[str, KeyScheme] = field(init=False)
     """By upstream. A saved catalog may replace the one that the settings give."""
+    on_change: list[Callable[[], None]] = field(default_factory=list)
+    """Each is called when any model's policy is replaced, as it is by every purge."""
     _calls_seen: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -216,6 +218,8 @@ class ModelTable:
             return
         old, model.policy = model.policy, self._policy(model, model.catalog.models[model.name])
         self._upkeep.policy_changed(model, old)
+        for tell in self.on_change:
+            tell()
 
     def limit_age(self, seconds: float) -> None:
         """Sets the greatest age at which any model's answers are served."""

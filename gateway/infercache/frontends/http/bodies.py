@@ -7,15 +7,26 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, Final, TypeVar
 
-from infercache.frontends.http.encodings import can_inflate, deflate, inflate
-from infercache.frontends.http.exchange import Exchange
+from infercache.frontends.http.encodings import (
+    can_inflate,
+    deflate,
+    deflate_end,
+    inflate,
+    join_deflated,
+)
+from infercache.frontends.http.exchange import Answering, Exchange
+from infercache.frontends.http.renditions import Renditions
 from infercache.frontends.http.responses import HttpError, Response
 from infercache.protocol.kserve.rest.dialect import UntranslatableError
 from infercache.protocol.status import over_limit
 
-COMPRESS_FROM: Final = 1024
+_COMPRESS_FROM: Final = 1024
 _QUICK_TO_INFLATE: Final = 128 << 10
 _QUICK_TO_DEFLATE: Final = 32 << 10
+_QUICK_TO_JOIN: Final = 1 << 20
+_SHARED_PART: Final = b'"outputs"'
+"""From this key on, a KServe response is the same for every caller. Servers put the `id` before."""
+_MAX_OWN_BYTES: Final = 2048
 _LANES: Final = (1 << 20, 4 << 20, 16 << 20, 1 << 62)
 """Each thread takes jobs of up to this many bytes, so that none waits behind far larger ones."""
 _USUAL_RATIO: Final = 8
@@ -34,6 +45,11 @@ def _do(job: list[Callable[[], _T]]) -> _T:
     return job[0]()
 
 
+def _with_encoded_body(response: Response, body: bytes, encoding: bytes) -> Response:
+    lines = b"%bcontent-encoding: %b\r\nvary: accept-encoding\r\n" % (response.lines, encoding)
+    return Response(response.status, lines, body)
+
+
 class Bodies:
     """Runs slow work on bodies in its own threads, so that DNS and the disk never wait for it.
 
@@ -41,6 +57,7 @@ class Bodies:
     """
 
     def __init__(self, max_size: int) -> None:
+        self.renditions = Renditions()
         self._max_size = max_size
         self._lanes = [ThreadPoolExecutor(1, "rest") for _ in _LANES]
 
@@ -83,12 +100,34 @@ class Bodies:
     async def encoded(self, response: Response, encoding: bytes) -> Response:
         """Compresses a response with `encoding`, unless there is none or the body is small."""
         body = response.body
-        if not encoding or len(body) < COMPRESS_FROM:
+        if not encoding or len(body) < _COMPRESS_FROM:
             return response
         body = await self.run(over(_QUICK_TO_DEFLATE, len(body)), deflate, body, encoding)
-        lines = b"%bcontent-encoding: %b\r\nvary: accept-encoding\r\n" % (response.lines, encoding)
-        return Response(response.status, lines, body)
+        return _with_encoded_body(response, body, encoding)
+
+    def encoded_hit(self, response: Response, encoding: bytes) -> Response | Answering:
+        """Works as `encoded` does, but compresses just once what a hit's callers all get."""
+        body = response.body
+        if not encoding or len(body) < _COMPRESS_FROM:
+            return response
+        if len(body) > _QUICK_TO_JOIN:
+            return self.encoded(response, encoding)
+        cut = max(0, body.find(_SHARED_PART, 0, _MAX_OWN_BYTES))
+        blocks = self.renditions.find(b"deflate", body[cut:])
+        if blocks is None:
+            return self._encode_and_keep(response, cut, encoding, self.renditions.clearings)
+        return _with_encoded_body(response, join_deflated(body, cut, blocks, encoding), encoding)
+
+    async def _encode_and_keep(
+        self, response: Response, cut: int, encoding: bytes, clearings: int
+    ) -> Response:
+        body, shared = response.body, response.body[cut:]
+        blocks = await self.run(over(_QUICK_TO_DEFLATE, len(shared)), deflate_end, shared)
+        if self.renditions.clearings == clearings:
+            self.renditions.keep(b"deflate", shared, blocks)
+        return _with_encoded_body(response, join_deflated(body, cut, blocks, encoding), encoding)
 
     def close(self) -> None:
+        self.renditions.clear()
         for lane in self._lanes:
             lane.shutdown(wait=False, cancel_futures=True)

@@ -1,6 +1,7 @@
 """Decompresses requests and compresses responses, with gzip or deflate."""
 
 import re
+import struct
 import zlib
 from typing import Final
 
@@ -9,6 +10,11 @@ from infercache.frontends.http.responses import HttpError
 _WINDOW_BITS: Final = {b"gzip": 16 + zlib.MAX_WBITS, b"deflate": zlib.MAX_WBITS}
 _WEIGHED: Final = re.compile(rb"(gzip|deflate|identity)(?:\s*;\s*q=([01](?:\.[0-9]*)?))?")
 _FASTEST: Final = 1
+_GZIP_HEADER: Final = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
+_GZIP_TRAILER: Final = struct.Struct("<II")
+_ZLIB_HEADER: Final = b"\x78\x01"
+_STORED_BLOCK: Final = struct.Struct("<xHH")
+"""Begins an uncompressed block that is not the last: its length, and that length's complement."""
 
 
 def preferred_encoding(accepted: list[bytes]) -> bytes:
@@ -40,3 +46,20 @@ def inflate(body: bytes, encoding: bytes, limit: int) -> bytes | None:
 
 def deflate(body: bytes, encoding: bytes) -> bytes:
     return zlib.compress(body, _FASTEST, _WINDOW_BITS[encoding])
+
+
+def deflate_end(end: bytes) -> bytes:
+    """Compresses the end of a body into bare deflate blocks, for `join_deflated`."""
+    return zlib.compress(end, _FASTEST, -zlib.MAX_WBITS)
+
+
+def join_deflated(body: bytes, cut: int, blocks: bytes, encoding: bytes) -> bytes:
+    """Encodes a body, given the blocks for `body[cut:]`. The bytes before go uncompressed.
+
+    `cut` must be under 64 KiB.
+    """
+    if encoding == b"gzip":
+        header, trailer = _GZIP_HEADER, _GZIP_TRAILER.pack(zlib.crc32(body), len(body))
+    else:
+        header, trailer = _ZLIB_HEADER, zlib.adler32(body).to_bytes(4, "big")
+    return b"".join([header, _STORED_BLOCK.pack(cut, cut ^ 0xFFFF), body[:cut], blocks, trailer])

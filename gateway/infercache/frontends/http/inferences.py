@@ -6,7 +6,7 @@ from typing import Final
 from infercache.apis.kserve.rest import KSERVE_REST, RestInference
 from infercache.apis.post import JSON_LENGTH
 from infercache.cache.api import Api
-from infercache.frontends.http.bodies import COMPRESS_FROM, Bodies, over
+from infercache.frontends.http.bodies import Bodies, over
 from infercache.frontends.http.delivery import Deliveries, Delivery, remedy
 from infercache.frontends.http.exchange import Answering, Exchange
 from infercache.frontends.http.posts import Posts, call_for
@@ -19,13 +19,13 @@ from infercache.protocol.digest import HASHES
 from infercache.protocol.kserve.request import InferRequest
 from infercache.protocol.kserve.rest.dialect import Dialect, UntranslatableError
 from infercache.protocol.kserve.rest.errors import error_body
-from infercache.protocol.kserve.rest.infer_reply import Form, write_infer
+from infercache.protocol.kserve.rest.infer_reply import Form, Recall, write_infer
 from infercache.protocol.kserve.rest.infer_request import (
     THREAD_ABOVE_BYTES,
     RestRequest,
     read_infer,
 )
-from infercache.protocol.outcome import Outcome, Pending, Reason, settled
+from infercache.protocol.outcome import Outcome, Pending, Reason, Status, settled
 from infercache.protocol.request import Request
 from infercache.upstream.catalog import Catalog
 
@@ -60,6 +60,7 @@ class Inferences:
         self._relay = relay
         self._untranslated = relay.untranslated
         self._bodies = bodies
+        self._recall: Recall = bodies.renditions.recall
         self._hash = HASHES[models.settings.key_hash]
         self._offline = models.settings.offline
 
@@ -80,12 +81,11 @@ class Inferences:
         except UntranslatableError as error:
             return self._untranslated(exchange, str(error))
         outcome = self._infer(exchange.call(), read.request)
-        if not isinstance(outcome, Outcome) or _slow_bytes_to_write(outcome, read.form):
+        if not isinstance(outcome, Outcome) or not _is_quick_hit(outcome, read.form):
             return self._once_answered(exchange, outcome, read.form)
-        response = _render(outcome, read.form)
-        if head.reply_encoding and len(response.body) >= COMPRESS_FROM:
-            return self._bodies.encoded(response, head.reply_encoding)
-        return response
+        return self._bodies.encoded_hit(
+            _render(outcome, read.form, self._recall), head.reply_encoding
+        )
 
     def _serve_as_it_came(
         self, exchange: Exchange, request: RestInference | None, model: Model
@@ -159,8 +159,12 @@ class Inferences:
         outcome = await settled(answer)
         if slow := _slow_bytes_to_write(outcome, form):
             exchange.hold(len(outcome.body))
-        response = await self._bodies.run(slow, _render, outcome, form)
-        return await self._bodies.encoded(response, exchange.head.reply_encoding)
+        encoding = exchange.head.reply_encoding
+        if not _is_quick_hit(outcome, form):
+            response = await self._bodies.run(slow, _render, outcome, form)
+            return await self._bodies.encoded(response, encoding)
+        hit = self._bodies.encoded_hit(_render(outcome, form, self._recall), encoding)
+        return hit if isinstance(hit, Response) else await hit
 
 
 def _is_cached(model: Model) -> bool:
@@ -200,12 +204,16 @@ def _slow_bytes_to_write(outcome: Outcome, form: Form) -> int:
     return over(THREAD_ABOVE_BYTES, len(outcome.body)) if is_json else 0
 
 
-def _render(outcome: Outcome, form: Form) -> Response:
+def _is_quick_hit(outcome: Outcome, form: Form) -> bool:
+    return outcome.status is Status.HIT and not _slow_bytes_to_write(outcome, form)
+
+
+def _render(outcome: Outcome, form: Form, recall: Recall | None = None) -> Response:
     if outcome.code:
         return failed(outcome, form.dialect)
     lines = lines_about(outcome)
     try:
-        body, json_length = write_infer(outcome.body, form)
+        body, json_length = write_infer(outcome.body, form, recall)
     except UntranslatableError as error:
         return Response(400, JSON + lines, error_body(f"infercache: {error}"))
     if json_length is None:

@@ -25,7 +25,7 @@ from infercache.protocol.call import Call
 from infercache.protocol.digest import HASHES
 from infercache.protocol.http_response import BodyStream, HttpResponse
 from infercache.protocol.kserve.rest.dialect import Dialect
-from infercache.protocol.outcome import Outcome, Pending, settled
+from infercache.protocol.outcome import Outcome, Pending, Status, settled
 from infercache.protocol.request import Request
 from infercache.transport.http_headers import BLANKS
 
@@ -76,6 +76,8 @@ class Posts:
         outcome = self._answer(call_for(exchange, post), (api, post, model))
         if isinstance(outcome, Outcome) and not outcome.may_compress:
             return _from_the_cache(outcome)
+        if isinstance(outcome, Outcome) and outcome.status is Status.HIT:
+            return self._bodies.encoded_hit(_from_the_cache(outcome), exchange.head.reply_encoding)
         return self._once_answered(exchange, outcome)
 
     async def _read_slowly(

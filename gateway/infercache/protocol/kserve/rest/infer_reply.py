@@ -3,6 +3,8 @@
 import json
 import struct
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -26,6 +28,9 @@ _CHUNK_ELEMENTS: Final = 1 << 15
 _FEW: Final = 64
 """The count up to which struct unpacks numbers faster than numpy."""
 _NULL_START: Final = ord("n")
+
+Recall = Callable[[bytes, bytes, Callable[[], bytes]], bytes]
+"""Takes a form's name, a raw tensor, and what writes it in that form. It may reuse a result."""
 
 
 class Form(NamedTuple):
@@ -55,6 +60,7 @@ class _Output:
                 f"{self.field} is {self.datatype}, which JSON cannot hold; ask for binary_data"
             )
         self.count = count
+        self.json_form = f"{form.dialect} {self.datatype}".encode()
         self.width = DATATYPES[self.datatype].width
         self.dtype: Any = np.dtype(DATATYPES[self.datatype].numpy)
         self.floats = self.datatype.startswith("FP")
@@ -92,11 +98,11 @@ class _Layout:
 _layouts: Final = Memo(_Layout)
 
 
-def write_infer(body: bytes, form: Form) -> tuple[bytes, int | None]:
+def write_infer(body: bytes, form: Form, recall: Recall | None = None) -> tuple[bytes, int | None]:
     """Returns a reply's HTTP body, and its Inference-Header-Content-Length if it needs one.
 
     `body` is a serialised ModelInferResponse, with the caller's `id`. Raises UntranslatableError
-    if it is malformed, or JSON cannot hold an output. Safe in any thread.
+    if it is malformed, or JSON cannot hold an output. Without `recall`, safe in any thread.
     """
     try:
         envelope, reply_id, tensors = scan(body, REPLY_RAW_TAG)
@@ -128,9 +134,7 @@ def write_infer(body: bytes, form: Form) -> tuple[bytes, int | None]:
             binary.append(raw)
             binary_size += len(raw)
         else:
-            parts.append(
-                _write_numbers(output, raw) if output.width else _write_strings(output, raw)
-            )
+            parts.append(_write_data(output, raw, recall))
             parts.append(b"}")
     parts.append(b"]}")
     written = b"".join(parts + binary)
@@ -155,6 +159,15 @@ def parameters_of(owner: Any) -> dict[str, Any]:
 
 def _dumps(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
+
+
+def _write_data(output: _Output, raw: bytes | memoryview, recall: Recall | None) -> bytes:
+    """Writes a raw tensor as a flat JSON array."""
+    if not output.width:
+        return _write_strings(output, raw)
+    if recall is None or output.count <= _FEW:
+        return _write_numbers(output, raw)
+    return recall(output.json_form, bytes(raw), partial(_write_numbers, output, raw))
 
 
 def _write_numbers(output: _Output, raw: bytes | memoryview) -> bytes:
