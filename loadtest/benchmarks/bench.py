@@ -17,6 +17,8 @@ from loadtest.benchmarks import (
     workers,
 )
 from loadtest.benchmarks.build import gateway_at
+from loadtest.benchmarks.clients import table
+from loadtest.benchmarks.clients.rows import matching
 from loadtest.benchmarks.rounds import Plan, split_cores
 from loadtest.payloads import FEATURES, PAYLOADS
 from loadtest.report import exit_on_missed
@@ -24,6 +26,7 @@ from loadtest.testbed.install import InstallError
 
 _CHOICES = {FEATURES.name: FEATURES, **PAYLOADS}
 SECTIONS = {
+    "clients": (table.cost, []),
     "hits": (hits.cost, PAYLOADS),
     "http": (hits.cost_over_http, hits.HTTP_FORMS),
     "routes": (routes.cost, PAYLOADS),
@@ -71,6 +74,14 @@ def _program(_context, _option, value):
         raise click.BadParameter(f"not a program, nor a revision that installs: {error}") from None
 
 
+def _rows(_context, _option, texts):
+    try:
+        matching(texts)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    return texts
+
+
 @click.command(help=__doc__, context_settings={"show_default": True})
 @sections_option(SECTIONS)
 @click.option(
@@ -79,6 +90,15 @@ def _program(_context, _option, value):
     type=click.Choice(list(_CHOICES)),
     multiple=True,
     help="Repeat it for several. By default, each section's usual ones.",
+)
+@click.option(
+    "--row",
+    "rows",
+    metavar="TEXT",
+    multiple=True,
+    callback=_rows,
+    help="Run only the row of `clients` with this label, or else those whose labels contain it. "
+    "Repeat it for several.",
 )
 @click.option("--seconds", type=click.FloatRange(0.05), default=Plan.seconds, help="Of one turn.")
 @click.option("--rounds", type=click.IntRange(1), default=Plan.rounds, help="Turns for each side.")
@@ -97,6 +117,8 @@ def _program(_context, _option, value):
 )
 def main(sections, payloads, **options):
     plan = Plan(split_cores(), **options)
+    if plan.rows:
+        sections = ["clients"]
     exit_on_missed([target for name in sections for target in run_section(name, plan, payloads)])
 
 

@@ -27,17 +27,17 @@ _STREAM = (
 
 def _event(text):
     choice = b'{"index":0,"delta":{"content":"%b"},"finish_reason":null}' % text
-    event = b'data: {"object":"chat.completion.chunk","model":"m","choices":[%b]}\n\n' % choice
-    return b"%x\r\n%b\r\n" % (len(event), event)
+    return b'data: {"object":"chat.completion.chunk","model":"m","choices":[%b]}\n\n' % choice
 
 
-_TOKEN = _event(b"word ")
+def _chunk(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
 
 
-class _Connection(asyncio.Protocol):
+class Connection(asyncio.Protocol):
     def __init__(self, counter):
         self._counter, self._parser = counter, httptools.HttpRequestParser(self)
-        self._path = self._key = b""
+        self._path, self._pieces = b"", []
 
     def connection_made(self, transport):
         self._transport = transport
@@ -49,35 +49,45 @@ class _Connection(asyncio.Protocol):
         self._path += piece
 
     def on_body(self, piece):
-        self._key = (self._key + piece[-_KEY_BYTES:])[-_KEY_BYTES:]
+        self._pieces.append(piece)
 
     def on_message_complete(self):
-        path, key, self._path, self._key = self._path, self._key, b"", b""
+        path, pieces, self._path, self._pieces = self._path, self._pieces, b"", []
         self._counter[0] += self._parser.get_method() == b"POST"
-        if path.startswith(STREAMED.encode()):
-            self._transport.write(_STREAM)
-            self._stream(key, EVENTS)
-        else:
-            body = b'{"output":[%b],"input":"%b"}' % (_OUTPUT, key)
-            self._transport.write(_WHOLE % (len(body), body))
+        self.answer(path, pieces)
 
-    def _stream(self, key, left):
+    def answer(self, path, pieces):
+        key = b"".join(piece[-_KEY_BYTES:] for piece in pieces)[-_KEY_BYTES:]
+        if path.startswith(STREAMED.encode()):
+            self.stream(_event(b"word "), _event(key))
+        else:
+            self.reply(b'{"output":[%b],"input":"%b"}' % (_OUTPUT, key))
+
+    def reply(self, body):
+        self._transport.write(_WHOLE % (len(body), body))
+
+    def stream(self, event, last_event):
+        self._transport.write(_STREAM)
+        self._stream(_chunk(event), _chunk(last_event) + _chunk(b""), EVENTS)
+
+    def _stream(self, chunk, end, left):
         if self._transport.is_closing():
             return
         if left == 1:
-            self._transport.write(_event(key) + b"0\r\n\r\n")
+            self._transport.write(end)
         else:
-            self._transport.write(_TOKEN)
-            asyncio.get_running_loop().call_later(_EVENT_SECONDS, self._stream, key, left - 1)
+            self._transport.write(chunk)
+            loop = asyncio.get_running_loop()
+            loop.call_later(_EVENT_SECONDS, self._stream, chunk, end, left - 1)
 
 
-async def _serve(port, counter_path):
+async def serve(connection, port, counter_path):
     with Path(counter_path).open("r+b") as file:
         counter = memoryview(mmap.mmap(file.fileno(), 0)).cast("Q")
     loop = asyncio.get_running_loop()
-    server = await loop.create_server(lambda: _Connection(counter), "127.0.0.1", int(port))
+    server = await loop.create_server(lambda: connection(counter), "127.0.0.1", int(port))
     await server.serve_forever()
 
 
 if __name__ == "__main__":
-    uvloop.run(_serve(*sys.argv[1:]))
+    uvloop.run(serve(Connection, *sys.argv[1:]))

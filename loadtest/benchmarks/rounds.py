@@ -69,6 +69,8 @@ class Plan:
     """Another `infercache` program to measure in the same rounds."""
     profiler: str | None = None
     """A command to run while our gateway is under load, with `{pid}` for its process."""
+    rows: tuple[str, ...] = ()
+    """Texts that choose rows of the `clients` section by their labels. With none, all run."""
 
     def gateway(self, upstream, program=INFERCACHE, rest=False, **config):
         """A gateway on the server's core, which caches every model unless `config` says not."""

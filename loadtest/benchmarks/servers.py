@@ -21,7 +21,7 @@ listen relay
     timeout client 60s
     timeout server 60s
     http-reuse always
-    bind {address} {protocol}
+    bind {address} {protocol} {tls}
     server upstream {upstream} {protocol}
 """
 
@@ -126,13 +126,16 @@ class FixedHttpUpstream(_CountingUpstream):
 
 
 class HAProxy(_Listener):
-    """HAProxy on one thread, relaying HTTP/2 or HTTP/1.1 to an upstream."""
+    """HAProxy on one thread, relaying HTTP/2 or HTTP/1.1. With `pem`, its clients use TLS."""
 
-    def __init__(self, upstream, prefix, http2=True):
+    def __init__(self, upstream, prefix, http2=True, pem=None):
         super().__init__(prefix=prefix)
         self._config = self.directory / "haproxy.cfg"
         protocol = "proto h2" if http2 else ""
-        text = _HAPROXY_CONFIG.format(address=self.address, upstream=upstream, protocol=protocol)
+        tls = f"ssl crt {pem} alpn {'h2' if http2 else 'http/1.1'}" if pem else ""
+        text = _HAPROXY_CONFIG.format(
+            address=self.address, upstream=upstream, protocol=protocol, tls=tls
+        )
         self._config.write_text(text)
 
     def command(self):

@@ -1,4 +1,4 @@
-"""The speed targets: a bound on a section's ratio, for each payload that has one."""
+"""The speed targets: a bound on a section's ratio, for each payload or row that has one."""
 
 import operator
 
@@ -15,6 +15,11 @@ TARGETS = {
     ("http", "embedding as binary"): ("at least", 1.3),
     ("http", "image as JSON"): ("at least", 3.0),
     ("http", "image as binary"): ("at least", 5.0),
+    ("clients", "gRPC raw 3 KB, hit"): ("at least", 1.3),
+    ("clients", "gRPC typed 3 KB, hit"): ("at least", 1.3),
+    ("clients", "gRPC stream 3 KB, hit"): ("at least", 1.3),
+    ("clients", "REST JSON 3 KB, hit"): ("at least", 2.0),
+    ("clients", "REST JSON 3 KB with gzip, hit"): ("at least", 3.0),
     # Our CPU for a hit, over nginx's.
     ("routes", "string"): ("at most", 1.5),
     ("routes", "embedding"): ("at most", 1.5),
@@ -24,6 +29,9 @@ TARGETS = {
     ("http-hop", "embedding relayed"): ("at most", 3.0),
     ("http-hop", "embedding missed"): ("at most", 4.5),
     ("http-hop", "embedding relayed with 200 events"): ("at most", 1.5),
+    ("clients", "embeddings 1 as floats, hit"): ("at most", 2.0),
+    ("clients", "embeddings 1 as floats, miss"): ("at most", 9.0),
+    ("clients", "embeddings 32 as floats, miss"): ("at most", 12.0),
     # The plain server's CPU for a Redis hit, over ours.
     ("tiers", "string"): ("at least", 2.0),
     # Resident bytes for an entry, beyond its key and reply.

@@ -8,6 +8,8 @@ import numpy as np
 from tritonclient.grpc import InferResult, service_pb2, service_pb2_grpc
 from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor
 
+from loadtest.testbed.process import grpc_channel
+
 TIMEOUT = 30
 
 _TYPED_FIELDS = {
@@ -95,12 +97,7 @@ class Client:
     """One connection to a KServe v2 server. An error is returned as an outcome, not raised."""
 
     def __init__(self, address):
-        options = [
-            ("grpc.max_receive_message_length", -1),
-            ("grpc.use_local_subchannel_pool", 1),
-            ("grpc.enable_http_proxy", 0),
-        ]
-        self.channel = grpc.insecure_channel(address, options)
+        self.channel = grpc_channel(address)
         self.stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)
 
     def call(self, method, request, **options):

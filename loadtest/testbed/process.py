@@ -14,6 +14,7 @@ import time
 import urllib.request
 from pathlib import Path
 
+import grpc
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -83,6 +84,19 @@ def children_of(pid):
         with contextlib.suppress(OSError):  # its thread has ended
             children += map(int, listed.read_text().split())
     return children
+
+
+def grpc_channel(address, ca_file=None):
+    """A channel that takes replies of any size, over TLS if it is given an authority to trust."""
+    options = [
+        ("grpc.max_receive_message_length", -1),
+        # A subchannel of its own, so that no call waits out another's reconnection back-off.
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.enable_http_proxy", 0),
+    ]
+    if ca_file is None:
+        return grpc.insecure_channel(address, options)
+    return grpc.secure_channel(address, grpc.ssl_channel_credentials(ca_file.read_bytes()), options)
 
 
 def http_get(url):

@@ -12,7 +12,16 @@ import grpc
 from tritonclient.grpc import service_pb2, service_pb2_grpc
 
 from loadtest.testbed.install import install, triton_home
-from loadtest.testbed.process import Metrics, ServerProcess, free_port, http_get, wait_until
+from loadtest.testbed.process import (
+    Metrics,
+    ServerProcess,
+    free_port,
+    grpc_channel,
+    http_get,
+    wait_until,
+)
+
+_EVERY_MODEL = ""
 
 
 @dataclass(frozen=True)
@@ -31,12 +40,22 @@ class Triton(ServerProcess):
     `flags` are added to its command line. `venv` is another environment from `triton_with`.
     With `explicit`, the models given here are loaded at start, and others by `load`.
     With `http`, its HTTP port is open too, at `url`.
+    With `pem`, a file of its key, certificate and authority, its gRPC port speaks TLS.
     """
 
     start_timeout = 100.0
 
     def __init__(
-        self, models=(), *, flags=(), prefix=(), venv=None, explicit=False, env=None, http=False
+        self,
+        models=(),
+        *,
+        flags=(),
+        prefix=(),
+        venv=None,
+        explicit=False,
+        env=None,
+        http=False,
+        pem=None,
     ):
         self.venv = Path(venv or install("triton"))
         super().__init__(prefix=prefix, env=env)
@@ -53,6 +72,12 @@ class Triton(ServerProcess):
         self._begun.mkdir()
         self.env["EXECUTIONS_BEGUN"] = str(self._begun)
         self.flags = list(flags)
+        self._pem = pem
+        if pem:
+            self.flags.append("--grpc-use-ssl=true")
+            self.flags += [
+                f"--grpc-{of}={pem}" for of in ("server-key", "server-cert", "root-cert")
+            ]
         if explicit:
             self.flags.append("--model-control-mode=explicit")
         for model in models:
@@ -91,9 +116,7 @@ class Triton(ServerProcess):
         ]
 
     def _call(self, method, request):
-        # A subchannel of its own, so that no call waits out another's reconnection back-off.
-        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-        with grpc.insecure_channel(self.address, options) as channel:
+        with grpc_channel(self.address, self._pem) as channel:
             stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
             return getattr(stub, method)(request, timeout=60)
 
@@ -148,6 +171,11 @@ class Triton(ServerProcess):
 
     def successes(self, name):
         return sum(version.inference_stats.success.count for version in self.statistics(name))
+
+    def inferences(self):
+        """How many requests its models have answered, once it has counted them all."""
+        self.executions(_EVERY_MODEL)
+        return self.successes(_EVERY_MODEL)
 
     def cache_hits(self, name):
         """Hits in Triton's own response cache."""

@@ -1,0 +1,1 @@
+"""The table of what each API costs from the clients that people use, beside a peer."""
