@@ -57,10 +57,10 @@ class PostHead:
         self.host_name = b"" if _ADDRESS.fullmatch(self.host) else self.host.lower()
         self.of_the_body.sort(key=lambda header: header[0])
         self.metadata: Metadata = tuple(metadata)
-        query = parse_qsl(target.partition("?")[2].encode("latin-1").decode("ascii", "replace"))
-        self.credentials: Metadata = tuple(
-            [(b"?" + n.encode(), v.encode()) for n, v in query if is_credential(n.lower().encode())]
-        )
+        self.credentials = _credentials_in(target.partition("?")[2])
+        charset = self.header(b"content-type").lower().partition(b"charset=")[2].strip(b'"')
+        self.is_plain_utf8 = charset in (b"", b"utf-8") and not self.header(b"content-encoding")
+        """Whether its body is neither compressed nor said to be in another character set."""
         self._hashed_with: Hash | None = None
         self._digest = b""
         self._for_any_encoding: PostHead | None = None
@@ -73,12 +73,6 @@ class PostHead:
     def header(self, wanted: bytes) -> bytes:
         """The value of one of `of_the_body`; empty if it was not sent."""
         return b", ".join([value for name, value in self.of_the_body if name == wanted])
-
-    @property
-    def is_plain_utf8(self) -> bool:
-        """Whether its body is neither compressed nor said to be in another character set."""
-        charset = self.header(b"content-type").lower().partition(b"charset=")[2].strip(b'"')
-        return charset in (b"", b"utf-8") and not self.header(b"content-encoding")
 
     def digest(self, hash_bytes: Hash) -> bytes:
         """The digest of its method, its path and `of_the_body`."""
@@ -137,3 +131,11 @@ class Post(Request):
 def as_post(request: Request) -> Post:
     assert isinstance(request, Post)
     return request
+
+
+def _credentials_in(query: str) -> Metadata:
+    """Returns the parameters of a URL's query that are credentials, with `?` before each name."""
+    pairs = parse_qsl(query.encode("latin-1").decode("ascii", "replace")) if query else []
+    return tuple(
+        [(b"?" + n.encode(), v.encode()) for n, v in pairs if is_credential(n.lower().encode())]
+    )

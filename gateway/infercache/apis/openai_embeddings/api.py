@@ -21,6 +21,7 @@ from infercache.apis.openai_embeddings.request import (
     read_embeddings,
 )
 from infercache.apis.openai_embeddings.response import (
+    BYTES_PER_TURN,
     Row,
     cut_response,
     join_rows,
@@ -92,6 +93,10 @@ class OpenAiEmbeddings(OpenAiApi):
         inputs = f"{len(read.inputs)} of {read.kind}, {space.brief(length_prefixed(*read.inputs))}"
         return [*self.describe_head(read), ("fields", fields), ("input", inputs)]
 
+    def is_quick_to_cut(self, reply: Reply) -> bool:
+        """Allows more than other APIs do, as vectors are only copied, and never inflated."""
+        return reply.http is None or len(reply.http.body) <= BYTES_PER_TURN
+
     def answers(self, query: Query, reply: Reply) -> Answers:
         response, weights = response_of(reply), _read(query.request).weights()
         if response.status != 200 or encoding_of(response):
@@ -105,7 +110,7 @@ class OpenAiEmbeddings(OpenAiApi):
         # A list as long as the batch may say something of each input, which no row holds.
         if any(isinstance(each, list) and len(each) == len(rows) for each in beside):
             return Answers([], Reason.UNCACHEABLE)
-        line = rows[0]._replace(vector=b"").stored()
+        line = rows[0].line()
         is_simple = len(line) <= _MAX_FIELDS_BYTES and not any(
             isinstance(e, list | dict) for e in beside
         )
@@ -116,13 +121,11 @@ class OpenAiEmbeddings(OpenAiApi):
             return Answers([], Reason.UNCACHEABLE)  # its caller gets the response as it came
         own = [h for h in response.headers if h[0].lower() not in _NOT_PASSED_ON]
         lines = lines_of(for_a_rewritten_body(own)).decode("latin-1")
-        usages: list[dict[str, Any]] = [
-            {key: row.fields[key] for key in ("model", "usage") if key in row.fields}
-            for row in rows
-        ]
-        private = [row._replace(head="", fields=usages[at]) for at, row in enumerate(rows)]
-        private[0] = rows[0]._replace(head=lines, is_own=True)
-        return Answers(stored_rows(private), Reason.UNCACHEABLE, is_private=True)
+        rows[0].head, rows[0].is_own = lines, True
+        for row in rows[1:]:
+            row.head = ""
+            row.fields = {key: row.fields[key] for key in ("model", "usage") if key in row.fields}
+        return Answers(stored_rows(rows), Reason.UNCACHEABLE, is_private=True)
 
     def reply(self, query: Query, bodies: list[bytes]) -> Outcome:
         rows = [row for body in bodies for row in rows_in(body)]
@@ -141,7 +144,8 @@ class OpenAiEmbeddings(OpenAiApi):
     def agree(self, first: bytes, second: bytes, comparison: Comparison) -> bool:
         """Compares the items and the model. Embedding servers mostly compute in FP16."""
         try:
-            one, other = ([_compared(row) for row in rows_in(each)] for each in (first, second))
+            one = [_compared(row) for row in rows_in(first)]
+            other = [_compared(row) for row in rows_in(second)]
         except ValueError:
             return False
         return same_fields(one, other, comparison, "FP16")

@@ -7,7 +7,7 @@ row is one line of JSON, which `Row` describes, and then the text of its vector.
 import re
 import time
 import uuid
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import orjson
 
@@ -20,27 +20,40 @@ _VECTOR_START: Final = re.compile(rb'"embedding"\s*:\s*[\["]')
 _QUOTE: Final = 0x22
 _MAX_OUTSIDE_VECTORS: Final = 32 << 20
 _DATA_HOLE: Final = b'"\\u0000data"'
-_BYTES_PER_TURN: Final = 512 << 10
-"""A thread lets the event loop run after this much. What is cut in the loop itself is smaller."""
+BYTES_PER_TURN: Final = 1 << 20
+"""The event loop cuts a response of up to this size, and a thread lets it run after this much."""
 
 
-class Row(NamedTuple):
+class Row:
     """What is stored for one input."""
 
-    head: str
-    """The response's header lines."""
-    fields: dict[str, Any]
-    """The response's fields beside `data`, with this input's share of `usage`."""
-    item: dict[str, Any]
-    """The fields of this input's item, other than `index` and `embedding`."""
-    dimensions: int
-    vector: bytes | memoryview
-    is_own: bool = False
-    """Whether it is only for the caller who asked, whose reply must then have its head."""
+    def __init__(
+        self,
+        head: str,
+        fields: dict[str, Any],
+        item: dict[str, Any],
+        dimensions: int,
+        vector: bytes | memoryview,
+        is_own: bool = False,
+    ) -> None:
+        self.head = head
+        """The response's header lines."""
+        self.fields = fields
+        """The response's fields beside `data`, with this input's share of `usage`."""
+        self.item = item
+        """The fields of this input's item, other than `index` and `embedding`."""
+        self.dimensions = dimensions
+        self.vector = vector
+        self.is_own = is_own
+        """Whether it is only for the caller who asked, whose reply must then have its head."""
+
+    def line(self) -> bytes:
+        """Writes all that is stored of it but its vector."""
+        said = [len(self.vector), self.head, self.fields, self.item, self.dimensions, self.is_own]
+        return orjson.dumps(said, option=orjson.OPT_APPEND_NEWLINE)
 
     def stored(self) -> bytes:
-        line = orjson.dumps([len(self.vector), *self[:4], self.is_own])
-        return b"".join([line, b"\n", self.vector])
+        return b"".join([self.line(), self.vector])
 
 
 def stored_rows(rows: list[Row]) -> list[bytes]:
@@ -90,13 +103,14 @@ def join_rows(rows: list[Row], request_id: str) -> tuple[bytes, list[bytes | mem
     No vector is copied. What a response says once is taken from the first row, or from the
     caller's own.
     """
-    first = next((row for row in rows if row.is_own), rows[0])
-    model, fields = first.fields.get("model"), first.fields
+    own = [row for row in rows if row.is_own]
+    first = own[0] if own else rows[0]
+    fields = first.fields
     if len(rows) > 1:
-        if any(
-            row.dimensions != first.dimensions or row.fields.get("model") != model for row in rows
-        ):
-            raise MixedAnswersError
+        model = fields.get("model")
+        for row in rows:
+            if row.dimensions != first.dimensions or row.fields.get("model") != model:
+                raise MixedAnswersError
         fields = _with_usage(fields, total([row.fields.get("usage") for row in rows]))
     if isinstance(made := fields.get("id"), str) and REQUEST_ID_MARK in made:
         fields["id"] = made.replace(REQUEST_ID_MARK, request_id or uuid.uuid4().hex)
@@ -114,7 +128,7 @@ def join_rows(rows: list[Row], request_id: str) -> tuple[bytes, list[bytes | mem
 
 def _give_way(unbroken: int) -> int:
     """Lets other threads run if this many bytes make a turn. Returns the new count."""
-    if unbroken < _BYTES_PER_TURN:
+    if unbroken < BYTES_PER_TURN:
         return unbroken
     time.sleep(0)  # compiled code never gives up the GIL unasked
     return 0
