@@ -1,8 +1,8 @@
 """Finds the request headers that alone keep a model's calls from hitting."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Final
-
-from cachetools import LRUCache
 
 from infercache.cache.novelty import Novelty
 from infercache.cache.plan import Query
@@ -23,7 +23,8 @@ class HeaderWatch:
     """Compares the headers of misses that have the same request and tenant."""
 
     def __init__(self) -> None:
-        self._last_seen: LRUCache[int, frozenset[tuple[bytes, int]]] = LRUCache(_REMEMBERED)
+        self._last_seen: Callable[[int], list[_Hashed]] = lru_cache(_REMEMBERED)(lambda _: [])
+        """Gives the list that holds a content's last headers. Of LRUs, only this one is in C."""
         self._novelty = Novelty()
         self._no_headers = KeyedHeaders(())
 
@@ -58,7 +59,10 @@ class HeaderWatch:
 
     def _differing(self, content: int, hashed: _Hashed) -> tuple[str, ...]:
         """Names the headers that differ from those of the last miss with this content."""
-        headers = frozenset(hashed)
-        names = {name for name, _ in headers ^ self._last_seen.get(content, headers)}
-        self._last_seen[content] = headers
+        seen = self._last_seen(content)
+        last = seen.pop() if seen else hashed
+        seen.append(hashed)
+        if last == hashed:
+            return ()
+        names = {name for name, _ in set(hashed) ^ set(last)}
         return tuple([name.decode("latin-1") for name in sorted(names)])

@@ -1,8 +1,8 @@
 """Tells the headers and fields that have a new value on every call from those that repeat."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Final
-
-from cachetools import LRUCache
 
 _VALUES: Final = 8192
 _NAMES: Final = 1024
@@ -15,16 +15,16 @@ class Novelty:
     """Remembers recent values as hashes, since they may be large or secret."""
 
     def __init__(self) -> None:
-        self._values: LRUCache[int, bool] = LRUCache(_VALUES)
-        self._tallies: LRUCache[int, list[int]] = LRUCache(_NAMES)
+        self._uses: Callable[[int], list[int]] = lru_cache(_VALUES)(lambda _: [0])
+        """Gives the count of a value's uses, in a list so that it can be raised."""
+        self._tallies: Callable[[int], list[int]] = lru_cache(_NAMES)(lambda _: [0, 0])
         """For each model and name, how many values were new, and how many were repeats."""
 
     def is_always_new(self, model: str, name: object, value: object) -> bool:
         """Notes a value. Returns whether it is new, as nearly all under that name have been."""
-        where, what = hash((model, name)), hash((model, name, value))
-        is_repeat = what in self._values
-        self._values[what] = True
-        tally = self._tallies.setdefault(where, [0, 0])
+        uses, tally = self._uses(hash((model, name, value))), self._tallies(hash((model, name)))
+        is_repeat = uses[0] > 0
+        uses[0] += 1
         tally[is_repeat] += 1
         if tally[is_repeat] == _HALVE_AT:
             tally[:] = [each // 2 for each in tally]
