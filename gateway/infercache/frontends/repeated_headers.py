@@ -9,7 +9,8 @@ from typing import Final, Generic, TypeVar
 
 from infercache.protocol.headers import BAGGAGE, is_traced
 
-_MEMO_BYTES: Final = 1 << 20
+_MEMO_BYTES: Final = 3 << 20
+"""Enough for about 1,500 users of the `openai` client, each with a credential of their own."""
 
 _Parsed = TypeVar("_Parsed")
 
