@@ -45,8 +45,9 @@ def with_holes(body: bytes, ignored: list[Ignored]) -> bytes:
     text, copied = body.decode(errors="surrogateescape"), 0
     pieces: list[str] = []
     names = "|".join({re.escape(name) for name, _ in numbers})
-    for found in re.finditer(rf'[{{,]\s*"({names})"\s*:\s*', text):
-        if found.end() < copied:
+    # The search begins at the quote, as one that began at the comma would stop at every number.
+    for found in re.finditer(rf'"({names})"\s*:\s*', text):
+        if found.end() < copied or not _begins_a_member(text, found.start()):
             continue
         try:
             value, end = _DECODER.raw_decode(text, found.end())
@@ -79,6 +80,13 @@ def check_unquoted(answer: bytes, ignored: Iterable[Ignored]) -> None:
         lower = text.lower()
         if any(_shows(lower, each) for each in wanted):
             raise EchoError
+
+
+def _begins_a_member(text: str, at: int) -> bool:
+    """Whether `{` or `,` stands before this place, but for white space."""
+    while at and text[at - 1].isspace():
+        at -= 1
+    return text.endswith(("{", ","), 0, at)
 
 
 def _readings(text: str) -> set[str]:
