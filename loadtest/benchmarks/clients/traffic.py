@@ -9,12 +9,14 @@ from loadtest.benchmarks.clients.calls import Grpc
 from loadtest.benchmarks.clients.rows import BYPASS, HIT, PARTIAL, REDIS
 from loadtest.benchmarks.clients.senders import connect
 from loadtest.benchmarks.load import Run, cpu_seconds
-from loadtest.report import expect
+from loadtest.report import InvalidRun, expect
 from loadtest.testbed.process import wait_until
 
 _unused_keys = count(1)
 _FIRST_CALLS = 32
 """Enough to open every connection."""
+_STILL_CACHED = 0.95
+"""The least share of a partial hit's stored inputs that must hit. The new ones evict a few."""
 
 
 def _new_keys(number):
@@ -88,7 +90,9 @@ class Traffic:
         counted = grown("infercache_requests_total", status=row.outcome)
         expect(f"{row.label}: calls counted as such", counted, calls)
         if row.outcome == PARTIAL:
-            expect("rows that hit", grown("infercache_rows_hit_total"), calls * row.cached_inputs)
+            share = grown("infercache_rows_hit_total") / (calls * row.cached_inputs)
+            if not _STILL_CACHED <= share <= 1:
+                raise InvalidRun(f"{row.label}: {share:.0%} of the stored inputs hit")
         if (row.setup, row.outcome) == (REDIS, HIT):
             expect("hits in Redis", grown("infercache_tier_hits_total", tier="redis"), calls)
         return run
