@@ -3,7 +3,7 @@ BIN := .venv/bin
 LOWEST := .venv/lowest
 WHEEL_DEMOS := demo-python3.13 demo-python3.14
 # The install leaves compiling to `compile`, which shows its progress and which `demo` and `lint` do without.
-INSTALL := INFERCACHE_INTERPRETED=1 $(BIN)/uv pip install --quiet --compile-bytecode --python .venv --editable .
+INSTALL := INFERCACHE_INTERPRETED=1 $(BIN)/uv pip install --quiet --python .venv --editable .
 # The suites that mostly start and kill processes. They would take `make test` past ten minutes.
 SLOW := tests/deploy/test_containers.py tests/docs/test_commands.py tests/loadtest tests/rolling \
 	tests/limits/test_leaks.py tests/redis/test_outages.py tests/workers/test_kills.py
@@ -89,5 +89,5 @@ $(BIN)/uv:
 	@touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/uv
-	$(INSTALL) --group dev
+	$(INSTALL) --compile-bytecode --group dev
 	@touch $@ .venv/.project
