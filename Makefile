@@ -4,9 +4,10 @@ LOWEST := .venv/lowest
 WHEEL_DEMOS := demo-python3.13 demo-python3.14
 # The install leaves compiling to `compile`, which shows its progress and which `demo` and `lint` do without.
 INSTALL := INFERCACHE_INTERPRETED=1 $(BIN)/uv pip install --quiet --python .venv --editable .
-# The suites that mostly start and kill processes. They would take `make test` past ten minutes.
-SLOW := tests/deploy/test_containers.py tests/docs/test_commands.py tests/loadtest tests/rolling \
-	tests/limits/test_leaks.py tests/redis/test_outages.py tests/workers/test_kills.py
+# The suites that mostly start processes or wait on servers. They would take `make test` past ten minutes.
+SLOW := tests/deploy tests/fleet tests/fuzz tests/limits tests/loadtest tests/rolling tests/servers \
+	tests/chat/test_llama_cpp.py tests/clients/test_programs.py tests/docs/test_commands.py \
+	tests/redis/test_outages.py $(patsubst %,tests/workers/test_%.py,erased_bytes heap kills processes)
 
 .PHONY: compile demo demo-lowest demo-wheels $(WHEEL_DEMOS) test test-slow test-services testbed \
 	test-cluster test-packaging lint bench protos manifests
@@ -40,10 +41,10 @@ $(WHEEL_DEMOS): demo-%: .venv/.dev
 # Tests wait on servers much of the time, so four at once pay even on two cores.
 test: testbed
 	$(BIN)/pytest --numprocesses 4 --ignore tests/test_packaging.py --ignore tests/services \
-		--ignore tests/deploy/test_cluster.py $(addprefix --ignore ,$(SLOW)) $(ARGS)
+		$(addprefix --ignore ,$(SLOW)) $(ARGS)
 
 test-slow: testbed
-	$(BIN)/pytest --numprocesses 4 $(SLOW) $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --ignore tests/deploy/test_cluster.py $(SLOW) $(ARGS)
 
 test-services: .venv/.dev compile
 	$(BIN)/python -m loadtest.testbed.install bentoml ollama torchserve java kserve mosec llama gguf triton
