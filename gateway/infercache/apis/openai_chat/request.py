@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any, Final
 
+import msgspec
 import orjson
 
 from infercache.apis.post import Post, PostHead
@@ -31,7 +32,6 @@ _RANDOM_SEED: Final = 0xFFFFFFFF
 _MOST_RESPELT: Final = 1 << 20
 """A longer body is keyed by its bytes, as parsing it again would hold up the event loop."""
 _DECODER: Final = json.JSONDecoder(object_pairs_hook=unique_keys)
-_ENCODER: Final = json.JSONEncoder(separators=(",", ":"))
 
 
 class Chat(Post):
@@ -112,7 +112,7 @@ class Chat(Post):
         for name in UNKEYED_FIELDS:
             if isinstance(value := self.fields.get(name), str) and value:
                 escaped, plain = json.dumps(value).encode()[1:-1], orjson.dumps(value)[1:-1]
-                if len(plain) < _LEAST_TELLING or escaped not in self.keyed():
+                if len(plain) < _LEAST_TELLING or plain not in self.keyed():
                     found += [(name.encode(), each) for each in {escaped, plain}]
         self._unkeyed = found
         return found
@@ -139,7 +139,7 @@ class Chat(Post):
             given = fields.get(name)
             fields[name] = given if type(given) is int and 0 < given < most else most
         fields = {key: value for key, value in fields.items() if key not in _NOT_IN_A_PROBE}
-        probe = Chat(self.head, _ENCODER.encode(fields).encode(), fields)
+        probe = Chat(self.head, msgspec.json.encode(fields), fields)
         probe.is_probe, probe.per_call_headers = True, self.per_call_headers
         return probe
 
@@ -168,11 +168,11 @@ def _respelt(body: bytes) -> bytes | None:
         for name in UNKEYED_FIELDS:
             if isinstance(fields.get(name), str):  # a server may refuse another type
                 del fields[name]
-        text: str = _ENCODER.encode({name: fields[name] for name in sorted(fields)})
+        text: bytes = msgspec.json.encode({name: fields[name] for name in sorted(fields)})
     except (ValueError, RecursionError):
         return None
-    # Escapes make it longer, and a pin's body, which is this text, must have the same key.
-    return text.encode() if len(text) <= _MOST_RESPELT else None
+    # A number may have grown, and a pin's body, which is this text, must have the same key.
+    return text if len(text) <= _MOST_RESPELT else None
 
 
 def _shows(part: bytes, name: bytes, text: bytes) -> bool:
