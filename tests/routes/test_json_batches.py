@@ -243,3 +243,11 @@ async def test_a_response_that_is_refused_names_its_cause(start_with, service, b
         await predict(rest, [1, 2], request_id=f"call-{call}")
     (hint,) = hints_for(rest.gateway.models.known["m"])
     assert (hint.misses, why in hint.finding) == (5, True)
+
+
+@pytest.mark.parametrize("own", [123456789, "123456789", "alice"])
+async def test_an_ignored_value_inside_an_element_is_not_stored(start_with, service, own):
+    rest = await start_with(ignore_fields=["request_id"])
+    service.respond = lambda fields: {"predictions": [[0.5], [fields["request_id"]]]}
+    assert (await predict(rest, [1, 2], request_id=own)).json["predictions"] == [[0.5], [own]]
+    assert rest.entries_in_memory() == 0

@@ -8,7 +8,7 @@ anywhere else is not stored.
 import html
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Final
 from urllib.parse import unquote, unquote_plus
 
@@ -18,6 +18,9 @@ _HOLE_START: Final = b'"\\u0000hole'
 """A hole is a JSON string, so that an answer with holes can still be parsed and compared."""
 _HOLE: Final = re.compile(re.escape(_HOLE_START) + rb'(\d+)"')
 _ESCAPES: Final = re.compile(r"""(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+""")
+_QUOTE: Final = b'"'
+_BARE_JSON: Final = re.compile(r"(?:[-+.e\d,\[\]{}]|true|false|null)+")
+"""What JSON can hold outside its strings."""
 _DECODER: Final = json.JSONDecoder()
 _TELLING_TEXT: Final = 4
 _TELLING_NUMBER: Final = 8
@@ -32,6 +35,8 @@ class EchoError(ValueError):
 
 def with_holes(body: bytes, ignored: list[Ignored]) -> bytes:
     """Puts a hole in place of each field that repeats one of `ignored`. Raises EchoError."""
+    if _QUOTE not in body:
+        return body
     if _HOLE_START in body or sum([len(each.text) for each in ignored]) > _MOST_IGNORED_BYTES:
         raise EchoError
     if not (ignored and body.lstrip().startswith((b"{", b"["))):
@@ -64,16 +69,24 @@ def with_holes(body: bytes, ignored: list[Ignored]) -> bytes:
 
 def filled(body: bytes, ignored: list[Ignored]) -> bytes:
     """Fills an answer's holes with a caller's own values."""
-    if not (ignored and _HOLE_START in body):
+    if not (ignored and _QUOTE in body and _HOLE_START in body):
         return body
     return _HOLE.sub(lambda hole: ignored[int(hole[1])].text, body)
 
 
-def check_unquoted(answer: bytes, ignored: Iterable[Ignored]) -> None:
-    """Raises EchoError if an answer has any of these values outside its holes, however spelt."""
+def check_unquoted(
+    answer: bytes, ignored: Iterable[Ignored], elements: Sequence[bytes] = ()
+) -> None:
+    """Raises EchoError if an answer has any of these values outside its holes, however spelt.
+
+    `elements` are further parts of the answer, each of which is valid JSON.
+    """
     wanted = {text for field in ignored for text in _spellings(_value_of(field))}
     if not wanted:
         return
+    # Most of a batch's bytes are vectors, in which only a number or a literal could stand.
+    is_bare = any(map(_BARE_JSON.fullmatch, wanted))
+    answer = b" ".join([answer, *[each for each in elements if is_bare or _QUOTE in each]])
     if len(wanted) * len(answer) > _MOST_BYTES_SEARCHED:
         raise EchoError
     for text in _readings(_HOLE.sub(b'""', answer).decode(errors="replace")):

@@ -90,7 +90,7 @@ def cut_response(head: bytes, body: bytes, request: JsonPost) -> list[Row]:
             for answer, inside in zip(answers, batch.ignored_inside, strict=True)
         ]
         ignored = [each for some in (batch.ignored_beside, *batch.ignored_inside) for each in some]
-        check_unquoted(b" ".join([head, envelope, *answers]), ignored)
+        check_unquoted(head + envelope, ignored, answers)
     if has_list_of(orjson.loads(envelope), count):
         raise TiedToItsBatchError("has a second list as long as the batch")
     envelope, counts = _without_counts(envelope, request)

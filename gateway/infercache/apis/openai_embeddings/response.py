@@ -19,6 +19,8 @@ REQUEST_ID_MARK: Final = "\0"
 _VECTOR_START: Final = re.compile(rb'"embedding"\s*:\s*[\["]')
 _QUOTE: Final = 0x22
 _MAX_OUTSIDE_VECTORS: Final = 32 << 20
+_ALIKE_WITHIN: Final = 32
+"""Vectors whose texts differ by less than one part in this many are about as long."""
 _DATA_HOLE: Final = b'"\\u0000data"'
 BYTES_PER_TURN: Final = 1 << 20
 """The event loop cuts a response of up to this size, and a thread lets it run after this much."""
@@ -137,11 +139,13 @@ def _give_way(unbroken: int) -> int:
 def _without_vectors(body: bytes) -> tuple[Any, dict[str, tuple[memoryview, int]]]:
     """Parses a response with a name in place of each flat vector. Returns it, and the vectors.
 
-    Each vector is its text and its length.
+    Each vector is its text and its length. Counting floats is slow, so a list that is about as long
+    as the one before is taken to have as many.
     """
     pieces: list[bytes] = []
     vectors: dict[str, tuple[memoryview, int]] = {}
     view, position, copied, unbroken = memoryview(body), 0, 0, 0
+    length = counted_size = 0
     while found := _VECTOR_START.search(body, position):
         start = position = found.end() - 1
         is_base64 = body[start] == _QUOTE
@@ -149,9 +153,11 @@ def _without_vectors(body: bytes) -> tuple[Any, dict[str, tuple[memoryview, int]
         inside = (b"\\",) if is_base64 else (b'"', b"[", b"{")
         if not end or any(body.find(each, start + 1, end) >= 0 for each in inside):
             continue  # it is not flat, and is left to the parser
-        length = end - start - 2
-        if length and not is_base64:
-            length = body.count(b",", start, end) + 1
+        size = end - start - 2
+        if is_base64 or not size:
+            length, counted_size = size, 0
+        elif abs(size - counted_size) * _ALIKE_WITHIN > counted_size:
+            length, counted_size = body.count(b",", start, end) + 1, size
         pieces += [body[copied:start], b'"\\u0000%d"' % len(vectors)]
         vectors[f"\0{len(vectors)}"] = view[start:end], length
         position = copied = end
