@@ -11,10 +11,27 @@ Hash = Callable[[bytes | memoryview], bytes]
 
 DIGEST_BYTES: Final = 16
 """How much of its hash a key begins with. The hashes of its parts are never cut short."""
+PADDED_BELOW: Final = 32 << 10
+_CHUNK: Final = 1024
+_FOUR_CHUNKS: Final = 4 * _CHUNK
+_PADDING: Final = b"\x80" + bytes(_FOUR_CHUNKS)
+_FOR_PADDED_INPUT: Final = b"infercache: BLAKE3, padded input"
+"""A key, which is no secret. It keeps a padded input's digest apart from every plain one's."""
 
 
 def _blake3(data: bytes | memoryview) -> bytes:
-    digest: bytes = blake3(data).digest()
+    """Hashes with BLAKE3, after padding the sizes at which that is quicker.
+
+    BLAKE3 hashes four chunks at once in the time that it takes for one, but fewer than four in
+    turn. So 3 KB, the size of many embeddings, would take longer than 4 KB.
+    """
+    size = len(data)
+    ragged = size % _FOUR_CHUNKS
+    if ragged < 2 * _CHUNK or size >= PADDED_BELOW:
+        digest: bytes = blake3(data).digest()
+    else:
+        padded = b"".join((data, _PADDING[: _FOUR_CHUNKS - ragged]))
+        digest = blake3(padded, key=_FOR_PADDED_INPUT).digest()
     return digest
 
 
@@ -32,7 +49,7 @@ HASHERS: dict[Hash, Any] = {
 
 
 def new_hasher(hash_bytes: Hash) -> Any:
-    """Returns an incremental hasher that gives the same digests as `hash_bytes`."""
+    """Returns an incremental hasher, whose digests are `hash_bytes`'s from `PADDED_BELOW` up."""
     return HASHERS[hash_bytes]()
 
 

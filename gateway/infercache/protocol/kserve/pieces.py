@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Final
 
-from infercache.protocol.digest import Hash, new_hasher
+from infercache.protocol.digest import PADDED_BELOW, Hash, new_hasher
 from infercache.protocol.kserve.scan import REQUEST_RAW_TAG, long_length
 
 _MAX_FIELDS: Final = 64
@@ -47,6 +47,7 @@ class IncrementalScan:
         self._header = b""
         self._missing = 0
         """The bytes of the current field that have yet to arrive."""
+        self._tensor_size = 0
         self._hasher: Any = None
         self._unhashed: list[bytes | memoryview] = []
         self._unhashed_size = 0
@@ -94,7 +95,7 @@ class IncrementalScan:
         if self.hash is None:
             self._is_given_up = True
         elif self._missing:
-            self._hasher = new_hasher(self.hash)
+            self._hasher, self._tensor_size = new_hasher(self.hash), self._missing
         else:
             self.digests += self.hash(b"")
 
@@ -106,6 +107,10 @@ class IncrementalScan:
         if self._missing and self._unhashed_size < _BLOCK_BYTES:
             return
         gathered = memoryview(b"".join(self._unhashed))
+        if self.hash is not None and self._tensor_size < PADDED_BELOW:  # all of it is here
+            self.digests += self.hash(gathered)
+            self._hasher, self._unhashed, self._unhashed_size = None, [], 0
+            return
         end = len(gathered) - (len(gathered) % _BLOCK_BYTES if self._missing else 0)
         self._hasher.update(gathered[:end])
         self._unhashed, self._unhashed_size = [bytes(gathered[end:])], len(gathered) - end
