@@ -7,6 +7,7 @@ INSTALL := INFERCACHE_INTERPRETED=1 $(BIN)/uv pip install --quiet --python .venv
 # The suites that mostly start processes or wait on servers. They would take `make test` past ten minutes.
 SLOW := tests/deploy tests/fleet tests/fuzz tests/limits tests/loadtest tests/rolling tests/servers \
 	tests/chat/test_llama_cpp.py tests/clients/test_programs.py tests/docs/test_commands.py \
+	tests/docs/test_jobs.py \
 	tests/redis/test_outages.py $(patsubst %,tests/workers/test_%.py,erased_bytes heap kills processes)
 
 .PHONY: compile demo demo-lowest demo-wheels $(WHEEL_DEMOS) test test-slow test-services testbed \
@@ -19,6 +20,10 @@ compile: .venv/.project
 # It does not wait for the compiler, but uses a build that is up to date.
 demo: .venv/.project
 	$(BIN)/infercache demo
+
+# A real model server to follow the manual with: sample-triton, -embeddings, -chat or -mosec.
+sample-%: .venv/.dev
+	@$(BIN)/python -m loadtest.testbed.samples $*
 
 # The demo, on the lowest version of each dependency that pyproject.toml allows.
 demo-lowest: compile

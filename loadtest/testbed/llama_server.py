@@ -22,8 +22,13 @@ class LlamaServer(ServerProcess):
 
     def __init__(self):
         super().__init__()
-        self._port = free_port()
+        self.on_port(free_port())
+
+    def on_port(self, port):
+        """Chooses the port, before the server starts. Returns the server."""
+        self._port = port
         self.url = f"http://127.0.0.1:{self._port}"
+        return self
 
     def serving(self, family, source):
         """Returns the start of the command."""
