@@ -201,13 +201,3 @@ async def test_other_weights_after_a_restart_are_noticed_in_one(start, client_of
         label, new, _ = await complete(client_of(rest), "Hi")
         assert (label.split()[0], new != old) == ("miss", True)
         assert rest.counts("chat").verifications == {"changed": 1}
-
-
-def test_the_manual_leads_to_a_hit(replicas):
-    serve, script = blocks("sh", "python", pages=[ROOT / "docs" / "chat.md"])
-    ((_, *flags),), urls = uses_of("infercache", serve), (each.url for each in replicas)
-    ours = [re.sub(r"http://.*", lambda _: next(urls), flag) for flag in flags]
-    with GatewayProcess(*ours[: ours.index("--rest-listen")], rest=True) as gateway:
-        text = script.text.replace("http://127.0.0.1:8100", gateway.url)
-        printed = run(sys.executable, "-c", text, env={**os.environ, "no_proxy": "*"})
-    assert printed.split() == ["miss", "hit"]

@@ -7,6 +7,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+JOBS = [("triton.md",), ("embeddings.md",), ("chat.md",), ("routes.md", "misses.md")]
+"""The pages that test_jobs.py follows. A second page goes on with the servers of the first."""
 SHELL = ("sh", "bash", "shell")
 _BLOCK = re.compile(r"(?ms)^(?:<!-- yaml: ([^\n]+) -->\n)? *```(\w*)\n(.*?)^ *```$")
 _HERE_DOCUMENT = re.compile(r"(?ms)<<'?(\w+)'?$.*?^\1$")

@@ -15,12 +15,14 @@ from infercache.config.loader import load_settings
 from infercache.demo.server import ModelServer
 from loadtest.testbed.install import install, run
 from loadtest.testbed.process import GatewayProcess, free_address
-from tests.docs.manual import PAGES, ROOT, SHELL, blocks, commands_in, prose, uses_of
+from tests.docs.manual import JOBS, PAGES, ROOT, SHELL, blocks, commands_in, prose, uses_of
 from tests.docs.stage import MODEL
 from tests.stores.patience import PATIENT_WITH_REDIS
 from tests.support.harness import AsyncClient, Harness, request_for
 
 ADMIN = ROOT / "docs" / "admin.md"
+STAGED = [page for page in PAGES if not any(page.name in job for job in (*JOBS, ["replay.md"]))]
+"""The other pages are followed before real servers, in test_jobs.py and tests/offline."""
 RECIPES = [block for block in blocks("sh", pages=[ADMIN]) if uses_of("grpcurl", block)]
 NOT_RUN = {
     "make": "it runs this suite; .ci/run calls its targets",
@@ -99,9 +101,7 @@ async def written_to(redis, gateway):
 
 
 def blocks_using(program):
-    """Three pages are followed against real servers instead: in tests/routes, chat and offline."""
-    pages = [page for page in PAGES if page.name not in ("routes.md", "chat.md", "replay.md")]
-    return [block for block in blocks(*SHELL, pages=pages) if uses_of(program, block)]
+    return [block for block in blocks(*SHELL, pages=STAGED) if uses_of(program, block)]
 
 
 @pytest.mark.parametrize("block", blocks_using("infercache"), ids=str)
@@ -124,7 +124,7 @@ async def test_infercache_commands_run(block, stage):
 def test_every_other_program_is_listed_with_its_reason():
     programs = {
         Path(words[0]).name
-        for block in blocks(*SHELL)
+        for block in blocks(*SHELL, pages=[*STAGED, ROOT / "docs" / "replay.md"])
         if block not in RECIPES
         for words in commands_in(block.text)
     }

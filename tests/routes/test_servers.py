@@ -147,28 +147,6 @@ def test_kserve_v1():
             assert (len(ids), answers[1].headers["infercache-reason"]) == (2, "uncacheable")
 
 
-def test_the_manual_leads_to_a_hit(mosec, llama):
-    steps = blocks("sh", "python", pages=[ROOT / "docs" / "routes.md"])
-    serve_mosec, curl, serve_embeddings, script = steps
-
-    def serving(block, server):
-        ((_, *flags),) = uses_of("infercache", block)
-        ours = [re.sub(r"http://.*", server.url, flag) for flag in flags]
-        return GatewayProcess(*ours[: ours.index("--rest-listen")], rest=True)
-
-    def to(gateway, text):
-        return text.replace("http://127.0.0.1:8100", gateway.url)
-
-    with serving(serve_mosec, mosec) as gateway:
-        words = [to(gateway, word) for word in uses_of("curl", curl)[0]]
-        for status in ("miss", "hit"):
-            assert f"infercache-status: {status}" in run("curl", "--noproxy", "*", *words)
-    with serving(serve_embeddings, llama) as gateway:
-        env = {**os.environ, "no_proxy": "*"}
-        printed = run(sys.executable, "-c", to(gateway, script.text), env=env)
-        assert printed.split() == ["miss", "partial", "hit"]
-
-
 def vectors(response):
     assert [item.index for item in response.data] == list(range(len(response.data)))
     return np.array([item.embedding for item in response.data])
