@@ -2,9 +2,6 @@
 
 import asyncio
 import contextlib
-import os
-import re
-import sys
 
 import openai
 import pytest
@@ -12,10 +9,7 @@ from aiohttp import ClientSession, web
 
 from infercache.apis.openai_chat.request import PROBE_TOKENS
 from loadtest.testbed.chat import ChatServer
-from loadtest.testbed.install import ROOT, run
-from loadtest.testbed.process import GatewayProcess
 from tests.chat.engine import CHAT
-from tests.docs.manual import blocks, uses_of
 from tests.rest.http_server import HttpServer
 
 TOKENS = 24

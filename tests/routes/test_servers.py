@@ -3,9 +3,6 @@
 import asyncio
 import itertools
 import json
-import os
-import re
-import sys
 import time
 from collections import Counter
 
@@ -17,9 +14,7 @@ import pytest
 import requests
 
 from loadtest.testbed.embeddings import EmbeddingsServer
-from loadtest.testbed.install import ROOT, run
 from loadtest.testbed.process import GatewayProcess, wait_until
-from tests.docs.manual import blocks, uses_of
 from tests.routes.servers import KServeV1, Mosec
 
 
