@@ -20,12 +20,16 @@ ATTEMPTS = 5
 Call = Callable[[str, dict | None], dict]
 
 
-def secret_api(name: str, account: Path = ACCOUNT) -> Call:
-    """Calls the API server about one Secret of the pod's namespace."""
+def object_api(group: str, resource: str, name: str, account: Path = ACCOUNT) -> Call:
+    """Returns a function that calls the API server about one object of the pod's namespace.
+
+    `group` is the path of the object's API, such as `api/v1`. The chart's follow_kserve.py uses
+    this too.
+    """
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
     host = f"[{host}]" if ":" in host else host
     namespace = (account / "namespace").read_text().strip()
-    url = f"https://{host}:{port}/api/v1/namespaces/{namespace}/secrets/{name}"
+    url = f"https://{host}:{port}/{group}/namespaces/{namespace}/{resource}/{name}"
     headers = {
         "Authorization": f"Bearer {(account / 'token').read_text().strip()}",
         "Content-Type": "application/merge-patch+json",
@@ -38,10 +42,15 @@ def secret_api(name: str, account: Path = ACCOUNT) -> Call:
     def call(method: str, body: dict | None) -> dict:
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(url, data, headers, method=method)
-        with opener.open(request, timeout=10) as reply:
-            return json.load(reply)
+        with opener.open(request, timeout=10) as response:
+            return json.load(response)
 
     return call
+
+
+def secret_api(name: str, account: Path = ACCOUNT) -> Call:
+    """Returns a function that calls the API server about one Secret of the pod's namespace."""
+    return object_api("api/v1", "secrets", name, account)
 
 
 def fill(call: Call, keys: list[str]) -> list[str]:

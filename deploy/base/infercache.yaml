@@ -7,10 +7,11 @@ admin_listen: 0.0.0.0:8103
 
 workers: auto                    # as many as the container's CPU limit
 
+# The model servers. An address is best that of a headless Service, so that each replica is seen.
+# `urls` are the same servers' HTTP ports.
 upstreams:
   default:
-    addresses: ["triton:8001"]   # a headless Service, so that each replica is seen
-    # The same servers' HTTP port, for REST calls. Change it whenever you change the addresses.
+    addresses: ["triton:8001"]
     urls: ["http://triton:8000"]
 
 # Name the models whose answers may be reused, as in [{match: "embed-*", ttl: 12h}].

@@ -3,6 +3,8 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: infercache
+  labels:
+    app.kubernetes.io/name: infercache
 spec:
   podSelector:
     matchLabels:
@@ -42,6 +44,8 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: infercache
+  labels:
+    app.kubernetes.io/name: infercache
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -53,16 +57,22 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: infercache
+  labels:
+    app.kubernetes.io/name: infercache
 ---
 apiVersion: v1
 kind: Secret
 metadata:
   name: infercache
+  labels:
+    app.kubernetes.io/name: infercache
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: infercache
+  labels:
+    app.kubernetes.io/name: infercache
 rules:
 - apiGroups:
   - ''
@@ -78,6 +88,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: infercache
+  labels:
+    app.kubernetes.io/name: infercache
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -150,22 +162,22 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       terminationGracePeriodSeconds: 60
       topologySpreadConstraints:
-      - maxSkew: 1
-        topologyKey: kubernetes.io/hostname
-        whenUnsatisfiable: ScheduleAnyway
-        labelSelector:
+      - labelSelector:
           matchLabels:
             app.kubernetes.io/name: infercache
+        maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
       initContainers:
       - name: fill-secret
-        image: infercache:0.1.0
+        image: infercache:0.3.0
         command:
         - python
         - /opt/infercache/fill_secret.py
@@ -180,17 +192,17 @@ spec:
             memory: 64Mi
         securityContext:
           allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
           capabilities:
             drop:
             - ALL
+          readOnlyRootFilesystem: true
         volumeMounts:
         - name: api-access
           mountPath: /var/run/secrets/kubernetes.io/serviceaccount
           readOnly: true
       containers:
       - name: gateway
-        image: infercache:0.1.0
+        image: infercache:0.3.0
         args:
         - serve
         - --config
@@ -243,16 +255,16 @@ spec:
         resources:
           limits:
             cpu: '4'
-            memory: 1792Mi
+            memory: 2304Mi
           requests:
             cpu: '2'
-            memory: 1792Mi
+            memory: 2304Mi
         securityContext:
           allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
           capabilities:
             drop:
             - ALL
+          readOnlyRootFilesystem: true
         volumeMounts:
         - name: config
           mountPath: /etc/infercache
@@ -282,6 +294,8 @@ apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata:
   name: infercache
+  labels:
+    app.kubernetes.io/name: infercache
 spec:
   scaleTargetRef:
     apiVersion: apps/v1

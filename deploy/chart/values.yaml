@@ -1,7 +1,15 @@
+# docs/deployment.md explains these values.
 image:
   repository: infercache
-  tag: ""                          # the chart's appVersion if empty
+  tag: ""                          # the chart's appVersion, if this and the digest are empty
+  digest: ""                       # as sha256:...
+  pullPolicy: ""                   # Always, IfNotPresent or Never. If empty, Kubernetes chooses by the tag
 imagePullSecrets: []               # as [{name: my-registry}]
+
+# Objects are named RELEASE-infercache, or RELEASE if that contains "infercache".
+nameOverride: ""                   # in place of "infercache" there
+fullnameOverride: ""               # in place of the whole name
+commonLabels: {}                   # for every object and pod
 
 # The gateway's infercache.yaml: any key of docs/configuration.md. `null` removes one of these.
 # The ports of the pods, Services and NetworkPolicy follow the four addresses.
@@ -14,11 +22,12 @@ config:
 
   workers: auto                    # as many as the container's CPU limit
 
-  upstreams:
-    default:
-      addresses: ["triton:8001"]   # a headless Service, so that each replica is seen
-      # The same servers' HTTP port, for REST calls. Change it whenever you change the addresses.
-      # urls: ["http://triton:8000"]   # the default, while the addresses are those above
+  # The model servers. An address is best that of a headless Service, so that each replica is seen.
+  # `urls` are the same servers' HTTP ports. If you give no upstream, the chart uses this one:
+  # upstreams:
+  #   default:
+  #     addresses: ["triton:8001"]
+  #     urls: ["http://triton:8000"]
 
   # Name the models whose answers may be reused, as in [{match: "embed-*", ttl: 12h}].
   # With no rule, only those whose Triton config enables response_cache are cached.
@@ -38,8 +47,8 @@ config:
 # The gateway's container. Its CPU limit sets the number of workers under `workers: auto`, and the
 # autoscaler acts well before that limit throttles.
 resources:
-  requests: {cpu: "2", memory: 1792Mi}
-  limits: {cpu: "4", memory: 1792Mi}
+  requests: {cpu: "2", memory: 2304Mi}
+  limits: {cpu: "4", memory: 2304Mi}
 terminationGracePeriodSeconds: 60
 extraEnv: []                       # such as the password of a Redis of your own, from a Secret
 extraVolumes: []                   # for TLS files, pinned requests or the disk tier
@@ -51,6 +60,37 @@ podAnnotations: {}
 nodeSelector: {}
 tolerations: []
 affinity: {}
+topologySpreadConstraints: []      # in place of a spread over the nodes. `labelSelector` may be left out
+
+# Every pod of the release. The two contexts replace the chart's own key by key, and `null` removes a key.
+priorityClassName: ""
+podSecurityContext: {}
+securityContext: {}                # of each container but Triton's
+
+serviceAccount:
+  create: true
+  name: ""                         # the objects' name if empty
+  annotations: {}
+  automount: false                 # the gateway itself never calls the API server
+
+# The Service that clients call.
+service:
+  type: ClusterIP                  # or NodePort or LoadBalancer
+  # port: 80                       # for REST. By default, the port of config.rest_listen
+  # grpcPort: 8001                 # by default, the port of config.listen
+  labels: {}
+  annotations: {}
+  loadBalancerSourceRanges: []
+
+ingress:
+  enabled: false
+  className: ""
+  annotations: {}
+  hosts:
+    - host: infercache.local
+      paths: [{path: /, pathType: Prefix}]
+  tls: []                          # as [{secretName: my-certificate, hosts: [infercache.local]}]
+  port: rest                       # or grpc
 
 replicas: 2                        # only without the autoscaler
 autoscaling:
@@ -60,11 +100,14 @@ autoscaling:
   cpuUtilization: 60               # percent of the request
 
 # A Secret of your own with `admin-token`, and with Redis `redis-password`. If this is empty, an
-# init container fills the Secret `infercache` with random values.
+# init container fills the release's own Secret with random values.
 existingSecret: ""
 
 networkPolicy:
   enabled: true
+  # Who may reach a port that an Ingress, a NodePort or a LoadBalancer publishes, as the peers of a
+  # NetworkPolicy. If this is empty, anyone may.
+  publishedTo: []
 
 # One Redis behind the gateways' memory, so that they share answers, purges and pins.
 redis:
@@ -93,17 +136,18 @@ monitoring:
 # Triton in each gateway's pod, as its upstream. There is then no autoscaler.
 sidecar:
   enabled: false
-  image: tritonserver:24.10-py3
+  image: nvcr.io/nvidia/tritonserver:25.10-py3
   modelsClaim: triton-models       # a claim that every pod can mount
   extraArgs: []
   resources:
     requests: {cpu: "2", memory: 8Gi}
     limits: {nvidia.com/gpu: 1}
 
-# The predictor pods of an InferenceService in this namespace, as the upstream.
+# The stable pods of an InferenceService in this namespace, as the upstream.
 kserve:
   enabled: false
   inferenceService: my-model
+  component: ""                    # predictor or transformer. If empty, the transformer if there is one
   model: my-model                  # the name, or a glob, of the models to cache
-  port: 9000                       # the runtime's own gRPC port: a headless Service maps no ports
+  port: 9000                       # that component's own gRPC port. KServe's Python server has 8081
   httpPort: 8080                   # and its own HTTP port

@@ -18,10 +18,10 @@ def helm(*arguments, kubeconfig=CHART / "no-such-kubeconfig", **options):
     return run(install("helm"), *arguments, env=env, **options)
 
 
-def render(values: str, chart: Path = CHART) -> list[dict]:
-    """The objects that the text of a values file gives."""
+def render(values: str, release: str = "infercache", chart: Path = CHART) -> list[dict]:
+    """Returns the objects that the text of a values file gives."""
     flags = "--kube-version", OLDEST_KUBERNETES, "--values", "-"
-    output = helm("template", "infercache", chart, *flags, input=values)
+    output = helm("template", release, chart, *flags, input=values)
     return list(filter(None, yaml.safe_load_all(output)))
 
 

@@ -14,6 +14,10 @@ LAYERS = {
     "kserve": "overlays/kserve",
 }
 MERGED_BY_NAME = {"initContainers", "containers", "env", "volumes"}
+HELM_LABELS = (
+    "helm.sh/chart",
+    *(f"app.kubernetes.io/{name}" for name in ("instance", "managed-by", "version")),
+)
 HEADER = "# Generated from deploy/chart by `make manifests`, which overwrites edits.\n"
 
 
@@ -35,14 +39,25 @@ def files() -> dict[str, str]:
 
 
 def _settings():
-    """Cut from the text, to keep its comments. The `urls` that the chart adds is one of them."""
+    """Cuts the settings from values.yaml with their comments, one of which is the upstream."""
     values = (CHART / "values.yaml").read_text()
     config = textwrap.dedent(re.search(r"(?ms)^config:\n(.*?)\n(?=^\S)", values)[1])
-    return re.sub(r"# (urls: \S+).*", r"\1", config)
+    config = re.sub(r" If you give no upstream.*", "", config)
+    return re.sub(r"(?m)^# (upstreams:|  )", r"\1", config)
+
+
+def without_helm_labels(objects: list[dict]) -> list[dict]:
+    """Removes the labels that describe a Helm release from the objects and their pods."""
+    for each in objects:
+        for part in filter(None, (each, each.get("spec", {}).get("template"))):
+            for label in HELM_LABELS:
+                part["metadata"]["labels"].pop(label, None)
+    return objects
 
 
 def _objects(*features):
-    objects = {(o["kind"], o["metadata"]["name"]): o for o in render(enabling(*features))}
+    rendered = without_helm_labels(render(enabling(*features)))
+    objects = {(o["kind"], o["metadata"]["name"]): o for o in rendered}
     # kustomize makes this ConfigMap itself, and rolls the pods by its name.
     del objects["ConfigMap", "infercache-config"]
     pod = objects["Deployment", "infercache"]["spec"]["template"]
@@ -76,5 +91,12 @@ def _is_cited(variable, new, old):
     return any(f"$({variable['name']})" in item.get("value", "") for item in changed)
 
 
+class _Dumper(yaml.SafeDumper):
+    """Writes a text of several lines as a block, so that a program can be read."""
+
+    def represent_scalar(self, tag, value, style=None):
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
 def _dump(objects):
-    return yaml.safe_dump_all(objects, sort_keys=False, width=100)
+    return yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, width=100)

@@ -19,6 +19,10 @@ def text(pattern):
     return {"type": "string", "pattern": f"^({pattern})$"}
 
 
+def or_null(schema):
+    return schema | {"type": [schema["type"], "null"]}
+
+
 def whole(least, most=2**31 - 1):
     return {"type": "integer", "minimum": least, "maximum": most}
 
@@ -44,6 +48,10 @@ def at(path, schema):
 
 TEXT, SWITCH, OBJECT = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
 NAME = text("[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
+OPTIONAL_NAME = text("([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?")
+# It starts the names of Services, and leaves room for a StatefulSet's suffixes.
+SHORT_NAME = text("([a-z]([-a-z0-9]*[a-z0-9])?)?") | {"maxLength": 40}
+PORT = whole(1, 65535)
 IMAGE = text(r"\S+")
 LABELS = map_of(text("([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?"))
 QUANTITY = {"type": ["number", "string"], "minimum": 0, "pattern": "^[0-9.]+(m|k|[MGT]|[KMGT]i)?$"}
@@ -57,14 +65,61 @@ def _config():
     listens = ["listen", "http_listen", "admin_listen"]
     config["properties"] |= dict.fromkeys([*listens, "rest_listen"], LISTEN)
     config["properties"]["workers"] = {"anyOf": [{"const": "auto"}, whole(1, MOST_WORKERS)]}
+    # Helm leaves in a `null` that has no default to remove, and the templates then drop it.
+    upstreams = config["properties"]["upstreams"]
+    upstream = upstreams["additionalProperties"] = or_null(upstreams["additionalProperties"])
+    upstream["properties"]["addresses"] = or_null(upstream["properties"]["addresses"])
     # The Secret gives the token.
     del config["properties"]["admin_token"], config["properties"]["admin_token_file"]
     return config | {"required": listens, "dependencies": {"routes": ["rest_listen"]}}
 
 
+def _usual_values():
+    """The values that most charts take. `--reuse-values` leaves them out, so none is required."""
+    path = section(
+        ["path"], path=text("/.*"), pathType={"enum": ["Prefix", "Exact", "ImplementationSpecific"]}
+    )
+    return {
+        "nameOverride": SHORT_NAME,
+        "fullnameOverride": SHORT_NAME,
+        "commonLabels": LABELS,
+        "topologySpreadConstraints": list_of(having(topologyKey=TEXT)),
+        "priorityClassName": OPTIONAL_NAME,
+        "podSecurityContext": OBJECT,
+        "securityContext": OBJECT,
+        "serviceAccount": section(
+            [], create=SWITCH, name=OPTIONAL_NAME, annotations=map_of(TEXT), automount=SWITCH
+        ),
+        "service": section(
+            [],
+            type={"enum": ["ClusterIP", "NodePort", "LoadBalancer"]},
+            port=PORT,
+            grpcPort=PORT,
+            labels=LABELS,
+            annotations=map_of(TEXT),
+            loadBalancerSourceRanges=list_of(TEXT),
+        ),
+        "ingress": section(
+            [],
+            enabled=SWITCH,
+            className=OPTIONAL_NAME,
+            annotations=map_of(TEXT),
+            hosts=list_of(section([], host=TEXT, paths=list_of(path))),
+            tls=list_of(section([], secretName=NAME, hosts=list_of(TEXT))),
+            port={"enum": ["rest", "grpc"]},
+        ),
+    }
+
+
 def _values():
     return section(
-        image=section(repository=text(r"([^\s@]*/)?[^\s:@/]+"), tag=text(r"\S*")),
+        image=section(
+            ["repository", "tag"],
+            repository=text(r"([^\s@]*/)?[^\s:@/]+"),
+            tag=text(r"\S*"),
+            digest=text("(sha256:[0-9a-f]{64})?"),
+            pullPolicy={"enum": ["", "Always", "IfNotPresent", "Never"]},
+        ),
         imagePullSecrets=list_of(section(name=NAME)),
         config=_config(),
         resources=RESOURCES,
@@ -81,8 +136,8 @@ def _values():
         autoscaling=section(
             enabled=SWITCH, minReplicas=whole(1), maxReplicas=whole(1), cpuUtilization=whole(1)
         ),
-        existingSecret=text("([a-z0-9]([-a-z0-9.]*[a-z0-9])?)?"),
-        networkPolicy=section(enabled=SWITCH),
+        existingSecret=OPTIONAL_NAME,
+        networkPolicy=section(["enabled"], enabled=SWITCH, publishedTo=list_of(OBJECT)),
         redis=section(
             enabled=SWITCH, image=IMAGE, maxMemory=text("[1-9][0-9]*(mb|gb)"), resources=RESOURCES
         ),
@@ -102,11 +157,13 @@ def _values():
             resources=RESOURCES,
         ),
         kserve=section(
+            ["enabled", "inferenceService", "model", "port"],
             enabled=SWITCH,
             inferenceService=NAME,
+            component={"enum": ["", "predictor", "transformer"]},
             model=text(r"[^\s,$]+"),
-            port=whole(1, 65535),
-            httpPort=whole(1, 65535),
+            port=PORT,
+            httpPort=PORT,
         ),
     )
 
@@ -124,6 +181,7 @@ def _conflicts():
 
 def files() -> dict[str, str]:
     values = _values()
+    values["properties"] |= _usual_values()
     # For use as the dependency of another chart.
     values["properties"] |= {"global": OBJECT, "enabled": SWITCH}
     schema = {

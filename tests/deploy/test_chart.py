@@ -1,5 +1,6 @@
 """Values reach the objects and the gateway as they were written, and bad ones are named."""
 
+import json
 import re
 
 import pytest
@@ -7,8 +8,9 @@ import yaml
 
 from deploy.generate.helm import CHART, helm, render
 from infercache.config.loader import load_settings
-from loadtest.testbed.install import ROOT, InstallError
+from loadtest.testbed.install import InstallError
 from tests.deploy.manifests import RELEASES, built, find, kubernetes_container, named, pod_of
+from tests.docs.manual import blocks
 
 GIVEN = yaml.safe_load(RELEASES["everything"].read_text())
 REFUSED = {
@@ -31,6 +33,14 @@ REFUSED = {
     "config: {rest_listen: null, routes: [{path: /embed}]}": "rest_listen",
     "{redis: {enabled: true}, config: {tiers: [local]}}": "config.tiers",
     "{sidecar: {enabled: true}, kserve: {enabled: true}}": "kserve.enabled",
+    "image: {digest: abc}": "image.digest",
+    "image: {pullPolicy: always}": "image.pullPolicy",
+    "fullnameOverride: My_Cache": "fullnameOverride",
+    "service: {type: ExternalName}": "service.type",
+    "serviceAccount: {create: false}": "could read the admin token",
+    "{ingress: {enabled: true}, config: {rest_listen: null}}": "ingress.port",
+    "ingress: {enabled: true, hosts: []}": "needs ingress.hosts",
+    "kserve: {component: explainer}": "kserve.component",
     "autoscaling: {minReplicas: 11}": "minReplicas is above",
     "{redis: {enabled: true}, config: {caches: {redis: {host: a}}}}": "names another",
 }
@@ -64,10 +74,10 @@ def test_text_stays_text_in_the_objects():
     gateway = named(template["spec"]["containers"], "gateway")
     assert gateway["image"] == "my-team:5000/infercache:1.10"
     assert named(gateway["env"], "MY_NOTE")["value"] == "no"
-    selector = find("everything", "Service", "infercache-predictors")["spec"]["selector"]
-    assert selector["serving.kserve.io/inferenceservice"] == "1e3"
+    (follower,) = pod_of("everything", "infercache-kserve")["containers"]
+    assert follower["args"] == ["infercache-predictors", "1e3"]
     for kind in ("ServiceMonitor", "PrometheusRule"):
-        assert find("everything", kind)["metadata"]["labels"] == {"release": "true"}
+        assert find("everything", kind)["metadata"]["labels"]["release"] == "true"
 
 
 def test_the_gateway_reads_the_settings_as_given(tmp_path):
@@ -124,7 +134,70 @@ def test_only_a_change_of_settings_changes_the_checksum():
     assert checksum("{}") == checksum("replicas: 3") != checksum("config: {ttl: 2h}")
 
 
-def test_the_manuals_values_render():
-    page = (ROOT / "docs/deployment.md").read_text()
-    (example,) = re.findall(r"<!-- yaml: Helm values -->\n```yaml\n(.*?)```", page, re.S)
-    assert "infercache-memcached" in {o["metadata"]["name"] for o in render(example)}
+def of_kind(objects, kind):
+    return [each for each in objects if each["kind"] == kind]
+
+
+@pytest.mark.parametrize(
+    ("release", "values", "name"),
+    [
+        ("infercache", "{}", "infercache"),
+        ("search", "{}", "search-infercache"),
+        ("infercache-eu", "{}", "infercache-eu"),
+        ("search", "nameOverride: cache", "search-cache"),
+        ("search", "{nameOverride: cache, fullnameOverride: front}", "front"),
+    ],
+)
+def test_objects_are_named_as_in_most_charts(release, values, name):
+    services = of_kind(render(values, release), "Service")
+    assert [each["metadata"]["name"] for each in services] == [name, f"{name}-admin"]
+
+
+def test_long_names_stay_apart_and_fit_a_stateful_set():
+    releases = [render("memcached: {enabled: true}", "a" * 52 + last) for last in "bc"]
+    first, second = (of_kind(each, "StatefulSet")[0]["metadata"]["name"] for each in releases)
+    assert first != second and len(first) <= 52
+
+
+@pytest.mark.parametrize(
+    ("image", "expected"),
+    [("{digest: '%s'}", "infercache@%s"), ("{tag: v1, digest: '%s'}", "infercache:v1@%s")],
+)
+def test_a_digest_pins_the_image(image, expected):
+    digest = "sha256:" + "0" * 64
+    (deployment,) = of_kind(render(f"image: {image % digest}"), "Deployment")
+    pod = deployment["spec"]["template"]["spec"]
+    assert {c["image"] for c in pod["initContainers"] + pod["containers"]} == {expected % digest}
+
+
+@pytest.mark.parametrize(
+    ("values", "ports"),
+    [
+        ("{}", []),
+        ("ingress: {enabled: true}", [8100]),
+        ("ingress: {enabled: true, port: grpc}", [8101]),
+        ("service: {type: NodePort}", [8100, 8101]),
+        ("{service: {type: NodePort}, networkPolicy: {publishedTo: [{podSelector: {}}]}}", []),
+    ],
+)
+def test_only_a_published_port_admits_anyone(values, ports):
+    (policy,) = of_kind(render(values), "NetworkPolicy")
+    open_rules = [rule for rule in policy["spec"]["ingress"] if "from" not in rule]
+    assert sorted(port["port"] for rule in open_rules for port in rule["ports"]) == ports
+
+
+def test_alerts_and_panels_read_only_their_own_release():
+    objects = render("monitoring: {enabled: true}", "search")
+    (group,) = of_kind(objects, "PrometheusRule")[0]["spec"]["groups"]
+    files = {name: text for o in of_kind(objects, "ConfigMap") for name, text in o["data"].items()}
+    dashboard = json.loads(files["search-infercache.json"])
+    queries = [rule["expr"] for rule in group["rules"]]
+    queries += [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
+    series = re.findall(r"\b(?:infercache_\w+|process_\w+|up\b)(\{job=[^,}]*)?", " ".join(queries))
+    assert set(series) == {'{job="search-infercache"'}
+    assert dashboard["uid"] == "search-infercache"
+
+
+@pytest.mark.parametrize("block", [b for b in blocks("yaml") if b.kind == "Helm values"], ids=str)
+def test_the_manuals_values_render(block):
+    assert render(block.text) != render("{}")

@@ -32,9 +32,13 @@ def comparable(objects):
     return by_name | {"settings": yaml.safe_load(config["data"]["infercache.yaml"])}
 
 
+def chart_with(*features):
+    return comparable(kustomize.without_helm_labels(render(enabling(*features))))
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_an_overlay_is_the_chart_with_that_feature(target):
-    assert comparable(built(target)) == comparable(render(enabling(*{target} - {"base"})))
+    assert comparable(built(target)) == chart_with(*{target} - {"base"})
 
 
 @pytest.mark.parametrize("overlay", ["sidecar", "kserve"])
@@ -45,4 +49,4 @@ def test_components_combine_as_features_do(overlay, tmp_path):
         yaml.safe_dump({"resources": [f"../overlays/{overlay}"], "components": components})
     )
     combined = list(yaml.safe_load_all(run(install("kustomize"), "build", folder)))
-    assert comparable(combined) == comparable(render(enabling(overlay, "redis", "monitoring")))
+    assert comparable(combined) == chart_with(overlay, "redis", "monitoring")

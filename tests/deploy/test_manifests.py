@@ -10,8 +10,10 @@ import pytest
 import yaml
 
 from deploy.generate.helm import OLDEST_KUBERNETES
+from infercache.config.caches import RedisSettings
 from infercache.config.loader import load_settings
 from infercache.config.settings import Settings
+from infercache.frontends.http.renditions import _MAX_BYTES as MOST_RENDITION_BYTES
 from loadtest.testbed.install import ROOT, install, run
 from tests.deploy.manifests import (
     DEPLOY,
@@ -66,10 +68,18 @@ def test_the_settings_fit_the_pod(target, settings):
     pod = pod_of(target)
     limits = named(pod["containers"], "gateway")["resources"]["limits"]
     assert settings.workers == "auto"
-    process, write_queue = (int(limits["cpu"]) + 1) * 80 * MIB, 64 * MIB
-    held = 1.25 * settings.caches.local.size + 2 * settings.limits.bytes_in_flight
-    assert held + process + write_queue <= int(limits["memory"].removesuffix("Mi")) * MIB
+    memory = int(limits["memory"].removesuffix("Mi")) * MIB
+    assert most_memory(settings, int(limits["cpu"])) <= memory
     assert longest_drain(settings) <= pod["terminationGracePeriodSeconds"]
+
+
+def most_memory(settings, workers):
+    """The sum that docs/deployment.md explains."""
+    # Each port and the upstreams have a budget. Growing bodies and the supervisor have a quarter.
+    in_flight = (3 + 2 / 4) * settings.limits.bytes_in_flight
+    processes = (workers + 1) * 80 * MIB + workers * MOST_RENDITION_BYTES
+    write_queue = RedisSettings.model_fields["write_queue"].default
+    return 1.25 * settings.caches.local.size + in_flight + processes + write_queue
 
 
 def longest_drain(settings):
@@ -77,9 +87,18 @@ def longest_drain(settings):
     return settings.drain.delay + settings.drain.timeout + STORE_FLUSH_SECONDS + closing
 
 
-def test_compose_waits_for_the_drain(settings):
+def test_the_settings_fit_the_compose_file(settings):
     gateway = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["gateway"]
+    workers = int(gateway["environment"]["INFERCACHE_WORKERS"])
+    assert most_memory(settings, workers) <= int(gateway["mem_limit"].removesuffix("m")) * MIB
     assert longest_drain(settings) <= int(gateway["stop_grace_period"].removesuffix("s"))
+
+
+def test_triton_is_one_recent_image_from_its_registry():
+    image = named(pod_of("sidecar")["initContainers"], "triton")["image"]
+    # Releases before 25.07 have holes that let a caller run code.
+    assert re.fullmatch(r"nvcr\.io/nvidia/tritonserver:(\d\d\.\d\d)-py3", image)[1] >= "25.07"
+    assert f"${{TRITON_IMAGE:-{image}}}" in (DEPLOY / "compose.yaml").read_text()
 
 
 @pytest.mark.parametrize("target", [*TARGETS, "compose"])
@@ -102,7 +121,10 @@ def test_the_service_monitor_finds_the_metrics_port():
 
 def test_the_image_holds_this_version_and_every_package():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    image = f"infercache:{project['project']['version']}"
+    version = project["project"]["version"]
+    chart = yaml.safe_load((DEPLOY / "chart/Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == version
+    image = f"infercache:{version}"
     assert named(pod_of("base")["containers"], "gateway")["image"] == image
     assert f"image: {image}\n" in (DEPLOY / "compose.yaml").read_text()
 
@@ -116,7 +138,7 @@ def test_the_image_holds_this_version_and_every_package():
 
 
 def test_the_manuals_own_overlay_builds(tmp_path):
-    page = (ROOT / "docs/deployment.md").read_text()
+    page = (ROOT / "docs/kustomize.md").read_text()
     (example,) = re.findall(r"```yaml\n(apiVersion: kustomize.*?)```", page, re.S)
     overlay = shutil.copytree(DEPLOY, tmp_path / "deploy") / "production"
     overlay.mkdir()

@@ -1,5 +1,6 @@
 """Each deployment names its servers' HTTP port, and shares answers only with the same servers'."""
 
+import asyncio
 from collections import defaultdict
 
 import pytest
@@ -7,7 +8,9 @@ import yaml
 
 from deploy.generate.helm import render
 from infercache.config.loader import load_settings
+from loadtest.testbed.process import GatewayProcess
 from tests.deploy.manifests import TARGETS, built, named, variables_of
+from tests.rest.http_server import HttpServer
 
 SIDECAR, KSERVE = "sidecar: {enabled: true}", "kserve: {enabled: true}"
 OTHER_SERVERS = [
@@ -22,6 +25,7 @@ OTHER_SERVERS = [
     "sidecar: {enabled: true, extraArgs: ['--model-repository=$(MORE)']}",
     KSERVE,
     "kserve: {enabled: true, inferenceService: other}",
+    "kserve: {enabled: true, component: predictor}",
 ]
 
 
@@ -57,6 +61,62 @@ def upstreams_of(tmp_path):
 )
 def test_rest_goes_to_the_same_server_as_grpc(upstreams_of, values, urls):
     assert list(upstreams_of(render(values))["default"].urls) == urls
+
+
+WEB = "{urls: ['http://web']}"
+TRITON = ["triton:8001"]
+
+
+@pytest.mark.parametrize(
+    ("values", "addresses"),
+    [
+        ("{}", {"default": TRITON}),
+        (f"config: {{upstreams: {{default: {WEB}}}}}", {"default": []}),
+        (
+            f"config: {{upstreams: {{web: {WEB}}}, models: [{{match: a, upstream: web}}]}}",
+            {"web": []},
+        ),
+        ("extraEnv: [{name: INFERCACHE_HTTP_UPSTREAM, value: 'http://web'}]", {"default": []}),
+        ("config: {upstreams: {b: {addresses: ['b:1']}}}", {"b": ["b:1"]}),
+        # What users of chart 0.1.0 wrote to be rid of Triton, and what they left out to keep it.
+        (
+            "config: {upstreams: {default: {addresses: null, urls: ['http://web']}}}",
+            {"default": []},
+        ),
+        (f"config: {{upstreams: {{default: null, web: {WEB}}}}}", {"web": []}),
+        ("config: {upstreams: {default: {urls: ['http://triton:8000']}}}", {"default": TRITON}),
+        ("config: {upstreams: {default: {refresh_every: 5s}}}", {"default": TRITON}),
+        (
+            "config: {upstreams: {b: {addresses: ['b:1']}}, models: [{match: a}]}",
+            {"default": TRITON, "b": ["b:1"]},
+        ),
+    ],
+)
+def test_triton_is_an_upstream_only_if_the_values_rely_on_it(upstreams_of, values, addresses):
+    upstreams = upstreams_of(render(values))
+    assert {name: list(each.addresses) for name, each in upstreams.items()} == addresses
+    assert all(each.identity.startswith("inference/") for each in upstreams.values())
+
+
+async def test_a_release_for_an_http_server_reaches_every_upstream():
+    """InfercacheUpstreamUnreachable fires for each upstream that has no reachable replica."""
+    async with HttpServer() as server:
+        server.answer(text="{}")
+        config = {"upstreams": {"web": {"urls": [server.url]}}, "workers": 1, "drain": None}
+        config["routes"] = [{"path": "/embed", "upstream": "web"}]
+        objects = render(yaml.safe_dump({"config": config}))
+        (text,) = filter(None, (o.get("data", {}).get("infercache.yaml") for o in objects))
+        gateway = GatewayProcess(config=yaml.safe_load(text), rest=True)
+        try:
+            await asyncio.to_thread(gateway.start)
+            metrics = await asyncio.to_thread(gateway.metrics)
+        finally:
+            await asyncio.to_thread(gateway.close)
+    replicas = [s for s in metrics.samples if s.name == "infercache_upstream_replicas"]
+    reachable = {
+        s.labels["upstream"]: s.value for s in replicas if s.labels["state"] == "reachable"
+    }
+    assert reachable == {"web": 1}
 
 
 @pytest.mark.parametrize("target", TARGETS)

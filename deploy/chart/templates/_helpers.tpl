@@ -1,10 +1,7 @@
-{{- define "infercache.image" -}}
-{{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-{{- end }}
-
-{{- define "infercache.secret" -}}
-{{ .Values.existingSecret | default "infercache" | quote }}
-{{- end }}
+{{- /*
+`helm upgrade --reuse-values` renders with the values.yaml of the chart that it replaces. So the
+templates read each value that chart 0.1.0 lacked as one that may be missing, like `(.Values.service).type`.
+*/}}
 
 {{/* The port of an address. */}}
 {{- define "infercache.port" -}}
@@ -14,6 +11,16 @@
 {{/* Empty for false. A gateway's CPU says nothing of how many GPUs a sidecar needs. */}}
 {{- define "infercache.autoscaled" -}}
 {{ if and .Values.autoscaling.enabled (not .Values.sidecar.enabled) }}true{{ end }}
+{{- end }}
+
+{{/* Whether the clients' Service can be reached from outside the cluster. Empty for false. */}}
+{{- define "infercache.isExternal" -}}
+{{ if has (.Values.service).type (list "NodePort" "LoadBalancer") }}true{{ end }}
+{{- end }}
+
+{{/* The name of the port that the Ingress leads to. Empty if there is no Ingress. */}}
+{{- define "infercache.ingressPort" -}}
+{{ if (.Values.ingress).enabled }}{{ .Values.ingress.port | default "rest" }}{{ end }}
 {{- end }}
 
 {{/* The caches of `config` and those that the chart runs, fastest first. */}}
@@ -28,59 +35,24 @@
 {{- end }}
 
 {{- define "infercache.memcachedNodes" -}}
+{{- $name := printf "%s-memcached" (include "infercache.fullname" .) }}
 {{- range $i := until (int .Values.memcached.nodes) }}
-{{- if $i }},{{ end }}infercache-memcached-{{ $i }}.infercache-memcached:11211
+{{- if $i }},{{ end }}{{ $name }}-{{ $i }}.{{ $name }}:11211
 {{- end }}
 {{- end }}
 
-{{/* What every pod has. Takes the root, the id of the image's user, and whether it writes volumes. */}}
-{{- define "infercache.pod" -}}
-automountServiceAccountToken: false
-enableServiceLinks: false
-securityContext:
-  runAsNonRoot: true
-  runAsUser: {{ .user }}
-  runAsGroup: {{ .user }}
-  {{- if .writesVolumes }}
-  fsGroup: {{ .user }}
-  fsGroupChangePolicy: OnRootMismatch
-  {{- end }}
-  seccompProfile: {type: RuntimeDefault}
-{{- with .root.Values.imagePullSecrets }}
-imagePullSecrets: {{ toJson . }}
-{{- end }}
-{{- end }}
-
-{{/* Takes the name of the pods. */}}
-{{- define "infercache.spread" -}}
-topologySpreadConstraints:
-  - maxSkew: 1
-    topologyKey: kubernetes.io/hostname
-    whenUnsatisfiable: ScheduleAnyway
-    labelSelector:
-      matchLabels: {app.kubernetes.io/name: {{ . }}}
-{{- end }}
-
-{{- define "infercache.confined" -}}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
-{{- end }}
-
-{{/* Admits only the gateways to a store. Takes its name and port. */}}
+{{/* Admits only the release's gateways to a store. Takes the root, and the store's name and port. */}}
 {{- define "infercache.storePolicy" -}}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata:
-  name: {{ .name }}
+{{ include "infercache.metadata" (list .root .name .name) }}
 spec:
   podSelector:
-    matchLabels: {app.kubernetes.io/name: {{ .name }}}
+    matchLabels: {{ include "infercache.selector" .name }}
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: {{ .port }}}]
       from:
         - podSelector:
-            matchLabels: {app.kubernetes.io/name: infercache}
+            matchLabels: {{ include "infercache.fullname" .root | include "infercache.selector" }}
 {{- end }}

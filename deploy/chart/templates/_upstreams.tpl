@@ -9,21 +9,56 @@
 {{- toJson $found }}
 {{- end }}
 
+{{- define "infercache.kserveService" -}}
+{{ include "infercache.fullname" . }}-predictors
+{{- end }}
+
+{{- define "infercache.kserveHttpPort" -}}
+{{ .Values.kserve.httpPort | default 8080 }}
+{{- end }}
+
 {{/*
-The gateway's settings, as YAML. Triton's HTTP port is no default in values.yaml, because Helm would
-keep it beside a user's own `addresses`, and REST calls would then reach another server than gRPC's.
+The gateway's settings, as YAML.
+
+Triton at `triton:8001` is the default upstream of values that do not say where theirs is. It is not
+in values.yaml, because Helm would merge it into every user's upstreams. A gateway for HTTP servers
+would then wait for a Triton that does not exist, or send REST calls to another server than gRPC's.
 */}}
 {{- define "infercache.settings" -}}
 {{- $config := deepCopy .Values.config }}
-{{- $default := dig "upstreams" "default" dict $config | default dict }}
-{{- $isStock := and (deepEqual $default.addresses (list "triton:8001")) (eq (include "infercache.upstreamEnv" .) "[]") }}
-{{- if and $isStock $config.rest_listen (not (hasKey $default "urls")) }}
-{{- $_ := set $default "urls" (list "http://triton:8000") }}
+{{- $triton := dict "addresses" (list "triton:8001") "urls" (list "http://triton:8000") }}
+{{- $given := $config.upstreams | default dict }}
+{{- $upstreams := dict }}
+{{- $hasGrpc := false }}
+{{- range $name, $upstream := $given }}
+{{- if kindIs "map" $upstream }}
+{{- $_ := set $upstreams $name (include "infercache.overridden" (list dict $upstream) | fromJson) }}
+{{- $hasGrpc = or $hasGrpc $upstream.addresses }}
 {{- end }}
-{{- toYaml $config }}
+{{- end }}
+{{- if eq (include "infercache.upstreamEnv" .) "[]" }}
+{{- /* Beside other gRPC servers, a rule that names no upstream is for the default one. */}}
+{{- $isNeeded := empty $upstreams }}
+{{- range $config.models }}
+{{- $isNeeded = or $isNeeded (and $hasGrpc (not $config.routes) (eq (.upstream | default "default") "default")) }}
+{{- end }}
+{{- if and $isNeeded (not (hasKey $given "default")) }}
+{{- $_ := set $upstreams "default" dict }}
+{{- end }}
+{{- if hasKey $upstreams "default" }}
+{{- $default := $upstreams.default }}
+{{- if and (not (hasKey ($given.default | default dict) "addresses")) (deepEqual ($default.urls | default $triton.urls) $triton.urls) }}
+{{- $_ := set $default "addresses" $triton.addresses }}
+{{- end }}
+{{- if and (deepEqual $default.addresses $triton.addresses) $config.rest_listen (not (hasKey $default "urls")) }}
+{{- $_ := set $default "urls" $triton.urls }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- toYaml (set $config "upstreams" $upstreams) }}
 {{- end }}
 
-{{/* The variables that point the gateway at a sidecar or at predictors, and give each identity. */}}
+{{/* The variables that point the gateway at a sidecar or at KServe's pods, and give each identity. */}}
 {{- define "infercache.upstreams" -}}
 {{- $upstreams := (include "infercache.settings" . | fromYaml).upstreams | default dict }}
 {{- $extraEnv := include "infercache.upstreamEnv" . | fromJsonArray }}
@@ -33,6 +68,11 @@ keep it beside a user's own `addresses`, and REST calls would then reach another
 {{- end }}
 {{- /* What tells an upstream from others in the namespace: in words, and what only a digest can hold. */}}
 {{- $servers := dict }}
+{{- range $extraEnv }}
+{{- if regexMatch "^INFERCACHE_+((HTTP_)?UPSTREAM|UPSTREAMS_+DEFAULT_+(ADDRESSES|URLS))$" .name }}
+{{- $_ := set $servers "default" (dict "words" list "more" $extraEnv) }}
+{{- end }}
+{{- end }}
 {{- range $name, $upstream := $upstreams }}
 {{- $_ := set $servers $name (dict "words" (concat ($upstream.addresses | default list) ($upstream.urls | default list)) "more" $extraEnv) }}
 {{- end }}
@@ -46,9 +86,9 @@ keep it beside a user's own `addresses`, and REST calls would then reach another
 {{- end }}
 {{- else if .Values.kserve.enabled }}
 {{- with .Values.kserve }}
-{{- $address = printf "infercache-predictors:%d" (int .port) }}
-{{- $url = printf "http://infercache-predictors:%d" (int .httpPort) }}
-{{- $_ := set $servers "default" (dict "words" (list "kserve" .inferenceService (int .port)) "more" $extraEnv) }}
+{{- $address = printf "%s:%d" (include "infercache.kserveService" $) (int .port) }}
+{{- $url = printf "http://%s:%s" (include "infercache.kserveService" $) (include "infercache.kserveHttpPort" $) }}
+{{- $_ := set $servers "default" (dict "words" (list "kserve" .inferenceService .component (int .port) | compact) "more" $extraEnv) }}
 {{- end }}
 {{- end }}
 {{- if $address }}

@@ -1,6 +1,6 @@
+{{- $name := include "infercache.fullname" . -}}
 apiVersion: v1
 kind: ConfigMap
-metadata:
-  name: infercache-config
+{{ include "infercache.metadata" (list . (printf "%s-config" $name) $name) }}
 data:
   infercache.yaml: {{ include "infercache.settings" . | printf "%s\n" | toJson }}

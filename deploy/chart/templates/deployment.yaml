@@ -1,3 +1,4 @@
+{{- $name := include "infercache.fullname" . }}
 {{- $config := .Values.config }}
 {{- $sidecar := .Values.sidecar.enabled }}
 {{- $fillsSecret := not .Values.existingSecret }}
@@ -9,16 +10,14 @@
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
-metadata:
-  name: infercache
-  labels: {app.kubernetes.io/name: infercache}
+{{ include "infercache.metadata" (list . $name $name) }}
 spec:
   {{- /* The autoscaler owns `replicas`, and each upgrade would set it back. */}}
   {{- if not (include "infercache.autoscaled" .) }}
   replicas: {{ int .Values.replicas }}
   {{- end }}
   selector:
-    matchLabels: {app.kubernetes.io/name: infercache}
+    matchLabels: {{ include "infercache.selector" $name }}
   strategy:
     {{- if $sidecar }}
     # A surge would wait for a spare GPU.
@@ -28,16 +27,16 @@ spec:
     {{- end }}
   template:
     metadata:
-      labels: {{ merge (dict "app.kubernetes.io/name" "infercache") .Values.podLabels | toJson }}
+      labels: {{ include "infercache.labels" (list . $name .Values.podLabels) }}
       {{- /* The checksum rolls the pods when the settings change. */}}
       {{- $own := dict "kubectl.kubernetes.io/default-container" "gateway" "checksum/config" (include "infercache.settings" . | sha256sum) }}
       annotations: {{ merge $own .Values.podAnnotations | toJson }}
     spec:
-      serviceAccountName: infercache
-      {{- include "infercache.pod" (dict "root" . "user" 65532 "writesVolumes" (dig "caches" "disk" "" .Values.config)) | nindent 6 }}
+      serviceAccountName: {{ include "infercache.account" . | quote }}
+      {{- include "infercache.pod" (dict "root" . "user" 65532 "writesVolumes" (dig "caches" "disk" "" .Values.config) "hasToken" (.Values.serviceAccount).automount) | nindent 6 }}
       {{- /* Triton stops after the gateway, and has 30 s of its own. */}}
       terminationGracePeriodSeconds: {{ add .Values.terminationGracePeriodSeconds (ternary 30 0 $sidecar) }}
-      {{- include "infercache.spread" "infercache" | nindent 6 }}
+      {{- include "infercache.spread" (dict "name" $name "constraints" .Values.topologySpreadConstraints) | nindent 6 }}
       {{- range $key := list "nodeSelector" "tolerations" "affinity" }}
       {{- with get $.Values $key }}
       {{ $key }}: {{ toJson . }}
@@ -51,9 +50,9 @@ spec:
         {{- end }}
         {{- if $fillsSecret }}
         - name: fill-secret
-          image: {{ include "infercache.image" . }}
+          {{- include "infercache.image" . | nindent 10 }}
           command: [python, /opt/infercache/fill_secret.py]
-          args: [infercache, admin-token{{ if .Values.redis.enabled }}, redis-password{{ end }}]
+          args: [{{ quote $name }}, admin-token{{ if .Values.redis.enabled }}, redis-password{{ end }}]
           resources:
             requests: {cpu: 100m, memory: 64Mi}
             limits: {memory: 64Mi}
@@ -65,7 +64,7 @@ spec:
         {{- end }}
       containers:
         - name: gateway
-          image: {{ include "infercache.image" . }}
+          {{- include "infercache.image" . | nindent 10 }}
           args: [serve, --config, /etc/infercache/infercache.yaml]
           env:
             # For `infercache check` under `kubectl exec`.
@@ -81,7 +80,7 @@ spec:
             - {name: INFERCACHE_TIERS, value: {{ quote $tiers }}}
             {{- end }}
             {{- if .Values.redis.enabled }}
-            - {name: INFERCACHE_CACHES_REDIS_URL, value: "redis://infercache-redis:6379"}
+            - {name: INFERCACHE_CACHES_REDIS_URL, value: "redis://{{ $name }}-redis:6379"}
             - name: INFERCACHE_CACHES_REDIS_PASSWORD
               valueFrom:
                 secretKeyRef: {name: {{ include "infercache.secret" . }}, key: redis-password}
@@ -124,7 +123,7 @@ spec:
             {{- end }}
       volumes:
         - name: config
-          configMap: {name: infercache-config}
+          configMap: {name: {{ $name }}-config}
         {{- if $fillsSecret }}
         # Only the init container mounts this: the gateway holds no credential for the API server.
         - name: api-access

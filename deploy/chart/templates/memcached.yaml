@@ -1,22 +1,21 @@
 {{- if .Values.memcached.enabled }}
+{{- $name := printf "%s-memcached" (include "infercache.fullname" .) }}
 # Keys are spread by each node's name, which a StatefulSet keeps.
 apiVersion: apps/v1
 kind: StatefulSet
-metadata:
-  name: infercache-memcached
-  labels: {app.kubernetes.io/name: infercache-memcached}
+{{ include "infercache.metadata" (list . $name $name) }}
 spec:
-  serviceName: infercache-memcached
+  serviceName: {{ $name }}
   replicas: {{ int .Values.memcached.nodes }}
   podManagementPolicy: Parallel
   selector:
-    matchLabels: {app.kubernetes.io/name: infercache-memcached}
+    matchLabels: {{ include "infercache.selector" $name }}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: infercache-memcached}
+      labels: {{ include "infercache.labels" (list . $name) }}
     spec:
       {{- include "infercache.pod" (dict "root" . "user" 11211) | nindent 6 }}
-      {{- include "infercache.spread" "infercache-memcached" | nindent 6 }}
+      {{- include "infercache.spread" (dict "name" $name) | nindent 6 }}
       containers:
         - name: memcached
           image: {{ quote .Values.memcached.image }}
@@ -34,26 +33,24 @@ spec:
 # A name resolves before its pod is ready, so that no "no such host" is cached.
 apiVersion: v1
 kind: Service
-metadata:
-  name: infercache-memcached
+{{ include "infercache.metadata" (list . $name $name) }}
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
-  selector: {app.kubernetes.io/name: infercache-memcached}
+  selector: {{ include "infercache.selector" $name }}
   ports:
     - {name: memcached, port: 11211, targetPort: memcached}
 ---
 # Purges need most of the nodes.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
-metadata:
-  name: infercache-memcached
+{{ include "infercache.metadata" (list . $name $name) }}
 spec:
   maxUnavailable: 1
   selector:
-    matchLabels: {app.kubernetes.io/name: infercache-memcached}
+    matchLabels: {{ include "infercache.selector" $name }}
 {{- if .Values.networkPolicy.enabled }}
 ---
-{{ include "infercache.storePolicy" (dict "name" "infercache-memcached" "port" 11211) }}
+{{ include "infercache.storePolicy" (dict "root" . "name" $name "port" 11211) }}
 {{- end }}
 {{- end }}

@@ -1,33 +1,28 @@
 {{- if .Values.monitoring.enabled }}
+{{- $name := include "infercache.fullname" . }}
+{{- /* Each release is a job of its own in Prometheus, and its alerts and panels read only that job. */}}
+{{- $job := printf "job=%q" $name }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-metadata:
-  name: infercache
-  {{- with .Values.monitoring.labels }}
-  labels: {{ toJson . }}
-  {{- end }}
+{{ include "infercache.metadata" (list . $name $name .Values.monitoring.labels) }}
 spec:
   jobLabel: app.kubernetes.io/name
   selector:
-    matchLabels: {app.kubernetes.io/name: infercache}
+    matchLabels: {{ include "infercache.selector" $name }}
   endpoints:
     - {port: http, path: /metrics, interval: 15s}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
-metadata:
-  name: infercache
-  {{- with .Values.monitoring.labels }}
-  labels: {{ toJson . }}
-  {{- end }}
+{{ include "infercache.metadata" (list . $name $name .Values.monitoring.labels) }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+  {{- .Files.Get "files/alerts.yaml" | replace `job="infercache"` $job | trim | nindent 2 }}
 ---
+{{- $dashboard := .Files.Get "files/dashboard.json" | replace `job=\"infercache\"` (replace `"` `\"` $job) | fromJson }}
+# Grafana's dashboard sidecar looks for the label `grafana_dashboard`.
 apiVersion: v1
 kind: ConfigMap
-metadata:
-  name: infercache-dashboard
-  labels: {grafana_dashboard: "1"}   # what Grafana's dashboard sidecar looks for
+{{ include "infercache.metadata" (list . (printf "%s-dashboard" $name) $name (dict "grafana_dashboard" "1")) }}
 data:
-  infercache.json: {{ .Files.Get "files/dashboard.json" | fromJson | toJson | quote }}
+  {{ $name }}.json: {{ merge (dict "uid" $name "title" $name) $dashboard | toJson | quote }}
 {{- end }}

@@ -1,11 +1,18 @@
 {{- if .Values.networkPolicy.enabled }}
+{{- $name := include "infercache.fullname" . }}
+{{- $addresses := dict "grpc" .Values.config.listen "rest" .Values.config.rest_listen }}
+{{- $published := list }}
+{{- range $port, $address := $addresses }}
+{{- if and $address (or (include "infercache.isExternal" $) (eq $port (include "infercache.ingressPort" $))) }}
+{{- $published = append $published (dict "port" (include "infercache.port" $address | int)) }}
+{{- end }}
+{{- end }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata:
-  name: infercache
+{{ include "infercache.metadata" (list . $name $name) }}
 spec:
   podSelector:
-    matchLabels: {app.kubernetes.io/name: infercache}
+    matchLabels: {{ include "infercache.selector" $name }}
   policyTypes: [Ingress]
   ingress:
     - ports:
@@ -32,7 +39,14 @@ spec:
         - port: {{ include "infercache.port" .Values.config.admin_listen }}
       from:
         - podSelector:
-            matchLabels: {app.kubernetes.io/name: infercache}
+            matchLabels: {{ include "infercache.selector" $name }}
         - podSelector:
             matchLabels: {infercache/admin: "true"}
+    {{- with $published }}
+    # The chart cannot know where a load balancer or an ingress controller calls from.
+    - ports: {{ toJson . }}
+      {{- with $.Values.networkPolicy.publishedTo }}
+      from: {{ toJson . }}
+      {{- end }}
+    {{- end }}
 {{- end }}

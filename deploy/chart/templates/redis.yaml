@@ -1,18 +1,17 @@
 {{- if .Values.redis.enabled }}
+{{- $name := printf "%s-redis" (include "infercache.fullname" .) }}
 apiVersion: apps/v1
 kind: Deployment
-metadata:
-  name: infercache-redis
-  labels: {app.kubernetes.io/name: infercache-redis}
+{{ include "infercache.metadata" (list . $name $name) }}
 spec:
   replicas: 1
   # Two at once would each hear only some of the purges.
   strategy: {type: Recreate}
   selector:
-    matchLabels: {app.kubernetes.io/name: infercache-redis}
+    matchLabels: {{ include "infercache.selector" $name }}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: infercache-redis}
+      labels: {{ include "infercache.labels" (list . $name) }}
     spec:
       {{- include "infercache.pod" (dict "root" . "user" 999) | nindent 6 }}
       containers:
@@ -45,14 +44,13 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-metadata:
-  name: infercache-redis
+{{ include "infercache.metadata" (list . $name $name) }}
 spec:
-  selector: {app.kubernetes.io/name: infercache-redis}
+  selector: {{ include "infercache.selector" $name }}
   ports:
     - {name: redis, port: 6379, targetPort: redis}
 {{- if .Values.networkPolicy.enabled }}
 ---
-{{ include "infercache.storePolicy" (dict "name" "infercache-redis" "port" 6379) }}
+{{ include "infercache.storePolicy" (dict "root" . "name" $name "port" 6379) }}
 {{- end }}
 {{- end }}

@@ -1,13 +1,13 @@
+{{- $name := include "infercache.fullname" . }}
 {{- if include "infercache.autoscaled" . }}
 {{- if gt (int .Values.autoscaling.minReplicas) (int .Values.autoscaling.maxReplicas) }}
 {{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" }}
 {{- end }}
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
-metadata:
-  name: infercache
+{{ include "infercache.metadata" (list . $name $name) }}
 spec:
-  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: infercache}
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ quote $name }}}
   minReplicas: {{ int .Values.autoscaling.minReplicas }}
   maxReplicas: {{ int .Values.autoscaling.maxReplicas }}
   # Not memory: a healthy cache is full.
@@ -25,10 +25,9 @@ spec:
 {{- end }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
-metadata:
-  name: infercache
+{{ include "infercache.metadata" (list . $name $name) }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
-    matchLabels: {app.kubernetes.io/name: infercache}
+    matchLabels: {{ include "infercache.selector" $name }}

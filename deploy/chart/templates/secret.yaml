@@ -1,30 +1,36 @@
+{{- $name := include "infercache.fullname" . }}
+{{- $account := include "infercache.account" . }}
+{{- if include "infercache.createsAccount" . }}
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: infercache
+{{ include "infercache.metadata" (list . $account $name) }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+{{- end }}
 {{- if not .Values.existingSecret }}
+{{- if eq $account "default" }}
+{{- fail "every pod with the `default` service account could read the admin token; set serviceAccount.name or existingSecret" }}
+{{- end }}
 ---
 # Empty here. The first pod's init container fills it, and a later apply leaves the values alone.
 apiVersion: v1
 kind: Secret
-metadata:
-  name: infercache
+{{ include "infercache.metadata" (list . $name $name) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata:
-  name: infercache
+{{ include "infercache.metadata" (list . $name $name) }}
 rules:
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [infercache]
+    resourceNames: [{{ quote $name }}]
     verbs: [get, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata:
-  name: infercache
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: infercache}
+{{ include "infercache.metadata" (list . $name $name) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ quote $name }}}
 subjects:
-  - {kind: ServiceAccount, name: infercache}
+  - {kind: ServiceAccount, name: {{ quote $account }}}
 {{- end }}

@@ -4,6 +4,7 @@ kind: ConfigMap
 metadata:
   name: infercache-dashboard
   labels:
+    app.kubernetes.io/name: infercache
     grafana_dashboard: '1'
 data:
   infercache.json: '{"panels":[{"datasource":{"type":"prometheus","uid":"${datasource}"},"fieldConfig":{"defaults":{"color":{"fixedColor":"blue","mode":"fixed"},"min":0,"unit":"percentunit"}},"gridPos":{"h":4,"w":6,"x":0,"y":0},"id":1,"targets":[{"expr":"(sum(increase(infercache_requests_total{job=\"infercache\",
@@ -52,12 +53,14 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: infercache
+  labels:
+    app.kubernetes.io/name: infercache
 spec:
   groups:
   - name: infercache
     rules:
     - alert: InfercacheDown
-      expr: max by (namespace) (up{job="infercache"}) == 0 or absent(up{job="infercache"})
+      expr: max by (job, namespace) (up{job="infercache"}) == 0 or absent(up{job="infercache"})
       for: 2m
       labels:
         severity: critical
@@ -65,7 +68,8 @@ spec:
         summary: No gateway answers Prometheus.
         description: Check the pods, and that the NetworkPolicy admits Prometheus's namespace.
     - alert: InfercacheUpstreamUnreachable
-      expr: sum by (namespace, pod, upstream) (infercache_upstream_replicas{state="reachable"}) == 0
+      expr: sum by (job, namespace, pod, upstream) (infercache_upstream_replicas{job="infercache", state="reachable"})
+        == 0
       for: 1m
       labels:
         severity: critical
@@ -73,7 +77,7 @@ spec:
         summary: '{{ $labels.pod }} reaches no replica of {{ $labels.upstream }}.'
         description: Hits are still served, but misses fail. Run `infercache check` in the pod.
     - alert: InfercachePurgesNotShared
-      expr: infercache_generations_unshared == 1
+      expr: infercache_generations_unshared{job="infercache"} == 1
       for: 2m
       labels:
         severity: warning
@@ -81,7 +85,8 @@ spec:
         summary: '{{ $labels.pod }} cannot read or write purges in its store.'
         description: It serves only answers younger than 30 s until the store is back.
     - alert: InfercacheTierFailing
-      expr: max by (namespace, tier, operation) (infercache_tier_breaker_open) == 1
+      expr: max by (job, namespace, tier, operation) (infercache_tier_breaker_open{job="infercache"})
+        == 1
       for: 5m
       labels:
         severity: warning
@@ -89,7 +94,7 @@ spec:
         summary: The {{ $labels.tier }} tier fails to {{ $labels.operation }}.
         description: Calls pass it over, which costs hits. If only writes fail, it may be full.
     - alert: InfercacheModelNotRepeatable
-      expr: sum by (namespace, model, reason) (rate(infercache_requests_total{reason=~"nondeterministic|replicas-differ"}[5m]))
+      expr: sum by (job, namespace, model, reason) (rate(infercache_requests_total{job="infercache", reason=~"nondeterministic|replicas-differ"}[5m]))
         > 0
       for: 30m
       labels:
@@ -98,11 +103,14 @@ spec:
         summary: '{{ $labels.model }} is bypassed as {{ $labels.reason }}.'
         description: Finish its rollout, widen its `tolerance`, or stop caching it.
     - alert: InfercacheHitRatioFell
-      expr: "(\n  1 - sum by (namespace, model) (rate(infercache_requests_total{status=~\"miss|partial|bypass\"\
-        }[15m]))\n  / (sum by (namespace, model) (rate(infercache_requests_total[15m])) > 1)\n) < 0.5\
-        \ * (\n  sum by (namespace, model) (rate(infercache_requests_total{status!~\"miss|partial|bypass\"\
-        }[6h] offset 1h))\n  / sum by (namespace, model) (rate(infercache_requests_total[6h] offset 1h))\
-        \ > 0.2\n)"
+      expr: |-
+        (
+          1 - sum by (job, namespace, model) (rate(infercache_requests_total{job="infercache", status=~"miss|partial|bypass"}[15m]))
+          / (sum by (job, namespace, model) (rate(infercache_requests_total{job="infercache"}[15m])) > 1)
+        ) < 0.5 * (
+          sum by (job, namespace, model) (rate(infercache_requests_total{job="infercache", status!~"miss|partial|bypass"}[6h] offset 1h))
+          / sum by (job, namespace, model) (rate(infercache_requests_total{job="infercache"}[6h] offset 1h)) > 0.2
+        )
       for: 15m
       labels:
         severity: warning
@@ -110,7 +118,8 @@ spec:
         summary: The hit ratio of {{ $labels.model }} has halved.
         description: Callers may send a new header that varies. Compare two calls with `infercache explain`.
     - alert: InfercacheSheddingMisses
-      expr: sum by (namespace) (rate(infercache_requests_total{reason="overloaded"}[5m])) > 0
+      expr: sum by (job, namespace) (rate(infercache_requests_total{job="infercache", reason="overloaded"}[5m]))
+        > 0
       for: 5m
       labels:
         severity: warning
@@ -127,7 +136,7 @@ spec:
         summary: '{{ $labels.pod }} keeps its workers, or its supervisor, fully busy.'
         description: Raise the autoscaler's maxReplicas, or have clients open more connections.
     - alert: InfercachePinsFailing
-      expr: max by (namespace) (infercache_pins_failing) > 0
+      expr: max by (job, namespace) (infercache_pins_failing{job="infercache"}) > 0
       for: 15m
       labels:
         severity: warning
@@ -139,6 +148,8 @@ apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: infercache
+  labels:
+    app.kubernetes.io/name: infercache
 spec:
   jobLabel: app.kubernetes.io/name
   selector:

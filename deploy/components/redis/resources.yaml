@@ -3,6 +3,8 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: infercache-redis
+  labels:
+    app.kubernetes.io/name: infercache-redis
 spec:
   podSelector:
     matchLabels:
@@ -21,6 +23,8 @@ apiVersion: v1
 kind: Service
 metadata:
   name: infercache-redis
+  labels:
+    app.kubernetes.io/name: infercache-redis
 spec:
   selector:
     app.kubernetes.io/name: infercache-redis
@@ -50,9 +54,9 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:
+        runAsGroup: 999
         runAsNonRoot: true
         runAsUser: 999
-        runAsGroup: 999
         seccompProfile:
           type: RuntimeDefault
       containers:
@@ -92,7 +96,7 @@ spec:
             memory: 1536Mi
         securityContext:
           allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
           capabilities:
             drop:
             - ALL
+          readOnlyRootFilesystem: true

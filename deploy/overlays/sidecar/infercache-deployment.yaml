@@ -14,7 +14,7 @@ spec:
       terminationGracePeriodSeconds: 90
       initContainers:
       - name: triton
-        image: tritonserver:24.10-py3
+        image: nvcr.io/nvidia/tritonserver:25.10-py3
         restartPolicy: Always
         args:
         - tritonserver
@@ -64,7 +64,7 @@ spec:
           value: http://127.0.0.1:8000
         - name: POD_NAMESPACE
         - name: INFERCACHE_UPSTREAMS_DEFAULT_IDENTITY
-          value: $(POD_NAMESPACE)/sidecar,triton-models,tritonserver:24.10-py3
+          value: $(POD_NAMESPACE)/sidecar,triton-models,nvcr.io/nvidia/tritonserver:25.10-py3
       volumes:
       - name: models
         persistentVolumeClaim:
