@@ -158,4 +158,7 @@ gateway_options = all_of(
     ),
     _setting("log_level", "LEVEL", "debug, info, warning or error."),
     _setting("log_format", "FORMAT", "json, console or auto."),
+    click.option(
+        "--access-log", flag_value="true", default=None, help="Log one line for each call."
+    ),
 )

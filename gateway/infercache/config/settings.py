@@ -306,6 +306,8 @@ class Settings(Section):
     drain: Drain = Drain()
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "console"] = "auto"
+    access_log: bool = False
+    """Whether to write one line for each call, whatever `log_level` is."""
 
     @model_validator(mode="before")
     @classmethod
