@@ -71,6 +71,7 @@ class OperatorPorts:
         """Registers every metric that `/metrics` shows."""
         metrics, control, activity = Metrics(), self.control, self.activity
         counters, stores, shared = control.runtime.counters, control.stores, control.persistence
+        instruments.publish_gateway_metrics(metrics, control.runtime.reloads)
         instruments.publish_triton_metrics(metrics, counters, stores.local)
         instruments.publish_call_metrics(metrics, counters)
         instruments.publish_upstream_metrics(metrics, control.models)

@@ -10,6 +10,7 @@ from infercache.services.health import Health
 from infercache.shared_counters import SharedCounters
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
+from infercache.telemetry.reloads import Reloads
 from infercache.telemetry.trace import TRACE_LENGTH, Trace
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Runtime:
         """A worker's view of what the other workers hold. It is None in any other process."""
         self.counters = Counters()
         self.health = Health(settings.upstreams)
+        self.reloads = Reloads()
         self.chores = Background()
         """Periodic work, and calls that outlive their callers. A drain cancels them."""
         self.trace = Trace(_WORKERS_TRACE_LENGTH if shared_counters else TRACE_LENGTH)

@@ -53,6 +53,8 @@ class Reloader:
     def __init__(self, flags: Mapping[str, Any], environ: Mapping[str, str]) -> None:
         self._flags, self._environ = flags, environ
         self._asked = asyncio.Event()
+        self.on_failure: Callable[[str], None] = lambda _why: None
+        """Is told why a reload has failed."""
         self._watch = content = None
         file = config_file(flags, environ)
         if file and os.path.isfile(file):  # a pipe can be read only once
@@ -75,6 +77,7 @@ class Reloader:
                 await self.poll(adopt)
             except Exception:
                 log.exception("rules not reloaded")
+                self.on_failure("an unexpected error, which the log shows")
 
     async def poll(self, adopt: Callable[[Settings], None]) -> None:
         """Reloads once, if the file has changed or a reload was requested. Errors are logged."""
@@ -90,6 +93,7 @@ class Reloader:
                 _warn_of_hidden_rules(settings)
         except ConfigError as error:
             log.error("rules not reloaded; the old ones stay", why=str(error))
+            self.on_failure(str(error))
 
     def _load(self, watch: FileWatch, at_once: bool) -> Settings | None:
         content = watch.new_content(at_once)

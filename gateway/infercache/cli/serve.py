@@ -8,6 +8,7 @@ from typing import Any
 import click
 import uvloop
 
+import infercache
 from infercache.app.tuning import allow_descriptors, tune_process
 from infercache.cli.options import gateway_options
 from infercache.cli.reload import Reloader
@@ -28,6 +29,7 @@ def serve(**flags: Any) -> None:
     reloader = Reloader(flags, os.environ)
     settings = reloader.settings
     configure_logging(settings.log_level, settings.log_format)
+    log.info("starting", version=infercache.__version__)
     if why := activate():
         log.warning("running interpreted, which is slower", why=why)
     uvloop.run(_serve(reloader))
@@ -37,6 +39,7 @@ async def _serve(reloader: Reloader) -> None:
     from infercache.app import Gateway
 
     gateway = Gateway(reloader.settings)
+    reloader.on_failure = gateway.runtime.reloads.note_failure
     on_stop_signal(gateway.stop)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
     await gateway.start()

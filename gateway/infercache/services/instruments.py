@@ -10,15 +10,28 @@ from math import inf
 from operator import attrgetter
 from typing import Any
 
+import infercache
 from infercache.capacity.pinning import Pins
 from infercache.models.table import ModelTable
 from infercache.telemetry.activity import Activity
 from infercache.telemetry.counters import Counters, LookupCounts, ModelCounts
 from infercache.telemetry.durations import Durations
 from infercache.telemetry.metrics import Metrics, Reading
+from infercache.telemetry.reloads import Reloads
 from infercache.upstream.prefixes.steering import Steering
 from infercache_backends.store import LocalCapacity
 from infercache_backends.tiers.stack import Tiers
+
+
+def publish_gateway_metrics(metrics: Metrics, reloads: Reloads) -> None:
+    """Registers the metrics that say which version and which configuration are running."""
+    build = [(1, {"version": infercache.__version__})]
+    metrics.gauge("infercache_build_info", "Always 1, with the version as a label", lambda: build)
+    metrics.gauge(
+        "infercache_config_reload_failed",
+        "1 from a reload that was refused until a reload succeeds",
+        lambda: int(bool(reloads.failure)),
+    )
 
 
 def publish_triton_metrics(metrics: Metrics, counters: Counters, local: LocalCapacity) -> None:
