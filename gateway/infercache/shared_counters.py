@@ -123,7 +123,7 @@ class SharedCounters:
     """One worker's view of all the shared numbers: gauges, placements and credentials."""
 
     def __init__(self, memory: mmap.mmap, workers: int, worker: int) -> None:
-        self.workers = workers
+        self.workers, self.worker = workers, worker
         words, size = memoryview(memory).cast("q"), _COLUMNS * workers
         starts = range(_PLACEMENTS + CREDENTIAL_WORDS, len(words), size)
         self._gauges = gauges = [Gauge(words[at : at + size], workers, worker) for at in starts]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from infercache.apis.old_keys import OldKeys
 from infercache.app.control import ControlPlane
+from infercache.app.logged_calls import LoggedRpcs
 from infercache.app.runtime import Runtime
 from infercache.app.upstreams import Upstreams
 from infercache.cache.fetch import Fetcher
@@ -22,7 +23,6 @@ from infercache.reuse.similar import Similarity
 from infercache.services.handlers import InPieces, RpcHandlers
 from infercache.services.health import HEALTH_SERVICE
 from infercache.services.index import MergedIndex
-from infercache.services.inference import Inference
 from infercache.services.model_statistics import ModelStatistics
 from infercache.services.recorded import Recorded
 from infercache.services.reflection import Reflection
@@ -69,23 +69,25 @@ class DataPlane:
         similarity = Similarity(
             models, tiers.local, control.neighbour_index, filler, self.sampling, clock
         )
-        new_inference = tracing.inference if tracing else Inference
-        self.inference = new_inference(
+        self.inference = runtime.new_inference(
             models, tiers.local, self.cache, filler, similarity, Recorder(runtime.trace, clock)
         )
 
         handlers = self._rpc_handlers(control)
-        self.listener = self.new_grpc_listener(
-            tracing.methods(handlers) if tracing else handlers, shared.ports[0] if shared else None
-        )
+        served = tracing.methods(handlers) if tracing else handlers
+        if runtime.access_log:
+            served = LoggedRpcs(runtime.access_log).around(served)
+        self.listener = self.new_grpc_listener(served, shared.ports[0] if shared else None)
         self.listeners = [self.listener]
         """The listeners that clients call: gRPC's, and then REST's if that port is on."""
         self.rest: RestPort | None = None
         if runtime.settings.rest_listen:
-            from infercache.app import rest  # slow to import
+            from infercache.app import logged_requests, rest  # slow to import
 
             self.rest = rest.RestPort(runtime, upstreams, models, control, self.inference, handlers)
             self.listeners.append(self.rest.listener)
+            if runtime.access_log:
+                logged_requests.log_requests(self.rest.listener, runtime.access_log)
 
     def new_grpc_listener(
         self, handlers: RpcHandlers, gauges: PortGauges | None = None
@@ -118,6 +120,8 @@ class DataPlane:
     def close(self) -> None:
         if self.rest:
             self.rest.close()
+        if self._runtime.access_log:
+            self._runtime.access_log.close()
 
     def _rpc_handlers(self, control: ControlPlane) -> RpcHandlers:
         """Collects the handlers of every RPC that clients may call."""

@@ -32,7 +32,7 @@ def start_gateway(settings: Settings | Mapping[str, Any]) -> Iterator[Gateway]:
         draft.values = {**dict.fromkeys(_PORTS, _ANY_PORT), **settings}
         settings = draft.validate()
     if not structlog.is_configured():
-        configure_logging(settings.log_level, settings.log_format)
+        configure_logging(settings.log_level, settings.log_format, settings.access_log)
     started: _Started = Future()
     with ThreadPoolExecutor(1, "infercache") as thread:
         running = thread.submit(uvloop.run, _run(settings, started))

@@ -87,6 +87,9 @@ class OperatorPorts:
             "1 while purges cannot be read from or written to the store",
             lambda: int(bool(shared and shared.generations.problem)),
         )
+        if access_log := control.runtime.access_log:
+            dropped = "Lines of the access log that could not be written"
+            metrics.counter("infercache_access_log_dropped", dropped, lambda: access_log.dropped)
         serving = "Processes that serve clients"
         metrics.gauge("infercache_workers", serving, lambda: len(workers.ready()) if workers else 1)
         cpu = (lambda: workers.cpu_seconds) if workers else process_time

@@ -44,6 +44,7 @@ class RestPort:
             lambda handler: tracing.stream(handler, "http") if tracing else handler,
             control.totals,
             bodies,
+            inference.count_relayed,
         )
         deliveries = Deliveries(models)
         posts, is_stored = Posts(models, post, bodies), inference.is_stored

@@ -2,16 +2,22 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
+from infercache.app.logged_calls import LoggedInference, LoggedReplicas
 from infercache.config.settings import Settings
 from infercache.errors import ConfigError
 from infercache.services.health import Health
+from infercache.services.inference import Inference
 from infercache.shared_counters import SharedCounters
+from infercache.telemetry.access_log import AccessLog
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
+from infercache.telemetry.line_writer import LineWriter
 from infercache.telemetry.reloads import Reloads
 from infercache.telemetry.trace import TRACE_LENGTH, Trace
+from infercache.upstream.replicas import Replicas
 
 if TYPE_CHECKING:
     from infercache.app.tracing import Tracing
@@ -42,6 +48,24 @@ class Runtime:
         self.trace = Trace(_WORKERS_TRACE_LENGTH if shared_counters else TRACE_LENGTH)
         """The sample of lookups from which advice is worked out."""
         self.tracing = _tracing_if_wanted()
+        self.access_log: AccessLog | None = None
+        if settings.access_log:
+            worker = shared_counters.worker if shared_counters else None
+            self.access_log = AccessLog(settings.log_format, LineWriter(), clock, worker)
+
+    @property
+    def new_inference(self) -> Callable[..., Inference]:
+        """Builds the plain `Inference`, or the variant that tracing or the access log needs."""
+        if self.tracing:
+            return partial(self.tracing.inference, self.access_log)
+        return partial(LoggedInference, self.access_log) if self.access_log else Inference
+
+    @property
+    def new_replicas(self) -> Callable[..., Replicas]:
+        """Builds the plain `Replicas`, or the variant that tracing or the access log needs."""
+        if self.tracing:
+            return self.tracing.replicas
+        return LoggedReplicas if self.access_log else Replicas
 
 
 def _tracing_if_wanted() -> "Tracing | None":

@@ -13,6 +13,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from infercache.app.logged_calls import LoggedInference, LoggedReplicas
 from infercache.cache.lookup import Lookup
 from infercache.cache.path import Cache
 from infercache.cache.plan import Plan, Query
@@ -21,7 +22,6 @@ from infercache.protocol.outcome import Outcome, Pending
 from infercache.protocol.status import Code, Metadata, Reply, RpcError
 from infercache.services.handlers import RpcHandlers
 from infercache.services.health import HEALTH_SERVICE
-from infercache.services.inference import Inference
 from infercache.telemetry.trace_export import TraceExport
 from infercache.transport.labels import labels_of
 from infercache.transport.methods import MODEL_INFER
@@ -93,7 +93,7 @@ class Tracing:
         return await _awaited(span, handler(call, stream))
 
 
-class _TracedInference(Inference):
+class _TracedInference(LoggedInference):
     def __init__(self, tracer: Tracer, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._start = tracer.start_span
@@ -125,7 +125,7 @@ class _TracedCache(Cache):
             return found
 
 
-class _TracedReplicas(Replicas):
+class _TracedReplicas(LoggedReplicas):
     def __init__(self, tracer: Tracer, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._start = tracer.start_span

@@ -62,8 +62,7 @@ class Upstreams:
     def _new_replicas(
         self, name: str, addresses: Sequence[str], new_replica: NewReplica
     ) -> Replicas:
-        tracing, shared = self._runtime.tracing, self._runtime.shared_counters
-        balancer = tracing.replicas if tracing else Replicas
+        balancer, shared = self._runtime.new_replicas, self._runtime.shared_counters
         balancer = NoReplicas if self._runtime.settings.offline else balancer
         placements = shared.placements if shared else None
         return balancer(name, addresses, new_replica, self._resolver, placements)

@@ -28,7 +28,7 @@ def serve(**flags: Any) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a loop to handle it
     reloader = Reloader(flags, os.environ)
     settings = reloader.settings
-    configure_logging(settings.log_level, settings.log_format)
+    configure_logging(settings.log_level, settings.log_format, settings.access_log)
     log.info("starting", version=infercache.__version__)
     if why := activate():
         log.warning("running interpreted, which is slower", why=why)

@@ -1,10 +1,14 @@
 """A call as every layer behind the front ends sees it, whichever protocol it came by."""
 
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from infercache.protocol.cache_control import CacheControl, cache_control_of
 from infercache.protocol.headers import KeyedHeaders
 from infercache.protocol.status import Metadata
+
+if TYPE_CHECKING:
+    from infercache.telemetry.access_log import CallRecord
 
 
 class Call:
@@ -12,6 +16,8 @@ class Call:
 
     streams: bool = False
     """Whether the caller takes a body piece by piece, and will read or close one that it gets."""
+    record: "CallRecord | None" = None
+    """What the access log knows of a gRPC call, if there is an access log. A copy has none."""
 
     def __init__(
         self,

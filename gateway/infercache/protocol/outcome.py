@@ -76,7 +76,7 @@ class Reason(StrEnum):
     OVERLOADED = "overloaded"
     """Too many misses were already waiting for the upstream."""
     ABANDONED = "abandoned"
-    """The caller cancelled or timed out. Only metrics show this."""
+    """The caller cancelled or timed out. Only metrics and the access log show this."""
     RECHECK = "recheck"
     """The caller's credentials were due to meet the upstream's check."""
 

@@ -56,6 +56,10 @@ async def unimplemented(call: Call, _stream: Stream) -> Reply:
     return failure(Code.UNIMPLEMENTED, f"this port has no method {call.method!r}")
 
 
+def _ignore_error(_call: Call, _reply: Reply) -> None:
+    pass
+
+
 @dataclass(slots=True)
 class RpcHandlers:
     """A port's handlers, by the method's path."""
@@ -65,6 +69,8 @@ class RpcHandlers:
     fallback: StreamHandler = unimplemented
     in_pieces: dict[str, InPieces] = field(default_factory=dict)
     """For the unary methods that can do without joining a large message."""
+    on_error: Callable[[Call, Reply], None] = _ignore_error
+    """Is told of each call that the listener ends with an error, such as one past a limit."""
 
 
 def parse(message_type: type[M], message: bytes) -> M:

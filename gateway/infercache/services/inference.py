@@ -5,7 +5,7 @@ from time import monotonic
 
 from infercache.apis.kserve.grpc import KSERVE_GRPC
 from infercache.cache.api import Api
-from infercache.cache.count import count
+from infercache.cache.count import count, count_relayed
 from infercache.cache.fetch import Fetch, ask_upstream
 from infercache.cache.fill import Filler
 from infercache.cache.path import Cache, FillMany, forward
@@ -104,6 +104,14 @@ class Inference:
             return planned.reason or Reason.STREAM
         return self._counted(planned, Role.CLIENT, call.started)
 
+    def count_relayed(self, planned: Plan, outcome: Outcome) -> None:
+        """Counts a REST inference that its front end has passed upstream by itself."""
+        count(planned, outcome, Role.CLIENT, True)
+
+    def count_relayed_on_stream(self, call: Call, model: Model, reason: Reason) -> None:
+        """Counts a request that its stream has passed upstream by itself."""
+        count_relayed(model, reason)
+
     def _counted(self, planned: Plan, role: Role, started: float) -> Outcome | Pending:
         """Carries out a plan that was begun at that time, and counts the outcome."""
         outcome = self.carry_out(planned)
@@ -135,7 +143,7 @@ class Inference:
             model = await self._models.look_up(request.model_name)
         except BaseException:
             unknown = self._models.stand_in(request.model_name)
-            _abandon(plan(api, call, request, unknown, ()), Role.CLIENT)
+            self._abandon(plan(api, call, request, unknown, ()), Role.CLIENT)
             raise
         model = model if model.catalog.discovers_models else self._models.stand_in(model.name)
         return await settled(self.answer(api, call, request, model, Role.CLIENT))
@@ -147,7 +155,7 @@ class Inference:
         try:
             outcome = await pending
         except BaseException:
-            _abandon(planned, role)
+            self._abandon(planned, role)
             raise
         return self._finished(planned, outcome, role, seconds, True)
 
@@ -174,8 +182,12 @@ class Inference:
             outcome.body = with_parameters(outcome.body, labels_of(outcome))
         return outcome
 
+    def _abandon(self, planned: Plan, role: Role) -> None:
+        """Counts a call whose caller left before it was answered."""
+        count(planned, abandoned(planned), role, True)
 
-def _abandon(planned: Plan, role: Role) -> None:
-    """Counts a call whose caller left before it was answered."""
+
+def abandoned(planned: Plan) -> Outcome:
+    """Makes the outcome of a call whose caller left before it was answered."""
     status = Status.BYPASS if planned.mode in (Mode.BYPASS, Mode.SHADOW) else Status.MISS
-    count(planned, Outcome(status=status, reason=Reason.ABANDONED), role, True)
+    return Outcome(status=status, reason=Reason.ABANDONED)

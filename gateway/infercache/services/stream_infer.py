@@ -12,7 +12,6 @@ from functools import partial
 from time import monotonic
 from typing import Any, Final
 
-from infercache.cache.count import count_relayed
 from infercache.eager import EagerTask
 from infercache.models.policy import Policy
 from infercache.models.state import Model
@@ -139,7 +138,8 @@ class _InferStream:
             raise RpcError(failure(Code.FAILED_PRECONDITION, problem))
         reply = self._ask_cache(request, model)
         if isinstance(reply, Reason):
-            self._relay(request, model, reply)
+            self._relay(request, model)
+            self._inference.count_relayed_on_stream(self._call, model, reply)
         elif reply:
             self._order.add(self._order.reserve(), reply)
         return True
@@ -221,9 +221,8 @@ class _InferStream:
         else:
             order.add(turn, streamed_error(outcome.message, request.id))
 
-    def _relay(self, request: InferRequest, model: Model, reason: Reason) -> None:
-        """Counts a request as bypassed, and sends it on the lane that suits its model."""
-        count_relayed(model, reason)
+    def _relay(self, request: InferRequest, model: Model) -> None:
+        """Sends a request on the lane that suits its model."""
         policy = model.policy
         if (self._uses_cache or False in self._lanes) and _is_decoupled(policy, request.version):
             self._lane(False, (request, model))

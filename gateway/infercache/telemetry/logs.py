@@ -4,6 +4,7 @@ Callers log names and counts, never tensors or metadata values. Tracebacks are r
 local variables for the same reason.
 """
 
+import atexit
 import logging
 import sys
 import time
@@ -13,6 +14,7 @@ from collections.abc import Callable
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger, Processor, WrappedLogger
 
+from infercache.telemetry.line_writer import LineWriter
 from infercache.telemetry.printable import printable
 
 log: FilteringBoundLogger = structlog.get_logger()
@@ -57,7 +59,7 @@ class LibraryLog(logging.Handler):
         write(self._event, library=record.name, problem=problem, exc_info=record.exc_info)
 
 
-def _make_printable(_logger: WrappedLogger, _level: str, event: EventDict) -> EventDict:
+def _make_printable(event: EventDict) -> EventDict:
     """Escapes an event's text and traceback, the only parts that the console shows raw."""
     event["event"] = printable(str(event["event"]))
     if traceback := event.get("exception"):
@@ -66,19 +68,43 @@ def _make_printable(_logger: WrappedLogger, _level: str, event: EventDict) -> Ev
     return event
 
 
-def configure_logging(level: str, log_format: str, **context: object) -> None:
-    """Sets the log's level and format, and adds `context` to every line.
+class _QueuedLogger:
+    """A logger for structlog that never waits for standard error, and drops what does not fit."""
+
+    def __init__(self) -> None:
+        self._writer = LineWriter()
+        atexit.register(self._writer.close)
+
+    def msg(self, line: str) -> None:
+        self._writer.add(f"{line}\n".encode(errors="backslashreplace"))
+
+    debug = info = warning = error = exception = critical = msg
+
+
+def new_renderer(log_format: str) -> Processor:
+    """Makes the processor that turns an event into a line.
 
     The format `auto` is readable text on a terminal, and JSON lines elsewhere.
     """
-    rendering: list[Processor] = [structlog.processors.JSONRenderer()]
-    if log_format == "console" or (log_format == "auto" and sys.stderr.isatty()):
-        console = structlog.dev.ConsoleRenderer(
-            colors=sys.stderr.isatty(),
-            exception_formatter=structlog.dev.plain_traceback,
-            repr_native_str=True,
-        )
-        rendering = [_make_printable, console]
+    if log_format == "json" or (log_format == "auto" and not sys.stderr.isatty()):
+        return structlog.processors.JSONRenderer()
+    console = structlog.dev.ConsoleRenderer(
+        colors=sys.stderr.isatty(),
+        exception_formatter=structlog.dev.plain_traceback,
+        repr_native_str=True,
+    )
+    return lambda logger, level, event: console(logger, level, _make_printable(event))
+
+
+def configure_logging(
+    level: str, log_format: str, beside_access_log: bool = False, **context: object
+) -> None:
+    """Sets the log's level and format, and adds `context` to every line.
+
+    An access log can fill standard error's pipe within moments, and a write to a full pipe waits.
+    Beside an access log, the log's own lines are therefore written from a thread too.
+    """
+    logger = _QueuedLogger() if beside_access_log else structlog.WriteLogger(sys.stderr)
     structlog.configure(
         processors=[
             RateLimit(),
@@ -86,11 +112,11 @@ def configure_logging(level: str, log_format: str, **context: object) -> None:
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso"),
             structlog.processors.format_exc_info,
-            *rendering,
+            new_renderer(log_format),
         ],
         wrapper_class=structlog.make_filtering_bound_logger(
             logging.getLevelNamesMapping()[level.upper()]
         ),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: logger,
     )
     logging.lastResort = LibraryLog("a library has a problem")

@@ -101,7 +101,7 @@ class HttpCatalog(Catalog):
                 tried.append(replica)
             if not (others := [each for each in self.all if each not in tried]):
                 break
-            replica = min(others, key=lambda each: (not each.reachable, each.load))
+            replica = cast(HttpReplica, self.replicas.pick_among(others))
             if affinity is not None:
                 self.replicas.place(affinity, replica)
         problems = "; ".join(each.problem for each in tried)

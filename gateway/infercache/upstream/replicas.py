@@ -144,6 +144,10 @@ class Replicas:
         in_turn = usable[self._turn :] + usable[: self._turn]
         return min(_take_turn(in_turn), key=lambda replica: replica.load)
 
+    def pick_among(self, replicas: Sequence[Replica]) -> Replica:
+        """Returns the least busy of these replicas, and a reachable one if there is any."""
+        return min(replicas, key=lambda each: (not each.reachable, each.load))
+
     def by_prefix(self, prompt: bytes) -> Placement:
         """Returns the placement that sends a prompt where every other gateway would send it."""
         marks = marks_of(prompt)

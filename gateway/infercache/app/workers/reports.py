@@ -48,6 +48,8 @@ class Report(NamedTuple):
     lookups: Lookups
     models: list[str]
     """The models' names, by their numbers in `lookups`."""
+    lines_dropped: int
+    """Of the access log."""
 
 
 class Reporter:
@@ -62,6 +64,7 @@ class Reporter:
         self._data = data
         self._own_tiers = own_tiers
         self._cpu_seconds = 0.0
+        self._lines_dropped = 0
         self._reported = {tier.name: TierCounts() for tier in data.tiers.slow}
 
     def report(self, trace_level: int) -> Report:
@@ -79,7 +82,9 @@ class Reporter:
         trace = runtime.trace
         traced = trace.lookups(), list(runtime.counters.models) if trace.count else []
         trace.count, trace.level = 0, trace_level
-        return Report(calls, data.in_flight(), levels, counted, catalogs, cpu, *traced)
+        dropped = runtime.access_log.dropped - self._lines_dropped if runtime.access_log else 0
+        self._lines_dropped += dropped
+        return Report(calls, data.in_flight(), levels, counted, catalogs, cpu, *traced, dropped)
 
 
 def _report_on(catalog: Catalog) -> CatalogReport:
@@ -111,6 +116,8 @@ class ReportCollector:
         counters, catalogs = self._runtime.counters, self._upstreams.every_catalog()
         self.cpu_seconds += report.cpu_seconds
         transfer.absorb(counters, report.counts)
+        if self._runtime.access_log:
+            self._runtime.access_log.note_dropped(report.lines_dropped)
         self._runtime.trace.absorb(
             report.lookups, [counters.model(n).number for n in report.models]
         )

@@ -35,7 +35,8 @@ _READ_BUFFER: Final = 64 << 10
 """The size of a read. It bounds the pipelined requests that wait, as the parser cannot stop."""
 _BODY_PIECE: Final = 1 << 20
 _UPLOAD_BACKLOG: Final = 256 << 10
-_UNREADABLE: Final = Head(b"GET", b"/", [], ())
+UNREADABLE: Final = Head(b"GET", b"/", [], ())
+"""Stands in for the head of a request that is refused before its head has been read."""
 
 
 @lru_cache(maxsize=8)
@@ -270,7 +271,7 @@ class Connection(Wire):
         """Answers the request that is coming in with an error, and reads nothing after it."""
         if self._input is not InputState.DISCARDING:
             if self._receiving is None:
-                self._exchanges.append(Exchange(self, _UNREADABLE, []))
+                self._exchanges.append(Exchange(self, UNREADABLE, []))
             self._refuse_last(response)
 
     def _shed(self, response: Response) -> None:
@@ -286,6 +287,7 @@ class Connection(Wire):
     def _refuse_last(self, response: Response) -> None:
         """Frees the last request, and makes `response` its answer and the connection's last."""
         exchange = self._exchanges[-1]
+        self._listener.on_refusal(exchange, response)
         exchange.close()
         exchange.refusal, exchange.keep_alive = response, False
         self._input, self._receiving, self._sending_since = InputState.DISCARDING, None, 0.0

@@ -20,6 +20,7 @@ from infercache.transport.http_headers import BLANKS, Headers
 
 if TYPE_CHECKING:
     from infercache.frontends.http.connection import Connection
+    from infercache.telemetry.access_log import CallRecord
 
 Answering = Coroutine[Any, Any, Response]
 
@@ -38,6 +39,11 @@ class Exchange:
 
     The exchange's bytes are charged to the connection until the exchange is closed.
     """
+
+    streamed_status: int = 0
+    """The status that `send_head` has sent, if it has been called."""
+    record: "CallRecord | None" = None
+    """What the access log knows of the request, if there is an access log."""
 
     def __init__(self, connection: "Connection", head: Head, varying: Headers) -> None:
         self._connection = connection
@@ -204,6 +210,7 @@ class Exchange:
     def send_head(self, status: int, lines: bytes, length: int | None, start: bytes) -> None:
         """Begins a response, in one write with the `start` of its body. The rest is for `send`."""
         self._response_state, framing = ResponseState.UNCHUNKED, b""
+        self.streamed_status = status
         if length is not None:
             framing = b"" if status == 204 else b"content-length: %d\r\n" % length
         elif self.is_http_1_0:

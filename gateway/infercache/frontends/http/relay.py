@@ -8,9 +8,8 @@ from functools import partial
 from typing import Final
 
 from infercache.apis.kserve.rest import KSERVE_REST
-from infercache.cache.count import count
 from infercache.cache.fill import NOT_CACHED
-from infercache.cache.plan import Mode, Plan, Role
+from infercache.cache.plan import Mode, Plan
 from infercache.frontends.http.bodies import Bodies, over
 from infercache.frontends.http.delivery import urls_setting
 from infercache.frontends.http.exchange import STREAMED, Exchange
@@ -59,6 +58,7 @@ class HttpRelay:
     _traced: Callable[[Pass], Pass]
     _totals: Totals
     _bodies: Bodies
+    _count_relayed: Callable[[Plan, Outcome], None]
 
     def _reaches(self, target: Target) -> bool:
         return self._catalog(target).replicas.name in self._upstreams
@@ -92,7 +92,7 @@ class HttpRelay:
     def _count(self, call: Call, name: str, bypass: Outcome) -> None:
         model = self._models.served(name) or self._models.stand_in(name)
         plan = Plan(Mode.BYPASS, KSERVE_REST, call, Request(name, "", b"", 0, bypass.reason), model)
-        count(plan, bypass, Role.CLIENT, True)
+        self._count_relayed(plan, bypass)
 
     def _catalog(self, target: Target) -> Catalog:
         models = self._models

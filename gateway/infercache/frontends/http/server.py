@@ -1,13 +1,15 @@
 """The REST port."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from infercache.config.routes import Route
 from infercache.config.settings import Limits, ListenerTls
 from infercache.frontends.accepting import AcceptingListener
 from infercache.frontends.http.connection import Connection, Handlers
+from infercache.frontends.http.exchange import Exchange
 from infercache.frontends.http.head_cache import HeadCache
 from infercache.frontends.http.heads import HeadReader
+from infercache.frontends.http.responses import Response
 from infercache.shared_counters import PortGauges
 from infercache.transport.tls import HTTP_1, server_context
 
@@ -25,6 +27,8 @@ class RestListener(AcceptingListener):
     ) -> None:
         super().__init__(limits, server_context(tls, HTTP_1) if tls else None, gauges)
         self.serve = serve
+        self.on_refusal: Callable[[Exchange, Response], None] = lambda *_: None
+        """Is told of each request that a connection answers by itself, as one past a limit."""
         self.heads, self.head_cache = HeadReader(routes), HeadCache()
 
     def new_connection(self) -> Connection:

@@ -137,6 +137,7 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
         try:
             if self._hold is not None:
                 await self._hold.wait()
+            call = None
             try:
                 metadata = context.invocation_metadata() or ()
                 headers = request_headers(path, metadata, context.time_remaining())
@@ -152,6 +153,8 @@ class GrpcioListener(Listener, grpc.GenericRpcHandler):
                         raise
                     task.uncancel()
                     reply = exchange.overrun
+            if reply.code and call is not None:
+                self.methods.on_error(call, reply)
             await exchange.finish(reply)
         finally:
             exchange.close()

@@ -58,6 +58,8 @@ class Exchange:
             return
         if reply.initial and not self._responded and not self._client_takes(reply.initial):
             reply = refusals.undelivered(reply, METADATA_TOO_LARGE)
+        if reply.code is not Code.OK:
+            self._connection.methods.on_error(self._call, reply)
         with self._connection as h2:
             if not self._call.repeated.is_grpc:
                 h2.send_response(self._id, NOT_GRPC, end_stream=True)
