@@ -73,32 +73,17 @@ async def test_statuses_and_reasons_come_from_the_data():
 async def test_the_history_is_sampled_in_the_background(monkeypatch):
     internals.set_seconds(monkeypatch, "status sample", 0.02)
     async with ScriptedUpstream() as upstream, Harness(upstream) as harness:
-        assert 'class="line"' not in await page_of(harness)
+        assert 'class="misses"' not in await page_of(harness)
         await harness.infer()
         async with asyncio.timeout(20):
-            while 'class="line"' not in await page_of(harness):
+            while 'class="misses"' not in await page_of(harness):
                 await asyncio.sleep(0.01)
-
-
-async def test_it_follows_the_health_of_the_upstream():
-    async with (
-        ScriptedUpstream() as first,
-        ScriptedUpstream() as second,
-        Harness(first, second) as harness,
-    ):
-        assert "Healthy" in await page_of(harness)
-        for replica, state in ((first, "A replica is down"), (second, "An upstream is down")):
-            await replica.stop()
-            await harness.poll()
-            words = words_in(await page_of(harness))
-            assert state in words
-            assert f"{replica.address} down" in words
 
 
 async def test_before_the_upstream_is_found():
     async with Harness("absent:8001") as harness:
         words = words_in(await page_of(harness))
-    assert "Waiting for the upstream" in words
+    assert "1 problem" in words and "Waiting for upstream default" in words
     assert "No models yet" in words
 
 

@@ -23,6 +23,7 @@ async def scrape_of_a_chat():
         CountingEngine() as engine,
         Rest(
             upstreams={"default": {"urls": [engine.url, f"http://{free_address()}"]}},
+            access_log=True,
             routes=[{"path": CHAT, "api": "openai-chat"}],
             models=[{"match": CHAT, "prefixes": {"keep": [SYSTEM]}}],
         ) as rest,

@@ -80,7 +80,7 @@ class Gateway:
             self.workers = WorkerPool(control, activity, shared, launch, self._fail)
             control.followers = self.workers
         self._ports = OperatorPorts(
-            control, data, activity, self.adviser, self.pins, self.pin_store
+            control, data, activity, self.adviser, self.pins, self.pin_store, self.workers
         )
         self._stopping = asyncio.Event()
         self._late_error: ConfigError | None = None
@@ -128,7 +128,7 @@ class Gateway:
             token = admin_token(settings, self.admin_address)
             await self._open_parts(running)
 
-            metrics = self._ports.new_metrics(self.workers)
+            metrics = self._ports.new_metrics()
             running.callback(metrics.close)
             http = self._ports.new_http_listener(metrics)
             await http.start(http_socket)

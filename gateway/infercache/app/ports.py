@@ -21,6 +21,7 @@ from infercache.services.answer_keys import AnswerKeys
 from infercache.services.eraser import Eraser
 from infercache.services.explain import Explainer
 from infercache.services.overview import Overview
+from infercache.services.problems import Problems
 from infercache.services.purges import Purges
 from infercache.services.reflection import Reflection
 from infercache.services.status.history import SAMPLE_SECONDS, History
@@ -42,13 +43,14 @@ class OperatorPorts:
     adviser: Adviser
     pins: Pins
     pin_store: PinStore
+    workers: "WorkerPool | None"
 
     def new_http_listener(self, metrics: Metrics) -> HttpListener:
         """Builds the HTTP port's listener, and starts sampling the counters for its status page."""
         runtime = self.control.runtime
         history = History(runtime.counters)
         runtime.chores.every(SAMPLE_SECONDS, history.sample)
-        page = StatusPage(self._overview(), history, self.adviser, runtime.health, runtime.clock)
+        page = StatusPage(self._overview(), history, self.adviser, runtime.clock)
         return HttpListener(runtime.health, metrics, page, self.control.totals)
 
     def new_admin_listener(self, token: Callable[[], str]) -> Listener:
@@ -67,10 +69,10 @@ class OperatorPorts:
         Reflection([ADMIN_SERVICE]).add_to(admin.methods)
         return data.new_grpc_listener(admin.methods)
 
-    def new_metrics(self, workers: "WorkerPool | None") -> Metrics:
+    def new_metrics(self) -> Metrics:
         """Registers every metric that `/metrics` shows."""
         metrics, control, activity = Metrics(), self.control, self.activity
-        counters, stores, shared = control.runtime.counters, control.stores, control.persistence
+        counters, stores, workers = control.runtime.counters, control.stores, self.workers
         instruments.publish_gateway_metrics(metrics, control.runtime.reloads)
         instruments.publish_triton_metrics(metrics, counters, stores.local)
         instruments.publish_call_metrics(metrics, counters)
@@ -85,7 +87,7 @@ class OperatorPorts:
         metrics.gauge(
             "infercache_generations_unshared",
             "1 while purges cannot be read from or written to the store",
-            lambda: int(bool(shared and shared.generations.problem)),
+            lambda: int(bool(self._why_unshared())),
         )
         if access_log := control.runtime.access_log:
             dropped = "Lines of the access log that could not be written"
@@ -116,6 +118,22 @@ class OperatorPorts:
         await self.data.quiesce()
 
     def _overview(self) -> Overview:
-        control, stores = self.control, self.control.stores
-        counters = control.runtime.counters
-        return Overview(control.models, counters, stores.tiers, stores.local, self.activity)
+        models, stores, runtime = self.control.models, self.control.stores, self.control.runtime
+        problems = Problems(
+            models,
+            runtime.health,
+            runtime.reloads,
+            self.activity,
+            self.pins,
+            runtime.access_log,
+            self._why_unshared,
+            lambda: self.workers.missing if self.workers else 0,
+        )
+        return Overview(
+            models, runtime.counters, stores.tiers, stores.local, self.activity, problems
+        )
+
+    def _why_unshared(self) -> str:
+        """Says why purges cannot be shared through the store, or returns an empty string."""
+        persistence = self.control.persistence
+        return persistence.generations.problem if persistence else ""

@@ -11,6 +11,7 @@ from infercache.cli.fleet import Fleet
 from infercache.cli.hints import merged_hints, print_hint
 from infercache.cli.output import print_json, print_table, ratio, say
 from infercache.config.units import format_duration, format_size
+from infercache.services.status import words
 from infercache.services.status.history import Tally
 from infercache_protos import admin
 
@@ -63,6 +64,7 @@ def _print_tables(replies: Replies) -> None:
         (_SHADOW_HEADINGS, shadows),
         (_TIER_HEADINGS, tiers),
         ("gateway,upstream,replica,state", replicas),
+        ("gateway,version,state", [_gateway_row(*each) for each in replies.items()]),
     ]:
         if rows:
             print_table(headings.split(","), rows)
@@ -70,6 +72,16 @@ def _print_tables(replies: Replies) -> None:
     for group in groups:
         for hint in merged_hints(hint for model in group for hint in model.hints):
             print_hint(group[0].name, hint)
+    for address, reply in replies.items():
+        for problem in reply.problems:
+            say(f"{address}: {problem.title}. {problem.detail}", f"  {problem.advice}")
+
+
+def _gateway_row(address: str, reply: admin.StatsResponse) -> list[str]:
+    """Formats a gateway's row. One from before 0.3.0 reports neither its version nor problems."""
+    if not reply.version:
+        return [address, "-", "-"]
+    return [address, reply.version, words.summary(len(reply.problems)).lower()]
 
 
 def _rows_row(group: Sequence[admin.ModelStats]) -> list[str]:

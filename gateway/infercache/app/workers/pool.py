@@ -99,6 +99,11 @@ class WorkerPool(Followers):
     def cpu_seconds(self) -> float:
         return self._reports.cpu_seconds
 
+    @property
+    def missing(self) -> int:
+        """How many workers are not serving, as while one is being replaced."""
+        return self._memory.workers - len(self.ready())
+
     def ready(self) -> list[_Worker]:
         """Lists the workers that have started, and have not ended."""
         running = self._running.values()

@@ -1,14 +1,23 @@
 """Computes the geometry of the page's drawings, in a box of 100 by 100."""
 
-import math
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
+from infercache.services.status.history import Tally
 from infercache_protos import admin
 
+_GAP = 0.2
+"""The share of a column's slot that is left empty."""
 
-class Trace(NamedTuple):
+
+class Columns(NamedTuple):
+    """SVG paths of the hits' parts of some columns, and of the misses' parts above them."""
+
+    hits: str
+    misses: str
+
+
+class Curve(NamedTuple):
     """SVG paths of a line, and of the area under it."""
 
     line: str
@@ -24,26 +33,28 @@ class Segment(NamedTuple):
     width: float
 
 
-def trace(ratios: Sequence[float], slots: int) -> Trace:
-    """Returns the paths of a chart of ratios over time.
+def columns(tallies: Sequence[Tally]) -> Columns:
+    """Returns the paths of a chart of hit ratios over time, with a column for each tally.
 
-    The last ratio is at the right edge, `slots` ratios fill the width, and NaN is a gap.
+    A column with any lookups has the full height, so that a single call is as plain to see as many.
     """
-    line = area = ""
-    points = enumerate(ratios, start=slots - len(ratios))
-    for idle, group in groupby(points, key=lambda point: math.isnan(point[1])):
-        if idle:
-            continue
-        run = [(100 * slot / (slots - 1), 100 * (1 - ratio)) for slot, ratio in group]
-        path = "L".join(f"{x:.1f} {y:.1f}" for x, y in run)
-        line += f"M{path}h0"  # the empty stroke draws a lone sample as a dot
-        area += f"M{run[0][0]:.1f} 100L{path}V100Z"
-    return Trace(line, area)
+    hits = misses = ""
+    step = 100 / len(tallies)
+    for slot, tally in enumerate(tallies):
+        if tally.lookups:
+            left, width, top = step * (slot + _GAP / 2), step * (1 - _GAP), 100 * (1 - tally.ratio)
+            hits += f"M{left:.1f} 100V{top:.1f}h{width:.1f}V100Z" if tally.hits else ""
+            misses += f"M{left:.1f} 0V{top:.1f}h{width:.1f}V0Z" if top else ""
+    return Columns(hits, misses)
 
 
-def curve(points: Sequence[admin.AdvicePoint]) -> Trace:
+def curve(points: Sequence[admin.AdvicePoint]) -> Curve:
     """Returns the paths of a chart of advised hit ratios, across the whole width."""
-    return trace([point.hit_ratio for point in points], max(2, len(points)))
+    step = 100 / max(1, len(points) - 1)
+    path = "L".join(
+        f"{step * at:.1f} {100 * (1 - point.hit_ratio):.1f}" for at, point in enumerate(points)
+    )
+    return Curve(f"M{path}", f"M0 100L{path}V100Z")
 
 
 def segments(amounts: Mapping[str, int]) -> list[Segment]:

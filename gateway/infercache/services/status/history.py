@@ -1,8 +1,8 @@
-"""Samples each model's recent hit ratio from the counters, away from any call's path."""
+"""Samples each model's recent hits and lookups from the counters, away from any call's path."""
 
 import math
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from infercache.telemetry.counters import Counters
 
 SAMPLE_SECONDS = 5.0
 SAMPLES = 360
+COLUMNS = 30
 _RAN_THE_MODEL = (Status.MISS, Status.PARTIAL)
 
 
@@ -35,24 +36,45 @@ class Tally(NamedTuple):
 
 
 @dataclass
+class _Series:
+    """One model's counts in each interval, oldest first, and its totals at the latest sample."""
+
+    totals: Tally = field(default_factory=lambda: Tally(0, 0))
+    hits: "array[int]" = field(default_factory=lambda: array("I"))
+    lookups: "array[int]" = field(default_factory=lambda: array("I"))
+
+
+@dataclass
 class History:
-    """Keeps the samples behind each model's chart, at four bytes each."""
+    """Keeps the samples behind each model's chart, at eight bytes each."""
 
     _counters: Counters
-    _last: dict[str, Tally] = field(default_factory=dict)
-    _ratios: "dict[str, array[float]]" = field(default_factory=dict)
+    _series: dict[str, _Series] = field(default_factory=dict)
+    _taken: int = 0
 
     async def sample(self) -> None:
-        """Appends each model's hit ratio since the last sample."""
+        """Appends each model's hits and lookups since the last sample."""
+        self._taken += 1
         for name, counts in self._counters.models.items():
             now = Tally.of(counts.calls_by_status())
             if not now.lookups:
                 continue
-            before, self._last[name] = self._last.get(name, Tally(0, 0)), now
-            ratios = self._ratios.setdefault(name, array("f"))
-            ratios.append(Tally(now.hits - before.hits, now.lookups - before.lookups).ratio)
-            del ratios[:-SAMPLES]
+            series = self._series.setdefault(name, _Series())
+            series.hits.append(now.hits - series.totals.hits)
+            series.lookups.append(now.lookups - series.totals.lookups)
+            series.totals = now
+            del series.hits[:-SAMPLES], series.lookups[:-SAMPLES]
 
-    def of(self, model: str) -> Sequence[float]:
-        """Returns a model's samples, oldest first. NaN marks an interval without lookups."""
-        return self._ratios.get(model, ())
+    @property
+    def samples_per_column(self) -> int:
+        """How many samples each column of a chart sums, so that `COLUMNS` hold all there are."""
+        return max(1, math.ceil(min(self._taken, SAMPLES) / COLUMNS))
+
+    def columns_of(self, model: str) -> list[Tally]:
+        """Returns the counts in each of a model's `COLUMNS` columns, oldest first."""
+        series, width = self._series.get(model) or _Series(), self.samples_per_column
+        # The last column may still be filling. That keeps each sample in its column as time passes.
+        end = len(series.hits) + -self._taken % width
+        starts = range(end - COLUMNS * width, end, width)
+        spans = [slice(max(0, start), max(0, start + width)) for start in starts]
+        return [Tally(sum(series.hits[span]), sum(series.lookups[span])) for span in spans]

@@ -11,16 +11,16 @@ import jinja2
 
 from infercache.capacity.advice.adviser import Adviser
 from infercache.config.units import format_duration, format_size
-from infercache.services.health import Health
 from infercache.services.overview import Overview
 from infercache.services.status import chart, words
-from infercache.services.status.history import SAMPLE_SECONDS, History, Tally
+from infercache.services.status.history import COLUMNS, SAMPLE_SECONDS, History, Tally
 from infercache.telemetry.counters import OTHER_MODELS
+from infercache.telemetry.printable import printable
 from infercache_protos import admin
 
 MAX_MODELS = 40
 """The most models shown, because the page is rendered on the loop that answers calls."""
-_FEWEST_SLOTS = 13
+MAX_PROBLEMS = 8
 
 
 def _asset(name: str) -> str:
@@ -53,7 +53,8 @@ def _template() -> jinja2.Template:
     )
     environment.filters.update(
         explained=words.explained,
-        visible=words.visible,
+        visible=printable,
+        summary=words.summary,
         number="{:,}".format,
         percent=words.percent,
         duration=format_duration,
@@ -73,13 +74,11 @@ class StatusPage:
         stats: Overview,
         history: History,
         adviser: Adviser,
-        health: Health,
         clock: Callable[[], float],
     ) -> None:
         self._stats = stats
         self._history = history
         self._adviser = adviser
-        self._health = health
         self._clock = clock
         self._started = clock()
         self._template = _template()
@@ -91,37 +90,20 @@ class StatusPage:
             calls.update(dict(model.calls_by_status))
         models = [m for m in stats.models if m.name != OTHER_MODELS or _calls_to(m)]
         shown = sorted(models, key=_calls_to, reverse=True)[:MAX_MODELS]
-        histories = [self._history.of(model.name) for model in shown]
-        slots = max([_FEWEST_SLOTS, *map(len, histories)])
-        traces = [chart.trace(ratios, slots) for ratios in histories]
+        charts = [chart.columns(self._history.columns_of(model.name)) for model in shown]
         self._adviser.refresh_soon()
         return self._template.render(
             advice={each.name: each for each in self._adviser.latest.models},
             style=_STYLE,
             script=_SCRIPT,
-            state=self._state(stats),
+            problems=stats.problems[:MAX_PROBLEMS],
             uptime=max(0, self._clock() - self._started),
             stats=stats,
             calls=calls,
-            models=list(zip(shown, traces, strict=True)),
+            models=list(zip(shown, charts, strict=True)),
             hidden=len(models) - len(shown),
-            span=(slots - 1) * SAMPLE_SECONDS,
+            span=COLUMNS * self._history.samples_per_column * SAMPLE_SECONDS,
         )
-
-    def _state(self, stats: admin.StatsResponse) -> tuple[str, str]:
-        """Returns the gateway's overall health, as a class of the style sheet and in words."""
-        if self._health.draining:
-            return "warn", "Draining"
-        if not self._health.ready:
-            return "warn", "Waiting for the upstream's list of models"
-        up = [[replica.reachable for replica in upstream.replicas] for upstream in stats.upstreams]
-        if not all(map(any, up)):
-            return "bad", "An upstream is down"
-        if any(tier.failing for tier in stats.tiers):
-            return "warn", "A tier is failing"
-        if not all(map(all, up)):
-            return "warn", "A replica is down"
-        return "good", "Healthy"
 
 
 def _calls_to(model: admin.ModelStats) -> int:

@@ -25,7 +25,7 @@ _REASONS: dict[str, str] = {
     Reason.ONLY_IF_CACHED: "The caller wanted a cached answer or none",
     Reason.RECHECK: "The caller's credentials were due to meet the upstream's check",
     Reason.ERROR: "The upstream call failed",
-    Reason.NO_OUTPUTS: "The reply had no outputs",
+    Reason.NO_OUTPUTS: "The response had no outputs",
     Reason.BAD_SHAPE: "An output did not fit its shape",
     Reason.OTHER_VERSION: "Another version of the model answered",
     Reason.UNTRANSLATABLE: "A REST request could not be translated, and was relayed",
@@ -53,9 +53,9 @@ def explained(reason: str) -> str:
     return _REASONS.get(reason, reason)
 
 
-def visible(name: str) -> str:
-    """Escapes line ends and direction marks in a name, so that they cannot disguise it."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in name)
+def summary(problems: int) -> str:
+    """Describes the health of a gateway that has this many problems."""
+    return f"{problems:,} problem{'s' * (problems > 1)}" if problems else "Healthy"
 
 
 def percent(ratio: float) -> str:
