@@ -7,17 +7,20 @@ import signal
 import tomllib
 from pathlib import Path
 
+import grpc
 import pytest
 from aiohttp import web
+from google.protobuf.json_format import MessageToJson
 
 import infercache
 from infercache.services.status.page import MAX_PROBLEMS
 from loadtest.testbed.process import GatewayProcess, free_address, http_get, run_infercache
+from loadtest.testbed.redis import Redis
 from tests.rest.clients import Rest
 from tests.rest.http_server import HttpServer
 from tests.status.test_page import page_of, words_in
 from tests.support.harness import Harness, request_for
-from tests.support.scripted import ScriptedUpstream
+from tests.support.scripted import ScriptedUpstream, Step
 
 
 def problems_in(page):
@@ -84,6 +87,32 @@ async def test_a_suspended_route_until_it_is_purged():
         assert "ignore_response_fields" in words.partition("What to do:")[2]
         rest.purge("/predict")
         assert await problems_of(rest) == {}
+
+
+async def test_a_store_that_is_down():
+    with Redis() as redis:
+        settings = {"caches": {"redis": redis.settings}, "tiers": ["local", "redis"]}
+        async with ScriptedUpstream() as upstream, Harness(upstream, **settings) as harness:
+            assert await problems_of(harness) == {}
+            redis.kill()
+            for data in (b"a", b"b", b"c", b"d"):
+                assert (await harness.infer(request_for(data))).status == "miss"
+            await harness.sync()
+            problems = await problems_of(harness)
+    assert list(problems) == ["Purges cannot be shared", "The redis tier is failing"]
+    assert "younger than 30" in problems["Purges cannot be shared"]
+
+
+async def test_a_pin_that_is_not_held(tmp_path):
+    (file := tmp_path / "request.json").write_text(MessageToJson(request_for()))
+    async with ScriptedUpstream() as upstream:
+        upstream.script(Step(code=grpc.StatusCode.INTERNAL))
+        async with Harness(upstream, pins=[{"request": file}]) as harness:
+            await harness.tend_pins()
+            assert "1 of 1 pins" in (await problems_of(harness))["Some pinned answers are not held"]
+            harness.clock.advance(600)
+            await harness.tend_pins()
+            assert await problems_of(harness) == {}
 
 
 async def test_only_the_first_few_problems_are_shown():

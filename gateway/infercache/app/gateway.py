@@ -202,7 +202,7 @@ class Gateway:
         pins = configured_pins(settings)
         self.control.invalidation.rebuild_models(with_new_rules(self.models, settings))
         self.pins.set_configured(pins)
-        self.runtime.reloads.note_success(settings, self.models.settings)
+        self.runtime.reload_status.note_success(settings, self.models.settings)
         self.control.followers.note_any_change()
 
     async def settle(self) -> None:

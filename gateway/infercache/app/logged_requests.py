@@ -23,6 +23,8 @@ def log_requests(listener: RestListener, log: AccessLog) -> None:
 def _serve(
     log: AccessLog, handler: Callable[[Exchange], Response | Answering], exchange: Exchange
 ) -> Response | Answering:
+    if exchange.record is not None:  # it is starting over, inside the task that will log it
+        return handler(exchange)
     record = exchange.record = _record_of(exchange)
     token = CURRENT.set(record)
     try:

@@ -73,7 +73,7 @@ class OperatorPorts:
         """Registers every metric that `/metrics` shows."""
         metrics, control, activity = Metrics(), self.control, self.activity
         counters, stores, workers = control.runtime.counters, control.stores, self.workers
-        instruments.publish_gateway_metrics(metrics, control.runtime.reloads)
+        instruments.publish_gateway_metrics(metrics, control.runtime.reload_status)
         instruments.publish_triton_metrics(metrics, counters, stores.local)
         instruments.publish_call_metrics(metrics, counters)
         instruments.publish_upstream_metrics(metrics, control.models)
@@ -122,7 +122,7 @@ class OperatorPorts:
         problems = Problems(
             models,
             runtime.health,
-            runtime.reloads,
+            runtime.reload_status,
             self.activity,
             self.pins,
             runtime.access_log,

@@ -15,7 +15,7 @@ from infercache.telemetry.access_log import AccessLog
 from infercache.telemetry.background import Background
 from infercache.telemetry.counters import Counters
 from infercache.telemetry.line_writer import LineWriter
-from infercache.telemetry.reloads import Reloads
+from infercache.telemetry.reload_status import ReloadStatus
 from infercache.telemetry.trace import TRACE_LENGTH, Trace
 from infercache.upstream.replicas import Replicas
 
@@ -42,7 +42,7 @@ class Runtime:
         """A worker's view of what the other workers hold. It is None in any other process."""
         self.counters = Counters()
         self.health = Health(settings.upstreams)
-        self.reloads = Reloads()
+        self.reload_status = ReloadStatus()
         self.chores = Background()
         """Periodic work, and calls that outlive their callers. A drain cancels them."""
         self.trace = Trace(_WORKERS_TRACE_LENGTH if shared_counters else TRACE_LENGTH)

@@ -39,7 +39,7 @@ async def _serve(reloader: Reloader) -> None:
     from infercache.app import Gateway
 
     gateway = Gateway(reloader.settings)
-    reloader.on_failure = gateway.runtime.reloads.note_failure
+    reloader.on_failure = gateway.runtime.reload_status.note_failure
     on_stop_signal(gateway.stop)
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
     await gateway.start()

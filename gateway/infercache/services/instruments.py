@@ -17,13 +17,13 @@ from infercache.telemetry.activity import Activity
 from infercache.telemetry.counters import Counters, LookupCounts, ModelCounts
 from infercache.telemetry.durations import Durations
 from infercache.telemetry.metrics import Metrics, Reading
-from infercache.telemetry.reloads import Reloads
+from infercache.telemetry.reload_status import ReloadStatus
 from infercache.upstream.prefixes.steering import Steering
 from infercache_backends.store import LocalCapacity
 from infercache_backends.tiers.stack import Tiers
 
 
-def publish_gateway_metrics(metrics: Metrics, reloads: Reloads) -> None:
+def publish_gateway_metrics(metrics: Metrics, reloads: ReloadStatus) -> None:
     """Registers the metrics that say which version and which configuration are running."""
     build = [(1, {"version": infercache.__version__})]
     metrics.gauge("infercache_build_info", "Always 1, with the version as a label", lambda: build)

@@ -13,7 +13,7 @@ from infercache.protocol.outcome import Reason
 from infercache.services.health import Health
 from infercache.telemetry.access_log import AccessLog
 from infercache.telemetry.activity import Activity
-from infercache.telemetry.reloads import Reloads
+from infercache.telemetry.reload_status import ReloadStatus
 from infercache.upstream.catalog import Catalog
 from infercache.upstream.replica import Fault
 from infercache_protos import admin
@@ -38,7 +38,7 @@ class Problems:
 
     _models: ModelTable
     _health: Health
-    _reloads: Reloads
+    _reloads: ReloadStatus
     _activity: Activity
     _pins: Pins
     _access_log: AccessLog | None

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 
 @dataclass
-class Reloads:
+class ReloadStatus:
     """How the running settings differ from the configuration that was last read."""
 
     failure: str = ""
