@@ -39,18 +39,34 @@ class StatsRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class StatsResponse(_message.Message):
-    __slots__ = ("models", "tiers", "upstreams", "calls_in_flight", "fills_in_flight")
+    __slots__ = ("models", "tiers", "upstreams", "calls_in_flight", "fills_in_flight", "version", "problems")
     MODELS_FIELD_NUMBER: _ClassVar[int]
     TIERS_FIELD_NUMBER: _ClassVar[int]
     UPSTREAMS_FIELD_NUMBER: _ClassVar[int]
     CALLS_IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
     FILLS_IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
     models: _containers.RepeatedCompositeFieldContainer[ModelStats]
     tiers: _containers.RepeatedCompositeFieldContainer[TierStats]
     upstreams: _containers.RepeatedCompositeFieldContainer[UpstreamStats]
     calls_in_flight: int
     fills_in_flight: int
-    def __init__(self, models: _Optional[_Iterable[_Union[ModelStats, _Mapping]]] = ..., tiers: _Optional[_Iterable[_Union[TierStats, _Mapping]]] = ..., upstreams: _Optional[_Iterable[_Union[UpstreamStats, _Mapping]]] = ..., calls_in_flight: _Optional[int] = ..., fills_in_flight: _Optional[int] = ...) -> None: ...
+    version: str
+    problems: _containers.RepeatedCompositeFieldContainer[Problem]
+    def __init__(self, models: _Optional[_Iterable[_Union[ModelStats, _Mapping]]] = ..., tiers: _Optional[_Iterable[_Union[TierStats, _Mapping]]] = ..., upstreams: _Optional[_Iterable[_Union[UpstreamStats, _Mapping]]] = ..., calls_in_flight: _Optional[int] = ..., fills_in_flight: _Optional[int] = ..., version: _Optional[str] = ..., problems: _Optional[_Iterable[_Union[Problem, _Mapping]]] = ...) -> None: ...
+
+class Problem(_message.Message):
+    __slots__ = ("title", "detail", "advice", "fails_calls")
+    TITLE_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    ADVICE_FIELD_NUMBER: _ClassVar[int]
+    FAILS_CALLS_FIELD_NUMBER: _ClassVar[int]
+    title: str
+    detail: str
+    advice: str
+    fails_calls: bool
+    def __init__(self, title: _Optional[str] = ..., detail: _Optional[str] = ..., advice: _Optional[str] = ..., fails_calls: _Optional[bool] = ...) -> None: ...
 
 class ModelStats(_message.Message):
     __slots__ = ("name", "upstream", "bypass_reason", "calls_by_status", "calls_by_reason", "entries", "bytes", "seconds_saved", "rotations_by_cause", "shadow", "similar", "is_route", "rows", "rows_hit", "headers", "tokens_saved", "reuse_by_replica", "hints")
