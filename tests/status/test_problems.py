@@ -143,7 +143,9 @@ async def test_the_version_and_each_kind_of_reload_show_wherever_an_operator_loo
         file.write_text(text)
         gateway.process.send_signal(signal.SIGHUP)
         gateway.wait_for(lambda: problems_in(page(gateway)) != before, "the reload")
-        return problems_in(page(gateway)), gateway.metrics().total("infercache_config_reload_failed")
+        return problems_in(page(gateway)), gateway.metrics().total(
+            "infercache_config_reload_failed"
+        )
 
     def operate(upstream):
         with GatewayProcess("--upstream", upstream.address, "--config", file) as gateway:

@@ -41,7 +41,8 @@ def logged(capfd):
     """Returns the lines of the gateways that have drained."""
 
     def read():
-        assert SECRET not in (text := capfd.readouterr().err)
+        text = capfd.readouterr().err
+        assert SECRET not in text
         return calls_in(text)
 
     return read
@@ -94,7 +95,7 @@ async def test_grpc_calls_that_are_relayed_fail_time_out_or_are_refused(listener
         Harness(upstream, listener=listener, limits=limits, **ON) as harness,
     ):
         await harness.client.call("/grpc.health.v1.Health/Check")
-        await harness.client.call(ready := inference_method("ServerReady"))
+        await harness.client.call(ready := inference_method("ServerMetadata"))
         await harness.client.call(f"/other.Service/Method?key={SECRET}")
         upstream.script(Step(code=grpc.StatusCode.INTERNAL, details=SECRET), Step(gate := Gate()))
         await harness.infer()
@@ -154,7 +155,7 @@ async def test_http_requests_that_are_relayed_refused_or_given_up(logged):
             (raw := await rest.connect()).send(message(start="POST /slow HTTP/1.1"))
             await gate.reached()
             raw.writer.transport.abort()
-            await until(lambda: not rest.rest_listener().calls_in_flight)
+            await until(lambda: not rest.rest_listener.calls_in_flight)
     replica = f"127.0.0.1:{server.port}"
     assert columns(logged(), "method", "path", "model", "reason", "http_status", "replica") == [
         ("GET", "/docs", None, None, 418, replica),
@@ -286,10 +287,12 @@ async def test_workers_share_a_pipe_and_serve_on_while_nobody_reads_it():
         flags = "--upstream", upstream.address, "--workers", "2", "--access-log"
         gateway = GatewayProcess(*flags, "--log-level", "warning", rest=True)
         command = list(map(str, gateway.command()))
-        process = gateway.process = subprocess.Popen(command, env=gateway.env, stderr=subprocess.PIPE)
+        process = gateway.process = subprocess.Popen(
+            command, env=gateway.env, stderr=subprocess.PIPE
+        )
         with contextlib.closing(gateway), process.stderr as pipe:
             wait_until(gateway.is_ready)
-            times = fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ) // 200
+            times = fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4096) // 100
             for _ in range(2):
                 ask_often(gateway, times)
             process.send_signal(signal.SIGHUP)  # which logs that there is nothing to reload

@@ -55,7 +55,9 @@ async def _logged(
             record.http_status = exchange.streamed_status
             record.is_cut_short = response is not STREAMED
         else:
-            record.http_status = record.http_status or (response.status if response else _CLIENT_LEFT)
+            record.http_status = record.http_status or (
+                response.status if response else _CLIENT_LEFT
+            )
         log.write(record)
     return response
 

@@ -8,12 +8,12 @@ from typing import Any
 import click
 import uvloop
 
-import infercache
 from infercache.app.tuning import allow_descriptors, tune_process
 from infercache.cli.options import gateway_options
 from infercache.cli.reload import Reloader
 from infercache.cli.signals import on_stop_signal
 from infercache.telemetry.logs import configure_logging, log
+from infercache.telemetry.version import VERSION
 from infercache_compiled import activate
 
 
@@ -29,7 +29,7 @@ def serve(**flags: Any) -> None:
     reloader = Reloader(flags, os.environ)
     settings = reloader.settings
     configure_logging(settings.log_level, settings.log_format, settings.access_log)
-    log.info("starting", version=infercache.__version__)
+    log.info("starting", version=VERSION)
     if why := activate():
         log.warning("running interpreted, which is slower", why=why)
     uvloop.run(_serve(reloader))

@@ -10,7 +10,6 @@ from math import inf
 from operator import attrgetter
 from typing import Any
 
-import infercache
 from infercache.capacity.pinning import Pins
 from infercache.models.table import ModelTable
 from infercache.telemetry.activity import Activity
@@ -18,6 +17,7 @@ from infercache.telemetry.counters import Counters, LookupCounts, ModelCounts
 from infercache.telemetry.durations import Durations
 from infercache.telemetry.metrics import Metrics, Reading
 from infercache.telemetry.reload_status import ReloadStatus
+from infercache.telemetry.version import VERSION
 from infercache.upstream.prefixes.steering import Steering
 from infercache_backends.store import LocalCapacity
 from infercache_backends.tiers.stack import Tiers
@@ -25,7 +25,7 @@ from infercache_backends.tiers.stack import Tiers
 
 def publish_gateway_metrics(metrics: Metrics, reloads: ReloadStatus) -> None:
     """Registers the metrics that say which version and which configuration are running."""
-    build = [(1, {"version": infercache.__version__})]
+    build = [(1, {"version": VERSION})]
     metrics.gauge("infercache_build_info", "Always 1, with the version as a label", lambda: build)
     metrics.gauge(
         "infercache_config_reload_failed",

@@ -1,8 +1,7 @@
 """Gathers the state of a gateway into one message."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 
-import infercache
 from infercache.models.hints import hints_for
 from infercache.models.state import Model
 from infercache.models.table import ModelTable
@@ -10,6 +9,7 @@ from infercache.protocol.outcome import Reason
 from infercache.services.problems import Problems
 from infercache.telemetry.activity import Activity
 from infercache.telemetry.counters import Counters, Culprit, ModelCounts, ReuseCounts
+from infercache.telemetry.version import VERSION
 from infercache_backends.store import LocalCapacity
 from infercache_backends.tiers.stack import Tiers
 from infercache_protos import admin
@@ -25,13 +25,12 @@ class Overview:
     _local: LocalCapacity
     _activity: Activity
     _problems: Problems
-    _version: str = field(default_factory=lambda: infercache.__version__)
 
     def read(self) -> admin.StatsResponse:
         """Returns the current state of every model, tier and upstream."""
         calls, _, fills = self._activity.in_flight()
         stats = admin.StatsResponse(calls_in_flight=calls, fills_in_flight=fills)
-        stats.version = self._version
+        stats.version = VERSION
         stats.problems.extend(self._problems.find())
         usage = self._local.usage()
         for name, counts in sorted(self._counters.models.items()):

@@ -87,8 +87,8 @@ class Problems:
             yield _problem(
                 "The configuration was not reloaded",
                 _because("The previous settings still apply.", failure),
-                "Correct the file, and the gateway reloads it. Do not restart first, as the gateway "
-                "may not start with this file. `infercache check` tests a file.",
+                "Correct the file, and the gateway reloads it. Do not restart first, as the "
+                "gateway may not start with this file. `infercache check` tests a file.",
             )
         if changed := self._reloads.need_a_restart:
             yield _problem(

@@ -86,7 +86,7 @@ class AccessLog:
         return self._dropped_at is not None and self._clock() - self._dropped_at < _RECENT_SECONDS
 
     def write(self, record: CallRecord) -> None:
-        """Queues a call's line, unless that has been done, or drops the line if there is no room."""
+        """Queues a call's line, if that has not been done. With no room, the line is dropped."""
         if record.is_written:
             return
         record.is_written = True

@@ -22,7 +22,9 @@ def main() -> None:
 
     def new_worker(start: Start, link: Link, descriptors: Descriptors) -> Worker:
         settings = start.state.settings
-        configure_logging(settings.log_level, settings.log_format, settings.access_log, worker=start.number)
+        configure_logging(
+            settings.log_level, settings.log_format, settings.access_log, worker=start.number
+        )
         allow_descriptors(settings.limits.connections * len(start.addresses))
         worker = Worker(start, link, descriptors)
         tune_process()
