@@ -74,7 +74,8 @@ def _print_tables(replies: Replies) -> None:
             print_hint(group[0].name, hint)
     for address, reply in replies.items():
         for problem in reply.problems:
-            say(f"{address}: {problem.title}. {problem.detail}", f"  {problem.advice}")
+            lines = *problem.detail.split("\n"), f"What to do: {problem.advice}"
+            say(f"{address}: {problem.title}", *(f"  {line}" for line in lines))
 
 
 def _gateway_row(address: str, reply: admin.StatsResponse) -> list[str]:

@@ -77,7 +77,7 @@ class Problems:
         if name in self._health.awaited:
             title, effect = f"Waiting for upstream {name}", "It has not answered since the start."
         else:
-            title, effect = f"Upstream {name} is down", "Hits are served, but all other calls fail."
+            title, effect = f"Upstream {name} is down", "Its hits are served, but its misses fail."
         setting = f"upstreams.{name}.{'addresses' if catalog.discovers_models else 'urls'}"
         advice = f"Check that the server is running, and that `{setting}` is right."
         yield _problem(title, _because(effect, catalog.problem), advice, fails_calls=True)
@@ -167,7 +167,7 @@ def _of_a_model(model: Model) -> Iterator[admin.Problem]:
 
 
 def _because(effect: str, cause: str) -> str:
-    return f"{effect} Cause: {cause}" if cause else effect
+    return f"{effect}\nCause: {cause}" if cause else effect
 
 
 def _problem(title: str, detail: str, advice: str, *, fails_calls: bool = False) -> admin.Problem:
