@@ -48,6 +48,16 @@ async def test_explain_warm_stats_and_purge(rest, file, name, path):
         assert "/v1/models/*:predict" in await page.text()
 
 
+async def test_a_route_is_enough_to_purge_a_request(rest, file):
+    other = b'{"input": ["c"]}'
+    for body in (BODY, other):
+        await as_curl(rest, body)
+    purge = ("purge", "--request", file, "--route", "/inference")
+    assert "purged that request from m" in await run(rest, *purge)
+    assert "held no answer" in await run(rest, *purge, status=1)
+    assert [(await as_curl(rest, body)).status for body in (BODY, other)] == ["miss", "hit"]
+
+
 @pytest.mark.parametrize("path", ["/inference", "/embeddings"])
 async def test_a_pin_outlasts_a_purge_and_a_restart(start, file, path, tmp_path):
     caches = {"local": {}, "disk": {"path": tmp_path / "disk"}}

@@ -61,6 +61,10 @@ class _Commands(click.Group):
     package_name="infercache", message=f"infercache, version %(version)s, {mode()}"
 )
 def main() -> None:
-    """A caching gateway for the KServe v2 (Open Inference) gRPC protocol."""
+    """A caching gateway for model servers.
+
+    It stands in front of Triton or another KServe v2 server (gRPC and REST), an OpenAI-style
+    embeddings or chat server, or any HTTP service, and answers repeated requests from its cache.
+    """
     # grpc reads this when it loads, which is why the commands import the gateway late.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")

@@ -76,13 +76,13 @@ gateway_options = all_of(
         "--upstream",
         metavar="HOST:PORT",
         multiple=True,
-        help="The model server's gRPC address. Repeat it for replicas.",
+        help="The gRPC address of a KServe v2 server, such as Triton. Repeat it for replicas.",
     ),
     click.option(
         "--http-upstream",
         metavar="URL",
         multiple=True,
-        help="Its HTTP address, for REST calls and routes. Repeat it for replicas.",
+        help="The URL of an HTTP server, for routes and KServe REST. Repeat it for replicas.",
     ),
     click.option(
         "--route",
@@ -112,7 +112,7 @@ gateway_options = all_of(
         "--model",
         metavar="GLOB",
         multiple=True,
-        help="Cache the models that match, as in 'embed-*'. Repeatable.",
+        help="Cache the KServe models that match, as in 'embed-*'. Routes need none. Repeatable.",
     ),
     click.option(
         "--ttl", metavar="DURATION", help="How long an answer is reused, or never.  [default: 1h]"
@@ -122,11 +122,11 @@ gateway_options = all_of(
     click.option(
         "--rest-listen",
         metavar="HOST:PORT",
-        help="Where clients connect over HTTP.  [default: off]",
+        help="Where clients connect over HTTP, for routes and KServe REST.  [default: off]",
     ),
     _setting("http_listen", "HOST:PORT", "For metrics, probes and the status page."),
     _setting("admin_listen", "HOST:PORT", "Where stats, purge and the like connect."),
-    _setting("listener", "NAME", "nghttp2, or the slower grpcio."),
+    _setting("listener", "NAME", "What serves gRPC: nghttp2, or the slower grpcio."),
     _setting("workers", "N|auto", "Processes that serve calls, over one cache."),
     click.option(
         "--cache-config",

@@ -24,7 +24,7 @@ _PROGRESS_SECONDS = 0.25
 @click.option("--all", "everything", is_flag=True, help="Purge every model.")
 @single_option("--request", "file", metavar="FILE", help="Only the answer to this request.")
 @single_option("--model-version", type=utf8_text, metavar="VERSION", help="Of a REST request.")
-@single_option("--route", type=utf8_text, metavar="PATH", help="The path of a route's request.")
+@single_option("--route", type=utf8_text, metavar="PATH|NAME", help="Where FILE is posted.")
 @with_headers
 @single_option("--tenant", type=utf8_text, metavar="VALUE", help="Only this tenant's answers.")
 @click.option("--erase", is_flag=True, help="Also remove their bytes. It then waits up to 6h.")
@@ -43,24 +43,27 @@ def purge(
     """Retire a model's answers, and those of the ensembles that hold it; or only some.
 
     FILE is a ModelInferRequest in JSON, as for grpcurl, a REST body, or a route's body; - is
-    standard input. --tenant takes a value of the gateway's tenant_header, and needs no MODEL.
-    With --request it exits 1 if no gateway held the answer.
+    standard input. --tenant takes a value of the gateway's tenant_header. Neither --route nor
+    --tenant needs a MODEL. With --request it exits 1 if no gateway held the answer.
     """
-    if model == "" or (model and everything) or not (model or everything or tenant is not None):
-        raise click.UsageError("give either a MODEL or --all")
     if file is None and (headers or model_version or route):
         raise click.UsageError("-H, --model-version and --route describe a --request; give one")
-    if file is not None and (not model or tenant is not None):
-        raise click.UsageError("--request needs a MODEL, and takes its tenant as a header, with -H")
+    if file is not None and (everything or not (model or route)):
+        raise click.UsageError("--request needs a MODEL or a --route, and takes no --all")
+    if file is not None and tenant is not None:
+        raise click.UsageError("--request takes its tenant as a header; give that with -H")
+    is_narrowed = model or route or tenant is not None
+    if model == "" or (model and everything) or not (everything or is_narrowed):
+        raise click.UsageError("give either a MODEL or --all")
     if tenant is not None and not tenant.strip():
         raise click.UsageError("--tenant is empty; give a value of the gateway's tenant_header")
-    request = admin.PurgeRequest(model=model) if model else admin.PurgeRequest(all=True)
+    request = admin.PurgeRequest(model=model) if model or route else admin.PurgeRequest(all=True)
     request.tenant, request.erase = tenant or "", erase
     is_rest = False
-    if model and file is not None:
-        route = route or (model if _is_route(fleet, model) else None)
+    if file is not None:
+        route = route or (model if model and _is_route(fleet, model) else None)
         reader = RequestReader(fleet, None, model_version or "", route)
-        call, is_rest = reader.read_for(model, file)
+        call, is_rest = reader.read_for(model, file) if model else (reader.read(file), False)
         request.call.CopyFrom(add_headers(headers, call))
     source = click.get_current_context().get_parameter_source("timeout")
     patient = replace(fleet, timeout=_ERASE_SECONDS) if source is ParameterSource.DEFAULT else fleet
@@ -101,7 +104,9 @@ def _held_the_answer(request: admin.PurgeRequest, reply: admin.PurgeResponse) ->
     A gateway retires them all when it cannot make the request's key, and so cannot look for the
     answer.
     """
-    return reply.was_stored or reply.erasure.pins > 0 or request.model in reply.whole_models
+    named = {request.model} if request.model else set(reply.models)
+    is_retired_whole = bool(named) and named.issubset(reply.whole_models)
+    return reply.was_stored or reply.erasure.pins > 0 or is_retired_whole
 
 
 def _is_erased(reply: admin.PurgeResponse) -> bool:
