@@ -1,6 +1,8 @@
 """`serve` and `check`: exit statuses, messages and signals."""
 
 import asyncio
+import json
+import re
 import signal
 import socket
 from importlib.metadata import version
@@ -135,6 +137,29 @@ async def test_check_says_what_is_cached_and_why_not(cli, upstream):
     shadowed = await cli("check", "--upstream", upstream, "--shadow")
     assert "bypassed  shadow" in shadowed.stdout
     assert "No model would be cached" not in shadowed.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "rules", "says", "never"),
+    [
+        ("default", [{"match": "*", "cache": False}], "says `cache: false`", "add a rule|--model"),
+        ("default", [{"match": "*", "cache": "shadow"}], "shadow", "No model would"),
+        ("gpu", [], "a rule under `models`, with its `upstream`", "--model"),
+    ],
+)
+async def test_check_gives_only_advice_that_would_work(
+    cli, upstream, tmp_path, name, rules, says, never
+):
+    settings = {"upstreams": {name: {"addresses": [upstream]}}, "models": rules}
+    (file := tmp_path / "infercache.yaml").write_text(json.dumps(settings))
+    printed = (await cli("check", "--config", file)).stdout
+    assert says in printed
+    assert not re.search(never, printed)
+
+
+async def test_the_help_names_every_kind_of_server(cli):
+    printed = (await cli("--help")).stdout.partition("Options:")[0]
+    assert all(word in printed for word in ("Triton", "REST", "embeddings", "chat", "HTTP"))
 
 
 async def test_check_exits_2_when_the_upstream_is_down(cli):

@@ -37,6 +37,7 @@ def poll(reloader, harness):
     async def poll(times):
         for _ in range(times):
             await reloader.poll(harness.gateway.reload)
+            await harness.gateway.settle()
         return [m for m in "mn" if (await harness.infer(request_for(model=m))).status != "bypass"]
 
     return poll
@@ -71,7 +72,8 @@ async def test_half_a_file_is_not_loaded_and_entries_outlive_a_reload(file, poll
         ("# rules\n", "is empty"),
         ("models: [{match: n", "not valid YAML"),
         ("models: [{match: n, ttl: 5}]", "ambiguous"),
-        ("upstreams: {b: {addresses: b:1}}\nmodels: [{match: n, upstream: b}]", "needs a restart"),
+        ("models: [{match: n, upstream: b}]", "no upstream is named 'b'"),
+        ("caches: {local: {size: 1GiB}}\nmodels: [{match: n, reserve: 512MiB}]", "needs a restart"),
         (None, "cannot read"),
     ],
 )

@@ -244,3 +244,22 @@ async def test_a_relayed_load_retires_though_its_caller_has_left(relaying, serve
     async with asyncio.timeout(20):
         while (await relaying.post()).status == "hit":
             pass
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "fix"),
+    [
+        ("POST", "/predict", "add a route for its path, or rename that upstream 'default'"),
+        ("GET", "/docs", "rename that upstream 'default'"),
+        ("GET", "/v1/models/clip", "name that upstream in its model's rule"),
+        ("POST", "/v2/repository/models/clip/load", "name that upstream in its model's rule"),
+    ],
+)
+async def test_with_no_default_a_501_names_the_upstream_that_has_urls(
+    start, upstream, server, method, path, fix
+):
+    upstreams = {"gpu": {"addresses": [upstream.address]}, "web": {"urls": [server.url]}}
+    rest = await start(upstreams=upstreams, models=[])
+    answer = await rest.http(method, path)
+    assert (answer.code, f"If it is meant for 'web', {fix}" in answer.error) == (501, True)
+    assert "'web'" not in (await rest.http("GET", "/v2/models/m/config")).error

@@ -2,13 +2,11 @@
 
 import itertools
 import json
-from dataclasses import replace
 
 import pytest
 import yaml
 from aiohttp import web
 
-from infercache.config.routes import Route
 from infercache.models.hints import hints_for
 from tests.cli.conftest import cli, logs  # noqa: F401
 from tests.rest.clients import Rest
@@ -95,7 +93,6 @@ def repeated(rest):
     ids=["id", "time", "white-space", "torchserve", "cookie", "latency"],
 )
 async def test_the_lines_that_are_offered_make_it_hit(
-    start,
     server,
     cli,  # noqa: F811
     logs,  # noqa: F811
@@ -120,13 +117,13 @@ async def test_the_lines_that_are_offered_make_it_hit(
         for command in ("stats", "advise"):
             printed = (await cli(command, f"--admin={rest.gateway.admin_address}")).stdout
             assert "".join(f"\n  {line}" for line in lines) in printed
-            assert "in its route, and restart:" in printed  # routes are not reloaded
+            assert "in its route:" in printed
             assert "secret" not in f"{printed} {card} {logs}"
 
-    monkeypatch.setattr(Rest, "workers", 1)
-    rest = await start(routes=[ROUTE | yaml.safe_load("\n".join(lines))], **stored)
-    assert await traffic(rest) == "hit"
-    assert hints(rest) == []
+        await rest.reload(routes=[ROUTE | yaml.safe_load("\n".join(lines))])
+        assert await traffic(rest) == "hit"
+        await rest.poll()
+        assert hints(rest) == []
 
 
 @pytest.mark.parametrize(
@@ -187,9 +184,7 @@ async def test_a_change_to_the_route_ends_its_suspension(start, server):
     assert await send_and_verify(rest) == "bypass"
     rest.gateway.reload(rest.settings)
     assert await send(rest, [{"text": "a"}]) == "bypass"
-    served = rest.gateway.models.known["m"].catalog.models
-    served["m"] = replace(served["m"], route=Route(**ROUTE, ignore_response_fields=["meta"]))
-    rest.gateway.control.invalidation.rebuild_models(rest.gateway.models.settings)
+    await rest.reload(routes=[ROUTE | {"ignore_response_fields": ["meta"]}])
     assert await send_and_verify(rest) == "hit"
     assert rest.counts().verifications == {"nondeterministic": 1, "same": 1}
 

@@ -183,7 +183,7 @@ class Harness(Internals):
             settings["routes"] = [
                 {"path": f"/{name}", "name": name, "api": self.over_routes.api} for name in names
             ]
-        self.settings = Settings.model_validate(settings)
+        self._written, self.settings = settings, Settings.model_validate(settings)
         self.launched = InLoop(self.clock)
         self.gateway = Gateway(self.settings, self.clock, self._resolve, self.launched)
 
@@ -194,6 +194,18 @@ class Harness(Internals):
         """Replaces all rules with one, as a reload of the configuration would."""
         rules = (Rule.model_validate({"match": "*", **rule}),)
         self.gateway.reload(self.settings.model_copy(update={"models": rules}))
+
+    def begin_reload(self, **settings):
+        """Reloads a file in which these keys have been replaced."""
+        written = self._written | settings
+        upstreams = written["upstreams"].items()
+        written["upstreams"] = {name: {"refresh_every": "1d"} | each for name, each in upstreams}
+        self.gateway.reload(Settings.model_validate(written))
+        self._written = written
+
+    async def reload(self, **settings):
+        self.begin_reload(**settings)
+        await self.gateway.settle()
 
     async def _resolve(self, host):
         if host.startswith("127."):

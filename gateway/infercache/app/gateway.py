@@ -12,6 +12,7 @@ from infercache.app.data_plane import DataPlane
 from infercache.app.local_control import LocalControlPlane
 from infercache.app.ports import OperatorPorts
 from infercache.app.readiness import prepare_loaded, restore_silent
+from infercache.app.reloading import Reloads
 from infercache.app.runtime import Runtime
 from infercache.app.workers.launch import ChildProcess, Launch
 from infercache.app.workers.memory import SharedMemory, count_workers
@@ -26,7 +27,7 @@ from infercache.models.hints import log_new_hints
 from infercache.models.report import ModelReport
 from infercache.services.admin_calls import admin_token
 from infercache.services.described_calls import configured_pins, read_packed
-from infercache.services.validation import reports_on, with_new_rules
+from infercache.services.validation import reports_on, require_a_port_for_routes
 from infercache.telemetry.activity import Activity
 from infercache.telemetry.logs import log
 from infercache.upstream.replicas import Resolver, resolve_by_dns
@@ -71,8 +72,15 @@ class Gateway:
         )
         self.pins = Pins(models, local, local, data.filler, clock)
         self.pins.set_configured(configured_pins(settings))
-        read_pin = partial(read_packed, settings.routes)
-        self.pin_store = PinStore(self.pins, stores.records, settings.pin_secrets_dir, read_pin)
+        self.pin_store = PinStore(
+            self.pins,
+            stores.records,
+            settings.pin_secrets_dir,
+            lambda api, packed: read_packed(models.settings.routes, api, packed),
+        )
+        self._preparing = asyncio.Lock()
+        self._pollers: dict[str, asyncio.Task[None]] = {}
+        self._reloads = Reloads(control, self.pins, self._preparing, self._poll_from_now)
 
         activity = Activity(data.in_flight, stores.tiers.slow)
         self.workers: WorkerPool | None = None
@@ -114,11 +122,7 @@ class Gateway:
     async def start(self) -> None:
         """Opens the stores and the ports. The gateway is ready once any upstream has answered."""
         settings, control, health = self.settings, self.control, self.runtime.health
-        if settings.routes and not settings.rest_listen:
-            raise ConfigError(
-                "routes: they are served on the REST port, which is off; "
-                "open it with --rest-listen 127.0.0.1:8100"
-            )
+        require_a_port_for_routes(settings)
         # A drain unwinds this stack, and so closes things in the reverse of the order below.
         async with contextlib.AsyncExitStack() as running:
             on_drain = running.push_async_callback
@@ -191,23 +195,49 @@ class Gateway:
         log_new_hints(self.models.known.values())
         control.price_savings(after_a_poll=True)
         try:
-            if await prepare_loaded(control) or await restore_silent(control, [upstream]):
-                self.runtime.health.become_ready()
+            await self._prepare(upstream)
         except ConfigError as error:
             self._fail(error)
         control.followers.note_any_change()
 
     def reload(self, settings: Settings) -> None:
-        """Adopts the new rules and pins, or raises ConfigError and keeps the old."""
-        pins = configured_pins(settings)
-        self.control.invalidation.rebuild_models(with_new_rules(self.models, settings))
-        self.pins.set_configured(pins)
-        self.runtime.reload_status.note_success(settings, self.models.settings)
-        self.control.followers.note_any_change()
+        """Adopts new rules, pins, routes and upstreams, or raises ConfigError and keeps the old.
+
+        If an upstream has changed, the old settings stay in force until its servers have been
+        probed. `settle` waits for that.
+        """
+        self._reloads.reload(settings)
 
     async def settle(self) -> None:
-        """Waits until every worker knows what has changed."""
+        """Waits until any reload is in force, and every worker knows what has changed."""
+        await self._reloads.background.settle()
         await self.control.followers.settle()
+
+    async def _prepare(self, upstream: str) -> None:
+        """Makes ready the upstreams that have just answered, or else restores this silent one."""
+        control, health = self.control, self.runtime.health
+        async with self._preparing:
+            silent = [upstream] if upstream in health.awaited else []
+            if await prepare_loaded(control) or await restore_silent(control, silent):
+                health.become_ready()
+
+    async def _poll_from_now(self, upstream: str) -> None:
+        self._start_polling(upstream)
+        await self.poll(upstream)
+
+    def _start_polling(self, upstream: str) -> None:
+        """Has an upstream polled until a reload removes it. Any earlier schedule ends."""
+
+        async def keep_polling() -> None:
+            while configured := self.models.settings.upstreams.get(upstream):
+                await asyncio.sleep(configured.refresh_every)
+                # In its own task, so that a poll is never cut short, and a failure is only logged.
+                await asyncio.wait([self.runtime.chores.spawn(self.poll(upstream))])
+            del self._pollers[upstream]
+
+        if earlier := self._pollers.get(upstream):
+            earlier.cancel()
+        self._pollers[upstream] = self.runtime.chores.spawn(keep_polling())
 
     def _bind_ports(
         self, running: contextlib.AsyncExitStack
@@ -244,6 +274,7 @@ class Gateway:
         on_drain(self.pins.background.close)
         on_drain(control.refreshes.close)
         on_drain(self.runtime.chores.close)
+        on_drain(self._reloads.background.close)
         if self.workers:
             on_drain(self.workers.close)
             self.workers.launch()
@@ -258,8 +289,8 @@ class Gateway:
     def _start_background_work(self) -> None:
         control, every = self.control, self.runtime.chores.every
         if not self.settings.offline:
-            for name, upstream in self.settings.upstreams.items():
-                every(upstream.refresh_every, partial(self.poll, name))
+            for name in self.settings.upstreams:
+                self._start_polling(name)
             every(TEND_SECONDS, self._keep_pins_and_prefixes_warm)
         for tier in control.stores.tiers.slow:
             every(_SWEEP_SECONDS, partial(tier.tidy, control.generations.settled))

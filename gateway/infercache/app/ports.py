@@ -56,13 +56,13 @@ class OperatorPorts:
     def new_admin_listener(self, token: Callable[[], str]) -> Listener:
         """Builds the admin port's listener. `token` returns what callers must present."""
         control, data, runtime = self.control, self.data, self.control.runtime
-        models, local, routes = control.models, control.stores.local, runtime.settings.routes
+        models, local = control.models, control.stores.local
         admin = AdminMethods(token, control.followers.settle)
         explainer = Explainer(models, local, data.cache, runtime.clock)
         for service in (
             Admin(models, self._overview(), control.totals, explainer, self.adviser),
             self._purges(),
-            AdminCapacity(self.pin_store, control.sizing, local, data.inference, routes),
+            AdminCapacity(self.pin_store, control.sizing, local, data.inference, models),
             AdminPrefixes(models),
         ):
             service.add_to(admin)

@@ -53,11 +53,13 @@ class RestPort:
             Kind.ROUTE: posts.serve_route,
             Kind.INFERENCE: inferences.serve,
             Kind.RPC: Rpcs(models, deliveries, rpcs, relay, bodies).serve,
-            Kind.MODEL_LIST: ModelList(settings.routes, upstreams.http_catalogs).serve,
+            Kind.MODEL_LIST: ModelList(upstreams.http_catalogs).serve,
             Kind.OTHER: relay.serve,
         }
         gauges = runtime.shared_counters.ports[1] if runtime.shared_counters else None
         self.listener = RestListener(serve, settings.routes, settings.limits, settings.tls, gauges)
+        models.on_reload.append(deliveries.read_settings)
+        models.on_reload.append(lambda: self.listener.change_routes(models.settings.routes))
 
     def close(self) -> None:
         self._bodies.close()

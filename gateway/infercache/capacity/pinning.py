@@ -4,14 +4,14 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from infercache.cache.fetch import ask_upstream
 from infercache.cache.fill import Filler
 from infercache.cache.freshness import is_near_expiry
 from infercache.cache.lookup import Lookup
 from infercache.cache.plan import Mode, Query, Role, plan
-from infercache.capacity.pinned_request import Pin
+from infercache.capacity.pinned_request import Pin, ReadPacked
 from infercache.config.units import format_size
 from infercache.errors import ConfigError
 from infercache.models.report import explain_reason
@@ -122,11 +122,22 @@ class Pins:
 
     def set_configured(self, pins: Sequence[Pin]) -> None:
         """Replaces the pins of the configuration file, keeping any that were also pinned by RPC."""
-        wanted = {self.include(self.known_as(pin)) for pin in pins}
+        wanted = set()
+        for pin in map(self.known_as, pins):
+            wanted.add(state := self.include(pin))
+            state.pin = pin  # one with the same id may have been read for a route's old settings
         for state in list(self.by_id.values()):
             was_configured, state.from_config = state.from_config, state in wanted
             if was_configured and not (state.from_config or state.from_admin):
                 self.remove(state.pin.id)
+
+    def read_again(self, read: ReadPacked) -> None:
+        """Reads each pinned POST by its route's new settings. The pins keep their ids."""
+        for state in self.by_id.values():
+            if not (pin := state.pin).api.has_tensors:
+                api, request = read(pin.api.name, pin.message)
+                state.pin = replace(pin, api=api, message=api.pack(request), saved_as=pin.id)
+                state.retry_at = 0.0
 
     def tend(self) -> None:
         """Starts computing the pinned answers that are missing, retired or about to expire."""

@@ -54,12 +54,10 @@ def check(strict: bool, **flags: Any) -> None:
         refused.append("--strict allows no warnings")
     if refused:
         raise ConfigError(as_lines(refused))
-    if not settings.shadow and not any(report.cached for report in reports):
-        say(
-            "",
-            "No model would be cached. Name one with --model NAME, or all with --model '*'."
-            + " For POSTs to an HTTP server, give --route PATH." * bool(urls),
-        )
+    from infercache.services.validation import caches_nothing, how_to_cache  # slow to import
+
+    if not settings.shadow and caches_nothing(reports):
+        say("", f"No model would be cached. {how_to_cache(settings, reports)}".strip())
 
 
 async def _check(

@@ -1,4 +1,4 @@
-"""Keeps a running gateway's rules in step with its configuration file."""
+"""Keeps a running gateway's rules, routes and upstreams in step with its configuration file."""
 
 import asyncio
 import contextlib

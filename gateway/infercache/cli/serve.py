@@ -23,7 +23,7 @@ def serve(**flags: Any) -> None:
     """Run the gateway in front of a model server.
 
     Flags win over INFERCACHE_* environment variables, which win over the file.
-    The rules are reloaded when the file changes, and on SIGHUP.
+    Rules, routes and upstreams are reloaded when the file changes, and on SIGHUP.
     """
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is a loop to handle it
     reloader = Reloader(flags, os.environ)

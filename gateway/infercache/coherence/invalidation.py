@@ -138,12 +138,11 @@ class Invalidation:
             for model in self._models.known.values()
             if model.trust.suspension or model.trust.varying_tenant or model.trust.rows_depend
         ]
-        vanished, rolled_out, reconfigured, replaced = self._models.rebuild(settings)
+        vanished, rolled_out, reconfigured, replaced, rerouted = self._models.rebuild(settings)
         # A verdict holds only for the tolerance and the ignored fields that it was reached with.
-        if judged_otherwise := [
-            m.name for m, was in suspended if Comparison.under(m.policy) != was
-        ]:
-            self.rotate(judged_otherwise, Cause.SETTINGS)
+        judged_otherwise = [m.name for m, was in suspended if Comparison.under(m.policy) != was]
+        if judged_otherwise or rerouted:
+            self.rotate({*judged_otherwise, *rerouted}, Cause.SETTINGS)
         self._doubt_callers_of([self._models.known[name] for name in replaced])
         for name in vanished:
             self._generations.rotate(name)  # it may come back with other weights

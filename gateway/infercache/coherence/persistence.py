@@ -37,7 +37,7 @@ class Persistence:
         self._ours = generations
         self._restarts = RestartCheck(models, invalidation, notes)
         self._catalogs = SavedCatalogs(models, notes)
-        self._answered: list[str] = []
+        self._answered: set[str] = set()
         self._restored: set[str] = set()
         self._models = models
         self._clock = clock
@@ -73,10 +73,16 @@ class Persistence:
         for model in untouched:
             model.trust.note(Event.CONFIRMED, self._clock())
         doubted = self._doubt_restored(upstreams, but=untouched)
-        self._answered += upstreams
+        self._answered.update(upstreams)
         await self._save_catalogs()
         self._start()
         return doubted
+
+    def forget(self, upstream: str) -> None:
+        """Stops saving what is known of an upstream that a reload has removed or replaced."""
+        self._answered.discard(upstream)
+        self._restored.discard(upstream)
+        self._restarts.forget(upstream)
 
     def _doubt_restored(self, upstreams: Collection[str], but: list[Model]) -> frozenset[str]:
         """Makes answers served under a restored catalog wait for a check. Returns their models.
@@ -128,8 +134,9 @@ class Persistence:
             await self._save()
 
     async def _save_catalogs(self) -> None:
-        for upstream in self._answered if not self.generations.problem else ():
-            await self._catalogs.save(upstream)
+        for upstream in sorted(self._answered) if not self.generations.problem else ():
+            if upstream in self._answered:  # a reload may have removed it meanwhile
+                await self._catalogs.save(upstream)
 
     async def _save(self) -> None:
         """Saves statistics and catalogs, if every generation has been saved.

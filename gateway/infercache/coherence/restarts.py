@@ -93,6 +93,10 @@ class RestartCheck:
             each for each in models if {each.name, *each.policy.callees} <= untouched - doubtful
         ]
 
+    def forget(self, upstream: str) -> None:
+        """Stops saving an upstream's statistics, until it is checked again."""
+        self._saved.pop(upstream, None)
+
     async def save(self) -> None:
         """Writes each checked upstream's statistics, if they have changed."""
         current = {name: encode(self._vouching(name), self._configs(name)) for name in self._saved}
@@ -101,7 +105,7 @@ class RestartCheck:
         }:
             with contextlib.suppress(StoreError):  # the tier reports its own failures
                 await self._notes.write(TABLE, changed)
-                self._saved |= changed
+                self._saved |= {name: changed[name] for name in changed.keys() & self._saved.keys()}
 
     def _configs(self, upstream: str) -> dict[str, str]:
         """Returns the fingerprint and exact digest of each model's config, in hex."""

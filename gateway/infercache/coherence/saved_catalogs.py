@@ -1,6 +1,7 @@
 """Keeps each upstream's catalog in a store, for a gateway that must start without the upstream."""
 
 import contextlib
+from collections import defaultdict
 from dataclasses import replace
 from time import monotonic
 from typing import NamedTuple
@@ -35,7 +36,7 @@ class SavedCatalogs:
         self._models = models
         self._notes = notes
         self._saved: dict[str, tuple[CatalogRecord, float]] = {}
-        self._ever_served: dict[str, set[str]] = {name: set() for name in models.catalogs}
+        self._ever_served: dict[str, set[str]] = defaultdict(set)
 
     async def judge_old_keys(self, upstream: str) -> None:
         """Decides whether what a release stored under old keys may be this upstream's."""
@@ -85,7 +86,9 @@ class SavedCatalogs:
         if record == written and monotonic() - at < _CHECK_SECONDS:
             return
         with contextlib.suppress(StoreError):  # the tier reports its own failures
-            saved = await self._read(upstream)
+            settings, saved = self._models.settings, await self._read(upstream)
+            if self._models.settings is not settings:
+                return  # a reload may have changed the upstream, or removed it
             whole = self._with_unmet_models(upstream, record, saved.own or saved.old)
             if whole != saved.own or saved.latest is None or record != written:
                 own, latest, _ = self._names(upstream)

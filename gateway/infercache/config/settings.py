@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from fnmatch import fnmatchcase
 from itertools import combinations
 from typing import Annotated, Any, Literal, Self
@@ -332,9 +332,14 @@ class Settings(Section):
     def _has_no_conflicts(self, info: ValidationInfo) -> Self:
         """Raises ValueError with a line for each conflict between settings.
 
-        The context may hold the paths of invalid settings. Checks that need those are skipped.
+        The context may hold the paths of invalid settings.
         """
-        invalid: set[KeyPath] = info.context or set()
+        if conflicts := self.conflicts(info.context or set()):
+            raise ValueError("\n".join(conflicts))
+        return self
+
+    def conflicts(self, invalid: Set[KeyPath] = frozenset()) -> list[str]:
+        """Describes each conflict between settings. Checks that need `invalid` ones are skipped."""
         rules = [(at, rule) for at, rule in enumerate(self.models) if ("models", at) not in invalid]
         checks = (
             (self._unknown_upstreams(rules), ("upstreams", "routes")),
@@ -347,14 +352,12 @@ class Settings(Section):
             (self._shared_addresses(), _LISTENERS),
             (self._loops(), ("listen",)),
         )
-        if conflicts := [
+        return [
             conflict
             for found, needs in checks
             if invalid.isdisjoint((key,) for key in needs)
             for conflict in found
-        ]:
-            raise ValueError("\n".join(conflicts))
-        return self
+        ]
 
     def _unknown_upstreams(self, rules: _Numbered) -> Iterator[str]:
         """Reports the rules that name an upstream which does not exist."""

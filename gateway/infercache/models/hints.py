@@ -27,16 +27,15 @@ _WORDS = {
     ),
     Culprit.FIELDS: (
         "repeated a request but for the body's {names}, new on every call",
-        "If no answer depends on that, set in its route, and restart:",
+        "If no answer depends on that, set in its route:",
     ),
     Culprit.WHITE_SPACE: (
         "repeated a request but for the white space in its JSON",
-        "Set in its route, and restart:",
+        "Set in its route:",
     ),
     Culprit.RESPONSE_HEADERS: (
         "were not stored, as the response's {names} forbade it",
-        "If the server's answers may be reused, and hold nothing of a session, set in its route, "
-        "and restart:",
+        "If the server's answers may be reused, and hold nothing of a session, set in its route:",
     ),
     Culprit.RESPONSE_BODY: (
         "were not stored, as the response {names}",
@@ -44,7 +43,7 @@ _WORDS = {
     ),
     Culprit.RESPONSE_FIELDS: (
         "two responses to one request differed in {names}",
-        "If that is no part of the answer, set in its route, and restart:",
+        "If that is no part of the answer, set in its route:",
     ),
 }
 

@@ -42,6 +42,8 @@ class Policy:
     facts: ModelFacts | None
     """None if the upstream does not serve the model."""
     bypass: Reason | None
+    is_turned_off: bool = False
+    """Whether a rule says `cache: false` of the model, as opposed to no rule matching it."""
     is_triton: bool = False
     generation: bytes = b""
     bans: frozenset[bytes] = frozenset()

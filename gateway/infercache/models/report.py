@@ -12,7 +12,7 @@ from infercache.upstream.catalog import Catalog
 
 _NEVER_CACHED = (Reason.DECOUPLED, Reason.SEQUENCE)
 _EXPLANATIONS = {
-    Reason.NOT_ENABLED: "no rule caches it; add --model or a rule if its answers are repeatable",
+    Reason.NOT_ENABLED: "no rule caches it; add a rule for it if its answers are repeatable",
     Reason.DECOUPLED: "{subject} is decoupled: one request has any number of replies",
     Reason.SEQUENCE: "{subject} is a stateful sequence model: answers depend on earlier requests",
     Reason.UNKNOWN_MODEL: "{subject} is not loaded",
@@ -60,6 +60,8 @@ class ModelReport:
     explanation: str
     refused: bool
     """The operator asked by name for what cannot be done."""
+    is_turned_off: bool = False
+    """Its rule says `cache: false`."""
 
 
 def report_on(name: str, policy: Policy, catalog: Catalog) -> ModelReport:
@@ -86,6 +88,7 @@ def report_on(name: str, policy: Policy, catalog: Catalog) -> ModelReport:
         reason=policy.bypass or "",
         explanation=explanation,
         refused=refused,
+        is_turned_off=policy.is_turned_off,
     )
 
 
@@ -155,6 +158,8 @@ def explain_reason(name: str, policy: Policy, reason: Reason | None) -> str:
         return ""
     if reason is Reason.SEQUENCE and policy.bypass is not reason:
         return "the request belongs to a sequence"
+    if reason is Reason.NOT_ENABLED and policy.is_turned_off:
+        return f"the rule for {policy.rule.match!r} says `cache: false`"
     culprit = policy.facts.culprit if policy.facts else ""
     subject = "it" if culprit in ("", name) else f"its step {culprit!r}"
     return _EXPLANATIONS[reason].format(subject=subject)

@@ -5,13 +5,12 @@ import json
 import math
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple, Protocol
 
 from cachetools import LRUCache
 
 from infercache.config.globs import is_glob
-from infercache.config.routes import DEFAULT_UPSTREAM
+from infercache.config.routes import DEFAULT_UPSTREAM, Route
 from infercache.config.rules import names_exactly, rule_for, upstream_of
 from infercache.config.settings import Rule, Settings
 from infercache.errors import ConfigError
@@ -48,6 +47,8 @@ class Changes(NamedTuple):
     """Their configs changed in a way that keys of format 1 do not show."""
     replaced: list[str]
     """They have other versions or configs, and so new keys."""
+    rerouted: list[str]
+    """They are routes that now store answers differently, or that have begun or ceased to be."""
 
 
 class Upkeep(Protocol):
@@ -81,28 +82,28 @@ class ModelTable:
     _coordinator: Coordinator
     known: dict[str, Model] = field(default_factory=dict)
     age_limit: float = math.inf
-    homes: LRUCache[str, Catalog] = field(default_factory=lambda: LRUCache(_REMEMBERED_NAMES))
-    """Where each model was last found, so that it can be unloaded and loaded again."""
+    declared: dict[str, Catalog] = field(init=False)
+    """The models that the settings declare. Each hides any namesake that a server lists."""
+    homes: LRUCache[str, str] = field(default_factory=lambda: LRUCache(_REMEMBERED_NAMES))
+    """The upstream on which each model was last found, so that it can be loaded there again."""
     key_schemes: dict[str, KeyScheme] = field(init=False)
     """By upstream. A saved catalog may replace the one that the settings give."""
     on_change: list[Callable[[], None]] = field(default_factory=list)
     """Each is called when any model's policy is replaced, as it is by every purge."""
+    on_reload: list[Callable[[], None]] = field(default_factory=list)
+    """Each is called once the table has been rebuilt under new settings."""
     _calls_seen: dict[str, dict[str, int]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         refuse_unkeyable_headers(self.settings)
         self.key_schemes = {name: key_scheme(self.settings, name) for name in self.catalogs}
+        self._find_declared()
 
     @property
     def default_catalog(self) -> Catalog:
         """The catalog of the upstream named `default`, or else of one with gRPC addresses."""
         named = self.catalogs.get(DEFAULT_UPSTREAM)
         return named or max(self.catalogs.values(), key=lambda each: each.has_addresses)
-
-    @cached_property
-    def declared(self) -> dict[str, Catalog]:
-        """The models that the settings declare. Each hides any namesake that a server lists."""
-        return {name: each for each in self.http_catalogs.values() for name in each.models}
 
     @property
     def reserved(self) -> int:
@@ -142,9 +143,9 @@ class ModelTable:
     def catalogs_of(self, upstream: str) -> list[Catalog]:
         """Returns an upstream's gRPC and HTTP catalogs, less any that has no addresses.
 
-        The first says whether the upstream has answered.
+        The first says whether the upstream has answered. There are none once a reload removes it.
         """
-        sides = (self.catalogs[upstream], self.http_catalogs.get(upstream))
+        sides = (self.catalogs.get(upstream), self.http_catalogs.get(upstream))
         return [side for side in sides if side and side.has_addresses]
 
     def replicas_of(self, upstream: str) -> list[Replica]:
@@ -180,26 +181,37 @@ class ModelTable:
         return self.http_catalogs.get(catalog.replicas.name, catalog).replicas
 
     def rebuild(self, settings: Settings) -> Changes:
-        """Rebuilds every model's policy, after new rules or a change in what upstreams serve."""
-        self.settings, before = settings, self.known
+        """Rebuilds every model's policy, after new settings or a change in what upstreams serve."""
+        is_reload, self.settings, before = settings is not self.settings, settings, self.known
+        self._find_declared()
         if len(self.catalogs) > 1:
-            self.homes.update({n: m.catalog for n, m in before.items() if n not in self.declared})
-            self.homes.update(dict.fromkeys(self.default_catalog.models, self.default_catalog))
+            served = (model for model in before.values() if model.catalog.discovers_models)
+            self.homes.update({model.name: model.catalog.replicas.name for model in served})
+            default = self.default_catalog
+            self.homes.update(dict.fromkeys(default.models, default.replicas.name))
         homes = {
             name: catalog
             for catalog in self.catalogs.values()
             for name in catalog.models
             if self._home_of(name) is catalog
         } | self.declared
+        # A route and a served model may have one name, but their calls in flight cannot be mixed.
+        kept = {
+            name: model
+            for name, model in before.items()
+            if name in homes and homes[name].discovers_models == model.catalog.discovers_models
+        }
         self.known = {
-            name: before.get(name) or self._new_model(name, catalog, _NEW, counted_as=name)
+            name: kept.get(name) or self._new_model(name, catalog, _NEW, counted_as=name)
             for name, catalog in homes.items()
         }
-        changes = Changes([name for name in before if name not in self.known], [], [], [])
+        changes = Changes([name for name in before if name not in self.known], [], [], [], [])
         for name, model in self.known.items():
-            model.catalog, old = homes[name], model.policy.facts
+            model.catalog, old = homes[name], before.get(name, model).policy.facts
             facts, model.http_replicas = homes[name].models[name], self._http_replicas(homes[name])
-            if old and old.obstacle is Reason.REPLICAS_DIFFER and facts.obstacle is None:
+            if old and _storing_terms(old.route) != _storing_terms(facts.route):
+                changes.rerouted.append(name)
+            elif old and old.obstacle is Reason.REPLICAS_DIFFER and facts.obstacle is None:
                 changes.rolled_out.append(name)
             elif old and old.fingerprint == facts.fingerprint and old.exact != facts.exact:
                 changes.reconfigured.append(name)
@@ -207,10 +219,16 @@ class ModelTable:
                 changes.replaced.append(name)
             self._upkeep.rule_applies(model, self._rule(facts), facts)
             self.update(model)
-        for name in changes.vanished:
+        for name in before.keys() - kept.keys():
             before[name].policy = _UNKNOWN
+        for name in changes.vanished:
             self._upkeep.model_vanished(name)
+        for tell in self.on_reload if is_reload else ():
+            tell()
         return changes
+
+    def _find_declared(self) -> None:
+        self.declared = {name: each for each in self.http_catalogs.values() for name in each.models}
 
     def update(self, model: Model) -> None:
         """Replaces a model's policy, after a change in its rule, facts, trust or generation."""
@@ -233,7 +251,7 @@ class ModelTable:
         if upstream := upstream_of(rule_for(self.settings, name)):
             return self.catalogs[upstream]
         default = self.default_catalog
-        home = self.homes.get(name)
+        home = self.catalogs.get(self.homes[name]) if name in self.homes else None
         # A namesake elsewhere must not answer for a model that the default has, or may have.
         if not default.loaded or name in default.models or home is default:
             return default
@@ -281,6 +299,7 @@ class ModelTable:
             rule,
             facts,
             bypass if rule.cache else Reason.NOT_ENABLED,
+            is_turned_off=not rule.cache and rule_for(self.settings, model.name) is not None,
             is_triton=model.catalog.is_triton,
             suspended_tenant=model.trust.varying_tenant,
             generation=generation,
@@ -378,6 +397,14 @@ def refuse_unkeyable_headers(settings: Settings) -> None:
         )
     ]:
         raise ConfigError("\n".join(mistakes))
+
+
+def _storing_terms(route: Route | None) -> object:
+    """Returns those of a route's settings that its stored answers depend on.
+
+    A path and a body are in each key, so a route can take other requests and keep its answers.
+    """
+    return route and dict(route, path=None, model=None, ignore_response_fields=None)
 
 
 def _salt_of_facts(called: Mapping[str, ModelFacts | None]) -> str:

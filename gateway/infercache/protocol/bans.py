@@ -77,7 +77,12 @@ class Bans:
         return len(set(headers.tenant_tags(self._tenant_header))) > 1
 
     def retire(self, keys: list[bytes], headers: KeyedHeaders, made_under: "Bans | None") -> bool:
-        """Whether these bans cover any of the keys, which were made under earlier bans."""
+        """Whether these bans cover any of the keys, which were made under earlier bans.
+
+        They cover them all if a reload has changed the upstream's identity since.
+        """
+        if made_under is not None and made_under._identity_tag != self._identity_tag:
+            return True
         tags = headers.tenant_tags(self._tenant_header)
         if self._salt(tags) != (b"" if made_under is None else made_under._salt(tags)):
             return True

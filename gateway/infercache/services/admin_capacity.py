@@ -9,6 +9,7 @@ from infercache.capacity.pinned_request import Pin
 from infercache.capacity.pinning import PinState
 from infercache.capacity.sizing import Sizing
 from infercache.config.routes import Route
+from infercache.models.table import ModelTable
 from infercache.protocol.call import Call
 from infercache.protocol.outcome import Reason, Status, settled
 from infercache.protocol.status import Code, RpcError, failure
@@ -27,7 +28,11 @@ class AdminCapacity:
     _sizing: Sizing
     _local: LocalCapacity
     _inference: Inference
-    _routes: Sequence[Route]
+    _models: ModelTable
+
+    @property
+    def _routes(self) -> Sequence[Route]:
+        return self._models.settings.routes
 
     def add_to(self, methods: AdminMethods) -> None:
         methods.add("Pin", admin.PinRequest, self._pin)

@@ -26,8 +26,11 @@ class MergedIndex:
     _models: ModelTable
 
     def add_to(self, methods: RpcHandlers) -> None:
-        if len(self._models.catalogs) > 1:
-            methods.unary[inference_method("RepositoryIndex")] = self._index
+        relayed = methods.unary[method := inference_method("RepositoryIndex")]
+        # Chosen for each call, as a reload can add an upstream.
+        methods.unary[method] = lambda call, message: (
+            self._index(call, message) if len(self._models.catalogs) > 1 else relayed(call, message)
+        )
 
     async def _index(self, call: Call, message: bytes) -> Reply:
         """Merges the upstreams' lists. A model on several is listed from where its calls go."""

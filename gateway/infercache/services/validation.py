@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 
+from infercache.config.routes import DEFAULT_UPSTREAM
 from infercache.config.rules import names_exactly, rule_for, upstream_of
 from infercache.config.settings import Settings
 from infercache.errors import ConfigError, nearest
@@ -13,6 +14,8 @@ from infercache.protocol.outcome import Reason
 from infercache.telemetry.logs import log
 
 _RELOADED = frozenset({"models", "ttl", "ignore_metadata", "shadow", "pins", "recheck_credentials"})
+_RELOADED_UNLESS_OFFLINE = frozenset({"routes", "upstreams"})
+"""A change to these retires answers, which an offline gateway could never get again."""
 
 
 def reports_on(models: ModelTable) -> list[ModelReport]:
@@ -74,29 +77,71 @@ def validate(models: ModelTable, upstreams: Collection[str]) -> None:
     for report in reports:
         if report.name not in models.known:
             log.warning("model not found", model=report.name, why=report.explanation)
-    if not any(report.cached or report.reason == Reason.SHADOW for report in everywhere):
-        log.warning(
-            "no model is cached yet",
-            hint="name models whose answers repeat with --model GLOB or under `models:`, "
-            "or POSTs with --route PATH",
+    if caches_nothing(everywhere):
+        log.warning("no model is cached yet", hint=how_to_cache(models.settings, everywhere))
+
+
+def caches_nothing(reports: Collection[ModelReport]) -> bool:
+    """Whether no model is cached, or even watched under `shadow`."""
+    return not any(report.cached or report.reason == Reason.SHADOW for report in reports)
+
+
+def how_to_cache(settings: Settings, reports: Collection[ModelReport]) -> str:
+    """Says what would have a model cached, when none is. It offers only flags that would work."""
+    default, upstreams = settings.upstreams.get(DEFAULT_UPSTREAM), settings.upstreams.values()
+    advice = []
+    if any(report.is_turned_off for report in reports):
+        advice.append("To cache a model whose rule says `cache: false`, change that rule.")
+    is_all_off = bool(reports) and all(report.is_turned_off for report in reports)
+    if any(each.addresses for each in upstreams) and not is_all_off:
+        advice.append(
+            "Name a model with --model NAME, or all with --model '*'."
+            if default
+            else "Give a model a rule under `models`, with its `upstream`."
+        )
+    if any(each.urls for each in upstreams) and not settings.routes:
+        how = "give --route PATH" if default and default.urls else "add a route under `routes`"
+        advice.append(f"For POSTs to an HTTP server, {how}.")
+    return " ".join(advice)
+
+
+def require_a_port_for_routes(settings: Settings) -> None:
+    """Raises ConfigError if there are routes, but no port on which clients could call them."""
+    if settings.routes and not settings.rest_listen:
+        raise ConfigError(
+            "routes: they are served on the REST port, which is off; "
+            "start the gateway with --rest-listen 127.0.0.1:8100"
         )
 
 
-def with_new_rules(models: ModelTable, new: Settings) -> Settings:
-    """Returns the running settings with the rules of `new`. Raises ConfigError if unfit."""
+def needing_a_restart(running: Settings, wanted: Settings) -> list[str]:
+    """Names the settings in which a gateway differs from what its file asks for."""
+    names = Settings.model_fields
+    return sorted(name for name in names if getattr(running, name) != getattr(wanted, name))
+
+
+def reloaded(models: ModelTable, new: Settings) -> Settings:
+    """Returns the running settings, with those of `new` that need no restart.
+
+    Raises ConfigError if the result cannot be followed.
+    """
     old = models.settings
-    refuse_unkeyable_headers(new)
-    if unknown := {rule.upstream for rule in new.models if not old.has_upstream_for(rule)}:
-        raise ConfigError(f"upstreams.{min(unknown)}: a new upstream needs a restart")
+    names = _RELOADED if old.offline else _RELOADED | _RELOADED_UNLESS_OFFLINE
+    merged = old.model_copy(update={name: getattr(new, name) for name in names})
+    refuse_unkeyable_headers(merged)
+    require_a_port_for_routes(merged)
+    if conflicts := merged.conflicts():
+        if fixed := needing_a_restart(merged, new):
+            conflicts.append(f"the change to {' and '.join(fixed)} needs a restart")
+        raise ConfigError("\n".join(conflicts))
     for upstream, catalog in models.catalogs.items():
+        configured = merged.upstreams.get(upstream)
+        if not configured or {*configured.addresses}.isdisjoint(old.upstreams[upstream].addresses):
+            continue  # what it serves now says nothing of the servers that replace it
         for name, facts in catalog.models.items():
             rule, routed = rule_for(new, name), models.catalog_for(name).replicas.name
             if rule and (upstream_of(rule) or routed) == upstream:
                 trial = Policy(rule, facts, facts.obstacle if rule.cache else Reason.NOT_ENABLED)
                 if (report := report_on(name, trial, catalog)).refused:
                     raise ConfigError(report.explanation)
-    log.info("rules reloaded", rules=len(new.models))
-    fixed = Settings.model_fields.keys() - _RELOADED
-    if changed := sorted(name for name in fixed if getattr(new, name) != getattr(old, name)):
-        log.warning("some changes need a restart", settings=changed)
-    return old.model_copy(update={name: getattr(new, name) for name in _RELOADED})
+    return merged

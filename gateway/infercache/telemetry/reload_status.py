@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-from pydantic import BaseModel
-
 
 @dataclass
 class ReloadStatus:
@@ -17,7 +15,6 @@ class ReloadStatus:
     def note_failure(self, why: str) -> None:
         self.failure = why
 
-    def note_success(self, wanted: BaseModel, running: BaseModel) -> None:
-        """Records a reload that was given the `wanted` settings, and left these `running`."""
-        self.failure = ""
-        self.need_a_restart = [name for name, value in wanted if value != getattr(running, name)]
+    def note_success(self, need_a_restart: list[str]) -> None:
+        """Records a reload that was accepted, but could not apply these settings."""
+        self.failure, self.need_a_restart = "", need_a_restart

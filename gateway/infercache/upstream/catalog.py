@@ -18,13 +18,14 @@ from infercache.upstream.questions import Questions, UnreachableError
 from infercache.upstream.record import CatalogRecord
 from infercache.upstream.reloads import ReloadWatch
 from infercache.upstream.replica import Fault, Replica
-from infercache.upstream.replicas import Replicas
+from infercache.upstream.replicas import NewReplica, Replicas
 from infercache.upstream.spending import Spent
 from infercache.upstream.survey import Surveyor
 
 _LOOKUP_BURST = 32
 _LOOKUPS_PER_SECOND = 4.0
 _MAX_NAME_LENGTH = 512
+_LEAVING_SECONDS = 1.0
 
 
 class Watcher:
@@ -94,7 +95,8 @@ class Catalog:
         self._reports: object = None
         self._asked: set[str] = set()
         self._background = Background()
-        self._refreshing = asyncio.Lock()
+        self.refreshing = asyncio.Lock()
+        """Held during each refresh, and by a reload that is about to change the replicas."""
         self._next_refresh: asyncio.Task[None] | None = None
         self._allowance = float(_LOOKUP_BURST)
         self._allowance_at = time.monotonic()
@@ -194,9 +196,30 @@ class Catalog:
         asked, self._asked = self._asked, set()
         return asked
 
+    def adopt(self, successor: "Catalog", unchanged: Collection[str]) -> None:
+        """Takes over the settings of a catalog that was built for a reload, and is then dropped.
+
+        The replicas of the `unchanged` addresses keep their connections, health and sequences.
+        """
+        self._read_metadata, self.metadata = successor._read_metadata, successor.metadata
+        self._period = successor._period
+        self.replicas.new_replica = self._adopt_dialing(successor)
+        self.replicas.change_addresses(successor.replicas.resolved, unchanged)
+
+    async def close_when_idle(self) -> None:
+        """Closes a catalog that a reload has removed, once its calls in flight have finished."""
+        await asyncio.sleep(_LEAVING_SECONDS)  # a call may still be on its way to a replica
+        while self.replicas.has_calls or self.refreshing.locked():
+            await asyncio.sleep(_LEAVING_SECONDS)
+        await self.close()
+
     async def close(self) -> None:
         await self._background.close()
         self.replicas.close()
+
+    def _adopt_dialing(self, successor: "Catalog") -> NewReplica:
+        """Takes over how a successor connects. Returns the function that makes new replicas."""
+        return successor.replicas.new_replica
 
     def _expect_change(self, names: Collection[str]) -> None:
         """Marks these models to be described again, and their replicas to be compared."""
@@ -207,7 +230,7 @@ class Catalog:
 
     async def _refresh_in_turn(self) -> None:
         """Resolves names and surveys the replicas, once any earlier refresh has ended."""
-        async with self._refreshing:
+        async with self.refreshing:
             self._next_refresh = None
             await self.replicas.resolve()
             await self._learn()

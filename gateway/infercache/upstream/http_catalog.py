@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import cast
@@ -55,19 +55,20 @@ class HttpCatalog(Catalog):
     ) -> None:
         """Makes the catalog of one upstream. Raises ConfigError if a TLS file is unfit."""
         upstream = settings.upstreams[name]
-        dialer = HttpDialer(name, upstream)
+        self._dialer = HttpDialer(name, upstream)
         self._urls = urls = {address_in(url): BaseUrl(url, upstream.host) for url in upstream.urls}
-        replicas = new_replicas(
-            list(urls), lambda ip, address: HttpReplica(dialer, urls[address], ip, lambda: self.all)
-        )
+        replicas = new_replicas(list(urls), self._new_replica)
         replicas.see_callers_host = any(url.takes_callers_host for url in urls.values())
         super().__init__(replicas, read_metadata, watcher, upstream.refresh_every)
         self._is_published = False
         self._health_path = upstream.health_path
         self._checks: dict[HttpReplica, HealthCheck] = {}
-        self.models = {
-            each.name: _facts_of(each) for each in settings.routes if each.upstream == name
-        }
+        self.declare(settings.routes)
+
+    def declare(self, routes: Iterable[Route]) -> None:
+        """Makes the catalog's models those of these routes that go to its upstream."""
+        name = self.replicas.name
+        self.models = {each.name: _facts_of(each) for each in routes if each.upstream == name}
 
     def rule_for(self, settings: Settings, facts: ModelFacts) -> Rule:
         assert facts.route is not None
@@ -112,6 +113,15 @@ class HttpCatalog(Catalog):
         await super().close()
         for check in self._checks.values():
             check.close()
+
+    def _new_replica(self, ip: str, address: str) -> HttpReplica:
+        return HttpReplica(self._dialer, self._urls[address], ip, lambda: self.all)
+
+    def _adopt_dialing(self, successor: Catalog) -> NewReplica:
+        assert isinstance(successor, HttpCatalog)
+        self._dialer, self._urls = successor._dialer, successor._urls
+        self.replicas.see_callers_host = successor.replicas.see_callers_host
+        return self._new_replica
 
     async def _learn(self) -> None:
         """Probes every replica, and takes out or admits each as soon as its probe has ended."""

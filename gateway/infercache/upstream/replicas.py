@@ -3,7 +3,7 @@
 import asyncio
 import random
 import socket
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import Final, NamedTuple
 
 import xxhash
@@ -56,6 +56,11 @@ def _take_turn(usable: list[Replica]) -> list[Replica]:
     return willing or usable
 
 
+def _authorities(resolved: dict[str, list[str]]) -> dict[str, str]:
+    """Maps each replica's address to the configured address that resolved to it."""
+    return {ip: name for name, found in resolved.items() for ip in found}
+
+
 async def resolve_by_dns(host: str) -> list[str]:
     """Returns a host's IP addresses. Raises OSError if it has none."""
     found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
@@ -68,6 +73,7 @@ class Replicas:
     def __init__(
         self,
         name: str,
+        protocol: str,
         addresses: Sequence[str],
         new_replica: NewReplica,
         resolver: Resolver,
@@ -79,14 +85,14 @@ class Replicas:
         """Whether they are sent the caller's own `Host`, and so may refuse a caller for it."""
         self.resolved: dict[str, list[str]] = {address: [] for address in addresses}
         """Each configured address, with those that it last resolved to."""
-        self._new_replica = new_replica
+        self.new_replica = new_replica
         self._resolver = resolver
         self._prefer_ipv6 = False
         self._turn = 0
         self._router = PrefixRouter()
         self._placements: LRUCache[bytes, Replica] = LRUCache(_PLACEMENTS)
         self._shared = shared
-        self._salt = " ".join(addresses).encode()
+        self._salt = f"{protocol} {name}".encode()
         self._departed: list[Replica] = []
 
     async def resolve(self) -> None:
@@ -99,11 +105,10 @@ class Replicas:
     def follow(self, resolved: dict[str, list[str]]) -> None:
         """Makes `all` hold a replica for each address. A replica that left finishes its calls."""
         self.resolved = resolved
-        wanted = {ip: name for name, found in self.resolved.items() for ip in found}
         known = {replica.address: replica for replica in self.all}
         self.all = [
-            known.pop(address) if address in known else self._new_replica(address, authority)
-            for address, authority in wanted.items()
+            known.pop(address) if address in known else self.new_replica(address, authority)
+            for address, authority in _authorities(resolved).items()
         ]
         self._departed += known.values()
         for replica in self._departed:
@@ -111,6 +116,25 @@ class Replicas:
             if not replica.in_flight:
                 replica.close()
         self._departed = [replica for replica in self._departed if replica.in_flight]
+
+    def change_addresses(self, resolved: dict[str, list[str]], unchanged: Collection[str]) -> None:
+        """Takes up a new list of configured addresses, each with what it resolves to.
+
+        The replicas of the `unchanged` addresses stay. Any other is replaced even if its IP address
+        is the same, as one ingress may lead to several servers by name or by path.
+        """
+        kept = {address: self.resolved[address] for address in unchanged}
+        resolved = {address: kept.get(address) or found for address, found in resolved.items()}
+        before, after = _authorities(self.resolved), _authorities(resolved)
+        stays = {ip for ip, name in before.items() if name in kept and after.get(ip) == name}
+        self._departed += [replica for replica in self.all if replica.address not in stays]
+        self.all = [replica for replica in self.all if replica.address in stays]
+        self.follow(resolved)
+
+    @property
+    def has_calls(self) -> bool:
+        """Whether a call is in flight at any replica, even at one that has left."""
+        return any(replica.in_flight for replica in (*self.all, *self._departed))
 
     @property
     def is_up(self) -> bool:
@@ -121,7 +145,10 @@ class Replicas:
         """Returns the reachable replicas, or failing that all, so callers get the real error."""
         usable = [replica for replica in self.all if replica.reachable] or self.all
         if not self.resolved:
-            problem = f"upstream {self.name!r} takes no gRPC; set upstreams.{self.name}.addresses"
+            problem = (
+                f"this call goes to upstream {self.name!r}, which takes no gRPC; set upstreams."
+                f"{self.name}.addresses, or name another `upstream` in the rule of the call's model"
+            )
             raise RpcError(failure(Code.UNIMPLEMENTED, problem))
         if not usable:
             problem = f"upstream {self.name!r} has no address: its name does not resolve"

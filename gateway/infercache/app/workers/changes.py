@@ -41,13 +41,14 @@ class ChangeTracker:
         names, homes = self._noted, old.homes
         if self._compares_all:
             names = {*table.known, *old.models}
-            homes = {name: home.replicas.name for name, home in list(table.homes.items())}
+            homes = dict(list(table.homes.items()))
         self._noted, self._compares_all = set(), False
         self.state = self._read_state(homes, old.models)
         changes: StateChanges = {
             name: now
             for name, then, now in zip(State._fields, old, self.state, strict=True)
-            if then is not now and then != now
+            # Equal settings may differ in the order of their upstreams, or in which were given.
+            if then is not now and (name == "settings" or then != now)
         }
         if models := self._update_models(names):
             changes["models"] = models
@@ -66,13 +67,13 @@ class ChangeTracker:
     def _read_state(self, homes: dict[str, str], models: dict[str, ModelState]) -> State:
         """Reads the part of the state that is not kept for each model, and adds the rest to it."""
         control, runtime = self._control, self._control.runtime
-        table, catalogs = control.models, control.upstreams.every_catalog()
+        table, catalogs = control.models, control.upstreams.by_side.items()
         return State(
             table.settings,
-            list(map(_served_by, catalogs)),
+            {side: _served_by(catalog) for side, catalog in catalogs},
             homes,
             dict(table.key_schemes),
-            list(map(_reach_of, catalogs)),
+            {side: _reach_of(catalog) for side, catalog in catalogs},
             models,
             table.age_limit,
             set(control.stores.local.pinned),

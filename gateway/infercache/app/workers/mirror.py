@@ -48,9 +48,11 @@ class Mirror:
         changed: dict[str, ModelState] = changes.get("models", {})
         self.state.models.update(changed)
         self.state = state = self.state._replace(**changes)._replace(models=self.state.models)
-        catalogs = self._upstreams.every_catalog()
-        for catalog, reach in zip(catalogs, changes.get("reach", ()), strict=False):
-            _adopt_reach(catalog, reach)
+        upstreams = self._upstreams
+        if "settings" in changes:
+            upstreams.adopt(state.settings, upstreams.successors(state.settings))
+        for side, reach in state.reach.items() if changes.keys() & {"settings", "reach"} else ():
+            _adopt_reach(upstreams.by_side[side], reach)
         if changes.keys() & {"settings", "served", "homes", "key_schemes"}:
             self._rebuild_table()
             changed = state.models
@@ -80,10 +82,11 @@ class Mirror:
     def _rebuild_table(self) -> None:
         """Copies what the upstreams serve into the catalogs, and makes every policy again."""
         table, state = self._table, self.state
-        for catalog, served in zip(self._upstreams.every_catalog(), state.served, strict=True):
+        for side, served in state.served.items():
+            catalog = self._upstreams.by_side[side]
             catalog.models, catalog.loaded, catalog.is_triton = served[:3]
             catalog.server_name, catalog.server_metadata = served[3:]
-        table.homes.update({name: table.catalogs[home] for name, home in state.homes.items()})
+        table.homes.update(state.homes)
         table.key_schemes = state.key_schemes
         for name in table.rebuild(state.settings).vanished:
             state.models.pop(name, None)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from infercache.app.data_plane import DataPlane
 from infercache.app.runtime import Runtime
-from infercache.app.upstreams import Upstreams
+from infercache.app.upstreams import Side, Upstreams
 from infercache.telemetry import transfer
 from infercache.telemetry.activity import Activity, InFlight
 from infercache.telemetry.trace import Lookups
@@ -43,7 +43,7 @@ class Report(NamedTuple):
     in_flight: InFlight
     tier_levels: dict[str, TierLevels]
     tier_counts: dict[str, TierCounts]
-    catalogs: list[CatalogReport]
+    catalogs: dict[Side, CatalogReport]
     cpu_seconds: float
     lookups: Lookups
     models: list[str]
@@ -76,7 +76,7 @@ class Reporter:
             counted[tier.name] = counts if is_own else counts._replace(lookups=0, hits=0)
             self._reported[tier.name] = tier.counts
         levels = {tier.name: tier.levels for tier in data.tiers.slow}
-        catalogs = list(map(_report_on, self._upstreams.every_catalog()))
+        catalogs = {side: _report_on(each) for side, each in self._upstreams.by_side.items()}
         before, self._cpu_seconds = self._cpu_seconds, time.process_time()
         calls, cpu = transfer.take(runtime.counters), self._cpu_seconds - before
         trace = runtime.trace
@@ -113,7 +113,7 @@ class ReportCollector:
 
     def absorb(self, worker: int, report: Report) -> None:
         """Takes in one worker's report."""
-        counters, catalogs = self._runtime.counters, self._upstreams.every_catalog()
+        counters = self._runtime.counters
         self.cpu_seconds += report.cpu_seconds
         transfer.absorb(counters, report.counts)
         if self._runtime.access_log:
@@ -123,7 +123,9 @@ class ReportCollector:
         )
         self._activity.note(worker, report.in_flight, report.tier_levels, report.tier_counts)
         calls = {}
-        for catalog, (replicas, served) in zip(catalogs, report.catalogs, strict=True):
+        for side, (replicas, served) in report.catalogs.items():
+            if (catalog := self._upstreams.by_side.get(side)) is None:
+                continue  # a reload has removed it since
             for name in served:
                 catalog.note_served(name)
             for replica in catalog.replicas.all:

@@ -3,6 +3,7 @@
 import copyreg
 from typing import Any, NamedTuple
 
+from infercache.app.upstreams import Side
 from infercache.config.settings import Settings
 from infercache.models.trust import Standing
 from infercache.protocol.outcome import Reason
@@ -58,14 +59,14 @@ class ModelState(NamedTuple):
 
 
 class State(NamedTuple):
-    """All that a worker mirrors. The lists are in the order of `Upstreams.every_catalog`."""
+    """All that a worker mirrors."""
 
     settings: Settings
-    served: list[Served]
+    served: dict[Side, Served]
     homes: dict[str, str]
     """The upstream on which each model was last found."""
     key_schemes: dict[str, KeyScheme]
-    reach: list[Reach]
+    reach: dict[Side, Reach]
     models: dict[str, ModelState]
     age_limit: float
     pinned: set[bytes]

@@ -60,7 +60,7 @@ class Connection(Wire):
         self._listener = listener
         self._limits = limits = listener.limits
         self._serve: Handlers = listener.serve
-        self._heads, self._head_cache = listener.heads, listener.head_cache
+        self.heads, self._head_cache = listener.heads, listener.head_cache
         self._max_head, self._max_body = limits.metadata_size, limits.message_size
         self._buffer = _read_buffer(threading.get_ident())
         self._parser: Any = httptools.HttpRequestParser(self)
@@ -146,7 +146,7 @@ class Connection(Wire):
             self._refuse(self._head_too_large())
             return
         parser = self._parser
-        head = self._heads.read(parser.get_method(), url, repeated, varying, self._usual)
+        head = self.heads.read(parser.get_method(), url, repeated, varying, self._usual)
         self._usual = head
         exchange = self._receiving = Exchange(self, head, varying)
         self._input = InputState.PARSING if exchange.has_own_metadata else InputState.MATCHING
@@ -312,6 +312,9 @@ class Connection(Wire):
                 if exchange.request_state is RequestState.OPENED:
                     exchange.request_state = RequestState.BUFFERING
                     break
+            # A body that is relayed as it comes cannot be given to a new route any more.
+            if exchange.is_outdated and exchange.complete:
+                exchange.read_again(exchange.head.under(self.heads.routes))
             try:
                 response = self._serve[exchange.head.target.kind](exchange)
             except Exception as error:

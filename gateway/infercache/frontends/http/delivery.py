@@ -7,6 +7,9 @@ port by its own options. So a call goes as it came wherever there are `urls` to 
 from enum import IntEnum, auto
 from typing import Final
 
+from infercache.config.routes import DEFAULT_UPSTREAM
+from infercache.config.rules import rule_for, upstream_of
+from infercache.frontends.http.targets import Target
 from infercache.models.table import ModelTable
 from infercache.upstream.catalog import Catalog
 
@@ -31,8 +34,14 @@ class Deliveries:
     """Applies the rule to each kind of call. `catalog` is always the gRPC side of its upstream."""
 
     def __init__(self, models: ModelTable) -> None:
-        # Read once, as a reload changes neither `upstreams` nor `offline`.
-        upstreams, offline = models.settings.upstreams, models.settings.offline
+        self._models = models
+        self._relayed: set[str] = set()
+        self._translated: set[str] = set()
+        self.read_settings()
+
+    def read_settings(self) -> None:
+        """Notes which upstreams relay and which translate. It is called again after a reload."""
+        upstreams, offline = self._models.settings.upstreams, self._models.settings.offline
         with_grpc = {name for name, each in upstreams.items() if each.addresses}
         self._relayed = {name for name, each in upstreams.items() if each.urls}
         self._translated = {name for name in with_grpc if upstreams[name].translate_rest}
@@ -67,7 +76,7 @@ class Deliveries:
 def urls_setting(catalog: Catalog) -> str:
     """Names the setting that gives an upstream its HTTP port, for an error's text."""
     name = catalog.replicas.name
-    return f"upstreams.{name}.urls" + " (--http-upstream)" * (name == "default")
+    return f"upstreams.{name}.urls" + " (--http-upstream)" * (name == DEFAULT_UPSTREAM)
 
 
 def remedy(catalog: Catalog) -> str:
@@ -75,6 +84,35 @@ def remedy(catalog: Catalog) -> str:
     return (
         f"set {urls_setting(catalog)} to the server's HTTP port, "
         f"or upstreams.{catalog.replicas.name}.translate_rest: true to send them as gRPC"
+    )
+
+
+def catalog_of(models: ModelTable, target: Target) -> Catalog:
+    """Returns the gRPC side of the upstream that gets a request which no route takes."""
+    return models.catalog_for(target.model) if target.model else models.default_catalog
+
+
+def with_other_upstreams(advice: str, models: ModelTable, target: Target) -> str:
+    """Widens the advice about a request's upstream, if nothing but a fallback chose that upstream.
+
+    The request is then more likely meant for another upstream, which has `urls` already.
+    """
+    model, fixes = target.model, []
+    if model and (models.served(model) or upstream_of(rule_for(models.settings, model))):
+        return advice
+    if target.method == "POST" and not target.is_control:
+        fixes.append("add a route for its path")
+    if model:
+        fixes.append("name that upstream in its model's rule")
+    if DEFAULT_UPSTREAM not in models.catalogs:
+        fixes.append(f"rename that upstream {DEFAULT_UPSTREAM!r}")
+    if not (fixes and models.http_catalogs):
+        return advice
+    name = catalog_of(models, target).replicas.name
+    others = " or ".join([repr(each) for each in models.http_catalogs])
+    return (
+        f"no route or rule takes it, so it went to upstream {name!r}. If it is meant for "
+        f"{others}, {', or '.join(fixes)}. If it is meant for {name!r}: {advice}"
     )
 
 

@@ -76,6 +76,22 @@ class Exchange:
         state = self.request_state
         return state is RequestState.COMPLETE or state is RequestState.RELEASED
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether a reload has changed the routes since the request's head was read."""
+        return self.head.routes is not self._connection.heads.routes
+
+    def read_again(self, head: Head) -> None:
+        """Replaces the head by the same one as it is read under new routes."""
+        self.head, self.flaw, self._metadata, self.json_length = (
+            head,
+            head.flaw,
+            head.metadata,
+            None,
+        )
+        for name, value in self.varying:
+            self._read_varying(name, value)
+
     def _read_varying(self, sent: bytes, value: bytes) -> None:
         """Reads one per-call header: a length, or metadata for the call."""
         name = sent.lower()

@@ -79,6 +79,8 @@ class Head:
     ) -> None:
         """`baggage` is the keyed part of a traced client's, which is then not in `headers`."""
         self.method, self.url, self.headers = method, url, headers
+        self.routes = routes
+        """All the routes that were in force when it was read."""
         self.has_baggage_apart = bool(baggage)
         self.size = len(url) + size_of(tuple(headers) + baggage)
         self.target = Target(method.decode(), url, routes)
@@ -104,6 +106,10 @@ class Head:
         self.keyed = KeyedHeaders(self.metadata + baggage)
         self.control = cache_control_of(self.metadata)
 
+    def under(self, routes: Sequence[Route]) -> "Head":
+        """Reads the same line and headers again, under other routes."""
+        return Head(self.method, self.url, self.headers, routes, self._baggage)
+
     def as_post(self, route: Route | None = None) -> AsPost:
         """Reads it for one of its routes, or for a KServe inference that is not translated."""
         target = self.target
@@ -122,8 +128,12 @@ class HeadReader:
     """Parses request heads, and caches the result for those that repeat."""
 
     def __init__(self, routes: Sequence[Route]) -> None:
-        self._routes = routes
+        self.routes = routes
         self._memo: HeaderMemo[Head] = HeaderMemo()
+
+    def change_routes(self, routes: Sequence[Route]) -> None:
+        """Reads heads under these routes from now on, and forgets those that were read before."""
+        self.routes, self._memo = routes, HeaderMemo()
 
     def read(
         self, method: bytes, url: bytes, headers: Headers, varying: Headers, usual: Head | None
@@ -139,6 +149,7 @@ class HeadReader:
             and method == usual.method
             and headers == usual.headers
             and not usual.has_baggage_apart
+            and usual.routes is self.routes
         ):
             return usual
         if (known := self._memo.parsed.get((method, url, tuple(headers), ()))) is not None:
@@ -150,6 +161,6 @@ class HeadReader:
             baggage = keyed_baggage([(BAGGAGE, value.strip(BLANKS)) for _, value in lines])
         key = method, url, tuple(headers), baggage
         if (head := self._memo.parsed.get(key)) is None:
-            head = Head(method, url, headers, self._routes, baggage)
+            head = Head(method, url, headers, self.routes, baggage)
             self._memo.add(key, head, head.size + _HEAD_OVERHEAD)
         return head

@@ -7,7 +7,7 @@ from infercache.apis.kserve.rest import KSERVE_REST, RestInference
 from infercache.apis.post import JSON_LENGTH
 from infercache.cache.api import Api
 from infercache.frontends.http.bodies import Bodies, over
-from infercache.frontends.http.delivery import Deliveries, Delivery, remedy
+from infercache.frontends.http.delivery import Deliveries, Delivery, remedy, with_other_upstreams
 from infercache.frontends.http.exchange import Answering, Exchange
 from infercache.frontends.http.posts import Posts, call_for
 from infercache.frontends.http.relay import HttpRelay
@@ -141,7 +141,8 @@ class Inferences:
                 response = self._serve_as_it_came(exchange, request, model)
                 return response if isinstance(response, Response) else await response
         if delivery is not Delivery.TRANSLATED:
-            raise _refusal(delivery, catalog)
+            advice = with_other_upstreams(remedy(catalog), models, exchange.head.target)
+            raise _refusal(delivery, catalog, advice)
         try:
             body = await self._bodies.plain(exchange)
             slow = _slow_bytes_to_read(exchange, len(body))
@@ -184,12 +185,12 @@ def _as_it_came(exchange: Exchange, plain: bytes) -> RestInference | None:
         return None
 
 
-def _refusal(delivery: Delivery, catalog: Catalog) -> HttpError:
+def _refusal(delivery: Delivery, catalog: Catalog, advice: str) -> HttpError:
     upstream = f"upstream {catalog.replicas.name!r}"
     if delivery is Delivery.UNDECIDED:
         return HttpError(503, f"{upstream} has not answered yet ({catalog.problem or 'starting'})")
     why = f"{upstream} is not Triton, so its models may read REST inferences differently as gRPC"
-    return HttpError(501, f"{why}; {remedy(catalog)}")
+    return HttpError(501, f"{why}; {advice}")
 
 
 def _slow_bytes_to_read(exchange: Exchange, size: int) -> int:

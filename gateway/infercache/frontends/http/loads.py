@@ -33,7 +33,9 @@ async def load_over_http(
 ) -> Whole:
     """Broadcasts an HTTP load or unload. Returns the response with the highest status."""
     catalog = models.catalog_for(model) if model else models.default_catalog
-    upstream = upstreams[catalog.replicas.name]
+    if (upstream := upstreams.get(catalog.replicas.name)) is None:
+        problem = f"a reload has just removed the urls of upstream {catalog.replicas.name!r}"
+        return as_whole(failed(failure(Code.UNAVAILABLE, problem), Dialect.OTHER))
     try:
         usable = upstream.replicas.usable()
     except RpcError as error:  # no name resolves

@@ -25,7 +25,7 @@ from infercache.protocol.call import Call
 from infercache.protocol.digest import HASHES
 from infercache.protocol.http_response import BodyStream, HttpResponse
 from infercache.protocol.kserve.rest.dialect import Dialect
-from infercache.protocol.outcome import Outcome, Pending, Status, settled
+from infercache.protocol.outcome import Outcome, Pending, Reason, Status, settled
 from infercache.protocol.request import Request
 from infercache.transport.http_headers import BLANKS
 
@@ -42,18 +42,21 @@ class Posts:
 
     def serve_route(self, exchange: Exchange) -> Response | Answering:
         """Serves a POST whose path is a route's."""
+        known = self._models.known  # taken now, as a reload may remove the route during a wait
         if exchange.head.target.routes[0].model is None:
-            return self._serve_for(None, exchange)
+            return self._serve_for(None, exchange, known)
         if exchange.received > QUICK_BYTES:
-            return self._choose_slowly(exchange)
-        return self._serve_for(model_in(exchange.body()), exchange)
+            return self._choose_slowly(exchange, known)
+        return self._serve_for(model_in(exchange.body()), exchange, known)
 
-    async def _choose_slowly(self, exchange: Exchange) -> Response:
+    async def _choose_slowly(self, exchange: Exchange, known: dict[str, Model]) -> Response:
         named = await self._bodies.run(exchange.received, model_in, exchange.body())
-        response = self._serve_for(named, exchange)
+        response = self._serve_for(named, exchange, known)
         return response if isinstance(response, Response) else await response
 
-    def _serve_for(self, named: str | None, exchange: Exchange) -> Response | Answering:
+    def _serve_for(
+        self, named: str | None, exchange: Exchange, known: dict[str, Model]
+    ) -> Response | Answering:
         """Serves a POST by the route that takes bodies whose `model` is `named`."""
         if (route := route_for_model(exchange.head.target.routes, named)) is None:
             raise HttpError(404, no_route_for(named))
@@ -65,7 +68,7 @@ class Posts:
             ]
             head = head.with_headers(head.of_the_body + lengths)
         api = read.api = read.api or api_of(route)
-        model = self._models.known[route.name]
+        model = known[route.name]
         if not api.is_quick_to_read(exchange.received):
             return self._read_slowly(exchange, api, head, model)
         api, post = read_post(api, head, exchange.body())
@@ -73,6 +76,9 @@ class Posts:
 
     def serve(self, exchange: Exchange, api: Api, post: Post, model: Model) -> Response | Answering:
         """Serves a POST that has been read. A hit in memory is answered at once."""
+        # What was read by a route's old settings must not meet the answers of its new ones.
+        if exchange.is_outdated:
+            post.bypass = post.bypass or Reason.RETIRED
         outcome = self._answer(call_for(exchange, post), (api, post, model))
         if isinstance(outcome, Outcome) and not outcome.may_compress:
             return _from_the_cache(outcome)

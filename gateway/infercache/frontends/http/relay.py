@@ -11,7 +11,7 @@ from infercache.apis.kserve.rest import KSERVE_REST
 from infercache.cache.fill import NOT_CACHED
 from infercache.cache.plan import Mode, Plan
 from infercache.frontends.http.bodies import Bodies, over
-from infercache.frontends.http.delivery import urls_setting
+from infercache.frontends.http.delivery import catalog_of, urls_setting, with_other_upstreams
 from infercache.frontends.http.exchange import STREAMED, Exchange
 from infercache.frontends.http.loads import Whole, as_whole
 from infercache.frontends.http.pairing import align
@@ -67,7 +67,8 @@ class HttpRelay:
         """Relays a request that was to be translated, but cannot be for the reason given."""
         target = exchange.head.target
         if not self._reaches(target):
-            raise HttpError(400, f"{why}; to pass such requests on uncached, {self._fix(target)}")
+            fix = self._fix(target, "to pass such requests on uncached")
+            raise HttpError(400, f"{why}; {fix}")
         return await self.serve(exchange)
 
     async def serve(self, exchange: Exchange, why: Reason | None = None) -> Response:
@@ -75,7 +76,7 @@ class HttpRelay:
         target = exchange.head.target
         if not self._reaches(target):
             what = f"{target.method} {target.path.partition('?')[0][:200]}"
-            raise HttpError(501, f"{what} is not translated; to relay it, {self._fix(target)}")
+            raise HttpError(501, f"{what} is not translated; {self._fix(target, 'to relay it')}")
         call, bypass = exchange.call(), Outcome(b"", Status.BYPASS, why or Reason.UNTRANSLATABLE)
         call.method = "/relay"
         try:
@@ -95,11 +96,11 @@ class HttpRelay:
         self._count_relayed(plan, bypass)
 
     def _catalog(self, target: Target) -> Catalog:
-        models = self._models
-        return models.catalog_for(target.model) if target.model else models.default_catalog
+        return catalog_of(self._models, target)
 
-    def _fix(self, target: Target) -> str:
-        return f"set {urls_setting(self._catalog(target))}"
+    def _fix(self, target: Target, purpose: str) -> str:
+        advice = f"{purpose}, set {urls_setting(self._catalog(target))}"
+        return with_other_upstreams(advice, self._models, target)
 
     async def _affinity(self, call: Call, exchange: Exchange, bypass: Outcome) -> bytes | None:
         """Returns what keeps a request to one replica, if anything, and says so in `bypass`."""

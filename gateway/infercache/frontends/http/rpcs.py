@@ -5,7 +5,13 @@ from dataclasses import dataclass
 import orjson
 
 from infercache.frontends.http.bodies import Bodies, over
-from infercache.frontends.http.delivery import Deliveries, Delivery, remedy
+from infercache.frontends.http.delivery import (
+    Deliveries,
+    Delivery,
+    catalog_of,
+    remedy,
+    with_other_upstreams,
+)
 from infercache.frontends.http.exchange import Exchange
 from infercache.frontends.http.inferences import dialect_of
 from infercache.frontends.http.relay import HttpRelay
@@ -33,13 +39,14 @@ class Rpcs:
     async def serve(self, exchange: Exchange) -> Response:
         """Relays a request, or translates it into its RPC and translates the reply back."""
         target, models = exchange.head.target, self._models
-        catalog = models.catalog_for(target.model) if target.model else models.default_catalog
+        catalog = catalog_of(models, target)
         decide = self._deliveries.of_load if target.is_control else self._deliveries.of_question
         if (delivery := decide(catalog)) is Delivery.RELAYED:
             return await self._relay.serve(exchange)
         if delivery is Delivery.REFUSED:
             why = "as gRPC, REST loads and unloads would pass by what guards the server's HTTP port"
-            raise HttpError(501, f"{why}; {remedy(catalog)}")
+            advice = with_other_upstreams(remedy(catalog), models, target)
+            raise HttpError(501, f"{why}; {advice}")
         try:
             if exchange.flaw:
                 raise UntranslatableError(exchange.flaw)

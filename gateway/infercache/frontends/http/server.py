@@ -31,5 +31,11 @@ class RestListener(AcceptingListener):
         """Is told of each request that a connection answers by itself, as one past a limit."""
         self.heads, self.head_cache = HeadReader(routes), HeadCache()
 
+    def change_routes(self, routes: Sequence[Route]) -> None:
+        """Serves these routes from now on, on the connections that are open too."""
+        if routes != self.heads.routes:
+            self.heads.change_routes(routes)
+            self.head_cache.known.clear()
+
     def new_connection(self) -> Connection:
         return Connection(self)
