@@ -121,6 +121,7 @@ async def test_the_lines_that_are_offered_make_it_hit(
             assert "secret" not in f"{printed} {card} {logs}"
 
         await rest.reload(routes=[ROUTE | yaml.safe_load("\n".join(lines))])
+        await rest.sync()  # or the clock may jump during it, which reads as a store that is lost
         assert await traffic(rest) == "hit"
         await rest.poll()
         assert hints(rest) == []
