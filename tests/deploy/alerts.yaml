@@ -166,3 +166,18 @@ tests:
             exp_annotations:
               summary: Some pinned answers are not held.
               description: "`infercache pins` says which, and why."
+
+  - interval: 1m
+    input_series:
+      - {series: 'infercache_config_reload_failed{job="infercache", namespace="a", pod="p"}', values: 0 1x9}
+      - {series: 'infercache_config_reload_failed{job="infercache", namespace="fine", pod="p"}', values: 1 1 0+0x8}
+      - {series: 'infercache_config_reload_failed{job="another-release", namespace="fine"}', values: 1x10}
+    alert_rule_test:
+      - {alertname: InfercacheReloadFailed, eval_time: 5m}
+      - alertname: InfercacheReloadFailed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: infercache, namespace: a, pod: p}
+            exp_annotations:
+              summary: p could not reload its configuration.
+              description: It keeps its old settings, and may not start again. Its log names the mistake.

@@ -76,3 +76,10 @@ groups:
         annotations:
           summary: Some pinned answers are not held.
           description: "`infercache pins` says which, and why."
+      - alert: InfercacheReloadFailed
+        expr: infercache_config_reload_failed{job="infercache"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} could not reload its configuration."
+          description: It keeps its old settings, and may not start again. Its log names the mistake.
