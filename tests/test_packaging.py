@@ -1,4 +1,4 @@
-"""Installed outside the checkout, from a wheel or a git URL, the product runs compiled.
+"""Installed outside the checkout, from a wheel or a git URL, the product runs compiled and hits.
 
 It runs interpreted where it cannot be compiled, and once its source has changed.
 """
@@ -15,6 +15,8 @@ import pytest
 from infercache_compiled import BUILD_CACHE, SWITCH
 from loadtest.testbed.install import ROOT, InstallError, run, site_packages, uv
 from loadtest.testbed.process import GatewayProcess, free_address
+from loadtest.testbed.triton import Triton
+from tests.support.main_job import MODEL, assert_a_repeat_hits
 
 # With no objects from `make compile` to reuse, the first build takes minutes.
 pytestmark = pytest.mark.timeout(900)
@@ -50,6 +52,12 @@ def venv(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     uv("venv", "--python", sys.executable, tmp_path / "venv")
     return tmp_path / "venv"
+
+
+@pytest.fixture(scope="module")
+def triton():
+    with Triton([MODEL]) as server:
+        yield server
 
 
 @pytest.fixture
@@ -115,10 +123,15 @@ def git_url(folder):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_the_demo_runs_compiled_and_tritonclient_installs_beside_it(source, venv, tmp_path):
+def test_an_install_hits_compiled_and_tritonclient_fits_beside_it(source, venv, triton, tmp_path):
     uv("pip", "install", "--python", venv, source(tmp_path / "source"))
     assert last_word_of_version(venv) == "compiled"
     assert native(venv, MODULES) == MODULES
+
+    flags = "--upstream", triton.address, "--model", MODEL.name
+    with GatewayProcess(*flags, program=venv / "bin/infercache", rest=True) as gateway:
+        assert_a_repeat_hits(gateway.address, gateway.rest_address)
+        gateway.process.kill()  # a drain would only take time
 
     printed = run(venv / "bin/infercache", "demo")
     assert "hit" in printed
