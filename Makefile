@@ -9,9 +9,14 @@ SLOW := tests/deploy tests/fleet tests/fuzz tests/limits tests/loadtest tests/ro
 	tests/chat/test_llama_cpp.py tests/clients/test_programs.py tests/docs/test_commands.py \
 	tests/docs/test_jobs.py \
 	tests/redis/test_outages.py $(patsubst %,tests/workers/test_%.py,erased_bytes heap kills processes)
+# One lock serves every processor and every supported Python. The image installs only wheels.
+LOCK = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --only-binary :all: \
+	--generate-hashes --annotation-style line --custom-compile-command 'make lock' $(ARGS)
+PRINT_BUILD_REQUIRES := import tomllib; \
+	print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")
 
 .PHONY: compile demo demo-lowest demo-wheels $(WHEEL_DEMOS) test test-slow test-services testbed \
-	test-cluster test-packaging lint bench protos manifests
+	test-cluster test-image test-packaging lint bench protos manifests lock
 
 # Does nothing if no source has changed.
 compile: .venv/.project
@@ -49,7 +54,8 @@ test: testbed
 		$(addprefix --ignore ,$(SLOW)) $(ARGS)
 
 test-slow: testbed
-	$(BIN)/pytest --numprocesses 4 --ignore tests/deploy/test_cluster.py $(SLOW) $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --ignore tests/deploy/test_cluster.py \
+		--ignore tests/deploy/test_image.py $(SLOW) $(ARGS)
 
 test-services: .venv/.dev compile
 	$(BIN)/python -m loadtest.testbed.install bentoml ollama torchserve java kserve mosec llama gguf triton
@@ -64,7 +70,12 @@ test-cluster: .venv/.dev
 	$(BIN)/python -m loadtest.testbed.install helm etcd kubernetes-server kubernetes-client
 	$(BIN)/pytest tests/deploy/test_cluster.py
 
+test-image: .venv/.dev
+	$(BIN)/python -m loadtest.testbed.install buildah netavark mmdebstrap python3.12 helm triton
+	$(BIN)/pytest tests/deploy/test_image.py $(ARGS)
+
 test-packaging: .venv/.dev compile
+	$(BIN)/python -m loadtest.testbed.install triton
 	$(BIN)/pytest tests/test_packaging.py
 
 lint: .venv/.dev
@@ -85,6 +96,12 @@ protos: .venv/.dev
 
 manifests: .venv/.dev
 	$(BIN)/python -m deploy.generate
+
+# Keeps each locked version that pyproject.toml still allows. ARGS=--upgrade takes the newest ones.
+lock: | $(BIN)/uv
+	$(LOCK) pyproject.toml --extra similar --output-file deploy/lock/runtime.txt
+	$(BIN)/python -c '$(PRINT_BUILD_REQUIRES)' | $(LOCK) - --no-annotate \
+		--constraints deploy/lock/runtime.txt --output-file deploy/lock/build.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv

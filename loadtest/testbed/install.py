@@ -190,6 +190,12 @@ TOOLS = {
     # The versions that the wheel is tried on, beside the one that runs the tests.
     "python3.13": Tool(CondaForge("python=3.13")),
     "python3.14": Tool(CondaForge("python=3.14")),
+    # The stand-in for the image's base is made of this Python and of what mmdebstrap installs.
+    "python3.12": Tool(CondaForge("python=3.12")),
+    "mmdebstrap": Tool(Apt("mmdebstrap", "usr/bin/mmdebstrap"), program="mmdebstrap"),
+    "buildah": Tool(CondaForge("buildah"), program="buildah"),
+    # buildah does not start without it, though the tests give it no network to set up.
+    "netavark": Tool(Apt("netavark", "usr/lib/podman/netavark"), program="netavark"),
     "java": Tool(CondaForge("openjdk=17"), program="java"),
     # PyPI's own perf-analyzer needs glibc 2.38; the one in this wheel runs on older systems.
     "perf_analyzer": Tool(
