@@ -300,6 +300,8 @@ def test_the_last_release_upgrades_in_place(namespace, as_the_pod, last_chart, r
         # The Services still select the old pods, which serve until the new ones are ready.
         if key != ("Service", "infercache-predictors"):
             assert list(selectors_in(after[key])) == list(selectors_in(old))
+    for store in ("infercache-redis", "infercache-memcached"):  # a restart would empty it
+        assert pods_in(after)[store] == pods_in(before)[store]
     for field in ("clusterIP", "ports"):
         old, new = (each["Service", "infercache"]["spec"][field] for each in (before, after))
         assert new == old

@@ -50,8 +50,17 @@ the pods of any other release that shared the label's value.
 {{- end }}
 
 {{/*
+The labels of a store's pods, as JSON. Takes the root, and the store's name. They have none of the
+chart's own but the selector, because a new label restarts the store and so empties it.
+*/}}
+{{- define "infercache.storeLabels" -}}
+{{- $selector := include "infercache.selector" (index . 1) | fromJson }}
+{{- merge $selector ((index . 0).Values.commonLabels | default dict) | toJson }}
+{{- end }}
+
+{{/*
 An object's `metadata`. Takes the root, the object's name, the name of its workload, and any more
-labels. Pods do not get the chart's version, or each upgrade would restart Redis and empty it.
+labels.
 */}}
 {{- define "infercache.metadata" -}}
 {{- $root := index . 0 }}

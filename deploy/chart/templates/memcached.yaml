@@ -12,7 +12,7 @@ spec:
     matchLabels: {{ include "infercache.selector" $name }}
   template:
     metadata:
-      labels: {{ include "infercache.labels" (list . $name) }}
+      labels: {{ include "infercache.storeLabels" (list . $name) }}
     spec:
       {{- include "infercache.pod" (dict "root" . "user" 11211) | nindent 6 }}
       {{- include "infercache.spread" (dict "name" $name) | nindent 6 }}

@@ -11,7 +11,7 @@ spec:
     matchLabels: {{ include "infercache.selector" $name }}
   template:
     metadata:
-      labels: {{ include "infercache.labels" (list . $name) }}
+      labels: {{ include "infercache.storeLabels" (list . $name) }}
     spec:
       {{- include "infercache.pod" (dict "root" . "user" 999) | nindent 6 }}
       containers:
