@@ -69,7 +69,7 @@ class Problem(_message.Message):
     def __init__(self, title: _Optional[str] = ..., detail: _Optional[str] = ..., advice: _Optional[str] = ..., fails_calls: _Optional[bool] = ...) -> None: ...
 
 class ModelStats(_message.Message):
-    __slots__ = ("name", "upstream", "bypass_reason", "calls_by_status", "calls_by_reason", "entries", "bytes", "seconds_saved", "rotations_by_cause", "shadow", "similar", "is_route", "rows", "rows_hit", "headers", "tokens_saved", "reuse_by_replica", "hints")
+    __slots__ = ("name", "upstream", "bypass_reason", "calls_by_status", "calls_by_reason", "entries", "bytes", "seconds_saved", "rotations_by_cause", "shadow", "similar", "is_route", "rows", "rows_hit", "headers", "tokens_saved", "reuse_by_replica", "hints", "is_turned_off")
     class CallsByStatusEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -116,6 +116,7 @@ class ModelStats(_message.Message):
     TOKENS_SAVED_FIELD_NUMBER: _ClassVar[int]
     REUSE_BY_REPLICA_FIELD_NUMBER: _ClassVar[int]
     HINTS_FIELD_NUMBER: _ClassVar[int]
+    IS_TURNED_OFF_FIELD_NUMBER: _ClassVar[int]
     name: str
     upstream: str
     bypass_reason: str
@@ -134,7 +135,8 @@ class ModelStats(_message.Message):
     tokens_saved: int
     reuse_by_replica: _containers.MessageMap[str, ReuseStats]
     hints: _containers.RepeatedCompositeFieldContainer[Hint]
-    def __init__(self, name: _Optional[str] = ..., upstream: _Optional[str] = ..., bypass_reason: _Optional[str] = ..., calls_by_status: _Optional[_Mapping[str, int]] = ..., calls_by_reason: _Optional[_Mapping[str, int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., seconds_saved: _Optional[float] = ..., rotations_by_cause: _Optional[_Mapping[str, int]] = ..., shadow: _Optional[_Union[ShadowStats, _Mapping]] = ..., similar: _Optional[_Union[SimilarStats, _Mapping]] = ..., is_route: _Optional[bool] = ..., rows: _Optional[int] = ..., rows_hit: _Optional[int] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ..., tokens_saved: _Optional[int] = ..., reuse_by_replica: _Optional[_Mapping[str, ReuseStats]] = ..., hints: _Optional[_Iterable[_Union[Hint, _Mapping]]] = ...) -> None: ...
+    is_turned_off: bool
+    def __init__(self, name: _Optional[str] = ..., upstream: _Optional[str] = ..., bypass_reason: _Optional[str] = ..., calls_by_status: _Optional[_Mapping[str, int]] = ..., calls_by_reason: _Optional[_Mapping[str, int]] = ..., entries: _Optional[int] = ..., bytes: _Optional[int] = ..., seconds_saved: _Optional[float] = ..., rotations_by_cause: _Optional[_Mapping[str, int]] = ..., shadow: _Optional[_Union[ShadowStats, _Mapping]] = ..., similar: _Optional[_Union[SimilarStats, _Mapping]] = ..., is_route: _Optional[bool] = ..., rows: _Optional[int] = ..., rows_hit: _Optional[int] = ..., headers: _Optional[_Union[CostlyHeaders, _Mapping]] = ..., tokens_saved: _Optional[int] = ..., reuse_by_replica: _Optional[_Mapping[str, ReuseStats]] = ..., hints: _Optional[_Iterable[_Union[Hint, _Mapping]]] = ..., is_turned_off: _Optional[bool] = ...) -> None: ...
 
 class ReuseStats(_message.Message):
     __slots__ = ("prompt_tokens", "cached_tokens")

@@ -64,6 +64,14 @@ async def test_the_counts_add_up_to_the_calls_sent():
     assert "No calls yet" in cards["idle"]
 
 
+async def test_a_model_whose_rule_turns_caching_off_says_so():
+    rules = [{"match": "m", "cache": False}]
+    async with ScriptedUpstream() as upstream, Harness(upstream, models=rules) as harness:
+        await harness.infer()
+        card = cards_in(await page_of(harness))["m"]
+    assert "Not cached Its rule turns caching off 1 bypass 1 Its rule turns caching off" in card
+
+
 async def test_statuses_and_reasons_come_from_the_data():
     async with ScriptedUpstream() as upstream, Harness(upstream) as harness:
         harness.counts().calls["novel", "unheard-of"] += 1234

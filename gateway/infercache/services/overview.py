@@ -39,6 +39,7 @@ class Overview:
                 row.upstream = model.catalog.replicas.name
                 row.is_route = model.name in self._models.declared
                 row.bypass_reason = model.policy.bypass or ""
+                row.is_turned_off = model.policy.is_turned_off
             row.entries, row.bytes = usage.get(name, (0, 0))
             _add_counts(row, counts)
             add_hints(row, counts, model)

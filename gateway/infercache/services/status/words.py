@@ -48,8 +48,13 @@ _REASONS: dict[str, str] = {
 }
 
 
-def explained(reason: str) -> str:
-    """Returns a reason as a sentence, or unchanged if the reason is unknown."""
+def explained(reason: str, is_turned_off: bool) -> str:
+    """Returns a reason as a sentence, or unchanged if the reason is unknown.
+
+    `is_turned_off` says whether the model's rule has `cache: false`.
+    """
+    if is_turned_off and reason == Reason.NOT_ENABLED:
+        return "Its rule turns caching off"
     return _REASONS.get(reason, reason)
 
 
