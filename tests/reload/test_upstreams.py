@@ -45,6 +45,16 @@ async def test_the_answers_of_a_replica_that_was_removed_are_not_believed(
     assert await rest.ask_at() == ("miss", "b")
 
 
+async def test_a_replica_that_leaves_while_caching_is_off_leaves_no_answers(start, a, b, tmp_path):
+    rest = await start(caches={"disk": {"path": tmp_path}})
+    assert await rest.ask_at() == ("miss", "a")
+    off = [{"match": "m", "cache": False}]
+    for servers in ((a, b), (b,)):
+        await rest.reload(upstreams={"default": urls_of(*servers)}, models=off)
+    await rest.reload(upstreams={"default": urls_of(b)}, models=[])
+    assert await rest.ask_at() == ("miss", "b")
+
+
 async def test_another_server_takes_over_while_a_call_is_in_flight(rest, a, b):
     await rest.ask_at(body=1)
     a.gate = Gate()
@@ -156,6 +166,39 @@ async def test_a_grpc_server_is_replaced(tritons, workers):
         await harness.reload(upstreams={"default": addresses_of(two)})
         assert (await harness.infer()).output == b"2:x"
         assert harness.known_models() == {"m", "n"}
+
+
+async def test_a_model_that_returns_to_a_replaced_upstream_starts_empty(tritons, workers):
+    def settings(blue, active):
+        upstreams = {"blue": addresses_of(blue), "green": addresses_of(two)}
+        return {"upstreams": upstreams, "models": [{"match": "m", "upstream": active}]}
+
+    one, two = tritons
+    async with (
+        ScriptedUpstream(weights=b"3:") as three,
+        Harness(workers=workers, **settings(one, "blue")) as harness,
+    ):
+        outputs = [(await harness.infer()).output for _ in range(2)]
+        for step in ((one, "green"), (three, "green"), (three, "blue")):
+            await harness.reload(**settings(*step))
+            outputs.append((await harness.infer()).output)
+    assert outputs == [b"1:x", b"1:x", b"2:x", b"2:x", b"3:x"]
+
+
+async def test_on_redis_a_new_identity_retires_the_models_that_depend_on_it(tritons, shared):
+    def upstreams(inner):
+        return {"default": addresses_of(two), "inner": addresses_of(inner)}
+
+    one, two = tritons
+    rules = [{"match": "n", "depends_on": ["m"]}, {"match": "m", "upstream": "inner"}]
+    async with (
+        ScriptedUpstream(weights=b"3:") as three,
+        Harness(upstreams=upstreams(one), models=rules, **shared) as harness,
+    ):
+        outer = request_for(model="n")
+        assert [(await harness.infer(outer)).status for _ in range(2)] == ["miss", "hit"]
+        await harness.reload(upstreams=upstreams(three))
+        assert (await harness.infer(outer)).status == "miss"
 
 
 async def test_a_new_grpc_replica_takes_no_live_sequence(tritons, workers):

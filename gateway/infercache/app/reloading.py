@@ -12,7 +12,6 @@ A reload has three steps, so that it either changes everything at once or change
 
 import asyncio
 import contextlib
-import math
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from functools import partial
@@ -157,19 +156,21 @@ class Reloads:
         is_replaced = (old.host, old.identity) != (new.host, new.identity) or any(
             before and before.isdisjoint(after) for before, after in sides
         )
-        if has_new_keys:
-            # The old answers are out of reach. Retiring them would purge the other gateways too,
-            # so it is done only to end a suspension that other servers caused.
-            retired = [each for each in models if is_replaced and each.trust.suspension]
-            for model in models:  # what the store holds under the new keys is checked first
-                model.trust.note(Event.ADOPTED, self._control.runtime.clock())
-        elif is_replaced:
-            retired = models
+        names = {each.name for each in models}
+        affected = [each for each in table.known.values() if each.is_or_holds(names)]
+        # New keys put the upstream's own answers out of reach, but not those of models elsewhere
+        # that depend on it. Retiring the former would needlessly purge the other gateways too.
+        reachable = [each for each in affected if not (has_new_keys and each.name in names)]
+        if is_replaced:
+            # A suspension that other servers caused ends as well.
+            retired = reachable + [each for each in models if each.trust.suspension]
         else:
             # Only verification could show that the servers which are left give the same answers.
-            unverified = [each for each in models if each.policy.rule.verify_every == math.inf]
+            unverified = [each for each in reachable if not each.policy.is_verified]
             retired = unverified if has_lost_one else []
-        invalidation.doubt(models)
+        for model in models if has_new_keys else ():  # what the new keys find is checked first
+            model.trust.note(Event.ADOPTED, self._control.runtime.clock())
+        invalidation.doubt(affected)
         invalidation.rotate([model.name for model in retired], Cause.SETTINGS)
         for catalog in table.catalogs_of(upstream):
             invalidation.verify_soon(catalog, None)

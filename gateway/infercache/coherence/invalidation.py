@@ -1,6 +1,5 @@
 """Retires a model's answers when it may have changed."""
 
-import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -66,7 +65,7 @@ class Invalidation:
     def doubt(self, models: Iterable[Model]) -> None:
         """Makes hits on these models' stored answers wait for a verification."""
         for model in models:
-            if model.policy.rule.cache and model.policy.rule.verify_every < math.inf:
+            if model.policy.is_verified:
                 model.trust.doubt(self._clock())
                 self._models.update(model)
 

@@ -99,6 +99,11 @@ class Policy:
         """How long an expired answer may still be of use."""
         return max(self.rule.stale_while_refresh, self.rule.stale_if_error)
 
+    @property
+    def is_verified(self) -> bool:
+        """Whether the model is cached, and its hits are checked against the upstream."""
+        return bool(self.rule.cache) and self.rule.verify_every < math.inf
+
     def holds_any(self, names: Collection[str]) -> bool:
         """Whether the model's answers are made from those of any of these models."""
         return not self.callees.isdisjoint(names)

@@ -48,7 +48,8 @@ class Changes(NamedTuple):
     replaced: list[str]
     """They have other versions or configs, and so new keys."""
     rerouted: list[str]
-    """They are routes that now store answers differently, or that have begun or ceased to be."""
+    """A reload has moved them to another upstream, or has changed whether they are routes, or
+    how those routes store answers."""
 
 
 class Upkeep(Protocol):
@@ -207,9 +208,11 @@ class ModelTable:
         }
         changes = Changes([name for name in before if name not in self.known], [], [], [], [])
         for name, model in self.known.items():
+            # The servers that it leaves could change unnoticed before it returns to them.
+            has_moved = is_reload and model.catalog.replicas.name != homes[name].replicas.name
             model.catalog, old = homes[name], before.get(name, model).policy.facts
             facts, model.http_replicas = homes[name].models[name], self._http_replicas(homes[name])
-            if old and _storing_terms(old.route) != _storing_terms(facts.route):
+            if has_moved or (old and _storing_terms(old.route) != _storing_terms(facts.route)):
                 changes.rerouted.append(name)
             elif old and old.obstacle is Reason.REPLICAS_DIFFER and facts.obstacle is None:
                 changes.rolled_out.append(name)
