@@ -195,7 +195,7 @@ def _print(advice: Advice) -> None:
         say()
     if advice["settings"]:
         say("# Merge these into your settings. Traffic that lasts longer may want more room.")
-        say("# Ignore a header only if it is no identity, and the model does not read it.")
+        say("# Ignore a header only if it names no caller, and the model does not read it.")
         for note in _notes_on_rules(advice):
             say(f"# {note}")
         print_yaml(advice["settings"])

@@ -18,7 +18,7 @@ _NO_REMEDY = "It cannot be skipped: it holds the answer, or has a name that no p
 _WORDS = {
     Culprit.HEADERS: (
         "missed only for {names}",
-        "If they are no identity and the model ignores them, add to its rule:",
+        "If the value names no caller and the model ignores it, add to its rule:",
     ),
     Culprit.CREDENTIALS: (
         "repeated a request with another {names}, a credential that is new on every call",
@@ -26,11 +26,11 @@ _WORDS = {
         "gateway, with no check by the upstream. Only if that is safe, add to its rule:",
     ),
     Culprit.FIELDS: (
-        "repeated a request but for the body's {names}, new on every call",
+        "differed from an earlier call only in the body's {names}, which is new on every call",
         "If no answer depends on that, set in its route:",
     ),
     Culprit.WHITE_SPACE: (
-        "repeated a request but for the white space in its JSON",
+        "differed from an earlier call only in the white space of their JSON",
         "Set in its route:",
     ),
     Culprit.RESPONSE_HEADERS: (
