@@ -171,12 +171,13 @@ async def test_a_fields_name_stays_text(start, server, cli, name, is_offered):  
     rest = await start(routes=[ROUTE])
     await send_and_verify(rest)
     printed = (await cli("stats", f"--admin={rest.gateway.admin_address}")).stdout
-    last = printed.splitlines()[-1]
+    lines = printed.splitlines()
+    (at,) = [at for at, line in enumerate(lines) if line.startswith("m: two responses")]
     if is_offered:
-        assert yaml.safe_load(last) == {"ignore_response_fields": [name]}
+        assert yaml.safe_load(lines[at + 1]) == {"ignore_response_fields": [name]}
         assert name in cards_in(await page_of(rest))["m"]
     else:
-        assert last.startswith(r"m: two responses to one request differed in \x1b[2J\nx: y.")
+        assert lines[at].startswith(r"m: two responses to one request differed in \x1b[2J\nx: y.")
 
 
 async def test_a_change_to_the_route_ends_its_suspension(start, server):
