@@ -86,3 +86,13 @@ async def test_a_hit_does_not_wait_long_for_a_server_that_hangs(
             assert (await rest.post(b"old", path="/inference")).status == "hit"
     await gate.reached()
     assert gate.arrivals == 1 and rest.is_doubted()
+
+
+async def test_a_restart_while_caching_is_off_is_checked_once_it_is_on(start, server, tmp_path):
+    rest = await start(caches={"disk": {"path": tmp_path}})
+    await rest.post(b"old", path="/inference")
+    await rest.reload(models=[{"match": "m", "cache": False}])
+    await restart(rest, server, "m")
+    server.answer(body=b"new")
+    await rest.reload(models=[])
+    assert (await rest.post(b"old", path="/inference")).body == b"new"

@@ -1,5 +1,6 @@
 """Retires a model's answers when it may have changed."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -65,7 +66,8 @@ class Invalidation:
     def doubt(self, models: Iterable[Model]) -> None:
         """Makes hits on these models' stored answers wait for a verification."""
         for model in models:
-            if model.policy.is_verified:
+            # Even if its caching is off, as a slow tier keeps its answers until that is on again.
+            if model.policy.rule.verify_every < math.inf:
                 model.trust.doubt(self._clock())
                 self._models.update(model)
 
