@@ -110,7 +110,9 @@ def test_a_port_in_use_exits_2():
             "--admin-listen": address,
         }
         done = run_infercache("serve", "--upstream", free_address(), *map("=".join, ports.items()))
-    (message,) = (line for line in done.stdout.splitlines() if "running interpreted" not in line)
+    starting, *others = done.stdout.splitlines()
+    (message,) = (line for line in others if "running interpreted" not in line)
+    assert "starting" in starting
     assert done.returncode == 2
     assert f"admin_listen: cannot listen on {address}" in message
 

@@ -216,5 +216,7 @@ def test_the_command_exits_2_with_one_message(sentinel, cluster, command, settin
     timeouts = ",".join(f"{name}=30000" for name in TIMEOUTS)
     cache = f"redis,{settings.format(**ports)},{timeouts},password={WRONG}"
     done = run_infercache(command, "--upstream", free_address(), "--cache-config", cache)
-    assert (done.returncode, len(done.stdout.splitlines())) == (2, 1), done.stdout
+    at_any_start = '"event": "starting"', "running interpreted"
+    said = [line for line in done.stdout.splitlines() if not any(e in line for e in at_any_start)]
+    assert (done.returncode, len(said)) == (2, 1), done.stdout
     assert expected in done.stdout and WRONG not in done.stdout

@@ -55,4 +55,4 @@ def test_a_lone_call_fills_its_column_and_an_idle_column_is_empty():
 
 
 def test_every_reason_has_plain_words():
-    assert [reason for reason in Reason if explained(reason) == reason] == []
+    assert [reason for reason in Reason if explained(reason, False) == reason] == []
