@@ -148,5 +148,9 @@ class Ollama(servers.HttpServerProcess):
     def inputs(self):
         return re.findall(r'msg="embedding request" input=(.*)', self.log)
 
+    def runners(self):
+        """The process of each loaded model."""
+        return set(children_of(self.pid))
+
     def loaded_models(self):
         return [model["name"] for model in json.loads(http_get(f"{self.url}/api/ps"))["models"]]

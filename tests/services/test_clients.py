@@ -88,9 +88,12 @@ def test_curl_hits_torchserve_by_put_and_post(case, server, gateway, tmp_path, f
 @using("ollama")
 @pytest.mark.parametrize("no_input", [{}, {"input": []}, {"input": ""}], ids=str)
 def test_ollama_loads_its_model_whenever_a_body_has_no_input(case, server, gateway, no_input):
+    case.send_request(server, json={"model": "embedder"})
     for _ in range(2):
+        # Ollama has died when asked for its loaded models during an unload, so watch its runners.
+        runners = server.runners()
         case.send_request(server, json={"model": "embedder", "keep_alive": 0})
-        wait_until(lambda: "embedder:latest" not in server.loaded_models(), "the unload")
+        wait_until(lambda: runners - server.runners(), "the unload")  # noqa: B023
         case.send_request(gateway, json={"model": "embedder", **no_input})
         assert "embedder:latest" in server.loaded_models()
 
