@@ -5,10 +5,9 @@ WHEEL_DEMOS := demo-python3.13 demo-python3.14
 # The install leaves compiling to `compile`, which shows its progress and which `demo` and `lint` do without.
 INSTALL := INFERCACHE_INTERPRETED=1 $(BIN)/uv pip install --quiet --python .venv --editable .
 # The suites that mostly start processes or wait on servers. They would take `make test` past ten minutes.
-SLOW := tests/deploy tests/fleet tests/fuzz tests/limits tests/loadtest tests/rolling tests/servers \
-	tests/chat/test_llama_cpp.py tests/clients/test_programs.py tests/docs/test_commands.py \
-	tests/docs/test_jobs.py tests/reload tests/redis/test_connecting.py tests/triton/test_streams.py \
-	tests/redis/test_outages.py $(patsubst %,tests/workers/test_%.py,erased_bytes heap kills processes)
+SLOW := $(addprefix tests/,clients deploy docs fleet fuzz limits loadtest memcached offline reload rolling \
+	security servers workers chat/test_llama_cpp.py cli/test_commands.py redis/test_connecting.py \
+	redis/test_outages.py triton/test_streams.py)
 # One lock serves every processor and every supported Python. The image installs only wheels.
 LOCK = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --only-binary :all: \
 	--generate-hashes --annotation-style line --custom-compile-command 'make lock' $(ARGS)
